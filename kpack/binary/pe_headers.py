@@ -1,0 +1,73 @@
+"""The headers of a 64-bit PE file. lief would read the whole file to get at them."""
+
+from dataclasses import dataclass
+from struct import Struct
+from typing import NamedTuple
+
+from kpack.data import Data
+
+U16, U32, U64 = Struct("<H"), Struct("<I"), Struct("<Q")
+SECTION = Struct("<8sIIII12sI")
+DIRECTORY = Struct("<II")
+
+# Offsets of fields from the PE signature.
+SECTION_COUNT, SYMBOL_TABLE, SYMBOL_COUNT, OPTIONAL_SIZE, OPTIONAL = 6, 12, 16, 20, 24
+DATA_SIZE, IMAGE_BASE, SECTION_ALIGNMENT, FILE_ALIGNMENT = 32, 48, 56, 60
+IMAGE_SIZE, HEADERS_SIZE, CHECKSUM, DIRECTORY_COUNT, DIRECTORIES = 80, 84, 88, 132, 136
+# Numbers of data directories.
+CERTIFICATES, DEBUG = 4, 6
+
+_SYMBOL_SIZE = 18
+
+
+class Row(NamedTuple):
+    name: bytes
+    memory_size: int
+    address: int
+    file_size: int
+    offset: int
+    unused: bytes
+    flags: int
+
+
+@dataclass(frozen=True)
+class Headers:
+    data: Data
+    start: int
+    table: int
+    rows: list[Row]
+
+    def field(self, offset: int, layout: Struct = U32) -> int:
+        return int(self.data.unpack(layout, self.start + offset)[0])
+
+    def directory(self, number: int) -> tuple[int, int]:
+        if number >= self.field(DIRECTORY_COUNT):
+            return 0, 0
+        place, size = self.data.unpack(DIRECTORY, self.start + DIRECTORIES + 8 * number)
+        return place, size
+
+    def name(self, row: Row) -> str:
+        name = row.name.rstrip(b"\0")
+        if name[:1] == b"/" and name[1:].isdigit() and self.field(SYMBOL_TABLE):
+            # GNU ld keeps long names in the string table, behind the symbols.
+            strings = self.field(SYMBOL_TABLE) + self.field(SYMBOL_COUNT) * _SYMBOL_SIZE
+            name = self.data.slice(strings + int(name[1:])).head(256).partition(b"\0")[0]
+        return name.decode("latin-1")
+
+
+def read_headers(data: Data) -> Headers | None:
+    (start,) = data.unpack(U32, 0x3C)
+    if data.read(start, 4) != b"PE\0\0" or data.read(start + OPTIONAL, 2) != b"\x0b\x02":
+        return None
+    table = start + OPTIONAL + data.unpack(U16, start + OPTIONAL_SIZE)[0]
+    size = data.unpack(U16, start + SECTION_COUNT)[0] * SECTION.size
+    rows = [Row(*fields) for fields in SECTION.iter_unpack(data.read(table, size))]
+    return Headers(data, start, table, rows)
+
+
+def checksum(data: Data, field_offset: int) -> int:
+    """The file's 16-bit words summed with end-around carry, plus its size."""
+    # That sum is the remainder modulo 0xFFFF of the bytes read as one number.
+    total = sum(int.from_bytes(chunk, "little") % 0xFFFF for chunk in data.chunks())
+    total -= data.unpack(U32, field_offset)[0] << 8 * (field_offset % 2)
+    return int((total - 1) % 0xFFFF + 1 + data.size) & 0xFFFFFFFF

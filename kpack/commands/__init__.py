@@ -1,0 +1,1 @@
+"""Arguments in, report out. Only this package and `cli` print."""

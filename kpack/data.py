@@ -1,0 +1,197 @@
+"""Runs of bytes that are read on demand, so that no library is ever held in memory whole."""
+
+import io
+import threading
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import accumulate
+from pathlib import Path
+from struct import Struct
+from typing import IO, Any
+
+from kpack.errors import KpackError
+
+CHUNK = 1 << 20
+
+
+def align_up(value: int, alignment: int) -> int:
+    return -(-value // alignment) * alignment
+
+
+class Data(ABC):
+    """Bytes of a known size, which any thread may read at any offset."""
+
+    __slots__ = ("size",)
+    size: int
+
+    @abstractmethod
+    def _fetch(self, offset: int, size: int) -> bytes: ...
+
+    def _check(self, offset: int, size: int) -> None:
+        if offset < 0 or size < 0 or offset + size > self.size:
+            raise KpackError(
+                f"truncated: needs {size:,} bytes at offset {offset:#x}, but has {self.size:,}"
+            )
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._check(offset, size)
+        return self._fetch(offset, size)
+
+    def head(self, size: int) -> bytes:
+        return self._fetch(0, min(size, self.size))
+
+    def unpack(self, layout: Struct, offset: int = 0) -> tuple[Any, ...]:
+        return layout.unpack(self.read(offset, layout.size))
+
+    def slice(self, offset: int, size: int | None = None) -> "Data":
+        size = max(self.size - offset, 0) if size is None else size
+        self._check(offset, size)
+        return _Slice(self, offset, size)
+
+    def chunks(self, step: int = CHUNK) -> Iterator[bytes]:
+        for offset in range(0, self.size, step):
+            yield self._fetch(offset, min(step, self.size - offset))
+
+    def is_zero(self) -> bool:
+        return all(chunk == bytes(len(chunk)) for chunk in self.chunks())
+
+
+class Memory(Data):
+    __slots__ = ("_bytes",)
+
+    def __init__(self, content: bytes) -> None:
+        self._bytes, self.size = content, len(content)
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return self._bytes[offset : offset + size]
+
+
+class Zeros(Data):
+    __slots__ = ()
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return bytes(size)
+
+
+class _Slice(Data):
+    __slots__ = ("_start", "_whole")
+
+    def __init__(self, whole: Data, start: int, size: int) -> None:
+        self._whole, self._start, self.size = whole, start, size
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return self._whole._fetch(self._start + offset, size)
+
+
+class Joined(Data):
+    __slots__ = ("_parts", "_starts")
+
+    def __init__(self, parts: Iterable[Data | bytes]) -> None:
+        self._parts = [Memory(part) if isinstance(part, bytes) else part for part in parts]
+        self._starts = list(accumulate((part.size for part in self._parts), initial=0))
+        self.size = self._starts[-1]
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        pieces, end = [], offset + size
+        index = bisect_right(self._starts, offset) - 1
+        while offset < end:
+            stop = min(end, self._starts[index + 1])
+            pieces.append(self._parts[index]._fetch(offset - self._starts[index], stop - offset))
+            offset, index = stop, index + 1
+        return b"".join(pieces)
+
+
+class OpenFile(Data):
+    """An open file. It seeks under a lock because Windows has no `pread`."""
+
+    __slots__ = ("_file", "_lock")
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._lock = file, threading.Lock()
+        self.size = file.seek(0, io.SEEK_END)
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        with self._lock:
+            return _read_exactly(self._file, offset, size)
+
+    def append(self, content: bytes) -> Data:
+        with self._lock:
+            self._file.seek(self.size)
+            self._file.write(content)
+            self.size += len(content)
+            return _Slice(self, self.size - len(content), len(content))
+
+
+class FileAt(Data):
+    """A file that is open only while it is read: there can be more of them than handles."""
+
+    __slots__ = ("_path",)
+
+    def __init__(self, path: Path) -> None:
+        self._path, self.size = str(path), path.stat().st_size
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        with open(self._path, "rb") as file:
+            return _read_exactly(file, offset, size)
+
+
+def _read_exactly(file: IO[bytes], offset: int, size: int) -> bytes:
+    file.seek(offset)
+    content = file.read(size)
+    if len(content) != size:
+        raise KpackError("a file shrank while kpack was reading it")
+    return content
+
+
+class Cursor(io.RawIOBase):
+    """`Data` as a file, for libraries that want one."""
+
+    def __init__(self, data: Data) -> None:
+        self.data, self._position = data, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        position = offset + (0, self._position, self.data.size)[whence]
+        if position < 0:
+            raise OSError("seek before the start")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        left = self.data.size - self._position
+        if left <= 0:
+            return b""
+        content = self.data.read(self._position, left if size < 0 else min(size, left))
+        self._position += len(content)
+        return content
+
+
+@dataclass(frozen=True, slots=True)
+class Edit:
+    """Replace `size` bytes at `offset` with `content`, which may be longer or shorter."""
+
+    offset: int
+    size: int
+    content: Data | bytes
+
+    @classmethod
+    def overwrite(cls, offset: int, content: Data | bytes) -> "Edit":
+        return cls(offset, len(content) if isinstance(content, bytes) else content.size, content)
+
+
+def edited(data: Data, edits: Iterable[Edit]) -> Data:
+    parts: list[Data | bytes] = []
+    position = 0
+    for edit in sorted(edits, key=lambda edit: (edit.offset, edit.size)):
+        if edit.offset < position:
+            raise KpackError(f"damaged: two structures overlap at offset {edit.offset:#x}")
+        parts += [data.slice(position, edit.offset - position), edit.content]
+        position = edit.offset + edit.size
+    return Joined([*parts, data.slice(position)])

@@ -1,0 +1,49 @@
+"""The errors that kpack raises on purpose."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def printable(text: str) -> str:
+    """`text` with control codes spelled out, so that a name from a wheel stays text."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+class KpackError(Exception):
+    """Input that kpack refuses. The first line says what; the rest say where and what to do."""
+
+    def __init__(self, *lines: str) -> None:
+        super().__init__(*lines)
+        self.lines = lines
+
+    def __str__(self) -> str:
+        return "\n  ".join(map(printable, self.lines))
+
+
+class UnknownKeyError(KpackError):
+    """GPU names that the registry lacks. `toml` is a registry file that would add `keys`."""
+
+    def __init__(self, *lines: str, keys: tuple[str, ...] = (), toml: str = "") -> None:
+        super().__init__(*lines)
+        self.keys = keys
+        self.toml = toml
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Say where an error arose; the layer that raises it seldom knows."""
+    try:
+        yield
+    except KpackError as error:
+        error.lines = (f"{place}: {error.lines[0]}", *error.lines[1:])
+        raise
+
+
+@contextmanager
+def os_errors_explained() -> Iterator[None]:
+    """Turn a missing file, a full disk and the like into a `KpackError`."""
+    try:
+        yield
+    except OSError as error:
+        paths = [str(path) for path in (error.filename, error.filename2) if path]
+        raise KpackError(": ".join([*paths[-1:], error.strerror or str(error)])) from error

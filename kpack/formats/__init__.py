@@ -1,0 +1,1 @@
+"""Byte formats: offload bundles, kernel packs, markers and the manifest."""

@@ -1,0 +1,146 @@
+"""Clang's offload bundle: one translation unit's code objects, one for each target."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from struct import Struct
+from sys import intern
+from typing import TypeVar
+
+from kpack import limits
+from kpack.data import Data, Joined, Memory, Zeros, align_up
+from kpack.errors import KpackError, located
+from kpack.formats import compressed
+from kpack.formats.compressed import Envelope
+
+MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
+ALIGNMENT = 4096
+HIP_KINDS = ("hipv4", "hip", "hcc")
+
+_HEADER = Struct("<24sQ")
+_ENTRY = Struct("<QQQ")
+_LONGEST_ID = 256
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    id: str
+    offset: int
+    size: int
+
+    @property
+    def kind(self) -> str:
+        return self.id.partition("-")[0]
+
+    @property
+    def target(self) -> str:
+        """What follows the kind and the triple, whose fourth field may be empty or missing."""
+        rest = self.id.split("-", 4)[-1]
+        environment, hyphen, target = rest.partition("-")
+        return intern(target if hyphen and not environment.startswith("gfx") else rest)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Bundle:
+    place: str
+    data: Data  # as it is stored in the binary
+    entries: tuple[Entry, ...]
+    envelope: Envelope | None
+
+    @property
+    def code_objects(self) -> dict[str, Entry]:
+        """The device entries, by target."""
+        return {entry.target: entry for entry in self.entries if entry.kind != "host"}
+
+    def extract(
+        self, entries: Iterable[Entry], consume: Callable[[Iterator[bytes], int], T]
+    ) -> dict[Entry, T]:
+        """Stream each entry's bytes, with their count, through `consume`."""
+        wanted = list(entries)
+        spans = sorted({(entry.offset, entry.size) for entry in wanted})
+        with located(self.place):
+            if self.envelope is None:
+                done = {span: consume(self.data.slice(*span).chunks(), span[1]) for span in spans}
+            else:
+                stream = _Forward(self.envelope.decode())
+                done = {span: consume(stream.take(*span), span[1]) for span in spans}
+                stream.finish()
+        return {entry: done[entry.offset, entry.size] for entry in wanted}
+
+
+class _Forward:
+    """Cuts spans, in rising order, out of a stream of chunks."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._chunk, self._start = chunks, b"", 0
+
+    def take(self, offset: int, size: int) -> Iterator[bytes]:
+        end = offset + size
+        while offset < end:
+            while offset >= self._start + len(self._chunk):
+                self._start += len(self._chunk)
+                self._chunk = next(self._chunks)
+            piece = self._chunk[offset - self._start : end - self._start]
+            offset += len(piece)
+            yield piece
+
+    def finish(self) -> None:
+        for _ in self._chunks:
+            pass
+
+
+def read_bundle(data: Data, place: str) -> Bundle:
+    """The bundle at the start of `data`, which may run on past it. `place` goes into errors."""
+    with located(place):
+        if data.head(4) != compressed.MAGIC:
+            entries, size = _read_entries(data, data.size)
+            limits.enforce("its size", size, limits.BUNDLE_BYTES)
+            return Bundle(place, data.slice(0, size), entries, None)
+        envelope = compressed.read_envelope(data)
+        longest_table = _HEADER.size + limits.BUNDLE_ENTRIES * (_ENTRY.size + _LONGEST_ID)
+        start = b"".join(islice(envelope.decode(longest_table // 4 + 1), 8))
+        entries, _ = _read_entries(Memory(start), envelope.raw_size)
+        return Bundle(place, data.slice(0, envelope.size), entries, envelope)
+
+
+def _read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
+    if data.head(len(MAGIC)) != MAGIC:
+        raise KpackError("it does not start as an offload bundle does")
+    count = data.unpack(_HEADER)[1]
+    limits.enforce("its entry count", count, limits.BUNDLE_ENTRIES)
+    entries, position = [], _HEADER.size
+    for _ in range(count):
+        offset, size, length = data.unpack(_ENTRY, position)
+        limits.enforce("the length of an entry's id", length, _LONGEST_ID)
+        name = intern(data.read(position + _ENTRY.size, length).decode("latin-1"))
+        entries.append(Entry(name, offset, size))
+        position += _ENTRY.size + length
+    filled = [entry for entry in entries if entry.size]
+    for entry in filled:
+        if entry.offset < position or entry.offset + entry.size > room:
+            raise KpackError(
+                f"entry '{entry.id}' ({entry.size:,} bytes at offset {entry.offset:#x})"
+                " points outside the bundle's code"
+            )
+    spans = sorted({(entry.offset, entry.offset + entry.size) for entry in filled})
+    for (_, end), (start, _) in pairwise(spans):
+        if start < end:
+            raise KpackError(f"two entries overlap at offset {start:#x}")
+    return tuple(entries), spans[-1][1] if spans else position
+
+
+def write_bundle(code_objects: Sequence[tuple[str, Data]]) -> Data:
+    """A plain bundle of (id, code object) pairs. Ids given one `Data` share its bytes."""
+    table = [_HEADER.pack(MAGIC, len(code_objects))]
+    end = _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in code_objects)
+    parts: list[Data] = []
+    offsets: dict[Data, int] = {}
+    for name, code in code_objects:
+        if code not in offsets:
+            offsets[code] = align_up(end, ALIGNMENT)
+            parts += [Zeros(offsets[code] - end), code]
+            end = offsets[code] + code.size
+        table += [_ENTRY.pack(offsets[code], code.size, len(name)), name.encode("latin-1")]
+    return Joined([b"".join(table), *parts])

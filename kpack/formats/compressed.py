@@ -1,0 +1,152 @@
+"""The `CCOB` envelope around a compressed offload bundle."""
+
+import hashlib
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from struct import Struct
+
+import zstandard
+
+from kpack import limits
+from kpack.data import CHUNK, Cursor, Data, Joined
+from kpack.errors import KpackError
+
+MAGIC = b"CCOB"
+ZLIB, ZSTD = 0, 1
+
+_PREFIX = Struct("<4sHH")
+# Total size (not in version 1), raw size, hash.
+_FIELDS = {1: Struct("<I8s"), 2: Struct("<II8s"), 3: Struct("<QQ8s")}
+# 32 MiB: enough to match one GPU's code object against the one before it.
+_WRITE_WINDOW_LOG = 25
+
+Store = Callable[[Iterable[bytes]], Data]
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    version: int
+    method: int
+
+
+@dataclass(frozen=True, slots=True)
+class Envelope:
+    form: Form
+    body: Data
+    size: int
+    raw_size: int
+    digest: bytes
+    window: int  # the memory that decoding takes
+
+    def decode(self, step: int = CHUNK) -> Iterator[bytes]:
+        """The raw bundle. Its size and hash are checked once the last chunk has been taken."""
+        size, digest = 0, hashlib.md5(usedforsecurity=False)
+        chunks = _inflate(self.body, step) if self.form.method == ZLIB else _unzstd(self.body, step)
+        for chunk in chunks:
+            size += len(chunk)
+            if size > self.raw_size:
+                break
+            digest.update(chunk)
+            yield chunk
+        if size != self.raw_size:
+            raise KpackError(f"it does not hold the {self.raw_size:,} bytes that its header states")
+        if digest.digest()[:8] != self.digest:
+            raise KpackError("its content does not match the hash in its header")
+
+
+def read_envelope(data: Data) -> Envelope:
+    """The envelope at the start of `data`, which may run on past it."""
+    _, version, method = data.unpack(_PREFIX)
+    if version not in _FIELDS or method not in (ZLIB, ZSTD):
+        raise KpackError(f"unknown compression (version {version}, method {method})")
+    *total, raw_size, digest = data.unpack(_FIELDS[version], _PREFIX.size)
+    limits.enforce("its unpacked size", raw_size, limits.BUNDLE_BYTES)
+    start = _PREFIX.size + _FIELDS[version].size
+    body = data.slice(start, total[0] - start if total else None)
+    window = 0
+    try:
+        if method == ZSTD:
+            window = zstandard.get_frame_parameters(body.head(18)).window_size
+            limits.enforce("its zstd window", window, limits.BUNDLE_WINDOW_BYTES)
+        if not total:
+            body = body.slice(0, _zstd_size(body) if method == ZSTD else _zlib_size(body, raw_size))
+    except (zstandard.ZstdError, zlib.error) as error:
+        raise KpackError(f"it does not decompress ({error})") from None
+    form = Form(version, method)
+    return Envelope(form, body, start + body.size, raw_size, digest, min(window, raw_size))
+
+
+def write_envelope(raw: Data, form: Form, level: int, store: Store) -> Data:
+    if form.version < 3:
+        limits.enforce(f"a version {form.version} bundle's size", raw.size, 0xFFFFFFFF)
+    digest = hashlib.md5(usedforsecurity=False)
+    window_log = min(max(raw.size.bit_length(), 10), _WRITE_WINDOW_LOG)
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        level, source_size=raw.size, window_log=window_log, enable_ldm=1, write_content_size=1
+    )
+    zstd = zstandard.ZstdCompressor(compression_params=parameters)
+    compressor = (
+        zlib.compressobj(min(level + 3, 9)) if form.method == ZLIB else zstd.compressobj(raw.size)
+    )
+
+    def compressed() -> Iterator[bytes]:
+        for chunk in raw.chunks():
+            digest.update(chunk)
+            yield compressor.compress(chunk)
+        yield compressor.flush()
+
+    body = store(compressed())
+    fields = _FIELDS[form.version]
+    total = [_PREFIX.size + fields.size + body.size] if form.version > 1 else []
+    prefix = _PREFIX.pack(MAGIC, form.version, form.method)
+    return Joined([prefix, fields.pack(*total, raw.size, digest.digest()[:8]), body])
+
+
+def _unzstd(body: Data, step: int) -> Iterator[bytes]:
+    decoder = zstandard.ZstdDecompressor(max_window_size=limits.BUNDLE_WINDOW_BYTES)
+    reader = decoder.stream_reader(Cursor(body))  # type: ignore[arg-type]
+    try:
+        while chunk := reader.read(step):
+            yield chunk
+    except zstandard.ZstdError as error:
+        raise KpackError(f"it does not decompress ({error})") from None
+
+
+def _inflate(body: Data, step: int) -> Iterator[bytes]:
+    inflater = zlib.decompressobj()
+    try:
+        for chunk in body.chunks(1 << 16):
+            while piece := inflater.decompress(chunk, step):
+                yield piece
+                chunk = inflater.unconsumed_tail
+            if inflater.eof:
+                return
+    except zlib.error as error:
+        raise KpackError(f"it does not decompress ({error})") from None
+
+
+def _zlib_size(body: Data, raw_size: int) -> int:
+    """Where a zlib stream ends; only decoding it tells."""
+    inflater, fed = zlib.decompressobj(), 0
+    for chunk in body.chunks(4096):
+        fed += len(chunk)
+        raw_size -= len(inflater.decompress(chunk))
+        if inflater.eof:
+            return fed - len(inflater.unused_data)
+        if raw_size < 0:
+            break
+    raise KpackError("its zlib stream does not end where its header says")
+
+
+def _zstd_size(body: Data) -> int:
+    """Where a zstd frame ends, from the headers of its blocks (RFC 8878)."""
+    end = zstandard.frame_header_size(body.head(18))
+    while True:
+        header = int.from_bytes(body.read(end, 3), "little")
+        if not header:
+            raise KpackError("its zstd frame is cut short")
+        is_run = header >> 1 & 3 == 1
+        end += 3 + (1 if is_run else header >> 3)
+        if header & 1:
+            return end + 4 * zstandard.get_frame_parameters(body.head(18)).has_checksum

@@ -1,0 +1,1 @@
+"""What kpack knows about GPUs. Nothing here imports a third-party library."""

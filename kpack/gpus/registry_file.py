@@ -1,0 +1,186 @@
+"""Read the built-in registry and a user's additions, naming each mistake with its place."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from kpack import limits
+from kpack.datafiles import read_table
+from kpack.errors import KpackError
+from kpack.gpus.registry import Level, Node, Registry, spelling
+from kpack.gpus.target_id import SPIRV, parse_target_id
+
+VALID_KEY = re.compile(r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*")
+_RESERVED = ("all", "auto", SPIRV)
+
+_FEATURES = ("features", "disputed-features")
+# For each table: its level, the field that names the parent, and its other fields.
+_TABLES: dict[str, tuple[Level, str | None, tuple[str, ...]]] = {
+    "families": ("family", None, ("aliases",)),
+    "sub-families": ("sub-family", "family", ("aliases",)),
+    "targets": ("target", "sub-family", ("aliases", "generic", *_FEATURES)),
+    "generics": ("generic", None, ("aliases", *_FEATURES)),
+}
+
+RegistryFiles = str | PathLike[str] | Iterable[str | PathLike[str]] | None
+
+
+@dataclass(frozen=True)
+class _File:
+    name: str
+    text: str
+    tables: dict[str, Any]
+
+    def place(self, *path: str) -> str:
+        """The file, the line and the dotted path. tomllib keeps no positions, so search."""
+        position = 0
+        for part in path:
+            word = re.compile(rf"^[^#\n]*?(?<![\w-])(?={re.escape(part)}(?![\w-]))", re.MULTILINE)
+            if match := word.search(self.text, self.text.rfind("\n", 0, position) + 1):
+                position = match.end()
+        line = self.text.count("\n", 0, position) + 1
+        return f"{self.name}, line {line}, {'.'.join(path)}"
+
+    def mistake(self, path: tuple[str, ...], problem: str) -> KpackError:
+        return KpackError(f"{self.place(*path)}: {problem}")
+
+    def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        entries = self.tables.get(table, {})
+        if not isinstance(entries, dict):
+            raise self.mistake((table,), f"write each entry as a table, [{table}.NAME]")
+        for name, fields in entries.items():
+            if not isinstance(fields, dict):
+                raise self.mistake((table, name), f"write it as a table, [{table}.{name}]")
+            yield name, fields
+
+    def names(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
+        if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
+            raise self.mistake(path, 'it must be a list of strings, such as ["a", "b"]')
+        return tuple(dict.fromkeys(name.strip().lower() for name in value))
+
+    def only(self, path: tuple[str, ...], present: Iterable[str], allowed: Iterable[str]) -> None:
+        known = list(allowed)
+        for name in present:
+            if name not in known:
+                close = get_close_matches(name.lower(), known, n=1)
+                hint = f"did you mean '{close[0]}'?" if close else f"known: {', '.join(known)}"
+                raise self.mistake((*path, name), f"unknown field '{name}'; {hint}")
+
+
+def load_registry(paths: RegistryFiles = None) -> Registry:
+    extra = [paths] if isinstance(paths, str | PathLike) else paths or []
+    files = [_parse("the built-in registry", read_table("registry")), *map(_read, extra)]
+    suffixes = [
+        suffix
+        for file in files
+        for suffix in file.names(("key-suffixes",), file.tables.get("key-suffixes", []))
+    ]
+    nodes: list[Node] = []
+    # Parents and generics come first, so that a file may list its tables in any order.
+    for table in ("families", "sub-families", "generics", "targets"):
+        known = Registry(nodes, {}, ())
+        taken = {spelling(name): node.key for node in nodes for name in (node.key, *node.aliases)}
+        for file in files:
+            for name, fields in file.entries(table):
+                nodes.append(_node(file, table, name, fields, known))
+                _claim_names(file, (table, name), nodes[-1], taken)
+    nodes.sort(key=lambda node: node.level == "generic")
+    return Registry(nodes, _components(files, Registry(nodes, {}, ())), suffixes)
+
+
+def _read(path: str | PathLike[str]) -> _File:
+    with Path(path).open("rb") as file:
+        content = file.read(limits.REGISTRY_BYTES + 1)
+    limits.enforce(f"the size of {path}", len(content), limits.REGISTRY_BYTES)
+    try:
+        return _parse(str(path), content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise KpackError(f"{path}: it is not UTF-8 text, which TOML must be") from None
+
+
+def _parse(name: str, text: str) -> _File:
+    try:
+        file = _File(name, text, tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise KpackError(f"{name}: bad TOML: {error}") from None
+    file.only((), file.tables, (*_TABLES, "components", "key-suffixes"))
+    return file
+
+
+def _node(file: _File, table: str, name: str, fields: dict[str, Any], known: Registry) -> Node:
+    level, parent_field, others = _TABLES[table]
+    file.only((table, name), fields, filter(None, (parent_field, *others)))
+
+    def reference(field: str) -> str:
+        value = fields.get(field)
+        if not isinstance(value, str):
+            raise file.mistake((table, name), f'it needs its {field}, as in {field} = "NAME"')
+        node = known.find(value.strip())
+        if node is None or node.level != field:
+            keys = ", ".join(key for key, other in known.nodes.items() if other.level == field)
+            raise file.mistake((table, name, field), f"no {field} '{value}'; known: {keys}")
+        return node.key
+
+    def listed(field: str) -> tuple[str, ...]:
+        names = file.names((table, name, field), fields.get(field, []))
+        if bad := [text for text in names if not VALID_KEY.fullmatch(text)]:
+            raise file.mistake((table, name, field), f"'{bad[0]}' is not a plain name")
+        return names
+
+    return Node(
+        key=name.lower(),
+        level=level,
+        parent=reference(parent_field) if parent_field else None,
+        aliases=listed("aliases"),
+        generic=reference("generic") if "generic" in fields else None,
+        features=tuple(sorted(listed("features"))),
+        disputed_features=listed("disputed-features"),
+    )
+
+
+def _claim_names(file: _File, path: tuple[str, ...], node: Node, taken: dict[str, str]) -> None:
+    for name in (node.key, *node.aliases):
+        if not VALID_KEY.fullmatch(name) or name in _RESERVED:
+            raise file.mistake(path, f"'{name}' cannot be a key: use a name such as gfx1172")
+        if spelling(name) in taken:
+            owner = taken[spelling(name)]
+            alias = "" if owner == name else f", as a name of {owner}"
+            raise file.mistake(path, f"duplicate: '{name}' is already registered{alias}")
+        taken[spelling(name)] = node.key
+
+
+def _components(files: list[_File], known: Registry) -> dict[str, dict[str, tuple[str, ...]]]:
+    components: dict[str, dict[str, tuple[str, ...]]] = {}
+    for file in files:
+        for name, fields in file.entries("components"):
+            # Naming a component again adds to its lists.
+            lists = components.setdefault(name.lower(), {})
+            for list_name, value in fields.items():
+                path = ("components", name, list_name)
+                targets = [_component_target(file, path, t, known) for t in file.names(path, value)]
+                lists[list_name] = tuple(dict.fromkeys((*lists.get(list_name, ()), *targets)))
+            if "supported" not in lists:
+                raise file.mistake(("components", name), "it needs a list named 'supported'")
+            for list_name, listed in lists.items():
+                if strays := [target for target in listed if target not in lists["supported"]]:
+                    path = ("components", name, list_name)
+                    raise file.mistake(path, f"'{strays[0]}' is not in the list 'supported'")
+    return components
+
+
+def _component_target(file: _File, path: tuple[str, ...], text: str, known: Registry) -> str:
+    try:
+        target = parse_target_id(text)
+    except KpackError as error:
+        raise file.mistake(path, error.lines[0]) from None
+    node = known.nodes.get(target.processor)
+    if node is None or node.is_group:
+        raise file.mistake(path, f"'{text}' is not a registered target")
+    if not {*target.features} <= {*node.features, *node.disputed_features}:
+        raise file.mistake(path, f"'{text}' sets a feature that {node.key} lacks")
+    return str(target)

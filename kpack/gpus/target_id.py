@@ -1,0 +1,56 @@
+"""Target ids, such as `gfx90a:sramecc+:xnack-`, and which of them runs where."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+from itertools import combinations, product
+
+from kpack import limits
+from kpack.errors import KpackError
+
+SPIRV = "amdgcnspirv"
+
+_FLAG = re.compile(r"[a-z0-9_-]*[a-z0-9][+-]")
+
+
+@dataclass(frozen=True, order=True, slots=True)
+class TargetId:
+    """A processor and feature settings. It stands for code, or for a GPU in one mode."""
+
+    processor: str
+    flags: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return ":".join((self.processor, *self.flags))
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(flag[:-1] for flag in self.flags)
+
+
+@cache
+def parse_target_id(text: str) -> TargetId:
+    processor, *flags = text.split(":")
+    target = TargetId(processor, tuple(sorted(flags)))
+    if not all(map(_FLAG.fullmatch, flags)):
+        raise KpackError(f"malformed target '{text}': a feature ends in + or -, as in gfx90a:xnack+")
+    if len(set(target.features)) < len(flags):
+        raise KpackError(f"malformed target '{text}': it sets a feature twice")
+    return target
+
+
+def candidates(device: TargetId, generic: str | None) -> Iterator[TargetId]:
+    """The native code that runs on `device`, in the order in which the runtime prefers it."""
+    for processor in filter(None, (device.processor, generic)):
+        for count in range(len(device.flags), -1, -1):
+            for flags in combinations(device.flags, count):
+                yield TargetId(processor, flags)
+
+
+def modes(processor: str, features: Iterable[str]) -> list[TargetId]:
+    """`processor` with each setting of `features`."""
+    names = sorted(set(features))
+    limits.enforce(f"the number of {processor}'s features", len(names), limits.FEATURES)
+    settings = product(*((f"{name}+", f"{name}-") for name in names))
+    return [TargetId(processor, flags) for flags in settings]

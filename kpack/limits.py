@@ -1,0 +1,28 @@
+"""Bounds on input, far above real wheels. Past them kpack refuses before it spends anything."""
+
+from kpack.errors import KpackError
+
+MIB = 1 << 20
+GIB = 1 << 30
+
+MEMBERS = 250_000
+ZIP_DIRECTORY_BYTES = 64 * MIB
+UNPACKED_BYTES = 128 * GIB
+METADATA_BYTES = 64 * MIB
+HEADER_TABLE_BYTES = 16 * MIB
+BUNDLE_BYTES = 16 * GIB
+BUNDLE_WINDOW_BYTES = 2 * GIB
+BUNDLE_ENTRIES = 1024
+MARKER_BYTES = 64 * 1024
+PACK_TOC_BYTES = 64 * MIB
+REGISTRY_BYTES = MIB
+FEATURES = 6
+
+# These two are the limits of AMD's loader.
+PACK_KERNEL_BYTES = 4 * GIB
+PACK_KERNELS = 1_000_000
+
+
+def enforce(what: str, amount: int, limit: int) -> None:
+    if amount > limit:
+        raise KpackError(f"{what} is {amount:,}, past the limit of {limit:,}")

@@ -1,0 +1,1 @@
+"""Scan, plan, write and check: the steps that every command shares."""

@@ -1,0 +1,48 @@
+"""Temporary storage. Its files have no names, so not even a kill leaves one behind."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+
+from kpack.data import CHUNK, Data, Joined, OpenFile
+from kpack.errors import KpackError
+from kpack.sizes import format_size
+
+
+class Scratch(ExitStack[None]):
+    def __init__(self, folder: Path | None = None) -> None:
+        super().__init__()
+        self.folder = folder or Path(tempfile.gettempdir())
+        self._lock = threading.Lock()
+        self._shared: OpenFile | None = None
+
+    def new_file(self) -> IO[bytes]:
+        """A file of the caller's own, who may close it early to free the space."""
+        return self.enter_context(tempfile.TemporaryFile(dir=self.folder))
+
+    def store(self, chunks: Iterable[bytes]) -> Data:
+        """Keep a stream. Many threads may do so at once, and they share one file."""
+        with self._lock:
+            shared = self._shared = self._shared or OpenFile(self.new_file())
+        parts, pending, size = [], [], 0
+        for chunk in chunks:
+            pending.append(chunk)
+            size += len(chunk)
+            if size >= CHUNK:
+                parts.append(shared.append(b"".join(pending)))
+                pending, size = [], 0
+        last = shared.append(b"".join(pending))
+        return Joined([*parts, last]) if parts else last
+
+
+def require_space(folder: Path, needed: int, advice: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if free < needed:
+        raise KpackError(
+            f"not enough space in {folder}: needs {format_size(needed)}, has {format_size(free)}",
+            advice,
+        )

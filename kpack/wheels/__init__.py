@@ -1,0 +1,1 @@
+"""Reading and writing wheels, packed, unpacked and installed."""

@@ -1,0 +1,95 @@
+"""`METADATA` and `WHEEL`, edited as bytes: no library writes back exactly what it read."""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from kpack.errors import KpackError
+
+# One header with its continuation lines. As for Python's email parser, any other line ends them.
+_HEADER = re.compile(rb"[!-9;-~]+:[^\r\n]*(?:(?:\r\n?|\n)[ \t][^\r\n]*)*(?:\r\n?|\n|\Z)")
+_EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)["']""")
+_BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+
+@dataclass(frozen=True)
+class Headers:
+    lines: tuple[bytes, ...] = ()
+    body: bytes = b""
+
+    @classmethod
+    def parse(cls, content: bytes) -> "Headers":
+        lines, position = [], len(_BYTE_ORDER_MARK) * content.startswith(_BYTE_ORDER_MARK)
+        while match := _HEADER.match(content, position):
+            lines.append(match[0])
+            position = match.end()
+        return cls(tuple(lines), content[position:])
+
+    def encode(self) -> bytes:
+        return b"".join(self.lines) + self.body
+
+    def all(self, name: str) -> list[str]:
+        return [value for key, value in map(_field, self.lines) if key == name.lower()]
+
+    def first(self, name: str) -> str:
+        return next(iter(self.all(name)), "")
+
+    def adding(self, fields: Iterable[tuple[str, str]]) -> "Headers":
+        ending = b"\r\n" if self.lines and self.lines[0].endswith(b"\r\n") else b"\n"
+        lines = [line if line.endswith((b"\n", b"\r")) else line + ending for line in self.lines]
+        for name, value in fields:
+            if not value.isprintable():
+                raise KpackError(f"'{value}' cannot go into {name}: it is not one line of text")
+            lines.append(f"{name}: {value}".encode() + ending)
+        return replace(self, lines=tuple(lines))
+
+    def keeping(self, wanted: Callable[[str, str], bool]) -> "Headers":
+        """Only the headers for whose lower-case name and value `wanted` is true."""
+        return replace(self, lines=tuple(line for line in self.lines if wanted(*_field(line))))
+
+    def allowing_extras(self) -> "Headers":
+        """`Provides-Extra` came with version 2.1, and PyPI refuses it in an older one."""
+        old = re.compile(rb"(?i)^(metadata-version:\s*)(?:1\.\d|2\.0)")
+        return replace(self, lines=tuple(old.sub(rb"\g<1>2.1", line) for line in self.lines))
+
+    @property
+    def extras(self) -> list[str]:
+        return [canonicalize_name(extra) for extra in self.all("Provides-Extra")]
+
+    def requirements(self, extra: str | None) -> list[Requirement]:
+        """What `extra` adds or, for None, what is always required."""
+        parsed = (parse_requirement(t) for t in self.all("Requires-Dist") if extra_of(t) == extra)
+        return [requirement for requirement in parsed if requirement]
+
+
+def _field(line: bytes) -> tuple[str, str]:
+    name, _, value = line.decode("utf-8", "replace").partition(":")
+    return name.lower(), " ".join(value.split())
+
+
+def extra_of(requirement: str) -> str | None:
+    match = _EXTRA.search(requirement)
+    return canonicalize_name(match[1]) if match else None
+
+
+def parse_requirement(text: str) -> Requirement | None:
+    """None for one that `packaging` cannot read, which is none of kpack's."""
+    try:
+        return Requirement(text)
+    except InvalidRequirement:
+        return None
+
+
+def conditional(requirement: str, marker: str) -> str:
+    """`requirement`, only where `marker` holds too."""
+    parsed = Requirement(requirement)
+    own, parsed.marker = parsed.marker, None
+    # A URL would swallow the semicolon.
+    return f"{parsed}{' ' * bool(parsed.url)}; " + (f"({own}) and {marker}" if own else marker)
+
+
+def under_extra(requirement: str, extra: str) -> tuple[str, str]:
+    return "Requires-Dist", conditional(requirement, f'extra == "{extra}"')

@@ -1,0 +1,124 @@
+"""Open a wheel, packed or unpacked."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from kpack import limits
+from kpack.data import Data, FileAt, Memory, OpenFile
+from kpack.errors import KpackError, located
+from kpack.formats import manifest
+from kpack.formats.manifest import Manifest
+from kpack.scratch import Scratch
+from kpack.wheels.members import STORED, UNIX, Member, Stamp, clamped, utc
+from kpack.wheels.metadata import Headers
+from kpack.wheels.names import WheelName, escaped, parse_wheel_name, refuse_unsafe_paths
+from kpack.wheels.zip_reader import read_members
+
+_WHEEL_FILE = re.compile(r"[^/]+\.dist-info/WHEEL")
+
+
+@dataclass(frozen=True, eq=False)
+class Wheel:
+    path: Path
+    name: WheelName
+    archive: Data | None  # None for an unpacked wheel
+    members: Mapping[str, Member]
+    dist_info: str  # ends in "/"
+    metadata: Headers
+    wheel_file: Headers
+    manifest: Manifest | None
+
+    @property
+    def size(self) -> int:
+        return self.archive.size if self.archive else sum(m.size for m in self.members.values())
+
+    @property
+    def version(self) -> str:
+        return self.metadata.first("Version")
+
+    def place(self, member: str) -> str:
+        return f"{self.path.name}: {member}"
+
+    def read_dist_info(self, name: str) -> bytes:
+        with located(self.path.name):
+            return _read(self.members, self.dist_info + name)
+
+
+def open_wheel(path: Path, scratch: Scratch) -> Wheel:
+    """The wheel can be read for as long as `scratch` is open."""
+    archive = None if path.is_dir() else OpenFile(scratch.enter_context(path.open("rb", buffering=0)))
+    name = parse_wheel_name(path.name) if archive else None
+    with located(path.name or str(path)):
+        listed = read_members(archive, scratch) if archive else list(_walk(path, ""))
+        refuse_unsafe_paths([member.name for member in listed])
+        members = {member.name: member for member in listed}
+        dist_info = _own_dist_info(members, name)
+        metadata = Headers.parse(_read(members, dist_info + "METADATA"))
+        wheel_file = Headers.parse(_read(members, dist_info + "WHEEL"))
+        if not metadata.first("Name") or not metadata.first("Version"):
+            raise KpackError(f"it is not a wheel: {dist_info}METADATA gives no name or no version")
+        recorded = _read(members, dist_info + manifest.FILE_NAME)
+        found = manifest.read_manifest(recorded) if recorded else None
+        name = name or _name_from(metadata, wheel_file, path.name)
+    return Wheel(path, name, archive, members, dist_info, metadata, wheel_file, found)
+
+
+def is_unpacked_wheel(path: Path) -> bool:
+    return len(list(path.glob("*.dist-info/WHEEL"))) == 1
+
+
+def file_member(name: str, path: Path, content: Data) -> Member:
+    status = path.lstat()
+    stamp = Stamp(clamped(utc(status.st_mtime)), UNIX, (status.st_mode & 0xFFFF) << 16)
+    return Member(name, stamp, content.size, STORED, content, None)
+
+
+def _walk(folder: Path, prefix: str) -> Iterator[Member]:
+    for path in sorted(folder.iterdir()):
+        name = prefix + path.name
+        if re.search("[\ud800-\udfff]", name):
+            raise KpackError(f"the name '{name}' is not UTF-8")
+        if path.is_symlink():
+            yield file_member(name, path, Memory(os.fsencode(os.readlink(path))))
+        elif path.is_dir():
+            yield from _walk(path, name + "/")
+        elif path.is_file():
+            yield file_member(name, path, FileAt(path))
+
+
+def _read(members: Mapping[str, Member], name: str) -> bytes:
+    if name not in members:
+        return b""
+    limits.enforce(f"the size of {name}", members[name].size, limits.METADATA_BYTES)
+    return b"".join(members[name].chunks())
+
+
+def _own_dist_info(members: Mapping[str, Member], name: WheelName | None) -> str:
+    folders = [path.removesuffix("WHEEL") for path in members if _WHEEL_FILE.fullmatch(path)]
+    if name and len(folders) > 1:
+        parts = {folder: folder.removesuffix(".dist-info/").rpartition("-") for folder in folders}
+        folders = [f for f in folders if canonicalize_name(parts[f][0]) == name.project]
+        version = canonicalize_version(name.version)
+        folders = [f for f in folders if canonicalize_version(parts[f][2]) == version] or folders
+    if len(folders) != 1:
+        raise KpackError("it is not a wheel: it needs exactly one .dist-info/WHEEL of its own")
+    return folders[0]
+
+
+def _name_from(metadata: Headers, wheel_file: Headers, folder_name: str) -> WheelName:
+    """An unpacked wheel's file name: its folder's if that is one, else as `wheel pack` names it."""
+    project = escaped(metadata.first("Name"))
+    try:
+        if escaped((own := parse_wheel_name(folder_name + ".whl")).distribution) == project:
+            return own
+    except KpackError:
+        pass
+    tags = [tag.split("-") for tag in wheel_file.all("Tag")]
+    tag = "-".join(".".join(sorted(set(column))) for column in zip(*tags, strict=False))
+    version = canonicalize_version(metadata.first("Version"), strip_trailing_zero=False)
+    return parse_wheel_name(str(WheelName(project, version, wheel_file.first("Build"), tag)))

@@ -1,0 +1,17 @@
+"""The records of a ZIP archive (APPNOTE 4.3)."""
+
+from struct import Struct
+
+# Signature, version needed, flags, method, time, date, CRC, stored size, size, name and extra length.
+LOCAL = Struct("<4sHHHHHIIIHH")
+# Signature, maker's version and system, LOCAL's fields, comment length, attributes, offset.
+CENTRAL = Struct("<4sBBHHHHHIIIHHH4xII")
+END = Struct("<4s4xHHIIH")
+END64 = Struct("<4sQHH8xQQQQ")
+END64_LOCATOR = Struct("<4s4xQI")
+
+LOCAL_SIGNATURE, CENTRAL_SIGNATURE, END_SIGNATURE = b"PK\3\4", b"PK\1\2", b"PK\5\6"
+END64_SIGNATURE, END64_LOCATOR_SIGNATURE = b"PK\6\6", b"PK\6\7"
+
+ENCRYPTED, HAS_DESCRIPTOR, UTF8_NAME = 1, 8, 0x800
+SEE_ZIP64 = 0xFFFFFFFF

@@ -1,0 +1,105 @@
+"""List an archive's members. `zipfile` reads the directory, so kpack sees what pip sees."""
+
+import lzma
+import zipfile
+from collections.abc import Iterator
+from functools import cache
+
+from kpack import limits
+from kpack.data import CHUNK, Cursor, Data
+from kpack.errors import KpackError
+from kpack.scratch import Scratch
+from kpack.wheels import zip_layout as layout
+from kpack.wheels.members import DEFLATED, STORED, Member, Stamp, clamped
+
+_ZIP_ERRORS = (zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, lzma.LZMAError)
+
+
+class _BoundedCursor(Cursor):
+    """`zipfile` takes the directory in one read, and would parse any number of members."""
+
+    def read(self, size: int = -1) -> bytes:
+        limits.enforce("the size of its ZIP directory", size, limits.ZIP_DIRECTORY_BYTES)
+        content = super().read(size)
+        count = content.count(layout.CENTRAL_SIGNATURE)
+        limits.enforce("its number of members", count, limits.MEMBERS)
+        return content
+
+
+def _open(data: Data) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(_BoundedCursor(data))
+    except (*_ZIP_ERRORS, OSError):
+        if data.head(2) == b"PK":
+            raise KpackError("the archive is truncated or damaged; download it again") from None
+        raise KpackError("it is not a wheel: it is not a ZIP archive") from None
+
+
+def read_members(data: Data, scratch: Scratch) -> list[Member]:
+    """Every file, in the archive's order. Folder entries are dropped."""
+    archive = _open(data)
+    files = [info for info in archive.infolist() if not info.filename.endswith("/")]
+    limits.enforce("its unpacked size", sum(i.file_size for i in files), limits.UNPACKED_BYTES)
+    stamp = cache(lambda time, *rest: Stamp(clamped(time), *rest))
+    members, end = {}, 0
+    for info in sorted(files, key=lambda info: info.header_offset):
+        if info.header_offset < end:
+            raise KpackError(f"member '{info.filename}' overlaps another, or lies outside the file")
+        if info.flag_bits & layout.ENCRYPTED:
+            raise KpackError(f"member '{info.filename}' is encrypted")
+        start = _content_start(data, info)
+        end = start + info.compress_size
+        if info.compress_type in (STORED, DEFLATED):
+            how = (info.compress_type, data.slice(start, info.compress_size), info.CRC)
+        else:
+            how = (STORED, scratch.store(_unpacked(archive, info)), None)  # type: ignore[assignment]
+        attributes = stamp(info.date_time, info.create_system, info.external_attr)
+        members[info] = Member(info.filename, attributes, info.file_size, *how)
+    return [members[info] for info in files]
+
+
+def _content_start(data: Data, info: zipfile.ZipInfo) -> int:
+    if info.header_offset + layout.LOCAL.size + info.compress_size <= data.size:
+        signature, *_, name_size, extra_size = data.unpack(layout.LOCAL, info.header_offset)
+        if signature == layout.LOCAL_SIGNATURE:
+            return int(info.header_offset + layout.LOCAL.size + name_size + extra_size)
+    raise KpackError(f"member '{info.filename}' is not where the archive's directory says")
+
+
+def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+    """pip installs bzip2 and LZMA members but PyPI refuses them, so they are packed afresh."""
+    try:
+        with archive.open(info) as file:
+            # zipfile unpacks all that it reads of these at once, so read little.
+            yield from iter(lambda: file.read(CHUNK // 256), b"")
+    except (*_ZIP_ERRORS, OSError) as error:
+        raise KpackError(f"member '{info.filename}' cannot be unpacked: {error}") from None
+
+
+def strict_faults(data: Data) -> Iterator[str]:
+    """What pip tolerates in an archive, and PyPI or uv refuse."""
+    archive, position = _open(data), 0
+    if data.read(data.size - layout.END.size, 4) != layout.END_SIGNATURE:
+        yield "the archive has a comment or trailing bytes"
+    for info in sorted(archive.infolist(), key=lambda info: info.header_offset):
+        start = _content_start(data, info)
+        _, _, flags, method, _, _, crc, *sizes, name_size, _ = data.unpack(
+            layout.LOCAL, info.header_offset
+        )
+        name = data.read(info.header_offset + layout.LOCAL.size, name_size)
+        central = (info.compress_size, info.file_size)
+        if flags & layout.HAS_DESCRIPTOR:
+            yield f"'{info.filename}' has a data descriptor"
+        elif (
+            (flags, method, crc) != (info.flag_bits, info.compress_type, info.CRC)
+            or name.decode("utf-8" if flags & layout.UTF8_NAME else "cp437", "replace") != info.orig_filename
+            or any(a not in (b, layout.SEE_ZIP64) for a, b in zip(sizes, central, strict=True))
+        ):
+            yield f"the local and central headers of '{info.filename}' disagree"
+        elif info.header_offset != position:
+            yield f"stray bytes lie before '{info.filename}'"
+        if info.comment:
+            yield f"'{info.filename}' has a comment"
+        if info.compress_type not in (STORED, DEFLATED):
+            yield f"'{info.filename}' is neither stored nor deflated"
+        position = start + info.compress_size
