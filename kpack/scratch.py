@@ -1,10 +1,12 @@
 """Temporary storage. Its files have no names, so not even a kill leaves one behind."""
 
+import errno
+import io
 import shutil
 import tempfile
 import threading
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -12,17 +14,40 @@ from kpack.data import CHUNK, Data, Joined, OpenFile
 from kpack.errors import KpackError
 from kpack.sizes import format_size
 
+_FULL = (errno.ENOSPC, errno.EFBIG)
+_ADVICE = "choose another folder for scratch files with --tmp-dir"
+
 
 class Scratch(ExitStack[None]):
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
         self.folder = folder or Path(tempfile.gettempdir())
         self._lock = threading.Lock()
+        self._files: list[IO[bytes]] = []
         self._shared: OpenFile | None = None
 
     def new_file(self) -> IO[bytes]:
         """A file of the caller's own, who may close it early to free the space."""
-        return self.enter_context(tempfile.TemporaryFile(dir=self.folder))
+        file = self.enter_context(tempfile.TemporaryFile(dir=self.folder))  # noqa: SIM115
+        self._files.append(file)
+        return file
+
+    def used(self) -> int:
+        return sum(file.seek(0, io.SEEK_END) for file in self._files if not file.closed)
+
+    def require(self, needed: int) -> None:
+        require_space(self.folder, needed, _ADVICE)
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, *_: object
+    ) -> None:
+        # Closing flushes, which fails again on a full disk.
+        with suppress(OSError):
+            super().__exit__(None, None, None)
+        if isinstance(error, OSError) and error.errno in _FULL and not error.filename:
+            raise KpackError(
+                f"cannot write scratch files in {self.folder}: {error.strerror}", _ADVICE
+            )
 
     def store(self, chunks: Iterable[bytes]) -> Data:
         """Keep a stream. Many threads may do so at once, and they share one file."""

@@ -1,4 +1,4 @@
-"""Sizes as people type and read them."""
+"""Sizes and counts, as people type and read them."""
 
 import re
 
@@ -25,3 +25,7 @@ def format_size(count: int) -> str:
         if abs(count) >= scale:
             return f"{count / scale:.{digits}f} {unit}"
     return f"{count} B"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -136,7 +136,9 @@ class Elf(Image):
             if row.sh_type == "SHT_DYNAMIC":
                 limits.enforce("its dynamic section's size", row.sh_size, limits.MIB)
                 records = self.data.slice(row.sh_offset, row.sh_size // 16 * 16).chunks(16)
-                needed = [tag.d_val for tag in map(layout.parse, records) if tag.d_tag == "DT_NEEDED"]
+                needed = [
+                    tag.d_val for tag in map(layout.parse, records) if tag.d_tag == "DT_NEEDED"
+                ]
                 # Only the start is fixed: auditwheel adds a hash to the name.
                 name = b"librocm_kpack"
                 return any(self._linked(row).slice(at).head(len(name)) == name for at in needed)

@@ -101,7 +101,9 @@ def _cut(headers: Headers, code: Section, size: int) -> tuple[list[Row], Data, i
         if row is host:
             segments += pieces
         elif not (moves_table and _holds_only_the_table(headers, row)):
-            segments.append(changed(row, p_offset=row.p_offset - shift * (row.p_offset >= code_end)))
+            segments.append(
+                changed(row, p_offset=row.p_offset - shift * (row.p_offset >= code_end))
+            )
     filler = Zeros(code_end - kept_end - shift)
     if not moves_table:
         return segments, filler, None

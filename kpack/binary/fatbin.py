@@ -20,6 +20,7 @@ WRAPPER = Struct("<IIQQ")
 POINTER_OFFSET = 8
 
 _ELF_64_LITTLE = b"\x7fELF\x02\x01"
+_SECTION_HINT = b".hip"
 _EM_AMDGPU = b"\xe0\0"
 
 
@@ -44,8 +45,24 @@ class FatBinary:
     obstacle: str | None
 
     @property
+    def markers(self) -> list[Marker]:
+        return list(
+            dict.fromkeys(w.content for w in self.wrappers if isinstance(w.content, Marker))
+        )
+
+    @property
     def is_split(self) -> bool:
-        return any(isinstance(wrapper.content, Marker) for wrapper in self.wrappers)
+        return bool(self.markers)
+
+    @property
+    def bundle_of_each_wrapper(self) -> list[Bundle]:
+        """For a binary that is not split and has no obstacle."""
+        return [w.content for w in self.wrappers if isinstance(w.content, Bundle)]
+
+    @property
+    def unpacked_size(self) -> int:
+        growth = (b.envelope.raw_size - b.data.size for b in self.bundles.values() if b.envelope)
+        return self.image.data.size + sum(growth)
 
 
 def may_be_host_binary(start: bytes) -> bool:
@@ -65,21 +82,25 @@ def read_image(data: Data, mentioning: bytes = b"") -> Image | None:
     try:
         if start.startswith(b"MZ"):
             pe = pe_headers.read_headers(data)
-            return pe and Pe(pe)
+            return Pe(pe) if pe else None
         elf = elf_headers.read_headers(data, mentioning)
-        return elf and Elf(data, elf)
+        return Elf(data, elf) if elf else None
     except KpackError:
         return None  # wheels carry test data, and files that only start like a binary
 
 
+def may_hold_device_code(data: Data) -> bool:
+    return read_image(data, _SECTION_HINT) is not None
+
+
 def read_fat_binary(data: Data, place: str) -> FatBinary | None:
     """None for a file without device code, which a debug companion is too."""
-    image = read_image(data, mentioning=b".hip")
+    image = read_image(data, _SECTION_HINT)
     if image is None:
         return None
     code, table = image.section(image.code_names), image.section(image.wrapper_names)
     if table is None:
-        return code and FatBinary(image, code, (), {}, (), "it has no wrapper table")
+        return FatBinary(image, code, (), {}, (), "it has no wrapper table") if code else None
     with located(place):
         rows, is_clean = _wrapper_rows(image.content(table))
         slots = [table.address + position + POINTER_OFFSET for position, _, _ in rows]
@@ -105,7 +126,7 @@ def read_fat_binary(data: Data, place: str) -> FatBinary | None:
         wrappers.append(Wrapper(table.address + position, offset, pointer, index, content))
 
     obstacle = _obstacle(image, code, wrappers, is_clean)
-    pinned = _pinned(image, code, bundles, others) if code and not obstacle else ()
+    pinned = _pinned(image, code, bundles, others) if code and not obstacle and not markers else ()
     return FatBinary(image, code, tuple(wrappers), bundles, pinned, obstacle)
 
 

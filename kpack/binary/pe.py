@@ -79,7 +79,9 @@ class Pe(Image):
         headers, file_size = self._headers, align_up(code.size, self._file_alignment)
         content = Joined([code, Zeros(file_size - code.size)])
         ours = (*self.code_names, _MARKER_NAME.decode())
-        rows = [r._replace(name=_RETIRED_NAME) if headers.name(r) in ours else r for r in headers.rows]
+        rows = [
+            r._replace(name=_RETIRED_NAME) if headers.name(r) in ours else r for r in headers.rows
+        ]
         if old := self._emptied_section(code.size):
             index, size = headers.rows.index(old), max(old.memory_size, code.size)
             rows[index] = old._replace(name=_CODE_NAME, memory_size=size, file_size=file_size)
@@ -90,7 +92,9 @@ class Pe(Image):
         if not fits or not self.data.slice(free, pe.SECTION.size).is_zero():
             raise KpackError("its section table has no room for one more section")
         address, end = self.address_for(code.size), max(r.offset + r.file_size for r in rows)
-        limits.enforce("its size in memory, without --compress,", address + code.size, _LARGEST_IMAGE)
+        limits.enforce(
+            "its size in memory, without --compress,", address + code.size, _LARGEST_IMAGE
+        )
         rows.append(Row(_CODE_NAME, code.size, address, file_size, end, bytes(12), _READ_ONLY_DATA))
         edits = [*edits, self._set(pe.IMAGE_SIZE, self._next_address(rows[-1]))]
         return self._finish(rows, Edit(end, 0, content), len(rows) - 1, edits)
@@ -106,7 +110,9 @@ class Pe(Image):
         def moved(offset: int) -> int:
             return offset + growth if offset >= resize.offset + resize.size else offset
 
-        rows = [r if i == resized else r._replace(offset=moved(r.offset)) for i, r in enumerate(rows)]
+        rows = [
+            r if i == resized else r._replace(offset=moved(r.offset)) for i, r in enumerate(rows)
+        ]
         edits = [
             *edits,
             resize,
@@ -152,7 +158,9 @@ class Pe(Image):
             faults.append("a section runs past the end of the file")
         if any(self._next_address(first) != second.address for first, second in pairwise(rows)):
             faults.append("its sections do not follow each other in memory")
-        if self._next_address(rows[-1]) > align_up(self._headers.field(pe.IMAGE_SIZE), alignments[1]):
+        if self._next_address(rows[-1]) > align_up(
+            self._headers.field(pe.IMAGE_SIZE), alignments[1]
+        ):
             faults.append("its image size is too small")
         if self._base >> 63 or self.data.size >> 32:
             faults.append("its image base or its size is impossible")

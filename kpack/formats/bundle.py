@@ -54,15 +54,19 @@ class Bundle:
         """The device entries, by target."""
         return {entry.target: entry for entry in self.entries if entry.kind != "host"}
 
+    def stored(self, entry: Entry) -> Data:
+        """An entry of a plain bundle. The offset of an empty one can be anything."""
+        return self.data.slice(entry.offset if entry.size else 0, entry.size)
+
     def extract(
         self, entries: Iterable[Entry], consume: Callable[[Iterator[bytes], int], T]
     ) -> dict[Entry, T]:
         """Stream each entry's bytes, with their count, through `consume`."""
         wanted = list(entries)
-        spans = sorted({(entry.offset, entry.size) for entry in wanted})
+        spans = dict(sorted({(entry.offset, entry.size): entry for entry in wanted}.items()))
         with located(self.place):
             if self.envelope is None:
-                done = {span: consume(self.data.slice(*span).chunks(), span[1]) for span in spans}
+                done = {span: consume(self.stored(e).chunks(), e.size) for span, e in spans.items()}
             else:
                 stream = _Forward(self.envelope.decode())
                 done = {span: consume(stream.take(*span), span[1]) for span in spans}
@@ -131,10 +135,14 @@ def _read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
     return tuple(entries), spans[-1][1] if spans else position
 
 
+def table_size(code_objects: Sequence[tuple[str, Data]]) -> int:
+    return _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in code_objects)
+
+
 def write_bundle(code_objects: Sequence[tuple[str, Data]]) -> Data:
     """A plain bundle of (id, code object) pairs. Ids given one `Data` share its bytes."""
     table = [_HEADER.pack(MAGIC, len(code_objects))]
-    end = _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in code_objects)
+    end = table_size(code_objects)
     parts: list[Data] = []
     offsets: dict[Data, int] = {}
     for name, code in code_objects:

@@ -105,7 +105,7 @@ def write_envelope(raw: Data, form: Form, level: int, store: Store) -> Data:
 
 def _unzstd(body: Data, step: int) -> Iterator[bytes]:
     decoder = zstandard.ZstdDecompressor(max_window_size=limits.BUNDLE_WINDOW_BYTES)
-    reader = decoder.stream_reader(Cursor(body))  # type: ignore[arg-type]
+    reader = decoder.stream_reader(Cursor(body))
     try:
         while chunk := reader.read(step):
             yield chunk

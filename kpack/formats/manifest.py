@@ -19,7 +19,9 @@ class Manifest:
     partial: bool = False
     # Names the fat wheel's content. A host and its device wheels have the same one.
     build: str = ""
-    # SHA-256 by installed path, of rewritten binaries and of all the packs that they read.
+    # A host's device wheels, by project name.
+    wheels: tuple[str, ...] = ()
+    # SHA-256 by member name, of rewritten binaries and of all the packs that they read.
     sha256: Mapping[str, str] = field(default_factory=dict)
 
     def encode(self) -> bytes:
@@ -39,7 +41,8 @@ def read_manifest(content: bytes) -> Manifest:
             "gpus": list(gpus),
             "partial": bool(partial),
             "build": str(build),
+            "wheels": list(wheels),
             "sha256": dict(sha256),
-        } if all(isinstance(text, str) for text in (*gpus, *sha256.values())):
-            return Manifest(fields["role"], tuple(gpus), partial, build, sha256)
+        } if all(isinstance(text, str) for text in (*gpus, *wheels, *sha256.values())):
+            return Manifest(fields["role"], tuple(gpus), partial, build, tuple(wheels), sha256)
     raise KpackError(f"{FILE_NAME} is damaged")

@@ -58,7 +58,7 @@ def compress_kernel(chunks: Iterable[bytes], size: int, level: int) -> Iterator[
 
 
 def _unzstd(frame: Data) -> Iterator[bytes]:
-    reader = zstandard.ZstdDecompressor().stream_reader(Cursor(frame))  # type: ignore[arg-type]
+    reader = zstandard.ZstdDecompressor().stream_reader(Cursor(frame))
     try:
         while chunk := reader.read(CHUNK):
             yield chunk

@@ -62,7 +62,9 @@ def probe(
             for title, table in tables.items()
         }
 
-    return [TargetCapabilities(str(t), t in known, describe(t) if t in known else {}) for t in targets]
+    return [
+        TargetCapabilities(str(t), t in known, describe(t) if t in known else {}) for t in targets
+    ]
 
 
 def _lines(rule: dict[str, Any]) -> list[str]:
@@ -73,7 +75,9 @@ def _lines(rule: dict[str, Any]) -> list[str]:
 def _answer(rule: dict[str, Any], assembles: set[str], chains: list[tuple[str, ...]]) -> Capability:
     if "values" in rule:
         found = rule["values"]
-        values = {next((found[key] for key in chain if key in found), rule["default"]) for chain in chains}
+        values = {
+            next((found[key] for key in chain if key in found), rule["default"]) for chain in chains
+        }
         # A generic target's GPUs may differ.
         return Capability(values.pop() if len(values) == 1 else None, "registry")
     passed = [line in assembles for line in _lines(rule)]

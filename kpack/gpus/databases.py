@@ -21,7 +21,9 @@ class DatabaseRules:
         self._patterns: list[re.Pattern[str]] = []
         for name in table["databases"] if names is None else names:
             if name not in table["databases"]:
-                raise KpackError(f"unknown database '{name}'; known: {', '.join(table['databases'])}")
+                raise KpackError(
+                    f"unknown database '{name}'; known: {', '.join(table['databases'])}"
+                )
             for pattern in table["databases"][name]:
                 for fragment, text in reversed(table["fragments"].items()):
                     pattern = pattern.replace(f"{{{fragment}}}", text)

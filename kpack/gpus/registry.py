@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from kpack.errors import KpackError
 from kpack.gpus.target_id import SPIRV, TargetId, candidates, modes
 
 Level = Literal["family", "sub-family", "target", "generic"]
@@ -84,6 +85,20 @@ class Registry:
 
     def ordered(self, keys: Container[str]) -> tuple[str, ...]:
         return tuple(key for key in self.nodes if key in keys)
+
+    def component_lists(self, name: str) -> Mapping[str, tuple[str, ...]]:
+        if name.lower() not in self.components:
+            raise KpackError(f"unknown component '{name}'; known: {', '.join(self.components)}")
+        return self.components[name.lower()]
+
+    def component_list(self, name: str, list_name: str | None) -> tuple[str, ...]:
+        """Without a `list_name`, what `all` stands for."""
+        lists = self.component_lists(name)
+        if list_name is None:
+            return lists.get("all", lists["supported"])
+        if list_name not in lists:
+            raise KpackError(f"{name} has no list '{list_name}'; it has: {', '.join(lists)}")
+        return lists[list_name]
 
     def candidates(self, device: TargetId) -> list[TargetId]:
         return list(candidates(device, self.nodes[device.processor].generic))

@@ -34,7 +34,9 @@ def parse_target_id(text: str) -> TargetId:
     processor, *flags = text.split(":")
     target = TargetId(processor, tuple(sorted(flags)))
     if not all(map(_FLAG.fullmatch, flags)):
-        raise KpackError(f"malformed target '{text}': a feature ends in + or -, as in gfx90a:xnack+")
+        raise KpackError(
+            f"malformed target '{text}': a feature ends in + or -, as in gfx90a:xnack+"
+        )
     if len(set(target.features)) < len(flags):
         raise KpackError(f"malformed target '{text}': it sets a feature twice")
     return target

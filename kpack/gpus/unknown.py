@@ -1,6 +1,6 @@
 """Collect keys that the registry lacks, and refuse them all in one error."""
 
-from os.path import commonprefix
+from itertools import takewhile
 
 from kpack.errors import KpackError, UnknownKeyError
 from kpack.gpus.registry import Registry
@@ -47,14 +47,16 @@ class UnknownKeys:
             return [*lines, "no registry can hold this name: it is not a processor's"]
         if nearest := self._nearest(key):
             home = self._sub_family(key)
-            lines.append(f"nearest known: {', '.join(nearest)}" + f" (sub-family {home})" * bool(home))
+            lines.append(
+                f"nearest known: {', '.join(nearest)}" + f" (sub-family {home})" * bool(home)
+            )
         return lines
 
     def _can_register(self, key: str) -> bool:
         return bool(VALID_KEY.fullmatch(key)) and not self._registry.find(key)
 
     def _nearest(self, key: str) -> list[str]:
-        shared = {gpu: len(commonprefix([gpu, key])) for gpu in self._registry.gpus}
+        shared = {gpu: _shared_start(gpu, key) for gpu in self._registry.gpus}
         most = max(shared.values())
         return [gpu for gpu, count in shared.items() if count == most > len("gfx1")][:8]
 
@@ -78,6 +80,10 @@ class UnknownKeys:
         groups = [*family, f'[sub-families.{home}]\nfamily = "{_SPARE_FAMILY}"']
         target = f'[targets.{key}]\nsub-family = "{home}"{features}'
         return [target] if home in known else [*groups, target]
+
+
+def _shared_start(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))
 
 
 def refuse_foreign_features(target: TargetId, registry: Registry, place: str) -> None:

@@ -53,6 +53,11 @@ class Member:
     stored: Data
     # None for a file on disk, which has not been packed yet.
     crc: int | None
+    source: str = ""
+
+    @property
+    def place(self) -> str:
+        return f"{self.source}: {self.name}"
 
     @property
     def is_link(self) -> bool:
@@ -68,9 +73,9 @@ class Member:
             crc = isal_zlib.crc32(chunk, crc)
             yield chunk
         if size != self.size:
-            raise KpackError(f"member '{self.name}' does not have the size that the archive states")
+            raise KpackError(f"{self.place}: damaged: it is not the size that the archive states")
         if self.crc not in (crc, None):
-            raise KpackError(f"member '{self.name}' is damaged: bad CRC")
+            raise KpackError(f"{self.place}: damaged: bad CRC")
 
     def _inflated(self) -> Iterator[bytes]:
         inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE)
@@ -81,5 +86,5 @@ class Member:
                 while not inflater.eof and (chunk := inflater.decompress(packed, step)):
                     yield chunk
                     packed = b""
-        except igzip_lib.IsalError:
-            raise KpackError(f"member '{self.name}' is damaged: it does not inflate") from None
+        except igzip_lib.IsalError:  # type: ignore[misc]
+            raise KpackError(f"{self.place}: damaged: it does not inflate") from None

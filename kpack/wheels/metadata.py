@@ -1,7 +1,7 @@
 """`METADATA` and `WHEEL`, edited as bytes: no library writes back exactly what it read."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -31,8 +31,12 @@ class Headers:
     def encode(self) -> bytes:
         return b"".join(self.lines) + self.body
 
+    def fields(self) -> Iterator[tuple[str, str]]:
+        """Each header's lower-case name and unfolded value."""
+        return map(_field, self.lines)
+
     def all(self, name: str) -> list[str]:
-        return [value for key, value in map(_field, self.lines) if key == name.lower()]
+        return [value for key, value in self.fields() if key == name.lower()]
 
     def first(self, name: str) -> str:
         return next(iter(self.all(name)), "")
@@ -59,10 +63,10 @@ class Headers:
     def extras(self) -> list[str]:
         return [canonicalize_name(extra) for extra in self.all("Provides-Extra")]
 
-    def requirements(self, extra: str | None) -> list[Requirement]:
-        """What `extra` adds or, for None, what is always required."""
-        parsed = (parse_requirement(t) for t in self.all("Requires-Dist") if extra_of(t) == extra)
-        return [requirement for requirement in parsed if requirement]
+    def requirements(self) -> list[tuple[str | None, Requirement]]:
+        """Each requirement, with the extra that it belongs to."""
+        parsed = ((extra_of(text), parse_requirement(text)) for text in self.all("Requires-Dist"))
+        return [(extra, requirement) for extra, requirement in parsed if requirement]
 
 
 def _field(line: bytes) -> tuple[str, str]:

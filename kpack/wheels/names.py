@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
+from kpack import limits
 from kpack.errors import KpackError
 
 VARIANT_LABEL = re.compile(r"[0-9a-z_.]+")
@@ -38,6 +39,9 @@ class WheelName:
     @property
     def stem(self) -> str:
         return f"{self.distribution}-{self.version}"
+
+    def without_variant(self) -> "WheelName":
+        return replace(self, variant="")
 
     def for_project(self, project: str) -> "WheelName":
         return replace(self, distribution=escaped(project), variant="")
@@ -82,8 +86,11 @@ def refuse_unsafe_paths(names: list[str]) -> None:
     seen: set[str] = set()
     folders: set[str] = set()
     for name in names:
+        limits.enforce("the length of a member's name", len(name), limits.NAME_LENGTH)
         if ".." in re.split(r"[/\\]", name) or re.match(r"[/\\]|[A-Za-z]:", name) or "\0" in name:
             raise KpackError(f"member '{name}' would be installed outside the environment")
+        if re.search("[\ud800-\udfff]", name):
+            raise KpackError(f"the name '{name}' is not UTF-8")
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if "/".join(parts) in seen or not parts:
             raise KpackError(f"duplicate member '{name}'")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,60 +42,68 @@ class Wheel:
     def version(self) -> str:
         return self.metadata.first("Version")
 
-    def place(self, member: str) -> str:
-        return f"{self.path.name}: {member}"
+    @property
+    def payload(self) -> list[Member]:
+        return [
+            member for name, member in self.members.items() if not name.startswith(self.dist_info)
+        ]
+
+    @property
+    def new_stamp(self) -> Stamp:
+        """For a file that kpack adds. The time comes from the input, so output is reproducible."""
+        return Stamp(self.members[self.dist_info + "WHEEL"].stamp.time)
 
     def read_dist_info(self, name: str) -> bytes:
-        with located(self.path.name):
-            return _read(self.members, self.dist_info + name)
+        return _read(self.members, self.dist_info + name)
 
 
 def open_wheel(path: Path, scratch: Scratch) -> Wheel:
     """The wheel can be read for as long as `scratch` is open."""
-    archive = None if path.is_dir() else OpenFile(scratch.enter_context(path.open("rb", buffering=0)))
-    name = parse_wheel_name(path.name) if archive else None
-    with located(path.name or str(path)):
-        listed = read_members(archive, scratch) if archive else list(_walk(path, ""))
+    archive = (
+        None if path.is_dir() else OpenFile(scratch.enter_context(path.open("rb", buffering=0)))
+    )
+    name, source = parse_wheel_name(path.name) if archive else None, path.resolve().name
+    with located(source):
+        if archive is None and not is_unpacked_wheel(path):
+            raise KpackError(
+                "it is not a wheel: it is a folder without exactly one .dist-info/WHEEL"
+            )
+        listed = read_members(archive, source, scratch) if archive else list(walk(path, source))
         refuse_unsafe_paths([member.name for member in listed])
         members = {member.name: member for member in listed}
         dist_info = _own_dist_info(members, name)
-        metadata = Headers.parse(_read(members, dist_info + "METADATA"))
-        wheel_file = Headers.parse(_read(members, dist_info + "WHEEL"))
-        if not metadata.first("Name") or not metadata.first("Version"):
+    metadata, wheel_file, recorded = (
+        _read(members, dist_info + file) for file in ("METADATA", "WHEEL", manifest.FILE_NAME)
+    )
+    with located(source):
+        headers = Headers.parse(metadata), Headers.parse(wheel_file)
+        if not headers[0].first("Name") or not headers[0].first("Version"):
             raise KpackError(f"it is not a wheel: {dist_info}METADATA gives no name or no version")
-        recorded = _read(members, dist_info + manifest.FILE_NAME)
         found = manifest.read_manifest(recorded) if recorded else None
-        name = name or _name_from(metadata, wheel_file, path.name)
-    return Wheel(path, name, archive, members, dist_info, metadata, wheel_file, found)
+        name = name or _name_from(*headers, source)
+    return Wheel(path, name, archive, members, dist_info, *headers, found)
 
 
 def is_unpacked_wheel(path: Path) -> bool:
     return len(list(path.glob("*.dist-info/WHEEL"))) == 1
 
 
-def file_member(name: str, path: Path, content: Data) -> Member:
-    status = path.lstat()
-    stamp = Stamp(clamped(utc(status.st_mtime)), UNIX, (status.st_mode & 0xFFFF) << 16)
-    return Member(name, stamp, content.size, STORED, content, None)
-
-
-def _walk(folder: Path, prefix: str) -> Iterator[Member]:
+def walk(folder: Path, source: str, prefix: str = "") -> Iterator[Member]:
+    """The files and symbolic links below `folder`."""
     for path in sorted(folder.iterdir()):
-        name = prefix + path.name
-        if re.search("[\ud800-\udfff]", name):
-            raise KpackError(f"the name '{name}' is not UTF-8")
-        if path.is_symlink():
-            yield file_member(name, path, Memory(os.fsencode(os.readlink(path))))
-        elif path.is_dir():
-            yield from _walk(path, name + "/")
-        elif path.is_file():
-            yield file_member(name, path, FileAt(path))
+        name, status = prefix + path.name, path.lstat()
+        if stat.S_ISDIR(status.st_mode):
+            yield from walk(path, source, name + "/")
+        elif (is_link := stat.S_ISLNK(status.st_mode)) or stat.S_ISREG(status.st_mode):
+            content = Memory(os.fsencode(os.readlink(path))) if is_link else FileAt(path)
+            stamp = Stamp(clamped(utc(status.st_mtime)), UNIX, (status.st_mode & 0xFFFF) << 16)
+            yield Member(name, stamp, content.size, STORED, content, None, source)
 
 
 def _read(members: Mapping[str, Member], name: str) -> bytes:
     if name not in members:
         return b""
-    limits.enforce(f"the size of {name}", members[name].size, limits.METADATA_BYTES)
+    limits.enforce(f"the size of {members[name].place}", members[name].size, limits.METADATA_BYTES)
     return b"".join(members[name].chunks())
 
 

@@ -6,6 +6,9 @@ import io
 from collections.abc import Iterable
 from typing import NamedTuple
 
+# In .dist-info: RECORD itself, and its signatures.
+UNHASHED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+
 
 class Row(NamedTuple):
     path: str
@@ -27,6 +30,18 @@ def read_record(content: bytes) -> list[Row]:
     except csv.Error:
         pass
     return rows
+
+
+def wrong_paths(rows: Iterable[Row], right: Iterable[Row], dist_info: str) -> list[str]:
+    """The files about which `rows` are wrong. A hash of another kind than SHA-256 is believed."""
+    listed = {row.path: row for row in rows if not row.path.endswith("/")}
+    unhashed, wrong = {dist_info + name for name in UNHASHED}, []
+    for row in right:
+        stated = listed.pop(row.path, None)
+        other_kind = stated and stated.hash and not stated.hash.startswith("sha256=")
+        if stated != row and row.path not in unhashed and not other_kind:
+            wrong.append(row.path)
+    return [*wrong, *listed]
 
 
 def write_record(rows: Iterable[Row]) -> bytes:

@@ -2,7 +2,7 @@
 
 from struct import Struct
 
-# Signature, version needed, flags, method, time, date, CRC, stored size, size, name and extra length.
+# Signature, version needed, flags, method, time, date, CRC, both sizes, name and extra length.
 LOCAL = Struct("<4sHHHHHIIIHH")
 # Signature, maker's version and system, LOCAL's fields, comment length, attributes, offset.
 CENTRAL = Struct("<4sBBHHHHHIIIHHH4xII")

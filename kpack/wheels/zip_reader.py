@@ -35,7 +35,7 @@ def _open(data: Data) -> zipfile.ZipFile:
         raise KpackError("it is not a wheel: it is not a ZIP archive") from None
 
 
-def read_members(data: Data, scratch: Scratch) -> list[Member]:
+def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
     """Every file, in the archive's order. Folder entries are dropped."""
     archive = _open(data)
     files = [info for info in archive.infolist() if not info.filename.endswith("/")]
@@ -49,12 +49,14 @@ def read_members(data: Data, scratch: Scratch) -> list[Member]:
             raise KpackError(f"member '{info.filename}' is encrypted")
         start = _content_start(data, info)
         end = start + info.compress_size
-        if info.compress_type in (STORED, DEFLATED):
-            how = (info.compress_type, data.slice(start, info.compress_size), info.CRC)
-        else:
-            how = (STORED, scratch.store(_unpacked(archive, info)), None)  # type: ignore[assignment]
+        method, stored = info.compress_type, data.slice(start, info.compress_size)
+        crc = info.CRC if method in (STORED, DEFLATED) else None
+        if crc is None:
+            method, stored = STORED, scratch.store(_unpacked(archive, info))
         attributes = stamp(info.date_time, info.create_system, info.external_attr)
-        members[info] = Member(info.filename, attributes, info.file_size, *how)
+        members[info] = Member(
+            info.filename, attributes, info.file_size, method, stored, crc, source
+        )
     return [members[info] for info in files]
 
 
@@ -92,7 +94,8 @@ def strict_faults(data: Data) -> Iterator[str]:
             yield f"'{info.filename}' has a data descriptor"
         elif (
             (flags, method, crc) != (info.flag_bits, info.compress_type, info.CRC)
-            or name.decode("utf-8" if flags & layout.UTF8_NAME else "cp437", "replace") != info.orig_filename
+            or name.decode("utf-8" if flags & layout.UTF8_NAME else "cp437", "replace")
+            != info.orig_filename
             or any(a not in (b, layout.SEE_ZIP64) for a, b in zip(sizes, central, strict=True))
         ):
             yield f"the local and central headers of '{info.filename}' disagree"

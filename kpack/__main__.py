@@ -1,0 +1,3 @@
+from kpack.cli import run
+
+run()

@@ -1,0 +1,56 @@
+"""`split-python-wheels`: `split` under the flags and defaults of AMD's splitter."""
+
+from argparse import Namespace
+
+import kpack
+from kpack.commands.options import AddParser, add_resources, command
+from kpack.commands.repack import run_and_report
+from kpack.gpus.databases import preset
+
+
+def register(add_parser: AddParser) -> None:
+    parser = command(
+        add_parser, "split-python-wheels", _run, "split, with the flags of AMD's splitter"
+    )
+    add = parser.add_argument
+    add("--input", required=True, metavar="WHEEL", help="a wheel or an unpacked one")
+    add("--output-dir", required=True, metavar="DIR")
+    add("--device-package-prefix", required=True, metavar="NAME")
+    add("--overlay-root", required=True, metavar="DIR", help="the package folder that gets .kpack/")
+    add("--device-requires-dist", nargs="*", action="extend", default=[], metavar="REQUIREMENT")
+    add("--output-format", choices=("wheel", "directory"), default="wheel")
+    add("--wheel-type", metavar="TYPE", help="torch-fat moves PyTorch's kernel databases")
+    add(
+        "--databases",
+        nargs="*",
+        metavar="NAME",
+        help="the databases to move; overrides --wheel-type",
+    )
+    add("--compression", choices=("none", "zstd"), default="zstd")
+    add("--compression-level", type=int, choices=range(1, 23), default=3, metavar="N")
+    add("--generate-variant-wheel", action="store_true")
+    add("--variant-label", default="variant", metavar="LABEL")
+    add("--clang-offload-bundler", metavar="PATH", help="accepted and not used")
+    add("--force", action="store_true", help="as for split")
+    add_resources(parser, default_jobs=1)
+
+
+def _run(options: Namespace) -> int:
+    databases = options.databases
+    if databases is None:
+        databases = preset(options.wheel_type) if options.wheel_type else []
+    return run_and_report(
+        kpack.split,
+        options,
+        options.input,
+        options.output_dir,
+        by="target",
+        prefix=options.device_package_prefix,
+        overlay_root=options.overlay_root,
+        device_requires=options.device_requires_dist,
+        databases=databases,
+        compression_level=options.compression_level if options.compression == "zstd" else 0,
+        variant_label=options.variant_label if options.generate_variant_wheel else None,
+        unpacked=options.output_format == "directory",
+        force=options.force,
+    )

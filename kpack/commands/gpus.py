@@ -1,0 +1,192 @@
+"""`targets`, `check`, `caps` and `detect`."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+import kpack
+from kpack.commands.options import AddParser, add_jobs, command
+from kpack.commands.terminal import complain, report, table, warn
+
+if TYPE_CHECKING:
+    from kpack.api.detect import Gpu
+    from kpack.api.targets import Key
+    from kpack.gpus.capabilities import Capability, TargetCapabilities
+
+_TITLES = {
+    "assembler": "Assembler capabilities",
+    "architecture": "Architecture capabilities",
+    "registers": "Register limits",
+    "bugs": "Known assembler bugs",
+}
+
+
+def register(add_parser: AddParser) -> None:
+    targets = command(
+        add_parser, "targets", _targets, "list the GPU targets, or describe one key or component"
+    )
+    targets.add_argument("key", nargs="?", metavar="KEY")
+    _add_component(targets)
+    targets.add_argument(
+        "--cmake", action="store_true", help="print only a ;-separated list of targets"
+    )
+
+    check = command(
+        add_parser, "check", _check, "check a target list before the compile, or a wheel's keys"
+    )
+    check.add_argument("what", nargs="+", metavar="LIST|WHEEL")
+    _add_component(check)
+
+    caps = command(add_parser, "caps", _caps, "ask a compiler what each instruction set can do")
+    caps.add_argument("targets", nargs="+", metavar="LIST")
+    caps.add_argument(
+        "--compiler", required=True, metavar="PATH", help="a clang with the AMDGPU back end"
+    )
+    add_jobs(caps)
+
+    detect = command(add_parser, "detect", _detect, "print this machine's GPUs")
+    detect.add_argument("--sysfs", default="/sys", metavar="DIR", help="where sysfs is mounted")
+
+
+def _add_component(parser: ArgumentParser) -> None:
+    parser.add_argument("--component", metavar="NAME", help="tensile, hiptensor or aotriton")
+    lists = parser.add_mutually_exclusive_group()
+    lists.add_argument("--list", metavar="NAME", help="one of the component's lists")
+    lists.add_argument(
+        "--asan", dest="list", action="store_const", const="asan", help="short for --list asan"
+    )
+
+
+def _targets(options: Namespace) -> int:
+    if options.component:
+        return _component(options)
+    if options.list:
+        options.parser.error("--list and --asan need --component")
+    keys = kpack.targets(options.key, registry=options.registry)
+    if options.cmake:
+        lines = [";".join(dict.fromkeys(gpu for key in keys for gpu in key.members))]
+    else:
+        lines = _tree(keys) if options.key is None else _key(keys[0])
+    report(keys, lines, options)
+    return 0
+
+
+def _component(options: Namespace) -> int:
+    if options.key:
+        options.parser.error("give a key or --component, not both")
+    found = kpack.component(options.component, list_name=options.list, registry=options.registry)
+    if options.cmake:
+        whole = kpack.check(
+            "all", component=options.component, list_name=options.list, registry=options.registry
+        )
+        lines = [";".join(whole.targets)]
+    else:
+        lines = table(
+            [(name, " ".join(listed)) for name, listed in found.lists.items()], "<<", indent=""
+        )
+    report(found, lines, options)
+    return 0
+
+
+def _tree(keys: Sequence["Key"]) -> list[str]:
+    rows, generics = (
+        [("key", "generic", "features", "aliases")],
+        [("generic", "features", "runs on")],
+    )
+    for key in keys:
+        if key.level == "generic":
+            generics.append((key.key, _features(key), " ".join(key.members)))
+        else:
+            name = "  " * (len(key.chain) - 1) + key.key
+            rows.append(
+                (
+                    name,
+                    key.generic or "",
+                    _features(key) * (key.level == "target"),
+                    " ".join(key.aliases),
+                )
+            )
+    return [*table(rows, "<<<<", indent=""), "", *table(generics, "<<<", indent="")]
+
+
+def _features(key: "Key") -> str:
+    return " ".join([*key.features, *(f"({name})" for name in key.disputed_features)])
+
+
+def _key(key: "Key") -> list[str]:
+    disputed = "; compilers disagree on those in brackets" * bool(key.disputed_features)
+    rows = [
+        ("chain", " -> ".join(key.chain)),
+        ("aliases", " ".join(key.aliases) or "none"),
+        ("runs on" if key.level == "generic" else "members", " ".join(key.members) or "none"),
+        ("features", _features(key) + disputed or "none"),
+        ("generic", key.generic or "none"),
+    ]
+    return [f"{key.key} ({key.level})", *table(rows, "<<")]
+
+
+def _check(options: Namespace) -> int:
+    result = kpack.check(
+        options.what, component=options.component, list_name=options.list, registry=options.registry
+    )
+    warn(
+        (*result.warnings, *(f"dropped {target}: {why}" for target, why in result.dropped.items())),
+        options,
+    )
+    report(result, [";".join(result.targets)] if result.targets else [], options)
+    if not result.ok:
+        complain(
+            "error",
+            f"the effective list is empty: {options.component} supports none of these",
+        )
+    return int(not result.ok)
+
+
+def _caps(options: Namespace) -> int:
+    found = kpack.caps(
+        options.targets, compiler=options.compiler, registry=options.registry, jobs=options.jobs
+    )
+    report(found, _capability_tables([target for target in found if target.known]), options)
+    if unknown := [target.target for target in found if not target.known]:
+        complain("error", f"{options.compiler} does not know {', '.join(unknown)}")
+    return int(bool(unknown))
+
+
+def _capability_tables(found: Sequence["TargetCapabilities"]) -> Iterator[str]:
+    for name, title in _TITLES.items() if found else ():
+        rows = [[title, "source", *(target.target for target in found)]]
+        for entry, first in found[0].tables[name].items():
+            rows.append(
+                [f"  {entry}", first.source, *(_value(t.tables[name][entry]) for t in found)]
+            )
+        yield from (*table(rows, "<<" + ">" * len(found), indent=""), "")
+
+
+def _value(capability: "Capability") -> str:
+    value = capability.value
+    return (
+        ("no", "yes")[value]
+        if isinstance(value, bool)
+        else "varies"
+        if value is None
+        else str(value)
+    )
+
+
+def _detect(options: Namespace) -> int:
+    gpus = kpack.detect(sysfs=options.sysfs, registry=options.registry)
+    report(gpus, (line for gpu in gpus for line in _gpu(gpu, options.verbose)), options)
+    return 0
+
+
+def _gpu(gpu: "Gpu", verbose: bool) -> Iterator[str]:
+    yield gpu.target
+    if verbose:
+        own = f"none ({gpu.generic} runs on {gpu.target} itself)" if gpu.generic else "none"
+        rows = [
+            ("chain", " -> ".join(gpu.chain)),
+            ("generic", f"sub-family {gpu.chain[1]}: {gpu.sub_family_generic or own}"),
+            ("install", f'pip install "PACKAGE[{gpu.extra}]"'),
+            ("found by", gpu.source),
+        ]
+        yield from table(rows, "<<")

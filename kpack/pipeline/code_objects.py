@@ -1,0 +1,32 @@
+"""Stream code objects out of their bundles, in parallel."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+from kpack.formats.bundle import Bundle, Entry
+from kpack.pipeline.workers import Workers
+
+T = TypeVar("T")
+CodeObject = tuple[Bundle, Entry]
+
+
+def map_code_objects(
+    wanted: Iterable[CodeObject], consume: Callable[[Iterator[bytes], int], T], workers: Workers
+) -> dict[CodeObject, T]:
+    # A compressed bundle is one stream and so one task; a plain one can be read anywhere.
+    tasks: dict[tuple[Bundle, int], list[Entry]] = {}
+    for bundle, entry in dict.fromkeys(wanted):
+        tasks.setdefault((bundle, 0 if bundle.envelope else entry.offset), []).append(entry)
+
+    def run(task: tuple[Bundle, int]) -> dict[Entry, T]:
+        bundle = task[0]
+        with workers.memory(bundle.envelope.window if bundle.envelope else 0):
+            return bundle.extract(tasks[task], lambda c, size: consume(workers.counted(c), size))
+
+    def size(task: tuple[Bundle, int]) -> int:
+        return task[0].envelope.raw_size if task[0].envelope else tasks[task][0].size
+
+    results = zip(tasks, workers.map(run, tasks, size), strict=True)
+    return {
+        (bundle, entry): value for (bundle, _), done in results for entry, value in done.items()
+    }

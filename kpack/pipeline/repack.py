@@ -1,0 +1,113 @@
+"""Scan, plan, write, check, rename. `split` and `thin` are two plans for this one pipeline."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from kpack.errors import KpackError
+from kpack.gpus.databases import DatabaseRules
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.gpus.unknown import UnknownKeys
+from kpack.pipeline.delivery import Built, Delivery
+from kpack.pipeline.device_code import DeviceCode
+from kpack.pipeline.scan import Inventory
+from kpack.pipeline.session import Resources, Session
+from kpack.pipeline.writer import Writer
+from kpack.results import Effort, Result, WheelResult
+
+P = TypeVar("P")
+# Is given the staged outputs and their source, and raises if they are not right.
+Check = Callable[[Sequence[Path], Path, Registry, Resources], None]
+
+
+@dataclass(frozen=True)
+class Repack(Generic[P]):
+    plan: Callable[[Inventory, DeviceCode], P]
+    write: Callable[[P, Inventory, Writer], Built]
+    registry: Registry
+    rules: DatabaseRules
+    resources: Resources
+    effort: Effort
+    dry_run: bool
+    check: Check | None
+    unpacked: bool = False
+
+    def run(self, paths: Sequence[Path], out: Path) -> Result:
+        delivery = Delivery(out, paths, self.unpacked)
+        results = []
+        with ExitStack() as first:
+            # Only one wheel at a time takes up scratch space, so all but one are read twice.
+            session = first.enter_context(self.resources.session())
+            inventory = self._check_all(paths, delivery, session)
+            with delivery.open(self.dry_run):
+                results.append(self._write(inventory, delivery, session))
+                del inventory
+                first.close()
+                for path in paths[1:]:
+                    with self.resources.session() as session:
+                        results.append(
+                            self._write(session.scan(session.open(path)), delivery, session)
+                        )
+                if self.check and delivery.stage:
+                    for result in results:
+                        staged = [delivery.stage / output.path.name for output in result.outputs]
+                        self.check(staged, result.source, self.registry, self.resources)
+        return Result(tuple(results), self.dry_run, verified=bool(self.check and delivery.stage))
+
+    def _check_all(self, paths: Sequence[Path], delivery: Delivery, first: Session) -> Inventory:
+        """Refuse whatever any of the wheels would be refused for, unknown keys before all else."""
+        unknown, refusals = UnknownKeys(self.registry), []
+
+        def examine(path: Path, session: Session) -> Inventory:
+            wheel = session.open(path)
+            delivery.claim(wheel.name, path)
+            inventory = session.scan(wheel)
+            code = DeviceCode.of(inventory, self.rules, self.registry)
+            code.report_unknown(unknown)
+            if not unknown.keys and len(paths) > 1:
+                try:
+                    self._plan(inventory)
+                except KpackError as error:
+                    refusals.append(KpackError(*error.lines))
+            return inventory
+
+        for path in paths[1:]:
+            with self.resources.session() as session:
+                examine(path, session)
+        inventory = examine(paths[0], first)
+        unknown.refuse()
+        if refusals:
+            raise refusals[0]
+        return inventory
+
+    def _plan(self, inventory: Inventory) -> P:
+        code = DeviceCode.of(inventory, self.rules, self.registry)
+        code.refuse_unknown()
+        code.refuse_split()
+        return self.plan(inventory, code)
+
+    def _write(self, inventory: Inventory, delivery: Delivery, session: Session) -> WheelResult:
+        writer = Writer(session, self.effort, deflate=not self.unpacked)
+        built = self.write(self._plan(inventory), inventory, writer)
+        return delivery.deliver([inventory], built, session)
+
+
+def wheel_targets(paths: Sequence[Path], registry: Registry) -> list[TargetId]:
+    """The targets in `paths`, which are refused for the same keys as by `Repack`."""
+    unknown, rules = UnknownKeys(registry), DatabaseRules()
+    targets: set[TargetId] = set()
+    for path in paths:
+        with Resources().session() as session:
+            code = DeviceCode.of(session.scan(session.open(path)), rules, registry)
+            code.report_unknown(unknown)
+            if not unknown.keys:
+                code.refuse_foreign_features()
+        targets |= code.targets | {
+            TargetId(key) for key in code.databases.values() if key in registry.gpus
+        }
+    unknown.refuse()
+    order = [*registry.nodes, SPIRV]
+    return sorted(targets, key=lambda target: (order.index(target.processor), target))

@@ -1,0 +1,108 @@
+"""Read a wheel once: hash every member, and find the fat binaries. This decides nothing."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+
+from kpack.binary.fatbin import (
+    FatBinary,
+    may_be_host_binary,
+    may_hold_device_code,
+    read_fat_binary,
+    read_image,
+)
+from kpack.data import Data, Memory, OpenFile
+from kpack.limits import MIB
+from kpack.pipeline.workers import Workers
+from kpack.scratch import Scratch
+from kpack.wheels.members import STORED, Member
+from kpack.wheels.reader import Wheel
+from kpack.wheels.record import Row, sha256_row
+
+# Up to this size a binary is examined in memory, and goes to scratch only if it is fat.
+_IN_MEMORY_BYTES = 8 * MIB
+_HIP_RUNTIME = re.compile(r"(?:^|/)(?:lib)?amdhip64[^/]*\.(?:so|dll)[^/]*$", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory:
+    wheel: Wheel
+    sha256: Mapping[str, bytes]
+    binaries: Mapping[str, FatBinary]
+    # HIP runtimes that the wheel ships.
+    runtimes: Mapping[str, Data]
+
+    def record_rows(self) -> Iterator[Row]:
+        return (
+            sha256_row(m.name, self.sha256[m.name], m.size) for m in self.wheel.members.values()
+        )
+
+
+def is_hip_runtime(path: str) -> bool:
+    return bool(_HIP_RUNTIME.search(path))
+
+
+def lacks_pack_loader(runtime: Data) -> bool:
+    image = read_image(runtime)
+    return image is not None and not image.links_pack_loader()
+
+
+def scratch_needed(wheel: Wheel) -> int:
+    """An estimate: each large binary unpacked, and the wheel's size again for what is written."""
+    large = (m for m in wheel.members.values() if m.size > _IN_MEMORY_BYTES and m.method != STORED)
+    return wheel.size + sum(m.size for m in large if may_be_host_binary(next(m.chunks(), b"")))
+
+
+def scan(wheel: Wheel, workers: Workers, scratch: Scratch) -> Inventory:
+    examine = partial(_examine, workers=workers, scratch=scratch)
+    members = list(wheel.members.values())
+    workers.begin(f"reading {wheel.name.distribution}", sum(member.size for member in members))
+    found = dict(zip(wheel.members, workers.map(examine, members, lambda m: m.size), strict=True))
+    return Inventory(
+        wheel,
+        sha256={name: digest for name, (digest, _, _) in found.items()},
+        binaries={name: binary for name, (_, binary, _) in found.items() if binary},
+        runtimes={name: runtime for name, (_, _, runtime) in found.items() if runtime},
+    )
+
+
+def _examine(
+    member: Member, workers: Workers, scratch: Scratch
+) -> tuple[bytes, FatBinary | None, Data | None]:
+    rest = member.chunks()
+    first = next(rest, b"")
+    chunks = workers.counted(chain([first], rest))
+    if member.is_link or not may_be_host_binary(first):
+        return sha256(chunks), None, None
+    is_runtime, file = is_hip_runtime(member.name), None
+    if member.method == STORED:
+        digest, content = sha256(chunks), member.stored
+    elif member.size <= _IN_MEMORY_BYTES:
+        whole = b"".join(chunks)
+        digest = sha256([whole])
+        if not is_runtime and not may_hold_device_code(Memory(whole)):
+            return digest, None, None
+        content = scratch.store([whole])
+    else:
+        content = spool = OpenFile(file := scratch.new_file())
+        digest = sha256(workers.ahead(_copied(chunks, spool)))
+    binary = read_fat_binary(content, member.place)
+    if file and not binary and not is_runtime:
+        file.close()
+    return digest, binary, content if is_runtime else None
+
+
+def _copied(chunks: Iterable[bytes], spool: OpenFile) -> Iterator[bytes]:
+    for chunk in chunks:
+        spool.append(chunk)
+        yield chunk
+
+
+def sha256(chunks: Iterable[bytes]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()

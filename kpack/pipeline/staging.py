@@ -1,0 +1,121 @@
+"""Outputs are written to a hidden folder, and renamed into place only when all are complete."""
+
+import hashlib
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from kpack.errors import KpackError
+from kpack.wheels.members import Member
+
+STAGE_NAME, LOCK_NAME = ".kpack-stage", ".kpack-lock"
+
+if sys.platform == "win32":
+    import errno
+    import msvcrt
+
+    def _lock(file: IO[bytes]) -> None:
+        while True:
+            try:
+                return msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
+            except OSError as error:
+                if error.errno != errno.EDEADLOCK:  # its way of saying "still taken"
+                    raise
+
+else:
+    import fcntl
+
+    def _lock(file: IO[bytes]) -> None:
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            _lock(file)
+            # The run that held the lock removes its file, so this may be a lock on nothing.
+            if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
+                continue
+            try:
+                yield
+            finally:
+                if sys.platform == "win32":
+                    file.close()
+                with suppress(OSError):
+                    path.unlink()
+            return
+
+
+@contextmanager
+def staging_folder(parent: Path) -> Iterator[Path]:
+    """An empty folder in `parent`. Runs take turns, so whatever was there is a killed run's."""
+    if parent.exists() and not parent.is_dir():
+        raise KpackError(f"{parent} is a file, not a folder")
+    stage = parent / STAGE_NAME
+    created = [folder for folder in (parent, *parent.parents) if not folder.exists()]
+    try:
+        with _locked(parent / LOCK_NAME), ExitStack() as cleanup:
+            shutil.rmtree(stage, ignore_errors=True)
+            cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
+            stage.mkdir()
+            yield stage
+    except BaseException:
+        for folder in created:
+            with suppress(OSError):
+                folder.rmdir()
+        raise
+
+
+def write_file(path: Path, chunks: Iterable[bytes]) -> bytes:
+    """Write under a name that no one takes for a wheel, then rename. Returns the SHA-256."""
+    digest, partial = hashlib.sha256(), path.with_name(path.name + ".part")
+    with partial.open("wb") as file:
+        for chunk in chunks:
+            digest.update(chunk)
+            file.write(chunk)
+    partial.replace(path)
+    return digest.digest()
+
+
+def write_folder(folder: Path, members: Sequence[Member]) -> None:
+    # Links come last, so that nothing is ever written through one.
+    for member in sorted(members, key=lambda member: member.is_link):
+        path = folder / member.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if member.is_link:
+            if any(parent.is_symlink() for parent in path.parents if parent.is_relative_to(folder)):
+                raise KpackError(f"member '{member.name}' lies below a symbolic link")
+            target = next(member.chunks(), b"").partition(b"\0")[0]
+            path.symlink_to(os.fsdecode(target))
+            continue
+        with path.open("xb") as file:
+            file.writelines(member.chunks())
+        if mode := stat.S_IMODE(member.stamp.mode) & 0o777:
+            path.chmod(mode)
+
+
+def publish(stage: Path, names: Sequence[str]) -> None:
+    """Move `names` up out of `stage`. If that fails halfway, put back what was there."""
+    with ExitStack() as undo:
+        for number, name in enumerate(names):
+            new, final, old = stage / name, stage.parent / name, stage / f"replaced-{number}"
+            existed = final.exists()
+            if final.is_dir():
+                final.rename(old)
+            elif existed:
+                # A link, so that the name never goes missing. Not every file system has them.
+                with suppress(OSError):
+                    os.link(final, old)
+            if old.exists():
+                undo.callback(old.replace, final)
+            new.replace(final)
+            if not existed or old.is_dir():
+                undo.callback(final.replace, new)
+        undo.pop_all()

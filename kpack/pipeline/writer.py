@@ -1,0 +1,150 @@
+"""Turn new and unchanged files into wheels that are ready to be written."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from isal import isal_zlib
+from zlib_ng import zlib_ng
+
+from kpack.data import Data, Joined, Memory
+from kpack.errors import KpackError
+from kpack.limits import MIB
+from kpack.pipeline.scan import Inventory
+from kpack.pipeline.session import Session
+from kpack.results import Effort, Role
+from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
+from kpack.wheels.names import WheelName
+from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
+from kpack.wheels.zip_writer import archive_size
+
+_BLOCK = 2 * MIB
+_WINDOW = 32 * 1024
+
+
+class _Levels(NamedTuple):
+    zstd: int
+    zlib: int
+    # Larger files go to ISA-L, which is five times as fast and a tenth larger.
+    zlib_up_to: float
+
+
+_EFFORTS: dict[Effort, _Levels] = {
+    "fast": _Levels(zstd=1, zlib=1, zlib_up_to=0),
+    "default": _Levels(zstd=3, zlib=6, zlib_up_to=64 * MIB),
+    "small": _Levels(zstd=12, zlib=9, zlib_up_to=float("inf")),
+}
+
+
+class Item(NamedTuple):
+    """A compressed file and the hash of its content."""
+
+    member: Member
+    sha256: bytes
+
+
+Pending = Callable[[], Item]
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    name: WheelName
+    role: Role
+    gpus: tuple[str, ...]
+    members: tuple[Member, ...]
+    # The input's own bytes, for a wheel that is copied.
+    verbatim: Data | None = None
+
+    @property
+    def size(self) -> int:
+        return self.verbatim.size if self.verbatim else archive_size(self.members)
+
+
+class Writer:
+    def __init__(self, session: Session, effort: Effort, deflate: bool = True) -> None:
+        if effort not in _EFFORTS:
+            raise KpackError(f"unknown effort '{effort}'; known: {', '.join(_EFFORTS)}")
+        self.workers, self.scratch = session.workers, session.scratch
+        self._levels, self._deflates = _EFFORTS[effort], deflate
+        self.zstd_level = self._levels.zstd
+
+    def start(self, name: str, stamp: Stamp, content: Data, deflate: bool = True) -> Pending:
+        """Begin hashing and compressing on the pool. Call the result to wait for it."""
+        deflate &= self._deflates and content.size > 0
+        hashes = self.workers.submit(self._hashes, content)
+        offsets = range(0, content.size, _BLOCK) if deflate else ()
+        blocks = [self.workers.submit(self._deflate, content, offset) for offset in offsets]
+
+        def finish() -> Item:
+            stored = Joined(block.result() for block in blocks) if deflate else content
+            crc, digest = hashes.result()
+            method = DEFLATED if deflate else STORED
+            return Item(Member(name, stamp, content.size, method, stored, crc), digest)
+
+        return finish
+
+    def _hashes(self, content: Data) -> tuple[int, bytes]:
+        crc, digest = 0, hashlib.sha256()
+        for chunk in content.chunks():
+            self.workers.advance(0)
+            crc = isal_zlib.crc32(chunk, crc)
+            digest.update(chunk)
+        return crc, digest.digest()
+
+    def _deflate(self, content: Data, offset: int) -> Data:
+        """One block of a deflate stream, primed with the bytes before it to lose little."""
+        size, primer = min(_BLOCK, content.size - offset), min(_WINDOW, offset)
+        history: dict[str, Any] = {"zdict": content.read(offset - primer, primer)} if primer else {}
+        compressor = (
+            zlib_ng.compressobj(self._levels.zlib, wbits=-15, memLevel=9, **history)
+            if content.size <= self._levels.zlib_up_to
+            else isal_zlib.compressobj(2, wbits=-15, **history)
+        )
+        ending = zlib_ng.Z_FINISH if offset + size == content.size else zlib_ng.Z_SYNC_FLUSH
+        packed = compressor.compress(content.read(offset, size)) + compressor.flush(ending)
+        self.workers.advance(size)
+        return self.scratch.store([packed])
+
+    def carry(self, inventory: Inventory, changed: Mapping[str, Pending]) -> dict[str, Item]:
+        """A wheel's files, with `changed` replacing or adding to them.
+
+        Members that came compressed are copied as they are.
+        """
+        members = inventory.wheel.members
+        loose = (m for m in members.values() if m.crc is None and m.name not in changed)
+        pending = {**changed, **{m.name: self.start(m.name, m.stamp, m.stored) for m in loose}}
+        items = {name: Item(member, inventory.sha256[name]) for name, member in members.items()}
+        return items | {name: finish() for name, finish in pending.items()}
+
+    def finish(
+        self, items: Iterable[Item], dist_info: str, files: Mapping[str, bytes], stamp: Stamp
+    ) -> tuple[Member, ...]:
+        """A wheel's members: `items`, with `files` put into `.dist-info`, and a new `RECORD`."""
+        by_name = {item.member.name: item for item in items}
+        stamps = {
+            name: item.member.stamp for name, item in by_name.items() if name.startswith(dist_info)
+        }
+
+        def add(name: str, content: bytes) -> None:
+            path = dist_info + name
+            by_name[path] = self.start(path, stamps.get(path, stamp), Memory(content))()
+
+        for name in UNHASHED:
+            by_name.pop(dist_info + name, None)
+        for name, content in files.items():
+            add(name, content)
+        # The wheel format asks for .dist-info at the end of the archive.
+        order = sorted(by_name, key=lambda name: name.startswith(dist_info))
+        rows = (sha256_row(name, by_name[name].sha256, by_name[name].member.size) for name in order)
+        add("RECORD", write_record([*rows, Row(dist_info + "RECORD")]))
+        return tuple(by_name[name].member for name in (*order, dist_info + "RECORD"))
+
+    def copy(self, inventory: Inventory) -> Draft:
+        wheel = inventory.wheel
+        members = tuple(item.member for item in self.carry(inventory, {}).values())
+        return Draft(wheel.name, "copy", (), members, wheel.archive)
+
+
+def renamed(item: Item, name: str) -> Item:
+    return item if name == item.member.name else Item(replace(item.member, name=name), item.sha256)

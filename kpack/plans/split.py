@@ -1,0 +1,164 @@
+"""Plan a split: which wrappers get a marker, and what each GPU's share is."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from kpack.binary import rewrite
+from kpack.binary.fatbin import FatBinary
+from kpack.binary.rewrite import Payloads
+from kpack.errors import KpackError
+from kpack.formats.bundle import Bundle
+from kpack.formats.marker import PLACEHOLDER, Marker
+from kpack.formats.pack import SUFFIX
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.pipeline.device_code import DeviceCode, by_target
+from kpack.pipeline.scan import Inventory, lacks_pack_loader
+from kpack.plans.packs import PackPlan, plan_packs
+from kpack.plans.split_options import SplitOptions
+from kpack.plans.warnings import left_whole, rewrite_warnings
+from kpack.sizes import counted
+from kpack.wheels.names import escaped, installed_path
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """Files that the same GPUs need. `key` is a target's, a generic's or a group's."""
+
+    key: str
+    gpus: tuple[str, ...]
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    options: SplitOptions
+    registry: Registry
+    gpus: tuple[str, ...]
+    partial: bool
+    binaries: Mapping[str, Payloads]
+    packs: Mapping[str, PackPlan]  # by member name
+    shares: tuple[Share, ...]
+    leaving_host: frozenset[str]
+    warnings: tuple[str, ...]
+
+
+def plan_split(inventory: Inventory, code: DeviceCode, options: SplitOptions) -> SplitPlan:
+    registry = code.registry
+    has_code = bool(code.targets or code.databases)
+    chosen = code.choose(options.gpus) if options.gpus and has_code else None
+    gpus = chosen or code.gpus
+    root = _overlay_root(inventory, options.overlay_root)
+    pattern = posixpath.join(
+        root, ".kpack", f"{escaped(inventory.wheel.name.project)}_{PLACEHOLDER}{SUFFIX}"
+    )
+
+    binaries: dict[str, Payloads] = {}
+    bundles: dict[str, Bundle] = {}
+    warnings: list[str] = []
+    for name, binary in code.binaries.items():
+        if name in code.databases:
+            continue
+        payloads = _payloads(name, binary, pattern, chosen, registry)
+        if isinstance(payloads, str):
+            warnings.append(left_whole(name, payloads))
+            continue
+        binaries[name] = payloads
+        for index, (payload, bundle) in enumerate(
+            zip(payloads, binary.bundle_of_each_wrapper, strict=True)
+        ):
+            if isinstance(payload, Marker):
+                bundles[payload.key(index)] = bundle
+        warnings += rewrite_warnings(name, binary)
+        if kept := sum(not isinstance(payload, Marker) for payload in payloads):
+            warnings.append(
+                f"{name}: {counted(kept, 'wrapper')} stayed in the host: {_SPIRV_REASON}"
+            )
+    if binaries and not options.force:
+        _refuse_old_runtime(inventory)
+    if chosen:
+        warnings += code.lacking_warnings(chosen)
+
+    plans = plan_packs(bundles, chosen, registry)
+    packs = {pattern.replace(PLACEHOLDER, pack.processor): pack for pack in plans}
+    taken = {installed_path(name) for name in inventory.wheel.members}
+    if clashes := [path for path in packs if path in taken]:
+        raise KpackError(f"{code.source} already has a file {clashes[0]}, where a pack would go")
+    shares = [Share(pack.processor, pack.gpus, (path,)) for path, pack in packs.items()]
+    for key in registry.ordered(set(code.databases.values())):
+        users = tuple(gpu for gpu in registry.members(key) if gpu in gpus)
+        if users or not chosen:
+            shares.append(
+                Share(key, users, tuple(n for n, k in code.databases.items() if k == key))
+            )
+    partial = bool(chosen or code.manifest)
+    leaving = frozenset(code.databases)
+    return SplitPlan(
+        options, registry, gpus, partial, binaries, packs, tuple(shares), leaving, tuple(warnings)
+    )
+
+
+_SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
+
+
+def _payloads(
+    name: str, binary: FatBinary, pattern: str, chosen: tuple[str, ...] | None, registry: Registry
+) -> Payloads | str:
+    """What each wrapper will point to, or why the binary has to stay whole."""
+    installed = installed_path(name)
+    if binary.obstacle:
+        return binary.obstacle
+    if installed is None:
+        return "the installer decides where it goes, so no search path could lead to the packs"
+    # Both are made absolute, or relpath would consult the working directory.
+    marker = Marker(
+        installed, (posixpath.relpath(f"/{pattern}", posixpath.dirname(f"/{installed}")),)
+    )
+    payloads = [
+        bundle.data if _needs_spirv(bundle, chosen, registry) else marker
+        for bundle in binary.bundle_of_each_wrapper
+    ]
+    if marker not in payloads:
+        return _SPIRV_REASON
+    return payloads if rewrite.fits(binary, payloads) else "it has no room for the marker"
+
+
+def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Registry) -> bool:
+    offer, spirv = by_target(bundle), TargetId(SPIRV)
+    if spirv not in offer or chosen is None:
+        return spirv in offer
+    devices = (device for gpu in chosen for device in registry.devices(gpu, offer))
+    return any(registry.pick(offer, device) == spirv for device in devices)
+
+
+def _refuse_old_runtime(inventory: Inventory) -> None:
+    for name, runtime in inventory.runtimes.items():
+        if lacks_pack_loader(runtime):
+            raise KpackError(
+                f"{inventory.wheel.path.name} ships a HIP runtime that cannot read kernel packs",
+                f"{name} lacks the pack loader of ROCm 7.13 and later, so no kernel would load",
+                "use `kpack thin`, whose output runs on any runtime, or pass --force",
+            )
+
+
+def _overlay_root(inventory: Inventory, given: str | None) -> str:
+    """The folder that gets `.kpack/`: by default, the package that has the most device code."""
+    wheel = inventory.wheel
+    sizes = {installed_path(name) or "": member.size for name, member in wheel.members.items()}
+    if given is not None:
+        root = posixpath.normpath(given.replace("\\", "/").strip("/") or ".")
+        if root != "." and not any(path.startswith(f"{root}/") for path in sizes):
+            raise KpackError(f"{wheel.path.name} has no folder '{given}' to be the overlay root")
+        return "" if root == "." else root
+    fat = {installed_path(name) for name in inventory.binaries}
+    total: Counter[str] = Counter()
+    device: Counter[str] = Counter()
+    for path, size in sizes.items():
+        top, slash, _ = path.partition("/")
+        if slash and re.fullmatch(r"\w+(\.libs)?", top):
+            total[top] += size + 1
+            device[top] += size * (path in fat)
+    return max(total, key=lambda top: ("." not in top, device[top], total[top]), default="")

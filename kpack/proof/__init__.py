@@ -1,0 +1,1 @@
+"""Judges of finished work: `verify` for wheels, `doctor` for environments."""

@@ -1,0 +1,65 @@
+"""Check one wheel as an installer and an index would."""
+
+import zipfile
+from collections import Counter
+from collections.abc import Iterator
+
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name, canonicalize_version
+from wheel.wheelfile import WheelError, WheelFile
+
+from kpack.data import CHUNK
+from kpack.pipeline.scan import Inventory
+from kpack.pipeline.workers import Workers
+from kpack.results import Finding
+from kpack.wheels.reader import Wheel
+from kpack.wheels.record import read_record, wrong_paths
+from kpack.wheels.zip_reader import strict_faults
+
+
+def check_archive(inventory: Inventory) -> Iterator[Finding]:
+    wheel = inventory.wheel
+    name = wheel.path.name
+    if wheel.archive:
+        yield from (Finding("zip", name, fault) for fault in strict_faults(wheel.archive))
+    rows = read_record(wheel.read_dist_info("RECORD"))
+    for path, count in Counter(row.path for row in rows).items():
+        if count > 1 or path.endswith("/"):
+            yield Finding("record", name, f"RECORD lists {path} twice, or it is a folder")
+    for path in wrong_paths(rows, inventory.record_rows(), wheel.dist_info):
+        yield Finding("record", name, f"RECORD is wrong about {path}")
+    stated = (canonicalize_name(wheel.metadata.first("Name")), canonicalize_version(wheel.version))
+    if stated != (wheel.name.project, canonicalize_version(wheel.name.version)):
+        yield Finding(
+            "metadata", name, "METADATA and the file name disagree on the name or version"
+        )
+    if wheel.manifest and wheel.manifest.role == "device" and not _tags_agree(wheel):
+        yield Finding("tags", name, "WHEEL and the file name disagree on the tags")
+
+
+def _tags_agree(wheel: Wheel) -> bool:
+    try:
+        return {
+            t for text in wheel.wheel_file.all("Tag") for t in parse_tag(text)
+        } == wheel.name.tags
+    except ValueError:
+        return False
+
+
+def reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:
+    """Have the `wheel` library, which shares no code with kpack's reader, validate `RECORD`."""
+    expected = f"{wheel.name.stem}.dist-info/".lower()
+    is_standard = (
+        wheel.path.name == str(wheel.name.without_variant()) and wheel.dist_info.lower() == expected
+    )
+    if not is_standard:
+        return []  # it finds .dist-info only through the file name
+    try:
+        with WheelFile(wheel.path) as archive:
+            for member in wheel.members:
+                with archive.open(member) as file:
+                    while chunk := file.read(CHUNK):
+                        workers.advance(len(chunk))
+    except (WheelError, zipfile.BadZipFile, ValueError, KeyError, NotImplementedError) as error:
+        return [Finding("record", wheel.path.name, f"the wheel library refuses it: {error}")]
+    return []

@@ -1,0 +1,235 @@
+"""Check a host and its device wheels on their own, and against the fat wheel if there is one."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from kpack.binary.fatbin import FatBinary
+from kpack.errors import KpackError
+from kpack.formats.marker import Marker
+from kpack.formats.pack import Pack
+from kpack.gpus.databases import DatabaseRules
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.pipeline.device_code import DeviceCode
+from kpack.pipeline.loader import open_pack, pack_members, pack_targets
+from kpack.pipeline.scan import Inventory
+from kpack.pipeline.session import Session
+from kpack.pipeline.wheel_sets import WheelSet, pins
+from kpack.proof.archive import check_archive, reread_with_wheel
+from kpack.proof.host_code import binary_faults
+from kpack.proof.kernels import Lookups, Runtime
+from kpack.proof.original import Original
+from kpack.results import Finding
+from kpack.sizes import counted
+from kpack.wheels.names import installed_path, under_distribution
+
+
+class SetCheck:
+    def __init__(
+        self, wheels: WheelSet, fat: Inventory | None, registry: Registry, session: Session
+    ) -> None:
+        self._wheels, self._registry, self._session = wheels, registry, session
+        self._inventories = [session.scan(wheel) for wheel in (wheels.host, *wheels.devices)]
+        self._host, self._name, self._manifest = (
+            self._inventories[0],
+            wheels.host.path.name,
+            wheels.host.manifest,
+        )
+        self._code = DeviceCode.of(self._host, DatabaseRules(), registry)
+        self._code.refuse_unknown()
+        self._original = fat and Original(fat, DeviceCode.of(fat, DatabaseRules(), registry))
+        if self._original:
+            self._original.code.refuse_unknown()
+        self._packs: dict[str, Pack] = {}
+        self._lookups = Lookups()
+        self.warnings: list[str] = []
+
+    @property
+    def lookups(self) -> int:
+        return self._lookups.count
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._archives()
+        yield from self._wheels.mismatches()
+        yield from self._extras()
+        yield from self._files()
+        yield from self._open_packs()
+        yield from self._binaries()
+        yield from self._keys()
+        if self._original:
+            yield from self._original.compare(
+                self._host, self._owners, self._installed_for, self._gpus
+            )
+        yield from self._kernels()
+
+    def _archives(self) -> Iterator[Finding]:
+        workers = self._session.workers
+        findings = [
+            finding for inventory in self._inventories for finding in check_archive(inventory)
+        ]
+        if not findings:
+            wheels = [inventory.wheel for inventory in self._inventories if inventory.wheel.archive]
+            workers.begin(
+                "checking RECORD", sum(m.size for w in wheels for m in w.members.values())
+            )
+            for found in workers.map(
+                lambda w: reread_with_wheel(w, workers), wheels, lambda w: w.size
+            ):
+                findings += found
+        if self._original and self._original.inventory.sha256 == self._host.sha256:
+            # It was copied, and its faults with it.
+            self.warnings += [f"{self._name} is the same as the original", *map(str, findings[:5])]
+        else:
+            yield from findings
+
+    def _extras(self) -> Iterator[Finding]:
+        extras, host = self._wheels.extras, self._wheels.host
+        present = {device.name.project for device in self._wheels.devices}
+        for project in sorted(extras.projects - present):
+            yield Finding("missing-wheel", self._name, f"its device wheel {project} is missing")
+        for project in sorted(present - extras.needed_by("all")):
+            yield Finding("extras", self._name, f"the extra device-all does not bring {project}")
+        if self._manifest and self._manifest.role == "host":
+            for gpu in self._manifest.gpus:
+                if extras.extra_for(gpu) is None:
+                    yield Finding("extras", self._name, f"it has no extra device-{gpu}")
+        for device in self._wheels.devices:
+            pinned = (
+                r
+                for extra, r in device.metadata.requirements()
+                if extra is None and pins(r, host.version)
+            )
+            if all(host.name.for_project(r.name).project != host.name.project for r in pinned):
+                yield Finding("extras", device.path.name, "it does not require its host's version")
+            for gpu in device.manifest.gpus if device.manifest else ():
+                if device.name.project not in extras.needed_by(gpu):
+                    yield Finding(
+                        "extras", self._name, f"device-{gpu} does not bring {device.name.project}"
+                    )
+
+    @cached_property
+    def _owners(self) -> dict[str, tuple[Inventory, str]]:
+        """Each file's wheel and member name, by the name that it would have in the host."""
+        return {
+            under_distribution(member.name, self._wheels.host.name): (inventory, member.name)
+            for inventory in reversed(self._inventories)
+            for member in inventory.wheel.payload
+        }
+
+    def _files(self) -> Iterator[Finding]:
+        recorded = self._manifest.sha256 if self._manifest else {}
+        installers: dict[str, Inventory] = {}
+        for inventory in self._inventories:
+            for member in inventory.wheel.payload:
+                path = installed_path(member.name) or under_distribution(
+                    member.name, self._wheels.host.name
+                )
+                if (owner := installers.setdefault(path, inventory)) is not inventory:
+                    yield Finding(
+                        "ownership", member.place, f"{owner.wheel.path.name} installs it too"
+                    )
+                digest = inventory.sha256[member.name].hex()
+                if recorded.get(member.name, digest) != digest:
+                    yield Finding(
+                        "altered", member.place, "it is not the file that kpack wrote for this host"
+                    )
+        for name in recorded:
+            if name not in self._owners:
+                yield Finding("missing-file", self._name, f"{name} is in none of the wheels")
+
+    def _open_packs(self) -> Iterator[Finding]:
+        for inventory in self._inventories:
+            for member in pack_members(inventory.wheel):
+                try:
+                    self._packs[member.name] = open_pack(member, self._session.scratch)
+                except KpackError as error:
+                    yield Finding(
+                        "damaged-pack",
+                        member.place,
+                        error.lines[0].removeprefix(f"{member.place}: "),
+                    )
+
+    def _binaries(self) -> Iterator[Finding]:
+        before = self._original.inventory.sha256 if self._original else {}
+        for name, binary in self._host.binaries.items():
+            was_rewritten = name in before and before[name] != self._host.sha256[name]
+            if binary.is_split or was_rewritten or not binary.obstacle:
+                yield from (
+                    Finding("binary", f"{self._name}: {name}", f) for f in binary_faults(binary)
+                )
+            if binary.is_split and self._manifest and self._manifest.role == "thinned":
+                yield Finding(
+                    "binary", f"{self._name}: {name}", "it is split, but the wheel is thinned"
+                )
+
+    def _keys(self) -> Iterator[Finding]:
+        """Wrappers and pack keys must match up; a changed index or a foreign pack breaks that."""
+        packed = {key: name for name, pack in self._packs.items() for key in pack.kernels}
+        asked: set[str] = set()
+        for name, binary in self._host.binaries.items():
+            keys = {
+                w.content.key(w.index) for w in binary.wrappers if isinstance(w.content, Marker)
+            }
+            asked |= keys
+            if (absent := sorted(keys - packed.keys())) and not (
+                self._manifest and self._manifest.partial
+            ):
+                message = f"no pack has {absent[0]} ({counted(len(absent), 'key')} in all)"
+                yield Finding("missing-kernel", f"{self._name}: {name}", message)
+        unused = {name: key for key, name in packed.items() if key not in asked}
+        for name, key in unused.items():
+            yield Finding(
+                "wrong-index", name, f"no wrapper has the name and index of its key {key}"
+            )
+
+    @cached_property
+    def _targets(self) -> set[TargetId]:
+        before = self._original.code.targets if self._original else ()
+        return {*self._code.targets, *pack_targets(self._packs, self._registry), *before}
+
+    @cached_property
+    def _gpus(self) -> tuple[str, ...]:
+        """The GPUs that these wheels must serve as well as the fat wheel did."""
+        registry = self._registry
+        if self._manifest and self._manifest.partial:
+            if unknown := [gpu for gpu in self._manifest.gpus if gpu not in registry.gpus]:
+                raise KpackError(
+                    f"{self._name} is for {unknown[0]}: pass the --registry that it was made with"
+                )
+            return self._manifest.gpus
+        if TargetId(SPIRV) in self._targets:
+            return registry.gpus
+        with_files = self._original.code.gpus if self._original else ()
+        return registry.ordered({*registry.gpus_running(self._targets), *with_files})
+
+    def _installed_for(self, gpu: str) -> Sequence[Inventory]:
+        brought = self._wheels.extras.needed_by(gpu)
+        return [self._host, *(i for i in self._inventories[1:] if i.wheel.name.project in brought)]
+
+    def _runtime(self, installed: Sequence[Inventory]) -> Runtime:
+        packs = {
+            n: p for n, p in self._packs.items() if any(n in i.wheel.members for i in installed)
+        }
+        return Runtime(
+            {installed_path(name) or name: pack for name, pack in packs.items()}, self._registry
+        )
+
+    def _kernels(self) -> Iterator[Finding]:
+        # Without the fat wheel, a GPU must get from its extra what it gets from all the wheels.
+        before: Mapping[str, FatBinary] = (
+            self._original.inventory if self._original else self._host
+        ).binaries
+        reference = self._runtime([] if self._original else self._inventories)
+        for gpu in self._gpus:
+            runtime = self._runtime(self._installed_for(gpu))
+            for name, old in before.items():
+                new = self._host.binaries.get(name)
+                if new is None or len(new.wrappers) != len(old.wrappers):
+                    continue  # it went to a device wheel, or is reported among the files
+                for device in self._registry.devices(gpu, self._targets):
+                    expected, got = (
+                        reference.load(name, old, device),
+                        runtime.load(name, new, device),
+                    )
+                    self._lookups.add(f"{self._name}: {name}", device, expected, got)
+        yield from self._lookups.findings(list(self._packs.values()), self._session.workers)
