@@ -10,7 +10,7 @@ from kpack import limits
 from kpack.data import Data
 
 SEGMENT_SIZE, SECTION_SIZE = 56, 64
-_SHF_ALLOC = 2
+SHF_ALLOC = 2
 
 # A row of a table, with the field names of the ELF specification.
 Row = Any
@@ -29,7 +29,7 @@ def changed(row: Row, **fields: object) -> Row:
 
 
 def is_mapped(section: Row) -> bool:
-    return bool(section.sh_flags & _SHF_ALLOC)
+    return bool(section.sh_flags & SHF_ALLOC)
 
 
 def file_size(section: Row) -> int:

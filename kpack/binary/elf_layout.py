@@ -1,13 +1,15 @@
 """Take pages out of an ELF file, or add some, while everything else keeps its address.
 
 Both can need more program headers than there is room for, and the sections behind the table
-must not move. So the table moves, to the start of a segment of its own: that is the one other
-place where GNU strip accepts it.
+must not move. So the table moves into a segment of its own, right behind the device code.
 """
+
+from dataclasses import replace
 
 from kpack.binary.elf_headers import (
     SECTION_SIZE,
     SEGMENT_SIZE,
+    SHF_ALLOC,
     Headers,
     Row,
     changed,
@@ -19,13 +21,13 @@ from kpack.binary.elf_headers import (
 )
 from kpack.binary.image import Section
 from kpack.data import Data, Edit, Joined, Zeros, align_up, edited
-from kpack.errors import KpackError
 
 CODE_NAME = ".hip_fatbin"
 MARKER_NAME = ".rocm_kpack_ref"
 _RETIRED_NAME = ".unused"
 _PAGE = 4096
 _PF_R = 4
+_TABLE_ALIGNMENT = 8
 # patchelf grows the program header table in place, over whatever follows it.
 _SPARE_HEADERS = 8
 
@@ -41,6 +43,8 @@ def segment_of(loads: list[Row], section: Section) -> Row | None:
 def shrink(
     data: Data, headers: Headers, code: Section, size: int, as_marker: bool, edits: list[Edit]
 ) -> Data:
+    padding = min(-(code.offset + size) % _TABLE_ALIGNMENT, code.size - size)
+    edits, size = [*edits, Edit.overwrite(code.offset + size, bytes(padding))], size + padding
     kept_end, code_end = code.offset + size, code.offset + code.size
     segments, filler, table_offset = _cut(headers, code, size)
     shift = code_end - kept_end - filler.size
@@ -63,7 +67,8 @@ def shrink(
     if as_marker:
         names = _rename(headers, sections, {code.index: MARKER_NAME}, end - shift)
         edits.append(Edit(end, 0, names))
-    return _finish(data, headers, file, sections, edits)
+    edits.append(Edit.overwrite(headers.file.e_shoff, encode_sections(sections)))
+    return edited(data, [*edits, Edit.overwrite(0, structs().Elf_Ehdr.build(file))])
 
 
 def _cut(headers: Headers, code: Section, size: int) -> tuple[list[Row], Data, int | None]:
@@ -113,17 +118,19 @@ def _cut(headers: Headers, code: Section, size: int) -> tuple[list[Row], Data, i
 
 
 def _table_segment(headers: Headers, host: Row, address: int, offset: int) -> Row:
-    """A segment for the program headers, at or after `address` and `offset`.
+    """A segment for the program headers, to follow one that ends at `address` and `offset`.
 
-    Linux before 5.18, qemu and patchelf all take the table's address to be the load address
-    plus its file offset, so it is placed where that is true.
+    GNU strip moves it up against that segment without aligning it, so only whole pages may lie
+    between the two. Linux before 5.18, qemu and patchelf take the address in PT_PHDR to be the
+    load address plus the file offset, so pages are added until it is.
     """
-    base = headers.loads[0].p_vaddr - headers.loads[0].p_offset
-    may_share_a_page = host.p_vaddr - host.p_offset == base
-    address = align_up(max(address, offset + base), _PAGE if may_share_a_page else _page(headers))
+    first = headers.loads[0]
+    base = first.p_vaddr - first.p_offset
+    if address - offset != base and any(row.p_type == "PT_PHDR" for row in headers.segments):
+        address += align_up(max(offset + base - address, 1), _page(headers))
+        offset = address - base
     size = (len(headers.segments) + 2 + _SPARE_HEADERS) * SEGMENT_SIZE
-    alignment = min(host.p_align, headers.loads[0].p_align)
-    return _segment(host, address, address - base, size, p_align=alignment)
+    return _segment(host, address, offset, size, p_align=min(host.p_align, first.p_align))
 
 
 def _tail_segment(headers: Headers, host: Row, code: Section, shift: int) -> Row:
@@ -183,64 +190,39 @@ def _rename(headers: Headers, sections: list[Row], names: dict[int, str], offset
     return table
 
 
-def _finish(data: Data, old: Headers, file: Row, sections: list[Row], edits: list[Edit]) -> Data:
-    tables = [
-        Edit.overwrite(0, structs().Elf_Ehdr.build(file)),
-        Edit.overwrite(old.file.e_shoff, encode_sections(sections)),
-    ]
-    return edited(data, [*edits, *tables])
-
-
-def _is_executable(headers: Headers) -> bool:
-    interpreted = any(row.p_type == "PT_INTERP" for row in headers.segments)
-    return interpreted or headers.file.e_type == "ET_EXEC"
-
-
-def _appended_table(headers: Headers) -> Row:
-    last, end = headers.loads[-1], _content_end(headers)
-    like = changed(last, p_flags=_PF_R)
-    page = _page(headers)
-    table = _table_segment(headers, like, align_up(last.p_vaddr + last.p_memsz, page), end)
-    if not _is_executable(headers):
-        # Matching offset and address would pad a library by the size of its old device code.
-        table.p_offset = end + (table.p_vaddr - end) % page
-    return table
-
-
 def address_for_code(headers: Headers) -> int:
-    table = _appended_table(headers)
-    return align_up(table.p_vaddr + table.p_memsz, _PAGE)
+    last, first = headers.loads[-1], headers.loads[0]
+    file_end = _content_end(headers) + first.p_vaddr - first.p_offset
+    return align_up(max(last.p_vaddr + last.p_memsz, file_end), _page(headers))
 
 
 def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
-    table, address, end = _appended_table(headers), address_for_code(headers), _content_end(headers)
-    offset = table.p_offset + address - table.p_vaddr
-    segments = [
-        row
-        for row in headers.segments
-        if not _holds_only_the_table(headers, row)
-        # A library does not need PT_PHDR, and patchelf would write a wrong address into it.
-        and (row.p_type != "PT_PHDR" or _is_executable(headers))
-    ]
+    address, end, page = address_for_code(headers), _content_end(headers), _page(headers)
+    code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
+    segments = [row for row in headers.segments if not _holds_only_the_table(headers, row)]
+    if headers.file.e_type == "ET_EXEC" or any(row.p_type == "PT_INTERP" for row in segments):
+        offset = address - headers.loads[0].p_vaddr + headers.loads[0].p_offset
+    else:
+        # A library does without PT_PHDR, which would take padding as large as the old code.
+        offset = align_up(end, page)
+        segments = [row for row in segments if row.p_type != "PT_PHDR"]
+    load = _segment(headers.loads[0], address, offset, code.size, p_flags=_PF_R)
+    table = _table_segment(
+        replace(headers, segments=segments), load, address + code.size, offset + code.size
+    )
     after = max(number for number, row in enumerate(segments) if row.p_type == "PT_LOAD") + 1
-    segments[after:after] = [table, _segment(table, address, offset, code.size)]
-    encoded = encode_segments(_announce_table(segments, table))
+    segments[after:after] = [load, table]
+    encoded = encode_segments(_announce_table(segments, table)).ljust(table.p_filesz, b"\0")
 
     sections = [changed(row) for row in headers.sections]
-    ours = [
-        index
-        for name in (CODE_NAME, MARKER_NAME)
-        for index, row in enumerate(sections)
-        if headers.name(row) == name
-    ]
-    if not ours:
-        raise KpackError(f"it has neither a {CODE_NAME} nor a {MARKER_NAME} section")
+    old = [i for i, row in enumerate(sections) if headers.name(row) in (CODE_NAME, MARKER_NAME)]
     place = {"sh_addr": address, "sh_offset": offset, "sh_size": code.size, "sh_addralign": _PAGE}
-    sections[ours[0]].update({**place, "sh_type": "SHT_PROGBITS", "sh_flags": 2})
-    renamed = {ours[0]: CODE_NAME} | dict.fromkeys(ours[1:], _RETIRED_NAME)
-    names = _rename(headers, sections, renamed, offset + code.size)
+    sections.append(changed(sections[0], **place, sh_type="SHT_PROGBITS", sh_flags=SHF_ALLOC))
+    renamed = dict.fromkeys(old, _RETIRED_NAME) | {len(sections) - 1: CODE_NAME}
+    sections_offset = table.p_offset + table.p_filesz
+    names = _rename(headers, sections, renamed, sections_offset + len(sections) * SECTION_SIZE)
 
-    padding = Zeros(offset - table.p_offset - len(encoded))
-    addition = Joined([Zeros(table.p_offset - end), encoded, padding, code, names])
-    file = changed(headers.file, e_phoff=table.p_offset, e_phnum=len(segments))
-    return _finish(data, headers, file, sections, [*edits, Edit(end, 0, addition)])
+    addition = Joined([Zeros(offset - end), code, encoded, encode_sections(sections), names])
+    tables = {"e_phoff": table.p_offset, "e_phnum": len(segments), "e_shoff": sections_offset}
+    file = structs().Elf_Ehdr.build(changed(headers.file, **tables, e_shnum=len(sections)))
+    return edited(data, [*edits, Edit.overwrite(0, file), Edit(end, 0, addition)])

@@ -153,10 +153,10 @@ def _obstacle(
 ) -> str | None:
     if not wrappers or not is_clean:
         return "its wrapper table is empty or holds something other than version 1 wrappers"
+    if code and (reason := image.obstacle(code)):
+        return reason
     if any(wrapper.content is None for wrapper in wrappers):
         return "a wrapper points outside its device-code section"
-    if code is None:
-        return None
     if sum(section.name in image.code_names for section in image.sections) > 1:
         return "it has several device-code sections"
     for bundle in {w.content for w in wrappers if isinstance(w.content, Bundle)}:
@@ -165,7 +165,7 @@ def _obstacle(
             return "a bundle holds code for a runtime other than HIP"
         if len({(*sorted(entry.target.split(":")),) for entry in devices}) < len(devices):
             return "a bundle holds two code objects for one target"
-    return image.obstacle(code)
+    return None
 
 
 def _pinned(

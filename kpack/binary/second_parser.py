@@ -46,7 +46,9 @@ def disagreements(image: Image) -> list[str]:
         mapped = [(s.virtual_address, s.offset, s.size) for s in binary.sections]
     else:
         loads = [segment for segment in binary.segments if segment.type == segment.TYPE.LOAD]
-        mapped = [(s.virtual_address, s.file_offset, s.physical_size) for s in loads]
+        # lief cuts a segment's size in the file down to the bytes that it was shown.
+        sizes = (s.physical_size if len(content) == data.size else s.virtual_size for s in loads)
+        mapped = [(s.virtual_address, s.file_offset, n) for s, n in zip(loads, sizes, strict=True)]
     return [
         f"lief does not find section {section.name} mapped"
         for section in image.sections

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
@@ -65,7 +66,9 @@ def progress_bar(options: Namespace) -> Iterator[Progress | None]:
         return
     from tqdm import tqdm
 
-    with tqdm(unit="B", unit_scale=True, leave=False, dynamic_ncols=True) as meter:
+    # Left to itself, tqdm draws nothing on a terminal that reports no size.
+    width, height = shutil.get_terminal_size()
+    with tqdm(unit="B", unit_scale=True, leave=False, ncols=width - 1, nrows=height) as meter:
 
         def show(step: str, done: int, total: int) -> None:
             if done < meter.n or total != meter.total or step != meter.desc:

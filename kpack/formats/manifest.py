@@ -21,6 +21,8 @@ class Manifest:
     build: str = ""
     # A host's device wheels, by project name.
     wheels: tuple[str, ...] = ()
+    # The extras that the split added to a host.
+    extras: tuple[str, ...] = ()
     # SHA-256 by member name, of rewritten binaries and of all the packs that they read.
     sha256: Mapping[str, str] = field(default_factory=dict)
 
@@ -42,7 +44,9 @@ def read_manifest(content: bytes) -> Manifest:
             "partial": bool(partial),
             "build": str(build),
             "wheels": list(wheels),
+            "extras": list(extras),
             "sha256": dict(sha256),
-        } if all(isinstance(text, str) for text in (*gpus, *wheels, *sha256.values())):
-            return Manifest(fields["role"], tuple(gpus), partial, build, tuple(wheels), sha256)
+        } if all(isinstance(text, str) for text in (*gpus, *wheels, *extras, *sha256.values())):
+            role, names = fields["role"], (tuple(wheels), tuple(extras))
+            return Manifest(role, tuple(gpus), partial, build, *names, sha256)
     raise KpackError(f"{FILE_NAME} is damaged")

@@ -38,7 +38,8 @@ class _File:
 
     def place(self, *path: str) -> str:
         """The file, the line and the dotted path. tomllib keeps no positions, so search."""
-        position = 0
+        header = re.search(rf"^[ \t]*\[+ *{re.escape(path[0])}(?![\w-])", self.text, re.MULTILINE)
+        position = header.start() if header else 0
         for part in path:
             word = re.compile(rf"^[^#\n]*?(?<![\w-])(?={re.escape(part)}(?![\w-]))", re.MULTILINE)
             if match := word.search(self.text, self.text.rfind("\n", 0, position) + 1):

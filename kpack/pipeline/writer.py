@@ -19,6 +19,7 @@ from kpack.wheels.names import WheelName
 from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
 from kpack.wheels.zip_writer import archive_size
 
+ISAL_LEVEL = 2
 _BLOCK = 2 * MIB
 _WINDOW = 32 * 1024
 
@@ -30,7 +31,7 @@ class _Levels(NamedTuple):
     zlib_up_to: float
 
 
-_EFFORTS: dict[Effort, _Levels] = {
+EFFORTS: dict[Effort, _Levels] = {
     "fast": _Levels(zstd=1, zlib=1, zlib_up_to=0),
     "default": _Levels(zstd=3, zlib=6, zlib_up_to=64 * MIB),
     "small": _Levels(zstd=12, zlib=9, zlib_up_to=float("inf")),
@@ -63,10 +64,10 @@ class Draft:
 
 class Writer:
     def __init__(self, session: Session, effort: Effort, deflate: bool = True) -> None:
-        if effort not in _EFFORTS:
-            raise KpackError(f"unknown effort '{effort}'; known: {', '.join(_EFFORTS)}")
+        if effort not in EFFORTS:
+            raise KpackError(f"unknown effort '{effort}'; known: {', '.join(EFFORTS)}")
         self.workers, self.scratch = session.workers, session.scratch
-        self._levels, self._deflates = _EFFORTS[effort], deflate
+        self._levels, self._deflates = EFFORTS[effort], deflate
         self.zstd_level = self._levels.zstd
 
     def start(self, name: str, stamp: Stamp, content: Data, deflate: bool = True) -> Pending:
@@ -99,7 +100,7 @@ class Writer:
         compressor = (
             zlib_ng.compressobj(self._levels.zlib, wbits=-15, memLevel=9, **history)
             if content.size <= self._levels.zlib_up_to
-            else isal_zlib.compressobj(2, wbits=-15, **history)
+            else isal_zlib.compressobj(ISAL_LEVEL, wbits=-15, **history)
         )
         ending = zlib_ng.Z_FINISH if offset + size == content.size else zlib_ng.Z_SYNC_FLUSH
         packed = compressor.compress(content.read(offset, size)) + compressor.flush(ending)

@@ -113,15 +113,22 @@ def _bundles(plan: MergePlan, writer: Writer, compress: bool) -> dict[tuple[str,
 
 def _entries(code: Mapping[TargetId, _Code], plan: MergePlan) -> tuple[tuple[str, Data], ...]:
     """Leave out what a pack repeats only to be complete: the runtime falls back on it anyway."""
-    entries = []
-    for target in sorted(code):
-        fallback = next((t for t in plan.registry.candidates(target)[1:] if t in code), None)
-        if fallback is None or code[fallback].sha256 != code[target].sha256:
-            content = code[target].content
-            # Byte 8 is the ELF ABI version. Code objects before version 4 go by the older kind.
-            is_old = content.head(4) == b"\x7fELF" and content.head(9)[8:] < b"\2"
-            entries.append((f"{'hip' if is_old else 'hipv4'}-amdgcn-amd-amdhsa--{target}", content))
-    return tuple(entries)
+    registry = plan.registry
+    kept: dict[TargetId, _Code] = {}
+    # What a target falls back on is settled before it.
+    for target in sorted(code, key=lambda t: (t.processor in registry.gpus, len(t.flags), t)):
+        fallback = next(filter(None, map(kept.get, registry.candidates(target))), None)
+        if fallback is None or fallback.sha256 != code[target].sha256:
+            kept[target] = code[target]
+    # The most specific comes first, for runtimes that take the first entry that fits.
+    order = sorted(kept, key=lambda t: (t.processor not in registry.gpus, -len(t.flags), t))
+    return tuple((_entry_id(t, kept[t].content), kept[t].content) for t in order)
+
+
+def _entry_id(target: TargetId, content: Data) -> str:
+    # Byte 8 is the ELF ABI version. Code objects before version 4 go by the older kind.
+    is_old = content.head(4) == b"\x7fELF" and content.head(9)[8:] < b"\2"
+    return f"{'hip' if is_old else 'hipv4'}-amdgcn-amd-amdhsa--{target}"
 
 
 def _without_device_wheels(plan: MergePlan) -> Headers:
@@ -147,7 +154,8 @@ def _without_device_wheels(plan: MergePlan) -> Headers:
     ]
     metadata = metadata.keeping(stays).adding(inherited)
     in_use = set(map(extra_of, metadata.all("Requires-Dist")))
-    emptied = {extra for extra, brought in extras.brings.items() if brought} - in_use
+    added = extras.manifest.extras if extras.manifest else filter(extras.brings.get, extras.brings)
+    emptied = set(added) - in_use
     return metadata.keeping(
         lambda f, value: f != "provides-extra" or canonicalize_name(value) not in emptied
     )

@@ -54,11 +54,10 @@ def write_split(plan: SplitPlan, inventory: Inventory, writer: Writer) -> Built:
             f"with this prefix a device wheel would be named like {wheel.name.project}"
         )
     hashes = {name: items[name].sha256.hex() for name in pending}
-    record = Manifest("host", plan.gpus, plan.partial, build, projects, hashes)
-    files = {
-        "METADATA": metadata.host_metadata(groups).encode(),
-        manifest.FILE_NAME: record.encode(),
-    }
+    headers = metadata.host_metadata(groups)
+    extras = tuple(headers.extras[len(wheel.metadata.extras) :])
+    record = Manifest("host", plan.gpus, plan.partial, build, projects, extras, hashes)
+    files = {"METADATA": headers.encode(), manifest.FILE_NAME: record.encode()}
     own = [items[name] for name in wheel.members if name not in plan.leaving_host]
     hosts = [
         Draft(wheel.name, "host", (), writer.finish(own, wheel.dist_info, files, wheel.new_stamp))

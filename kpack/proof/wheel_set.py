@@ -84,6 +84,8 @@ class SetCheck:
 
     def _extras(self) -> Iterator[Finding]:
         extras, host = self._wheels.extras, self._wheels.host
+        if not self._manifest and not any(b.is_split for b in self._host.binaries.values()):
+            return  # a fat wheel's own extras are no business of ours
         present = {device.name.project for device in self._wheels.devices}
         for project in sorted(extras.projects - present):
             yield Finding("missing-wheel", self._name, f"its device wheel {project} is missing")

@@ -1,0 +1,33 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+
+from kpack.cli import main
+
+pytest.register_assert_rewrite("tests.support", "tests.bundles")
+
+
+@pytest.fixture(autouse=True)
+def _no_settings_from_outside(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("HSA_", "ROCM_", "HIP_", "SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH")):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        captured = capsys.readouterr()
+        return SimpleNamespace(status=status, out=captured.out, err=captured.err)
+
+    return call

@@ -1,0 +1,160 @@
+"""A kill, Ctrl-C, a full disk or a read-only folder, at each stage of a run."""
+
+import errno
+import os
+import re
+import resource
+import shutil
+import signal
+import subprocess
+import sys
+import zipfile
+
+import pytest
+
+import kpack
+from kpack.cli import main
+from tests.bundles import code
+from tests.support import KPACK, paths, snapshot, wheel_of
+
+_FILE_EVENTS = ("os.mkdir", "os.rename", "os.link", "tempfile.mkstemp")
+
+
+@pytest.fixture(params=["split", "thin", "merge"])
+def command(request, tmp_path, out):
+    fat = wheel_of(tmp_path / "in")
+    arguments = {
+        "split": lambda: [fat],
+        "thin": lambda: [fat, "--gpus", "gfx1100"],
+        "merge": lambda: paths(kpack.split(fat, tmp_path / "in/split")),
+    }[request.param]()
+    (tmp_path / "scratch").mkdir()
+    return [
+        request.param,
+        *map(str, (*arguments, "-o", out, "--tmp-dir", tmp_path / "scratch", "-q")),
+    ]
+
+
+def run_with_fault(command, fault, fatal_step):
+    """Run in a child, where `fault` strikes at the nth step that makes or moves a file."""
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    steps = 0
+
+    def hook(event, arguments):
+        nonlocal steps
+        if event in _FILE_EVENTS or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+            steps += 1
+            if steps == fatal_step:
+                fault()
+
+    try:
+        sys.dont_write_bytecode = True
+        sys.addaudithook(hook)
+        status = main(command)
+        os._exit(status if steps >= fatal_step else 77)
+    finally:
+        os._exit(99)  # an exception got out, which would have been a traceback
+
+
+def raising(error):
+    def fault():
+        raise error
+
+    return fault
+
+
+FAULTS = {
+    "kill": (lambda: os.kill(os.getpid(), signal.SIGKILL), -signal.SIGKILL),
+    "ctrl-c": (raising(KeyboardInterrupt()), 130),
+    "full disk": (raising(OSError(errno.ENOSPC, "No space left on device")), 1),
+    "read-only": (raising(OSError(errno.EROFS, "Read-only file system")), 1),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_at_every_step(tmp_path, out, command, name):
+    fault, expected_status = FAULTS[name]
+    assert main(command) == 0
+    good, inputs = snapshot(out), snapshot(tmp_path / "in")
+    # An earlier run's outputs, which can be told from the new ones. One of them is missing.
+    earlier = {path: content + b"earlier" for path, content in sorted(good.items())[:3]}
+    failures = 0
+    for step in range(1, 100):
+        shutil.rmtree(out)
+        out.mkdir()
+        for path, content in earlier.items():
+            path.write_bytes(content)
+        status = run_with_fault(command, fault, step)
+        if status == 77:
+            break
+        if name == "kill":
+            assert all(
+                path.read_bytes() in (good[path], content) for path, content in earlier.items()
+            )
+            assert all(zipfile.ZipFile(path).testzip() is None for path in out.rglob("*.whl"))
+        else:
+            # A few steps have a second way, such as a hard link that is only a precaution.
+            assert snapshot(out) == (earlier if status else good)
+        assert status in (expected_status, 0)
+        failures += bool(status)
+        assert snapshot(tmp_path / "in") == inputs and not snapshot(tmp_path / "scratch")
+        assert main(command) == 0 and snapshot(out) == good
+    assert failures >= 5 and step < 99
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [(20_000, "scratch files"), (200_000, "cannot write .*whl")]
+)
+def test_a_real_failure_to_write(tmp_path, out, limit, message):
+    fat = wheel_of(tmp_path, files={"demo/weights": code("weights", size=10**6)})
+    done = subprocess.run(
+        [*KPACK, "split", fat, "-o", out],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 1 and not out.exists()
+    assert re.fullmatch(f"error: .*{message}.*File too large\n(  .*\n)?", done.stderr)
+
+
+def test_space_is_checked_before_writing(tmp_path, out, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    for tight, message in ((tmp_path, "--tmp-dir"), (out, "another folder")):
+        monkeypatch.setattr(
+            shutil,
+            "disk_usage",
+            lambda path, t=tight: usage._replace(free=9) if path == t else usage,
+        )
+        with pytest.raises(
+            kpack.KpackError, match=f"not enough space in {tight}: needs .* has 9 B\n.*{message}"
+        ):
+            kpack.split(wheel_of(tmp_path), out, tmp_dir=tmp_path)
+        assert not out.exists()
+
+
+@pytest.mark.parametrize("step", ["reading", "packing", "writing", "comparing"])
+def test_ctrl_c_while_the_threads_work(tmp_path, out, step):
+    def progress(name, done, total):
+        if name.startswith(step) and done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        kpack.split(wheel_of(tmp_path), out, progress=progress, verify=True)
+    assert not out.exists()
+
+
+def test_runs_into_one_folder_do_not_disturb_each_other(tmp_path, out):
+    wheels = [wheel_of(tmp_path, name=name) for name in ("a", "b")]
+    wheels += [wheel_of(tmp_path / "rebuilt", "lld.so", name="a")]
+    runs = [subprocess.Popen([*KPACK, "split", "-q", wheel, "-o", out]) for wheel in wheels]
+    assert [run.wait() for run in runs] == [0, 0, 0]
+    assert len(list(out.iterdir())) == 8 and kpack.verify(out).findings == ()
+
+
+def test_the_output_folder_is_a_file(tmp_path, out):
+    out.write_text("mine")
+    with pytest.raises(kpack.KpackError, match="is a file"):
+        kpack.split(wheel_of(tmp_path), out)
+    assert out.read_text() == "mine"
