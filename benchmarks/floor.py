@@ -15,13 +15,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import zstandard
+from deflate import deflate_compress
 from isal import isal_zlib
-from zlib_ng import zlib_ng
 
 from kpack.binary.fatbin import FatBinary, read_fat_binary
 from kpack.data import CHUNK, Memory
 from kpack.formats.compressed import ZLIB
-from kpack.pipeline.writer import EFFORTS, ISAL_LEVEL
+from kpack.formats.pack import kernel_compressor
+from kpack.pipeline.writer import EFFORTS, ISAL_LEVEL, WHOLE_FILE_BYTES
 from kpack.scratch import Scratch
 from kpack.wheels.reader import open_wheel
 
@@ -49,27 +50,35 @@ def timed_chunks(kind: str, chunks: Iterable[bytes]) -> bytes:
 def measure_binary(binary: FatBinary, content: bytes) -> None:
     assert binary.code is not None
     levels = EFFORTS["default"]
-    compressor = zstandard.ZstdCompressor(level=levels.zstd)
     for bundle in binary.bundles.values():
         raw = bundle.data.head(bundle.data.size)
         if envelope := bundle.envelope:
             body = envelope.body.head(envelope.body.size)
             with timed("decode"):
                 is_zlib = envelope.form.method == ZLIB
-                raw = isal_zlib.decompress(body) if is_zlib else zstandard.decompress(body, envelope.raw_size)
+                raw = (
+                    isal_zlib.decompress(body)
+                    if is_zlib
+                    else zstandard.decompress(body, envelope.raw_size)
+                )
             with timed("checks"):
                 hashlib.md5(raw, usedforsecurity=False)
         for entry in bundle.code_objects.values():
             with timed("zstd"):
+                compressor = kernel_compressor(levels.zstd)
                 frame = compressor.compress(memoryview(raw)[entry.offset :][: entry.size])
             with timed("hash"):
                 hashlib.sha256(frame)
-    host = memoryview(content[: binary.code.offset] + content[binary.code.offset + binary.code.size :])
-    is_small = len(host) <= levels.zlib_up_to
-    deflater = zlib_ng.compressobj(levels.zlib, wbits=-15) if is_small else isal_zlib.compressobj(ISAL_LEVEL, wbits=-15)
+    host = memoryview(
+        content[: binary.code.offset] + content[binary.code.offset + binary.code.size :]
+    )
     with timed("deflate"):
-        for offset in range(0, len(host), CHUNK):
-            deflater.compress(host[offset : offset + CHUNK])
+        if levels.whole_file and len(host) <= WHOLE_FILE_BYTES:
+            deflate_compress(host, levels.whole_file)
+        else:
+            deflater = isal_zlib.compressobj(ISAL_LEVEL, wbits=-15)
+            for offset in range(0, len(host), CHUNK):
+                deflater.compress(host[offset : offset + CHUNK])
     with timed("hash"):
         hashlib.sha256(host)
         isal_zlib.crc32(host)

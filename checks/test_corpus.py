@@ -92,9 +92,9 @@ def test_a_wheel_with_an_old_runtime_is_refused(fat, out):
 
 @rows(having=SPLIT)
 def test_a_split_wheel_without_its_packs_is_refused(fat, out):
-    with pytest.raises(kpack.KpackError, match="rocfft.dll is already split"):
+    with pytest.raises(kpack.KpackError, match=r"rocfft\.dll is already split"):
         kpack.split(fat, out)
-    with pytest.raises(kpack.KpackError, match="rocfft.dll is already split"):
+    with pytest.raises(kpack.KpackError, match=r"rocfft\.dll is already split"):
         kpack.thin(fat, out, gpus="gfx1100")
     with pytest.raises(kpack.KpackError, match="no kernel pack was given"):
         kpack.merge(fat, out)

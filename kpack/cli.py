@@ -1,6 +1,7 @@
 """The `kpack` command."""
 
 import argparse
+import gc
 import io
 import os
 import signal
@@ -46,6 +47,8 @@ def run() -> NoReturn:
     """`main`, with the settings that belong to a whole process."""
     # A worker that returns from zlib or zstd would otherwise wait up to 5 ms for the GIL.
     sys.setswitchinterval(0.0005)
+    # A run makes many objects and few cycles.
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -58,4 +61,5 @@ def run() -> NoReturn:
         if not isinstance(error, BrokenPipeError):
             complain("error", f"cannot write the report: {error.strerror}")
         status = 1
+    gc.freeze()  # spares the interpreter a last collection
     sys.exit(status)

@@ -15,9 +15,24 @@ from kpack.errors import KpackError
 
 CHUNK = 1 << 20
 
+Chunk = bytes | memoryview
+
 
 def align_up(value: int, alignment: int) -> int:
     return -(-value // alignment) * alignment
+
+
+def gathered(pieces: Iterable[Chunk]) -> Iterator[bytes]:
+    """The same bytes in fewer, larger chunks. There is always at least one."""
+    pending: list[Chunk] = []
+    size = 0
+    for piece in pieces:
+        if size >= CHUNK:
+            yield b"".join(pending)
+            pending, size = [], 0
+        pending.append(piece)
+        size += len(piece)
+    yield b"".join(pending)
 
 
 class Data(ABC):

@@ -10,7 +10,7 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-from kpack.data import CHUNK, Data, Joined, OpenFile
+from kpack.data import Chunk, Data, Joined, OpenFile, gathered
 from kpack.errors import KpackError
 from kpack.sizes import format_size
 
@@ -49,19 +49,12 @@ class Scratch(ExitStack[None]):
                 f"cannot write scratch files in {self.folder}: {error.strerror}", _ADVICE
             )
 
-    def store(self, chunks: Iterable[bytes]) -> Data:
+    def store(self, chunks: Iterable[Chunk]) -> Data:
         """Keep a stream. Many threads may do so at once, and they share one file."""
         with self._lock:
             shared = self._shared = self._shared or OpenFile(self.new_file())
-        parts, pending, size = [], [], 0
-        for chunk in chunks:
-            pending.append(chunk)
-            size += len(chunk)
-            if size >= CHUNK:
-                parts.append(shared.append(b"".join(pending)))
-                pending, size = [], 0
-        last = shared.append(b"".join(pending))
-        return Joined([*parts, last]) if parts else last
+        parts = list(map(shared.append, gathered(chunks)))
+        return Joined(parts) if len(parts) > 1 else parts[0]
 
 
 def require_space(folder: Path, needed: int, advice: str) -> None:

@@ -20,12 +20,10 @@ from tests.support import (
     wheel_of,
 )
 
-LIBRARIES = [
-    f"{name}.so"
-    for name in "plain mixed-targets mixed-forms compressed compressed-v2 shared-bundle old-driver "
-    "new-driver rdc-old rdc-new lto lld gold relr relr-lld noseparate-code pages-64k pages-64k-lld "
-    "last-section stripped patchelf patchelf-last".split()
-]
+LINKS = """plain mixed-targets mixed-forms compressed compressed-v2 shared-bundle old-driver
+new-driver rdc-old rdc-new lto lld gold relr relr-lld noseparate-code pages-64k pages-64k-lld
+last-section stripped patchelf patchelf-last"""
+LIBRARIES = [f"{name}.so" for name in LINKS.split()]
 PROGRAMS = ["pie", "no-pie", "pie-lld", "no-pie-lld", "no-pie-patchelf"]
 AARCH64 = ["aarch64/bfd.so", "aarch64/lld.so", "aarch64/pie"]
 WINDOWS = [f"windows/{name}" for name in ("lld.dll", "bfd.dll", "compressed.dll", "program.exe")]

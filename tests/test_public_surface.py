@@ -15,8 +15,9 @@ from tests.support import KPACK, Environment, paths, run, wheel_of
 
 RESOURCES = "registry jobs tmp_dir progress"
 SIGNATURES = {
-    "split": "wheels out * by gpus max_size max_host_size prefix overlay_root device_requires databases "
-    f"compression_level variant_label unpacked force effort verify dry_run {RESOURCES}",
+    "split": "wheels out * by gpus max_size max_host_size prefix overlay_root "
+    "device_requires databases compression_level variant_label unpacked force effort verify "
+    f"dry_run {RESOURCES}",
     "thin": f"wheels out * gpus effort verify dry_run {RESOURCES}",
     "thin_env": f"env * gpus effort dry_run {RESOURCES}",
     "merge": f"wheels out * compress effort dry_run {RESOURCES}",
@@ -31,8 +32,9 @@ SIGNATURES = {
 }
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
-    "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix --device-package-prefix --overlay-root "
-    "--device-requires --device-requires-dist --compression-level --variant-label --force --verify",
+    "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
+    "--device-package-prefix --overlay-root --device-requires --device-requires-dist "
+    "--compression-level --variant-label --force --verify",
     "thin": f"{WRITING} --env --gpus --verify",
     "merge": f"{WRITING} --compress",
     "verify": "--against --jobs --tmp-dir",
@@ -136,7 +138,8 @@ def test_the_version():
 
 @pytest.mark.parametrize("arguments", [["targets"], ["check", "gfx90a"], ["--help"]])
 def test_quick_commands_import_no_heavy_library(arguments):
-    program = "import atexit, sys, kpack.cli; atexit.register(lambda: print(*sys.modules)); kpack.cli.run()"
+    program = "import atexit, sys, kpack.cli; atexit.register(lambda: print(*sys.modules))"
+    program += "; kpack.cli.run()"
     loaded = set(run(sys.executable, "-c", program, *arguments).splitlines()[-1].split())
     assert "kpack.cli" in loaded
     assert not loaded & {

@@ -120,7 +120,8 @@ def test_the_search_path_is_right_once_installed(tmp_path, repack, path, package
 @pytest.mark.parametrize(
     "original",
     [
-        b"Metadata-Version: 2.1\r\nName: demo\r\nLicense: a\r\n  b\r\n \r\n\tc\r\nVersion: 1.0\r\n\r\nBody\r\n\r\nKey: x\r\n",
+        b"Metadata-Version: 2.1\r\nName: demo\r\nLicense: a\r\n  b\r\n \r\n\tc\r\n"
+        b"Version: 1.0\r\n\r\nBody\r\n\r\nKey: x\r\n",
         b"Metadata-Version: 2.4\nName: demo\nVersion: 1.0\nAuthor: Andr\xe9\n\n"
         + b"long\r\n\n" * 50_000,
         b"Metadata-Version: 2.1\nname: demo\nversion: 1.0\n",
@@ -152,7 +153,9 @@ def test_existing_device_extras_are_extended(tmp_path, repack):
         'rocm[device-gfx1100]; extra == "device-gfx1100"',
         'sdk-gfx1100==1.0; extra == "device_all"',
     ]
-    headers = "Provides-Extra: device-gfx1100\nProvides-Extra: Device_All\nProvides-Extra: device-gfx90a\n"
+    headers = "".join(
+        f"Provides-Extra: {e}\n" for e in ("device-gfx1100", "Device_All", "device-gfx90a")
+    )
     found = metadata(
         repack(wheel_of(tmp_path, headers=headers + "".join(f"Requires-Dist: {r}\n" for r in own)))
     )

@@ -2,6 +2,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
+from kpack.api.verify import refuse_faulty
 from kpack.errors import os_errors_explained
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.detection import chosen_keys
@@ -12,7 +13,6 @@ from kpack.pipeline.session import Resources, as_paths
 from kpack.plans.split import plan_split
 from kpack.plans.split_options import SplitOptions
 from kpack.plans.split_write import write_split
-from kpack.proof.outputs import refuse_faulty
 from kpack.results import Effort, Grouping, Progress, Result, StrPath
 from kpack.sizes import parse_size
 

@@ -3,6 +3,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
+from kpack.api.verify import refuse_faulty
 from kpack.errors import os_errors_explained
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.detection import chosen_keys
@@ -15,7 +16,6 @@ from kpack.pipeline.writer import Writer
 from kpack.plans.thin import plan_thin
 from kpack.plans.thin_environment import Saving, plan_environment, thin_package
 from kpack.plans.thin_write import write_thin
-from kpack.proof.outputs import refuse_faulty
 from kpack.results import Effort, Progress, Result, StrPath
 from kpack.wheels.installed import installed_packages, site_folders
 

@@ -2,19 +2,21 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice, pairwise
+from itertools import pairwise
 from struct import Struct
 from sys import intern
 from typing import TypeVar
 
 from kpack import limits
-from kpack.data import Data, Joined, Memory, Zeros, align_up
+from kpack.data import Chunk, Data, Joined, Memory, Zeros, align_up
 from kpack.errors import KpackError, located
 from kpack.formats import compressed
 from kpack.formats.compressed import Envelope
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 ALIGNMENT = 4096
+# Nearly every code object is read in one piece.
+CODE_OBJECT_CHUNK = 16 * limits.MIB
 HIP_KINDS = ("hipv4", "hip", "hcc")
 
 _HEADER = Struct("<24sQ")
@@ -59,14 +61,17 @@ class Bundle:
         return self.data.slice(entry.offset if entry.size else 0, entry.size)
 
     def extract(
-        self, entries: Iterable[Entry], consume: Callable[[Iterator[bytes], int], T]
+        self, entries: Iterable[Entry], consume: Callable[[Iterator[Chunk], int], T]
     ) -> dict[Entry, T]:
         """Stream each entry's bytes, with their count, through `consume`."""
         wanted = list(entries)
         spans = dict(sorted({(entry.offset, entry.size): entry for entry in wanted}.items()))
         with located(self.place):
             if self.envelope is None:
-                done = {span: consume(self.stored(e).chunks(), e.size) for span, e in spans.items()}
+                done = {
+                    span: consume(self.stored(e).chunks(CODE_OBJECT_CHUNK), e.size)
+                    for span, e in spans.items()
+                }
             else:
                 stream = _Forward(self.envelope.decode())
                 done = {span: consume(stream.take(*span), span[1]) for span in spans}
@@ -77,10 +82,11 @@ class Bundle:
 class _Forward:
     """Cuts spans, in rising order, out of a stream of chunks."""
 
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks, self._chunk, self._start = chunks, b"", 0
+    def __init__(self, chunks: Iterator[Chunk]) -> None:
+        self._chunks, self._start = chunks, 0
+        self._chunk: Chunk = b""
 
-    def take(self, offset: int, size: int) -> Iterator[bytes]:
+    def take(self, offset: int, size: int) -> Iterator[Chunk]:
         end = offset + size
         while offset < end:
             while offset >= self._start + len(self._chunk):
@@ -104,7 +110,7 @@ def read_bundle(data: Data, place: str) -> Bundle:
             return Bundle(place, data.slice(0, size), entries, None)
         envelope = compressed.read_envelope(data)
         longest_table = _HEADER.size + limits.BUNDLE_ENTRIES * (_ENTRY.size + _LONGEST_ID)
-        start = b"".join(islice(envelope.decode(longest_table // 4 + 1), 8))
+        start = envelope.head(longest_table)
         entries, _ = _read_entries(Memory(start), envelope.raw_size)
         return Bundle(place, data.slice(0, envelope.size), entries, envelope)
 

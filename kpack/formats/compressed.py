@@ -1,15 +1,18 @@
 """The `CCOB` envelope around a compressed offload bundle."""
 
 import hashlib
+import mmap
+import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from struct import Struct
 
 import zstandard
 
 from kpack import limits
-from kpack.data import CHUNK, Cursor, Data, Joined
+from kpack.data import CHUNK, Chunk, Cursor, Data, Joined
 from kpack.errors import KpackError
 
 MAGIC = b"CCOB"
@@ -39,10 +42,22 @@ class Envelope:
     digest: bytes
     window: int  # the memory that decoding takes
 
-    def decode(self, step: int = CHUNK) -> Iterator[bytes]:
+    def _stream(self, step: int) -> Iterator[bytes]:
+        return (_inflate if self.form.method == ZLIB else unzstd)(self.body, step)
+
+    def head(self, size: int) -> bytes:
+        start = b""
+        for chunk in self._stream(size):
+            if len(start := start + chunk) >= size:
+                break
+        return start
+
+    def decode(self) -> Iterator[Chunk]:
         """The raw bundle. Its size and hash are checked once the last chunk has been taken."""
         size, digest = 0, hashlib.md5(usedforsecurity=False)
-        chunks = _inflate(self.body, step) if self.form.method == ZLIB else _unzstd(self.body, step)
+        # Clang's window is the whole bundle, so decoding in pieces would save no memory.
+        whole = self.window == self.raw_size
+        chunks = _unzstd_whole(self.body, self.raw_size) if whole else self._stream(CHUNK)
         for chunk in chunks:
             size += len(chunk)
             if size > self.raw_size:
@@ -65,14 +80,12 @@ def read_envelope(data: Data) -> Envelope:
     start = _PREFIX.size + _FIELDS[version].size
     body = data.slice(start, total[0] - start if total else None)
     window = 0
-    try:
+    with _decoding():
         if method == ZSTD:
             window = zstandard.get_frame_parameters(body.head(18)).window_size
             limits.enforce("its zstd window", window, limits.BUNDLE_WINDOW_BYTES)
         if not total:
             body = body.slice(0, _zstd_size(body) if method == ZSTD else _zlib_size(body, raw_size))
-    except (zstandard.ZstdError, zlib.error) as error:
-        raise KpackError(f"it does not decompress ({error})") from None
     form = Form(version, method)
     return Envelope(form, body, start + body.size, raw_size, digest, min(window, raw_size))
 
@@ -103,27 +116,49 @@ def write_envelope(raw: Data, form: Form, level: int, store: Store) -> Data:
     return Joined([prefix, fields.pack(*total, raw.size, digest.digest()[:8]), body])
 
 
-def _unzstd(body: Data, step: int) -> Iterator[bytes]:
-    decoder = zstandard.ZstdDecompressor(max_window_size=limits.BUNDLE_WINDOW_BYTES)
-    reader = decoder.stream_reader(Cursor(body))
+def _decoder() -> zstandard.ZstdDecompressor:
+    return zstandard.ZstdDecompressor(max_window_size=limits.BUNDLE_WINDOW_BYTES)
+
+
+@contextmanager
+def _decoding() -> Iterator[None]:
     try:
+        yield
+    except (zstandard.ZstdError, zlib.error) as error:
+        raise KpackError(f"it does not decompress ({error})") from None
+
+
+def unzstd(frame: Data, step: int = CHUNK) -> Iterator[bytes]:
+    reader = _decoder().stream_reader(Cursor(frame))
+    with _decoding():
         while chunk := reader.read(step):
             yield chunk
-    except zstandard.ZstdError as error:
-        raise KpackError(f"it does not decompress ({error})") from None
+
+
+def _unzstd_whole(body: Data, size: int) -> Iterator[Chunk]:
+    # One byte more shows a frame that is longer than the header says.
+    if sys.platform == "linux":
+        buffer = mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE)
+        # Faulting in small pages takes as long as the decoding.
+        with suppress(OSError):
+            buffer.madvise(mmap.MADV_HUGEPAGE)
+    else:
+        buffer = mmap.mmap(-1, size + 1)
+    with _decoding():
+        # Given all of a frame and room for all of it, zstd keeps no window of its own.
+        decoded = _decoder().stream_reader(body.head(body.size)).readinto(buffer)
+    yield memoryview(buffer)[:decoded]
 
 
 def _inflate(body: Data, step: int) -> Iterator[bytes]:
     inflater = zlib.decompressobj()
-    try:
+    with _decoding():
         for chunk in body.chunks(1 << 16):
             while piece := inflater.decompress(chunk, step):
                 yield piece
                 chunk = inflater.unconsumed_tail
             if inflater.eof:
                 return
-    except zlib.error as error:
-        raise KpackError(f"it does not decompress ({error})") from None
 
 
 def _zlib_size(body: Data, raw_size: int) -> int:

@@ -1,5 +1,6 @@
 """Kernel packs, in the form that AMD's loader reads."""
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from struct import Struct
@@ -10,8 +11,10 @@ import msgpack
 import zstandard
 
 from kpack import limits
-from kpack.data import CHUNK, Cursor, Data, Joined
+from kpack.data import Chunk, Data, Joined
 from kpack.errors import KpackError, located
+from kpack.formats.bundle import CODE_OBJECT_CHUNK
+from kpack.formats.compressed import unzstd
 
 MAGIC = b"KPAK"
 SUFFIX = ".kpack"
@@ -19,6 +22,7 @@ SUFFIX = ".kpack"
 _HEADER = Struct("<4sIQ48x")
 _U32 = Struct("<I")
 _ZSTD_SCHEME = "zstd-per-kernel"
+_per_thread = threading.local()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -32,14 +36,14 @@ class Kernel:
 
     def decode(self) -> Iterator[bytes]:
         size = 0
-        with located(self.place):
-            for chunk in _unzstd(self.stored) if self.compressed else self.stored.chunks():
+        with located(f"{self.place}: damaged pack: a kernel"):
+            for chunk in unzstd(self.stored) if self.compressed else self.stored.chunks():
                 size += len(chunk)
                 if size > self.size:
                     break
                 yield chunk
             if size != self.size:
-                raise KpackError(f"damaged pack: a kernel does not have its {self.size:,} bytes")
+                raise KpackError(f"it does not have its {self.size:,} bytes")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,21 +53,31 @@ class Pack:
     kernels: Mapping[str, Mapping[str, Kernel]]  # by key, then by target
 
 
-def compress_kernel(chunks: Iterable[bytes], size: int, level: int) -> Iterator[bytes]:
-    # The checksum makes the loader refuse a damaged kernel instead of running it.
-    compressor = zstandard.ZstdCompressor(level=level, write_checksum=True).compressobj(size)
+def kernel_compressor(level: int) -> zstandard.ZstdCompressor:
+    """This thread's compressor. Making one takes as long as compressing a small kernel."""
+    made: dict[int, zstandard.ZstdCompressor] = vars(_per_thread).setdefault("compressors", {})
+    if level not in made:
+        # Kernels repeat from far apart, and a longer reach costs no time. The checksum makes the
+        # loader refuse a damaged kernel instead of running it.
+        window_log = max(zstandard.ZstdCompressionParameters.from_level(level).window_log, 24)
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            level, window_log=window_log, write_content_size=1, write_checksum=1
+        )
+        made[level] = zstandard.ZstdCompressor(compression_params=parameters)
+    return made[level]
+
+
+def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[bytes]:
+    compressor = kernel_compressor(level)
+    if size <= CODE_OBJECT_CHUNK:
+        # In one call, zstd needs no copy of its own.
+        pieces = list(chunks)
+        yield compressor.compress(pieces[0] if len(pieces) == 1 else b"".join(pieces))
+        return
+    stream = compressor.compressobj(size)
     for chunk in chunks:
-        yield compressor.compress(chunk)
-    yield compressor.flush()
-
-
-def _unzstd(frame: Data) -> Iterator[bytes]:
-    reader = zstandard.ZstdDecompressor().stream_reader(Cursor(frame))
-    try:
-        while chunk := reader.read(CHUNK):
-            yield chunk
-    except zstandard.ZstdError as error:
-        raise KpackError(f"damaged pack: a kernel does not decompress ({error})") from None
+        yield stream.compress(chunk)
+    yield stream.flush()
 
 
 def write_pack(pack: Pack, group_name: str, compressed: bool) -> Data:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from kpack.data import Chunk
 from kpack.formats.bundle import Bundle, Entry
 from kpack.pipeline.workers import Workers
 
@@ -11,7 +12,7 @@ CodeObject = tuple[Bundle, Entry]
 
 
 def map_code_objects(
-    wanted: Iterable[CodeObject], consume: Callable[[Iterator[bytes], int], T], workers: Workers
+    wanted: Iterable[CodeObject], consume: Callable[[Iterator[Chunk], int], T], workers: Workers
 ) -> dict[CodeObject, T]:
     # A compressed bundle is one stream and so one task; a plain one can be read anywhere.
     tasks: dict[tuple[Bundle, int], list[Entry]] = {}
@@ -20,7 +21,7 @@ def map_code_objects(
 
     def run(task: tuple[Bundle, int]) -> dict[Entry, T]:
         bundle = task[0]
-        with workers.memory(bundle.envelope.window if bundle.envelope else 0):
+        with workers.memory(bundle.envelope.window + bundle.data.size if bundle.envelope else 0):
             return bundle.extract(tasks[task], lambda c, size: consume(workers.counted(c), size))
 
     def size(task: tuple[Bundle, int]) -> int:

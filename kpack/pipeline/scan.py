@@ -14,7 +14,7 @@ from kpack.binary.fatbin import (
     read_fat_binary,
     read_image,
 )
-from kpack.data import Data, Memory, OpenFile
+from kpack.data import Chunk, Data, Memory, OpenFile
 from kpack.limits import MIB
 from kpack.pipeline.workers import Workers
 from kpack.scratch import Scratch
@@ -88,7 +88,8 @@ def _examine(
         content = scratch.store([whole])
     else:
         content = spool = OpenFile(file := scratch.new_file())
-        digest = sha256(workers.ahead(_copied(chunks, spool)))
+        # Inflating, writing and hashing overlap: this one file can be nearly the whole wheel.
+        digest = sha256(workers.ahead(_copied(workers.ahead(chunks), spool)))
     binary = read_fat_binary(content, member.place)
     if file and not binary and not is_runtime:
         file.close()
@@ -101,7 +102,7 @@ def _copied(chunks: Iterable[bytes], spool: OpenFile) -> Iterator[bytes]:
         yield chunk
 
 
-def sha256(chunks: Iterable[bytes]) -> bytes:
+def sha256(chunks: Iterable[Chunk]) -> bytes:
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)

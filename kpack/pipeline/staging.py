@@ -6,6 +6,7 @@ import shutil
 import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -76,10 +77,11 @@ def staging_folder(parent: Path) -> Iterator[Path]:
 def write_file(path: Path, chunks: Iterable[bytes]) -> bytes:
     """Write under a name that no one takes for a wheel, then rename. Returns the SHA-256."""
     digest, partial = hashlib.sha256(), path.with_name(path.name + ".part")
-    with partial.open("wb") as file:
+    with partial.open("wb") as file, ThreadPoolExecutor(1) as hasher:
         for chunk in chunks:
-            digest.update(chunk)
+            hashing = hasher.submit(digest.update, chunk)
             file.write(chunk)
+            hashing.result()
     partial.replace(path)
     return digest.digest()
 

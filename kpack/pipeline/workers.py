@@ -3,7 +3,7 @@
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import ParamSpec, Self, TypeVar
@@ -15,6 +15,7 @@ from kpack.results import Progress
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
+S = TypeVar("S", bound=Sized)
 
 _WINDOW_BYTES_PER_JOB = 96 * MIB
 _BATCH_BYTES = 2 * MIB
@@ -81,7 +82,7 @@ class Workers:
                 self._done = min(self._done + count, self._total)
                 self._progress(self._step, self._done, self._total)
 
-    def counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+    def counted(self, chunks: Iterable[S]) -> Iterator[S]:
         for chunk in chunks:
             self.advance(len(chunk))
             yield chunk

@@ -1,12 +1,13 @@
 """Turn new and unchanged files into wheels that are ready to be written."""
 
 import hashlib
+import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+from deflate import deflate_compress
 from isal import isal_zlib
-from zlib_ng import zlib_ng
 
 from kpack.data import Data, Joined, Memory
 from kpack.errors import KpackError
@@ -20,21 +21,23 @@ from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
 from kpack.wheels.zip_writer import archive_size
 
 ISAL_LEVEL = 2
+# libdeflate packs tightest, but only a whole file at once. Larger files go in parallel blocks.
+WHOLE_FILE_BYTES = 40 * MIB
 _BLOCK = 2 * MIB
 _WINDOW = 32 * 1024
 
 
 class _Levels(NamedTuple):
     zstd: int
-    zlib: int
-    # Larger files go to ISA-L, which is five times as fast and a tenth larger.
-    zlib_up_to: float
+    # None stands for ISA-L, which is six times as fast and a tenth larger.
+    whole_file: int | None
+    blocks: int | None
 
 
 EFFORTS: dict[Effort, _Levels] = {
-    "fast": _Levels(zstd=1, zlib=1, zlib_up_to=0),
-    "default": _Levels(zstd=3, zlib=6, zlib_up_to=64 * MIB),
-    "small": _Levels(zstd=12, zlib=9, zlib_up_to=float("inf")),
+    "fast": _Levels(zstd=1, whole_file=None, blocks=None),
+    "default": _Levels(zstd=3, whole_file=7, blocks=None),
+    "small": _Levels(zstd=12, whole_file=10, blocks=7),
 }
 
 
@@ -74,8 +77,12 @@ class Writer:
         """Begin hashing and compressing on the pool. Call the result to wait for it."""
         deflate &= self._deflates and content.size > 0
         hashes = self.workers.submit(self._hashes, content)
-        offsets = range(0, content.size, _BLOCK) if deflate else ()
-        blocks = [self.workers.submit(self._deflate, content, offset) for offset in offsets]
+        blocks = []
+        if deflate and self._levels.whole_file and content.size <= WHOLE_FILE_BYTES:
+            blocks = [self.workers.submit(self._deflate_whole, content, self._levels.whole_file)]
+        elif deflate:
+            offsets = range(0, content.size, _BLOCK)
+            blocks = [self.workers.submit(self._deflate_block, content, at) for at in offsets]
 
         def finish() -> Item:
             stored = Joined(block.result() for block in blocks) if deflate else content
@@ -93,16 +100,21 @@ class Writer:
             digest.update(chunk)
         return crc, digest.digest()
 
-    def _deflate(self, content: Data, offset: int) -> Data:
+    def _deflate_whole(self, content: Data, level: int) -> Data:
+        packed = deflate_compress(content.head(content.size), level)
+        self.workers.advance(content.size)
+        return self.scratch.store([memoryview(packed)])
+
+    def _deflate_block(self, content: Data, offset: int) -> Data:
         """One block of a deflate stream, primed with the bytes before it to lose little."""
         size, primer = min(_BLOCK, content.size - offset), min(_WINDOW, offset)
         history: dict[str, Any] = {"zdict": content.read(offset - primer, primer)} if primer else {}
         compressor = (
-            zlib_ng.compressobj(self._levels.zlib, wbits=-15, memLevel=9, **history)
-            if content.size <= self._levels.zlib_up_to
+            zlib.compressobj(self._levels.blocks, wbits=-15, memLevel=9, **history)
+            if self._levels.blocks
             else isal_zlib.compressobj(ISAL_LEVEL, wbits=-15, **history)
         )
-        ending = zlib_ng.Z_FINISH if offset + size == content.size else zlib_ng.Z_SYNC_FLUSH
+        ending = zlib.Z_FINISH if offset + size == content.size else zlib.Z_SYNC_FLUSH
         packed = compressor.compress(content.read(offset, size)) + compressor.flush(ending)
         self.workers.advance(size)
         return self.scratch.store([packed])

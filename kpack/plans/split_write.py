@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from kpack.binary import rewrite
+from kpack.data import Chunk
 from kpack.errors import KpackError, located
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
@@ -77,7 +78,7 @@ def _start_packs(plan: SplitPlan, inventory: Inventory, writer: Writer) -> dict[
     # Equal code objects compress to equal bytes, which are fewer to hash.
     distinct: dict[bytes, Kernel] = {}
 
-    def keep(chunks: Iterator[bytes], size: int) -> Kernel:
+    def keep(chunks: Iterator[Chunk], size: int) -> Kernel:
         stored = writer.scratch.store(compress_kernel(chunks, size, level) if level else chunks)
         return distinct.setdefault(sha256(stored.chunks()), Kernel(stored, size, bool(level)))
 

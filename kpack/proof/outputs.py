@@ -73,12 +73,3 @@ def _came_from(wheel_set: WheelSet, fat: Wheel) -> bool:
 
 def _unreadable(path: Path, error: KpackError) -> Finding:
     return Finding("unreadable", path.name, "; ".join(error.lines).removeprefix(f"{path.name}: "))
-
-
-def refuse_faulty(
-    staged: Sequence[Path], source: Path, registry: Registry, resources: Resources
-) -> None:
-    verdict = verify_wheels(staged, [source], registry, resources)
-    if not verdict.ok:
-        headline = f"the outputs of {source.name} failed their check, so nothing was written"
-        raise KpackError(headline, *map(str, verdict.findings))

@@ -2,8 +2,9 @@
 
 import struct
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from kpack.data import Data
+from kpack.data import Data, gathered
 from kpack.wheels import zip_layout as layout
 from kpack.wheels.members import Member
 
@@ -18,8 +19,8 @@ def archive_size(members: Sequence[Member]) -> int:
 
 
 def archive_chunks(members: Sequence[Member]) -> Iterator[bytes]:
-    for part in _parts(members):
-        yield from [part] if isinstance(part, bytes) else part.chunks()
+    pieces = ([part] if isinstance(part, bytes) else part.chunks() for part in _parts(members))
+    return gathered(chain.from_iterable(pieces))
 
 
 def _parts(members: Sequence[Member]) -> Iterator[bytes | Data]:
