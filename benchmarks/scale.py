@@ -28,7 +28,7 @@ def install_zip64(wheel: Path, work: Path) -> None:
     assert device.stat().st_size > 1 << 32
     for installer in (["pip", "install", "--no-compile"], ["uv", "pip", "install", "--no-cache"]):
         place = ["--no-index", "--find-links", work / "one", "--target", work / "site"]
-        measure(sys.executable, "-m", *installer, "-q", *place, "torch[device-all]")
+        measure(sys.executable, "-m", *installer, "-q", *place, "torch[device-all]==2.9.0")
         assert sum(path.is_file() for path in (work / "site/torch").rglob("*")) > 66_000
         shutil.rmtree(work / "site")
 

@@ -87,7 +87,8 @@ def report(rows: list[Row]) -> None:
             ]
         )
     print_table(
-        "wheel | baseline | floor | split | cores busy | baseline / split | split / floor | without checks",
+        "wheel | baseline | floor | split | cores busy | baseline / split | split / floor"
+        " | split / floor without checks",
         speed,
     )
     parts = ["inflate", "decode", "zstd", "deflate", "hash", "checks"]

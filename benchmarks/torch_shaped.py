@@ -27,7 +27,7 @@ _NUMBERS = "900 906 908 90a 942 950 1030 1100 1101 1102 1103 1150 1151 1170 1200
 TARGETS = [f"gfx{number}" for number in _NUMBERS.split()]
 # The name, the wrappers, and whether the bundles are compressed.
 LIBRARIES = [
-    ("libtorch_hip.so", 1500, False),
+    ("libtorch_hip.so", 1700, False),
     *((f"librocm{n}.so", 150, n % 3 == 0) for n in range(12)),
 ]
 DATABASE_FILES = 66_000

@@ -15,6 +15,7 @@ from kpack.commands.terminal import complain
 from kpack.errors import KpackError, printable
 
 _INTERRUPTED = 130
+_TYPICAL_BUFFER = 17 << 20
 
 
 class _Parser(argparse.ArgumentParser):
@@ -47,6 +48,8 @@ def run() -> NoReturn:
     """`main`, with the settings that belong to a whole process."""
     # A worker that returns from zlib or zstd would otherwise wait up to 5 ms for the GIL.
     sys.setswitchinterval(0.0005)
+    # Freeing one large block teaches glibc to keep such buffers, not fault them in each time.
+    bytes(_TYPICAL_BUFFER)
     # A run makes many objects and few cycles.
     gc.set_threshold(100_000)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -61,5 +64,4 @@ def run() -> NoReturn:
         if not isinstance(error, BrokenPipeError):
             complain("error", f"cannot write the report: {error.strerror}")
         status = 1
-    gc.freeze()  # spares the interpreter a last collection
     sys.exit(status)

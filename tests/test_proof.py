@@ -3,6 +3,7 @@
 import json
 import shutil
 import struct
+import subprocess
 
 import msgpack
 import pytest
@@ -12,7 +13,15 @@ from fixtures.wheels import BIN, binary, make_torch
 from kpack.binary import second_parser
 from kpack.plans import split_write
 from tests.bundles import Binary, bundle, files_of, library
-from tests.support import LIBRARY, assert_same_kernels, paths, rewrite_wheel, warnings_of, wheel_of
+from tests.support import (
+    KPACK,
+    LIBRARY,
+    assert_same_kernels,
+    paths,
+    rewrite_wheel,
+    warnings_of,
+    wheel_of,
+)
 
 PACK = "demo/.kpack/demo_gfx1100.kpack"
 
@@ -345,3 +354,10 @@ def test_inspect_takes_every_kind_of_input(tmp_path, fat, out):
     assert kpack.inspect(BIN / "plain.so").size == len(binary("plain.so"))
     with pytest.raises(kpack.KpackError, match="not a wheel, a binary, a pack or a folder"):
         kpack.inspect(__file__)
+
+
+def test_a_good_verdict_prints_one_line_and_nothing_else(fat, out):
+    kpack.split(fat, out)
+    done = subprocess.run([*KPACK, "verify", out, "--against", fat], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout == "ok: 4 wheels, 6 kernel lookups, the same code as from the fat wheel\n"

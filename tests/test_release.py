@@ -59,6 +59,8 @@ def test_an_installer_brings_what_a_gpu_needs_and_removes_it_again(tmp_path, out
         ("a/rocblas/library/Kernels.so-000-gfx11-generic.hsaco", "gfx11-generic"),
         ("a/hipblaslt/library/Kernels.so-000-gfx1250-strict.hsaco", "gfx1250-strict"),
         ("a/hipblaslt/library/TensileLibrary_SS_CU104_gfx90a.dat", "gfx90a"),
+        ("a/rocblas/2.47.0/library/TensileLibrary_gfx1101.co", "gfx1101"),
+        ("a/rocblas/2.47.0/library/TensileLibrary.dat", None),
         ("a/hipblaslt/library/gfx942/any.yaml", "gfx942"),
         ("a/hipblaslt/library/hipblasltExtOpLibrary.dat", None),
         ("a/rocblas/library/notes_gfx942.txt", None),

@@ -163,7 +163,7 @@ def _obstacle(
         devices = [e for e in bundle.entries if e.kind != "host" and e.target != SPIRV]
         if any(entry.kind not in HIP_KINDS for entry in devices):
             return "a bundle holds code for a runtime other than HIP"
-        if len({(*sorted(entry.target.split(":")),) for entry in devices}) < len(devices):
+        if len(devices) > sum(target.processor != SPIRV for target in bundle.code_objects):
             return "a bundle holds two code objects for one target"
     return None
 

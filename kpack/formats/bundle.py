@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from struct import Struct
 from sys import intern
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from kpack import limits
 from kpack.data import Chunk, Data, Joined, Memory, Zeros, align_up
 from kpack.errors import KpackError, located
 from kpack.formats import compressed
 from kpack.formats.compressed import Envelope
+from kpack.gpus.target_id import TargetId, parse_target_id
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 ALIGNMENT = 4096
@@ -26,8 +28,7 @@ _LONGEST_ID = 256
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Entry:
+class Entry(NamedTuple):
     id: str
     offset: int
     size: int
@@ -41,20 +42,21 @@ class Entry:
         """What follows the kind and the triple, whose fourth field may be empty or missing."""
         rest = self.id.split("-", 4)[-1]
         environment, hyphen, target = rest.partition("-")
-        return intern(target if hyphen and not environment.startswith("gfx") else rest)
+        return target if hyphen and not environment.startswith("gfx") else rest
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False)
 class Bundle:
     place: str
     data: Data  # as it is stored in the binary
     entries: tuple[Entry, ...]
     envelope: Envelope | None
 
-    @property
-    def code_objects(self) -> dict[str, Entry]:
+    @cached_property
+    def code_objects(self) -> dict[TargetId, Entry]:
         """The device entries, by target."""
-        return {entry.target: entry for entry in self.entries if entry.kind != "host"}
+        with located(self.place):
+            return {parse_target_id(e.target): e for e in self.entries if e.kind != "host"}
 
     def stored(self, entry: Entry) -> Data:
         """An entry of a plain bundle. The offset of an empty one can be anything."""

@@ -52,6 +52,9 @@ class Pack:
     targets: tuple[str, ...]
     kernels: Mapping[str, Mapping[str, Kernel]]  # by key, then by target
 
+    def distinct_kernels(self) -> set[Kernel]:
+        return {kernel for entries in self.kernels.values() for kernel in entries.values()}
+
 
 def kernel_compressor(level: int) -> zstandard.ZstdCompressor:
     """This thread's compressor. Making one takes as long as compressing a small kernel."""

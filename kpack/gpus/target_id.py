@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from functools import cache
 from itertools import combinations, product
+from typing import NamedTuple
 
 from kpack import limits
 from kpack.errors import KpackError
@@ -14,8 +14,7 @@ SPIRV = "amdgcnspirv"
 _FLAG = re.compile(r"[a-z0-9_-]*[a-z0-9][+-]")
 
 
-@dataclass(frozen=True, order=True, slots=True)
-class TargetId:
+class TargetId(NamedTuple):
     """A processor and feature settings. It stands for code, or for a GPU in one mode."""
 
     processor: str

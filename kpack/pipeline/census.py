@@ -139,7 +139,7 @@ class Census:
         counts = self._code[name]
         for bundle in binary.bundles.values():
             for target, entry in bundle.code_objects.items():
-                counts[target.partition(":")[0]] += entry.size
+                counts[target.processor] += entry.size
 
     def _add_pack(self, found: pack.Pack) -> None:
         self._states.add("split")

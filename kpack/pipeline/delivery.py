@@ -13,7 +13,7 @@ from kpack.pipeline.writer import Draft
 from kpack.results import Output, WheelResult
 from kpack.scratch import require_space
 from kpack.wheels.names import WheelName
-from kpack.wheels.record import UNHASHED, read_record, wrong_paths
+from kpack.wheels.record import UNHASHED
 from kpack.wheels.zip_writer import archive_chunks
 
 
@@ -102,8 +102,7 @@ class Delivery:
 
 def _record_warnings(inventory: Inventory, is_copy: bool) -> Iterator[str]:
     wheel = inventory.wheel
-    rows = read_record(wheel.read_dist_info("RECORD"))
-    wrong = wrong_paths(rows, inventory.record_rows(), wheel.dist_info)
+    wrong = [path for path in inventory.record_faults() if not path.endswith("/")]
     if wrong:
         outcome = "it was left as it is" if is_copy else "the output's is right"
         more = f" and {len(wrong) - 1:,} more" * (len(wrong) > 1)

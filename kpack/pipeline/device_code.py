@@ -6,25 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from kpack.binary.fatbin import FatBinary
-from kpack.errors import KpackError, located
-from kpack.formats.bundle import Bundle, Entry
+from kpack.errors import KpackError
 from kpack.formats.manifest import Manifest
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.detection import OVERRIDE, override_value
 from kpack.gpus.registry import Registry
-from kpack.gpus.target_id import SPIRV, TargetId, parse_target_id
+from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.gpus.unknown import UnknownKeys, refuse_foreign_features
 from kpack.pipeline.scan import Inventory
 from kpack.sizes import counted
 
 
-def by_target(bundle: Bundle) -> dict[TargetId, Entry]:
-    with located(bundle.place):
-        return {parse_target_id(target): entry for target, entry in bundle.code_objects.items()}
-
-
 def target_counts(binary: FatBinary) -> Counter[TargetId]:
-    return Counter(target for bundle in binary.bundles.values() for target in by_target(bundle))
+    return Counter(target for bundle in binary.bundles.values() for target in bundle.code_objects)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,7 +120,7 @@ class DeviceCode:
         """The binaries in which some wrapper has no code for `gpu`, in any feature mode."""
         usable = {gpu, self.registry.nodes[gpu].generic, SPIRV}
         for name, binary in self.binaries.items():
-            offers = ({t.processor for t in by_target(b)} for b in binary.bundles.values())
+            offers = ({t.processor for t in b.code_objects} for b in binary.bundles.values())
             if name not in self.databases and any(map(usable.isdisjoint, offers)):
                 yield name
 

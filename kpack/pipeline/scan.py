@@ -20,7 +20,7 @@ from kpack.pipeline.workers import Workers
 from kpack.scratch import Scratch
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
-from kpack.wheels.record import Row, sha256_row
+from kpack.wheels.record import Row, read_record, sha256_row, wrong_paths
 
 # Up to this size a binary is examined in memory, and goes to scratch only if it is fat.
 _IN_MEMORY_BYTES = 8 * MIB
@@ -35,10 +35,15 @@ class Inventory:
     # HIP runtimes that the wheel ships.
     runtimes: Mapping[str, Data]
 
-    def record_rows(self) -> Iterator[Row]:
-        return (
-            sha256_row(m.name, self.sha256[m.name], m.size) for m in self.wheel.members.values()
-        )
+    def record_faults(self) -> list[str]:
+        """The paths about which the wheel's `RECORD` is wrong."""
+        wheel = self.wheel
+
+        def right(path: str) -> Row:
+            return sha256_row(path, self.sha256[path], wheel.members[path].size)
+
+        rows = read_record(wheel.read_dist_info("RECORD"))
+        return wrong_paths(rows, wheel.members, right, wheel.dist_info)
 
 
 def is_hip_runtime(path: str) -> bool:

@@ -7,7 +7,6 @@ from kpack.formats.bundle import Bundle
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.pipeline.code_objects import CodeObject
-from kpack.pipeline.device_code import by_target
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,8 +26,7 @@ def plan_packs(
     missing there. So under each target, every key gets what the runtime would have picked from
     its bundle, even if that is less specific or generic code.
     """
-    offers = {bundle: by_target(bundle) for bundle in bundles.values()}
-    present = {target for offer in offers.values() for target in offer}
+    present = {target for bundle in bundles.values() for target in bundle.code_objects}
     processors = registry.ordered({target.processor for target in present})
     packs = []
     for processor in processors:
@@ -47,7 +45,7 @@ def plan_packs(
         code_objects: dict[str, dict[str, CodeObject]] = {}
         for key, bundle in bundles.items():
             for target, candidates in listed.items():
-                if entry := next(filter(None, map(offers[bundle].get, candidates)), None):
+                if entry := next(filter(None, map(bundle.code_objects.get, candidates)), None):
                     code_objects.setdefault(key, {})[target] = (bundle, entry)
         packs.append(PackPlan(processor, gpus, tuple(listed), code_objects))
     return packs

@@ -15,7 +15,7 @@ from kpack.formats.marker import PLACEHOLDER, Marker
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.pipeline.device_code import DeviceCode, by_target
+from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.scan import Inventory, lacks_pack_loader
 from kpack.plans.packs import PackPlan, plan_packs
 from kpack.plans.split_options import SplitOptions
@@ -127,7 +127,7 @@ def _payloads(
 
 
 def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Registry) -> bool:
-    offer, spirv = by_target(bundle), TargetId(SPIRV)
+    offer, spirv = bundle.code_objects, TargetId(SPIRV)
     if spirv not in offer or chosen is None:
         return spirv in offer
     devices = (device for gpu in chosen for device in registry.devices(gpu, offer))

@@ -15,6 +15,7 @@ from kpack.wheels.reader import Wheel
 
 _INHERITED = {"author", "author-email", "home-page", "project-url", "requires-python"}
 _LICENCE = {"license", "license-expression"}
+_VARIANT_PROVIDER = "rocm_bootstrap.variant_provider:AMDVariantPlugin"
 _VARIANT_SCHEMA = "https://variants-schema.wheelnext.dev/peps/825/v0.1.1.json"
 
 
@@ -119,6 +120,7 @@ class Metadata:
         description = {
             "$schema": _VARIANT_SCHEMA,
             "default-priorities": {"namespace": ["amd"]},
+            "providers": {"amd": {"requires": ["rocm-bootstrap"], "plugin-api": _VARIANT_PROVIDER}},
             "variants": {label: {"amd": {"gfx_arch": sorted(values)}}},
         }
         return {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kpack.formats.bundle import Bundle, Entry
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import parse_target_id
-from kpack.pipeline.device_code import DeviceCode, by_target
+from kpack.pipeline.device_code import DeviceCode
 from kpack.plans.warnings import left_whole, rewrite_warnings
 
 
@@ -42,7 +42,7 @@ def plan_thin(code: DeviceCode, keys: tuple[str, ...]) -> ThinPlan:
 
 
 def _kept(bundle: Bundle, gpus: tuple[str, ...], registry: Registry) -> tuple[Entry, ...]:
-    offer = by_target(bundle)
+    offer = bundle.code_objects
     picked = {
         registry.pick(offer, device) for gpu in gpus for device in registry.devices(gpu, offer)
     }

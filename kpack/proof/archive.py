@@ -1,7 +1,7 @@
 """Check one wheel as an installer and an index would."""
 
+import threading
 import zipfile
-from collections import Counter
 from collections.abc import Iterator
 
 from packaging.tags import parse_tag
@@ -12,8 +12,8 @@ from kpack.data import CHUNK
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.workers import Workers
 from kpack.results import Finding
+from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
-from kpack.wheels.record import read_record, wrong_paths
 from kpack.wheels.zip_reader import strict_faults
 
 
@@ -22,11 +22,7 @@ def check_archive(inventory: Inventory) -> Iterator[Finding]:
     name = wheel.path.name
     if wheel.archive:
         yield from (Finding("zip", name, fault) for fault in strict_faults(wheel.archive))
-    rows = read_record(wheel.read_dist_info("RECORD"))
-    for path, count in Counter(row.path for row in rows).items():
-        if count > 1 or path.endswith("/"):
-            yield Finding("record", name, f"RECORD lists {path} twice, or it is a folder")
-    for path in wrong_paths(rows, inventory.record_rows(), wheel.dist_info):
+    for path in inventory.record_faults():
         yield Finding("record", name, f"RECORD is wrong about {path}")
     stated = (canonicalize_name(wheel.metadata.first("Name")), canonicalize_version(wheel.version))
     if stated != (wheel.name.project, canonicalize_version(wheel.name.version)):
@@ -54,12 +50,20 @@ def reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:
     )
     if not is_standard:
         return []  # it finds .dist-info only through the file name
+    opening = threading.Lock()
     try:
         with WheelFile(wheel.path) as archive:
-            for member in wheel.members:
-                with archive.open(member) as file:
-                    while chunk := file.read(CHUNK):
-                        workers.advance(len(chunk))
+
+            def reread(member: Member) -> None:
+                # zipfile counts its open members without a lock.
+                with opening:
+                    file = archive.open(member.name)
+                while chunk := file.read(CHUNK):
+                    workers.advance(len(chunk))
+                with opening:
+                    file.close()
+
+            workers.map(reread, wheel.members.values(), lambda member: member.size)
     except (WheelError, zipfile.BadZipFile, ValueError, KeyError, NotImplementedError) as error:
         return [Finding("record", wheel.path.name, f"the wheel library refuses it: {error}")]
     return []

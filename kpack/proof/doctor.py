@@ -14,14 +14,14 @@ from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId, modes
 from kpack.gpus.unknown import UnknownKeys
-from kpack.pipeline.device_code import DeviceCode, by_target
+from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.environment import installed_code
 from kpack.pipeline.loader import find_pack
 from kpack.pipeline.scan import sha256
 from kpack.pipeline.wheel_sets import Extras, is_device_wheel, pins
 from kpack.pipeline.workers import Workers
 from kpack.proof.hip_runtime import check_runtime, search_paths
-from kpack.proof.kernels import kernel_digests
+from kpack.proof.kernels import damaged_pack, kernel_digests
 from kpack.results import Finding, Verdict
 from kpack.sizes import counted
 from kpack.wheels.installed import Package
@@ -192,7 +192,6 @@ class Doctor:
         registry, served = self._registry, {}
         # The runtime starts from the path that the system mapped, with links resolved.
         folder = path.resolve().parent.as_posix()
-        offers = {bundle: by_target(bundle) for bundle in binary.bundles.values()}
         for device in modes(gpu, registry.nodes[gpu].features):
             candidates = registry.candidates(device)
             hits = {
@@ -202,7 +201,7 @@ class Doctor:
             served[device] = sum(
                 bool((hit := hits[w.content]) and hit.kernel(w.content.key(w.index)))
                 if isinstance(w.content, Marker)
-                else bool(w.content and registry.pick(offers[w.content], device))
+                else bool(w.content and registry.pick(w.content.code_objects, device))
                 for w in binary.wrappers
             )
         return served
@@ -212,13 +211,9 @@ class Doctor:
             return None
         try:
             pack = read_pack(FileAt(Path(path)), path)
-            kernels = [kernel for entries in pack.kernels.values() for kernel in entries.values()]
-            for outcome in kernel_digests(kernels, self._workers).values():
-                if isinstance(outcome, KpackError):
-                    raise outcome
         except KpackError as error:
-            self._findings.append(
-                Finding("damaged-pack", path, error.lines[0].removeprefix(f"{path}: "))
-            )
+            self._findings.append(damaged_pack(path, error))
             return None
+        outcomes = kernel_digests(pack.distinct_kernels(), self._workers).values()
+        self._findings += sorted((o for o in outcomes if isinstance(o, Finding)), key=str)
         return pack

@@ -1,9 +1,7 @@
 """Follow every wrapper on every GPU in every feature mode, as the runtime would."""
 
 import posixpath
-from collections import Counter
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 
 from kpack.binary.fatbin import FatBinary, Wrapper
@@ -14,7 +12,6 @@ from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.pipeline.code_objects import CodeObject, map_code_objects
-from kpack.pipeline.device_code import by_target
 from kpack.pipeline.loader import Hit, find_pack
 from kpack.pipeline.scan import sha256
 from kpack.pipeline.workers import Workers
@@ -23,6 +20,9 @@ from kpack.sizes import counted
 from kpack.wheels.names import installed_path
 
 Code = CodeObject | Kernel
+
+# Bounds the bookkeeping for a library with thousands of wrappers.
+_WRAPPERS_AT_ONCE = 256
 
 
 class Runtime:
@@ -33,12 +33,11 @@ class Runtime:
         def hit(marker: Marker, folder: str, device: TargetId) -> Hit | None:
             return find_pack(marker.search_paths, folder, registry.candidates(device), packs.get)
 
-        self._hit, self._offers, self._registry = hit, cache(by_target), registry
+        self._hit, self._registry = hit, registry
 
-    def load(self, name: str, binary: FatBinary, device: TargetId) -> list[Code | None]:
-        """One result for each wrapper."""
+    def load(self, name: str, wrappers: Sequence[Wrapper], device: TargetId) -> list[Code | None]:
         folder = posixpath.dirname(installed_path(name) or name)
-        return [self._load(wrapper, folder, device) for wrapper in binary.wrappers]
+        return [self._load(wrapper, folder, device) for wrapper in wrappers]
 
     def _load(self, wrapper: Wrapper, folder: str, device: TargetId) -> Code | None:
         content = wrapper.content
@@ -46,69 +45,84 @@ class Runtime:
             hit = self._hit(content, folder, device)
             return hit.kernel(content.key(wrapper.index)) if hit else None
         if isinstance(content, Bundle):
-            offer = self._offers(content)
+            offer = content.code_objects
             if target := self._registry.pick(offer, device):
                 return content, offer[target]
         return None
 
 
-@dataclass
-class Lookups:
-    """Collects what each wrapper should get and does get, then compares them by content."""
+class Comparison:
+    """Compares, by content, what each wrapper should give each GPU with what it does give."""
 
-    count: int = 0
-    _pairs: list[tuple[str, TargetId, list[Code | None], list[Code | None]]] = field(
-        default_factory=list
-    )
-
-    def add(
-        self, place: str, device: TargetId, expected: list[Code | None], got: list[Code | None]
+    def __init__(
+        self, reference: Runtime, runtimes: Mapping[TargetId, Runtime], workers: Workers
     ) -> None:
-        self._pairs.append((place, device, expected, got))
-        self.count += sum(code is not None for code in got)
+        self._reference, self._runtimes, self._workers = reference, runtimes, workers
+        self._decoded: set[Kernel] = set()
+        self._damage: dict[Finding, None] = {}
+        self.lookups = 0
 
-    def findings(self, packs: list[Pack], workers: Workers) -> Iterator[Finding]:
-        """Every kernel of `packs` is decoded, whether a lookup reaches it or not."""
-        kernels = [
-            k for pack in packs for entries in pack.kernels.values() for k in entries.values()
-        ]
-        used = (code for _, _, expected, got in self._pairs for code in (*expected, *got))
-        code_objects = list(dict.fromkeys(code for code in used if isinstance(code, tuple)))
-        total = sum(k.size for k in set(kernels)) + sum(entry.size for _, entry in code_objects)
-        workers.begin("comparing kernels", total)
-        digests: dict[Code, bytes | KpackError] = {}
-        digests.update(kernel_digests(kernels, workers).items())
-        digests.update(map_code_objects(code_objects, lambda c, _: sha256(c), workers).items())
-        damage = (
-            str(d).partition(": damaged pack: ")
-            for d in digests.values()
-            if isinstance(d, KpackError)
-        )
-        yield from dict.fromkeys(
-            Finding("damaged-pack", place, f"damaged pack: {why}") for place, _, why in damage
-        )
-
-        counts: Counter[tuple[str, str]] = Counter()
-        first: dict[tuple[str, str], str] = {}
-        for place, device, expected, got in self._pairs:
-            for number, (wanted, found) in enumerate(zip(expected, got, strict=True)):
-                if (wanted and digests[wanted]) != (found and digests[found]):
-                    key = ("wrong-kernel" if found else "missing-kernel", place)
-                    counts[key] += 1
-                    first.setdefault(key, f"wrapper {number} on {device}")
-        for (kind, place), count in counts.items():
+    def compare(self, place: str, name: str, old: FatBinary, new: FatBinary) -> Iterator[Finding]:
+        faults: dict[str, list[tuple[int, TargetId]]] = {}
+        for start in range(0, len(old.wrappers), _WRAPPERS_AT_ONCE):
+            before, after = (b.wrappers[start : start + _WRAPPERS_AT_ONCE] for b in (old, new))
+            pairs = [
+                (number, device, *pair)
+                for device, runtime in self._runtimes.items()
+                for number, pair in enumerate(
+                    zip(
+                        self._reference.load(name, before, device),
+                        runtime.load(name, after, device),
+                        strict=True,
+                    ),
+                    start,
+                )
+            ]
+            digests = self._digests([code for _, _, *codes in pairs for code in codes if code])
+            for number, device, wanted, found in pairs:
+                self.lookups += found is not None
+                if digests.get(wanted) != digests.get(found):
+                    faults.setdefault("wrong-kernel" if found else "missing-kernel", []).append(
+                        (number, device)
+                    )
+        for kind, ((number, device), *more) in faults.items():
             what = "gets a wrong kernel" if kind == "wrong-kernel" else "finds no kernel"
-            yield Finding(
-                kind, place, f"{first[kind, place]} {what} ({counted(count, 'lookup')} in all)"
-            )
+            total = counted(len(more) + 1, "lookup")
+            yield Finding(kind, place, f"wrapper {number} on {device} {what} ({total} in all)")
+
+    def damage(self, packs: Iterable[Pack]) -> Iterator[Finding]:
+        """Decodes the kernels that no lookup has reached, too."""
+        self._digests(
+            [kernel for pack in packs for kernel in pack.distinct_kernels() - self._decoded]
+        )
+        yield from self._damage
+
+    def _digests(self, codes: Sequence[Code]) -> dict[Code | None, bytes | Finding]:
+        digests: dict[Code | None, bytes | Finding] = {}
+        for kernel, digest in kernel_digests(
+            (c for c in codes if isinstance(c, Kernel)), self._workers
+        ).items():
+            digests[kernel] = digest
+            self._decoded.add(kernel)
+            if isinstance(digest, Finding):
+                self._damage[digest] = None
+        in_bundles = (code for code in codes if isinstance(code, tuple))
+        digests.update(
+            map_code_objects(in_bundles, lambda chunks, _: sha256(chunks), self._workers).items()
+        )
+        return digests
 
 
-def kernel_digests(kernels: list[Kernel], workers: Workers) -> dict[Kernel, bytes | KpackError]:
-    def digest(kernel: Kernel) -> bytes | KpackError:
+def damaged_pack(place: str, error: KpackError) -> Finding:
+    return Finding("damaged-pack", place, error.lines[0].removeprefix(f"{place}: "))
+
+
+def kernel_digests(kernels: Iterable[Kernel], workers: Workers) -> dict[Kernel, bytes | Finding]:
+    def digest(kernel: Kernel) -> bytes | Finding:
         try:
             return sha256(workers.counted(kernel.decode()))
         except KpackError as error:
-            return error
+            return damaged_pack(kernel.place, error)
 
     distinct = list(dict.fromkeys(kernels))
     return dict(zip(distinct, workers.map(digest, distinct, lambda k: k.size), strict=True))

@@ -1,9 +1,8 @@
 """Check a host and its device wheels on their own, and against the fat wheel if there is one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError
 from kpack.formats.marker import Marker
 from kpack.formats.pack import Pack
@@ -17,7 +16,7 @@ from kpack.pipeline.session import Session
 from kpack.pipeline.wheel_sets import WheelSet, pins
 from kpack.proof.archive import check_archive, reread_with_wheel
 from kpack.proof.host_code import binary_faults
-from kpack.proof.kernels import Lookups, Runtime
+from kpack.proof.kernels import Comparison, Runtime, damaged_pack
 from kpack.proof.original import Original
 from kpack.results import Finding
 from kpack.sizes import counted
@@ -41,12 +40,8 @@ class SetCheck:
         if self._original:
             self._original.code.refuse_unknown()
         self._packs: dict[str, Pack] = {}
-        self._lookups = Lookups()
+        self.lookups = 0
         self.warnings: list[str] = []
-
-    @property
-    def lookups(self) -> int:
-        return self._lookups.count
 
     def findings(self) -> Iterator[Finding]:
         yield from self._archives()
@@ -72,10 +67,7 @@ class SetCheck:
             workers.begin(
                 "checking RECORD", sum(m.size for w in wheels for m in w.members.values())
             )
-            for found in workers.map(
-                lambda w: reread_with_wheel(w, workers), wheels, lambda w: w.size
-            ):
-                findings += found
+            findings = [f for wheel in wheels for f in reread_with_wheel(wheel, workers)]
         if self._original and self._original.inventory.sha256 == self._host.sha256:
             # It was copied, and its faults with it.
             self.warnings += [f"{self._name} is the same as the original", *map(str, findings[:5])]
@@ -145,11 +137,7 @@ class SetCheck:
                 try:
                     self._packs[member.name] = open_pack(member, self._session.scratch)
                 except KpackError as error:
-                    yield Finding(
-                        "damaged-pack",
-                        member.place,
-                        error.lines[0].removeprefix(f"{member.place}: "),
-                    )
+                    yield damaged_pack(member.place, error)
 
     def _binaries(self) -> Iterator[Finding]:
         before = self._original.inventory.sha256 if self._original else {}
@@ -218,20 +206,23 @@ class SetCheck:
 
     def _kernels(self) -> Iterator[Finding]:
         # Without the fat wheel, a GPU must get from its extra what it gets from all the wheels.
-        before: Mapping[str, FatBinary] = (
-            self._original.inventory if self._original else self._host
-        ).binaries
+        before = (self._original.inventory if self._original else self._host).binaries
         reference = self._runtime([] if self._original else self._inventories)
-        for gpu in self._gpus:
-            runtime = self._runtime(self._installed_for(gpu))
-            for name, old in before.items():
-                new = self._host.binaries.get(name)
-                if new is None or len(new.wrappers) != len(old.wrappers):
-                    continue  # it went to a device wheel, or is reported among the files
-                for device in self._registry.devices(gpu, self._targets):
-                    expected, got = (
-                        reference.load(name, old, device),
-                        runtime.load(name, new, device),
-                    )
-                    self._lookups.add(f"{self._name}: {name}", device, expected, got)
-        yield from self._lookups.findings(list(self._packs.values()), self._session.workers)
+        runtimes = {
+            device: self._runtime(self._installed_for(gpu))
+            for gpu in self._gpus
+            for device in self._registry.devices(gpu, self._targets)
+        }
+        workers = self._session.workers
+        packed = sum(
+            kernel.size for pack in self._packs.values() for kernel in pack.distinct_kernels()
+        )
+        workers.begin("comparing kernels", packed + sum(b.unpacked_size for b in before.values()))
+        comparison = Comparison(reference, runtimes, workers)
+        for name, old in before.items():
+            new = self._host.binaries.get(name)
+            # Otherwise it went to a device wheel, or is reported among the files.
+            if new and len(new.wrappers) == len(old.wrappers):
+                yield from comparison.compare(f"{self._name}: {name}", name, old, new)
+        yield from comparison.damage(self._packs.values())
+        self.lookups = comparison.lookups

@@ -11,6 +11,7 @@ from kpack import limits
 from kpack.errors import KpackError
 
 VARIANT_LABEL = re.compile(r"[0-9a-z_.]+")
+_ESCAPES = re.compile(r"^[/\\]|^[A-Za-z]:|(?:^|[/\\])\.\.(?:[/\\]|\Z)|\0")
 _DATA_FOLDER = re.compile(r"[^/]+\.data/([^/]+)/(.+)", re.DOTALL)
 
 
@@ -87,9 +88,9 @@ def refuse_unsafe_paths(names: list[str]) -> None:
     folders: set[str] = set()
     for name in names:
         limits.enforce("the length of a member's name", len(name), limits.NAME_LENGTH)
-        if ".." in re.split(r"[/\\]", name) or re.match(r"[/\\]|[A-Za-z]:", name) or "\0" in name:
+        if _ESCAPES.search(name):
             raise KpackError(f"member '{name}' would be installed outside the environment")
-        if re.search("[\ud800-\udfff]", name):
+        if not name.isascii() and re.search("[\ud800-\udfff]", name):
             raise KpackError(f"the name '{name}' is not UTF-8")
         parts = [part for part in name.split("/") if part not in ("", ".")]
         if "/".join(parts) in seen or not parts:

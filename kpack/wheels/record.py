@@ -3,7 +3,8 @@
 import base64
 import csv
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 # In .dist-info: RECORD itself, and its signatures.
@@ -20,35 +21,36 @@ def sha256_row(path: str, digest: bytes, size: int) -> Row:
     return Row(path, "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode(), str(size))
 
 
-def read_record(content: bytes) -> list[Row]:
+def read_record(content: bytes) -> Iterator[Row]:
     """The rows, as far as they can be read: a wrong `RECORD` is no reason to refuse a wheel."""
-    rows = []
-    try:
-        for fields in csv.reader(io.StringIO(content.decode("utf-8-sig", "surrogateescape"), "")):
-            if fields and fields[0]:
-                rows.append(Row(*fields[:3]))
-    except csv.Error:
-        pass
-    return rows
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape", newline="")
+    with suppress(csv.Error):
+        yield from (Row(*fields[:3]) for fields in csv.reader(lines) if fields and fields[0])
 
 
-def wrong_paths(rows: Iterable[Row], right: Iterable[Row], dist_info: str) -> list[str]:
-    """The files about which `rows` are wrong. A hash of another kind than SHA-256 is believed."""
-    listed = {row.path: row for row in rows if not row.path.endswith("/")}
-    unhashed, wrong = {dist_info + name for name in UNHASHED}, []
-    for row in right:
-        stated = listed.pop(row.path, None)
-        other_kind = stated and stated.hash and not stated.hash.startswith("sha256=")
-        if stated != row and row.path not in unhashed and not other_kind:
-            wrong.append(row.path)
-    return [*wrong, *listed]
+def wrong_paths(
+    rows: Iterable[Row], paths: Iterable[str], right: Callable[[str], Row], dist_info: str
+) -> list[str]:
+    """Where `rows` are wrong about the files at `paths`. Hashes other than SHA-256 are believed."""
+    unhashed = {dist_info + name for name in UNHASHED}
+    unlisted, wrong = dict.fromkeys(paths), []
+    for row in rows:
+        if row.path in unlisted:
+            del unlisted[row.path]
+            is_believed = row.path in unhashed or (row.hash and not row.hash.startswith("sha256="))
+            if is_believed or row == right(row.path):
+                continue
+        wrong.append(row.path)
+    return [*wrong, *(path for path in unlisted if path not in unhashed)]
 
 
 def write_record(rows: Iterable[Row]) -> bytes:
-    text = io.StringIO()
+    content = io.BytesIO()
+    text = io.TextIOWrapper(content, "utf-8", "surrogateescape", newline="")
     plain = csv.writer(text, lineterminator="\n")
     # With this line ending, csv would leave a carriage return unquoted.
     quoted = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_ALL)
     for row in rows:
         (quoted if "\r" in row.path else plain).writerow(row)
-    return text.getvalue().encode("utf-8", "surrogateescape")
+    text.flush()
+    return content.getvalue()

@@ -1,6 +1,7 @@
 """List an archive's members. `zipfile` reads the directory, so kpack sees what pip sees."""
 
 import lzma
+import sys
 import zipfile
 from collections.abc import Iterator
 from functools import cache
@@ -53,6 +54,8 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
         crc = info.CRC if method in (STORED, DEFLATED) else None
         if crc is None:
             method, stored = STORED, scratch.store(_unpacked(archive, info))
+        # verify holds each name twice: in the fat wheel and in an output.
+        info.filename = sys.intern(info.filename)
         attributes = stamp(info.date_time, info.create_system, info.external_attr)
         members[info] = Member(
             info.filename, attributes, info.file_size, method, stored, crc, source

@@ -1,0 +1,71 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/ready
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: demo test lint fuzz corpus conformance registry ship bench scale tools fixtures lock compiled
+
+demo: $(READY)
+	$(BIN)/kpack split "$$($(BIN)/python -m fixtures.wheels build)" -o out --verify
+
+test: $(READY)
+	$(BIN)/pytest -q
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict kpack
+	$(BIN)/mypy --strict kpack --platform win32
+
+fuzz: $(READY)
+	KPACK_FUZZ_ROUNDS=20000 $(BIN)/pytest -q tests/test_fuzz.py
+
+# The targets below need a package index, ../shared or `make tools`: see docs/architecture.md.
+
+corpus: $(READY)
+	$(BIN)/pytest -q -s checks/test_corpus.py
+
+conformance: $(READY) build/hip build/windows-python
+	$(BIN)/pytest -q -rs checks/test_conformance.py checks/test_release_tools.py checks/test_windows.py checks/test_caps.py
+
+registry: $(READY)
+	$(BIN)/pytest -q checks/test_registry.py
+
+ship: $(READY)
+	$(BIN)/pytest -q checks/test_ship.py
+
+bench: compiled
+	$(BIN)/python -m benchmarks.speed $(WHEELS)
+
+scale: compiled
+	$(BIN)/python -m benchmarks.scale
+
+# An installer compiles bytecode; an editable install may have none.
+compiled: $(READY)
+	$(BIN)/python -m compileall -q kpack
+
+tools:
+	apt-get update
+	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 libclang-rt-22-dev patchelf \
+		gcc-aarch64-linux-gnu mingw-w64 qemu-user wine wine64
+
+fixtures:
+	fixtures/build.sh
+
+lock: $(READY)
+	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \
+		pyproject.toml --group dev --group checks -o requirements-dev.lock
+
+$(READY): pyproject.toml requirements-dev.lock
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -r requirements-dev.lock
+	$(BIN)/python -m pip install -q --no-deps --no-build-isolation -e .
+	touch $@
+
+build/hip:
+	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge hip-runtime-amd
+
+build/windows-python: | $(READY)
+	micromamba create -y -q -p $(CURDIR)/$@ --platform win-64 -c conda-forge python=3.11
+	$(BIN)/uv pip install -q --python-platform windows --python-version 3.11 \
+		--target $@/Lib/site-packages -r pyproject.toml

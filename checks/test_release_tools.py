@@ -1,0 +1,120 @@
+"""The tools before and after kpack in a release job, and the installers of its users."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import kpack
+from fixtures.wheels import BIN, DATABASES, make_torch
+from tests.bundles import HIPK, files_of, kernels
+from tests.support import KPACK, LIBRARY, Environment, load, paths, rewrite_wheel, run, wheel_of
+from tests.test_release import GPUS, databases_in
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("by", ["family", "sub-family", "target"])
+def test_every_gpu_installs_its_share_and_no_more(tmp_path, out, installer, by):
+    fat = make_torch(tmp_path)
+    kpack.split(fat, out, by=by)
+    environment, before = Environment(tmp_path / "env", installer), files_of(fat)
+    for gpu in GPUS:
+        level = ["target", "sub-family", "family"].index(by)
+        relatives = set(kpack.targets(kpack.targets(gpu)[0].chain[level])[0].members)
+        files = environment.install(f"torch[device-{gpu}]==2.9.0", links=out).files()
+        assert databases_in(files) == {
+            p for p, users in DATABASES.items() if users is None or users & relatives
+        }
+        packs = {
+            name[len("torch/.kpack/torch_") : -len(".kpack")]
+            for name in files
+            if name.endswith(".kpack")
+        }
+        generic = {"gfx11-generic"} if relatives & {"gfx1101", "gfx1151"} else set()
+        assert packs == relatives & {"gfx90a", "gfx1030", "gfx1100", "gfx1201"} | generic
+        for name in (name for name in before if before[name].startswith(b"\x7fELF")):
+            for device in (gpu, f"{gpu}:xnack+"):
+                assert kernels(files, name, device) == kernels(before, name, device)
+        environment.uninstall_all()
+        assert not list(environment.site.glob("torch*"))
+
+
+def test_after_auditwheel(tmp_path, out):
+    environment = os.environ | {"LD_LIBRARY_PATH": str(BIN)}
+    run(
+        sys.executable,
+        "-m",
+        "auditwheel",
+        "repair",
+        wheel_of(tmp_path),
+        "-w",
+        tmp_path / "repaired",
+        env=environment,
+    )
+    (repaired,) = (tmp_path / "repaired").iterdir()
+    assert any(name.startswith("demo.libs/libstub-") for name in files_of(repaired))
+    run(*KPACK, "split", repaired, "-o", out)
+    assert kpack.verify(out, against=repaired).findings == ()
+    site = Environment(tmp_path / "env").install("demo[device-gfx90a]", links=out).site
+    assert [magic for magic, _, _ in load(site / LIBRARY, LD_LIBRARY_PATH="")] == [HIPK, HIPK]
+
+
+def test_after_delvewheel(tmp_path, out):
+    fat = wheel_of(tmp_path, "windows/lld.dll", "demo/a.pyd", tag="cp312-cp312-win_amd64")
+    system = ["--exclude", "kernel32.dll:msvcrt.dll", "--add-path", BIN / "windows"]
+    run(sys.executable, "-m", "delvewheel", "repair", fat, *system, "-w", tmp_path / "repaired")
+    (repaired,) = (tmp_path / "repaired").iterdir()
+    assert any(name.startswith("demo.libs/stub-") for name in files_of(repaired))
+    run(*KPACK, "split", repaired, "-o", out)
+    verdict = kpack.verify(out, against=repaired)
+    assert (verdict.findings, verdict.lookups) == ((), 6)
+
+
+def test_twine_accepts_every_output(tmp_path, out):
+    headers = "License: Two\n        lines\nAuthor-email: A <a@example.com>\nProject-URL: Home, https://example.com\n"
+    fat = [make_torch(tmp_path), wheel_of(tmp_path, headers=headers)]
+    kpack.split(fat, out, by="target", device_requires="sdk-@GFXARCH@")
+    checked = run(sys.executable, "-m", "twine", "--no-color", "check", "--strict", *out.iterdir())
+    assert checked.count("PASSED") == len(list(out.iterdir()))
+
+
+def install_variant(tmp_path, out, variant):
+    # An index tells installers of its variants through this file.
+    (out / "demo-1.0-variants.json").write_bytes(
+        files_of(variant)["demo-1.0.dist-info/variant.json"]
+    )
+    environment = Environment(tmp_path / "env")
+    command = [
+        sys.executable,
+        "-m",
+        "uv",
+        "pip",
+        "install",
+        "-v",
+        "--no-cache",
+        "--no-index",
+        "-f",
+        out,
+    ]
+    command += ["--preview-features", "wheel-variants", "--python", environment.prefix, "demo"]
+    log = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    packs = [name for name in environment.files() if name.endswith(".kpack")]
+    shutil.rmtree(environment.prefix)
+    return log, packs
+
+
+def test_uv_follows_the_variant_markers_but_runs_no_amd_provider(tmp_path, out):
+    (variant,) = paths(kpack.split(wheel_of(tmp_path), out, variant_label="amd"), "variant")
+    log, packs = install_variant(tmp_path, out, variant)
+    assert "Skipping unsupported wheel variant provider `rocm_bootstrap" in log and packs == []
+
+    def answer_for_the_provider(files):
+        described = json.loads(files["demo-1.0.dist-info/variant.json"])
+        described["providers"] = {"amd": {"static-properties": {"gfx_arch": ["gfx1100"]}}}
+        files["demo-1.0.dist-info/variant.json"] = json.dumps(described).encode()
+
+    rewrite_wheel(variant, answer_for_the_provider)
+    assert install_variant(tmp_path, out, variant)[1] == ["demo/.kpack/demo_gfx1100.kpack"]

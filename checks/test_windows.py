@@ -1,0 +1,49 @@
+"""kpack itself on Windows' Python, under wine."""
+
+import shutil
+import subprocess
+
+import kpack
+from checks.test_conformance import WINE
+from fixtures.wheels import make_torch
+from tests.bundles import files_of
+from tests.support import ROOT, paths, wheel_of
+
+
+def on_windows(folder, *arguments):
+    command = ["wine", ROOT / "build/windows-python/python.exe", "-B", "-m", "kpack", *arguments]
+    environment = WINE | {"PYTHONPATH": f"Z:{ROOT}"}
+    streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    done = subprocess.run(command, cwd=folder, env=environment, encoding="cp1252", **streams)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def test_every_command_gives_what_it_gives_on_linux(tmp_path):
+    wheels = [make_torch(tmp_path), wheel_of(tmp_path, "windows/compressed.dll", "demo/a.pyd")]
+    names = [wheel.name for wheel in wheels]
+    for _ in range(2):  # the second run replaces the first one's outputs
+        on_windows(tmp_path, "split", *names, "-o", "split")
+    on_windows(tmp_path, "thin", *names, "--gpus", "gfx1100", "-o", "thin")
+    on_windows(tmp_path, "merge", "split", "-o", "merged")
+    expected = {
+        "split": kpack.split(wheels, tmp_path / "linux/split"),
+        "thin": kpack.thin(wheels, tmp_path / "linux/thin", gpus="gfx1100"),
+        "merged": kpack.merge(tmp_path / "split", tmp_path / "linux/merged"),
+    }
+    for folder, result in expected.items():
+        assert files_of(*sorted((tmp_path / folder).iterdir())) == files_of(*sorted(paths(result)))
+    assert on_windows(
+        tmp_path, "verify", "split", "--against", names[0], "--against", names[1]
+    ).startswith("ok")
+    assert "###" in on_windows(tmp_path, "inspect", names[0])
+
+    shutil.unpack_archive(wheels[0], site := tmp_path / "env/Lib/site-packages", "zip")
+    on_windows(tmp_path, "thin", "--env", "env", "--gpus", "gfx1100")
+    thinned = files_of(paths(expected["thin"])[0])
+    assert {
+        p.relative_to(site).as_posix() for p in site.rglob("*") if p.is_file()
+    } == thinned.keys()
+    shutil.unpack_archive(tmp_path / "split" / names[1], site, "zip")
+    shutil.unpack_archive(next(tmp_path.glob("split/demo_device_gfx11-*")), site, "zip")
+    assert "ok: 2 packages" in on_windows(tmp_path, "doctor", "--env", "env", "--gpus", "gfx1100")
