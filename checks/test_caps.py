@@ -44,7 +44,7 @@ def test_no_probe_is_misspelt(found):
 def clang_accepts(targets):
     command = ["clang-22", "-x", "hip", "-nogpulib", "-nogpuinc", "-###", "-c", "/dev/null"]
     done = subprocess.run([*command, f"--offload-arch={targets}"], capture_output=True, text=True)
-    return "error" not in done.stderr
+    return "error:" not in done.stderr
 
 
 def test_check_agrees_with_the_compiler(found):

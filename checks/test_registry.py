@@ -10,17 +10,20 @@ THEIRS = {bundle.key: bundle for bundle in amd.all_bundles()}
 RETIRED = {"gfx8", "gfx8_0", *OURS["gfx8"].members, "gfx940", "gfx941"}
 # LLVM has these, and rocm-bootstrap 0.3.0 does not yet.
 NEWER = {"gfx117x", "gfx1170", "gfx1171"}
+# AMD knows this target, but gives it no package of its own.
+SHARED_PACKAGE = {"gfx1250-strict": "gfx1250"}
 
 
 def test_the_keys():
     assert THEIRS.keys() <= OURS.keys()
-    assert OURS.keys() - THEIRS.keys() == RETIRED | NEWER
+    assert OURS.keys() - THEIRS.keys() == RETIRED | NEWER | SHARED_PACKAGE.keys()
 
 
 def test_the_chains_and_aliases():
     for target in amd.ALL_TARGETS:
         assert (
-            tuple(bundle.key for bundle in amd.packaging_chain(target)) == OURS[target.name].chain
+            tuple(bundle.key for bundle in amd.packaging_chain(target))
+            == OURS[SHARED_PACKAGE.get(target.name, target.name)].chain
         )
     for alias in ("gfx11_0", "gfx11_5"):
         assert amd.lookup_bundle(alias).key == kpack.targets(alias)[0].key

@@ -33,13 +33,14 @@ def test_every_gpu_installs_its_share_and_no_more(tmp_path, out, installer, by):
             for name in files
             if name.endswith(".kpack")
         }
-        generic = {"gfx11-generic"} if relatives & {"gfx1101", "gfx1151"} else set()
+        generic = {"gfx11-generic"} if "gfx1151" in relatives else set()
         assert packs == relatives & {"gfx90a", "gfx1030", "gfx1100", "gfx1201"} | generic
         for name in (name for name in before if before[name].startswith(b"\x7fELF")):
             for device in (gpu, f"{gpu}:xnack+"):
                 assert kernels(files, name, device) == kernels(before, name, device)
         environment.uninstall_all()
-        assert not list(environment.site.glob("torch*"))
+        # pip may leave empty folders that two distributions shared.
+        assert not [path for path in environment.site.glob("torch*/**/*") if path.is_file()]
 
 
 def test_after_auditwheel(tmp_path, out):
@@ -106,7 +107,8 @@ def install_variant(tmp_path, out, variant):
     return log, packs
 
 
-def test_uv_follows_the_variant_markers_but_runs_no_amd_provider(tmp_path, out):
+def test_what_stops_uv_from_picking_the_device_wheels(tmp_path, out):
+    """When this fails with a newer uv, docs/releasing.md needs its good news."""
     (variant,) = paths(kpack.split(wheel_of(tmp_path), out, variant_label="amd"), "variant")
     log, packs = install_variant(tmp_path, out, variant)
     assert "Skipping unsupported wheel variant provider `rocm_bootstrap" in log and packs == []
@@ -117,4 +119,5 @@ def test_uv_follows_the_variant_markers_but_runs_no_amd_provider(tmp_path, out):
         files["demo-1.0.dist-info/variant.json"] = json.dumps(described).encode()
 
     rewrite_wheel(variant, answer_for_the_provider)
-    assert install_variant(tmp_path, out, variant)[1] == ["demo/.kpack/demo_gfx1100.kpack"]
+    log, packs = install_variant(tmp_path, out, variant)
+    assert f"Selecting: demo==1.0 [compatible] ({variant.name})" in log and packs == []

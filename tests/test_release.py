@@ -122,6 +122,12 @@ def test_no_requirement_names_a_group(tmp_path, out):
     assert line in metadata(host).get_all("Requires-Dist")
 
 
+def test_a_requirement_uses_amds_name_for_a_gpu(tmp_path, out):
+    fat = wheel_of(tmp_path, library(bundle(["gfx1250-strict"])))
+    (device,) = paths(kpack.split(fat, out, by="target", device_requires="sdk-@GFXARCH@"), "device")
+    assert metadata(device).get_all("Requires-Dist") == ["demo == 1.0", "sdk-gfx1250"]
+
+
 @pytest.mark.parametrize(
     ("text", "size"),
     [

@@ -20,6 +20,8 @@ class Node:
     features: tuple[str, ...] = ()
     # Features that some compilers accept and others refuse.
     disputed_features: tuple[str, ...] = ()
+    # The name under which AMD's own packages and variant provider know this GPU.
+    packaged_as: str = ""
 
     @property
     def is_group(self) -> bool:

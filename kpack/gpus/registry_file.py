@@ -23,7 +23,7 @@ _FEATURES = ("features", "disputed-features")
 _TABLES: dict[str, tuple[Level, str | None, tuple[str, ...]]] = {
     "families": ("family", None, ("aliases",)),
     "sub-families": ("sub-family", "family", ("aliases",)),
-    "targets": ("target", "sub-family", ("aliases", "generic", *_FEATURES)),
+    "targets": ("target", "sub-family", ("aliases", "generic", "packaged-as", *_FEATURES)),
     "generics": ("generic", None, ("aliases", *_FEATURES)),
 }
 
@@ -133,6 +133,9 @@ def _node(file: _File, table: str, name: str, fields: dict[str, Any], known: Reg
             raise file.mistake((table, name, field), f"'{bad[0]}' is not a plain name")
         return names
 
+    packaged_as = fields.get("packaged-as", name.lower())
+    if "packaged-as" in fields and not VALID_KEY.fullmatch(str(packaged_as)):
+        raise file.mistake((table, name, "packaged-as"), "it must be a name such as gfx1250")
     return Node(
         key=name.lower(),
         level=level,
@@ -141,6 +144,7 @@ def _node(file: _File, table: str, name: str, fields: dict[str, Any], known: Reg
         generic=reference("generic") if "generic" in fields else None,
         features=tuple(sorted(listed("features"))),
         disputed_features=listed("disputed-features"),
+        packaged_as=str(packaged_as),
     )
 
 

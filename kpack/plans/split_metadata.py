@@ -31,12 +31,16 @@ class Metadata:
     def gpus(self, group: Group) -> tuple[str, ...]:
         return self.plan.registry.ordered({gpu for share in group.shares for gpu in share.gpus})
 
+    def _amd_name(self, gpu: str) -> str:
+        return self.plan.registry.nodes[gpu].packaged_as
+
     def _own_requirements(self, key: str) -> list[str]:
         """`--device-requires`, for a GPU with files of its own. A group has no such package."""
         if key not in self.plan.gpus or all(share.key != key for share in self.plan.shares):
             return []
         return [
-            template.replace(PLACEHOLDER, key) for template in self.plan.options.device_requires
+            template.replace(PLACEHOLDER, self._amd_name(key))
+            for template in self.plan.options.device_requires
         ]
 
     def device_metadata(self, group: Group) -> bytes:
@@ -110,13 +114,13 @@ class Metadata:
             (
                 "Requires-Dist",
                 conditional(
-                    text, f'"amd :: gfx_arch :: {_variant_value(gpu)}" in variant_properties'
+                    text, f'"amd :: gfx_arch :: {self._amd_name(gpu)}" in variant_properties'
                 ),
             )
             for gpu in self.plan.gpus
             for text in self._needs([gpu], groups)
         ]
-        values = list(dict.fromkeys(map(_variant_value, self.plan.gpus)))
+        values = list(dict.fromkeys(map(self._amd_name, self.plan.gpus)))
         description = {
             "$schema": _VARIANT_SCHEMA,
             "default-priorities": {"namespace": ["amd"]},
@@ -127,8 +131,3 @@ class Metadata:
             "METADATA": self.host_metadata(groups).adding(dict.fromkeys(fields)).encode(),
             "variant.json": json.dumps(description, indent=1).encode() + b"\n",
         }
-
-
-def _variant_value(gpu: str) -> str:
-    """Values hold no hyphen, and AMD's provider reports gfx1250-strict as gfx1250."""
-    return gpu.partition("-")[0]
