@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import lief
@@ -30,7 +31,8 @@ from tests.bundles import (
 from tests.support import LIBRARY, ROOT, extract, handed_to_the_runtime, load, paths, run, wheel_of
 from tests.test_binaries import AARCH64, EVERY, LIBRARIES, MARKER, PROGRAMS, WINDOWS
 
-WINE = {**os.environ, "WINEDEBUG": "-all", "WINEPREFIX": str(ROOT / "build/wine")}
+# Not in the checkout: a prefix links to /, and the sdist's builder follows links.
+WINE = {**os.environ, "WINEDEBUG": "-all", "WINEPREFIX": f"{tempfile.gettempdir()}/kpack-wine"}
 
 
 def rewrites(tmp_path, name, path=LIBRARY):
@@ -80,7 +82,6 @@ def test_programs_run_where_the_headers_are_sought_the_old_way(tmp_path, name):
 
 @pytest.mark.parametrize("name", WINDOWS)
 def test_wine_loads_pe(tmp_path, name):
-    (ROOT / "build").mkdir(exist_ok=True)
     member = f"demo/a{Path(name).suffix}"
     for path, magic in rewrites(tmp_path, name, member):
         for helper in ("stub.dll", "open.exe"):

@@ -39,6 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KpackError as error:
         complain("error", *error.lines)
         return 1
+    except MemoryError:
+        complain("error", "out of memory", "each thread needs its own; try a lower -j")
+        return 1
     except KeyboardInterrupt:
         complain("error", "interrupted")
         return _INTERRUPTED

@@ -264,6 +264,7 @@ def test_a_late_refusal_leaves_nothing_of_the_earlier_wheels(tmp_path, out):
         ({"effort": "heroic"}, "unknown effort"),
         ({"jobs": 0}, "at least 1"),
         ({"gpus": " ; "}, "empty"),
+        ({"gpus": "all"}, "not a choice"),
         ({"tmp_dir": "/no/such/folder"}, "/no/such/folder"),
     ],
 )
@@ -273,6 +274,13 @@ def test_bad_options_are_refused(tmp_path, out, options, message):
     with pytest.raises(kpack.KpackError, match=message):
         kpack.split(fat, out, **options)
     assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("fields", ["Name: demo\nVersion: 1.0 beta!", "Name: a;b\nVersion: 1.0"])
+def test_metadata_that_contradicts_the_file_name_is_refused(tmp_path, out, fields):
+    fat = wheel_of(tmp_path, files={"demo-1.0.dist-info/METADATA": fields.encode()})
+    with pytest.raises(kpack.KpackError, match="disagree on the name or version"):
+        kpack.split(fat, out)
 
 
 def test_a_script_is_left_whole_because_its_place_is_unknown(tmp_path, out):

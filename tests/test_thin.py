@@ -192,6 +192,13 @@ def test_a_package_without_the_gpu_is_left_alone(tmp_path, torch):
     assert torch.files()[LIBRARY] == binary("xnack.so")
 
 
+def test_a_file_that_two_packages_own_is_left_alone(tmp_path, torch):
+    torch.install(wheel_of(tmp_path), wheel_of(tmp_path, name="demo_nightly"))
+    result = kpack.thin_env(torch.prefix, gpus="gfx1100")
+    assert [saving.package for saving in result.packages] == ["torch"]
+    assert "both own" in result.warnings[0] and torch.files()[LIBRARY] == binary("plain.so")
+
+
 def test_refusals_change_nothing_in_an_environment(tmp_path, torch):
     def refused(prefix, gpus, message):
         before = snapshot(tmp_path)

@@ -2,6 +2,7 @@
 
 import stat
 import struct
+import tracemalloc
 import zipfile
 
 import pytest
@@ -10,7 +11,7 @@ import kpack
 from fixtures.wheels import binary, make_wheel
 from kpack import limits
 from kpack.wheels import zip_writer
-from tests.bundles import files_of, kernels
+from tests.bundles import bundle, files_of, kernels, library
 from tests.support import (
     LIBRARY,
     Environment,
@@ -291,11 +292,12 @@ def test_files_that_are_not_wheels(tmp_path, refuses):
         "NAME_LENGTH",
         "BUNDLE_ENTRIES",
         "BUNDLE_BYTES",
+        "WRAPPERS",
     ],
 )
 def test_limits(tmp_path, refuses, monkeypatch, limit):
-    monkeypatch.setattr(limits, limit, 3)
-    refuses(wheel_of(tmp_path), "past the limit of 3")
+    monkeypatch.setattr(limits, limit, 1)
+    refuses(wheel_of(tmp_path), "past the limit of 1")
 
 
 @pytest.mark.parametrize("limit", ["PACK_KERNELS", "PACK_KERNEL_BYTES", "PACK_TOC_BYTES"])
@@ -304,6 +306,25 @@ def test_a_pack_past_the_loaders_limits_is_refused(tmp_path, out, monkeypatch, l
     with pytest.raises(kpack.KpackError, match=r"gfx90a.*past the limit of 1"):
         kpack.split(wheel_of(tmp_path), out)
     assert not out.exists()
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, "bundle"])
+def test_a_size_that_lies_is_refused_in_little_memory(tmp_path, refuses, method):
+    zeros = bytes(40 << 20)
+    if method == "bundle":
+        stored = bytearray(bundle({"gfx1100": b"code", "gfx90a": zeros}, (3, 0)))
+        struct.pack_into("<Q", stored, 16, 9000)
+        fat = wheel_of(tmp_path, library(stored))
+    else:
+        with zipfile.ZipFile(fat := wheel_of(tmp_path), "a") as archive:
+            archive.writestr("demo/bomb", zeros, method, compresslevel=1)
+            archive.getinfo("demo/bomb").file_size = 10
+    tracemalloc.start()
+    try:
+        refuses(fat, "damaged")
+        assert tracemalloc.get_traced_memory()[1] < len(zeros) / 4
+    finally:
+        tracemalloc.stop()
 
 
 def test_names_never_reach_the_terminal_as_control_codes(tmp_path, out, cli):

@@ -145,6 +145,7 @@ def _wrapper_rows(table: Data) -> tuple[list[tuple[int, int, int]], bool]:
             # AddressSanitizer and incremental links pad the table with zeros.
             is_clean &= magic == version == 0
             position += 8
+    limits.enforce("its number of wrappers", len(rows), limits.WRAPPERS)
     return rows, is_clean
 
 

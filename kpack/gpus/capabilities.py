@@ -68,8 +68,8 @@ def probe(
 
 
 def _lines(rule: dict[str, Any]) -> list[str]:
-    counted = [rule["line"].format(last=count - 1) for count in rule.get("counts", ())]
-    return [*rule.get("any", ()), *rule.get("none", ()), *counted]
+    counted = [rule["line"].format(count=count, last=count - 1) for count in rule.get("counts", ())]
+    return [*rule.get("any", ()), *counted]
 
 
 def _answer(rule: dict[str, Any], assembles: set[str], chains: list[tuple[str, ...]]) -> Capability:
@@ -84,7 +84,7 @@ def _answer(rule: dict[str, Any], assembles: set[str], chains: list[tuple[str, .
     if "counts" in rule:
         counts = (count for count, ok in zip(rule["counts"], passed, strict=True) if ok)
         return Capability(max(counts, default=0), "probed")
-    return Capability(any(passed) == ("any" in rule), "probed")
+    return Capability(any(passed), "probed")
 
 
 def _assemble(program: str, target: TargetId, line: str) -> str | None:

@@ -52,6 +52,8 @@ def chosen_keys(gpus: TargetList, registry: Registry) -> tuple[str, ...]:
     """The targets and groups that `--gpus` names. All feature modes of a GPU count as one."""
     words = []
     for word in split_list(gpus):
+        if word == "all":
+            raise KpackError("'all' is not a choice of GPUs: name targets or groups, or auto")
         words += [gpu.target for gpu in find_gpus(registry)] if word == "auto" else [word]
     keys = tuple(dict.fromkeys(target.processor for target in resolve_keys(words, registry)))
     if empty := [key for key in keys if key not in registry.nodes or not registry.members(key)]:

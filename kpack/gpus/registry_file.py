@@ -16,7 +16,7 @@ from kpack.gpus.registry import Level, Node, Registry, spelling
 from kpack.gpus.target_id import SPIRV, parse_target_id
 
 VALID_KEY = re.compile(r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*")
-_RESERVED = ("all", "auto", SPIRV)
+RESERVED = ("all", "auto", SPIRV)
 
 _FEATURES = ("features", "disputed-features")
 # For each table: its level, the field that names the parent, and its other fields.
@@ -150,7 +150,7 @@ def _node(file: _File, table: str, name: str, fields: dict[str, Any], known: Reg
 
 def _claim_names(file: _File, path: tuple[str, ...], node: Node, taken: dict[str, str]) -> None:
     for name in (node.key, *node.aliases):
-        if not VALID_KEY.fullmatch(name) or name in _RESERVED:
+        if not VALID_KEY.fullmatch(name) or name in RESERVED:
             raise file.mistake(path, f"'{name}' cannot be a key: use a name such as gfx1172")
         if spelling(name) in taken:
             owner = taken[spelling(name)]

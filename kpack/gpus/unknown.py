@@ -4,7 +4,7 @@ from itertools import takewhile
 
 from kpack.errors import KpackError, UnknownKeyError
 from kpack.gpus.registry import Registry
-from kpack.gpus.registry_file import VALID_KEY
+from kpack.gpus.registry_file import RESERVED, VALID_KEY
 from kpack.gpus.target_id import TargetId
 
 _PLACES_SHOWN = 8
@@ -53,7 +53,9 @@ class UnknownKeys:
         return lines
 
     def _can_register(self, key: str) -> bool:
-        return bool(VALID_KEY.fullmatch(key)) and not self._registry.find(key)
+        return (
+            bool(VALID_KEY.fullmatch(key)) and key not in RESERVED and not self._registry.find(key)
+        )
 
     def _nearest(self, key: str) -> list[str]:
         shared = {gpu: _shared_start(gpu, key) for gpu in self._registry.gpus}

@@ -77,6 +77,11 @@ def plan_split(inventory: Inventory, code: DeviceCode, options: SplitOptions) ->
             warnings.append(
                 f"{name}: {counted(kept, 'wrapper')} stayed in the host: {_SPIRV_REASON}"
             )
+    if (binaries or code.databases) and not inventory.wheel.agrees_with_its_name:
+        raise KpackError(
+            f"{code.source}: METADATA and the file name disagree on the name or version",
+            "no installer could match the device wheels to this host",
+        )
     if binaries and not options.force:
         _refuse_old_runtime(inventory)
     if chosen:

@@ -7,6 +7,7 @@ are ordered so that `RECORD` is true after each one, and so that a rerun finds w
 import os
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from kpack.formats import manifest
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.unknown import UnknownKeys
+from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.environment import installed_code
 from kpack.pipeline.scan import sha256
 from kpack.pipeline.staging import write_file
@@ -49,6 +51,7 @@ def plan_environment(
     for code in found.values():
         code.report_unknown(unknown)
     unknown.refuse()
+    owners = Counter(path for package, code in found.items() for path in _gpu_files(package, code))
     plans, warnings, refusals = {}, [], []
     for package, code in found.items():
         if is_device_wheel(package.metadata, package.manifest) or not (
@@ -58,6 +61,8 @@ def plan_environment(
         try:
             code.refuse_foreign_features()
             code.refuse_split()
+            if shared := [path for path in _gpu_files(package, code) if owners[path] > 1]:
+                raise KpackError(f"{package.name} and another package both own {min(shared)}")
             plans[package] = plan_thin(code, keys)
         except KpackError as error:
             refusals.append(error)
@@ -65,6 +70,11 @@ def plan_environment(
     if refusals and not plans:
         raise KpackError(*(line for error in refusals for line in error.lines))
     return plans, warnings
+
+
+def _gpu_files(package: Package, code: DeviceCode) -> set[Path]:
+    names = (*code.binaries, *code.databases)
+    return {package.files[name] for name in names if name in package.files}
 
 
 def thin_package(

@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Iterator
 
 from packaging.tags import parse_tag
-from packaging.utils import canonicalize_name, canonicalize_version
 from wheel.wheelfile import WheelError, WheelFile
 
 from kpack.data import CHUNK
@@ -24,8 +23,7 @@ def check_archive(inventory: Inventory) -> Iterator[Finding]:
         yield from (Finding("zip", name, fault) for fault in strict_faults(wheel.archive))
     for path in inventory.record_faults():
         yield Finding("record", name, f"RECORD is wrong about {path}")
-    stated = (canonicalize_name(wheel.metadata.first("Name")), canonicalize_version(wheel.version))
-    if stated != (wheel.name.project, canonicalize_version(wheel.name.version)):
+    if not wheel.agrees_with_its_name:
         yield Finding(
             "metadata", name, "METADATA and the file name disagree on the name or version"
         )
@@ -35,11 +33,10 @@ def check_archive(inventory: Inventory) -> Iterator[Finding]:
 
 def _tags_agree(wheel: Wheel) -> bool:
     try:
-        return {
-            t for text in wheel.wheel_file.all("Tag") for t in parse_tag(text)
-        } == wheel.name.tags
+        stated = {tag for text in wheel.wheel_file.all("Tag") for tag in parse_tag(text)}
     except ValueError:
         return False
+    return stated == wheel.name.tags
 
 
 def reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:

@@ -43,6 +43,14 @@ class Wheel:
         return self.metadata.first("Version")
 
     @property
+    def agrees_with_its_name(self) -> bool:
+        stated = (
+            canonicalize_name(self.metadata.first("Name")),
+            canonicalize_version(self.version),
+        )
+        return stated == (self.name.project, canonicalize_version(self.name.version))
+
+    @property
     def payload(self) -> list[Member]:
         return [
             member for name, member in self.members.items() if not name.startswith(self.dist_info)

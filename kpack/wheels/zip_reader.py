@@ -1,13 +1,15 @@
 """List an archive's members. `zipfile` reads the directory, so kpack sees what pip sees."""
 
+import bz2
 import lzma
 import sys
 import zipfile
+import zlib
 from collections.abc import Iterator
 from functools import cache
 
 from kpack import limits
-from kpack.data import CHUNK, Cursor, Data
+from kpack.data import Cursor, Data
 from kpack.errors import KpackError
 from kpack.scratch import Scratch
 from kpack.wheels import zip_layout as layout
@@ -53,7 +55,7 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
         method, stored = info.compress_type, data.slice(start, info.compress_size)
         crc = info.CRC if method in (STORED, DEFLATED) else None
         if crc is None:
-            method, stored = STORED, scratch.store(_unpacked(archive, info))
+            method, stored = STORED, scratch.store(_unpacked(archive, info, stored))
         # verify holds each name twice: in the fat wheel and in an output.
         info.filename = sys.intern(info.filename)
         attributes = stamp(info.date_time, info.create_system, info.external_attr)
@@ -71,14 +73,20 @@ def _content_start(data: Data, info: zipfile.ZipInfo) -> int:
     raise KpackError(f"member '{info.filename}' is not where the archive's directory says")
 
 
-def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo) -> Iterator[bytes]:
+def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo, stored: Data) -> Iterator[bytes]:
     """pip installs bzip2 and LZMA members but PyPI refuses them, so they are packed afresh."""
+    size = crc = 0
     try:
-        with archive.open(info) as file:
-            # zipfile unpacks all that it reads of these at once, so read little.
-            yield from iter(lambda: file.read(CHUNK // 256), b"")
+        # zipfile unpacks all that it has read at once, which for bzip2 can be gigabytes.
+        is_bzip2 = info.compress_type == zipfile.ZIP_BZIP2
+        with bz2.BZ2File(Cursor(stored)) if is_bzip2 else archive.open(info) as file:
+            while size <= info.file_size and (chunk := file.read(4096)):
+                size, crc = size + len(chunk), zlib.crc32(chunk, crc)
+                yield chunk
     except (*_ZIP_ERRORS, OSError) as error:
         raise KpackError(f"member '{info.filename}' cannot be unpacked: {error}") from None
+    if (size, crc) != (info.file_size, info.CRC):
+        raise KpackError(f"member '{info.filename}' is damaged: wrong size or CRC")
 
 
 def strict_faults(data: Data) -> Iterator[str]:
