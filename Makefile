@@ -26,7 +26,7 @@ corpus: $(READY)
 	$(BIN)/pytest -q -s checks/test_corpus.py
 
 conformance: $(READY) build/hip build/windows-python
-	$(BIN)/pytest -q -rs checks/test_conformance.py checks/test_release_tools.py checks/test_windows.py checks/test_caps.py
+	$(BIN)/pytest -q -rs $(addprefix checks/test_,conformance.py release_tools.py windows.py caps.py docs.py)
 
 registry: $(READY)
 	$(BIN)/pytest -q checks/test_registry.py
