@@ -26,6 +26,7 @@ from tests.support import LIBRARY, paths, wheel_of
 from tests.test_targets import MORE
 
 ROUNDS = int(os.environ.get("KPACK_FUZZ_ROUNDS", "300"))
+ONCE_FAILED = (609, 1883, 10514)
 EDGES = [0, 1, 8, 0x7F, 0xFF, 4096, 0xFFFF, 2**31, 2**32 - 1, 2**40, 2**63 - 1, 2**63, 2**64 - 1]
 
 
@@ -52,7 +53,7 @@ def mutate(content, rng, regions):
 def fuzz(parse, content, regions=(), rounds=ROUNDS):
     parse(content)
     refused = 0
-    for seed in range(rounds):
+    for seed in (*range(rounds), *ONCE_FAILED):
         try:
             parse(mutate(content, random.Random(seed), regions))
         except kpack.KpackError as error:

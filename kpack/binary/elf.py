@@ -1,6 +1,7 @@
 """ELF libraries and executables."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
 from struct import Struct
 
@@ -97,12 +98,16 @@ class Elf(Image):
             edits.append(Edit.overwrite(pointer.relocation + POINTER.size, kind_and_addend))
         return edits
 
-    def obstacle(self, code: Section) -> str | None:
+    def obstacle(self, code: Section | None) -> str | None:
         headers = self._headers
         if headers.file.e_machine not in _POINTER_TYPES:
             return f"its host processor ({headers.file.e_machine}) is not supported"
         if any(row.sh_type == "SHT_REL" and is_mapped(row) for row in headers.sections):
             return "it has REL relocations, which are not supported"
+        if code is None:
+            # Extending replaces the table's own segment, which GNU strip may have misaligned.
+            kept = [r for r in headers.segments if not elf_layout.holds_only_the_table(headers, r)]
+            return next(iter(Elf(self.data, replace(headers, segments=kept)).faults()), None)
         if faults := self.faults():
             return faults[0]
 
@@ -152,10 +157,13 @@ class Elf(Image):
                 faults.append(f"{where} has an impossible alignment")
             elif (load.p_vaddr - load.p_offset) % max(load.p_align, 1):
                 faults.append(f"{where} is misaligned in the file")
-            if load.p_filesz and load.p_offset + load.p_filesz > self.data.size:
-                faults.append(f"{where} runs past the end of the file")
             if load.p_filesz > load.p_memsz or load.p_vaddr + load.p_memsz >> 48:
                 faults.append(f"{where} has an impossible size")
+        faults += [
+            f"the segment at {row.p_vaddr:#x} runs past the end of the file"
+            for row in self._headers.segments
+            if row.p_filesz and row.p_offset + row.p_filesz > self.data.size
+        ]
         faults += [
             f"the segment at {second.p_vaddr:#x} overlaps or precedes the one before it"
             for first, second in pairwise(loads)

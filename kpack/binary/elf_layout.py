@@ -105,7 +105,7 @@ def _cut(headers: Headers, code: Section, size: int) -> tuple[list[Row], Data, i
     for row in headers.segments:
         if row is host:
             segments += pieces
-        elif not (moves_table and _holds_only_the_table(headers, row)):
+        elif not (moves_table and holds_only_the_table(headers, row)):
             segments.append(
                 changed(row, p_offset=row.p_offset - shift * (row.p_offset >= code_end))
             )
@@ -154,7 +154,7 @@ def _announce_table(segments: list[Row], table: Row) -> list[Row]:
     ]
 
 
-def _holds_only_the_table(headers: Headers, row: Row) -> bool:
+def holds_only_the_table(headers: Headers, row: Row) -> bool:
     """Whether an earlier rewrite made this segment for the table that is about to move."""
     addresses = (section.sh_addr for section in headers.sections if is_mapped(section))
     return (
@@ -199,7 +199,7 @@ def address_for_code(headers: Headers) -> int:
 def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
     address, end, page = address_for_code(headers), _content_end(headers), _page(headers)
     code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
-    segments = [row for row in headers.segments if not _holds_only_the_table(headers, row)]
+    segments = [row for row in headers.segments if not holds_only_the_table(headers, row)]
     if headers.file.e_type == "ET_EXEC" or any(row.p_type == "PT_INTERP" for row in segments):
         offset = address - headers.loads[0].p_vaddr + headers.loads[0].p_offset
     else:

@@ -154,7 +154,7 @@ def _obstacle(
 ) -> str | None:
     if not wrappers or not is_clean:
         return "its wrapper table is empty or holds something other than version 1 wrappers"
-    if code and (reason := image.obstacle(code)):
+    if reason := image.obstacle(code):
         return reason
     if any(wrapper.content is None for wrapper in wrappers):
         return "a wrapper points outside its device-code section"

@@ -78,8 +78,8 @@ class Image(ABC):
         """Edits that make the pointer whose slot is at file `offset` lead to `target`."""
 
     @abstractmethod
-    def obstacle(self, code: Section) -> str | None:
-        """Why `code` cannot be rewritten safely, if there is a reason."""
+    def obstacle(self, code: Section | None) -> str | None:
+        """Why the file cannot be rewritten safely, if it cannot. A split one may lack `code`."""
 
     @abstractmethod
     def shrink(self, code: Section, size: int, as_marker: bool, edits: list[Edit]) -> Data:

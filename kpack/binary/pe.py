@@ -45,7 +45,7 @@ class Pe(Image):
         # The slot keeps its address, so its base relocation stays right.
         return [Edit.overwrite(offset, POINTER.pack(self._base + target))]
 
-    def obstacle(self, code: Section) -> str | None:
+    def obstacle(self, code: Section | None) -> str | None:
         if self._section_alignment < 4096:
             return "its sections are not page-aligned, so none may move in the file"
         return next(iter(self._layout_faults()), None)

@@ -1,5 +1,6 @@
 """lief, as a second opinion on binaries. Importing it is slow, so that waits for first use."""
 
+import warnings
 from typing import Any
 
 from kpack import limits
@@ -45,7 +46,8 @@ def disagreements(image: Image) -> list[str]:
     if is_pe:
         mapped = [(s.virtual_address, s.offset, s.size) for s in binary.sections]
     else:
-        loads = [segment for segment in binary.segments if segment.type == segment.TYPE.LOAD]
+        with warnings.catch_warnings(action="ignore"):  # of segment types that lief has no name for
+            loads = [segment for segment in binary.segments if segment.type == segment.TYPE.LOAD]
         # lief cuts a segment's size in the file down to the bytes that it was shown.
         sizes = (s.physical_size if len(content) == data.size else s.virtual_size for s in loads)
         mapped = [(s.virtual_address, s.file_offset, n) for s, n in zip(loads, sizes, strict=True)]
