@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from kpack.errors import KpackError
 from kpack.gpus.databases import DatabaseRules
@@ -17,10 +17,16 @@ from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Resources, Session
 from kpack.pipeline.writer import Writer
 from kpack.results import Effort, Result, WheelResult
+from kpack.wheels.reader import Wheel
 
 P = TypeVar("P")
 # Is given the staged outputs and their source, and raises if they are not right.
 Check = Callable[[Sequence[Path], Path, Registry, Resources], None]
+
+
+class _Scanned(NamedTuple):
+    inventory: Inventory
+    code: DeviceCode
 
 
 @dataclass(frozen=True)
@@ -41,15 +47,15 @@ class Repack(Generic[P]):
         with ExitStack() as first:
             # Only one wheel at a time takes up scratch space, so all but one are read twice.
             session = first.enter_context(self.resources.session())
-            inventory = self._check_all(paths, delivery, session)
+            scanned = self._check_all(paths, delivery, session)
             with delivery.open(self.dry_run):
-                results.append(self._write(inventory, delivery, session))
-                del inventory
+                results.append(self._write(scanned, delivery, session))
+                del scanned
                 first.close()
                 for path in paths[1:]:
                     with self.resources.session() as session:
                         results.append(
-                            self._write(session.scan(session.open(path)), delivery, session)
+                            self._write(self._scan(session.open(path), session), delivery, session)
                         )
                 if self.check and delivery.stage:
                     for result in results:
@@ -57,42 +63,45 @@ class Repack(Generic[P]):
                         self.check(staged, result.source, self.registry, self.resources)
         return Result(tuple(results), self.dry_run, verified=bool(self.check and delivery.stage))
 
-    def _check_all(self, paths: Sequence[Path], delivery: Delivery, first: Session) -> Inventory:
+    def _scan(self, wheel: Wheel, session: Session) -> _Scanned:
+        inventory = session.scan(wheel)
+        return _Scanned(inventory, DeviceCode.of(inventory, self.rules, self.registry))
+
+    def _check_all(self, paths: Sequence[Path], delivery: Delivery, first: Session) -> _Scanned:
         """Refuse whatever any of the wheels would be refused for, unknown keys before all else."""
         unknown, refusals = UnknownKeys(self.registry), []
 
-        def examine(path: Path, session: Session) -> Inventory:
+        def examine(path: Path, session: Session) -> _Scanned:
             wheel = session.open(path)
             delivery.claim(wheel.name, path)
-            inventory = session.scan(wheel)
-            code = DeviceCode.of(inventory, self.rules, self.registry)
-            code.report_unknown(unknown)
+            scanned = self._scan(wheel, session)
+            scanned.code.report_unknown(unknown)
             if not unknown.keys and len(paths) > 1:
                 try:
-                    self._plan(inventory)
+                    self._plan(scanned)
                 except KpackError as error:
                     refusals.append(KpackError(*error.lines))
-            return inventory
+            return scanned
 
         for path in paths[1:]:
             with self.resources.session() as session:
                 examine(path, session)
-        inventory = examine(paths[0], first)
+        scanned = examine(paths[0], first)
         unknown.refuse()
         if refusals:
             raise refusals[0]
-        return inventory
+        return scanned
 
-    def _plan(self, inventory: Inventory) -> P:
-        code = DeviceCode.of(inventory, self.rules, self.registry)
+    def _plan(self, scanned: _Scanned) -> P:
+        inventory, code = scanned
         code.refuse_unknown()
         code.refuse_split()
         return self.plan(inventory, code)
 
-    def _write(self, inventory: Inventory, delivery: Delivery, session: Session) -> WheelResult:
+    def _write(self, scanned: _Scanned, delivery: Delivery, session: Session) -> WheelResult:
         writer = Writer(session, self.effort, deflate=not self.unpacked)
-        built = self.write(self._plan(inventory), inventory, writer)
-        return delivery.deliver([inventory], built, session)
+        built = self.write(self._plan(scanned), scanned.inventory, writer)
+        return delivery.deliver([scanned.inventory], built, session)
 
 
 def wheel_targets(paths: Sequence[Path], registry: Registry) -> list[TargetId]:

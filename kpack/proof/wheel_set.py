@@ -208,11 +208,10 @@ class SetCheck:
         # Without the fat wheel, a GPU must get from its extra what it gets from all the wheels.
         before = (self._original.inventory if self._original else self._host).binaries
         reference = self._runtime([] if self._original else self._inventories)
-        runtimes = {
-            device: self._runtime(self._installed_for(gpu))
-            for gpu in self._gpus
-            for device in self._registry.devices(gpu, self._targets)
-        }
+        runtimes: dict[TargetId, Runtime] = {}
+        for gpu in self._gpus:
+            devices = self._registry.devices(gpu, self._targets)
+            runtimes |= dict.fromkeys(devices, self._runtime(self._installed_for(gpu)))
         workers = self._session.workers
         packed = sum(
             kernel.size for pack in self._packs.values() for kernel in pack.distinct_kernels()
