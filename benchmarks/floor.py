@@ -19,11 +19,12 @@ from deflate import deflate_compress
 from isal import isal_zlib
 
 from kpack.binary.fatbin import FatBinary, read_fat_binary
-from kpack.data import CHUNK, Memory
+from kpack.data import Memory
 from kpack.formats.compressed import ZLIB
 from kpack.formats.pack import kernel_compressor
-from kpack.pipeline.writer import EFFORTS, ISAL_LEVEL, WHOLE_FILE_BYTES
+from kpack.pipeline.writer import EFFORTS, ISAL_LEVEL
 from kpack.scratch import Scratch
+from kpack.streams import CHUNK
 from kpack.wheels.reader import open_wheel
 
 seconds: Counter[str] = Counter()
@@ -73,8 +74,8 @@ def measure_binary(binary: FatBinary, content: bytes) -> None:
         content[: binary.code.offset] + content[binary.code.offset + binary.code.size :]
     )
     with timed("deflate"):
-        if levels.whole_file and len(host) <= WHOLE_FILE_BYTES:
-            deflate_compress(host, levels.whole_file)
+        if level := levels.whole_file(len(host)):
+            deflate_compress(host, level)
         else:
             deflater = isal_zlib.compressobj(ISAL_LEVEL, wbits=-15)
             for offset in range(0, len(host), CHUNK):

@@ -67,4 +67,7 @@ def run() -> NoReturn:
         if not isinstance(error, BrokenPipeError):
             complain("error", f"cannot write the report: {error.strerror}")
         status = 1
+    # This spares the collector's last pass. lief would report its objects as leaked.
+    if "lief" not in sys.modules:
+        gc.freeze()
     sys.exit(status)

@@ -1,6 +1,8 @@
 """Runs of bytes that are read on demand, so that no library is ever held in memory whole."""
 
 import io
+import os
+import sys
 import threading
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -12,27 +14,11 @@ from struct import Struct
 from typing import IO, Any
 
 from kpack.errors import KpackError
-
-CHUNK = 1 << 20
-
-Chunk = bytes | memoryview
+from kpack.streams import CHUNK
 
 
 def align_up(value: int, alignment: int) -> int:
     return -(-value // alignment) * alignment
-
-
-def gathered(pieces: Iterable[Chunk]) -> Iterator[bytes]:
-    """The same bytes in fewer, larger chunks. There is always at least one."""
-    pending: list[Chunk] = []
-    size = 0
-    for piece in pieces:
-        if size >= CHUNK:
-            yield b"".join(pending)
-            pending, size = [], 0
-        pending.append(piece)
-        size += len(piece)
-    yield b"".join(pending)
 
 
 class Data(ABC):
@@ -122,8 +108,6 @@ class Joined(Data):
 
 
 class OpenFile(Data):
-    """An open file. It seeks under a lock because Windows has no `pread`."""
-
     __slots__ = ("_file", "_lock")
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -131,15 +115,20 @@ class OpenFile(Data):
         self.size = file.seek(0, io.SEEK_END)
 
     def _fetch(self, offset: int, size: int) -> bytes:
+        if sys.platform != "win32":
+            return _whole(os.pread(self._file.fileno(), size, offset), size)
+        # Without pread, readers take turns.
         with self._lock:
-            return _read_exactly(self._file, offset, size)
+            self._file.seek(offset)
+            return _whole(self._file.read(size), size)
 
     def append(self, content: bytes) -> Data:
         with self._lock:
-            self._file.seek(self.size)
+            start = self._file.seek(self.size)
             self._file.write(content)
+            self._file.flush()
             self.size += len(content)
-            return _Slice(self, self.size - len(content), len(content))
+        return _Slice(self, start, len(content))
 
 
 class FileAt(Data):
@@ -152,12 +141,11 @@ class FileAt(Data):
 
     def _fetch(self, offset: int, size: int) -> bytes:
         with open(self._path, "rb") as file:
-            return _read_exactly(file, offset, size)
+            file.seek(offset)
+            return _whole(file.read(size), size)
 
 
-def _read_exactly(file: IO[bytes], offset: int, size: int) -> bytes:
-    file.seek(offset)
-    content = file.read(size)
+def _whole(content: bytes, size: int) -> bytes:
     if len(content) != size:
         raise KpackError("a file shrank while kpack was reading it")
     return content

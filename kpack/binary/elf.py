@@ -52,10 +52,12 @@ class Elf(Image):
         found = {slot: Pointer(self.view(slot).unpack(POINTER)[0]) for slot in slots}
         others = []
         start, end = (code.address, code.end) if code else (0, 0)
-        for table in self._headers.sections:
-            if table.sh_type != "SHT_RELA" or not is_mapped(table):
-                continue
-            exported = self._symbols_between(table, start, end)
+        tables = [r for r in self._headers.sections if r.sh_type == "SHT_RELA" and is_mapped(r)]
+        # The tables nearly always share one symbol table, which is long.
+        linking = {table.sh_link: table for table in tables}
+        symbols = {link: self._symbols_between(t, start, end) for link, t in linking.items()}
+        for table in tables:
+            exported = symbols[table.sh_link]
             for number, (slot, info, addend) in enumerate(_records(self._bytes_of(table), _RELA)):
                 if slot in found:
                     target = self._resolve(table, info, addend)

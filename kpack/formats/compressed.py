@@ -12,8 +12,9 @@ from struct import Struct
 import zstandard
 
 from kpack import limits
-from kpack.data import CHUNK, Chunk, Cursor, Data, Joined
+from kpack.data import Cursor, Data, Joined
 from kpack.errors import KpackError
+from kpack.streams import CHUNK, Chunk
 
 MAGIC = b"CCOB"
 ZLIB, ZSTD = 0, 1

@@ -11,10 +11,11 @@ import msgpack
 import zstandard
 
 from kpack import limits
-from kpack.data import Chunk, Data, Joined
+from kpack.data import Data, Joined
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import CODE_OBJECT_CHUNK
 from kpack.formats.compressed import unzstd
+from kpack.streams import Chunk
 
 MAGIC = b"KPAK"
 SUFFIX = ".kpack"
@@ -22,6 +23,8 @@ SUFFIX = ".kpack"
 _HEADER = Struct("<4sIQ48x")
 _U32 = Struct("<I")
 _ZSTD_SCHEME = "zstd-per-kernel"
+# GPU instructions take four bytes. So set, the usual level packs them tighter in the same time.
+_TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 19, "chain_log": 14}
 _per_thread = threading.local()
 
 
@@ -60,11 +63,12 @@ def kernel_compressor(level: int) -> zstandard.ZstdCompressor:
     """This thread's compressor. Making one takes as long as compressing a small kernel."""
     made: dict[int, zstandard.ZstdCompressor] = vars(_per_thread).setdefault("compressors", {})
     if level not in made:
+        tuning = _TUNED if level == _TUNED_LEVEL else {}
         # Kernels repeat from far apart, and a longer reach costs no time. The checksum makes the
         # loader refuse a damaged kernel instead of running it.
         window_log = max(zstandard.ZstdCompressionParameters.from_level(level).window_log, 24)
         parameters = zstandard.ZstdCompressionParameters.from_level(
-            level, window_log=window_log, write_content_size=1, write_checksum=1
+            level, window_log=window_log, write_content_size=1, write_checksum=1, **tuning
         )
         made[level] = zstandard.ZstdCompressor(compression_params=parameters)
     return made[level]

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
+from functools import cached_property
 
 from kpack.datafiles import read_table
 from kpack.errors import KpackError
@@ -18,7 +19,7 @@ def preset(name: str) -> list[str]:
 class DatabaseRules:
     def __init__(self, names: Iterable[str] | None = None) -> None:
         table = tomllib.loads(read_table("databases"))
-        self._patterns: list[re.Pattern[str]] = []
+        self._rules: list[str] = []
         for name in table["databases"] if names is None else names:
             if name not in table["databases"]:
                 raise KpackError(
@@ -27,7 +28,11 @@ class DatabaseRules:
             for pattern in table["databases"][name]:
                 for fragment, text in reversed(table["fragments"].items()):
                     pattern = pattern.replace(f"{{{fragment}}}", text)
-                self._patterns.append(re.compile(pattern))
+                self._rules.append(pattern)
+
+    @cached_property
+    def _patterns(self) -> list[re.Pattern[str]]:
+        return list(map(re.compile, self._rules))
 
     def key_of(self, path: str) -> str | None:
         """The GPU or group that the file at `path` belongs to, as the path spells it."""

@@ -1,11 +1,12 @@
 """Stream code objects out of their bundles, in parallel."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from typing import TypeVar
 
-from kpack.data import Chunk
 from kpack.formats.bundle import Bundle, Entry
 from kpack.pipeline.workers import Workers
+from kpack.streams import Chunk
 
 T = TypeVar("T")
 CodeObject = tuple[Bundle, Entry]
@@ -21,7 +22,8 @@ def map_code_objects(
 
     def run(task: tuple[Bundle, int]) -> dict[Entry, T]:
         bundle = task[0]
-        with workers.memory(bundle.envelope.window + bundle.data.size if bundle.envelope else 0):
+        envelope = bundle.envelope
+        with workers.memory(envelope.window + bundle.data.size) if envelope else nullcontext():
             return bundle.extract(tasks[task], lambda c, size: consume(workers.counted(c), size))
 
     def size(task: tuple[Bundle, int]) -> int:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kpack.errors import KpackError, located, os_errors_explained
-from kpack.pipeline.scan import Inventory, sha256
+from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Session
 from kpack.pipeline.staging import publish, staging_folder, write_file, write_folder
 from kpack.pipeline.writer import Draft
 from kpack.results import Output, WheelResult
 from kpack.scratch import require_space
+from kpack.streams import sha256
 from kpack.wheels.names import WheelName
 from kpack.wheels.record import UNHASHED
-from kpack.wheels.zip_writer import archive_chunks
 
 
 @dataclass(frozen=True)
@@ -95,9 +95,11 @@ class Delivery:
             if self.stage:
                 write_folder(self.stage / name, draft.members)
             return None
-        chunks = draft.verbatim.chunks() if draft.verbatim else archive_chunks(draft.members)
-        chunks = session.workers.counted(chunks)
-        return (write_file(self.stage / name, chunks) if self.stage else sha256(chunks)).hex()
+        workers = session.workers
+        chunks = workers.counted(draft.archive.chunks())
+        if self.stage is None:
+            return sha256(chunks).hex()
+        return write_file(self.stage / name, chunks, workers).hex()
 
 
 def _record_warnings(inventory: Inventory, is_copy: bool) -> Iterator[str]:

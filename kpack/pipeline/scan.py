@@ -1,8 +1,7 @@
 """Read a wheel once: hash every member, and find the fat binaries. This decides nothing."""
 
-import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -14,10 +13,11 @@ from kpack.binary.fatbin import (
     read_fat_binary,
     read_image,
 )
-from kpack.data import Chunk, Data, Memory, OpenFile
+from kpack.data import Data, Memory, OpenFile
 from kpack.limits import MIB
 from kpack.pipeline.workers import Workers
 from kpack.scratch import Scratch
+from kpack.streams import sha256
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import Row, read_record, sha256_row, wrong_paths
@@ -58,7 +58,7 @@ def lacks_pack_loader(runtime: Data) -> bool:
 def scratch_needed(wheel: Wheel) -> int:
     """An estimate: each large binary unpacked, and the wheel's size again for what is written."""
     large = (m for m in wheel.members.values() if m.size > _IN_MEMORY_BYTES and m.method != STORED)
-    return wheel.size + sum(m.size for m in large if may_be_host_binary(next(m.chunks(), b"")))
+    return wheel.size + sum(m.size for m in large if may_be_host_binary(next(m.chunks(4096), b"")))
 
 
 def scan(wheel: Wheel, workers: Workers, scratch: Scratch) -> Inventory:
@@ -93,22 +93,8 @@ def _examine(
         content = scratch.store([whole])
     else:
         content = spool = OpenFile(file := scratch.new_file())
-        # Inflating, writing and hashing overlap: this one file can be nearly the whole wheel.
-        digest = sha256(workers.ahead(_copied(workers.ahead(chunks), spool)))
+        digest = workers.copy(chunks, spool.append)
     binary = read_fat_binary(content, member.place)
     if file and not binary and not is_runtime:
         file.close()
     return digest, binary, content if is_runtime else None
-
-
-def _copied(chunks: Iterable[bytes], spool: OpenFile) -> Iterator[bytes]:
-    for chunk in chunks:
-        spool.append(chunk)
-        yield chunk
-
-
-def sha256(chunks: Iterable[Chunk]) -> bytes:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.digest()

@@ -1,17 +1,16 @@
 """Outputs are written to a hidden folder, and renamed into place only when all are complete."""
 
-import hashlib
 import os
 import shutil
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from kpack.errors import KpackError
+from kpack.pipeline.workers import Workers
 from kpack.wheels.members import Member
 
 STAGE_NAME, LOCK_NAME = ".kpack-stage", ".kpack-lock"
@@ -74,16 +73,13 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         raise
 
 
-def write_file(path: Path, chunks: Iterable[bytes]) -> bytes:
+def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
     """Write under a name that no one takes for a wheel, then rename. Returns the SHA-256."""
-    digest, partial = hashlib.sha256(), path.with_name(path.name + ".part")
-    with partial.open("wb") as file, ThreadPoolExecutor(1) as hasher:
-        for chunk in chunks:
-            hashing = hasher.submit(digest.update, chunk)
-            file.write(chunk)
-            hashing.result()
+    partial = path.with_name(path.name + ".part")
+    with partial.open("wb") as file:
+        digest = workers.copy(chunks, file.write)
     partial.replace(path)
-    return digest.digest()
+    return digest
 
 
 def write_folder(folder: Path, members: Sequence[Member]) -> None:

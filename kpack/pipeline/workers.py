@@ -11,6 +11,7 @@ from typing import ParamSpec, Self, TypeVar
 from kpack.errors import KpackError
 from kpack.limits import MIB
 from kpack.results import Progress
+from kpack.streams import sha256, tapped
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -20,7 +21,7 @@ S = TypeVar("S", bound=Sized)
 _WINDOW_BYTES_PER_JOB = 96 * MIB
 _BATCH_BYTES = 2 * MIB
 _BYTES_AN_ITEM_COSTS = 8192
-_CHUNKS_AHEAD = 4
+_CHUNKS_AHEAD = 3
 
 
 def job_count(jobs: int | None) -> int:
@@ -92,9 +93,7 @@ class Workers:
         """Wait until `size` bytes are free to use. A task that needs more than all runs alone."""
         budget = self.jobs * _WINDOW_BYTES_PER_JOB
         with self._state:
-            self._state.wait_for(
-                lambda: not (size and self._reserved) or self._reserved + size <= budget
-            )
+            self._state.wait_for(lambda: not self._reserved or self._reserved + size <= budget)
             self._reserved += size
         try:
             yield
@@ -103,7 +102,11 @@ class Workers:
                 self._reserved -= size
                 self._state.notify_all()
 
-    def ahead(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+    def copy(self, chunks: Iterator[bytes], write: Callable[[bytes], object]) -> bytes:
+        """Write a stream and return its SHA-256. Reading, writing and hashing overlap."""
+        return sha256(self._ahead(tapped(self._ahead(chunks), write)))
+
+    def _ahead(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Produce `chunks` on a thread of their own, so that one long stream uses two cores."""
         if self.jobs == 1:
             yield from chunks

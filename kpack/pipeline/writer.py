@@ -3,7 +3,8 @@
 import hashlib
 import zlib
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from deflate import deflate_compress
@@ -15,29 +16,33 @@ from kpack.limits import MIB
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Session
 from kpack.results import Effort, Role
+from kpack.streams import sha256
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
 from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
-from kpack.wheels.zip_writer import archive_size
+from kpack.wheels.zip_writer import write_archive
 
 ISAL_LEVEL = 2
-# libdeflate packs tightest, but only a whole file at once. Larger files go in parallel blocks.
-WHOLE_FILE_BYTES = 40 * MIB
 _BLOCK = 2 * MIB
 _WINDOW = 32 * 1024
 
 
-class _Levels(NamedTuple):
+class Levels(NamedTuple):
     zstd: int
-    # None stands for ISA-L, which is six times as fast and a tenth larger.
-    whole_file: int | None
+    # libdeflate packs tightest, but only a whole file at once: its level for files up to each size.
+    whole_files: Mapping[int, int]
+    # zlib's level for larger files, which go in parallel blocks. None stands for ISA-L, which is
+    # six times as fast and a tenth larger.
     blocks: int | None
 
+    def whole_file(self, size: int) -> int | None:
+        return next((level for most, level in self.whole_files.items() if size <= most), None)
 
-EFFORTS: dict[Effort, _Levels] = {
-    "fast": _Levels(zstd=1, whole_file=None, blocks=None),
-    "default": _Levels(zstd=3, whole_file=7, blocks=None),
-    "small": _Levels(zstd=12, whole_file=10, blocks=7),
+
+EFFORTS: dict[Effort, Levels] = {
+    "fast": Levels(zstd=1, whole_files={}, blocks=None),
+    "default": Levels(zstd=3, whole_files={8 * MIB: 7, 40 * MIB: 6}, blocks=None),
+    "small": Levels(zstd=12, whole_files={40 * MIB: 10}, blocks=7),
 }
 
 
@@ -60,9 +65,13 @@ class Draft:
     # The input's own bytes, for a wheel that is copied.
     verbatim: Data | None = None
 
+    @cached_property
+    def archive(self) -> Data:
+        return self.verbatim or write_archive(self.members)
+
     @property
     def size(self) -> int:
-        return self.verbatim.size if self.verbatim else archive_size(self.members)
+        return self.archive.size
 
 
 class Writer:
@@ -78,8 +87,8 @@ class Writer:
         deflate &= self._deflates and content.size > 0
         hashes = self.workers.submit(self._hashes, content)
         blocks = []
-        if deflate and self._levels.whole_file and content.size <= WHOLE_FILE_BYTES:
-            blocks = [self.workers.submit(self._deflate_whole, content, self._levels.whole_file)]
+        if deflate and (level := self._levels.whole_file(content.size)):
+            blocks = [self.workers.submit(self._deflate_whole, content, level)]
         elif deflate:
             offsets = range(0, content.size, _BLOCK)
             blocks = [self.workers.submit(self._deflate_block, content, at) for at in offsets]
@@ -141,7 +150,9 @@ class Writer:
 
         def add(name: str, content: bytes) -> None:
             path = dist_info + name
-            by_name[path] = self.start(path, stamps.get(path, stamp), Memory(content))()
+            packed, crc = Memory(bytes(deflate_compress(content))), isal_zlib.crc32(content)
+            member = Member(path, stamps.get(path, stamp), len(content), DEFLATED, packed, crc)
+            by_name[path] = Item(member, sha256([content]))
 
         for name in UNHASHED:
             by_name.pop(dist_info + name, None)
@@ -160,4 +171,4 @@ class Writer:
 
 
 def renamed(item: Item, name: str) -> Item:
-    return item if name == item.member.name else Item(replace(item.member, name=name), item.sha256)
+    return item if name == item.member.name else Item(item.member._replace(name=name), item.sha256)

@@ -17,10 +17,11 @@ from kpack.formats.marker import Marker
 from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import TargetId
 from kpack.pipeline.delivery import Built
-from kpack.pipeline.scan import Inventory, sha256
+from kpack.pipeline.scan import Inventory
 from kpack.pipeline.writer import Draft, Pending, Writer, renamed
 from kpack.plans.merge import MergePlan
 from kpack.plans.warnings import rewrite_warnings
+from kpack.streams import sha256
 from kpack.wheels.metadata import Headers, extra_of, parse_requirement, under_extra
 from kpack.wheels.names import under_distribution
 

@@ -1,23 +1,24 @@
 """Carry out a split: compress the packs, rewrite the binaries, and draft the wheels."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from kpack.binary import rewrite
-from kpack.data import Chunk
 from kpack.errors import KpackError, located
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import Kernel, Pack, compress_kernel, write_pack
 from kpack.pipeline.code_objects import map_code_objects
 from kpack.pipeline.delivery import Built
-from kpack.pipeline.scan import Inventory, sha256
+from kpack.pipeline.scan import Inventory
 from kpack.pipeline.writer import Draft, Item, Pending, Writer, renamed
 from kpack.plans.grouping import Group, Grouper, exceeding
 from kpack.plans.split import SplitPlan
 from kpack.plans.split_metadata import Metadata
 from kpack.plans.warnings import unchanged
+from kpack.streams import Chunk, sha256, tapped
 from kpack.wheels.names import escaped, under_distribution
 
 _LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.IGNORECASE)
@@ -79,8 +80,9 @@ def _start_packs(plan: SplitPlan, inventory: Inventory, writer: Writer) -> dict[
     distinct: dict[bytes, Kernel] = {}
 
     def keep(chunks: Iterator[Chunk], size: int) -> Kernel:
-        stored = writer.scratch.store(compress_kernel(chunks, size, level) if level else chunks)
-        return distinct.setdefault(sha256(stored.chunks()), Kernel(stored, size, bool(level)))
+        frame, digest = compress_kernel(chunks, size, level) if level else chunks, hashlib.sha256()
+        stored = writer.scratch.store(tapped(frame, digest.update))
+        return distinct.setdefault(digest.digest(), Kernel(stored, size, bool(level)))
 
     wanted = (
         code_object

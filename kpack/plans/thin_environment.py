@@ -21,13 +21,13 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.unknown import UnknownKeys
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.environment import installed_code
-from kpack.pipeline.scan import sha256
 from kpack.pipeline.staging import write_file
 from kpack.pipeline.wheel_sets import is_device_wheel
 from kpack.pipeline.writer import Writer
 from kpack.plans.thin import ThinPlan, plan_thin
 from kpack.plans.thin_write import thinned_binaries, thinned_manifest
 from kpack.scratch import require_space
+from kpack.streams import sha256
 from kpack.wheels.installed import Package
 from kpack.wheels.record import Row, sha256_row, write_record
 
@@ -113,7 +113,7 @@ def _commit(
 
     def prepare(name: str) -> bytes:
         chunks = workers.counted(final[name].chunks())
-        return write_file(staged[name], chunks) if name in staged else sha256(chunks)
+        return write_file(staged[name], chunks, workers) if name in staged else sha256(chunks)
 
     digests = dict(
         zip(final, workers.map(prepare, final, lambda name: final[name].size), strict=True)
@@ -141,7 +141,7 @@ def _commit(
 
 
 def _put(content: bytes, path: Path, like: Path, stage: Path) -> None:
-    write_file(stage / path.name, [content])
+    (stage / path.name).write_bytes(content)
     _replace(stage / path.name, path, like)
 
 

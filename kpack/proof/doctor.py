@@ -17,13 +17,13 @@ from kpack.gpus.unknown import UnknownKeys
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.environment import installed_code
 from kpack.pipeline.loader import find_pack
-from kpack.pipeline.scan import sha256
 from kpack.pipeline.wheel_sets import Extras, is_device_wheel, pins
 from kpack.pipeline.workers import Workers
 from kpack.proof.hip_runtime import check_runtime, search_paths
 from kpack.proof.kernels import damaged_pack, kernel_digests
 from kpack.results import Finding, Verdict
 from kpack.sizes import counted
+from kpack.streams import sha256
 from kpack.wheels.installed import Package
 from kpack.wheels.record import sha256_row
 

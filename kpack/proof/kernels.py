@@ -13,10 +13,10 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.pipeline.code_objects import CodeObject, map_code_objects
 from kpack.pipeline.loader import Hit, find_pack
-from kpack.pipeline.scan import sha256
 from kpack.pipeline.workers import Workers
 from kpack.results import Finding
 from kpack.sizes import counted
+from kpack.streams import sha256
 from kpack.wheels.names import installed_path
 
 Code = CodeObject | Kernel

@@ -4,13 +4,13 @@ import os
 import stat
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
-from kpack.data import CHUNK, Data
+from kpack.data import Data
 from kpack.errors import KpackError
+from kpack.streams import CHUNK
 
 STORED, DEFLATED = 0, 8
 UNIX = 3
@@ -44,8 +44,7 @@ def utc(seconds: float) -> DateTime:
     return time.gmtime(min(max(seconds, 0), 1 << 33))[:6]
 
 
-@dataclass(frozen=True, slots=True)
-class Member:
+class Member(NamedTuple):
     name: str
     stamp: Stamp
     size: int
@@ -63,10 +62,10 @@ class Member:
     def is_link(self) -> bool:
         return stat.S_ISLNK(self.stamp.mode)
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self, step: int = CHUNK) -> Iterator[bytes]:
         """The content. Its size and CRC are checked once the last chunk has been taken."""
         size = crc = 0
-        for chunk in self._inflated() if self.method == DEFLATED else self.stored.chunks():
+        for chunk in (self._inflated if self.method == DEFLATED else self.stored.chunks)(step):
             size += len(chunk)
             if size > self.size:
                 break
@@ -77,13 +76,13 @@ class Member:
         if self.crc not in (crc, None):
             raise KpackError(f"{self.place}: damaged: bad CRC")
 
-    def _inflated(self) -> Iterator[bytes]:
+    def _inflated(self, step: int) -> Iterator[bytes]:
         inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE)
-        step = min(self.size + 1, CHUNK)
+        most = min(self.size + 1, step)
         try:
-            for packed in self.stored.chunks(CHUNK // 4):
+            for packed in self.stored.chunks(step // 2):
                 # isal can ask for input while it still holds output, so drain until it is dry.
-                while not inflater.eof and (chunk := inflater.decompress(packed, step)):
+                while not inflater.eof and (chunk := inflater.decompress(packed, most)):
                     yield chunk
                     packed = b""
         except igzip_lib.IsalError:  # type: ignore[misc]

@@ -1,10 +1,9 @@
 """Write a ZIP archive from members that are already compressed, which no library does."""
 
 import struct
-from collections.abc import Iterator, Sequence
-from itertools import chain
+from collections.abc import Sequence
 
-from kpack.data import Data, gathered
+from kpack.data import Data, Joined
 from kpack.wheels import zip_layout as layout
 from kpack.wheels.members import Member
 
@@ -14,25 +13,15 @@ _MOST_PLAIN_MEMBERS = 0xFFFE
 _PLAIN_VERSION, _ZIP64_VERSION = 20, 45
 
 
-def archive_size(members: Sequence[Member]) -> int:
-    return sum(len(part) if isinstance(part, bytes) else part.size for part in _parts(members))
-
-
-def archive_chunks(members: Sequence[Member]) -> Iterator[bytes]:
-    pieces = ([part] if isinstance(part, bytes) else part.chunks() for part in _parts(members))
-    return gathered(chain.from_iterable(pieces))
-
-
-def _parts(members: Sequence[Member]) -> Iterator[bytes | Data]:
+def write_archive(members: Sequence[Member]) -> Data:
+    parts: list[Data | bytes] = []
     directory, offset = bytearray(), 0
     for member in members:
         local, central = _headers(member, offset)
         directory += central
         offset += len(local) + member.stored.size
-        yield local
-        yield member.stored
-    yield bytes(directory)
-    yield _end(len(members), len(directory), offset)
+        parts += [local, member.stored]
+    return Joined([*parts, bytes(directory), _end(len(members), len(directory), offset)])
 
 
 def _headers(member: Member, offset: int) -> tuple[bytes, bytes]:

@@ -1,0 +1,37 @@
+"""Bytes that pass by once, as a stream of chunks."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+CHUNK = 1 << 20
+
+Chunk = bytes | memoryview
+C = TypeVar("C", bound=Chunk)
+
+
+def gathered(pieces: Iterable[Chunk]) -> Iterator[bytes]:
+    """The same bytes in fewer, larger chunks. There is always at least one."""
+    pending: list[Chunk] = []
+    size = 0
+    for piece in pieces:
+        if size >= CHUNK:
+            yield b"".join(pending)
+            pending, size = [], 0
+        pending.append(piece)
+        size += len(piece)
+    yield b"".join(pending)
+
+
+def tapped(chunks: Iterable[C], tap: Callable[[C], object]) -> Iterator[C]:
+    """`chunks`, each shown to `tap` on its way."""
+    for chunk in chunks:
+        tap(chunk)
+        yield chunk
+
+
+def sha256(chunks: Iterable[Chunk]) -> bytes:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.digest()
