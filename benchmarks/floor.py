@@ -22,9 +22,9 @@ from kpack.binary.fatbin import FatBinary, read_fat_binary
 from kpack.data import Memory
 from kpack.formats.compressed import ZLIB
 from kpack.formats.pack import kernel_compressor
-from kpack.pipeline.writer import EFFORTS, ISAL_LEVEL
 from kpack.scratch import Scratch
 from kpack.streams import CHUNK
+from kpack.wheels.compression import EFFORTS, block_deflater
 from kpack.wheels.reader import open_wheel
 
 seconds: Counter[str] = Counter()
@@ -77,7 +77,7 @@ def measure_binary(binary: FatBinary, content: bytes) -> None:
         if level := levels.whole_file(len(host)):
             deflate_compress(host, level)
         else:
-            deflater = isal_zlib.compressobj(ISAL_LEVEL, wbits=-15)
+            deflater = block_deflater(levels.blocks)
             for offset in range(0, len(host), CHUNK):
                 deflater.compress(host[offset : offset + CHUNK])
     with timed("hash"):

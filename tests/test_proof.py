@@ -289,7 +289,7 @@ def test_wheels_that_do_not_belong_together_are_refused(tmp_path, fat, out):
         kpack.split(other, other.parent / "out")
         refused[message] = [host, *other.parent.glob("out/*gfx11*")]
     rewrite_wheel(device, edit_toc(swap_kernels))
-    refused["not the file that the host was split with"] = [host, device]
+    refused["not the file that kpack wrote for this host"] = [host, device]
     for message, wheels in refused.items():
         with pytest.raises(kpack.KpackError, match=message):
             kpack.merge(wheels, tmp_path / "merged")

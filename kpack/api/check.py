@@ -36,7 +36,10 @@ def check(
     if list_name is not None and component is None:
         raise KpackError(f"the list '{list_name}' belongs to a component: name it with --component")
     if any(map(_names_a_wheel, given)):
-        targets = _wheel_targets(given, known)
+        # Imported here, so that checking a list loads no heavy library.
+        from kpack.pipeline.wheel_targets import wheel_targets
+
+        targets = wheel_targets(map(Path, given), known)
     else:
         targets = _listed_targets(split_list(given), component, list_name, known)
     warnings = tuple(
@@ -67,9 +70,10 @@ def _listed_targets(
         raise KpackError("'all' stands for a component's whole list: name it with --component")
     expanded: list[str] = []
     for word in words:
-        expanded += (
-            registry.component_list(component, list_name) if component and word == "all" else [word]
-        )
+        if component and word == "all":
+            expanded += registry.component_list(component, list_name)
+        else:
+            expanded.append(word)
     targets = expand_groups(resolve_keys(expanded, registry), registry)
     # A component's own list may name a GPU both with and without features.
     if words != ["all"]:
@@ -77,14 +81,8 @@ def _listed_targets(
     return targets
 
 
-def _wheel_targets(paths: list[str], registry: Registry) -> list[TargetId]:
-    from kpack.pipeline.repack import wheel_targets
-
-    return wheel_targets(list(map(Path, paths)), registry)
-
-
 def _reason(target: TargetId, supported: tuple[str, ...], title: str, registry: Registry) -> str:
     node = registry.nodes.get(target.processor)
     relevant = (target.processor, node and node.generic)
     instead = [text for text in supported if parse_target_id(text).processor in relevant]
-    return f"not in {title}" + f", which has {', '.join(instead)}" * bool(instead)
+    return f"not in {title}, which has {', '.join(instead)}" if instead else f"not in {title}"

@@ -18,9 +18,7 @@ def doctor(
 ) -> Verdict:
     """Check that `gpus` find their kernels in `env`, which by default is the active environment."""
     known = load_registry(registry)
-    packages, keys = (
-        installed_packages(active_prefix() if env is None else env),
-        chosen_keys(gpus, known),
-    )
+    packages = installed_packages(active_prefix() if env is None else env)
+    keys = chosen_keys(gpus, known)
     with Workers(jobs) as workers:
         return Doctor(packages, keys, known, workers).examine()

@@ -2,10 +2,12 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kpack.errors import KpackError, os_errors_explained
+from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.pipeline.delivery import Delivery
+from kpack.pipeline.delivery import Built, Delivery
 from kpack.pipeline.loader import open_pack, pack_members
-from kpack.pipeline.session import Resources, as_paths, wheels_in
+from kpack.pipeline.scan import Inventory
+from kpack.pipeline.session import Resources, Session, as_paths, wheels_in
 from kpack.pipeline.wheel_sets import WheelSet, sort_into_sets
 from kpack.pipeline.writer import Writer
 from kpack.plans.merge import plan_merge
@@ -38,15 +40,19 @@ def merge(
         with delivery.open(dry_run):
             for wheel_set in sets:
                 with resources.session() as session:
-                    inventories = [session.scan(w) for w in (wheel_set.host, *wheel_set.devices)]
-                    members = (
-                        m for inventory in inventories for m in pack_members(inventory.wheel)
-                    )
-                    packs = {member.name: open_pack(member, session.scratch) for member in members}
-                    plan = plan_merge(wheel_set, inventories, packs, known)
-                    built = write_merge(plan, inventories, Writer(session, effort), compress)
+                    inventories, built = _merge_set(wheel_set, known, session, effort, compress)
                     results.append(delivery.deliver(inventories, built, session))
     return Result(tuple(results), dry_run, verified=False)
+
+
+def _merge_set(
+    wheels: WheelSet, registry: Registry, session: Session, effort: Effort, compress: bool
+) -> tuple[list[Inventory], Built]:
+    inventories = [session.scan(wheel) for wheel in wheels.all]
+    members = (member for wheel in wheels.all for member in pack_members(wheel))
+    packs = {member.name: open_pack(member, session.scratch) for member in members}
+    plan = plan_merge(wheels, inventories, packs, registry)
+    return inventories, write_merge(plan, inventories, Writer(session, effort), compress)
 
 
 def _sets(wheels: list[Wheel]) -> list[WheelSet]:

@@ -58,9 +58,17 @@ def split(
         force=force,
     )
     rules = DatabaseRules(None if databases is None else _several(databases))
-    plan, resources = partial(plan_split, options=options), Resources(jobs, tmp_dir, progress)
-    check = refuse_faulty if verify else None
-    pipeline = Repack(plan, write_split, known, rules, resources, effort, dry_run, check, unpacked)
+    pipeline = Repack(
+        plan=partial(plan_split, options=options),
+        write=write_split,
+        registry=known,
+        rules=rules,
+        resources=Resources(jobs, tmp_dir, progress),
+        effort=effort,
+        dry_run=dry_run,
+        check=refuse_faulty if verify else None,
+        unpacked=unpacked,
+    )
     return pipeline.run(as_paths(wheels), Path(out))
 
 

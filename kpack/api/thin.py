@@ -42,17 +42,17 @@ def thin(
     progress: Progress | None = None,
 ) -> Result:
     """Write each fat wheel to the folder `out` with only the code that `gpus` need."""
-    known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
-    keys, check = chosen_keys(gpus, known), refuse_faulty if verify else None
+    known = load_registry(registry)
+    keys = chosen_keys(gpus, known)
     pipeline = Repack(
-        lambda _, code: plan_thin(code, keys),
-        write_thin,
-        known,
-        DatabaseRules(),
-        resources,
-        effort,
-        dry_run,
-        check,
+        plan=lambda _, code: plan_thin(code, keys),
+        write=write_thin,
+        registry=known,
+        rules=DatabaseRules(),
+        resources=Resources(jobs, tmp_dir, progress),
+        effort=effort,
+        dry_run=dry_run,
+        check=refuse_faulty if verify else None,
     )
     return pipeline.run(as_paths(wheels), Path(out))
 

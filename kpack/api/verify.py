@@ -37,6 +37,6 @@ def _verify(
     paths: Sequence[Path], against: Sequence[Path], registry: Registry, resources: Resources
 ) -> Verdict:
     # Imported here, so that `split` and `thin` pay for it only with --verify.
-    from kpack.proof.outputs import verify_wheels
+    from kpack.proof.verify import verify_wheels
 
     return verify_wheels(paths, against, registry, resources)

@@ -158,9 +158,8 @@ class Pe(Image):
             faults.append("a section runs past the end of the file")
         if any(self._next_address(first) != second.address for first, second in pairwise(rows)):
             faults.append("its sections do not follow each other in memory")
-        if self._next_address(rows[-1]) > align_up(
-            self._headers.field(pe.IMAGE_SIZE), alignments[1]
-        ):
+        image_size = align_up(self._headers.field(pe.IMAGE_SIZE), self._section_alignment)
+        if self._next_address(rows[-1]) > image_size:
             faults.append("its image size is too small")
         if self._base >> 63 or self.data.size >> 32:
             faults.append("its image base or its size is impossible")

@@ -89,23 +89,15 @@ def _component(options: Namespace) -> int:
 
 
 def _tree(keys: Sequence["Key"]) -> list[str]:
-    rows, generics = (
-        [("key", "generic", "features", "aliases")],
-        [("generic", "features", "runs on")],
-    )
+    rows = [("key", "generic", "features", "aliases")]
+    generics = [("generic", "features", "runs on")]
     for key in keys:
         if key.level == "generic":
             generics.append((key.key, _features(key), " ".join(key.members)))
         else:
             name = "  " * (len(key.chain) - 1) + key.key
-            rows.append(
-                (
-                    name,
-                    key.generic or "",
-                    _features(key) * (key.level == "target"),
-                    " ".join(key.aliases),
-                )
-            )
+            features = _features(key) if key.level == "target" else ""
+            rows.append((name, key.generic or "", features, " ".join(key.aliases)))
     return [*table(rows, "<<<<", indent=""), "", *table(generics, "<<<", indent="")]
 
 
@@ -164,13 +156,9 @@ def _capability_tables(found: Sequence["TargetCapabilities"]) -> Iterator[str]:
 
 def _value(capability: "Capability") -> str:
     value = capability.value
-    return (
-        ("no", "yes")[value]
-        if isinstance(value, bool)
-        else "varies"
-        if value is None
-        else str(value)
-    )
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "varies" if value is None else str(value)
 
 
 def _detect(options: Namespace) -> int:

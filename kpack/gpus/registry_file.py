@@ -1,19 +1,16 @@
-"""Read the built-in registry and a user's additions, naming each mistake with its place."""
+"""Read the built-in registry and a user's additions."""
 
 import re
-import tomllib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from difflib import get_close_matches
+from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
-from kpack import limits
 from kpack.datafiles import read_table
 from kpack.errors import KpackError
 from kpack.gpus.registry import Level, Node, Registry, spelling
 from kpack.gpus.target_id import SPIRV, parse_target_id
+from kpack.gpus.toml_file import TomlFile, parse_toml, read_toml
+from kpack.results import StrPath
 
 VALID_KEY = re.compile(r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*")
 RESERVED = ("all", "auto", SPIRV)
@@ -27,55 +24,14 @@ _TABLES: dict[str, tuple[Level, str | None, tuple[str, ...]]] = {
     "generics": ("generic", None, ("aliases", *_FEATURES)),
 }
 
-RegistryFiles = str | PathLike[str] | Iterable[str | PathLike[str]] | None
-
-
-@dataclass(frozen=True)
-class _File:
-    name: str
-    text: str
-    tables: dict[str, Any]
-
-    def place(self, *path: str) -> str:
-        """The file, the line and the dotted path. tomllib keeps no positions, so search."""
-        header = re.search(rf"^[ \t]*\[+ *{re.escape(path[0])}(?![\w-])", self.text, re.MULTILINE)
-        position = header.start() if header else 0
-        for part in path:
-            word = re.compile(rf"^[^#\n]*?(?<![\w-])(?={re.escape(part)}(?![\w-]))", re.MULTILINE)
-            if match := word.search(self.text, self.text.rfind("\n", 0, position) + 1):
-                position = match.end()
-        line = self.text.count("\n", 0, position) + 1
-        return f"{self.name}, line {line}, {'.'.join(path)}"
-
-    def mistake(self, path: tuple[str, ...], problem: str) -> KpackError:
-        return KpackError(f"{self.place(*path)}: {problem}")
-
-    def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        entries = self.tables.get(table, {})
-        if not isinstance(entries, dict):
-            raise self.mistake((table,), f"write each entry as a table, [{table}.NAME]")
-        for name, fields in entries.items():
-            if not isinstance(fields, dict):
-                raise self.mistake((table, name), f"write it as a table, [{table}.{name}]")
-            yield name, fields
-
-    def names(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
-        if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
-            raise self.mistake(path, 'it must be a list of strings, such as ["a", "b"]')
-        return tuple(dict.fromkeys(name.strip().lower() for name in value))
-
-    def only(self, path: tuple[str, ...], present: Iterable[str], allowed: Iterable[str]) -> None:
-        known = list(allowed)
-        for name in present:
-            if name not in known:
-                close = get_close_matches(name.lower(), known, n=1)
-                hint = f"did you mean '{close[0]}'?" if close else f"known: {', '.join(known)}"
-                raise self.mistake((*path, name), f"unknown field '{name}'; {hint}")
+RegistryFiles = StrPath | Iterable[StrPath] | None
 
 
 def load_registry(paths: RegistryFiles = None) -> Registry:
     extra = [paths] if isinstance(paths, str | PathLike) else paths or []
-    files = [_parse("the built-in registry", read_table("registry")), *map(_read, extra)]
+    files = [parse_toml("the built-in registry", read_table("registry")), *map(read_toml, extra)]
+    for file in files:
+        file.only((), file.tables, (*_TABLES, "components", "key-suffixes"))
     suffixes = [
         suffix
         for file in files
@@ -94,26 +50,7 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
     return Registry(nodes, _components(files, Registry(nodes, {}, ())), suffixes)
 
 
-def _read(path: str | PathLike[str]) -> _File:
-    with Path(path).open("rb") as file:
-        content = file.read(limits.REGISTRY_BYTES + 1)
-    limits.enforce(f"the size of {path}", len(content), limits.REGISTRY_BYTES)
-    try:
-        return _parse(str(path), content.decode("utf-8-sig"))
-    except UnicodeDecodeError:
-        raise KpackError(f"{path}: it is not UTF-8 text, which TOML must be") from None
-
-
-def _parse(name: str, text: str) -> _File:
-    try:
-        file = _File(name, text, tomllib.loads(text))
-    except (ValueError, RecursionError) as error:
-        raise KpackError(f"{name}: bad TOML: {error}") from None
-    file.only((), file.tables, (*_TABLES, "components", "key-suffixes"))
-    return file
-
-
-def _node(file: _File, table: str, name: str, fields: dict[str, Any], known: Registry) -> Node:
+def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], known: Registry) -> Node:
     level, parent_field, others = _TABLES[table]
     file.only((table, name), fields, filter(None, (parent_field, *others)))
 
@@ -148,7 +85,7 @@ def _node(file: _File, table: str, name: str, fields: dict[str, Any], known: Reg
     )
 
 
-def _claim_names(file: _File, path: tuple[str, ...], node: Node, taken: dict[str, str]) -> None:
+def _claim_names(file: TomlFile, path: tuple[str, ...], node: Node, taken: dict[str, str]) -> None:
     for name in (node.key, *node.aliases):
         if not VALID_KEY.fullmatch(name) or name in RESERVED:
             raise file.mistake(path, f"'{name}' cannot be a key: use a name such as gfx1172")
@@ -159,7 +96,7 @@ def _claim_names(file: _File, path: tuple[str, ...], node: Node, taken: dict[str
         taken[spelling(name)] = node.key
 
 
-def _components(files: list[_File], known: Registry) -> dict[str, dict[str, tuple[str, ...]]]:
+def _components(files: list[TomlFile], known: Registry) -> dict[str, dict[str, tuple[str, ...]]]:
     components: dict[str, dict[str, tuple[str, ...]]] = {}
     for file in files:
         for name, fields in file.entries("components"):
@@ -178,7 +115,7 @@ def _components(files: list[_File], known: Registry) -> dict[str, dict[str, tupl
     return components
 
 
-def _component_target(file: _File, path: tuple[str, ...], text: str, known: Registry) -> str:
+def _component_target(file: TomlFile, path: tuple[str, ...], text: str, known: Registry) -> str:
     try:
         target = parse_target_id(text)
     except KpackError as error:

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
+from kpack import limits
 from kpack.binary.fatbin import FatBinary, may_be_host_binary, read_fat_binary
 from kpack.data import FileAt
 from kpack.errors import KpackError
@@ -71,14 +72,12 @@ class Census:
 
     def _add_folder(self, folder: Path) -> None:
         members = [member for member in walk(folder, str(folder)) if not member.is_link]
-        thinned: set[str] = set()
+        marked: set[str] = set()
         for member in members:
             if member.name.endswith(f".dist-info/{manifest.FILE_NAME}"):
-                root = member.name[: member.name.rfind("/", 0, member.name.rfind("/")) + 1]
-                thinned |= {
-                    root + n
-                    for n in self._add_manifest(manifest.read_manifest(member.stored.head(1 << 26)))
-                }
+                root = PurePosixPath(member.name).parent.parent
+                found = manifest.read_manifest(member.stored.head(limits.METADATA_BYTES))
+                marked.update(str(root / name) for name in self._add_manifest(found))
         databases = self._add_databases({member.name: member.size for member in members})
         for member in members:
             try:
@@ -87,7 +86,7 @@ class Census:
                 elif member.name in databases:
                     self._size += member.size
                 else:
-                    self._add_file(member.name, FileAt(folder / member.name), thinned)
+                    self._add_file(member.name, FileAt(folder / member.name), marked)
             except KpackError as error:
                 self._warnings.append(error.lines[0])
 
@@ -158,9 +157,8 @@ class Census:
             libraries.append(
                 Library(name, *self._binaries.get(name, (0, 0)), self._ordered(counts), lacks)
             )
-        unknown = {key for key in code if not registry.compiles_for(key)} | (
-            self._databases.keys() - registry.nodes.keys()
-        )
+        unknown = {key for key in code if not registry.compiles_for(key)}
+        unknown |= self._databases.keys() - registry.nodes.keys()
         states = self._states or {"fat" if self._databases else "no device code"}
         return Inspection(
             path=path,

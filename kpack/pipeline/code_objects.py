@@ -29,7 +29,7 @@ def map_code_objects(
     def size(task: tuple[Bundle, int]) -> int:
         return task[0].envelope.raw_size if task[0].envelope else tasks[task][0].size
 
-    results = zip(tasks, workers.map(run, tasks, size), strict=True)
+    results = workers.map(run, tasks, size).items()
     return {
         (bundle, entry): value for (bundle, _), done in results for entry, value in done.items()
     }

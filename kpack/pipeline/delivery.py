@@ -76,7 +76,7 @@ class Delivery:
                 digest = self._write(draft, paths[draft].name, session)
             return Output(paths[draft], draft.role, sizes[draft], digest, draft.gpus)
 
-        outputs = session.workers.map(write, built.drafts, sizes.__getitem__)
+        outputs = tuple(session.workers.map(write, built.drafts, sizes.__getitem__).values())
         # A host appears only once its device wheels have.
         self._names += [output.path.name for output in reversed(outputs)]
         downloads = {gpu: sum(map(sizes.__getitem__, own)) for gpu, own in built.downloads.items()}
@@ -86,9 +86,7 @@ class Delivery:
             *built.warnings,
         )
         size = sum(source.wheel.size for source in sources)
-        return WheelResult(
-            wheel.path, size, tuple(outputs), downloads, session.scratch.used(), warnings
-        )
+        return WheelResult(wheel.path, size, outputs, downloads, session.scratch.used(), warnings)
 
     def _write(self, draft: Draft, name: str, session: Session) -> str | None:
         if self._unpacked:

@@ -17,7 +17,7 @@ from kpack.pipeline.scan import Inventory
 from kpack.sizes import counted
 
 
-def target_counts(binary: FatBinary) -> Counter[TargetId]:
+def _target_counts(binary: FatBinary) -> Counter[TargetId]:
     return Counter(target for bundle in binary.bundles.values() for target in bundle.code_objects)
 
 
@@ -38,11 +38,20 @@ class DeviceCode:
 
     @cached_property
     def targets(self) -> frozenset[TargetId]:
-        return frozenset(t for binary in self.binaries.values() for t in target_counts(binary))
+        return frozenset(t for binary in self.binaries.values() for t in _target_counts(binary))
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.targets or self.databases)
+
+    @property
+    def libraries(self) -> dict[str, FatBinary]:
+        """The binaries that are not database files, which move or stay as they are."""
+        return {n: binary for n, binary in self.binaries.items() if n not in self.databases}
 
     def report_unknown(self, unknown: UnknownKeys) -> None:
         for name, binary in self.binaries.items():
-            for target, count in target_counts(binary).items():
+            for target, count in _target_counts(binary).items():
                 if not self.registry.compiles_for(target.processor):
                     unknown.add(target, f"{self.source}: {name} ({counted(count, 'code object')})")
         first = {key: name for name, key in reversed(list(self.databases.items()))}
@@ -51,16 +60,11 @@ class DeviceCode:
                 place = f"{self.source}: {first[key]} ({counted(count, 'database file')})"
                 unknown.add(TargetId(key), place)
 
-    def refuse_foreign_features(self) -> None:
+    def refuse_invalid_targets(self) -> None:
+        refuse_unknown([self], self.registry)
         for name, binary in self.binaries.items():
-            for target in target_counts(binary):
+            for target in _target_counts(binary):
                 refuse_foreign_features(target, self.registry, f"{self.source}: {name}")
-
-    def refuse_unknown(self) -> None:
-        unknown = UnknownKeys(self.registry)
-        self.report_unknown(unknown)
-        unknown.refuse()
-        self.refuse_foreign_features()
 
     def refuse_split(self) -> None:
         split = [name for name, binary in self.binaries.items() if binary.is_split]
@@ -103,31 +107,33 @@ class DeviceCode:
     def override_advice(self, gpu: str, available: Iterable[str]) -> list[str]:
         """GPUs of one sub-family that have the same generic target share an instruction set."""
         node = self.registry.nodes[gpu]
-        kin = (
-            other.key
-            for other in map(self.registry.nodes.get, available)
-            if other
-            and node.generic
-            and (other.generic, other.parent) == (node.generic, node.parent)
-        )
-        return [
-            f"{gpu} can use {other}'s code: set {OVERRIDE}={value} and choose {other}"
-            for other in kin
-            if (value := override_value(other))
-        ][:1]
+        for other in filter(None, map(self.registry.nodes.get, available)):
+            is_kin = node.generic and (other.generic, other.parent) == (node.generic, node.parent)
+            if is_kin and (value := override_value(other.key)):
+                choice = f"set {OVERRIDE}={value} and choose {other.key}"
+                return [f"{gpu} can use {other.key}'s code: {choice}"]
+        return []
 
-    def lacking(self, gpu: str) -> Iterator[str]:
+    def _lacking(self, gpu: str) -> Iterator[str]:
         """The binaries in which some wrapper has no code for `gpu`, in any feature mode."""
         usable = {gpu, self.registry.nodes[gpu].generic, SPIRV}
-        for name, binary in self.binaries.items():
+        for name, binary in self.libraries.items():
             offers = ({t.processor for t in b.code_objects} for b in binary.bundles.values())
-            if name not in self.databases and any(map(usable.isdisjoint, offers)):
+            if any(map(usable.isdisjoint, offers)):
                 yield name
 
     def lacking_warnings(self, gpus: Iterable[str]) -> Iterator[str]:
         for gpu in gpus:
-            if names := list(self.lacking(gpu)):
+            if names := list(self._lacking(gpu)):
                 yield f"{gpu} lacks some or all of the kernels of {', '.join(names)}"
+
+
+def refuse_unknown(codes: Iterable[DeviceCode], registry: Registry) -> None:
+    """One error names the unknown keys of all of `codes`."""
+    unknown = UnknownKeys(registry)
+    for code in codes:
+        code.report_unknown(unknown)
+    unknown.refuse()
 
 
 def database_keys(names: Iterable[str], rules: DatabaseRules, registry: Registry) -> dict[str, str]:

@@ -9,7 +9,6 @@ from typing import Generic, NamedTuple, TypeVar
 from kpack.errors import KpackError
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
-from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.gpus.unknown import UnknownKeys
 from kpack.pipeline.delivery import Built, Delivery
 from kpack.pipeline.device_code import DeviceCode
@@ -29,7 +28,7 @@ class _Scanned(NamedTuple):
     code: DeviceCode
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Repack(Generic[P]):
     plan: Callable[[Inventory, DeviceCode], P]
     write: Callable[[P, Inventory, Writer], Built]
@@ -54,9 +53,9 @@ class Repack(Generic[P]):
                 first.close()
                 for path in paths[1:]:
                     with self.resources.session() as session:
-                        results.append(
-                            self._write(self._scan(session.open(path), session), delivery, session)
-                        )
+                        scanned = self._scan(session.open(path), session)
+                        results.append(self._write(scanned, delivery, session))
+                        del scanned
                 if self.check and delivery.stage:
                     for result in results:
                         staged = [delivery.stage / output.path.name for output in result.outputs]
@@ -94,7 +93,7 @@ class Repack(Generic[P]):
 
     def _plan(self, scanned: _Scanned) -> P:
         inventory, code = scanned
-        code.refuse_unknown()
+        code.refuse_invalid_targets()
         code.refuse_split()
         return self.plan(inventory, code)
 
@@ -102,21 +101,3 @@ class Repack(Generic[P]):
         writer = Writer(session, self.effort, deflate=not self.unpacked)
         built = self.write(self._plan(scanned), scanned.inventory, writer)
         return delivery.deliver([scanned.inventory], built, session)
-
-
-def wheel_targets(paths: Sequence[Path], registry: Registry) -> list[TargetId]:
-    """The targets in `paths`, which are refused for the same keys as by `Repack`."""
-    unknown, rules = UnknownKeys(registry), DatabaseRules()
-    targets: set[TargetId] = set()
-    for path in paths:
-        with Resources().session() as session:
-            code = DeviceCode.of(session.scan(session.open(path)), rules, registry)
-            code.report_unknown(unknown)
-            if not unknown.keys:
-                code.refuse_foreign_features()
-        targets |= code.targets | {
-            TargetId(key) for key in code.databases.values() if key in registry.gpus
-        }
-    unknown.refuse()
-    order = [*registry.nodes, SPIRV]
-    return sorted(targets, key=lambda target: (order.index(target.processor), target))

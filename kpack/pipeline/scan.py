@@ -1,9 +1,7 @@
 """Read a wheel once: hash every member, and find the fat binaries. This decides nothing."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 
 from kpack.binary.fatbin import (
@@ -11,8 +9,8 @@ from kpack.binary.fatbin import (
     may_be_host_binary,
     may_hold_device_code,
     read_fat_binary,
-    read_image,
 )
+from kpack.binary.hip_runtime import is_hip_runtime
 from kpack.data import Data, Memory, OpenFile
 from kpack.limits import MIB
 from kpack.pipeline.workers import Workers
@@ -24,7 +22,6 @@ from kpack.wheels.record import Row, read_record, sha256_row, wrong_paths
 
 # Up to this size a binary is examined in memory, and goes to scratch only if it is fat.
 _IN_MEMORY_BYTES = 8 * MIB
-_HIP_RUNTIME = re.compile(r"(?:^|/)(?:lib)?amdhip64[^/]*\.(?:so|dll)[^/]*$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +43,6 @@ class Inventory:
         return wrong_paths(rows, wheel.members, right, wheel.dist_info)
 
 
-def is_hip_runtime(path: str) -> bool:
-    return bool(_HIP_RUNTIME.search(path))
-
-
-def lacks_pack_loader(runtime: Data) -> bool:
-    image = read_image(runtime)
-    return image is not None and not image.links_pack_loader()
-
-
 def scratch_needed(wheel: Wheel) -> int:
     """An estimate: each large binary unpacked, and the wheel's size again for what is written."""
     large = (m for m in wheel.members.values() if m.size > _IN_MEMORY_BYTES and m.method != STORED)
@@ -62,10 +50,11 @@ def scratch_needed(wheel: Wheel) -> int:
 
 
 def scan(wheel: Wheel, workers: Workers, scratch: Scratch) -> Inventory:
-    examine = partial(_examine, workers=workers, scratch=scratch)
-    members = list(wheel.members.values())
-    workers.begin(f"reading {wheel.name.distribution}", sum(member.size for member in members))
-    found = dict(zip(wheel.members, workers.map(examine, members, lambda m: m.size), strict=True))
+    members = wheel.members
+    workers.begin(f"reading {wheel.name.distribution}", sum(m.size for m in members.values()))
+    found = workers.map(
+        lambda name: _examine(members[name], workers, scratch), members, lambda n: members[n].size
+    )
     return Inventory(
         wheel,
         sha256={name: digest for name, (digest, _, _) in found.items()},

@@ -3,54 +3,16 @@
 import os
 import shutil
 import stat
-import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from kpack.errors import KpackError
+from kpack.pipeline.lock import locked
 from kpack.pipeline.workers import Workers
 from kpack.wheels.members import Member
 
 STAGE_NAME, LOCK_NAME = ".kpack-stage", ".kpack-lock"
-
-if sys.platform == "win32":
-    import errno
-    import msvcrt
-
-    def _lock(file: IO[bytes]) -> None:
-        while True:
-            try:
-                return msvcrt.locking(file.fileno(), msvcrt.LK_LOCK, 1)
-            except OSError as error:
-                if error.errno != errno.EDEADLOCK:  # its way of saying "still taken"
-                    raise
-
-else:
-    import fcntl
-
-    def _lock(file: IO[bytes]) -> None:
-        fcntl.flock(file, fcntl.LOCK_EX)
-
-
-@contextmanager
-def _locked(path: Path) -> Iterator[None]:
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            _lock(file)
-            # The run that held the lock removes its file, so this may be a lock on nothing.
-            if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                continue
-            try:
-                yield
-            finally:
-                if sys.platform == "win32":
-                    file.close()
-                with suppress(OSError):
-                    path.unlink()
-            return
 
 
 @contextmanager
@@ -61,7 +23,7 @@ def staging_folder(parent: Path) -> Iterator[Path]:
     stage = parent / STAGE_NAME
     created = [folder for folder in (parent, *parent.parents) if not folder.exists()]
     try:
-        with _locked(parent / LOCK_NAME), ExitStack() as cleanup:
+        with locked(parent / LOCK_NAME), ExitStack() as cleanup:
             shutil.rmtree(stage, ignore_errors=True)
             cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
             stage.mkdir()

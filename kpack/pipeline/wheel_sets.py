@@ -10,8 +10,10 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from kpack.formats.manifest import Manifest
 from kpack.gpus.registry import Registry, spelling
+from kpack.pipeline.scan import Inventory
 from kpack.results import Finding
 from kpack.wheels.metadata import Headers
+from kpack.wheels.names import installed_path, under_distribution
 from kpack.wheels.reader import Wheel
 
 # AMD's splitter has named its extras both ways.
@@ -21,6 +23,10 @@ _DEVICE_EXTRA = re.compile(r"device-.+|gfx.+|all")
 def pins(requirement: Requirement, version: str) -> bool:
     exact = (s.version for s in requirement.specifier if s.operator == "==")
     return canonicalize_version(version) in map(canonicalize_version, exact)
+
+
+def build_of(manifest: Manifest | None) -> str | None:
+    return manifest.build if manifest else None
 
 
 @dataclass(frozen=True)
@@ -71,18 +77,37 @@ class WheelSet:
     def extras(self) -> Extras:
         return Extras(self.host.metadata, self.host.manifest)
 
-    def mismatches(self) -> Iterator[Finding]:
+    @property
+    def all(self) -> tuple[Wheel, ...]:
+        return (self.host, *self.devices)
+
+    def mismatches(self, inventories: Sequence[Inventory]) -> Iterator[Finding]:
+        """Signs that these wheels, whose inventories are given, do not belong together."""
         seen: set[str] = set()
-        build = self.host.manifest.build if self.host.manifest else None
         for device in self.devices:
             name = device.path.name
-            if (device.manifest.build if device.manifest else None) != build:
-                yield Finding(
-                    "other-build", name, f"it is from another build than {self.host.path.name}"
-                )
+            if build_of(device.manifest) != build_of(self.host.manifest):
+                message = f"it is from another build than {self.host.path.name}"
+                yield Finding("other-build", name, message)
             if device.name.project in seen:
                 yield Finding("ownership", name, "two device wheels of this name fit the host")
             seen.add(device.name.project)
+        yield from self._foreign_files(inventories)
+
+    def _foreign_files(self, inventories: Sequence[Inventory]) -> Iterator[Finding]:
+        recorded = self.host.manifest.sha256 if self.host.manifest else {}
+        owners: dict[str, Wheel] = {}
+        for inventory in inventories:
+            for member in inventory.wheel.payload:
+                digest = inventory.sha256[member.name].hex()
+                if recorded.get(member.name, digest) != digest:
+                    message = "it is not the file that kpack wrote for this host"
+                    yield Finding("altered", member.place, message)
+                path = installed_path(member.name) or under_distribution(
+                    member.name, self.host.name
+                )
+                if (owner := owners.setdefault(path, inventory.wheel)) is not inventory.wheel:
+                    yield Finding("ownership", member.place, f"{owner.path.name} has this file too")
 
 
 def is_device_wheel(metadata: Headers, manifest: Manifest | None) -> bool:
@@ -130,6 +155,5 @@ def _differs(device: Wheel, host: Wheel) -> str | None:
         for ours in device.name.tags
         for theirs in host.name.tags
     )
-    return (
-        None if (device.name.tags == host.name.tags if host.manifest else fits) else "tags differ"
-    )
+    agree = device.name.tags == host.name.tags if host.manifest else fits
+    return None if agree else "tags differ"

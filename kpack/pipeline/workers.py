@@ -25,12 +25,10 @@ _CHUNKS_AHEAD = 3
 
 
 def job_count(jobs: int | None) -> int:
+    if jobs is None and hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
     if jobs is None:
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        return os.cpu_count() or 1
     if jobs < 1:
         raise KpackError(f"the number of jobs is {jobs}, but must be at least 1")
     return jobs
@@ -55,20 +53,22 @@ class Workers:
     def submit(self, task: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         return self._pool.submit(task, *args, **kwargs)
 
-    def map(self, task: Callable[[T], R], items: Iterable[T], size: Callable[[T], int]) -> list[R]:
-        """Results in the order of `items`. Large ones start first; small ones go in batches."""
-        listed = list(items)
-        batches: list[list[int]] = []
+    def map(
+        self, task: Callable[[T], R], items: Iterable[T], size: Callable[[T], int]
+    ) -> dict[T, R]:
+        """Each distinct item's result, in order. Large ones start first; small ones in batches."""
+        sizes = {item: size(item) for item in items}
+        batches: list[list[T]] = []
         filled = _BATCH_BYTES
-        for index in sorted(range(len(listed)), key=lambda index: -size(listed[index])):
+        for item in sorted(sizes, key=sizes.__getitem__, reverse=True):
             if filled >= _BATCH_BYTES:
                 batches.append([])
                 filled = 0
-            batches[-1].append(index)
-            filled += size(listed[index]) + _BYTES_AN_ITEM_COSTS
-        done = self._pool.map(lambda batch: [(i, task(listed[i])) for i in batch], batches)
+            batches[-1].append(item)
+            filled += sizes[item] + _BYTES_AN_ITEM_COSTS
+        done = self._pool.map(lambda batch: [(item, task(item)) for item in batch], batches)
         results = dict(pair for batch in done for pair in batch)
-        return [results[index] for index in range(len(listed))]
+        return {item: results[item] for item in sizes}
 
     def begin(self, step: str, total: int) -> None:
         self._step, self._done, self._total = step, 0, total

@@ -1,49 +1,25 @@
 """Turn new and unchanged files into wheels that are ready to be written."""
 
 import hashlib
-import zlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from deflate import deflate_compress
 from isal import isal_zlib
 
 from kpack.data import Data, Joined, Memory
 from kpack.errors import KpackError
-from kpack.limits import MIB
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Session
 from kpack.results import Effort, Role
 from kpack.streams import sha256
+from kpack.wheels.compression import BLOCK, EFFORTS, deflate_block
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
 from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
 from kpack.wheels.zip_writer import write_archive
-
-ISAL_LEVEL = 2
-_BLOCK = 2 * MIB
-_WINDOW = 32 * 1024
-
-
-class Levels(NamedTuple):
-    zstd: int
-    # libdeflate packs tightest, but only a whole file at once: its level for files up to each size.
-    whole_files: Mapping[int, int]
-    # zlib's level for larger files, which go in parallel blocks. None stands for ISA-L, which is
-    # six times as fast and a tenth larger.
-    blocks: int | None
-
-    def whole_file(self, size: int) -> int | None:
-        return next((level for most, level in self.whole_files.items() if size <= most), None)
-
-
-EFFORTS: dict[Effort, Levels] = {
-    "fast": Levels(zstd=1, whole_files={}, blocks=None),
-    "default": Levels(zstd=3, whole_files={8 * MIB: 7, 40 * MIB: 6}, blocks=None),
-    "small": Levels(zstd=12, whole_files={40 * MIB: 10}, blocks=7),
-}
 
 
 class Item(NamedTuple):
@@ -90,7 +66,7 @@ class Writer:
         if deflate and (level := self._levels.whole_file(content.size)):
             blocks = [self.workers.submit(self._deflate_whole, content, level)]
         elif deflate:
-            offsets = range(0, content.size, _BLOCK)
+            offsets = range(0, content.size, BLOCK)
             blocks = [self.workers.submit(self._deflate_block, content, at) for at in offsets]
 
         def finish() -> Item:
@@ -115,17 +91,8 @@ class Writer:
         return self.scratch.store([memoryview(packed)])
 
     def _deflate_block(self, content: Data, offset: int) -> Data:
-        """One block of a deflate stream, primed with the bytes before it to lose little."""
-        size, primer = min(_BLOCK, content.size - offset), min(_WINDOW, offset)
-        history: dict[str, Any] = {"zdict": content.read(offset - primer, primer)} if primer else {}
-        compressor = (
-            zlib.compressobj(self._levels.blocks, wbits=-15, memLevel=9, **history)
-            if self._levels.blocks
-            else isal_zlib.compressobj(ISAL_LEVEL, wbits=-15, **history)
-        )
-        ending = zlib.Z_FINISH if offset + size == content.size else zlib.Z_SYNC_FLUSH
-        packed = compressor.compress(content.read(offset, size)) + compressor.flush(ending)
-        self.workers.advance(size)
+        packed = deflate_block(content, offset, self._levels.blocks)
+        self.workers.advance(min(BLOCK, content.size - offset))
         return self.scratch.store([packed])
 
     def carry(self, inventory: Inventory, changed: Mapping[str, Pending]) -> dict[str, Item]:
@@ -144,9 +111,7 @@ class Writer:
     ) -> tuple[Member, ...]:
         """A wheel's members: `items`, with `files` put into `.dist-info`, and a new `RECORD`."""
         by_name = {item.member.name: item for item in items}
-        stamps = {
-            name: item.member.stamp for name, item in by_name.items() if name.startswith(dist_info)
-        }
+        stamps = {n: item.member.stamp for n, item in by_name.items() if n.startswith(dist_info)}
 
         def add(name: str, content: bytes) -> None:
             path = dist_info + name

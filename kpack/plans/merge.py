@@ -14,7 +14,7 @@ from kpack.pipeline.loader import pack_paths, pack_targets
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.wheel_sets import WheelSet
 from kpack.sizes import counted
-from kpack.wheels.names import installed_path, under_distribution
+from kpack.wheels.names import installed_path
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ def plan_merge(
     split = {name: binary for name, binary in host.binaries.items() if binary.is_split}
     if not split and not wheels.extras.projects:
         raise KpackError(f"{source} is not a split wheel, so there is nothing to merge")
-    _refuse_foreign_files(wheels, inventories)
+    if mismatch := next(wheels.mismatches(inventories), None):
+        raise KpackError(f"these wheels do not belong together: {mismatch}")
     targets = pack_targets(packs, registry)
     binaries = {name: _code_objects(name, binary, packs, source) for name, binary in split.items()}
     used = {key for keys in binaries.values() for key in keys}
@@ -49,11 +50,12 @@ def plan_merge(
             raise KpackError(f"{name} is from another build: {source} has no wrapper {unused[0]}")
     empty = [name for name, keys in binaries.items() if not any(keys.values())]
     if not wheels.devices and len(empty) == len(split):
-        marker = next((m for binary in split.values() for m in binary.markers), None)
-        sought = (
-            [f"{next(iter(split))} looks for {', '.join(marker.search_paths)}"] if marker else []
-        )
-        raise KpackError(f"no kernel pack was given for {source}", *sought, "add its device wheels")
+        sought = [
+            f"{name} looks for {', '.join(binary.markers[0].search_paths)}"
+            for name, binary in split.items()
+        ]
+        advice = (*sought[:1], "add its device wheels")
+        raise KpackError(f"no kernel pack was given for {source}", *advice)
 
     given = {device.name.project for device in wheels.devices}
     offered = wheels.extras.gpus(registry) or registry.gpus_running(targets)
@@ -70,22 +72,6 @@ def plan_merge(
         )
     partial = bool(missing) or bool(wheels.host.manifest and wheels.host.manifest.partial)
     return MergePlan(wheels, registry, gpus, partial, binaries, frozenset(packs), tuple(warnings))
-
-
-def _refuse_foreign_files(wheels: WheelSet, inventories: Sequence[Inventory]) -> None:
-    for finding in wheels.mismatches():
-        raise KpackError(f"these wheels do not belong together: {finding}")
-    recorded = wheels.host.manifest.sha256 if wheels.host.manifest else {}
-    owners: dict[str, Inventory] = {}
-    for inventory in inventories:
-        wheel = inventory.wheel
-        for member in wheel.payload:
-            digest = inventory.sha256[member.name].hex()
-            if recorded.get(member.name, digest) != digest:
-                raise KpackError(f"{member.place}: it is not the file that the host was split with")
-            path = under_distribution(member.name, wheels.host.name)
-            if (owner := owners.setdefault(path, inventory)) is not inventory:
-                raise KpackError(f"{member.place}: {owner.wheel.path.name} has this file too")
 
 
 def _code_objects(

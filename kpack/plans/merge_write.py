@@ -83,7 +83,7 @@ def _bundles(plan: MergePlan, writer: Writer, compress: bool) -> dict[tuple[str,
     wanted = {
         (name, key): code for name, keys in plan.binaries.items() for key, code in keys.items()
     }
-    kernels = list(dict.fromkeys(kernel for code in wanted.values() for kernel in code.values()))
+    kernels = dict.fromkeys(kernel for code in wanted.values() for kernel in code.values())
     scratch.require(total := sum(kernel.size for kernel in kernels))
     workers.begin("unpacking kernels", total)
 
@@ -91,7 +91,7 @@ def _bundles(plan: MergePlan, writer: Writer, compress: bool) -> dict[tuple[str,
         content = scratch.store(workers.counted(kernel.decode()))
         return _Code(content, sha256(content.chunks()))
 
-    decoded = dict(zip(kernels, workers.map(decode, kernels, lambda k: k.size), strict=True))
+    decoded = workers.map(decode, kernels, lambda kernel: kernel.size)
     entries = {
         where: _entries({target: decoded[kernel] for target, kernel in code.items()}, plan)
         for where, code in wanted.items()
@@ -101,15 +101,13 @@ def _bundles(plan: MergePlan, writer: Writer, compress: bool) -> dict[tuple[str,
         with_host = [(_HOST_ENTRY, Zeros(0)), *listed]
         limits.enforce("the size of a bundle's entry table", table_size(with_host), ALIGNMENT)
         raw = write_bundle(with_host)
-        return (
-            write_envelope(raw, _COMPRESSED, writer.zstd_level, scratch.store) if compress else raw
-        )
+        if not compress:
+            return raw
+        return write_envelope(raw, _COMPRESSED, writer.zstd_level, scratch.store)
 
     # Wrappers that shared a bundle have the same kernels, and share one again.
-    distinct = list(dict.fromkeys(entries.values()))
-    built = workers.map(build, distinct, lambda listed: sum(code.size for _, code in listed))
-    by_entries = dict(zip(distinct, built, strict=True))
-    return {where: by_entries[listed] for where, listed in entries.items()}
+    built = workers.map(build, entries.values(), lambda listed: sum(c.size for _, c in listed))
+    return {where: built[listed] for where, listed in entries.items()}
 
 
 def _entries(code: Mapping[TargetId, _Code], plan: MergePlan) -> tuple[tuple[str, Data], ...]:

@@ -3,11 +3,12 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from kpack.binary import rewrite
 from kpack.binary.fatbin import FatBinary
+from kpack.binary.hip_runtime import lacks_pack_loader
 from kpack.binary.rewrite import Payloads
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
@@ -16,12 +17,14 @@ from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.pipeline.device_code import DeviceCode
-from kpack.pipeline.scan import Inventory, lacks_pack_loader
+from kpack.pipeline.scan import Inventory
 from kpack.plans.packs import PackPlan, plan_packs
 from kpack.plans.split_options import SplitOptions
 from kpack.plans.warnings import left_whole, rewrite_warnings
 from kpack.sizes import counted
 from kpack.wheels.names import escaped, installed_path
+
+_SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,47 +39,21 @@ class Share:
 @dataclass(frozen=True)
 class SplitPlan:
     options: SplitOptions
-    registry: Registry
+    code: DeviceCode
     gpus: tuple[str, ...]
     partial: bool
     binaries: Mapping[str, Payloads]
     packs: Mapping[str, PackPlan]  # by member name
     shares: tuple[Share, ...]
-    leaving_host: frozenset[str]
     warnings: tuple[str, ...]
 
 
 def plan_split(inventory: Inventory, code: DeviceCode, options: SplitOptions) -> SplitPlan:
-    registry = code.registry
-    has_code = bool(code.targets or code.databases)
-    chosen = code.choose(options.gpus) if options.gpus and has_code else None
-    gpus = chosen or code.gpus
-    root = _overlay_root(inventory, options.overlay_root)
-    pattern = posixpath.join(
-        root, ".kpack", f"{escaped(inventory.wheel.name.project)}_{PLACEHOLDER}{SUFFIX}"
-    )
+    chosen = code.choose(options.gpus) if options.gpus and code.exists else None
+    file_name = f"{escaped(inventory.wheel.name.project)}_{PLACEHOLDER}{SUFFIX}"
+    pattern = posixpath.join(_overlay_root(inventory, options.overlay_root), ".kpack", file_name)
 
-    binaries: dict[str, Payloads] = {}
-    bundles: dict[str, Bundle] = {}
-    warnings: list[str] = []
-    for name, binary in code.binaries.items():
-        if name in code.databases:
-            continue
-        payloads = _payloads(name, binary, pattern, chosen, registry)
-        if isinstance(payloads, str):
-            warnings.append(left_whole(name, payloads))
-            continue
-        binaries[name] = payloads
-        for index, (payload, bundle) in enumerate(
-            zip(payloads, binary.bundle_of_each_wrapper, strict=True)
-        ):
-            if isinstance(payload, Marker):
-                bundles[payload.key(index)] = bundle
-        warnings += rewrite_warnings(name, binary)
-        if kept := sum(not isinstance(payload, Marker) for payload in payloads):
-            warnings.append(
-                f"{name}: {counted(kept, 'wrapper')} stayed in the host: {_SPIRV_REASON}"
-            )
+    binaries, warnings = _plan_binaries(code, pattern, chosen)
     if (binaries or code.databases) and not inventory.wheel.agrees_with_its_name:
         raise KpackError(
             f"{code.source}: METADATA and the file name disagree on the name or version",
@@ -84,29 +61,56 @@ def plan_split(inventory: Inventory, code: DeviceCode, options: SplitOptions) ->
         )
     if binaries and not options.force:
         _refuse_old_runtime(inventory)
-    if chosen:
-        warnings += code.lacking_warnings(chosen)
+    warnings += code.lacking_warnings(chosen or ())
 
-    plans = plan_packs(bundles, chosen, registry)
-    packs = {pattern.replace(PLACEHOLDER, pack.processor): pack for pack in plans}
-    taken = {installed_path(name) for name in inventory.wheel.members}
+    planned = plan_packs(_bundles_by_key(binaries, code), chosen, code.registry)
+    packs = {pattern.replace(PLACEHOLDER, pack.processor): pack for pack in planned}
+    taken = set(map(installed_path, inventory.wheel.members))
     if clashes := [path for path in packs if path in taken]:
         raise KpackError(f"{code.source} already has a file {clashes[0]}, where a pack would go")
-    shares = [Share(pack.processor, pack.gpus, (path,)) for path, pack in packs.items()]
-    for key in registry.ordered(set(code.databases.values())):
-        users = tuple(gpu for gpu in registry.members(key) if gpu in gpus)
+    shares = tuple(_shares(packs, code, chosen))
+    gpus, partial = chosen or code.gpus, bool(chosen or code.manifest)
+    return SplitPlan(options, code, gpus, partial, binaries, packs, shares, tuple(warnings))
+
+
+def _plan_binaries(
+    code: DeviceCode, pattern: str, chosen: tuple[str, ...] | None
+) -> tuple[dict[str, Payloads], list[str]]:
+    """The binaries that can be split, and warnings."""
+    binaries, warnings = {}, []
+    for name, binary in code.libraries.items():
+        payloads = _payloads(name, binary, pattern, chosen, code.registry)
+        if isinstance(payloads, str):
+            warnings.append(left_whole(name, payloads))
+            continue
+        binaries[name] = payloads
+        warnings += rewrite_warnings(name, binary)
+        if kept := sum(not isinstance(payload, Marker) for payload in payloads):
+            stayed = f"{counted(kept, 'wrapper')} stayed in the host"
+            warnings.append(f"{name}: {stayed}: {_SPIRV_REASON}")
+    return binaries, warnings
+
+
+def _bundles_by_key(binaries: Mapping[str, Payloads], code: DeviceCode) -> dict[str, Bundle]:
+    """The bundles that markers replace."""
+    bundles = {}
+    for name, payloads in binaries.items():
+        pairs = zip(payloads, code.binaries[name].bundle_of_each_wrapper, strict=True)
+        for index, (payload, bundle) in enumerate(pairs):
+            if isinstance(payload, Marker):
+                bundles[payload.key(index)] = bundle
+    return bundles
+
+
+def _shares(
+    packs: Mapping[str, PackPlan], code: DeviceCode, chosen: tuple[str, ...] | None
+) -> Iterator[Share]:
+    for path, pack in packs.items():
+        yield Share(pack.processor, pack.gpus, (path,))
+    for key in code.registry.ordered(set(code.databases.values())):
+        users = tuple(gpu for gpu in code.registry.members(key) if gpu in (chosen or code.gpus))
         if users or not chosen:
-            shares.append(
-                Share(key, users, tuple(n for n, k in code.databases.items() if k == key))
-            )
-    partial = bool(chosen or code.manifest)
-    leaving = frozenset(code.databases)
-    return SplitPlan(
-        options, registry, gpus, partial, binaries, packs, tuple(shares), leaving, tuple(warnings)
-    )
-
-
-_SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
+            yield Share(key, users, tuple(n for n, own in code.databases.items() if own == key))
 
 
 def _payloads(

@@ -29,10 +29,12 @@ class Metadata:
         return canonicalize_name(f"{prefix}-{group.key}")
 
     def gpus(self, group: Group) -> tuple[str, ...]:
-        return self.plan.registry.ordered({gpu for share in group.shares for gpu in share.gpus})
+        return self.plan.code.registry.ordered(
+            {gpu for share in group.shares for gpu in share.gpus}
+        )
 
     def _amd_name(self, gpu: str) -> str:
-        return self.plan.registry.nodes[gpu].packaged_as
+        return self.plan.code.registry.nodes[gpu].packaged_as
 
     def _own_requirements(self, key: str) -> list[str]:
         """`--device-requires`, for a GPU with files of its own. A group has no such package."""
@@ -88,7 +90,7 @@ class Metadata:
         return f"{self.project(group)}=={self.host.version}"
 
     def _extras(self, groups: Sequence[Group]) -> Mapping[str, list[str]]:
-        registry, gpus = self.plan.registry, self.plan.gpus
+        registry, gpus = self.plan.code.registry, self.plan.gpus
         keys = {key for gpu in gpus for key in registry.chain(gpu)}
         keys |= {share.key for share in self.plan.shares}
         extras = {}
@@ -110,16 +112,12 @@ class Metadata:
 
     def variant_files(self, groups: Sequence[Group], label: str) -> dict[str, bytes]:
         """What turns the host into a variant wheel (PEP 825)."""
-        fields = [
-            (
-                "Requires-Dist",
-                conditional(
-                    text, f'"amd :: gfx_arch :: {self._amd_name(gpu)}" in variant_properties'
-                ),
-            )
-            for gpu in self.plan.gpus
-            for text in self._needs([gpu], groups)
-        ]
+        fields = []
+        for gpu in self.plan.gpus:
+            marker = f'"amd :: gfx_arch :: {self._amd_name(gpu)}" in variant_properties'
+            fields += [
+                ("Requires-Dist", conditional(t, marker)) for t in self._needs([gpu], groups)
+            ]
         values = list(dict.fromkeys(map(self._amd_name, self.plan.gpus)))
         description = {
             "$schema": _VARIANT_SCHEMA,

@@ -33,9 +33,8 @@ class SplitOptions:
         if self.prefix is not None and not _is_project_name(self.prefix):
             raise KpackError(f"the prefix '{self.prefix}' is not a valid package name")
         for template in self.device_requires:
-            if not template.isprintable() or not parse_requirement(
-                template.replace(PLACEHOLDER, "gfx")
-            ):
+            example = template.replace(PLACEHOLDER, "gfx")
+            if not example.isprintable() or not parse_requirement(example):
                 raise KpackError(f"'{template}' is not a valid requirement")
         if not 0 <= (self.compression_level or 0) <= 22:
             raise KpackError(f"the compression level is {self.compression_level}, not 0 to 22")

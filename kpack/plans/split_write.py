@@ -26,7 +26,7 @@ _LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.I
 
 def write_split(plan: SplitPlan, inventory: Inventory, writer: Writer) -> Built:
     wheel, options = inventory.wheel, plan.options
-    if not plan.binaries and not plan.leaving_host:
+    if not plan.binaries and not plan.code.databases:
         copy = writer.copy(inventory)
         _refuse_large_host(copy, plan)
         return Built([copy], [*plan.warnings, unchanged(inventory)])
@@ -45,7 +45,9 @@ def write_split(plan: SplitPlan, inventory: Inventory, writer: Writer) -> Built:
     def device_draft(group: Group) -> Draft:
         return _device_draft(group, items, metadata, build, writer)
 
-    grouper = Grouper(plan.registry, options.by, options.max_size, lambda g: device_draft(g).size)
+    grouper = Grouper(
+        plan.code.registry, options.by, options.max_size, lambda g: device_draft(g).size
+    )
     with located(wheel.path.name):
         groups = grouper.group(plan.shares) if plan.shares else []
     devices = [device_draft(group) for group in groups]
@@ -60,7 +62,7 @@ def write_split(plan: SplitPlan, inventory: Inventory, writer: Writer) -> Built:
     extras = tuple(headers.extras[len(wheel.metadata.extras) :])
     record = Manifest("host", plan.gpus, plan.partial, build, projects, extras, hashes)
     files = {"METADATA": headers.encode(), manifest.FILE_NAME: record.encode()}
-    own = [items[name] for name in wheel.members if name not in plan.leaving_host]
+    own = [items[name] for name in wheel.members if name not in plan.code.databases]
     hosts = [
         Draft(wheel.name, "host", (), writer.finish(own, wheel.dist_info, files, wheel.new_stamp))
     ]
@@ -118,9 +120,8 @@ def _device_draft(
     dist_info = f"{name.stem}.dist-info/"
     own = [renamed(items[f], under_distribution(f, name)) for s in group.shares for f in s.files]
     for path, item in items.items():
-        if path.startswith(host.dist_info) and _LICENCE_FILE.fullmatch(
-            rest := path[len(host.dist_info) :]
-        ):
+        rest = path.removeprefix(host.dist_info)
+        if rest != path and _LICENCE_FILE.fullmatch(rest):
             own.append(renamed(item, dist_info + rest))
     files = {
         "METADATA": metadata.device_metadata(group),

@@ -22,20 +22,16 @@ class ThinPlan:
 
 def plan_thin(code: DeviceCode, keys: tuple[str, ...]) -> ThinPlan:
     registry = code.registry
-    gpus = code.choose(keys) if code.targets or code.databases else ()
+    gpus = code.choose(keys) if code.exists else ()
     needed = {key for key in set(code.databases.values()) if {*registry.members(key)} & {*gpus}}
     dropped = frozenset(name for name, key in code.databases.items() if key not in needed)
     binaries, warnings = {}, list(code.lacking_warnings(gpus))
-    for name, binary in code.binaries.items():
-        if name in code.databases:
-            continue
+    for name, binary in code.libraries.items():
         if binary.obstacle:
             warnings.append(left_whole(name, binary.obstacle))
             continue
         kept = {bundle: _kept(bundle, gpus, registry) for bundle in binary.bundles.values()}
-        if changing := {
-            bundle: entries for bundle, entries in kept.items() if entries != bundle.entries
-        }:
+        if changing := {b: entries for b, entries in kept.items() if entries != b.entries}:
             binaries[name] = changing
             warnings += rewrite_warnings(name, binary)
     return ThinPlan(code, gpus, binaries, dropped, tuple(warnings))

@@ -18,8 +18,7 @@ from kpack.errors import KpackError
 from kpack.formats import manifest
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
-from kpack.gpus.unknown import UnknownKeys
-from kpack.pipeline.device_code import DeviceCode
+from kpack.pipeline.device_code import DeviceCode, refuse_unknown
 from kpack.pipeline.environment import installed_code
 from kpack.pipeline.staging import write_file
 from kpack.pipeline.wheel_sets import is_device_wheel
@@ -46,20 +45,17 @@ def plan_environment(
     packages: Iterable[Package], keys: tuple[str, ...], registry: Registry
 ) -> tuple[dict[Package, ThinPlan], list[str]]:
     """A plan for each package that can be thinned, and a warning for each that is left alone."""
-    rules, unknown = DatabaseRules(), UnknownKeys(registry)
+    rules = DatabaseRules()
     found = {package: installed_code(package, rules, registry) for package in packages}
-    for code in found.values():
-        code.report_unknown(unknown)
-    unknown.refuse()
+    refuse_unknown(found.values(), registry)
     owners = Counter(path for package, code in found.items() for path in _gpu_files(package, code))
     plans, warnings, refusals = {}, [], []
     for package, code in found.items():
-        if is_device_wheel(package.metadata, package.manifest) or not (
-            code.binaries or code.databases
-        ):
+        has_code = code.binaries or code.databases
+        if not has_code or is_device_wheel(package.metadata, package.manifest):
             continue
         try:
-            code.refuse_foreign_features()
+            code.refuse_invalid_targets()
             code.refuse_split()
             if shared := [path for path in _gpu_files(package, code) if owners[path] > 1]:
                 raise KpackError(f"{package.name} and another package both own {min(shared)}")
@@ -84,9 +80,7 @@ def thin_package(
     contents, warnings = thinned_binaries(plan, writer)
     removed = [package.files[name] for name in plan.dropped if name in package.files]
     saved = sum(path.stat().st_size for path in removed)
-    saved += sum(
-        plan.code.binaries[name].image.data.size - new.size for name, new in contents.items()
-    )
+    saved += sum(plan.code.binaries[n].image.data.size - new.size for n, new in contents.items())
     if stage and plan.gpus:
         _commit(package, plan, contents, removed, writer, stage)
     saving = Saving(package.name, package.version, plan.gpus, saved, len(contents), len(removed))
@@ -103,11 +97,8 @@ def _commit(
 ) -> None:
     workers = writer.workers
     require_space(stage, sum(content.size for content in contents.values()), "free some first")
-    final = {
-        n: contents.get(n) or FileAt(package.files[n])
-        for n in plan.code.binaries
-        if n not in plan.dropped
-    }
+    staying = (name for name in plan.code.binaries if name not in plan.dropped)
+    final = {name: contents.get(name) or FileAt(package.files[name]) for name in staying}
     staged = {name: stage / str(number) for number, name in enumerate(contents)}
     workers.begin(f"writing {package.name}", sum(content.size for content in final.values()))
 
@@ -115,9 +106,7 @@ def _commit(
         chunks = workers.counted(final[name].chunks())
         return write_file(staged[name], chunks, workers) if name in staged else sha256(chunks)
 
-    digests = dict(
-        zip(final, workers.map(prepare, final, lambda name: final[name].size), strict=True)
-    )
+    digests = workers.map(prepare, final, lambda name: final[name].size)
     record, note = package.dist_info / "RECORD", thinned_manifest(plan, digests)
     note_name = f"{package.dist_info.name}/{manifest.FILE_NAME}"
     new_rows = {name: sha256_row(name, digests[name], final[name].size) for name in final}

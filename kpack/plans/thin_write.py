@@ -65,7 +65,7 @@ def _rebuilt_bundles(
             packed = write_envelope(raw, envelope.form, _HARDER_LEVEL, store)
         return packed
 
-    return dict(zip(kept, writer.workers.map(rebuild, kept, lambda b: b.data.size), strict=True))
+    return writer.workers.map(rebuild, kept, lambda bundle: bundle.data.size)
 
 
 def thinned_manifest(plan: ThinPlan, sha256: Mapping[str, bytes]) -> bytes:
@@ -90,10 +90,6 @@ def write_thin(plan: ThinPlan, inventory: Inventory, writer: Writer) -> Built:
         manifest.FILE_NAME: thinned_manifest(plan, {n: item.sha256 for n, item in items.items()})
     }
     own = (item for name, item in items.items() if name not in plan.dropped)
-    draft = Draft(
-        wheel.name,
-        "thinned",
-        plan.gpus,
-        writer.finish(own, wheel.dist_info, files, wheel.new_stamp),
-    )
+    members = writer.finish(own, wheel.dist_info, files, wheel.new_stamp)
+    draft = Draft(wheel.name, "thinned", plan.gpus, members)
     return Built([draft], warnings, dict.fromkeys(plan.gpus, (draft,)))

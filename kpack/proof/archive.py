@@ -11,7 +11,6 @@ from kpack.pipeline.scan import Inventory
 from kpack.pipeline.workers import Workers
 from kpack.results import Finding
 from kpack.streams import CHUNK
-from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip_reader import strict_faults
 
@@ -51,16 +50,16 @@ def reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:
     try:
         with WheelFile(wheel.path) as archive:
 
-            def reread(member: Member) -> None:
+            def reread(name: str) -> None:
                 # zipfile counts its open members without a lock.
                 with opening:
-                    file = archive.open(member.name)
+                    file = archive.open(name)
                 while chunk := file.read(CHUNK):
                     workers.advance(len(chunk))
                 with opening:
                     file.close()
 
-            workers.map(reread, wheel.members.values(), lambda member: member.size)
+            workers.map(reread, wheel.members, lambda name: wheel.members[name].size)
     except (WheelError, zipfile.BadZipFile, ValueError, KeyError, NotImplementedError) as error:
         return [Finding("record", wheel.path.name, f"the wheel library refuses it: {error}")]
     return []

@@ -1,7 +1,7 @@
 """Why does a GPU find no kernel? Follow the loader's rules over what is installed."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from kpack.binary.fatbin import FatBinary
 from kpack.data import FileAt
 from kpack.errors import KpackError
 from kpack.formats.marker import Marker
-from kpack.formats.pack import SUFFIX, Pack, read_pack
+from kpack.formats.pack import Pack, read_pack
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId, modes
@@ -17,28 +17,23 @@ from kpack.gpus.unknown import UnknownKeys
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.environment import installed_code
 from kpack.pipeline.loader import find_pack
-from kpack.pipeline.wheel_sets import Extras, is_device_wheel, pins
+from kpack.pipeline.wheel_sets import Extras, is_device_wheel
 from kpack.pipeline.workers import Workers
-from kpack.proof.hip_runtime import check_runtime, search_paths
+from kpack.proof.installed_devices import check_device, reinstall_command
+from kpack.proof.installed_runtime import check_runtime, search_paths
 from kpack.proof.kernels import damaged_pack, kernel_digests
 from kpack.results import Finding, Verdict
 from kpack.sizes import counted
-from kpack.streams import sha256
 from kpack.wheels.installed import Package
-from kpack.wheels.record import sha256_row
 
 
 class Doctor:
     def __init__(
         self, packages: Sequence[Package], keys: Sequence[str], registry: Registry, workers: Workers
     ) -> None:
-        self._packages, self._keys, self._registry, self._workers = (
-            packages,
-            keys,
-            registry,
-            workers,
-        )
-        self._by_project = {package.project: package for package in packages}
+        self._packages, self._keys = packages, keys
+        self._registry, self._workers = registry, workers
+        self._projects = {package.project for package in packages}
         self._findings: list[Finding] = []
         self._warnings: list[str] = []
         self._lookups = 0
@@ -65,55 +60,15 @@ class Doctor:
         if not checked:
             self._warnings.append("no installed package has GPU code")
         findings = tuple(dict.fromkeys(self._findings))
-        return Verdict(
-            not findings,
-            tuple(checked),
-            self._lookups,
-            findings,
-            tuple(dict.fromkeys(self._warnings)),
-        )
+        warnings = tuple(dict.fromkeys(self._warnings))
+        return Verdict(not findings, tuple(checked), self._lookups, findings, warnings)
 
-    def _device_wheel(self, device: Package) -> Iterator[Finding]:
-        hosts = (
-            p for p in self._packages if device.project in Extras(p.metadata, p.manifest).projects
-        )
-        host = next(hosts, None)
-        if host is None:
-            self._warnings.append(
-                f"{device.name} is installed, but no installed host wheel uses it"
-            )
-            return
-        reinstall = (
-            f'run: pip install --force-reinstall --no-deps "{device.project}=={host.version}"'
-        )
-        same_build = (host.manifest and host.manifest.build) == (
-            device.manifest and device.manifest.build
-        )
-        if not same_build or not any(
-            pins(r, host.version) for _, r in device.metadata.requirements()
-        ):
-            message = f"it is from another build than {host.name} {host.version}; {reinstall}"
-            yield Finding("other-build", f"{device.name} {device.version}", message)
-            return
-        recorded = host.manifest.sha256 if host.manifest else {}
-        for row in device.rows:
-            path = device.files.get(row.path)
-            if path is None and not row.path.endswith(".pyc"):
-                yield Finding("missing-file", device.name, f"{row.path} is missing; {reinstall}")
-            elif path and row.path.endswith(SUFFIX):
-                digest = sha256(FileAt(path).chunks())
-                if row.hash.startswith("sha256=") and row != sha256_row(
-                    row.path, digest, path.stat().st_size
-                ):
-                    yield Finding(
-                        "damaged-pack", device.name, f"{row.path} is damaged; {reinstall}"
-                    )
-                elif recorded.get(row.path, digest.hex()) != digest.hex():
-                    yield Finding(
-                        "other-build",
-                        device.name,
-                        f"{row.path} is from another build or split; {reinstall}",
-                    )
+    def _device_wheel(self, device: Package) -> Iterable[Finding]:
+        for host in self._packages:
+            if device.project in Extras(host.metadata, host.manifest).projects:
+                return check_device(device, host)
+        self._warnings.append(f"{device.name} is installed, but no installed host wheel uses it")
+        return ()
 
     def _package(self, package: Package, code: DeviceCode) -> Iterator[Finding]:
         unknown, extras = UnknownKeys(self._registry), Extras(package.metadata, package.manifest)
@@ -133,59 +88,45 @@ class Doctor:
     def _gpu(
         self, package: Package, code: DeviceCode, extras: Extras, gpu: str, offered: Sequence[str]
     ) -> Iterator[Finding]:
-        manifest, pin = package.manifest, f"=={package.version}"
+        manifest = package.manifest
         advice = "".join(f"; {line}" for line in code.override_advice(gpu, offered))
         if manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
-            reinstall = f'pip install --force-reinstall --no-deps "{package.project}{pin}"'
+            reinstall = reinstall_command(package.project, package.version)
             thinned = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}"
             message = f"{thinned}{advice}; for the fat wheel run: {reinstall}"
             yield Finding("other-gpu", package.name, message)
-            return
-        if missing := sorted(extras.needed_by(gpu) - self._by_project.keys()):
-            install = f'pip install "{package.project}[{extras.extra_for(gpu)}]{pin}"'
-            yield Finding(
-                "missing-pack", package.name, f"{gpu} needs {', '.join(missing)}; run: {install}"
-            )
-            return
+        elif missing := sorted(extras.needed_by(gpu) - self._projects):
+            requirement = f"{package.project}[{extras.extra_for(gpu)}]=={package.version}"
+            message = f'{gpu} needs {", ".join(missing)}; run: pip install "{requirement}"'
+            yield Finding("missing-pack", package.name, message)
+        elif offered and gpu not in offered and TargetId(SPIRV) not in code.targets:
+            message = f"it has no code for {gpu}, only for {', '.join(offered)}{advice}"
+            yield Finding("no-code", package.name, message)
+        else:
+            yield from self._libraries(package, code, gpu)
+
+    def _libraries(self, package: Package, code: DeviceCode, gpu: str) -> Iterator[Finding]:
+        own = {name: binary for name, binary in code.libraries.items() if binary.wrappers}
         unserved = []
-        for name, binary in code.binaries.items():
-            if name in code.databases or not binary.wrappers:
-                continue
+        for name, binary in own.items():
             served = self._served(package.files[name], binary, gpu)
             self._lookups += sum(served.values())
             if not any(served.values()):
                 unserved.append(name)
-            elif short := [
-                str(device) for device, count in served.items() if count < len(binary.wrappers)
-            ]:
-                self._warnings.append(
-                    f"{package.name}: {name} lacks some kernels on {', '.join(short)}"
-                )
-        is_offered = gpu in offered or TargetId(SPIRV) in code.targets
-        packless = [name for name in unserved if code.binaries[name].is_split]
-        own = [
-            name
-            for name, binary in code.binaries.items()
-            if binary.wrappers and name not in code.databases
-        ]
-        if offered and not is_offered:
-            yield Finding(
-                "no-code",
-                package.name,
-                f"it has no code for {gpu}, only for {', '.join(offered)}{advice}",
-            )
-        elif packless and (unserved == own or not manifest):
-            sought = ", ".join(next(iter(code.binaries[packless[0]].markers)).search_paths)
-            yield Finding(
-                "missing-pack", package.name, f"{packless[0]} finds no pack for {gpu} at {sought}"
-            )
-        elif unserved and unserved == own:
+            elif short := [str(mode) for mode, n in served.items() if n < len(binary.wrappers)]:
+                modes_text = ", ".join(short)
+                self._warnings.append(f"{package.name}: {name} lacks some kernels on {modes_text}")
+        packless = [name for name in unserved if own[name].is_split]
+        none_served = len(unserved) == len(own)
+        if packless and (none_served or not package.manifest):
+            sought = ", ".join(own[packless[0]].markers[0].search_paths)
+            message = f"{packless[0]} finds no pack for {gpu} at {sought}"
+            yield Finding("missing-pack", package.name, message)
+        elif unserved and none_served:
             yield Finding("no-code", package.name, f"none of its libraries has code for {gpu}")
         elif unserved:
-            many = counted(len(unserved), "file")
-            self._warnings.append(
-                f"{package.name}: {many} without code for {gpu}: {', '.join(unserved)}"
-            )
+            lack = f"{counted(len(unserved), 'file')} without code for {gpu}"
+            self._warnings.append(f"{package.name}: {lack}: {', '.join(unserved)}")
 
     def _served(self, path: Path, binary: FatBinary, gpu: str) -> dict[TargetId, int]:
         """How many wrappers find code, in each of the GPU's modes."""

@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import count, repeat
 
 from kpack.binary.fatbin import FatBinary, Wrapper
 from kpack.errors import KpackError
@@ -66,25 +67,17 @@ class Comparison:
         faults: dict[str, list[tuple[int, TargetId]]] = {}
         for start in range(0, len(old.wrappers), _WRAPPERS_AT_ONCE):
             before, after = (b.wrappers[start : start + _WRAPPERS_AT_ONCE] for b in (old, new))
-            pairs = [
-                (number, device, *pair)
-                for device, runtime in self._runtimes.items()
-                for number, pair in enumerate(
-                    zip(
-                        self._reference.load(name, before, device),
-                        runtime.load(name, after, device),
-                        strict=True,
-                    ),
-                    start,
-                )
-            ]
+            pairs: list[tuple[int, TargetId, Code | None, Code | None]] = []
+            for device, runtime in self._runtimes.items():
+                expected = self._reference.load(name, before, device)
+                actual = runtime.load(name, after, device)
+                pairs += zip(count(start), repeat(device), expected, actual, strict=False)
             digests = self._digests([code for _, _, *codes in pairs for code in codes if code])
             for number, device, wanted, found in pairs:
                 self.lookups += found is not None
                 if digests.get(wanted) != digests.get(found):
-                    faults.setdefault("wrong-kernel" if found else "missing-kernel", []).append(
-                        (number, device)
-                    )
+                    kind = "wrong-kernel" if found else "missing-kernel"
+                    faults.setdefault(kind, []).append((number, device))
         for kind, ((number, device), *more) in faults.items():
             what = "gets a wrong kernel" if kind == "wrong-kernel" else "finds no kernel"
             total = counted(len(more) + 1, "lookup")
@@ -99,9 +92,8 @@ class Comparison:
 
     def _digests(self, codes: Sequence[Code]) -> dict[Code | None, bytes | Finding]:
         digests: dict[Code | None, bytes | Finding] = {}
-        for kernel, digest in kernel_digests(
-            (c for c in codes if isinstance(c, Kernel)), self._workers
-        ).items():
+        in_packs = (code for code in codes if isinstance(code, Kernel))
+        for kernel, digest in kernel_digests(in_packs, self._workers).items():
             digests[kernel] = digest
             self._decoded.add(kernel)
             if isinstance(digest, Finding):
@@ -124,5 +116,4 @@ def kernel_digests(kernels: Iterable[Kernel], workers: Workers) -> dict[Kernel, 
         except KpackError as error:
             return damaged_pack(kernel.place, error)
 
-    distinct = list(dict.fromkeys(kernels))
-    return dict(zip(distinct, workers.map(digest, distinct, lambda k: k.size), strict=True))
+    return workers.map(digest, kernels, lambda kernel: kernel.size)

@@ -9,6 +9,7 @@ from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.scan import Inventory
 from kpack.proof.host_code import host_code_changes
 from kpack.results import Finding
+from kpack.wheels.members import Member
 from kpack.wheels.names import under_distribution
 from kpack.wheels.record import UNHASHED
 
@@ -43,14 +44,10 @@ class Original:
             if path in owners:
                 owner, new_name = owners[path]
                 yield from self._compare_file(name, owner, new_name)
-                if without := [
-                    g
-                    for g in (gpus if needed_by is None else needed_by)
-                    if owner not in installed[g]
-                ]:
-                    yield Finding(
-                        "missing-file", source, f"the extra for {without[0]} does not bring {name}"
-                    )
+                needing = gpus if needed_by is None else needed_by
+                if without := [gpu for gpu in needing if owner not in installed[gpu]]:
+                    message = f"the extra for {without[0]} does not bring {name}"
+                    yield Finding("missing-file", source, message)
             elif not (may_drop and needed_by == []):
                 yield Finding("missing-file", source, f"{name} is in none of the wheels")
         for path, (owner, name) in owners.items():
@@ -62,16 +59,9 @@ class Original:
 
     def _compare_file(self, name: str, owner: Inventory, new_name: str) -> Iterator[Finding]:
         old, new = self.inventory.wheel.members[name], owner.wheel.members[new_name]
-        # Installers keep only these two things of a mode.
-        if (old.is_link, bool(old.stamp.mode & 0o111)) != (
-            new.is_link,
-            bool(new.stamp.mode & 0o111),
-        ):
-            yield Finding(
-                "changed-file",
-                new.place,
-                f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}",
-            )
+        if _installed_mode(old) != _installed_mode(new):
+            message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"
+            yield Finding("changed-file", new.place, message)
         if self.inventory.sha256[name] == owner.sha256[new_name]:
             return
         before, after = self.inventory.binaries.get(name), owner.binaries.get(new_name)
@@ -87,11 +77,8 @@ class Original:
         old, new = self.inventory.wheel, host.wheel
         for name, digest in self.inventory.sha256.items():
             file = name.removeprefix(old.dist_info)
-            if (
-                file != name
-                and file not in _REWRITTEN
-                and host.sha256.get(new.dist_info + file) != digest
-            ):
+            must_stay = name.startswith(old.dist_info) and file not in _REWRITTEN
+            if must_stay and host.sha256.get(new.dist_info + file) != digest:
                 yield Finding("metadata", new.path.name, f"{name} is missing or has changed")
         kept = set(new.metadata.fields())
         for field, value in old.metadata.fields():
@@ -101,3 +88,8 @@ class Original:
                 )
         if old.metadata.body.splitlines() != new.metadata.body.splitlines():
             yield Finding("metadata", new.path.name, "the description has changed")
+
+
+def _installed_mode(member: Member) -> tuple[bool, bool]:
+    """Installers keep only these two things of a mode."""
+    return member.is_link, bool(member.stamp.mode & 0o111)

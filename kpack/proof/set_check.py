@@ -13,8 +13,9 @@ from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.loader import open_pack, pack_members, pack_targets
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Session
-from kpack.pipeline.wheel_sets import WheelSet, pins
+from kpack.pipeline.wheel_sets import WheelSet
 from kpack.proof.archive import check_archive, reread_with_wheel
+from kpack.proof.extras import check_extras
 from kpack.proof.host_code import binary_faults
 from kpack.proof.kernels import Comparison, Runtime, damaged_pack
 from kpack.proof.original import Original
@@ -28,26 +29,25 @@ class SetCheck:
         self, wheels: WheelSet, fat: Inventory | None, registry: Registry, session: Session
     ) -> None:
         self._wheels, self._registry, self._session = wheels, registry, session
-        self._inventories = [session.scan(wheel) for wheel in (wheels.host, *wheels.devices)]
-        self._host, self._name, self._manifest = (
-            self._inventories[0],
-            wheels.host.path.name,
-            wheels.host.manifest,
-        )
+        self._inventories = [session.scan(wheel) for wheel in wheels.all]
+        self._host = self._inventories[0]
+        self._name, self._manifest = wheels.host.path.name, wheels.host.manifest
         self._code = DeviceCode.of(self._host, DatabaseRules(), registry)
-        self._code.refuse_unknown()
+        self._code.refuse_invalid_targets()
         self._original = fat and Original(fat, DeviceCode.of(fat, DatabaseRules(), registry))
         if self._original:
-            self._original.code.refuse_unknown()
+            self._original.code.refuse_invalid_targets()
         self._packs: dict[str, Pack] = {}
         self.lookups = 0
         self.warnings: list[str] = []
 
     def findings(self) -> Iterator[Finding]:
         yield from self._archives()
-        yield from self._wheels.mismatches()
-        yield from self._extras()
-        yield from self._files()
+        yield from self._wheels.mismatches(self._inventories)
+        # A fat wheel's own extras are no business of ours.
+        if self._manifest or any(binary.is_split for binary in self._host.binaries.values()):
+            yield from check_extras(self._wheels)
+        yield from self._missing_files()
         yield from self._open_packs()
         yield from self._binaries()
         yield from self._keys()
@@ -74,33 +74,6 @@ class SetCheck:
         else:
             yield from findings
 
-    def _extras(self) -> Iterator[Finding]:
-        extras, host = self._wheels.extras, self._wheels.host
-        if not self._manifest and not any(b.is_split for b in self._host.binaries.values()):
-            return  # a fat wheel's own extras are no business of ours
-        present = {device.name.project for device in self._wheels.devices}
-        for project in sorted(extras.projects - present):
-            yield Finding("missing-wheel", self._name, f"its device wheel {project} is missing")
-        for project in sorted(present - extras.needed_by("all")):
-            yield Finding("extras", self._name, f"the extra device-all does not bring {project}")
-        if self._manifest and self._manifest.role == "host":
-            for gpu in self._manifest.gpus:
-                if extras.extra_for(gpu) is None:
-                    yield Finding("extras", self._name, f"it has no extra device-{gpu}")
-        for device in self._wheels.devices:
-            pinned = (
-                r
-                for extra, r in device.metadata.requirements()
-                if extra is None and pins(r, host.version)
-            )
-            if all(host.name.for_project(r.name).project != host.name.project for r in pinned):
-                yield Finding("extras", device.path.name, "it does not require its host's version")
-            for gpu in device.manifest.gpus if device.manifest else ():
-                if device.name.project not in extras.needed_by(gpu):
-                    yield Finding(
-                        "extras", self._name, f"device-{gpu} does not bring {device.name.project}"
-                    )
-
     @cached_property
     def _owners(self) -> dict[str, tuple[Inventory, str]]:
         """Each file's wheel and member name, by the name that it would have in the host."""
@@ -110,24 +83,8 @@ class SetCheck:
             for member in inventory.wheel.payload
         }
 
-    def _files(self) -> Iterator[Finding]:
-        recorded = self._manifest.sha256 if self._manifest else {}
-        installers: dict[str, Inventory] = {}
-        for inventory in self._inventories:
-            for member in inventory.wheel.payload:
-                path = installed_path(member.name) or under_distribution(
-                    member.name, self._wheels.host.name
-                )
-                if (owner := installers.setdefault(path, inventory)) is not inventory:
-                    yield Finding(
-                        "ownership", member.place, f"{owner.wheel.path.name} installs it too"
-                    )
-                digest = inventory.sha256[member.name].hex()
-                if recorded.get(member.name, digest) != digest:
-                    yield Finding(
-                        "altered", member.place, "it is not the file that kpack wrote for this host"
-                    )
-        for name in recorded:
+    def _missing_files(self) -> Iterator[Finding]:
+        for name in self._manifest.sha256 if self._manifest else ():
             if name not in self._owners:
                 yield Finding("missing-file", self._name, f"{name} is in none of the wheels")
 
@@ -142,28 +99,24 @@ class SetCheck:
     def _binaries(self) -> Iterator[Finding]:
         before = self._original.inventory.sha256 if self._original else {}
         for name, binary in self._host.binaries.items():
+            place = self._host.wheel.members[name].place
             was_rewritten = name in before and before[name] != self._host.sha256[name]
             if binary.is_split or was_rewritten or not binary.obstacle:
-                yield from (
-                    Finding("binary", f"{self._name}: {name}", f) for f in binary_faults(binary)
-                )
+                yield from (Finding("binary", place, fault) for fault in binary_faults(binary))
             if binary.is_split and self._manifest and self._manifest.role == "thinned":
-                yield Finding(
-                    "binary", f"{self._name}: {name}", "it is split, but the wheel is thinned"
-                )
+                yield Finding("binary", place, "it is split, but the wheel is thinned")
 
     def _keys(self) -> Iterator[Finding]:
         """Wrappers and pack keys must match up; a changed index or a foreign pack breaks that."""
         packed = {key: name for name, pack in self._packs.items() for key in pack.kernels}
+        is_partial = self._manifest and self._manifest.partial
         asked: set[str] = set()
         for name, binary in self._host.binaries.items():
             keys = {
                 w.content.key(w.index) for w in binary.wrappers if isinstance(w.content, Marker)
             }
             asked |= keys
-            if (absent := sorted(keys - packed.keys())) and not (
-                self._manifest and self._manifest.partial
-            ):
+            if not is_partial and (absent := sorted(keys - packed.keys())):
                 message = f"no pack has {absent[0]} ({counted(len(absent), 'key')} in all)"
                 yield Finding("missing-kernel", f"{self._name}: {name}", message)
         unused = {name: key for key, name in packed.items() if key not in asked}
@@ -198,11 +151,11 @@ class SetCheck:
 
     def _runtime(self, installed: Sequence[Inventory]) -> Runtime:
         packs = {
-            n: p for n, p in self._packs.items() if any(n in i.wheel.members for i in installed)
+            installed_path(name) or name: pack
+            for name, pack in self._packs.items()
+            if any(name in inventory.wheel.members for inventory in installed)
         }
-        return Runtime(
-            {installed_path(name) or name: pack for name, pack in packs.items()}, self._registry
-        )
+        return Runtime(packs, self._registry)
 
     def _kernels(self) -> Iterator[Finding]:
         # Without the fat wheel, a GPU must get from its extra what it gets from all the wheels.

@@ -9,7 +9,7 @@ from kpack.errors import KpackError, UnknownKeyError
 from kpack.gpus.registry import Registry
 from kpack.pipeline.session import Resources
 from kpack.pipeline.wheel_sets import WheelSet, sort_into_sets
-from kpack.proof.wheel_set import SetCheck
+from kpack.proof.set_check import SetCheck
 from kpack.results import Finding, Verdict
 from kpack.wheels.reader import Wheel
 
@@ -33,20 +33,15 @@ def verify_wheels(
         findings += strays
         for original in originals:
             if not any(_came_from(wheel_set, original) for wheel_set in sets):
-                findings.append(
-                    Finding(
-                        "missing-wheel",
-                        original.path.name,
-                        "no wheel here has its name, version and tags",
-                    )
-                )
+                message = "no wheel here has its name, version and tags"
+                findings.append(Finding("missing-wheel", original.path.name, message))
         for wheel_set in sets:
             fat = next((wheel for wheel in originals if _came_from(wheel_set, wheel)), None)
             if originals and fat is None:
                 warnings.append(
                     f"{wheel_set.host.path.name} was not compared with a fat wheel: none matches it"
                 )
-            checked += [wheel.path.name for wheel in (wheel_set.host, *wheel_set.devices)]
+            checked += [wheel.path.name for wheel in wheel_set.all]
             with resources.session() as session:
                 before = session.scan(fat) if fat else None
                 try:

@@ -1,0 +1,73 @@
+"""A TOML file that people write, so each mistake in it is named with its line."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+from kpack import limits
+from kpack.errors import KpackError
+from kpack.results import StrPath
+
+
+@dataclass(frozen=True)
+class TomlFile:
+    name: str
+    text: str
+    tables: dict[str, Any]
+
+    def place(self, *path: str) -> str:
+        """The file, the line and the dotted path. tomllib keeps no positions, so search."""
+        header = re.search(rf"^[ \t]*\[+ *{re.escape(path[0])}(?![\w-])", self.text, re.MULTILINE)
+        position = header.start() if header else 0
+        for part in path:
+            word = re.compile(rf"^[^#\n]*?(?<![\w-])(?={re.escape(part)}(?![\w-]))", re.MULTILINE)
+            if match := word.search(self.text, self.text.rfind("\n", 0, position) + 1):
+                position = match.end()
+        line = self.text.count("\n", 0, position) + 1
+        return f"{self.name}, line {line}, {'.'.join(path)}"
+
+    def mistake(self, path: tuple[str, ...], problem: str) -> KpackError:
+        return KpackError(f"{self.place(*path)}: {problem}")
+
+    def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        entries = self.tables.get(table, {})
+        if not isinstance(entries, dict):
+            raise self.mistake((table,), f"write each entry as a table, [{table}.NAME]")
+        for name, fields in entries.items():
+            if not isinstance(fields, dict):
+                raise self.mistake((table, name), f"write it as a table, [{table}.{name}]")
+            yield name, fields
+
+    def names(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
+        if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
+            raise self.mistake(path, 'it must be a list of strings, such as ["a", "b"]')
+        return tuple(dict.fromkeys(name.strip().lower() for name in value))
+
+    def only(self, path: tuple[str, ...], present: Iterable[str], allowed: Iterable[str]) -> None:
+        known = list(allowed)
+        for name in present:
+            if name not in known:
+                close = get_close_matches(name.lower(), known, n=1)
+                hint = f"did you mean '{close[0]}'?" if close else f"known: {', '.join(known)}"
+                raise self.mistake((*path, name), f"unknown field '{name}'; {hint}")
+
+
+def read_toml(path: StrPath) -> TomlFile:
+    with Path(path).open("rb") as file:
+        content = file.read(limits.REGISTRY_BYTES + 1)
+    limits.enforce(f"the size of {path}", len(content), limits.REGISTRY_BYTES)
+    try:
+        return parse_toml(str(path), content.decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise KpackError(f"{path}: it is not UTF-8 text, which TOML must be") from None
+
+
+def parse_toml(name: str, text: str) -> TomlFile:
+    try:
+        return TomlFile(name, text, tomllib.loads(text))
+    except (ValueError, RecursionError) as error:
+        raise KpackError(f"{name}: bad TOML: {error}") from None
