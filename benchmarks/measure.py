@@ -13,9 +13,22 @@ JOBS = 2
 
 class Cost(NamedTuple):
     seconds: float
-    cores: float
+    cpu: float
+    kernel: float  # its part of `cpu`
     # kpack runs on threads, so its one process is all that there is to count.
     megabytes: float
+
+    @property
+    def cores(self) -> float:
+        return self.cpu / self.seconds
+
+    def __str__(self) -> str:
+        return f"{self.seconds:.{1 if self.seconds >= 10 else 2}f} s, {self.megabytes:.0f} MB"
+
+
+def typical(costs: list[Cost]) -> Cost:
+    """The run of median time, with the highest memory of any."""
+    return sorted(costs)[len(costs) // 2]._replace(megabytes=max(c.megabytes for c in costs))
 
 
 def measure(*command: object) -> Cost:
@@ -26,7 +39,8 @@ def measure(*command: object) -> Cost:
     child.returncode = os.waitstatus_to_exitcode(status)
     if child.returncode:
         raise SystemExit(f"failed: {' '.join(map(str, command))}")
-    return Cost(seconds, (usage.ru_utime + usage.ru_stime) / seconds, usage.ru_maxrss * 1024 / 1e6)
+    cpu = usage.ru_utime + usage.ru_stime
+    return Cost(seconds, cpu, usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
 
 
 def kpack(*arguments: object) -> Cost:
@@ -42,8 +56,8 @@ def fetch(name: str) -> Path:
     return Path(output_of(shared / "corpus/fetch", name))
 
 
-def print_table(header: str, rows: list[list[str]]) -> None:
-    columns = header.split(" | ")
-    for row in (columns, ["---"] * len(columns), *rows):
+def print_table(rows: list[dict[str, str]]) -> None:
+    """Each row is its cells by column."""
+    for row in (rows[0].keys(), ["---"] * len(rows[0]), *map(dict.values, rows)):
         print(f"| {' | '.join(row)} |")
     print(flush=True)

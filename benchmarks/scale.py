@@ -7,18 +7,36 @@ from pathlib import Path
 
 from benchmarks.measure import kpack, measure, output_of, print_table
 
+_MEMORY = Path("/dev/shm")
 
-def run(fraction: float, work: Path) -> list[str]:
+
+def run(fraction: float, work: Path) -> dict[str, str]:
     wheel = Path(output_of(sys.executable, "-m", "benchmarks.torch_shaped", fraction, work))
     split = kpack("split", wheel, "-o", work / "split")
     verify = kpack("verify", work / "split", "--against", wheel)
     shutil.rmtree(work / "split")
     thin = kpack("thin", wheel, "--gpus", "gfx1100", "-o", work / "thin")
     kpack("verify", work / "thin", "--against", wheel)
-    costs = (f"{cost.seconds:.1f} s, {cost.megabytes:.0f} MB" for cost in (split, thin, verify))
+    in_memory = split_without_a_disk(wheel)
     if fraction == 1:
         install_zip64(wheel, work)
-    return [f"{fraction:g}", f"{wheel.stat().st_size / 1e9:.2f} GB", *costs]
+    return {
+        "scale": f"{fraction:g}",
+        "wheel": f"{wheel.stat().st_size / 1e9:.2f} GB",
+        "split": str(split),
+        "split, no disk": in_memory,
+        "thin": str(thin),
+        "verify --against": str(verify),
+    }
+
+
+def split_without_a_disk(wheel: Path) -> str:
+    """A small run never leaves the page cache and a large one does; here neither meets a disk."""
+    if not _MEMORY.is_dir() or shutil.disk_usage(_MEMORY).free < 4 * wheel.stat().st_size:
+        return f"no room in {_MEMORY}"
+    with tempfile.TemporaryDirectory(dir=_MEMORY) as folder:
+        copy = shutil.copy(wheel, folder)
+        return str(kpack("split", copy, "-o", Path(folder, "out"), "--tmp-dir", folder))
 
 
 def install_zip64(wheel: Path, work: Path) -> None:
@@ -38,4 +56,4 @@ if __name__ == "__main__":
     for part in (0.1, 1):
         with tempfile.TemporaryDirectory() as scratch:
             rows.append(run(part, Path(scratch)))
-    print_table("scale | wheel | split | thin | verify --against", rows)
+    print_table(rows)

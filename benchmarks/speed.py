@@ -6,109 +6,85 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from statistics import median
+from typing import Any
 
 from benchmarks.chart import draw
-from benchmarks.measure import JOBS, ROOT, Cost, fetch, kpack, measure, output_of, print_table
+from benchmarks.measure import ROOT, Cost, fetch, kpack, measure, output_of, typical
+from benchmarks.speed_report import GPU, Row, report
 
 WHEELS = ["onnxruntime-rocm", "cyllama-rocm", "cupy-rocm-7-0", "jax-rocm7-pjrt", "tensorflow-rocm"]
-REPEATS = 5
-GPU = "gfx1100"
+# A shared machine's speed drifts, so what is compared takes turns.
+ROUNDS, SPLITS_IN_A_ROUND = 3, 3
 
 
-class Row(NamedTuple):
-    name: str
-    baseline: float
-    floor: dict[str, float]
-    split: Cost
-    thin: Cost
-    thin_env: Cost
-    sizes: tuple[int, int, int]  # the fat wheel; host and one device wheel; the thinned wheel
+class Bench:
+    def __init__(self, name: str, work: Path) -> None:
+        self._name, self._wheel, self._work = name, fetch(name), work
 
+    def _clean(self) -> Path:
+        shutil.rmtree(self._work, ignore_errors=True)
+        return self._work
 
-def median(work: Path, run: Callable[[], Cost], repeats: int = REPEATS) -> Cost:
-    """The run of median time, with the highest memory of any."""
-    costs = []
-    for _ in range(repeats):
-        shutil.rmtree(work, ignore_errors=True)
-        costs.append(run())
-    return sorted(costs)[repeats // 2]._replace(megabytes=max(cost.megabytes for cost in costs))
+    def _json(self, *command: object) -> Any:
+        return json.loads(output_of(sys.executable, "-m", *command))
 
+    def _unzip(self, below: str) -> Cost:
+        return measure(sys.executable, "-m", "zipfile", "-e", self._wheel, self._clean() / below)
 
-def bench(name: str, work: Path) -> Row:
-    wheel = fetch(name)
+    def _baseline(self) -> float:
+        unpack = self._unzip("tree")
+        pack = measure(sys.executable, "-m", "wheel", "pack", self._work / "tree", "-d", self._work)
+        return unpack.seconds + pack.seconds
 
-    def repack() -> Cost:
-        unpack = measure(sys.executable, "-m", "zipfile", "-e", wheel, work / "tree")
-        pack = measure(sys.executable, "-m", "wheel", "pack", work / "tree", "-d", work)
-        return pack._replace(seconds=unpack.seconds + pack.seconds)
+    def _split(self, *options: str) -> Cost:
+        return kpack("split", self._wheel, "-o", self._clean(), *options)
 
-    def thin_env() -> Cost:
+    def _thin(self) -> Cost:
+        return kpack("thin", self._wheel, "--gpus", GPU, "-o", self._clean())
+
+    def _thin_env(self) -> Cost:
         # Unpacking gives what an installer would, also for wheels of another Python.
-        measure(sys.executable, "-m", "zipfile", "-e", wheel, work / "lib/python3/site-packages")
-        return kpack("thin", "--env", work, "--gpus", GPU)
+        self._unzip("lib/python3/site-packages")
+        return kpack("thin", "--env", self._work, "--gpus", GPU)
 
-    baseline = median(work, repack, repeats=1).seconds
-    floor = json.loads(output_of(sys.executable, "-m", "benchmarks.floor", wheel))
-    split = median(work, lambda: kpack("split", wheel, "-o", work))
-    thin = median(work, lambda: kpack("thin", wheel, "--gpus", GPU, "-o", work))
-    thinned = (work / wheel.name).stat().st_size
-    in_place = median(work, thin_env, repeats=3)
-    by_target = ["split", wheel, "-o", work, "--by", "target", "--dry-run", "--json", "-q"]
-    (report,) = json.loads(output_of(sys.executable, "-m", "kpack", *by_target))["wheels"]
-    return Row(
-        name,
-        baseline,
-        floor,
-        split,
-        thin,
-        in_place,
-        (report["size"], report["downloads"][GPU], thinned),
-    )
+    def _effort(self, effort: str) -> tuple[float, int]:
+        """The seconds, and the size of the host and one GPU's device wheel."""
+        seconds = self._split("--by", "target", "--effort", effort).seconds
+        wheels = [self._work / self._wheel.name, *self._work.glob(f"*_device_{GPU}-*.whl")]
+        return seconds, sum(path.stat().st_size for path in wheels)
 
+    def _repeated(self, run: Callable[[], Cost]) -> Cost:
+        return typical([run() for _ in range(ROUNDS)])
 
-def report(rows: list[Row]) -> None:
-    def cost(of: Cost) -> str:
-        return f"{of.seconds:.2f} s, {of.megabytes:.0f} MB"
-
-    speed = []
-    for row in rows:
-        floor, seconds = sum(row.floor.values()) / JOBS, row.split.seconds
-        bare = floor - row.floor["checks"] / JOBS
-        ratios = f"{row.baseline / seconds:.1f}x", f"{seconds / floor:.2f}", f"{seconds / bare:.2f}"
-        speed.append(
-            [
-                row.name,
-                f"{row.baseline:.1f} s",
-                f"{floor:.2f} s",
-                cost(row.split),
-                f"{row.split.cores:.1f}",
-                *ratios,
-            ]
+    def run(self) -> Row:
+        baselines, floors, splits, profiles = [], [], [], []
+        for _ in range(ROUNDS):
+            baselines.append(self._baseline())
+            splits += [self._split() for _ in range(SPLITS_IN_A_ROUND)]
+            profiles.append(self._json("benchmarks.steps", self._wheel, self._clean()))
+            floors.append(self._json("benchmarks.floor", self._wheel))
+        profiles.sort(key=lambda steps: sum(seconds for seconds, _ in steps.values()))
+        thin = self._repeated(self._thin)
+        thinned_size = (self._work / self._wheel.name).stat().st_size
+        return Row(
+            name=self._name,
+            size=self._wheel.stat().st_size,
+            baseline=median(baselines),
+            floor={part: median(floor[part] for floor in floors) for part in floors[0]},
+            split=typical(splits),
+            steps=profiles[ROUNDS // 2],
+            efforts={effort: self._effort(effort) for effort in ("fast", "default", "small")},
+            thin=thin,
+            thinned_size=thinned_size,
+            thin_env=self._repeated(self._thin_env),
         )
-    print_table(
-        "wheel | baseline | floor | split | cores busy | baseline / split | split / floor"
-        " | split / floor without checks",
-        speed,
-    )
-    parts = ["inflate", "decode", "zstd", "deflate", "hash", "checks"]
-    print_table(
-        " | ".join(["wheel", *parts]),
-        [[r.name, *(f"{r.floor.get(p, 0):.2f}" for p in parts)] for r in rows],
-    )
-    print_table(
-        f"wheel | thin | thin --env | fat wheel | host + {GPU} | thinned for {GPU}",
-        [
-            [r.name, cost(r.thin), cost(r.thin_env), *(f"{n / 1e6:.2f} MB" for n in r.sizes)]
-            for r in rows
-        ],
-    )
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
-        results = [bench(name, Path(scratch, "work")) for name in sys.argv[1:] or WHEELS]
-    report(results)
+        rows = [Bench(name, Path(scratch, "work")).run() for name in sys.argv[1:] or WHEELS]
+    report(rows)
     if not sys.argv[1:]:
-        chart = draw([(row.name, row.baseline, row.split.seconds) for row in results])
+        chart = draw([(row.name, row.baseline, row.split.seconds) for row in rows])
         (ROOT / "docs/speed.svg").write_text(chart, encoding="utf-8")

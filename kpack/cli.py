@@ -47,14 +47,19 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
 
 
-def run() -> NoReturn:
-    """`main`, with the settings that belong to a whole process."""
+def tune_process() -> None:
+    """Settings that a library must leave alone."""
     # A worker that returns from zlib or zstd would otherwise wait up to 5 ms for the GIL.
     sys.setswitchinterval(0.0005)
     # Freeing one large block teaches glibc to keep such buffers, not fault them in each time.
     bytes(_TYPICAL_BUFFER)
     # A run makes many objects and few cycles.
     gc.set_threshold(100_000)
+
+
+def run() -> NoReturn:
+    """`main`, as a whole process."""
+    tune_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -13,9 +13,10 @@ import zipfile
 import pytest
 
 import kpack
+from fixtures.wheels import binary
 from kpack.cli import main
 from tests.bundles import code
-from tests.support import KPACK, paths, snapshot, wheel_of
+from tests.support import KPACK, LIBRARY, paths, snapshot, wheel_of
 
 _FILE_EVENTS = ("os.mkdir", "os.rename", "os.link", "tempfile.mkstemp")
 
@@ -103,20 +104,42 @@ def test_a_fault_at_every_step(tmp_path, out, command, name):
     assert failures >= 5 and step < 99
 
 
-@pytest.mark.parametrize(
-    ("limit", "message"), [(20_000, "scratch files"), (200_000, "cannot write .*whl")]
-)
-def test_a_real_failure_to_write(tmp_path, out, limit, message):
-    fat = wheel_of(tmp_path, files={"demo/weights": code("weights", size=10**6)})
-    done = subprocess.run(
-        [*KPACK, "split", fat, "-o", out],
+def run_with_file_limit(command, limit):
+    return subprocess.run(
+        command,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)),
         env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},
         capture_output=True,
         text=True,
     )
+
+
+@pytest.mark.parametrize(
+    ("limit", "message"), [(20_000, "scratch files"), (200_000, "cannot write .*whl")]
+)
+def test_a_real_failure_to_write(tmp_path, out, limit, message):
+    fat = wheel_of(tmp_path, files={"demo/weights": code("weights", size=10**6)})
+    done = run_with_file_limit([*KPACK, "split", fat, "-o", out], limit)
     assert done.returncode == 1 and not out.exists()
     assert re.fullmatch(f"error: .*{message}.*File too large\n(  .*\n)?", done.stderr)
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_fault_halfway_through_a_large_library(tmp_path, out, jobs):
+    """Such a library is inflated, copied to scratch and hashed on three threads."""
+    padded = binary("plain.so") + code("tail", size=100_000) * 100
+    fat = wheel_of(tmp_path, padded, method=zipfile.ZIP_DEFLATED)
+    command = [*KPACK, "split", fat, "-o", out, "-j", str(jobs)]
+    done = run_with_file_limit(command, 5_000_000)
+    assert done.returncode == 1 and not out.exists()
+    assert re.fullmatch("error: .*scratch files.*File too large\n  .*\n", done.stderr)
+
+    content = bytearray(fat.read_bytes())
+    content[len(content) // 2] ^= 1
+    fat.write_bytes(content)
+    with pytest.raises(kpack.KpackError, match=f"{LIBRARY}: damaged"):
+        kpack.split(fat, out, jobs=jobs)
+    assert not out.exists()
 
 
 def test_space_is_checked_before_writing(tmp_path, out, monkeypatch):

@@ -296,6 +296,15 @@ def test_wheels_that_do_not_belong_together_are_refused(tmp_path, fat, out):
     assert not (tmp_path / "merged").exists()
 
 
+def test_merge_and_verify_refuse_two_names_for_one_installed_file(tmp_path, fat, out):
+    device = paths(kpack.split(fat, out), "device")[0]
+    twin = f"{'-'.join(device.name.split('-')[:2])}.data/platlib/{LIBRARY}"
+    rewrite_wheel(device, lambda files: files.update({twin: b"another"}))
+    assert "ownership" in kinds(out, fat)
+    with pytest.raises(kpack.KpackError, match="has this file too"):
+        kpack.merge(out, tmp_path / "merged")
+
+
 @pytest.mark.parametrize("windows", [False, True])
 def test_merged_code_may_need_more_room_than_it_had(tmp_path, out, windows):
     fat = wheel_of(

@@ -102,6 +102,13 @@ def test_the_bytes_do_not_depend_on_the_jobs(tmp_path, effort):
     assert files_of(*paths(results[1], "host"))[LIBRARY].endswith(code("tail", size=100_000) * 100)
 
 
+def test_more_effort_gives_smaller_wheels(tmp_path):
+    fat = wheel_of(tmp_path, "mixed-forms.so")
+    results = [kpack.split(fat, tmp_path / e, effort=e) for e in ("fast", "default", "small")]
+    fast, default, small = (sum(p.stat().st_size for p in paths(result)) for result in results)
+    assert fast > default > small
+
+
 def test_untouched_members_keep_their_compressed_bytes(tmp_path, out):
     fat = wheel_of(tmp_path, files={"demo/a.txt": b"text " * 999}, method=zipfile.ZIP_STORED)
     assert b"text " * 999 in paths(kpack.split(fat, out), "host")[0].read_bytes()
