@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from deflate import deflate_compress
 from isal import isal_zlib
 
 from kpack.data import Data, Joined, Memory
@@ -15,11 +14,13 @@ from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Session
 from kpack.results import Effort, Role
 from kpack.streams import sha256
-from kpack.wheels.compression import BLOCK, EFFORTS, deflate_block
+from kpack.wheels.compression import BLOCK, EFFORTS, deflate_block, deflate_whole
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
 from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
 from kpack.wheels.zip_writer import write_archive
+
+_METADATA_LEVEL = 6
 
 
 class Item(NamedTuple):
@@ -86,9 +87,9 @@ class Writer:
         return crc, digest.digest()
 
     def _deflate_whole(self, content: Data, level: int) -> Data:
-        packed = deflate_compress(content.head(content.size), level)
+        packed = deflate_whole(content, level)
         self.workers.advance(content.size)
-        return self.scratch.store([memoryview(packed)])
+        return self.scratch.store([packed])
 
     def _deflate_block(self, content: Data, offset: int) -> Data:
         packed = deflate_block(content, offset, self._levels.blocks)
@@ -115,7 +116,8 @@ class Writer:
 
         def add(name: str, content: bytes) -> None:
             path = dist_info + name
-            packed, crc = Memory(bytes(deflate_compress(content))), isal_zlib.crc32(content)
+            packed = Memory(deflate_whole(Memory(content), _METADATA_LEVEL))
+            crc = isal_zlib.crc32(content)
             member = Member(path, stamps.get(path, stamp), len(content), DEFLATED, packed, crc)
             by_name[path] = Item(member, sha256([content]))
 

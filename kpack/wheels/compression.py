@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from deflate import deflate_compress
 from isal import isal_zlib
 
 from kpack.data import Data
@@ -34,6 +35,14 @@ EFFORTS: dict[Effort, Levels] = {
     "default": Levels(zstd=3, whole_files={8 * MIB: 7, 40 * MIB: 6}, blocks=None),
     "small": Levels(zstd=12, whole_files={40 * MIB: 10}, blocks=7),
 }
+
+
+def deflate_whole(content: Data, level: int) -> bytes:
+    # Read in one call, an edited file would be in memory twice: in pieces, and joined.
+    whole = bytearray()
+    for chunk in content.chunks():
+        whole += chunk
+    return bytes(deflate_compress(whole, level))
 
 
 def block_deflater(level: int | None, history: bytes = b"") -> Any:
