@@ -50,7 +50,9 @@ class Bench:
 
     def _effort(self, effort: str) -> tuple[float, int]:
         """The seconds, and the size of the host and one GPU's device wheel."""
-        seconds = self._split("--by", "target", "--effort", effort).seconds
+        # The slowest is far enough from the others to show in one run.
+        rounds = range(1 if effort == "small" else ROUNDS)
+        seconds = median(self._split("--by", "target", "--effort", effort).seconds for _ in rounds)
         wheels = [self._work / self._wheel.name, *self._work.glob(f"*_device_{GPU}-*.whl")]
         return seconds, sum(path.stat().st_size for path in wheels)
 

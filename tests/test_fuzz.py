@@ -14,6 +14,7 @@ import kpack
 from fixtures.wheels import binary
 from kpack.binary import rewrite
 from kpack.binary.fatbin import read_fat_binary
+from kpack.buffers import Buffers
 from kpack.data import Memory
 from kpack.formats.bundle import read_bundle
 from kpack.formats.manifest import read_manifest
@@ -69,7 +70,7 @@ def fuzz(parse, content, regions=(), rounds=ROUNDS):
 def test_bundle(form):
     def parse(content):
         found = read_bundle(Memory(content), "bundle")
-        sizes = found.extract(found.entries, lambda chunks, _: sum(map(len, chunks)))
+        sizes = found.extract(found.entries, lambda chunks, _: sum(map(len, chunks)), Buffers())
         assert all(size == entry.size for entry, size in sizes.items())
 
     content = bundle(["gfx90a:xnack+", "gfx1100"], form)

@@ -3,8 +3,8 @@ import re
 from tests.support import ROOT
 
 # From the bottom up. A module may import from its own layer and from those before it.
-LAYERS = """errors limits sizes results datafiles streams data scratch gpus formats binary wheels
-pipeline plans proof api __init__ commands cli __main__""".split()  # noqa: SIM905
+LAYERS = """errors limits sizes results datafiles buffers streams data scratch gpus formats binary
+wheels pipeline plans proof api __init__ commands cli __main__""".split()  # noqa: SIM905
 
 
 def test_imports_point_down():

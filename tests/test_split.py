@@ -4,15 +4,17 @@ import hashlib
 import json
 import os
 import pty
+import struct
 import subprocess
 import textwrap
 import zipfile
 
 import pytest
+import zstandard
 
 import kpack
 from fixtures.wheels import binary, make_wheel
-from tests.bundles import bundle, code, files_of, library, pack_contents
+from tests.bundles import bundle, code, envelope, files_of, library, pack_contents
 from tests.support import (
     KPACK,
     LIBRARY,
@@ -107,6 +109,18 @@ def test_more_effort_gives_smaller_wheels(tmp_path):
     results = [kpack.split(fat, tmp_path / e, effort=e) for e in ("fast", "default", "small")]
     fast, default, small = (sum(p.stat().st_size for p in paths(result)) for result in results)
     assert fast > default > small
+
+
+def test_a_short_bundle_is_not_completed_from_the_one_decoded_before(tmp_path, out):
+    """Both claim the same size and hash, and one thread decodes them into the same buffer."""
+    raw = bundle(["gfx1100"])
+    whole = envelope(raw, (3, 1))
+    # The frame states the full size too, but its last block comes early.
+    blocks = (len(raw) - 100 << 3 | 1).to_bytes(3, "little") + raw[:-100]
+    frame = whole[32:][: zstandard.frame_header_size(whole[32:])] + blocks
+    short = whole[:8] + struct.pack("<Q", 32 + len(frame)) + whole[16:32] + frame
+    with pytest.raises(kpack.KpackError, match="damaged bundle"):
+        kpack.split(wheel_of(tmp_path, library(whole, short)), out, jobs=1)
 
 
 def test_untouched_members_keep_their_compressed_bytes(tmp_path, out):

@@ -9,6 +9,7 @@ from sys import intern
 from typing import NamedTuple, TypeVar
 
 from kpack import limits
+from kpack.buffers import Buffers
 from kpack.data import Data, Joined, Memory, Zeros, align_up
 from kpack.errors import KpackError, located
 from kpack.formats import compressed
@@ -64,9 +65,12 @@ class Bundle:
         return self.data.slice(entry.offset if entry.size else 0, entry.size)
 
     def extract(
-        self, entries: Iterable[Entry], consume: Callable[[Iterator[Chunk], int], T]
+        self,
+        entries: Iterable[Entry],
+        consume: Callable[[Iterator[Chunk], int], T],
+        buffers: Buffers,
     ) -> dict[Entry, T]:
-        """Stream each entry's bytes, with their count, through `consume`."""
+        """Stream each entry's bytes and their count through `consume`, which must keep no chunk."""
         wanted = list(entries)
         spans = dict(sorted({(entry.offset, entry.size): entry for entry in wanted}.items()))
         with located(self.place):
@@ -76,7 +80,7 @@ class Bundle:
                     for span, e in spans.items()
                 }
             else:
-                stream = _Forward(self.envelope.decode())
+                stream = _Forward(self.envelope.decode(buffers))
                 done = {span: consume(stream.take(*span), span[1]) for span in spans}
                 stream.finish()
         return {entry: done[entry.offset, entry.size] for entry in wanted}

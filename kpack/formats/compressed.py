@@ -1,17 +1,16 @@
 """The `CCOB` envelope around a compressed offload bundle."""
 
 import hashlib
-import mmap
-import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from struct import Struct
 
 import zstandard
 
 from kpack import limits
+from kpack.buffers import Buffers
 from kpack.data import Cursor, Data, Joined
 from kpack.errors import KpackError
 from kpack.streams import CHUNK, Chunk
@@ -53,12 +52,12 @@ class Envelope:
                 break
         return start
 
-    def decode(self) -> Iterator[Chunk]:
+    def decode(self, buffers: Buffers) -> Iterator[Chunk]:
         """The raw bundle. Its size and hash are checked once the last chunk has been taken."""
         size, digest = 0, hashlib.md5(usedforsecurity=False)
         # Clang's window is the whole bundle, so decoding in pieces would save no memory.
         whole = self.window == self.raw_size
-        chunks = _unzstd_whole(self.body, self.raw_size) if whole else self._stream(CHUNK)
+        chunks = _unzstd_whole(self.body, self.raw_size, buffers) if whole else self._stream(CHUNK)
         for chunk in chunks:
             size += len(chunk)
             if size > self.raw_size:
@@ -136,19 +135,13 @@ def unzstd(frame: Data, step: int = CHUNK) -> Iterator[bytes]:
             yield chunk
 
 
-def _unzstd_whole(body: Data, size: int) -> Iterator[Chunk]:
+def _unzstd_whole(body: Data, size: int, buffers: Buffers) -> Iterator[Chunk]:
     # One byte more shows a frame that is longer than the header says.
-    if sys.platform == "linux":
-        buffer = mmap.mmap(-1, size + 1, mmap.MAP_PRIVATE)
-        # Faulting in small pages takes as long as the decoding.
-        with suppress(OSError):
-            buffer.madvise(mmap.MADV_HUGEPAGE)
-    else:
-        buffer = mmap.mmap(-1, size + 1)
-    with _decoding():
-        # Given all of a frame and room for all of it, zstd keeps no window of its own.
-        decoded = _decoder().stream_reader(body.head(body.size)).readinto(buffer)
-    yield memoryview(buffer)[:decoded]
+    with buffers.borrowed(size + 1) as buffer:
+        with _decoding():
+            # Given all of a frame and room for all of it, zstd keeps no window of its own.
+            decoded = _decoder().stream_reader(body.head(body.size)).readinto(buffer)
+        yield buffer[:decoded]
 
 
 def _inflate(body: Data, step: int) -> Iterator[bytes]:

@@ -24,7 +24,7 @@ _HEADER = Struct("<4sIQ48x")
 _U32 = Struct("<I")
 _ZSTD_SCHEME = "zstd-per-kernel"
 # GPU instructions take four bytes. So set, the usual level packs them tighter in the same time.
-_TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 19, "chain_log": 14}
+_TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 18, "chain_log": 14}
 _per_thread = threading.local()
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import TypeVar
 
+from kpack.buffers import Buffers
 from kpack.formats.bundle import Bundle, Entry
 from kpack.pipeline.workers import Workers
 from kpack.streams import Chunk
@@ -20,11 +21,16 @@ def map_code_objects(
     for bundle, entry in dict.fromkeys(wanted):
         tasks.setdefault((bundle, 0 if bundle.envelope else entry.offset), []).append(entry)
 
+    buffers = Buffers()
+
+    def counted(chunks: Iterator[Chunk], size: int) -> T:
+        return consume(workers.counted(chunks), size)
+
     def run(task: tuple[Bundle, int]) -> dict[Entry, T]:
         bundle = task[0]
         envelope = bundle.envelope
         with workers.memory(envelope.window + bundle.data.size) if envelope else nullcontext():
-            return bundle.extract(tasks[task], lambda c, size: consume(workers.counted(c), size))
+            return bundle.extract(tasks[task], counted, buffers)
 
     def size(task: tuple[Bundle, int]) -> int:
         return task[0].envelope.raw_size if task[0].envelope else tasks[task][0].size
