@@ -115,8 +115,8 @@ def test_a_short_bundle_is_not_completed_from_the_one_decoded_before(tmp_path, o
     """Both claim the same size and hash, and one thread decodes them into the same buffer."""
     raw = bundle(["gfx1100"])
     whole = envelope(raw, (3, 1))
-    # The frame states the full size too, but its last block comes early.
-    blocks = (len(raw) - 100 << 3 | 1).to_bytes(3, "little") + raw[:-100]
+    # The frame states the full size too, but stops before its last block.
+    blocks = (len(raw) - 100 << 3).to_bytes(3, "little") + raw[:-100]
     frame = whole[32:][: zstandard.frame_header_size(whole[32:])] + blocks
     short = whole[:8] + struct.pack("<Q", 32 + len(frame)) + whole[16:32] + frame
     with pytest.raises(kpack.KpackError, match="damaged bundle"):
