@@ -31,7 +31,7 @@ def run(fraction: float, work: Path) -> dict[str, str]:
 
 
 def split_without_a_disk(wheel: Path) -> str:
-    """A small run never leaves the page cache and a large one does; here neither meets a disk."""
+    """The page cache hides the disk from a small run only; here neither run meets one."""
     if not _MEMORY.is_dir() or shutil.disk_usage(_MEMORY).free < 4 * wheel.stat().st_size:
         return f"no room in {_MEMORY}"
     with tempfile.TemporaryDirectory(dir=_MEMORY) as folder:

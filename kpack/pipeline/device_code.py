@@ -17,10 +17,6 @@ from kpack.pipeline.scan import Inventory
 from kpack.sizes import counted
 
 
-def _target_counts(binary: FatBinary) -> Counter[TargetId]:
-    return Counter(target for bundle in binary.bundles.values() for target in bundle.code_objects)
-
-
 @dataclass(frozen=True, eq=False)
 class DeviceCode:
     source: str
@@ -37,21 +33,29 @@ class DeviceCode:
         return cls(wheel.path.name, inventory.binaries, databases, wheel.manifest, registry)
 
     @cached_property
+    def _target_counts(self) -> dict[str, Counter[TargetId]]:
+        """Each binary's number of code objects, by target."""
+        return {
+            name: Counter(t for bundle in binary.bundles.values() for t in bundle.code_objects)
+            for name, binary in self.binaries.items()
+        }
+
+    @cached_property
     def targets(self) -> frozenset[TargetId]:
-        return frozenset(t for binary in self.binaries.values() for t in _target_counts(binary))
+        return frozenset(target for counts in self._target_counts.values() for target in counts)
 
     @property
     def exists(self) -> bool:
         return bool(self.targets or self.databases)
 
-    @property
+    @cached_property
     def libraries(self) -> dict[str, FatBinary]:
         """The binaries that are not database files, which move or stay as they are."""
         return {n: binary for n, binary in self.binaries.items() if n not in self.databases}
 
     def report_unknown(self, unknown: UnknownKeys) -> None:
-        for name, binary in self.binaries.items():
-            for target, count in _target_counts(binary).items():
+        for name, counts in self._target_counts.items():
+            for target, count in counts.items():
                 if not self.registry.compiles_for(target.processor):
                     unknown.add(target, f"{self.source}: {name} ({counted(count, 'code object')})")
         first = {key: name for name, key in reversed(list(self.databases.items()))}
@@ -62,8 +66,8 @@ class DeviceCode:
 
     def refuse_invalid_targets(self) -> None:
         refuse_unknown([self], self.registry)
-        for name, binary in self.binaries.items():
-            for target in _target_counts(binary):
+        for name, counts in self._target_counts.items():
+            for target in counts:
                 refuse_foreign_features(target, self.registry, f"{self.source}: {name}")
 
     def refuse_split(self) -> None:

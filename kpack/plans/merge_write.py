@@ -1,5 +1,6 @@
 """Carry out a merge."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ from kpack.pipeline.scan import Inventory
 from kpack.pipeline.writer import Draft, Pending, Writer, renamed
 from kpack.plans.merge import MergePlan
 from kpack.plans.warnings import rewrite_warnings
-from kpack.streams import sha256
+from kpack.streams import tapped
 from kpack.wheels.metadata import Headers, extra_of, parse_requirement, under_extra
 from kpack.wheels.names import under_distribution
 
@@ -88,8 +89,9 @@ def _bundles(plan: MergePlan, writer: Writer, compress: bool) -> dict[tuple[str,
     workers.begin("unpacking kernels", total)
 
     def decode(kernel: Kernel) -> _Code:
-        content = scratch.store(workers.counted(kernel.decode()))
-        return _Code(content, sha256(content.chunks()))
+        digest = hashlib.sha256()
+        content = scratch.store(tapped(workers.counted(kernel.decode()), digest.update))
+        return _Code(content, digest.digest())
 
     decoded = workers.map(decode, kernels, lambda kernel: kernel.size)
     entries = {

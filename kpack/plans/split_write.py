@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from kpack.binary import rewrite
@@ -20,6 +20,7 @@ from kpack.plans.split_metadata import Metadata
 from kpack.plans.warnings import unchanged
 from kpack.streams import Chunk, sha256, tapped
 from kpack.wheels.names import escaped, under_distribution
+from kpack.wheels.reader import Wheel
 
 _LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.IGNORECASE)
 
@@ -41,9 +42,10 @@ def write_split(plan: SplitPlan, inventory: Inventory, writer: Writer) -> Built:
     pending |= _start_packs(plan, inventory, writer)
     items = writer.carry(inventory, pending)
     metadata, build = Metadata(wheel, plan), _build_id(inventory)
+    licences = _licence_files(wheel)
 
     def device_draft(group: Group) -> Draft:
-        return _device_draft(group, items, metadata, build, writer)
+        return _device_draft(group, items, licences, metadata, build, writer)
 
     grouper = Grouper(
         plan.code.registry, options.by, options.max_size, lambda g: device_draft(g).size
@@ -112,17 +114,26 @@ def _build_id(inventory: Inventory) -> str:
     return sha256(name.encode() + b"\0" + inventory.sha256[name] for name in names).hex()
 
 
+def _licence_files(wheel: Wheel) -> list[str]:
+    """Their names below `.dist-info`."""
+    folder = wheel.dist_info
+    files = (name.removeprefix(folder) for name in wheel.members if name.startswith(folder))
+    return list(filter(_LICENCE_FILE.fullmatch, files))
+
+
 def _device_draft(
-    group: Group, items: Mapping[str, Item], metadata: Metadata, build: str, writer: Writer
+    group: Group,
+    items: Mapping[str, Item],
+    licences: Sequence[str],
+    metadata: Metadata,
+    build: str,
+    writer: Writer,
 ) -> Draft:
     host, gpus = metadata.host, metadata.gpus(group)
     name = host.name.for_project(metadata.project(group))
     dist_info = f"{name.stem}.dist-info/"
     own = [renamed(items[f], under_distribution(f, name)) for s in group.shares for f in s.files]
-    for path, item in items.items():
-        rest = path.removeprefix(host.dist_info)
-        if rest != path and _LICENCE_FILE.fullmatch(rest):
-            own.append(renamed(item, dist_info + rest))
+    own += [renamed(items[host.dist_info + file], dist_info + file) for file in licences]
     files = {
         "METADATA": metadata.device_metadata(group),
         "WHEEL": metadata.device_wheel_file(),

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import count, repeat
 
 from kpack.binary.fatbin import FatBinary, Wrapper
 from kpack.errors import KpackError
@@ -71,7 +70,8 @@ class Comparison:
             for device, runtime in self._runtimes.items():
                 expected = self._reference.load(name, before, device)
                 actual = runtime.load(name, after, device)
-                pairs += zip(count(start), repeat(device), expected, actual, strict=False)
+                for number, pair in enumerate(zip(expected, actual, strict=True), start):
+                    pairs.append((number, device, *pair))
             digests = self._digests([code for _, _, *codes in pairs for code in codes if code])
             for number, device, wanted, found in pairs:
                 self.lookups += found is not None

@@ -32,9 +32,10 @@ class SetCheck:
         self._inventories = [session.scan(wheel) for wheel in wheels.all]
         self._host = self._inventories[0]
         self._name, self._manifest = wheels.host.path.name, wheels.host.manifest
-        self._code = DeviceCode.of(self._host, DatabaseRules(), registry)
+        rules = DatabaseRules()
+        self._code = DeviceCode.of(self._host, rules, registry)
         self._code.refuse_invalid_targets()
-        self._original = fat and Original(fat, DeviceCode.of(fat, DatabaseRules(), registry))
+        self._original = fat and Original(fat, DeviceCode.of(fat, rules, registry))
         if self._original:
             self._original.code.refuse_invalid_targets()
         self._packs: dict[str, Pack] = {}
