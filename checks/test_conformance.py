@@ -28,8 +28,18 @@ from tests.bundles import (
     kernels,
     library,
 )
-from tests.support import LIBRARY, ROOT, extract, handed_to_the_runtime, load, paths, run, wheel_of
-from tests.test_binaries import AARCH64, EVERY, LIBRARIES, MARKER, PROGRAMS, WINDOWS
+from tests.support import (
+    LIBRARY,
+    MARKER,
+    ROOT,
+    extract,
+    handed_to_the_runtime,
+    load,
+    paths,
+    run,
+    wheel_of,
+)
+from tests.test_binaries import AARCH64, EVERY, LIBRARIES, PROGRAMS, WINDOWS
 
 # Not in the checkout: a prefix links to /, and the sdist's builder follows links.
 WINE = {**os.environ, "WINEDEBUG": "-all", "WINEPREFIX": f"{tempfile.gettempdir()}/kpack-wine"}
@@ -45,11 +55,11 @@ def rewrites(tmp_path, name, path=LIBRARY):
     return [(extract(wheel, path, wheel.parent), magic) for wheel, magic in wheels]
 
 
-def assert_handed(wrappers, magic, marker=MARKER):
+def assert_handed(wrappers, magic):
     assert wrappers
     for found, _, content in wrappers:
         assert found == magic
-        assert content == marker if magic == HIPK else content.startswith((b"__CLANG_", b"CCOB"))
+        assert content == MARKER if magic == HIPK else content.startswith((b"__CLANG_", b"CCOB"))
 
 
 @pytest.mark.parametrize("name", AARCH64)
@@ -88,7 +98,7 @@ def test_wine_loads_pe(tmp_path, name):
             shutil.copy(BIN / "windows" / helper, path.parent)
         opener = ["open.exe"] if name.endswith(".dll") else []
         output = run("wine", *opener, path.name, cwd=path.parent, env=WINE)
-        assert_handed(handed_to_the_runtime(output), magic, {**MARKER, "kernel_name": member})
+        assert_handed(handed_to_the_runtime(output), magic)
 
 
 def test_address_sanitizer_accepts_the_rewrite(tmp_path):

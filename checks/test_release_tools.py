@@ -11,7 +11,17 @@ import pytest
 import kpack
 from fixtures.wheels import BIN, DATABASES, make_torch
 from tests.bundles import HIPK, files_of, kernels
-from tests.support import KPACK, LIBRARY, Environment, load, paths, rewrite_wheel, run, wheel_of
+from tests.support import (
+    KPACK,
+    LIBRARY,
+    Environment,
+    load,
+    packs_in,
+    paths,
+    rewrite_wheel,
+    run,
+    wheel_of,
+)
 from tests.test_release import GPUS, databases_in
 
 
@@ -28,11 +38,7 @@ def test_every_gpu_installs_its_share_and_no_more(tmp_path, out, installer, by):
         assert databases_in(files) == {
             p for p, users in DATABASES.items() if users is None or users & relatives
         }
-        packs = {
-            name[len("torch/.kpack/torch_") : -len(".kpack")]
-            for name in files
-            if name.endswith(".kpack")
-        }
+        packs = set(packs_in(files))
         generic = {"gfx11-generic"} if "gfx1151" in relatives else set()
         assert packs == relatives & {"gfx90a", "gfx1030", "gfx1100", "gfx1201"} | generic
         for name in (name for name in before if before[name].startswith(b"\x7fELF")):

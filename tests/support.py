@@ -3,6 +3,7 @@
 import email
 import os
 import platform
+import re
 import subprocess
 import sys
 import zipfile
@@ -24,6 +25,35 @@ runs_fixtures = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"),
     reason="the fixtures are for x86-64 Linux",
 )
+
+
+class Like:
+    """Equal to any text that matches `pattern`."""
+
+    def __init__(self, pattern):
+        self.pattern = pattern
+
+    def __eq__(self, text):
+        return bool(re.fullmatch(self.pattern, text))
+
+    def __repr__(self):
+        return f"Like({self.pattern!r})"
+
+
+MARKER = {
+    "kernel_name": Like("[0-9a-f]{32}"),
+    "kpack_search_paths": [Like(r"\.kpack/demo_[0-9a-f]{12}_@GFXARCH@\.kpack")],
+}
+
+
+def packs_in(names):
+    """The names of the packs among `names`, by processor."""
+    found = (re.search(r"\.kpack/\w+_[0-9a-f]{12}_([\w-]+)\.kpack$", name) for name in names)
+    return {match[1]: match.string for match in found if match}
+
+
+def pack_of(files, processor):
+    return files[packs_in(files)[processor]]
 
 
 def wheel_of(folder, content="plain.so", path=LIBRARY, files=(), **options):

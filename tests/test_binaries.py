@@ -1,5 +1,6 @@
 """Binaries as real toolchains link them, and as they are damaged."""
 
+import re
 import struct
 
 import lief
@@ -10,10 +11,12 @@ from fixtures.wheels import binary, make_wheel
 from tests.bundles import FORMS, HIPF, HIPK, Binary, bundle, code, files_of, kernels, library
 from tests.support import (
     LIBRARY,
+    MARKER,
     assert_same_kernels,
     brought,
     extract,
     load,
+    packs_in,
     paths,
     runs_fixtures,
     warnings_of,
@@ -29,7 +32,6 @@ AARCH64 = ["aarch64/bfd.so", "aarch64/lld.so", "aarch64/pie"]
 WINDOWS = [f"windows/{name}" for name in ("lld.dll", "bfd.dll", "compressed.dll", "program.exe")]
 EVERY = [*LIBRARIES, "asan.so", *PROGRAMS, *AARCH64, *WINDOWS]
 GPUS = ["gfx90a", "gfx1030", "gfx1100", "gfx1201"]
-MARKER = {"kernel_name": LIBRARY, "kpack_search_paths": [".kpack/demo_@GFXARCH@.kpack"]}
 
 
 @pytest.mark.parametrize("name", EVERY)
@@ -259,7 +261,7 @@ def test_windows_headers_stay_right(tmp_path, out, name):
         bytes(e.payload) for e in before.debug
     ]
     assert [symbol.name for symbol in after.symbols] == [symbol.name for symbol in before.symbols]
-    assert b"demo/lib/a.dll" in content and b"../.kpack/demo_@GFXARCH@.kpack" in content
+    assert re.search(rb"\.\./\.kpack/demo_\w+_@GFXARCH@\.kpack", content)
 
 
 def test_a_signature_is_dropped_and_trailing_debug_data_is_followed(tmp_path, out):
@@ -295,10 +297,10 @@ def test_a_windows_wheel_for_gfx117x(tmp_path, out):
     result = kpack.split(fat, out, by="target")
 
     def packs(extra):
-        return sorted(name for name in files_of(*brought(result, extra)) if name.endswith(".kpack"))
+        return sorted(packs_in(files_of(*brought(result, extra))))
 
-    assert packs("device-gfx1170") == ["demo/.kpack/demo_gfx1170.kpack"]
-    assert packs("device-gfx117x") == [f"demo/.kpack/demo_gfx117{n}.kpack" for n in (0, 1)]
+    assert packs("device-gfx1170") == ["gfx1170"]
+    assert packs("device-gfx117x") == ["gfx1170", "gfx1171"]
     assert_same_kernels(fat, result, ["gfx1100", "gfx1170", "gfx1171"], ["demo/a.dll"])
     with pytest.raises(kpack.UnknownKeyError, match="unknown bundle key 'gfx1172'"):
         kpack.split(windows_wheel(tmp_path / "new", ["gfx1100", "gfx1170", "gfx1172"]), out)

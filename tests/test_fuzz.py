@@ -23,7 +23,7 @@ from kpack.formats.pack import read_pack
 from kpack.gpus.lists import refuse_conflicts, resolve_keys, split_list
 from kpack.gpus.registry_file import load_registry
 from tests.bundles import FORMS, Binary, bundle, files_of
-from tests.support import LIBRARY, paths, wheel_of
+from tests.support import LIBRARY, pack_of, paths, wheel_of
 from tests.test_targets import MORE
 
 ROUNDS = int(os.environ.get("KPACK_FUZZ_ROUNDS", "300"))
@@ -84,7 +84,7 @@ def test_pack(tmp_path, out, level):
             assert all(sum(map(len, kernel.decode())) == kernel.size for kernel in entries.values())
 
     result = kpack.split(wheel_of(tmp_path), out, compression_level=level)
-    content = files_of(*paths(result))["demo/.kpack/demo_gfx1100.kpack"]
+    content = pack_of(files_of(*paths(result)), "gfx1100")
     fuzz(parse, content, [(0, 90), (len(content) - 300, 300), (0, len(content))])
 
 

@@ -17,13 +17,17 @@ from tests.support import (
     KPACK,
     LIBRARY,
     assert_same_kernels,
+    pack_of,
+    packs_in,
     paths,
     rewrite_wheel,
     warnings_of,
     wheel_of,
 )
 
-PACK = "demo/.kpack/demo_gfx1100.kpack"
+
+def pack_name(files):
+    return packs_in(files)["gfx1100"]
 
 
 @pytest.fixture
@@ -33,10 +37,10 @@ def fat(tmp_path):
 
 def edit_toc(change):
     def edit(files):
-        (start,) = struct.unpack_from("<Q", files[PACK], 8)
-        toc = msgpack.unpackb(files[PACK][start:])
+        (start,) = struct.unpack_from("<Q", files[pack_name(files)], 8)
+        toc = msgpack.unpackb(files[pack_name(files)][start:])
         change(toc)
-        files[PACK] = files[PACK][:start] + msgpack.packb(toc)
+        files[pack_name(files)] = files[pack_name(files)][:start] + msgpack.packb(toc)
 
     return edit
 
@@ -46,8 +50,9 @@ def swap_kernels(toc):
     toc["toc"][first], toc["toc"][second] = toc["toc"][second], toc["toc"][first]
 
 
-def poke(name, where, value=None):
+def poke(member, where, value=None):
     def edit(files):
+        name = member(files) if callable(member) else member
         content = bytearray(files[name])
         offset = where(Binary(files[name])) if callable(where) else where
         content[offset] = content[offset] ^ 1 if value is None else value
@@ -81,9 +86,14 @@ DAMAGE = {
         "missing-kernel",
         "altered",
     ),
-    "pack dropped": (DEVICE, lambda files: files.pop(PACK), "missing-kernel", "missing-file"),
-    "frame damaged": (DEVICE, poke(PACK, 300), "damaged-pack", "damaged-pack"),
-    "pack header": (DEVICE, poke(PACK, 0), "damaged-pack", "damaged-pack"),
+    "pack dropped": (
+        DEVICE,
+        lambda files: files.pop(pack_name(files)),
+        "missing-kernel",
+        "missing-file",
+    ),
+    "frame damaged": (DEVICE, poke(pack_name, 300), "damaged-pack", "damaged-pack"),
+    "pack header": (DEVICE, poke(pack_name, 0), "damaged-pack", "damaged-pack"),
     "index of another": (
         HOST,
         poke(LIBRARY, lambda b: b.table[1] + 16, 1),
@@ -347,7 +357,7 @@ def test_inspect_takes_every_kind_of_input(tmp_path, fat, out):
     kpack.split(fat, out)
     (thin,) = paths(kpack.thin(fat, tmp_path / "thin", gpus="gfx90a"))
     shutil.unpack_archive(thin, tmp_path / "unpacked", "zip")
-    (pack := tmp_path / "a.kpack").write_bytes(files_of(*out.glob(DEVICE))[PACK])
+    (pack := tmp_path / "a.kpack").write_bytes(pack_of(files_of(*out.glob(DEVICE)), "gfx1100"))
     inputs = [
         BIN / "windows/lld.dll",
         BIN / "libstub.so",

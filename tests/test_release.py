@@ -10,7 +10,15 @@ from fixtures.wheels import DATABASES, make_torch, make_wheel
 from kpack.gpus.databases import DatabaseRules
 from kpack.sizes import parse_size
 from tests.bundles import bundle, code, files_of, kernels, library, pack_contents
-from tests.support import Environment, assert_same_kernels, brought, metadata, paths, wheel_of
+from tests.support import (
+    Environment,
+    assert_same_kernels,
+    brought,
+    metadata,
+    packs_in,
+    paths,
+    wheel_of,
+)
 
 GPUS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1151", "gfx1201"]
 
@@ -43,9 +51,7 @@ def test_an_installer_brings_what_a_gpu_needs_and_removes_it_again(tmp_path, out
     assert databases_in(files) == {
         p for p, users in DATABASES.items() if users is None or "gfx1100" in users
     }
-    assert [name for name in files if name.endswith(".kpack")] == [
-        "torch/.kpack/torch_gfx1100.kpack"
-    ]
+    assert list(packs_in(files)) == ["gfx1100"]
     for name in ("torch/lib/libtorch_hip.so", "torch/lib/libhiptensor.so"):
         assert kernels(files, name, "gfx1100") == kernels(before, name, "gfx1100") != [None, None]
     environment.uninstall_all()
@@ -103,8 +109,9 @@ def test_an_unknown_database_is_in_the_same_report_as_a_bundle(tmp_path, out):
 
 
 def test_a_file_where_a_pack_would_go_is_never_overwritten(tmp_path, out):
+    taken = packs_in(files_of(*paths(kpack.split(wheel_of(tmp_path), tmp_path / "first"))))
     with pytest.raises(kpack.KpackError, match="where a pack would go"):
-        kpack.split(wheel_of(tmp_path, files={"demo/.kpack/demo_gfx90a.kpack": b"mine"}), out)
+        kpack.split(wheel_of(tmp_path, files={taken["gfx90a"]: b"mine"}), out)
 
 
 def test_no_requirement_names_a_group(tmp_path, out):

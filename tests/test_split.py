@@ -18,10 +18,13 @@ from tests.bundles import bundle, code, envelope, files_of, library, pack_conten
 from tests.support import (
     KPACK,
     LIBRARY,
+    Like,
     assert_record_is_right,
     assert_same_kernels,
     brought,
     metadata,
+    pack_of,
+    packs_in,
     paths,
     snapshot,
     warnings_of,
@@ -55,14 +58,16 @@ def test_grouping(tmp_path, out, options, expected):
 def test_a_pack_has_the_fields_that_the_loader_reads(tmp_path, out):
     content = library(bundle(["gfx90a:xnack+", "gfx90a:xnack-"]), bundle(["gfx90a"]))
     (device,) = paths(kpack.split(wheel_of(tmp_path, content), out), "device")
-    toc, objects = pack_contents(files_of(device)["demo/.kpack/demo_gfx90a.kpack"])
+    toc, objects = pack_contents(pack_of(files_of(device), "gfx90a"))
     assert (toc["format_version"], toc["group_name"], toc["gfx_arch_family"]) == (
         1,
         "demo",
         "gfx90a",
     )
     assert toc["gfx_arches"] == ["gfx90a", "gfx90a:xnack+", "gfx90a:xnack-"]
-    entry = toc["toc"][f"{LIBRARY}#1"]["gfx90a:xnack-"]
+    key = list(toc["toc"])[1]
+    assert key == Like("[0-9a-f]{32}#1")
+    entry = toc["toc"][key]["gfx90a:xnack-"]
     assert entry == {"type": "hsaco", "ordinal": 2, "original_size": 5000}
     assert objects == [code(t, 0) for t in ("gfx90a:xnack+", "gfx90a:xnack-", "gfx90a")]
     assert zipfile.ZipFile(device).infolist()[0].compress_type == zipfile.ZIP_STORED
@@ -70,9 +75,7 @@ def test_a_pack_has_the_fields_that_the_loader_reads(tmp_path, out):
 
 def test_equal_code_objects_are_stored_once(tmp_path, out):
     fat = wheel_of(tmp_path, library(bundle(["gfx1100"]), bundle(["gfx1100"], (3, 1))))
-    _, objects = pack_contents(
-        files_of(*paths(kpack.split(fat, out)))["demo/.kpack/demo_gfx1100.kpack"]
-    )
+    _, objects = pack_contents(pack_of(files_of(*paths(kpack.split(fat, out))), "gfx1100"))
     assert len(objects) == 1
 
 
@@ -191,7 +194,7 @@ def test_one_error_lists_the_unknown_keys_of_all_wheels(tmp_path, out, cli):
             ).status
             == 0
         )
-    assert "demo/.kpack/one_gfx1172.kpack" in files_of(*out.glob("0/one_device_gfx11-*"))
+    assert "gfx1172" in packs_in(files_of(*out.glob("0/one_device_gfx11-*")))
 
 
 def test_a_key_outside_the_chosen_gpus_is_not_skipped(tmp_path, out):

@@ -251,7 +251,7 @@ def test_doctor_finds_a_device_wheel_of_another_build(tmp_path, split):
 
 @pytest.mark.parametrize("offset", [0, 200, -5, None])
 def test_doctor_finds_a_damaged_pack(split, offset):
-    pack = split.site / "demo/.kpack/demo_gfx1100.kpack"
+    (pack,) = split.site.glob("demo/.kpack/*_gfx1100.kpack")
     content = bytearray(pack.read_bytes())
     pack.unlink()
     if offset is not None:

@@ -18,6 +18,7 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.scan import Inventory
+from kpack.plans.naming import kernel_name, release_tag
 from kpack.plans.packs import PackPlan, plan_packs
 from kpack.plans.split_options import SplitOptions
 from kpack.plans.warnings import left_whole, rewrite_warnings
@@ -50,10 +51,14 @@ class SplitPlan:
 
 def plan_split(inventory: Inventory, code: DeviceCode, options: SplitOptions) -> SplitPlan:
     chosen = code.choose(options.gpus) if options.gpus and code.exists else None
-    file_name = f"{escaped(inventory.wheel.name.project)}_{PLACEHOLDER}{SUFFIX}"
+    names = {n: kernel_name(b) for n, b in code.libraries.items() if not b.obstacle}
+    own = inventory.wheel.name
+    release = [own.version, own.build, sorted(set(names.values()))]
+    tag = release_tag([*release, options.by, options.gpus, options.prefix, options.max_size])
+    file_name = f"{escaped(own.project)}_{tag}_{PLACEHOLDER}{SUFFIX}"
     pattern = posixpath.join(_overlay_root(inventory, options.overlay_root), ".kpack", file_name)
 
-    binaries, warnings = _plan_binaries(code, pattern, chosen)
+    binaries, warnings = _plan_binaries(code, names, pattern, chosen)
     if (binaries or code.databases) and not inventory.wheel.agrees_with_its_name:
         raise KpackError(
             f"{code.source}: METADATA and the file name disagree on the name or version",
@@ -74,12 +79,12 @@ def plan_split(inventory: Inventory, code: DeviceCode, options: SplitOptions) ->
 
 
 def _plan_binaries(
-    code: DeviceCode, pattern: str, chosen: tuple[str, ...] | None
+    code: DeviceCode, names: Mapping[str, str], pattern: str, chosen: tuple[str, ...] | None
 ) -> tuple[dict[str, Payloads], list[str]]:
     """The binaries that can be split, and warnings."""
     binaries, warnings = {}, []
     for name, binary in code.libraries.items():
-        payloads = _payloads(name, binary, pattern, chosen, code.registry)
+        payloads = _payloads(name, names.get(name, ""), binary, pattern, chosen, code.registry)
         if isinstance(payloads, str):
             warnings.append(left_whole(name, payloads))
             continue
@@ -114,7 +119,12 @@ def _shares(
 
 
 def _payloads(
-    name: str, binary: FatBinary, pattern: str, chosen: tuple[str, ...] | None, registry: Registry
+    name: str,
+    key: str,
+    binary: FatBinary,
+    pattern: str,
+    chosen: tuple[str, ...] | None,
+    registry: Registry,
 ) -> Payloads | str:
     """What each wrapper will point to, or why the binary has to stay whole."""
     installed = installed_path(name)
@@ -123,9 +133,7 @@ def _payloads(
     if installed is None:
         return "the installer decides where it goes, so no search path could lead to the packs"
     # Both are made absolute, or relpath would consult the working directory.
-    marker = Marker(
-        installed, (posixpath.relpath(f"/{pattern}", posixpath.dirname(f"/{installed}")),)
-    )
+    marker = Marker(key, (posixpath.relpath(f"/{pattern}", posixpath.dirname(f"/{installed}")),))
     payloads = [
         bundle.data if _needs_spirv(bundle, chosen, registry) else marker
         for bundle in binary.bundle_of_each_wrapper
