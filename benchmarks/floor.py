@@ -19,11 +19,11 @@ from deflate import deflate_compress
 from isal import isal_zlib
 
 from kpack.binary.fatbin import FatBinary, read_fat_binary
-from kpack.data import Memory
 from kpack.formats.compressed import ZLIB
 from kpack.formats.pack import kernel_compressor
-from kpack.scratch import Scratch
-from kpack.streams import CHUNK
+from kpack.io.data import Memory
+from kpack.io.scratch import Scratch
+from kpack.io.streams import CHUNK
 from kpack.wheels.compression import EFFORTS, block_deflater
 from kpack.wheels.reader import open_wheel
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import kpack
 from benchmarks.measure import JOBS
-from kpack.cli import tune_process
+from kpack.cli.main import tune_process
 
 # The interpreter has run on one core so far, so its CPU time tells when it began.
 marks = {"starting": (time.perf_counter() - time.process_time(), 0.0)}

@@ -19,9 +19,9 @@ from isal import isal_zlib
 from benchmarks.measure import fetch
 from fixtures.wheels import record
 from kpack.binary.fatbin import read_fat_binary
-from kpack.data import Data, Joined, Memory, Zeros
 from kpack.formats.bundle import write_bundle
 from kpack.formats.compressed import ZSTD, Form, write_envelope
+from kpack.io.data import Data, Joined, Memory, Zeros
 
 _NUMBERS = "900 906 908 90a 942 950 1030 1100 1101 1102 1103 1150 1151 1170 1200 1201"
 TARGETS = [f"gfx{number}" for number in _NUMBERS.split()]

@@ -33,7 +33,7 @@ def assert_it_works(program, tmp_path):
 
 def test_the_wheel_carries_its_data(sources):
     names = zipfile.ZipFile(sources["wheel"]).namelist()
-    tables = [f"kpack/tables/{name}.toml" for name in ("registry", "databases", "capabilities")]
+    tables = [f"kpack/gpus/{name}.toml" for name in ("registry", "databases", "capabilities")]
     assert {"kpack/py.typed", *tables} <= set(names)
     assert any(name.endswith("licenses/LICENSE") for name in names)
     run(sys.executable, "-m", "twine", "check", "--strict", sources["wheel"], sources["sdist"])

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 from kpack.errors import KpackError, UnknownKeyError
 
 if TYPE_CHECKING:
-    from kpack.api.caps import caps
-    from kpack.api.check import check
-    from kpack.api.detect import detect
     from kpack.api.doctor import doctor
     from kpack.api.inspect import inspect
     from kpack.api.merge import merge
     from kpack.api.split import split
-    from kpack.api.targets import component, targets
     from kpack.api.thin import thin, thin_env
     from kpack.api.verify import verify
+    from kpack.commands.caps import caps
+    from kpack.commands.check import check
+    from kpack.commands.detect import detect
+    from kpack.commands.targets import component, targets
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,7 +44,8 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'kpack' has no attribute '{name}'")
     module = {"component": "targets", "thin_env": "thin"}.get(name, name)
-    return getattr(import_module(f"kpack.api.{module}"), name)
+    home = "commands" if module in ("caps", "check", "detect", "targets") else "api"
+    return getattr(import_module(f"kpack.{home}.{module}"), name)
 
 
 def __dir__() -> list[str]:

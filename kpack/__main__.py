@@ -1,3 +1,3 @@
-from kpack.cli import run
+from kpack.cli.main import run
 
 run()

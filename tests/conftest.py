@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kpack.cli import main
+from kpack.cli.main import main
 
 pytest.register_assert_rewrite("tests.support", "tests.bundles")
 

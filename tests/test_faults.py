@@ -14,7 +14,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary
-from kpack.cli import main
+from kpack.cli.main import main
 from tests.bundles import code
 from tests.support import KPACK, LIBRARY, paths, snapshot, wheel_of
 

@@ -14,14 +14,14 @@ import kpack
 from fixtures.wheels import binary
 from kpack.binary import rewrite
 from kpack.binary.fatbin import read_fat_binary
-from kpack.buffers import Buffers
-from kpack.data import Memory
 from kpack.formats.bundle import read_bundle
 from kpack.formats.manifest import read_manifest
 from kpack.formats.marker import Marker, read_marker
 from kpack.formats.pack import read_pack
 from kpack.gpus.lists import refuse_conflicts, resolve_keys, split_list
 from kpack.gpus.registry_file import load_registry
+from kpack.io.buffers import Buffers
+from kpack.io.data import Memory
 from tests.bundles import FORMS, Binary, bundle, files_of
 from tests.support import LIBRARY, pack_of, paths, wheel_of
 from tests.test_targets import MORE

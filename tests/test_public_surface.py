@@ -138,8 +138,8 @@ def test_the_version():
 
 @pytest.mark.parametrize("arguments", [["targets"], ["check", "gfx90a"], ["--help"]])
 def test_quick_commands_import_no_heavy_library(arguments):
-    program = "import atexit, sys, kpack.cli; atexit.register(lambda: print(*sys.modules))"
-    program += "; kpack.cli.run()"
+    program = "import atexit, sys, kpack.cli.main; atexit.register(lambda: print(*sys.modules))"
+    program += "; kpack.cli.main.run()"
     loaded = set(run(sys.executable, "-c", program, *arguments).splitlines()[-1].split())
     assert "kpack.cli" in loaded
     assert not loaded & {

@@ -2,7 +2,7 @@ from kpack.errors import os_errors_explained
 from kpack.gpus.detection import chosen_keys
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.pipeline.workers import Workers
+from kpack.io.workers import Workers
 from kpack.proof.doctor import Doctor
 from kpack.results import StrPath, Verdict
 from kpack.wheels.installed import active_prefix, installed_packages

@@ -4,12 +4,12 @@ from pathlib import Path
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.pipeline.delivery import Built, Delivery
+from kpack.output.delivery import Built, Delivery
+from kpack.output.writer import Writer
 from kpack.pipeline.loader import open_pack, pack_members
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Resources, Session, as_paths, wheels_in
 from kpack.pipeline.wheel_sets import WheelSet, sort_into_sets
-from kpack.pipeline.writer import Writer
 from kpack.plans.merge import plan_merge
 from kpack.plans.merge_write import write_merge
 from kpack.results import Effort, Progress, Result, StrPath

@@ -9,10 +9,10 @@ from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.detection import chosen_keys
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
+from kpack.output.staging import staging_folder
+from kpack.output.writer import Writer
 from kpack.pipeline.repack import Repack
 from kpack.pipeline.session import Resources, as_paths
-from kpack.pipeline.staging import staging_folder
-from kpack.pipeline.writer import Writer
 from kpack.plans.thin import plan_thin
 from kpack.plans.thin_environment import Saving, plan_environment, thin_package
 from kpack.plans.thin_write import write_thin

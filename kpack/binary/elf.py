@@ -9,8 +9,8 @@ from kpack import limits
 from kpack.binary import elf_layout
 from kpack.binary.elf_headers import Headers, Row, file_size, is_mapped, structs
 from kpack.binary.image import POINTER, Image, Pointer, Section
-from kpack.data import Data, Edit
 from kpack.errors import KpackError
+from kpack.io.data import Data, Edit
 
 _RELA = Struct("<QQq")
 # Type and binding, section, value.

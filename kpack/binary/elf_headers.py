@@ -7,7 +7,7 @@ from typing import Any
 from elftools.elf.structs import ELFStructs
 
 from kpack import limits
-from kpack.data import Data
+from kpack.io.data import Data
 
 SEGMENT_SIZE, SECTION_SIZE = 56, 64
 SHF_ALLOC = 2

@@ -20,7 +20,7 @@ from kpack.binary.elf_headers import (
     structs,
 )
 from kpack.binary.image import Section
-from kpack.data import Data, Edit, Joined, Zeros, align_up, edited
+from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
 
 CODE_NAME = ".hip_fatbin"
 MARKER_NAME = ".rocm_kpack_ref"

@@ -9,11 +9,11 @@ from kpack.binary import elf_headers, pe_headers
 from kpack.binary.elf import Elf
 from kpack.binary.image import Image, Pointer, Section
 from kpack.binary.pe import Pe
-from kpack.data import Data
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import HIP_KINDS, Bundle, read_bundle
 from kpack.formats.marker import Marker, read_marker
 from kpack.gpus.target_id import SPIRV
+from kpack.io.data import Data
 
 HIPF, HIPK = 0x48495046, 0x4B504948
 WRAPPER = Struct("<IIQQ")

@@ -3,7 +3,7 @@
 import re
 
 from kpack.binary.fatbin import read_image
-from kpack.data import Data
+from kpack.io.data import Data
 
 _NAME = re.compile(r"(?:^|/)(?:lib)?amdhip64[^/]*\.(?:so|dll)[^/]*$", re.IGNORECASE)
 

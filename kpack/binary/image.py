@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from struct import Struct
 
-from kpack.data import Data, Edit
 from kpack.errors import KpackError
+from kpack.io.data import Data, Edit
 
 POINTER = Struct("<Q")
 

@@ -12,8 +12,8 @@ from kpack.binary import pe_headers as pe
 from kpack.binary.image import POINTER, Image, Pointer, Section
 from kpack.binary.pe_headers import U16, U32, Headers, Row
 from kpack.binary.second_parser import imported_functions
-from kpack.data import Data, Edit, Joined, Zeros, align_up, edited
 from kpack.errors import KpackError
+from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
 
 _CODE_NAME, _MARKER_NAME, _RETIRED_NAME = b".hip_fat", b".kpackrf", b".unused"
 _READ_ONLY_DATA = 0x40000040

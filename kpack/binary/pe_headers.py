@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
-from kpack.data import Data
+from kpack.io.data import Data
 
 U16, U32, U64 = Struct("<H"), Struct("<I"), Struct("<Q")
 SECTION = Struct("<8sIIII12sI")

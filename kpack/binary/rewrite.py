@@ -5,9 +5,9 @@ from itertools import pairwise
 from struct import Struct
 
 from kpack.binary.fatbin import HIPF, HIPK, POINTER_OFFSET, FatBinary
-from kpack.data import Data, Edit, Joined, Memory, Zeros, align_up
 from kpack.formats.bundle import ALIGNMENT
 from kpack.formats.marker import Marker
+from kpack.io.data import Data, Edit, Joined, Memory, Zeros, align_up
 
 # One for each wrapper. Wrappers that are given the same one share it.
 Payloads = Sequence[Data | Marker]

@@ -6,7 +6,7 @@ from typing import Any
 from kpack import limits
 from kpack.binary.elf_headers import SEGMENT_SIZE, structs
 from kpack.binary.image import Image
-from kpack.data import Data
+from kpack.io.data import Data
 
 # lief holds what it parses in memory. Of a larger file it is shown only the headers.
 _WHOLE_FILE_BYTES = 48 * limits.MIB

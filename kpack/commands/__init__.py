@@ -1,1 +1,1 @@
-"""Arguments in, report out. Only this package and `cli` print."""
+"""One home for each command: its public function, its plan and its writing."""

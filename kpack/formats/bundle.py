@@ -9,13 +9,13 @@ from sys import intern
 from typing import NamedTuple, TypeVar
 
 from kpack import limits
-from kpack.buffers import Buffers
-from kpack.data import Data, Joined, Memory, Zeros, align_up
 from kpack.errors import KpackError, located
 from kpack.formats import compressed
 from kpack.formats.compressed import Envelope
 from kpack.gpus.target_id import TargetId, parse_target_id
-from kpack.streams import Chunk
+from kpack.io.buffers import Buffers
+from kpack.io.data import Data, Joined, Memory, Zeros, align_up
+from kpack.io.streams import Chunk
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 ALIGNMENT = 4096

@@ -10,10 +10,10 @@ from struct import Struct
 import zstandard
 
 from kpack import limits
-from kpack.buffers import Buffers
-from kpack.data import Cursor, Data, Joined
 from kpack.errors import KpackError
-from kpack.streams import CHUNK, Chunk
+from kpack.io.buffers import Buffers
+from kpack.io.data import Cursor, Data, Joined
+from kpack.io.streams import CHUNK, Chunk
 
 MAGIC = b"CCOB"
 ZLIB, ZSTD = 0, 1

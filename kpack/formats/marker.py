@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import msgpack
 
 from kpack import limits
-from kpack.data import Data
 from kpack.errors import KpackError
+from kpack.io.data import Data
 
 PLACEHOLDER = "@GFXARCH@"
 

@@ -11,11 +11,11 @@ import msgpack
 import zstandard
 
 from kpack import limits
-from kpack.data import Data, Joined
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import CODE_OBJECT_CHUNK
 from kpack.formats.compressed import unzstd
-from kpack.streams import Chunk
+from kpack.io.data import Data, Joined
+from kpack.io.streams import Chunk
 
 MAGIC = b"KPAK"
 SUFFIX = ".kpack"

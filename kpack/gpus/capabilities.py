@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from kpack.datafiles import read_table
 from kpack.errors import KpackError
+from kpack.gpus.datafiles import read_table
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 

@@ -1,12 +1,12 @@
-"""Recognise kernel database files, by the rules in `tables/databases.toml`."""
+"""Recognise kernel database files, by the rules in `databases.toml`."""
 
 import re
 import tomllib
 from collections.abc import Iterable
 from functools import cached_property
 
-from kpack.datafiles import read_table
 from kpack.errors import KpackError
+from kpack.gpus.datafiles import read_table
 
 
 def preset(name: str) -> list[str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import Any
 
-from kpack.datafiles import read_table
 from kpack.errors import KpackError
+from kpack.gpus.datafiles import read_table
 from kpack.gpus.registry import Level, Node, Registry, spelling
 from kpack.gpus.target_id import SPIRV, parse_target_id
 from kpack.gpus.toml_file import TomlFile, parse_toml, read_toml

@@ -8,12 +8,12 @@ from typing import Literal
 
 from kpack import limits
 from kpack.binary.fatbin import FatBinary, may_be_host_binary, read_fat_binary
-from kpack.data import FileAt
 from kpack.errors import KpackError
 from kpack.formats import manifest, pack
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.io.data import FileAt
 from kpack.pipeline.device_code import database_keys
 from kpack.pipeline.loader import open_pack, pack_members
 from kpack.pipeline.session import Resources

@@ -1,9 +1,9 @@
 """Find the GPU code of an installed package."""
 
 from kpack.binary.fatbin import read_fat_binary
-from kpack.data import FileAt
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
+from kpack.io.data import FileAt
 from kpack.pipeline.device_code import DeviceCode, database_keys
 from kpack.wheels.installed import Package
 

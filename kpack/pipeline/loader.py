@@ -4,14 +4,14 @@ import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from kpack.data import Data
 from kpack.errors import located
 from kpack.formats.marker import PLACEHOLDER
 from kpack.formats.pack import SUFFIX, Kernel, Pack, read_pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.gpus.unknown import UnknownKeys
-from kpack.scratch import Scratch
+from kpack.io.data import Data
+from kpack.io.scratch import Scratch
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
 

@@ -10,11 +10,11 @@ from kpack.errors import KpackError
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.unknown import UnknownKeys
-from kpack.pipeline.delivery import Built, Delivery
+from kpack.output.delivery import Built, Delivery
+from kpack.output.writer import Writer
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Resources, Session
-from kpack.pipeline.writer import Writer
 from kpack.results import Effort, Result, WheelResult
 from kpack.wheels.reader import Wheel
 

@@ -7,11 +7,12 @@ from os import PathLike
 from pathlib import Path
 
 from kpack.errors import KpackError
-from kpack.pipeline.scan import Inventory, scan, scratch_needed
-from kpack.pipeline.workers import Workers
+from kpack.io.scratch import Scratch
+from kpack.io.workers import Workers
+from kpack.pipeline.scan import Inventory, scan
 from kpack.results import Progress, StrPath
-from kpack.scratch import Scratch
 from kpack.wheels.reader import Wheel, is_unpacked_wheel, open_wheel
+from kpack.wheels.unpacking import scratch_needed
 
 
 def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:

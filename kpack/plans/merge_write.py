@@ -8,7 +8,6 @@ from packaging.utils import canonicalize_name
 
 from kpack import limits
 from kpack.binary import rewrite
-from kpack.data import Data, Zeros
 from kpack.errors import located
 from kpack.formats import manifest
 from kpack.formats.bundle import ALIGNMENT, table_size, write_bundle
@@ -17,12 +16,13 @@ from kpack.formats.manifest import Manifest
 from kpack.formats.marker import Marker
 from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import TargetId
-from kpack.pipeline.delivery import Built
+from kpack.io.data import Data, Zeros
+from kpack.io.streams import tapped
+from kpack.output.delivery import Built
+from kpack.output.writer import Draft, Pending, Writer, renamed
 from kpack.pipeline.scan import Inventory
-from kpack.pipeline.writer import Draft, Pending, Writer, renamed
 from kpack.plans.merge import MergePlan
 from kpack.plans.warnings import rewrite_warnings
-from kpack.streams import tapped
 from kpack.wheels.metadata import Headers, extra_of, parse_requirement, under_extra
 from kpack.wheels.names import under_distribution
 

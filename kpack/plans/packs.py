@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from kpack.formats.bundle import Bundle
+from kpack.formats.code_objects import CodeObject
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
-from kpack.pipeline.code_objects import CodeObject
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,17 +8,17 @@ from dataclasses import replace
 from kpack.binary import rewrite
 from kpack.errors import KpackError, located
 from kpack.formats import manifest
+from kpack.formats.code_objects import map_code_objects
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import Kernel, Pack, compress_kernel, write_pack
-from kpack.pipeline.code_objects import map_code_objects
-from kpack.pipeline.delivery import Built
+from kpack.io.streams import Chunk, sha256, tapped
+from kpack.output.delivery import Built
+from kpack.output.writer import Draft, Item, Pending, Writer, renamed
 from kpack.pipeline.scan import Inventory
-from kpack.pipeline.writer import Draft, Item, Pending, Writer, renamed
 from kpack.plans.grouping import Group, Grouper, exceeding
 from kpack.plans.split import SplitPlan
 from kpack.plans.split_metadata import Metadata
 from kpack.plans.warnings import unchanged
-from kpack.streams import Chunk, sha256, tapped
 from kpack.wheels.names import escaped, under_distribution
 from kpack.wheels.reader import Wheel
 

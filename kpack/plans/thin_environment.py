@@ -13,20 +13,20 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpack.data import Data, FileAt
 from kpack.errors import KpackError
 from kpack.formats import manifest
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
+from kpack.io.data import Data, FileAt
+from kpack.io.scratch import require_space
+from kpack.io.streams import sha256
+from kpack.output.staging import write_file
+from kpack.output.writer import Writer
 from kpack.pipeline.device_code import DeviceCode, refuse_unknown
 from kpack.pipeline.environment import installed_code
-from kpack.pipeline.staging import write_file
 from kpack.pipeline.wheel_sets import is_device_wheel
-from kpack.pipeline.writer import Writer
 from kpack.plans.thin import ThinPlan, plan_thin
 from kpack.plans.thin_write import thinned_binaries, thinned_manifest
-from kpack.scratch import require_space
-from kpack.streams import sha256
 from kpack.wheels.installed import Package
 from kpack.wheels.record import Row, sha256_row, write_record
 

@@ -3,16 +3,16 @@
 from collections.abc import Mapping
 
 from kpack.binary import rewrite
-from kpack.data import Data
 from kpack.errors import located
 from kpack.formats import manifest
 from kpack.formats.bundle import Bundle, Entry, write_bundle
+from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import write_envelope
 from kpack.formats.manifest import Manifest
-from kpack.pipeline.code_objects import map_code_objects
-from kpack.pipeline.delivery import Built
+from kpack.io.data import Data
+from kpack.output.delivery import Built
+from kpack.output.writer import Draft, Writer
 from kpack.pipeline.scan import Inventory
-from kpack.pipeline.writer import Draft, Writer
 from kpack.plans.thin import ThinPlan
 from kpack.plans.warnings import left_whole, unchanged
 

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from packaging.tags import parse_tag
 from wheel.wheelfile import WheelError, WheelFile
 
+from kpack.io.streams import CHUNK
+from kpack.io.workers import Workers
 from kpack.pipeline.scan import Inventory
-from kpack.pipeline.workers import Workers
 from kpack.results import Finding
-from kpack.streams import CHUNK
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip_reader import strict_faults
 

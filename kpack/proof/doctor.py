@@ -6,7 +6,6 @@ from functools import cache
 from pathlib import Path
 
 from kpack.binary.fatbin import FatBinary
-from kpack.data import FileAt
 from kpack.errors import KpackError
 from kpack.formats.marker import Marker
 from kpack.formats.pack import Pack, read_pack
@@ -14,11 +13,12 @@ from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId, modes
 from kpack.gpus.unknown import UnknownKeys
+from kpack.io.data import FileAt
+from kpack.io.workers import Workers
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.environment import installed_code
 from kpack.pipeline.loader import find_pack
 from kpack.pipeline.wheel_sets import Extras, is_device_wheel
-from kpack.pipeline.workers import Workers
 from kpack.proof.installed_devices import check_device, reinstall_command
 from kpack.proof.installed_runtime import check_runtime, search_paths
 from kpack.proof.kernels import damaged_pack, kernel_digests

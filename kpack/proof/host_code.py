@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from kpack.binary.fatbin import POINTER_OFFSET, FatBinary
 from kpack.binary.second_parser import disagreements
-from kpack.data import Data, Edit, edited
+from kpack.io.data import Data, Edit, edited
 
 # AMD's splitter rewrites these as well.
 _LOADER_TABLES = (".rela.dyn", ".dynsym", ".reloc")

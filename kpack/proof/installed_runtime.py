@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kpack.binary.hip_runtime import is_hip_runtime, lacks_pack_loader
-from kpack.data import FileAt
 from kpack.formats.marker import Marker
+from kpack.io.data import FileAt
 from kpack.results import Finding
 from kpack.wheels.installed import Package
 

@@ -7,16 +7,16 @@ from functools import cache
 from kpack.binary.fatbin import FatBinary, Wrapper
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
+from kpack.formats.code_objects import CodeObject, map_code_objects
 from kpack.formats.marker import Marker
 from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
-from kpack.pipeline.code_objects import CodeObject, map_code_objects
+from kpack.io.streams import sha256
+from kpack.io.workers import Workers
 from kpack.pipeline.loader import Hit, find_pack
-from kpack.pipeline.workers import Workers
 from kpack.results import Finding
 from kpack.sizes import counted
-from kpack.streams import sha256
 from kpack.wheels.names import installed_path
 
 Code = CodeObject | Kernel

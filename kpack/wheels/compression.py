@@ -8,7 +8,7 @@ from typing import Any
 from deflate import deflate_compress
 from isal import isal_zlib
 
-from kpack.data import Data
+from kpack.io.data import Data
 from kpack.limits import MIB
 from kpack.results import Effort
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from isal import igzip_lib, isal_zlib
 
-from kpack.data import Data
 from kpack.errors import KpackError
-from kpack.streams import CHUNK
+from kpack.io.data import Data
+from kpack.io.streams import CHUNK
 
 STORED, DEFLATED = 0, 8
 UNIX = 3

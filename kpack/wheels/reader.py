@@ -10,11 +10,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from kpack import limits
-from kpack.data import Data, FileAt, Memory, OpenFile
 from kpack.errors import KpackError, located
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
-from kpack.scratch import Scratch
+from kpack.io.data import Data, FileAt, Memory, OpenFile
+from kpack.io.scratch import Scratch
 from kpack.wheels.members import STORED, UNIX, Member, Stamp, clamped, utc
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import WheelName, escaped, parse_wheel_name, refuse_unsafe_paths

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from functools import cache
 
 from kpack import limits
-from kpack.data import Cursor, Data
 from kpack.errors import KpackError
-from kpack.scratch import Scratch
+from kpack.io.data import Cursor, Data
+from kpack.io.scratch import Scratch
 from kpack.wheels import zip_layout as layout
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp, clamped
 

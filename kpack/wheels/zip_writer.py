@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from kpack.data import Data, Joined
+from kpack.io.data import Data, Joined
 from kpack.wheels import zip_layout as layout
 from kpack.wheels.members import Member
 

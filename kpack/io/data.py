@@ -14,7 +14,7 @@ from struct import Struct
 from typing import IO, Any
 
 from kpack.errors import KpackError
-from kpack.streams import CHUNK
+from kpack.io.streams import CHUNK
 
 
 def align_up(value: int, alignment: int) -> int:

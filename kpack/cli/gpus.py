@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import kpack
-from kpack.commands.options import AddParser, add_jobs, command
-from kpack.commands.terminal import complain, report, table, warn
+from kpack.cli.options import AddParser, add_jobs, command
+from kpack.cli.terminal import complain, report, table, warn
 
 if TYPE_CHECKING:
-    from kpack.api.detect import Gpu
-    from kpack.api.targets import Key
+    from kpack.commands.detect import Gpu
+    from kpack.commands.targets import Key
     from kpack.gpus.capabilities import Capability, TargetCapabilities
 
 _TITLES = {

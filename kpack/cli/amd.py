@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 import kpack
-from kpack.commands.options import AddParser, add_resources, command
-from kpack.commands.repack import run_and_report
+from kpack.cli.options import AddParser, add_resources, command
+from kpack.cli.repack import run_and_report
 from kpack.gpus.databases import preset
 
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from typing import TypeVar
 
-from kpack.buffers import Buffers
 from kpack.formats.bundle import Bundle, Entry
-from kpack.pipeline.workers import Workers
-from kpack.streams import Chunk
+from kpack.io.buffers import Buffers
+from kpack.io.streams import Chunk
+from kpack.io.workers import Workers
 
 T = TypeVar("T")
 CodeObject = tuple[Bundle, Entry]

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
-from kpack.data import Data, Joined, Memory
 from kpack.errors import KpackError
+from kpack.io.data import Data, Joined, Memory
+from kpack.io.streams import sha256
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Session
 from kpack.results import Effort, Role
-from kpack.streams import sha256
 from kpack.wheels.compression import BLOCK, EFFORTS, deflate_block, deflate_whole
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName

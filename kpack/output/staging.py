@@ -8,8 +8,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from kpack.errors import KpackError
-from kpack.pipeline.lock import locked
-from kpack.pipeline.workers import Workers
+from kpack.io.lock import locked
+from kpack.io.workers import Workers
 from kpack.wheels.members import Member
 
 STAGE_NAME, LOCK_NAME = ".kpack-stage", ".kpack-lock"

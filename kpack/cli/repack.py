@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, get_args
 
 import kpack
-from kpack.commands.options import AddParser, add_resources, command, resources, size
-from kpack.commands.terminal import progress_bar, report, table, warn
+from kpack.cli.options import AddParser, add_resources, command, resources, size
+from kpack.cli.terminal import progress_bar, report, table, warn
 from kpack.results import Effort, Grouping, Result, WheelResult
 from kpack.sizes import format_size
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from typing import ParamSpec, Self, TypeVar
 
 from kpack.errors import KpackError
+from kpack.io.streams import sha256, tapped
 from kpack.limits import MIB
 from kpack.results import Progress
-from kpack.streams import sha256, tapped
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 import kpack
-from kpack.commands.options import AddParser, add_jobs, add_resources, command, resources
-from kpack.commands.terminal import bar, complain, progress_bar, report, table, warn
+from kpack.cli.options import AddParser, add_jobs, add_resources, command, resources
+from kpack.cli.terminal import bar, complain, progress_bar, report, table, warn
 from kpack.results import Verdict
 from kpack.sizes import counted, format_size
 

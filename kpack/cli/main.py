@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from kpack import __version__
-from kpack.commands import amd, examine, gpus, repack
-from kpack.commands.terminal import complain
+from kpack.cli import amd, examine, gpus, repack
+from kpack.cli.terminal import complain
 from kpack.errors import KpackError, printable
 
 _INTERRUPTED = 130

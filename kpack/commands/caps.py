@@ -5,7 +5,7 @@ from kpack.gpus.capabilities import TargetCapabilities, probe
 from kpack.gpus.lists import TargetList, expand_groups, resolve_keys, split_list
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.pipeline.workers import job_count
+from kpack.io.workers import job_count
 from kpack.results import StrPath
 
 

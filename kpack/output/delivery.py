@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kpack.errors import KpackError, located, os_errors_explained
+from kpack.io.scratch import require_space
+from kpack.io.streams import sha256
+from kpack.output.staging import publish, staging_folder, write_file, write_folder
+from kpack.output.writer import Draft
 from kpack.pipeline.scan import Inventory
 from kpack.pipeline.session import Session
-from kpack.pipeline.staging import publish, staging_folder, write_file, write_folder
-from kpack.pipeline.writer import Draft
 from kpack.results import Output, WheelResult
-from kpack.scratch import require_space
-from kpack.streams import sha256
 from kpack.wheels.names import WheelName
 from kpack.wheels.record import UNHASHED
 

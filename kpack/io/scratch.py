@@ -10,10 +10,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
-from kpack.data import Data, Joined, OpenFile
 from kpack.errors import KpackError
+from kpack.io.data import Data, Joined, OpenFile
+from kpack.io.streams import Chunk, gathered
 from kpack.sizes import format_size
-from kpack.streams import Chunk, gathered
 
 _FULL = (errno.ENOSPC, errno.EFBIG)
 _ADVICE = "choose another folder for scratch files with --tmp-dir"

@@ -1,0 +1,1 @@
+"""The command line: arguments in, report out. Only this package prints."""

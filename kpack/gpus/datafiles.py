@@ -1,0 +1,7 @@
+"""The TOML files that ship beside this module."""
+
+from pathlib import Path
+
+
+def read_table(name: str) -> str:
+    return (Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8")

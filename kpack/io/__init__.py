@@ -1,0 +1,1 @@
+"""Bytes that are read on demand, scratch space, buffers, threads and locks."""

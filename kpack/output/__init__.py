@@ -1,0 +1,1 @@
+"""From drafts of wheels, through a hidden folder, to their final names."""
