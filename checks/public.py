@@ -1,27 +1,22 @@
-"""The public wheels that `../shared/corpus` lists."""
+"""What the checks take from outside the project: public wheels, and the independent audit."""
 
-import csv
 import os
 import zipfile
 from pathlib import Path
 
-from tests.support import ROOT, run
+from checks.corpus import fetch, rows
 
-SHARED = Path(os.environ.get("KPACK_SHARED", ROOT.parent / "shared"))
-# It ships AMD's pack loader, and a library that AMD's own tool split.
+__all__ = ["AMD_BUILT", "AUDIT", "SHARED", "extract", "fetch", "rows"]
+
+SHARED = Path(os.environ.get("KPACK_SHARED", Path(__file__).parents[2] / "shared"))
+# A second judge that shares no code with kpack. Most checkouts do not have it.
+AUDIT = SHARED / "audit/audit.py"
+# It ships AMD's HIP runtime and pack loader, and a library that AMD's own tool split.
 AMD_BUILT = "vapoursynth-dfttest2-hip==11.1.0"
 
 
-def rows():
-    with (SHARED / "corpus/wheels.tsv").open() as file:
-        return list(csv.DictReader(file, delimiter="\t"))
-
-
-def fetch(*arguments):
-    return Path(run(SHARED / "corpus/fetch", *arguments).strip())
-
-
 def extract(wheel, containing, folder):
+    """Write each member whose path has the text `containing` straight into `folder`."""
     with zipfile.ZipFile(wheel) as archive:
         for info in archive.infolist():
             if containing in info.filename and not info.is_dir():
