@@ -7,6 +7,7 @@ import threading
 from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
@@ -55,8 +56,20 @@ class Data(ABC):
         for offset in range(0, self.size, step):
             yield self._fetch(offset, min(step, self.size - offset))
 
+    def spans(self) -> Iterator["Span"]:
+        """Where these bytes come from, in order, seen through every slice and join."""
+        return self._spans(0, self.size)
+
+    def _spans(self, offset: int, size: int) -> Iterator["Span"]:
+        if size:
+            yield self, offset, size
+
     def is_zero(self) -> bool:
         return all(chunk == bytes(len(chunk)) for chunk in self.chunks())
+
+
+# Data that holds bytes of its own, and an offset and a size in it.
+Span = tuple[Data, int, int]
 
 
 class Memory(Data):
@@ -88,6 +101,9 @@ class _Slice(Data):
     def _fetch(self, offset: int, size: int) -> bytes:
         return self._whole._fetch(self._start + offset, size)
 
+    def _spans(self, offset: int, size: int) -> Iterator[Span]:
+        return self._whole._spans(self._start + offset, size)
+
 
 class Joined(Data):
     __slots__ = ("_parts", "_starts")
@@ -97,14 +113,19 @@ class Joined(Data):
         self._starts = list(accumulate((part.size for part in self._parts), initial=0))
         self.size = self._starts[-1]
 
-    def _fetch(self, offset: int, size: int) -> bytes:
-        pieces, end = [], offset + size
-        index = bisect_right(self._starts, offset) - 1
+    def _pieces(self, offset: int, size: int) -> Iterator[Span]:
+        end, index = offset + size, bisect_right(self._starts, offset) - 1
         while offset < end:
             stop = min(end, self._starts[index + 1])
-            pieces.append(self._parts[index]._fetch(offset - self._starts[index], stop - offset))
+            yield self._parts[index], offset - self._starts[index], stop - offset
             offset, index = stop, index + 1
-        return b"".join(pieces)
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        return b"".join([part._fetch(at, count) for part, at, count in self._pieces(offset, size)])
+
+    def _spans(self, offset: int, size: int) -> Iterator[Span]:
+        for part, at, count in self._pieces(offset, size):
+            yield from part._spans(at, count)
 
 
 class OpenFile(Data):
@@ -131,23 +152,66 @@ class OpenFile(Data):
         return _Slice(self, start, len(content))
 
 
-class FileAt(Data):
-    """A file that is open only while it is read: there can be more of them than handles."""
+class ChangedFileError(KpackError):
+    """A file is no longer the one that kpack examined."""
 
-    __slots__ = ("_path",)
+
+class FileAt(Data):
+    """An input file. Reading it fails once it has been changed or replaced.
+
+    It is open only while it is read or `held`: there can be more inputs than file handles.
+    """
+
+    __slots__ = ("_held", "_identity", "_path")
 
     def __init__(self, path: Path) -> None:
-        self._path, self.size = str(path), path.stat().st_size
+        status = path.stat()
+        self._path, self.size, self._identity = str(path), status.st_size, _identity(status)
+        self._held: OpenFile | None = None
 
     def _fetch(self, offset: int, size: int) -> bytes:
+        if held := self._held:
+            return held._fetch(offset, size)
         with open(self._path, "rb") as file:
             file.seek(offset)
-            return _whole(file.read(size), size)
+            content = file.read(size)
+        self.refuse_if_changed()
+        return _whole(content, size)
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep the file open, which makes many small reads quicker. It is checked at both ends."""
+        self.refuse_if_changed()
+        if self._held:
+            yield
+            return
+        with open(self._path, "rb", buffering=0) as file:
+            self._held = OpenFile(file)
+            try:
+                yield
+            finally:
+                self._held = None
+        self.refuse_if_changed()
+
+    def refuse_if_changed(self) -> None:
+        try:
+            is_same = _identity(os.stat(self._path)) == self._identity
+        except FileNotFoundError:
+            is_same = False
+        if not is_same:
+            raise ChangedFileError(
+                f"{self._path} changed while kpack was working on it", "run the command again"
+            )
+
+
+def _identity(status: os.stat_result) -> tuple[int, ...]:
+    # The change time also shows a copy that kept the old modification time.
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _whole(content: bytes, size: int) -> bytes:
     if len(content) != size:
-        raise KpackError("a file shrank while kpack was reading it")
+        raise ChangedFileError("a file shrank while kpack was reading it")
     return content
 
 
