@@ -7,8 +7,8 @@ from struct import Struct
 
 from kpack import limits
 from kpack.binary import elf_layout
-from kpack.binary.elf_headers import Headers, Row, file_size, is_mapped, structs
-from kpack.binary.image import POINTER, Image, Pointer, Section
+from kpack.binary.elf_headers import Headers, Row, file_size, is_mapped
+from kpack.binary.image import POINTER, Image, Pointer, Section, read_string
 from kpack.errors import KpackError
 from kpack.io.data import Data, Edit
 
@@ -16,6 +16,10 @@ _RELA = Struct("<QQq")
 # Type and binding, section, value.
 _SYMBOL = Struct("<4xBxHQ8x")
 _STT_TLS = 6
+# Tag and value.
+_DYNAMIC = Struct("<qQ")
+_DT_NULL, _DT_NEEDED, _DT_RPATH, _DT_RUNPATH = 0, 1, 15, 29
+_LONGEST_PATH_LIST = 1 << 16
 # The relocation types that hold a pointer: load address + addend, and symbol + addend.
 _POINTER_TYPES = {
     "EM_X86_64": (8, 1),
@@ -137,19 +141,31 @@ class Elf(Image):
     def extend(self, code: Data, edits: list[Edit]) -> Data:
         return elf_layout.extend(self.data, self._headers, code, edits)
 
-    def links_pack_loader(self) -> bool:
-        layout = structs().Elf_Dyn
+    def _dynamic_strings(self, wanted_tag: int) -> list[str]:
+        """The strings that the dynamic section lists under `wanted_tag`."""
+        strings = []
         for row in self._headers.sections:
-            if row.sh_type == "SHT_DYNAMIC":
-                limits.enforce("its dynamic section's size", row.sh_size, limits.MIB)
-                records = self.data.slice(row.sh_offset, row.sh_size // 16 * 16).chunks(16)
-                needed = [
-                    tag.d_val for tag in map(layout.parse, records) if tag.d_tag == "DT_NEEDED"
-                ]
-                # Only the start is fixed: auditwheel adds a hash to the name.
-                name = b"librocm_kpack"
-                return any(self._linked(row).slice(at).head(len(name)) == name for at in needed)
-        return False
+            if row.sh_type != "SHT_DYNAMIC":
+                continue
+            limits.enforce("its dynamic section's size", row.sh_size, limits.MIB)
+            for tag, value in _records(self._bytes_of(row), _DYNAMIC):
+                if tag == _DT_NULL:
+                    break
+                if tag == wanted_tag:
+                    strings.append(read_string(self._linked(row).slice(value), _LONGEST_PATH_LIST))
+        return strings
+
+    def needed_libraries(self) -> list[str]:
+        return self._dynamic_strings(_DT_NEEDED)
+
+    def search_paths(self) -> list[str]:
+        # The dynamic linker ignores RPATH when there is a RUNPATH.
+        lists = self._dynamic_strings(_DT_RUNPATH) or self._dynamic_strings(_DT_RPATH)
+        return [folder for folder in ":".join(lists).split(":") if folder]
+
+    def links_pack_loader(self) -> bool:
+        # Only the start is fixed: auditwheel adds a hash to the name.
+        return any(name.startswith("librocm_kpack") for name in self.needed_libraries())
 
     def faults(self) -> list[str]:
         loads, faults = self._headers.loads, []

@@ -1,17 +1,53 @@
-"""Recognise a HIP runtime, and whether it can read kernel packs."""
+"""Recognise a HIP runtime, the one that a binary links, and whether it can read kernel packs."""
 
 import re
 
 from kpack.binary.fatbin import read_image
+from kpack.binary.image import Image
+from kpack.errors import KpackError
 from kpack.io.data import Data
 
 _NAME = re.compile(r"(?:^|/)(?:lib)?amdhip64[^/]*\.(?:so|dll)[^/]*$", re.IGNORECASE)
+# auditwheel and delvewheel put a hyphen and a hash before the suffix.
+_ELF_MAJOR = re.compile(r"libamdhip64(?:-\w+)*\.so\.([0-9]{1,4})(?:\..*)?")
+_DLL_MAJOR = re.compile(r"amdhip64(?:_([0-9]{1,4}))?(?:-\w+)*\.dll", re.IGNORECASE)
+# The DLL's name has had a number since HIP 6.
+_UNNUMBERED_DLL_MAJOR = 5
 
 
 def is_hip_runtime(path: str) -> bool:
+    """Whether the file at `path` is named as a HIP runtime is."""
     return bool(_NAME.search(path))
 
 
 def lacks_pack_loader(runtime: Data) -> bool:
+    """Whether the HIP runtime whose bytes are `runtime` is known not to read kernel packs."""
     image = read_image(runtime)
     return image is not None and not image.links_pack_loader()
+
+
+def linked_runtime(image: Image) -> str | None:
+    """The HIP runtime that `image` links, as it names it. None if there is none to be read."""
+    try:
+        libraries = image.needed_libraries()
+    except KpackError:
+        return None
+    return next(filter(is_hip_runtime, libraries), None)
+
+
+def runtime_major(name: str) -> int | None:
+    """The major version of the HIP runtime with this file name or path, if the name tells."""
+    file_name = name.rpartition("/")[2]
+    if match := _ELF_MAJOR.fullmatch(file_name):
+        return int(match[1])
+    if match := _DLL_MAJOR.fullmatch(file_name):
+        return int(match[1] or _UNNUMBERED_DLL_MAJOR)
+    return None
+
+
+def library_search_paths(image: Image) -> list[str]:
+    """The folders in the RUNPATH of `image`, or else its RPATH, with `$ORIGIN` not filled in."""
+    try:
+        return image.search_paths()
+    except KpackError:
+        return []

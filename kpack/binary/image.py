@@ -11,6 +11,11 @@ from kpack.io.data import Data, Edit
 POINTER = Struct("<Q")
 
 
+def read_string(data: Data, longest: int = 4096) -> str:
+    """The zero-terminated string at the start of `data`, cut off after `longest` bytes."""
+    return data.head(longest).partition(b"\0")[0].decode(errors="surrogateescape")
+
+
 @dataclass(frozen=True, slots=True)
 class Section:
     """A mapped section. `size` counts only the bytes that are in the file."""
@@ -92,6 +97,14 @@ class Image(ABC):
     @abstractmethod
     def extend(self, code: Data, edits: list[Edit]) -> Data:
         """The file after `edits`, with `code` as its device-code section."""
+
+    @abstractmethod
+    def needed_libraries(self) -> list[str]:
+        """The names of the libraries that the system loads for this binary."""
+
+    @abstractmethod
+    def search_paths(self) -> list[str]:
+        """The folders in which the binary asks the system to look for those libraries."""
 
     @abstractmethod
     def links_pack_loader(self) -> bool:

@@ -6,10 +6,11 @@ keeps its size in memory, where the freed part reads as zeros, and shrinks only 
 
 from collections.abc import Sequence
 from itertools import pairwise
+from struct import Struct
 
 from kpack import limits
 from kpack.binary import pe_headers as pe
-from kpack.binary.image import POINTER, Image, Pointer, Section
+from kpack.binary.image import POINTER, Image, Pointer, Section, read_string
 from kpack.binary.pe_headers import U16, U32, Headers, Row
 from kpack.binary.second_parser import imported_functions
 from kpack.errors import KpackError
@@ -19,6 +20,9 @@ _CODE_NAME, _MARKER_NAME, _RETIRED_NAME = b".hip_fat", b".kpackrf", b".unused"
 _READ_ONLY_DATA = 0x40000040
 _DEBUG_ENTRY_SIZE, _DEBUG_DATA_OFFSET = 28, 24
 _LARGEST_IMAGE = 0x77000000
+# A row of each table of imported libraries, reduced to the address of the library's name.
+_IMPORT_ROWS = {pe.IMPORTS: Struct("<12xI4x"), pe.DELAYED_IMPORTS: Struct("<4xI24x")}
+_MOST_IMPORTS = 4096
 
 
 class Pe(Image):
@@ -140,6 +144,23 @@ class Pe(Image):
             if section.holds(address)
             for number in range(min(size, section.end - address, 4096) // _DEBUG_ENTRY_SIZE)
         ]
+
+    def needed_libraries(self) -> list[str]:
+        names = []
+        for directory, layout in _IMPORT_ROWS.items():
+            address, _ = self._headers.directory(directory)
+            if not address:
+                continue
+            table = self.view(address)
+            for number in range(min(table.size // layout.size, _MOST_IMPORTS)):
+                (name_address,) = table.unpack(layout, number * layout.size)
+                if not name_address:
+                    break
+                names.append(read_string(self.view(name_address)))
+        return names
+
+    def search_paths(self) -> list[str]:
+        return []
 
     def links_pack_loader(self) -> bool:
         return "kpack_load_code_object" in imported_functions(self.data)
