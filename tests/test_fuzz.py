@@ -23,8 +23,8 @@ from kpack.gpus.registry_file import load_registry
 from kpack.io.buffers import Buffers
 from kpack.io.data import Memory
 from tests.bundles import FORMS, Binary, bundle, files_of
+from tests.gpus.samples import MORE
 from tests.support import LIBRARY, pack_of, paths, wheel_of
-from tests.test_targets import MORE
 
 ROUNDS = int(os.environ.get("KPACK_FUZZ_ROUNDS", "300"))
 ONCE_FAILED = (609, 1883, 10514)

@@ -8,6 +8,7 @@ import pytest
 import kpack
 from kpack import limits
 from tests.bundles import bundle, library
+from tests.gpus.samples import MORE
 from tests.support import wheel_of
 
 KEYS = {key.key: key for key in kpack.targets()}
@@ -104,7 +105,7 @@ def test_component_lists(cli):
     assert cmake("tensile", "--asan") == [f"gfx{n}:xnack+" for n in ("908", "90a", "942", "950")]
     assert len(cmake("Tensile")) == 29 and len(cmake("tensile", "--list", "supported")) == 39
     assert cmake("hiptensor", "--list", "default")[-2:] == ["gfx11-generic", "gfx12-generic"]
-    assert len(cmake("hiptensor")) == 17 and len(cmake("aotriton")) == 11
+    assert len(cmake("hiptensor")) == 17 and len(cmake("aotriton")) == 14
     assert [
         line.split()[0] for line in cli("targets", "--component", "tensile").out.splitlines()
     ] == ["all", "supported", "asan"]
@@ -176,25 +177,6 @@ def test_a_components_effective_list(cli):
 def test_check_reads_a_wheel(tmp_path):
     fat = wheel_of(tmp_path, library(bundle(["gfx1100", "gfx90a:xnack-", "amdgcnspirv"])))
     assert kpack.check(fat).targets == ("gfx90a:xnack-", "gfx1100", "amdgcnspirv")
-
-
-MORE = """\
-[targets.gfx1300]
-sub-family = "gfx13_0"
-generic = "gfx13-generic"
-features = ["xnack"]
-
-[generics.gfx13-generic]
-[sub-families.gfx13_0]
-family = "gfx13"
-aliases = ["gfx130X"]
-[families.gfx13]
-
-[components.mine]
-supported = ["gfx1300:xnack+", "gfx90a"]
-[components.aotriton]
-supported = ["gfx1300"]
-"""
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

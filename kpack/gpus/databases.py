@@ -1,42 +1,177 @@
-"""Recognise kernel database files, by the rules in `databases.toml`."""
+"""Recognise kernel databases: the per-GPU files that libraries keep outside their binaries."""
 
 import re
 import tomllib
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
 
 from kpack.errors import KpackError
 from kpack.gpus.datafiles import read_table
+from kpack.gpus.layouts import Layout, load_layouts
+from kpack.gpus.registry import Registry
+
+# The file that rocBLAS opens first. It lists the kernels of one GPU or, with no name, of all.
+_INDEX = re.compile(r"TensileLibrary(?:(?:_lazy)?_(gfx[^.]*))?\.(?:dat|dat\.zlib|yaml)")
+_FEATURES = re.compile(r"[-:](?:xnack|sramecc)[+-]")
+
+
+@dataclass(frozen=True)
+class Database:
+    """What a per-GPU file belongs to. Files that agree in all fields share one instance.
+
+    Attributes:
+        key: The registered GPU, generic target or group; if unknown, the name in the path.
+        library: The library that reads the file, as `--databases` names it.
+        gpus: Every GPU that reads the file: the key's members, and those that borrow from it.
+            Empty if the key is unknown.
+        tensile_folder: The `.../library` folder, if Tensile generated the file.
+    """
+
+    key: str
+    library: str
+    gpus: tuple[str, ...]
+    tensile_folder: str | None
+
+
+@dataclass(frozen=True)
+class TensileGap:
+    """A Tensile folder that serves other GPUs, but not this one.
+
+    Attributes:
+        folder: The `.../library` folder.
+        library: The library that reads it, such as `rocblas`.
+        gpu: The GPU on which that library will fail.
+    """
+
+    folder: str
+    library: str
+    gpu: str
 
 
 def preset(name: str) -> list[str]:
+    """The database names that a `--wheel-type` of AMD's splitter stands for."""
     presets: dict[str, list[str]] = tomllib.loads(read_table("databases"))["presets"]
     if name not in presets:
         raise KpackError(f"unknown wheel type '{name}'; known: {', '.join(presets)}")
     return presets[name]
 
 
+def check_database_names(names: Iterable[str] | None, registry: Registry) -> None:
+    """Refuse any of `names` for which `registry` has no rules."""
+    _chosen_layouts(names, registry)
+
+
+def find_databases(
+    paths: Iterable[str], registry: Registry, names: Iterable[str] | None = None
+) -> dict[str, Database]:
+    """The per-GPU files among `paths`, in the same order.
+
+    Args:
+        paths: Files, with `/` between folders.
+        registry: The GPUs, and each library's rules.
+        names: The libraries whose rules apply. `None` means all of them.
+    """
+    layouts = _chosen_layouts(names, registry)
+
+    @cache
+    def describe(
+        spelled: str, library: str, borrowers: tuple[str, ...], folder: str | None
+    ) -> Database:
+        node = registry.find(spelled)
+        if node is None:
+            return Database(spelled, library, (), folder)
+        gpus = registry.ordered({*registry.members(node.key), *borrowers})
+        return Database(node.key, library, gpus, folder)
+
+    found = {}
+    for path in paths:
+        if "gfx" not in path:  # every rule needs it, and most paths end here
+            continue
+        for library, layout in layouts.items():
+            if key := layout.key_of(path):
+                folder = _tensile_folder(path) if layout.is_tensile else None
+                found[path] = describe(key, library, layout.borrowers(path, key), folder)
+                break
+    return found
+
+
+def tensile_gaps(
+    paths: Iterable[str], databases: Mapping[str, Database], gpus: Iterable[str], registry: Registry
+) -> list[TensileGap]:
+    """Each Tensile folder that has per-GPU files, but in which one of `gpus` finds nothing.
+
+    Args:
+        paths: All the files, shared ones included.
+        databases: What `find_databases` found among them.
+        gpus: The GPUs to look up.
+        registry: Gives the order of the GPUs within a folder.
+    """
+    folders: dict[tuple[str, str], dict[str, Database]] = {}
+    for path, database in databases.items():
+        if database.tensile_folder is not None:
+            files = folders.setdefault((database.tensile_folder, database.library), {})
+            files[path] = database
+    if not folders:
+        return []
+    indexes = _indexes(paths)
+    wanted = registry.ordered(set(gpus))
+    gaps = []
+    for (folder, library), files in sorted(folders.items()):
+        for gpu in wanted:
+            own = [path for path, database in files.items() if gpu in database.gpus]
+            aborts = library == "rocblas" and _lacks_index(folder, gpu, own, indexes)
+            if aborts or not own:
+                gaps.append(TensileGap(folder, library, gpu))
+    return gaps
+
+
+def _chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[str, Layout]:
+    if names is None:
+        return registry.layouts
+    chosen = {}
+    for name in names:
+        if name not in registry.layouts:
+            raise KpackError(f"unknown database '{name}'; known: {', '.join(registry.layouts)}")
+        chosen[name] = registry.layouts[name]
+    return chosen
+
+
+def _tensile_folder(path: str) -> str:
+    return path.rpartition("/library/")[0] + "/library"
+
+
+def _indexes(paths: Iterable[str]) -> dict[str, set[str | None]]:
+    """For each folder, the GPUs that have an index there. `None` is the index for all GPUs."""
+    indexes: dict[str, set[str | None]] = {}
+    for path in paths:
+        folder, _, name = path.rpartition("/")
+        if match := _INDEX.fullmatch(name):
+            gpu = _FEATURES.sub("", match[1]) if match[1] else None
+            indexes.setdefault(folder, set()).add(gpu)
+    return indexes
+
+
+def _lacks_index(
+    folder: str, gpu: str, own_files: list[str], indexes: Mapping[str, set[str | None]]
+) -> bool:
+    """Whether rocBLAS finds no index: it looks in the GPU's subfolder, if any, else in `folder`."""
+    if not any(f"{place}/".startswith(f"{folder}/") for place in indexes):
+        return False  # no GPU has one, so this is not a layout whose lookup is known
+    places = set()
+    for path in own_files:
+        name, separator, _ = path.removeprefix(f"{folder}/").partition("/")
+        if separator and _FEATURES.sub("", name) == gpu:
+            places.add(f"{folder}/{name}")
+    return all(indexes.get(place, set()).isdisjoint((gpu, None)) for place in places or [folder])
+
+
 class DatabaseRules:
     def __init__(self, names: Iterable[str] | None = None) -> None:
-        table = tomllib.loads(read_table("databases"))
-        self._rules: list[str] = []
-        for name in table["databases"] if names is None else names:
-            if name not in table["databases"]:
-                raise KpackError(
-                    f"unknown database '{name}'; known: {', '.join(table['databases'])}"
-                )
-            for pattern in table["databases"][name]:
-                for fragment, text in reversed(table["fragments"].items()):
-                    pattern = pattern.replace(f"{{{fragment}}}", text)
-                self._rules.append(pattern)
-
-    @cached_property
-    def _patterns(self) -> list[re.Pattern[str]]:
-        return list(map(re.compile, self._rules))
+        layouts = load_layouts([])
+        self._layouts = list(_chosen_layouts(names, Registry([], {}, (), layouts)).values())
 
     def key_of(self, path: str) -> str | None:
-        """The GPU or group that the file at `path` belongs to, as the path spells it."""
         if "gfx" not in path:
             return None
-        matches = (pattern.search(f"/{path}") for pattern in self._patterns)
-        return next((match["key"] for match in matches if match), None)
+        return next(filter(None, (layout.key_of(path) for layout in self._layouts)), None)

@@ -4,104 +4,206 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from kpack.errors import KpackError
+from kpack.gpus import kfd
+from kpack.gpus.kfd import Device
 from kpack.gpus.lists import TargetList, resolve_keys, split_list
 from kpack.gpus.registry import Registry
+from kpack.gpus.visibility import visible_positions
+from kpack.notices import Notice, hazard, note
 
 SYSFS = Path("/sys")
-OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
-_FORCE, _DISABLE = "ROCM_BOOTSTRAP_FORCE_GFX_ARCH", "ROCM_BOOTSTRAP_DISABLE_DETECTION"
+OVERRIDE = kfd.OVERRIDE
 _PROGRAMS = ("offload-arch", "amdgpu-arch", "hipInfo")
 _PRINTED_TARGET = re.compile(r"^\s*(?:gcnArchName:\s*)?(gfx[\w-]+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
 class Sighting:
+    """A target that one of this machine's GPUs needs.
+
+    Attributes:
+        target: The registered GPU.
+        source: What says so: `sysfs`, or the name of a variable or a program.
+        hidden: Whether the runtime does not list this GPU now.
+        notices: Warnings about this GPU.
+    """
+
     target: str
     source: str
+    hidden: bool
+    notices: tuple[Notice, ...]
 
 
-def find_gpus(registry: Registry, sysfs: Path = SYSFS) -> list[Sighting]:
-    if os.environ.get(_DISABLE, "").strip().lower() not in ("", "0", "false", "no", "off"):
-        raise KpackError(f"no GPU found: {_DISABLE} turns detection off")
-    nodes = sysfs / "class/kfd/kfd/topology/nodes"
-    if forced := os.environ.get(_FORCE, "").strip():
-        found = [Sighting(word, _FORCE) for word in split_list(forced)]
-    else:
-        found = list(_from_sysfs(nodes)) if nodes.is_dir() else _from_programs()
-    if override := _override(OVERRIDE):
-        # It counts without a GPU too: container images are built on machines that have none.
-        found = [s if s.source.startswith(OVERRIDE) else override for s in found or [override]]
-    if not found:
-        looked = f"{nodes} lists none" if nodes.is_dir() else f"there is no {nodes}"
-        asked = "" if nodes.is_dir() else f", and none of {', '.join(_PROGRAMS)} reports one"
-        raise KpackError(f"no AMD GPU found: {looked}{asked}", f"name it with --gpus or {_FORCE}")
-    resolve_keys((sighting.target for sighting in found), registry)
-    return [
-        Sighting(gpu, sighting.source)
-        for sighting in found
-        for gpu in registry.members(resolve_keys([sighting.target], registry)[0].processor)
-    ]
+@dataclass(frozen=True)
+class Choice:
+    """What `--gpus` stands for.
+
+    Attributes:
+        keys: The targets and groups, each once. All feature modes of a GPU count as one.
+        detected: The keys that came only from `auto`. A package may lack code for them.
+        hidden: The detected keys of which the runtime lists no GPU now.
+        notices: Warnings about the detected GPUs.
+    """
+
+    keys: tuple[str, ...]
+    detected: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    notices: tuple[Notice, ...] = ()
+
+
+def choose_gpus(gpus: TargetList, registry: Registry) -> Choice:
+    """Resolve a choice of GPUs.
+
+    Args:
+        gpus: Targets, groups and product names, or `auto` for this machine's GPUs.
+        registry: The known GPUs.
+    """
+    words = split_list(gpus)
+    if "all" in words:
+        raise KpackError("'all' is not a choice of GPUs: name targets or groups, or auto")
+    named = _keys([word for word in words if word != "auto"], registry)
+    if "auto" not in words:
+        return Choice(named)
+
+    sightings = find_gpus(registry)
+    position = words.index("auto")
+    words[position : position + 1] = [sighting.target for sighting in sightings]
+    keys = _keys(words, registry)
+    detected = tuple(key for key in keys if key not in named)
+    visible = {sighting.target for sighting in sightings if not sighting.hidden}
+    hidden = tuple(key for key in detected if key not in visible)
+    notices: list[Notice] = []
+    for sighting in sightings:
+        notices += sighting.notices
+    return Choice(keys, detected, hidden, tuple(dict.fromkeys(notices)))
 
 
 def chosen_keys(gpus: TargetList, registry: Registry) -> tuple[str, ...]:
-    """The targets and groups that `--gpus` names. All feature modes of a GPU count as one."""
-    words = []
-    for word in split_list(gpus):
-        if word == "all":
-            raise KpackError("'all' is not a choice of GPUs: name targets or groups, or auto")
-        words += [gpu.target for gpu in find_gpus(registry)] if word == "auto" else [word]
-    keys = tuple(dict.fromkeys(target.processor for target in resolve_keys(words, registry)))
-    if empty := [key for key in keys if key not in registry.nodes or not registry.members(key)]:
-        raise KpackError(f"'{empty[0]}' names no GPU")
-    return keys
+    return choose_gpus(gpus, registry).keys
+
+
+def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[Sighting]:
+    """This machine's GPUs in the driver's order, hidden ones included. To find none is an error.
+
+    Args:
+        registry: The known GPUs. Any other is an error.
+        sysfs: Where sysfs is mounted, if not at `SYSFS`.
+    """
+    devices = _devices(sysfs or SYSFS)
+    resolve_keys([target for device in devices for target in device.targets], registry)
+    listed = _listed_positions(devices)
+    sightings = []
+    for position, device in enumerate(devices):
+        for key in resolve_keys(device.targets, registry):
+            for gpu in registry.members(key.processor):  # a forced name may be a group's
+                hidden = position not in listed
+                sightings.append(Sighting(gpu, device.source, hidden, _notices(device)))
+    return sightings
+
+
+def visible_gpus(registry: Registry) -> tuple[str, ...]:
+    """One target for each GPU that the HIP runtime lists, in its order. This never raises.
+
+    The result is empty if no GPU is found. A GPU that `registry` lacks is left out.
+    """
+    try:
+        devices = _devices(SYSFS)
+    except (KpackError, OSError):
+        return ()
+    gpus: list[str] = []
+    for position in _listed_positions(devices):
+        if node := registry.find(devices[position].targets[0]):
+            gpus += registry.members(node.key)
+    return tuple(gpus)
 
 
 def override_value(gpu: str) -> str | None:
     """What to set HSA_OVERRIDE_GFX_VERSION to, so that a GPU is taken for `gpu`."""
     match = re.fullmatch(r"gfx(\d+)([0-9a-f])([0-9a-f])", gpu)
-    return match and f"{match[1]}.{int(match[2], 16)}.{int(match[3], 16)}"
-
-
-def _name(major: int, minor: int, stepping: int) -> str:
-    return f"gfx{major}{minor:x}{stepping:x}"
-
-
-def _override(variable: str) -> Sighting | None:
-    value = os.environ.get(variable, "").strip().strip("'\"")
-    if not value:
+    if match is None:
         return None
-    if not re.fullmatch(r"\d{1,3}\.(1[0-5]|\d)\.(1[0-5]|\d)", value):
-        raise KpackError(f"{variable} is '{value}', but must be three numbers, such as 10.3.0")
-    return Sighting(_name(*map(int, value.split("."))), variable)
+    return f"{match[1]}.{int(match[2], 16)}.{int(match[3], 16)}"
 
 
-def _from_sysfs(nodes: Path) -> Iterator[Sighting]:
-    for node in sorted(nodes.iterdir(), key=lambda path: (len(path.name), path.name)):
-        try:
-            properties = (node / "properties").read_text(encoding="latin-1")
-        except OSError:
-            continue  # a container may not read the GPUs that it was not given
-        match = re.search(r"^gfx_target_version +(\d{1,9})", properties, re.MULTILINE)
-        if version := int(match[1]) if match else 0:
-            name = _name(version // 10000, version // 100 % 100, version % 100)
-            yield _override(f"{OVERRIDE}_{node.name}") or Sighting(name, "sysfs")
+def _keys(words: list[str], registry: Registry) -> tuple[str, ...]:
+    keys = tuple(dict.fromkeys(target.processor for target in resolve_keys(words, registry)))
+    for key in keys:
+        if key not in registry.nodes or not registry.members(key):
+            raise KpackError(f"'{key}' names no GPU")
+    return keys
 
 
-def _from_programs() -> list[Sighting]:
-    roots = filter(None, (os.environ.get("ROCM_PATH"), os.environ.get("HIP_PATH"), "/opt/rocm"))
-    folders = [str(Path(root, folder)) for root in roots for folder in ("bin", "llvm/bin")]
-    search = os.pathsep.join([os.environ.get("PATH", ""), *folders])
+def _devices(sysfs: Path) -> list[Device]:
+    """This machine's GPUs, from the first source that applies. To find none is an error."""
+    if kfd.detection_is_off():
+        raise KpackError(f"no GPU found: {kfd.DISABLE} turns detection off")
+    nodes = sysfs / kfd.NODES
+    try:
+        devices = kfd.forced_devices()
+        if not devices:
+            devices = kfd.sysfs_devices(sysfs) if nodes.is_dir() else _ask_programs()
+        devices = kfd.with_override(devices)
+    except kfd.BadOverrideError as error:
+        raise KpackError(str(error)) from None
+    if devices:
+        return devices
+    if nodes.is_dir():
+        cause = f"{nodes} lists none"
+    else:
+        cause = f"there is no {nodes}, and none of {', '.join(_PROGRAMS)} reports one"
+    raise KpackError(f"no AMD GPU found: {cause}", f"name it with --gpus or {kfd.FORCE}")
+
+
+def _ask_programs() -> list[Device]:
+    """The GPUs that ROCm's own programs print, where there is no sysfs: on Windows and WSL."""
+    folders = [os.environ.get("PATH", "")]
+    for root in (os.environ.get("ROCM_PATH"), os.environ.get("HIP_PATH"), "/opt/rocm"):
+        if root:
+            folders += [str(Path(root, "bin")), str(Path(root, "llvm/bin"))]
     for name in _PROGRAMS:
-        if program := shutil.which(name, path=search):
-            try:
-                run = subprocess.run([program], capture_output=True, encoding="latin-1", timeout=30)
-            except (OSError, subprocess.TimeoutExpired):
-                continue
-            if targets := _PRINTED_TARGET.findall(run.stdout):
-                return [Sighting(target, name) for target in targets]
+        program = shutil.which(name, path=os.pathsep.join(folders))
+        if program is None:
+            continue
+        try:
+            run = subprocess.run([program], capture_output=True, encoding="latin-1", timeout=30)
+        except (OSError, subprocess.TimeoutExpired):
+            continue
+        if targets := _PRINTED_TARGET.findall(run.stdout):
+            return [Device((target,), name) for target in targets]
     return []
+
+
+def _listed_positions(devices: list[Device]) -> list[int]:
+    """The positions of the GPUs that the runtime lists, in its order."""
+    if all(device.hardware for device in devices):
+        return visible_positions(devices)
+    # The variables count the driver's GPUs. ROCm's programs have applied them already, and a
+    # forced list does not have the driver's numbers.
+    return list(range(len(devices)))
+
+
+def _notices(device: Device) -> tuple[Notice, ...]:
+    if len(device.targets) > 1:
+        message = (
+            "this gfx1250 is of revision 0, which some ROCm releases take for gfx1250-strict, so it"
+            f" needs the code of both; {kfd.NOT_STRICT}=1 selects gfx1250, and 0 gfx1250-strict"
+        )
+        return (note("gfx1250-revision", message),)
+    target = device.targets[0]
+    if device.hardware and _major_version(target) != _major_version(device.hardware):
+        message = (
+            f"{device.source} makes a {device.hardware} pass for {target}, which is of another"
+            f" major version: ROCm 7.14 and later refuse that; unset it, or set {OVERRIDE}_<node>"
+            " for just the GPU that needs it"
+        )
+        return (hazard("override-mismatch", message),)
+    return ()
+
+
+def _major_version(target: str) -> str:
+    """`gfx10` for gfx1030: the minor version and the stepping take one digit each."""
+    return target.removesuffix("-strict")[:-2]

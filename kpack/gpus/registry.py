@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kpack.errors import KpackError
+from kpack.gpus.layouts import Layout
 from kpack.gpus.target_id import SPIRV, TargetId, candidates, modes
 
 Level = Literal["family", "sub-family", "target", "generic"]
@@ -22,6 +23,7 @@ class Node:
     disputed_features: tuple[str, ...] = ()
     # The name under which AMD's own packages and variant provider know this GPU.
     packaged_as: str = ""
+    runtime_tries_generic: bool = True
 
     @property
     def is_group(self) -> bool:
@@ -39,7 +41,9 @@ class Registry:
         nodes: Iterable[Node],
         components: Mapping[str, Mapping[str, tuple[str, ...]]],
         suffixes: Iterable[str],
+        layouts: Mapping[str, Layout] | None = None,
     ) -> None:
+        self.layouts = layouts or {}
         self.nodes = {node.key: node for node in nodes}
         self.components = components
         self.gpus = tuple(key for key, node in self.nodes.items() if node.level == "target")
@@ -76,6 +80,11 @@ class Registry:
         """The generic target that runs on every member."""
         generics = {self.nodes[gpu].generic for gpu in self.members(key)}
         return generics.pop() if len(generics) == 1 else None
+
+    def runtime_tries_generic(self, gpu: str) -> bool:
+        """Whether HIP 7.14 falls back on generic code for `gpu`. The compiler is ahead of it."""
+        node = self.nodes[gpu]
+        return node.generic is not None and node.runtime_tries_generic
 
     def home(self, key: str) -> str | None:
         """Where `key` sits in the tree: for a generic, the smallest group with all its GPUs."""

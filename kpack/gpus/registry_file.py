@@ -7,6 +7,7 @@ from typing import Any
 
 from kpack.errors import KpackError
 from kpack.gpus.datafiles import read_table
+from kpack.gpus.layouts import load_layouts
 from kpack.gpus.registry import Level, Node, Registry, spelling
 from kpack.gpus.target_id import SPIRV, parse_target_id
 from kpack.gpus.toml_file import TomlFile, parse_toml, read_toml
@@ -20,7 +21,11 @@ _FEATURES = ("features", "disputed-features")
 _TABLES: dict[str, tuple[Level, str | None, tuple[str, ...]]] = {
     "families": ("family", None, ("aliases",)),
     "sub-families": ("sub-family", "family", ("aliases",)),
-    "targets": ("target", "sub-family", ("aliases", "generic", "packaged-as", *_FEATURES)),
+    "targets": (
+        "target",
+        "sub-family",
+        ("aliases", "generic", "packaged-as", "runtime-tries-generic", *_FEATURES),
+    ),
     "generics": ("generic", None, ("aliases", *_FEATURES)),
 }
 
@@ -31,7 +36,7 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
     extra = [paths] if isinstance(paths, str | PathLike) else paths or []
     files = [parse_toml("the built-in registry", read_table("registry")), *map(read_toml, extra)]
     for file in files:
-        file.only((), file.tables, (*_TABLES, "components", "key-suffixes"))
+        file.only((), file.tables, (*_TABLES, "components", "databases", "key-suffixes"))
     suffixes = [
         suffix
         for file in files
@@ -47,7 +52,9 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
                 nodes.append(_node(file, table, name, fields, known))
                 _claim_names(file, (table, name), nodes[-1], taken)
     nodes.sort(key=lambda node: node.level == "generic")
-    return Registry(nodes, _components(files, Registry(nodes, {}, ())), suffixes)
+    return Registry(
+        nodes, _components(files, Registry(nodes, {}, ())), suffixes, load_layouts(files)
+    )
 
 
 def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], known: Registry) -> Node:
@@ -82,6 +89,7 @@ def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], known: 
         features=tuple(sorted(listed("features"))),
         disputed_features=listed("disputed-features"),
         packaged_as=str(packaged_as),
+        runtime_tries_generic=fields.get("runtime-tries-generic", True),
     )
 
 

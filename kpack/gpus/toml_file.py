@@ -19,7 +19,7 @@ class TomlFile:
     text: str
     tables: dict[str, Any]
 
-    def place(self, *path: str) -> str:
+    def place(self, *path: str, value: str = "") -> str:
         """The file, the line and the dotted path. tomllib keeps no positions, so search."""
         header = re.search(rf"^[ \t]*\[+ *{re.escape(path[0])}(?![\w-])", self.text, re.MULTILINE)
         position = header.start() if header else 0
@@ -27,11 +27,12 @@ class TomlFile:
             word = re.compile(rf"^[^#\n]*?(?<![\w-])(?={re.escape(part)}(?![\w-]))", re.MULTILINE)
             if match := word.search(self.text, self.text.rfind("\n", 0, position) + 1):
                 position = match.end()
+        position = max(position, self.text.find(value, position))
         line = self.text.count("\n", 0, position) + 1
         return f"{self.name}, line {line}, {'.'.join(path)}"
 
-    def mistake(self, path: tuple[str, ...], problem: str) -> KpackError:
-        return KpackError(f"{self.place(*path)}: {problem}")
+    def mistake(self, path: tuple[str, ...], problem: str, value: str = "") -> KpackError:
+        return KpackError(f"{self.place(*path, value=value)}: {problem}")
 
     def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
         entries = self.tables.get(table, {})
@@ -42,10 +43,13 @@ class TomlFile:
                 raise self.mistake((table, name), f"write it as a table, [{table}.{name}]")
             yield name, fields
 
-    def names(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
+    def strings(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
         if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
             raise self.mistake(path, 'it must be a list of strings, such as ["a", "b"]')
-        return tuple(dict.fromkeys(name.strip().lower() for name in value))
+        return tuple(name.strip() for name in value)
+
+    def names(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name.lower() for name in self.strings(path, value)))
 
     def only(self, path: tuple[str, ...], present: Iterable[str], allowed: Iterable[str]) -> None:
         known = list(allowed)

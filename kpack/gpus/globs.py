@@ -1,0 +1,121 @@
+"""Path patterns with a place for a GPU's name, matched in time linear in the path's length.
+
+A pattern matches the end of a path, from the start of any folder's name:
+
+    *         any text within one name
+    **        any number of folders; at the end, everything below
+    {a,b}     a or b
+    {target}  a GPU, a generic target or a group, with or without its features
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+from kpack.errors import KpackError
+
+_TARGET = (
+    r"(?<![A-Za-z0-9])"
+    r"(?P<key>gfx\d+(?:-\d+)?-generic|gfx\d[0-9a-fx]*(?:-strict)?)"
+    r"(?![A-Za-z0-9])"
+    r"(?:[-:](?:xnack|sramecc)[+-]){0,2}"
+)
+_PLACEHOLDERS = {
+    "target": _TARGET,
+    # MIOpen appends a compute-unit count with no separator: gfx90a6e, gfx110060.
+    "fixed-width-target": r"(?P<key>gfx(?:[6-9]|\d\d)[0-9a-f]{2}(?:-strict)?)",
+    # For a folder that can only be a GPU's, so that a name of a new form is refused as unknown.
+    "any-target": r"(?P<key>gfx[^/]{1,255})",
+    "version": r"[\d.]{1,32}",
+}
+_BRACES = re.compile(r"\{([^{}]*)\}")
+# Each choice multiplies the ways in which a name can match.
+_MOST_BRACES = 4
+
+
+@dataclass(frozen=True)
+class Glob:
+    """A pattern. `text` is as it was written."""
+
+    text: str
+
+    @cached_property
+    def _regex(self) -> re.Pattern[str]:
+        return re.compile(_translate(self.text), re.DOTALL)
+
+    @cached_property
+    def _longest_literal(self) -> str:
+        """Text that every matching path holds. To look for it is quicker than to match."""
+        return max(re.split(r"\{[^{}]*\}|[*/]", self.text), key=len)
+
+    def match(self, path: str) -> re.Match[str] | None:
+        """The match, whose group `key` is the GPU's name if the pattern has a place for one."""
+        if self._longest_literal not in path:
+            return None
+        return self._regex.match(f"/{path}")
+
+
+def refuse_bad_glob(text: str) -> None:
+    """Refuse a user's pattern that is malformed, or that no path could match."""
+    if "\\" in text:
+        raise KpackError("write / between folders; a pattern is not a regular expression")
+    names = text.split("/")
+    if text.endswith("/"):
+        raise KpackError(f"it names a folder; for the files in it, write '{text}**'")
+    if {"", ".", ".."}.intersection(names):
+        raise KpackError("write it from a folder's name on, with no leading /, no . and no ..")
+    for name in names:
+        if "**" in name and name != "**":
+            raise KpackError("** stands for whole folders, so it needs a / on each side")
+        if stray := re.search(r"[{}\[\]?()|^$<>]", _BRACES.sub("", name)):
+            raise KpackError(f"'{stray[0]}' has no meaning here; use *, **, {{a,b}} and {{target}}")
+    braces = _BRACES.findall(text)
+    if len(braces) > _MOST_BRACES:
+        raise KpackError(f"it has more than {_MOST_BRACES} pairs of braces")
+    for inside in braces:
+        if "*" in inside:
+            raise KpackError("a * cannot stand between braces")
+        if inside != "target" and "," not in inside:
+            raise KpackError(f"unknown placeholder {{{inside}}}; the GPU's name is {{target}}")
+
+
+def _translate(text: str) -> str:
+    """The regular expression for "/" + path.
+
+    What follows a wildcard is taken at its first occurrence, in an atomic group. A later one
+    could match nothing more, and to try them all would take polynomial time.
+    """
+    regex, run = "", ""
+    names = text.split("/")
+    for name in names:
+        if name != "**":
+            run += "/" + _translate_name(name)
+        elif run:
+            regex += f"(?>.*?{run}(?=/))"
+            run = ""
+    if names[-1] == "**":
+        return regex
+    return rf"{regex}.*?{run}\Z"
+
+
+def _translate_name(name: str) -> str:
+    first, *rest = map(_translate_piece, name.split("*"))
+    if not rest:
+        return first
+    middle = "".join(f"(?>[^/]*?{piece})" for piece in rest[:-1])
+    return f"{first}{middle}[^/]*{rest[-1]}"
+
+
+def _translate_piece(piece: str) -> str:
+    """Text without a star."""
+    regex = ""
+    for position, part in enumerate(_BRACES.split(piece)):
+        is_between_braces = position % 2 == 1
+        if not is_between_braces:
+            regex += re.escape(part)
+        elif part in _PLACEHOLDERS:
+            regex += _PLACEHOLDERS[part]
+        else:
+            choices = [re.escape(choice.strip()) for choice in part.split(",")]
+            regex += f"(?:{'|'.join(choices)})"
+    return regex

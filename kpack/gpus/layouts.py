@@ -1,0 +1,120 @@
+"""Where each library keeps its per-GPU files: the rules of `databases.toml`, and a user's own."""
+
+import re
+import tomllib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kpack.errors import KpackError
+from kpack.gpus.datafiles import read_table
+from kpack.gpus.globs import Glob, refuse_bad_glob
+from kpack.gpus.toml_file import TomlFile
+
+
+@dataclass(frozen=True)
+class Loan:
+    """Files that are named for one GPU, and that others read too.
+
+    Attributes:
+        files: Which of the library's files.
+        key: The GPU that they are named for.
+        gpus: The other GPUs that read them.
+    """
+
+    files: Glob
+    key: str
+    gpus: tuple[str, ...]
+
+
+@dataclass
+class Layout:
+    """One library's rules.
+
+    Attributes:
+        files: Patterns for per-GPU files. Each has a place for the GPU's name.
+        shared: Patterns for the exceptions, which any GPU may read.
+        fixed: Patterns for per-GPU files whose path does not spell their key, each with the key.
+        loans: The files that more GPUs read than their key says.
+        is_tensile: Whether Tensile generated the files, which then lie in a `library` folder.
+    """
+
+    files: list[Glob] = field(default_factory=list)
+    shared: list[Glob] = field(default_factory=list)
+    fixed: dict[Glob, str] = field(default_factory=dict)
+    loans: list[Loan] = field(default_factory=list)
+    is_tensile: bool = False
+
+    def key_of(self, path: str) -> str | None:
+        """The GPU or group that the file at `path` belongs to, as the path spells it."""
+        for glob, key in self.fixed.items():
+            if glob.match(path):
+                return key
+        for glob in self.files:
+            match = glob.match(path)
+            if match and not any(shared.match(path) for shared in self.shared):
+                return match["key"]
+        return None
+
+    def borrowers(self, path: str, key: str) -> tuple[str, ...]:
+        """The GPUs that read the file at `path`, besides those of its `key`."""
+        gpus: tuple[str, ...] = ()
+        for loan in self.loans:
+            if loan.key == key and loan.files.match(path):
+                gpus += loan.gpus
+        return gpus
+
+
+def load_layouts(files: Iterable[TomlFile]) -> dict[str, Layout]:
+    """Each library's layout, by name: the built-in ones, then those of the registry `files`."""
+    table = tomllib.loads(read_table("databases"))
+    layouts = {}
+    for name, fields in table["databases"].items():
+        layouts[name] = _built_in_layout(fields, table["tensile-files"])
+    for file in files:
+        for name, fields in file.entries("databases"):
+            path = ("databases", name)
+            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name):
+                raise file.mistake(path, f"'{name}' is not a plain name")
+            if name.lower() in layouts:
+                raise file.mistake(path, f"duplicate: the database '{name}' is already registered")
+            layouts[name.lower()] = _users_layout(file, path, fields)
+    return layouts
+
+
+def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> Layout:
+    layout = Layout(is_tensile="tensile-folders" in fields)
+    for folder in fields.get("tensile-folders", ()):
+        layout.files += [Glob(f"{folder}/{text}") for text in tensile_files]
+    layout.files += map(Glob, fields.get("files", ()))
+    layout.shared += map(Glob, fields.get("shared", ()))
+    for text, key in fields.get("fixed", {}).items():
+        layout.fixed[Glob(text)] = key
+    for loan in fields.get("borrowed", ()):
+        layout.loans.append(Loan(Glob(loan["files"]), loan["key"], tuple(loan["gpus"])))
+    return layout
+
+
+def _users_layout(file: TomlFile, path: tuple[str, ...], fields: dict[str, Any]) -> Layout:
+    file.only(path, fields, ("files", "shared"))
+    if not fields.get("files"):
+        raise file.mistake(path, 'it needs its files, as in files = ["mylib/kernels/{target}/**"]')
+    layout = Layout()
+    for name, globs in (("files", layout.files), ("shared", layout.shared)):
+        for text in file.strings((*path, name), fields.get(name, [])):
+            try:
+                refuse_bad_glob(text)
+                _refuse_wrong_count_of_targets(text, required=name == "files")
+            except KpackError as error:
+                problem = f"'{text}': {error.lines[0]}"
+                raise file.mistake((*path, name), problem, value=text) from None
+            globs.append(Glob(text))
+    return layout
+
+
+def _refuse_wrong_count_of_targets(text: str, required: bool) -> None:
+    count = text.count("{target}")
+    if count > 1:
+        raise KpackError("it has {target} twice; write * for one of them")
+    if required and count == 0:
+        raise KpackError("it needs {target}, where the path spells the GPU's name")
