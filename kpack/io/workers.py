@@ -1,6 +1,5 @@
-"""The thread pool. Inflating, hashing and compressing all release the GIL."""
+"""The thread pool and its memory budget. Inflating, hashing and compressing release the GIL."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from typing import ParamSpec, Self, TypeVar
 
 from kpack.errors import KpackError
+from kpack.io.cores import usable_cores
 from kpack.io.streams import sha256, tapped
 from kpack.limits import MIB
 from kpack.results import Progress
@@ -18,30 +18,56 @@ T = TypeVar("T")
 R = TypeVar("R")
 S = TypeVar("S", bound=Sized)
 
-_WINDOW_BYTES_PER_JOB = 96 * MIB
+# The running tasks share this much memory for each thread, up to the budget.
+_BYTES_PER_THREAD = 100 * MIB
+_BUDGET_BYTES = 320 * MIB
+# Each thread keeps a compressor and freed memory of its own, which no task can give back.
+_MOST_THREADS = 16
+# What a task is taken to need for streaming a large item: zstd's window, and some chunks.
+_STREAMING_BYTES = 40 * MIB
 _BATCH_BYTES = 2 * MIB
 _BYTES_AN_ITEM_COSTS = 8192
 _CHUNKS_AHEAD = 3
 
 
 def job_count(jobs: int | None) -> int:
-    if jobs is None and hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
+    """`jobs`, checked, or for None the number of cores that the process may use."""
     if jobs is None:
-        return os.cpu_count() or 1
+        return usable_cores()
     if jobs < 1:
         raise KpackError(f"the number of jobs is {jobs}, but must be at least 1")
     return jobs
 
 
+class _Pool(ThreadPoolExecutor):
+    """A pool that explains a thread that the system refuses to start."""
+
+    def submit(self, task: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        try:
+            return super().submit(task, *args, **kwargs)
+        except RuntimeError as error:
+            raise KpackError(
+                f"cannot start a thread ({error})",
+                "try a lower -j, or raise the limit on processes or memory",
+            ) from None
+
+
 class Workers:
+    """Threads that share one memory budget and one progress report.
+
+    `jobs` is the most threads to use; None means one for each core. `progress` is called with
+    the name of the current step, the bytes done and the bytes in all.
+    """
+
     def __init__(self, jobs: int | None = None, progress: Progress | None = None) -> None:
-        self.jobs = job_count(jobs)
-        self._pool = ThreadPoolExecutor(self.jobs)
+        self.jobs = min(job_count(jobs), _MOST_THREADS)
+        self._pool = _Pool(self.jobs)
         self._progress, self._step, self._done, self._total = progress, "", 0, 0
         self._stopped = False
-        self._state = threading.Condition()
+        self._reporting = threading.Lock()
+        self._budget = min(self.jobs * _BYTES_PER_THREAD, _BUDGET_BYTES)
         self._reserved = 0
+        self._memory_freed = threading.Condition()
 
     def __enter__(self) -> Self:
         return self
@@ -51,59 +77,77 @@ class Workers:
         self._pool.shutdown(cancel_futures=True)
 
     def submit(self, task: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
+        """Start `task`. If it needs more than a few chunks of memory, it must call `memory`."""
         return self._pool.submit(task, *args, **kwargs)
 
     def map(
-        self, task: Callable[[T], R], items: Iterable[T], size: Callable[[T], int]
+        self,
+        task: Callable[[T], R],
+        items: Iterable[T],
+        size: Callable[[T], int],
+        memory: Callable[[T], int] | None = None,
     ) -> dict[T, R]:
-        """Each distinct item's result, in order. Large ones start first; small ones in batches."""
+        """The result of `task` for each distinct one of `items`, in their order.
+
+        `size` gives the bytes that an item stands for: large ones start first, and small ones go
+        in batches. `memory` gives the bytes to reserve for it; by default, enough to stream it.
+        """
         sizes = {item: size(item) for item in items}
-        batches: list[list[T]] = []
-        filled = _BATCH_BYTES
-        for item in sorted(sizes, key=sizes.__getitem__, reverse=True):
-            if filled >= _BATCH_BYTES:
-                batches.append([])
-                filled = 0
-            batches[-1].append(item)
-            filled += sizes[item] + _BYTES_AN_ITEM_COSTS
-        done = self._pool.map(lambda batch: [(item, task(item)) for item in batch], batches)
-        results = dict(pair for batch in done for pair in batch)
+
+        def needed(item: T) -> int:
+            return memory(item) if memory else min(sizes[item], _STREAMING_BYTES)
+
+        def run(batch: list[T]) -> list[R]:
+            with self.memory(max(map(needed, batch))):
+                return [task(item) for item in batch]
+
+        batches = _batches(sizes)
+        results: dict[T, R] = {}
+        for batch, done in zip(batches, self._pool.map(run, batches), strict=True):
+            results.update(zip(batch, done, strict=True))
         return {item: results[item] for item in sizes}
 
     def begin(self, step: str, total: int) -> None:
+        """Start to report on `step`, which has `total` bytes to go."""
         self._step, self._done, self._total = step, 0, total
         self.advance(0)
 
     def advance(self, count: int) -> None:
-        """Report progress. This is also where a task learns that the run has ended."""
+        """Report `count` more bytes done. This is also where a task learns that the run ended."""
         if self._stopped:
             raise CancelledError
         if self._progress:
-            with self._state:
+            with self._reporting:
                 self._done = min(self._done + count, self._total)
                 self._progress(self._step, self._done, self._total)
 
     def counted(self, chunks: Iterable[S]) -> Iterator[S]:
+        """`chunks`, each reported as done."""
         for chunk in chunks:
             self.advance(len(chunk))
             yield chunk
 
     @contextmanager
     def memory(self, size: int) -> Iterator[None]:
-        """Wait until `size` bytes are free to use. A task that needs more than all runs alone."""
-        budget = self.jobs * _WINDOW_BYTES_PER_JOB
-        with self._state:
-            self._state.wait_for(lambda: not self._reserved or self._reserved + size <= budget)
+        """Wait until `size` bytes are free to use. A task that needs more than all runs alone.
+
+        A task must not reserve twice at once, and those of `map` have reserved already.
+        """
+        with self._memory_freed:
+            while self._reserved and self._reserved + size > self._budget:
+                self._memory_freed.wait()
             self._reserved += size
         try:
+            if self._stopped:
+                raise CancelledError
             yield
         finally:
-            with self._state:
+            with self._memory_freed:
                 self._reserved -= size
-                self._state.notify_all()
+                self._memory_freed.notify_all()
 
     def copy(self, chunks: Iterator[bytes], write: Callable[[bytes], object]) -> bytes:
-        """Write a stream and return its SHA-256. Reading, writing and hashing overlap."""
+        """Pass `chunks` to `write`, and return their SHA-256. The three steps overlap."""
         return sha256(self._ahead(tapped(self._ahead(chunks), write)))
 
     def _ahead(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -111,8 +155,21 @@ class Workers:
         if self.jobs == 1:
             yield from chunks
             return
-        with ThreadPoolExecutor(1) as producer:
+        with _Pool(1) as producer:
             coming = deque(producer.submit(next, chunks, None) for _ in range(_CHUNKS_AHEAD))
             while (chunk := coming.popleft().result()) is not None:
                 coming.append(producer.submit(next, chunks, None))
                 yield chunk
+
+
+def _batches(sizes: dict[T, int]) -> list[list[T]]:
+    """The items, largest first, in groups that are each worth a task."""
+    batches: list[list[T]] = []
+    filled = _BATCH_BYTES
+    for item in sorted(sizes, key=sizes.__getitem__, reverse=True):
+        if filled >= _BATCH_BYTES:
+            batches.append([])
+            filled = 0
+        batches[-1].append(item)
+        filled += sizes[item] + _BYTES_AN_ITEM_COSTS
+    return batches
