@@ -23,6 +23,9 @@ _PREFIX = Struct("<4sHH")
 _FIELDS = {1: Struct("<I8s"), 2: Struct("<II8s"), 3: Struct("<QQ8s")}
 # 32 MiB: enough to match one GPU's code object against the one before it.
 _WRITE_WINDOW_LOG = 25
+_FRAME_HEADER_BYTES = 18  # at most
+_CHECKSUM_BYTES = 4
+_RUN_BLOCK = 1  # a zstd block that stores one byte, to be repeated
 
 Store = Callable[[Iterable[bytes]], Data]
 
@@ -54,6 +57,8 @@ class Envelope:
 
     def decode(self, buffers: Buffers) -> Iterator[Chunk]:
         """The raw bundle. Its size and hash are checked once the last chunk has been taken."""
+        if self.form.method == ZSTD:
+            require_one_frame(self.body)
         size, digest = 0, hashlib.md5(usedforsecurity=False)
         # Clang's window is the whole bundle, so decoding in pieces would save no memory.
         whole = self.window == self.raw_size
@@ -82,7 +87,7 @@ def read_envelope(data: Data) -> Envelope:
     window = 0
     with _decoding():
         if method == ZSTD:
-            window = zstandard.get_frame_parameters(body.head(18)).window_size
+            window = zstandard.get_frame_parameters(body.head(_FRAME_HEADER_BYTES)).window_size
             limits.enforce("its zstd window", window, limits.BUNDLE_WINDOW_BYTES)
         if not total:
             body = body.slice(0, _zstd_size(body) if method == ZSTD else _zlib_size(body, raw_size))
@@ -135,6 +140,18 @@ def unzstd(frame: Data, step: int = CHUNK) -> Iterator[bytes]:
             yield chunk
 
 
+def require_one_frame(data: Data) -> None:
+    """Refuse all but one whole zstd frame. A streaming decoder would not notice; AMD's does."""
+    if data.head(len(zstandard.FRAME_HEADER)) != zstandard.FRAME_HEADER:
+        raise KpackError("it does not decompress (it is not a zstd frame)")
+    with _decoding():
+        size = _zstd_size(data)
+    if size > data.size:
+        raise KpackError("its zstd frame is cut short")
+    if size < data.size:
+        raise KpackError("stray bytes follow its zstd frame")
+
+
 def _unzstd_whole(body: Data, size: int, buffers: Buffers) -> Iterator[Chunk]:
     # One byte more shows a frame that is longer than the header says.
     with buffers.borrowed(size + 1) as buffer:
@@ -153,6 +170,7 @@ def _inflate(body: Data, step: int) -> Iterator[bytes]:
                 chunk = inflater.unconsumed_tail
             if inflater.eof:
                 return
+    raise KpackError("its zlib stream is cut short")
 
 
 def _zlib_size(body: Data, raw_size: int) -> int:
@@ -170,12 +188,15 @@ def _zlib_size(body: Data, raw_size: int) -> int:
 
 def _zstd_size(body: Data) -> int:
     """Where a zstd frame ends, from the headers of its blocks (RFC 8878)."""
-    end = zstandard.frame_header_size(body.head(18))
+    end = zstandard.frame_header_size(body.head(_FRAME_HEADER_BYTES))
     while True:
-        header = int.from_bytes(body.read(end, 3), "little")
+        header = int.from_bytes(body.read(end, 3), "little") if end + 3 <= body.size else 0
         if not header:
             raise KpackError("its zstd frame is cut short")
-        is_run = header >> 1 & 3 == 1
-        end += 3 + (1 if is_run else header >> 3)
-        if header & 1:
-            return end + 4 * zstandard.get_frame_parameters(body.head(18)).has_checksum
+        is_last, kind, size = header & 1, header >> 1 & 3, header >> 3
+        end += 3 + (1 if kind == _RUN_BLOCK else size)
+        if is_last:
+            break
+    if zstandard.get_frame_parameters(body.head(_FRAME_HEADER_BYTES)).has_checksum:
+        end += _CHECKSUM_BYTES
+    return end

@@ -4,8 +4,7 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from struct import Struct
-from sys import intern
-from typing import Any
+from typing import NamedTuple
 
 import msgpack
 import zstandard
@@ -13,16 +12,20 @@ import zstandard
 from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import CODE_OBJECT_CHUNK
-from kpack.formats.compressed import unzstd
+from kpack.formats.compressed import require_one_frame, unzstd
+from kpack.formats.pack_contents import KERNEL_TYPE, Contents, Listing, read_contents
 from kpack.io.data import Data, Joined
 from kpack.io.streams import Chunk
 
 MAGIC = b"KPAK"
 SUFFIX = ".kpack"
+# The magic, the version, and the offset of the table of contents.
+HEADER = Struct("<4sIQ48x")
+ZSTD_SCHEME = "zstd-per-kernel"
 
-_HEADER = Struct("<4sIQ48x")
+_PLAIN_SCHEME = "none"
+_VERSION = 1
 _U32 = Struct("<I")
-_ZSTD_SCHEME = "zstd-per-kernel"
 # GPU instructions take four bytes. So set, the usual level packs them tighter in the same time.
 _TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 18, "chain_log": 14}
 _per_thread = threading.local()
@@ -32,14 +35,17 @@ _per_thread = threading.local()
 class Kernel:
     """A code object as a pack stores it. Entries that hold one `Kernel` share an ordinal."""
 
-    stored: Data
-    size: int
+    stored: Data  # a zstd frame if `compressed`, or else the code object itself
+    size: int  # of the code object
     compressed: bool
-    place: str = ""
+    place: str = ""  # names the pack in errors
 
     def decode(self) -> Iterator[bytes]:
+        """The code object. It is known to be whole only once the last chunk has been taken."""
         size = 0
         with located(f"{self.place}: damaged pack: a kernel"):
+            if self.compressed:
+                require_one_frame(self.stored)
             for chunk in unzstd(self.stored) if self.compressed else self.stored.chunks():
                 size += len(chunk)
                 if size > self.size:
@@ -51,12 +57,19 @@ class Kernel:
 
 @dataclass(frozen=True, eq=False)
 class Pack:
-    processor: str
-    targets: tuple[str, ...]
+    """One processor's code objects, for all the binaries of a wheel."""
+
+    processor: str  # gfx_arch_family
+    targets: tuple[str, ...]  # gfx_arches: the targets for which the loader looks no further
     kernels: Mapping[str, Mapping[str, Kernel]]  # by key, then by target
+    group_name: str = ""  # as read from a file; the loader ignores it
 
     def distinct_kernels(self) -> set[Kernel]:
-        return {kernel for entries in self.kernels.values() for kernel in entries.values()}
+        """Each kernel once, however many entries share it."""
+        distinct: set[Kernel] = set()
+        for by_target in self.kernels.values():
+            distinct.update(by_target.values())
+        return distinct
 
 
 def kernel_compressor(level: int) -> zstandard.ZstdCompressor:
@@ -88,94 +101,124 @@ def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[
 
 
 def write_pack(pack: Pack, group_name: str, compressed: bool) -> Data:
+    """The file for `pack`. `compressed` says whether its kernels are zstd frames."""
     ordinals: dict[Kernel, int] = {}
-    toc = {
-        key: {
-            target: {
-                "type": "hsaco",
+    toc: dict[str, dict[str, object]] = {}
+    for key, by_target in pack.kernels.items():
+        toc[key] = {}
+        for target, kernel in by_target.items():
+            toc[key][target] = {
+                "type": KERNEL_TYPE,
                 "ordinal": ordinals.setdefault(kernel, len(ordinals)),
                 "original_size": kernel.size,
             }
-            for target, kernel in kernels.items()
-        }
-        for key, kernels in pack.kernels.items()
-    }
-    size = sum(kernel.stored.size for kernel in ordinals) + compressed * 4 * (len(ordinals) + 1)
+    size = sum(kernel.stored.size for kernel in ordinals)
+    if compressed:
+        size += _U32.size * (len(ordinals) + 1)
     with located(f"AMD's loader could not read the pack for {pack.processor}"):
         limits.enforce("its kernel count", len(ordinals), limits.PACK_KERNELS)
         limits.enforce("the size of its kernels", size, limits.PACK_KERNEL_BYTES)
     fields: dict[str, object] = {
-        "format_version": 1,
+        "format_version": _VERSION,
         "group_name": group_name,
         "gfx_arch_family": pack.processor,
         "gfx_arches": pack.targets,
-        "compression_scheme": _ZSTD_SCHEME if compressed else "none",
+        "compression_scheme": ZSTD_SCHEME if compressed else _PLAIN_SCHEME,
     }
     parts: list[Data | bytes] = []
     if compressed:
         parts.append(_U32.pack(len(ordinals)))
         for kernel in ordinals:
             parts += [_U32.pack(kernel.stored.size), kernel.stored]
-        fields |= {"zstd_offset": _HEADER.size, "zstd_size": size}
+        fields |= {"zstd_offset": HEADER.size, "zstd_size": size}
     else:
-        blobs, offset = [], _HEADER.size
+        blobs, offset = [], HEADER.size
         for kernel in ordinals:
             parts.append(kernel.stored)
             blobs.append({"offset": offset, "size": kernel.stored.size})
             offset += kernel.stored.size
         fields["blobs"] = blobs
     table = msgpack.packb({**fields, "toc": toc})
-    limits.enforce(f"the size of {pack.processor}'s contents", len(table), limits.PACK_TOC_BYTES)
-    return Joined([_HEADER.pack(MAGIC, 1, _HEADER.size + size), *parts, table])
+    with located(f"the pack for {pack.processor}"):
+        limits.enforce("the size of its table of contents", len(table), limits.PACK_TOC_BYTES)
+        limits.enforce("its number of entries", sum(map(len, toc.values())), limits.PACK_ENTRIES)
+        limits.enforce("its number of targets", len(pack.targets), limits.PACK_TARGETS)
+    return Joined([HEADER.pack(MAGIC, _VERSION, HEADER.size + size), *parts, table])
 
 
 def read_pack(data: Data, place: str) -> Pack:
+    """The pack in `data`, unless AMD's loader would refuse it. `place` goes into errors."""
     with located(f"{place}: damaged pack"):
-        magic, version, offset = data.unpack(_HEADER)
-        if (magic, version) != (MAGIC, 1):
-            raise KpackError("it is not a kernel pack of version 1")
-        table = data.slice(offset)
-        limits.enforce("the size of its table of contents", table.size, limits.PACK_TOC_BYTES)
-        try:
-            return _from_fields(msgpack.unpackb(table.head(table.size)), data, place)
-        except (ValueError, TypeError, LookupError, AttributeError, msgpack.UnpackException):
-            raise KpackError("its table of contents is malformed") from None
+        layout = read_layout(data)
+        contents = layout.contents
+        compressed = contents.texts["compression_scheme"] == ZSTD_SCHEME
+        shared: dict[Listing, Kernel] = {}
+        kernels: dict[str, dict[str, Kernel]] = {}
+        # Each key's listings are dropped as they are used, so that the two never add up.
+        for key in list(contents.listings):
+            kernels[key] = {}
+            for target, listing in contents.listings.pop(key).items():
+                if listing.ordinal >= len(layout.kernels):
+                    raise KpackError(f"'{key}' refers to kernel {listing.ordinal}, which it lacks")
+                limits.enforce("a kernel's size", listing.size, limits.BUNDLE_BYTES)
+                kernel = Kernel(layout.kernels[listing.ordinal], listing.size, compressed, place)
+                kernels[key][target] = shared.setdefault(listing, kernel)
+    texts = contents.texts
+    targets = tuple(contents.targets)
+    return Pack(texts["gfx_arch_family"], targets, kernels, texts.get("group_name", ""))
 
 
-def _from_fields(fields: Any, data: Data, place: str) -> Pack:
-    compressed = {_ZSTD_SCHEME: True, "none": False}[fields["compression_scheme"]]
-    if compressed:
-        blobs = _frames(data.slice(_count(fields["zstd_offset"]), _count(fields["zstd_size"])))
+class Layout(NamedTuple):
+    """Where the parts of a pack lie."""
+
+    table_offset: int
+    contents: Contents
+    kernels: Sequence[Data]  # as stored, by ordinal
+    extents: Sequence[tuple[int, int]]  # the start and end of each run of bytes that they take
+
+
+def read_layout(data: Data) -> Layout:
+    """Read the header and the table of contents of `data`, and find its kernels."""
+    magic, version, table_offset = data.unpack(HEADER)
+    if (magic, version) != (MAGIC, _VERSION):
+        raise KpackError("it is not a kernel pack of version 1")
+    table = data.slice(table_offset)
+    limits.enforce("the size of its table of contents", table.size, limits.PACK_TOC_BYTES)
+    contents = read_contents(table.head(table.size))
+    if (version := contents.numbers.get("format_version", _VERSION)) != _VERSION:
+        raise KpackError(f"its table of contents is of version {version}, not 1")
+    _require(contents, "compression_scheme", "gfx_arch_family", "gfx_arches", "toc")
+    scheme = contents.texts["compression_scheme"]
+    if scheme == _PLAIN_SCHEME:
+        _require(contents, "blobs")
+        kernels = [data.slice(offset, size) for offset, size in contents.blobs]
+        extents = [(offset, offset + size) for offset, size in contents.blobs]
+    elif scheme == ZSTD_SCHEME:
+        _require(contents, "zstd_offset", "zstd_size")
+        start, size = contents.numbers["zstd_offset"], contents.numbers["zstd_size"]
+        kernels, used = _frames(data.slice(start, size))
+        if used != size:
+            raise KpackError(f"its kernels take {used:,} bytes, not the {size:,} that it states")
+        extents = [(start, start + size)]
     else:
-        blobs = [data.slice(_count(b["offset"]), _count(b["size"])) for b in fields["blobs"]]
-    shared: dict[tuple[int, int], Kernel] = {}
-
-    def kernel(entry: Any) -> Kernel:
-        ordinal, size = _count(entry["ordinal"]), _count(entry["original_size"])
-        limits.enforce("a kernel's size", size, limits.BUNDLE_BYTES)
-        return shared.setdefault((ordinal, size), Kernel(blobs[ordinal], size, compressed, place))
-
-    # intern() refuses anything but a string.
-    kernels = {
-        intern(key): {intern(target): kernel(entry) for target, entry in entries.items()}
-        for key, entries in fields["toc"].items()
-    }
-    targets = tuple(map(intern, fields["gfx_arches"]))
-    return Pack(intern(fields["gfx_arch_family"]), targets, kernels)
+        raise KpackError(f"its compression scheme '{scheme}' is unknown")
+    return Layout(table_offset, contents, kernels, extents)
 
 
-def _count(value: object) -> int:
-    if not isinstance(value, int) or value < 0:
-        raise ValueError(value)
-    return value
+def _require(contents: Contents, *names: str) -> None:
+    for name in names:
+        if name not in contents.names:
+            raise KpackError(f"its table of contents is malformed: it lacks '{name}'")
 
 
-def _frames(part: Data) -> Sequence[Data]:
+def _frames(part: Data) -> tuple[list[Data], int]:
+    """The zstd frames in `part`, and the offset at which the last one ends."""
     (count,) = part.unpack(_U32)
     limits.enforce("the size of its kernels", part.size, limits.PACK_KERNEL_BYTES)
     limits.enforce("its kernel count", count, limits.PACK_KERNELS)
     frames, position = [], _U32.size
     for _ in range(count):
-        frames.append(part.slice(position + _U32.size, part.unpack(_U32, position)[0]))
-        position += _U32.size + frames[-1].size
-    return frames
+        (size,) = part.unpack(_U32, position)
+        frames.append(part.slice(position + _U32.size, size))
+        position += _U32.size + size
+    return frames, position

@@ -79,11 +79,20 @@ class Member(NamedTuple):
     def _inflated(self, step: int) -> Iterator[bytes]:
         inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE)
         most = min(self.size + 1, step)
+        fed = 0
         try:
             for packed in self.stored.chunks(step // 2):
+                if inflater.eof:
+                    break
+                fed += len(packed)
                 # isal can ask for input while it still holds output, so drain until it is dry.
                 while not inflater.eof and (chunk := inflater.decompress(packed, most)):
                     yield chunk
                     packed = b""
         except igzip_lib.IsalError:  # type: ignore[misc]
             raise KpackError(f"{self.place}: damaged: it does not inflate") from None
+        # pip lets both of these pass, but uv does not.
+        if not inflater.eof:
+            raise KpackError(f"{self.place}: damaged: its deflate stream has no final block")
+        if fed - len(inflater.unused_data) != self.stored.size:
+            raise KpackError(f"{self.place}: damaged: stray bytes follow its deflate stream")

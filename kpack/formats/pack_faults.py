@@ -1,0 +1,96 @@
+"""Account for every byte and field of a pack. This is stricter than AMD's loader."""
+
+from collections.abc import Iterator
+
+from kpack.formats.pack import HEADER, ZSTD_SCHEME, Layout, Pack, read_layout
+from kpack.formats.pack_contents import KERNEL_TYPE, Contents
+from kpack.io.data import Data
+
+_HEADER_FIELD_BYTES = 16
+_FIELDS = (
+    "format_version",
+    "group_name",
+    "gfx_arch_family",
+    "gfx_arches",
+    "compression_scheme",
+    "toc",
+)
+
+
+def pack_faults(data: Data, pack: Pack) -> Iterator[str]:
+    """What `data` holds that neither kpack nor AMD's splitter would write, a sentence each.
+
+    `pack` is what `read_pack` made of `data`. The kernels' own bytes are left to
+    `Kernel.decode`, and `pack.group_name` is for the caller to compare.
+    """
+    layout = read_layout(data)
+    if any(data.head(HEADER.size)[_HEADER_FIELD_BYTES:]):
+        yield "the padding of its header is not zero"
+    yield from _field_faults(layout.contents)
+    yield from _place_faults(layout)
+    yield from _entry_faults(layout)
+    yield from _target_faults(pack)
+
+
+def _field_faults(contents: Contents) -> Iterator[str]:
+    if contents.texts["compression_scheme"] == ZSTD_SCHEME:
+        expected = [*_FIELDS, "zstd_offset", "zstd_size"]
+    else:
+        expected = [*_FIELDS, "blobs"]
+    for name in expected:
+        if name not in contents.names:
+            yield f"its table of contents lacks the field '{name}'"
+    for name in contents.names:
+        if name not in expected:
+            yield f"its table of contents has the unknown field '{name}'"
+    if contents.unknown_inner_field is not None:
+        yield f"an entry has the unknown field '{contents.unknown_inner_field}'"
+
+
+def _place_faults(layout: Layout) -> Iterator[str]:
+    """The kernels must fill the space between the header and the table, with no overlap."""
+    position = HEADER.size
+    for start, end in [*sorted(layout.extents), (layout.table_offset, layout.table_offset)]:
+        if start > position:
+            yield f"nothing refers to the bytes from offset {position:#x} to {start:#x}"
+            return
+        if start < position:
+            yield f"two of its parts overlap at offset {start:#x}"
+            return
+        position = end
+
+
+def _entry_faults(layout: Layout) -> Iterator[str]:
+    unused = set(range(len(layout.kernels)))
+    empty, mistyped = [], []
+    for key, by_target in layout.contents.listings.items():
+        if not by_target:
+            empty.append(key)
+        for listing in by_target.values():
+            unused.discard(listing.ordinal)
+            if listing.type != KERNEL_TYPE:
+                mistyped.append(key)
+    if empty:
+        yield f"the key '{empty[0]}' has no entry"
+    if mistyped:
+        yield f"an entry of '{mistyped[0]}' does not have the type '{KERNEL_TYPE}'"
+    if unused:
+        yield f"no entry refers to kernel {min(unused)} ({len(unused):,} such in all)"
+
+
+def _target_faults(pack: Pack) -> Iterator[str]:
+    used: set[str] = set()
+    for by_target in pack.kernels.values():
+        used.update(by_target)
+    listed = set(pack.targets)
+    if len(listed) < len(pack.targets):
+        yield "gfx_arches lists a target twice"
+    if unlisted := used - listed:
+        yield f"it has entries for {min(unlisted)}, which gfx_arches does not list"
+    if idle := listed - used:
+        yield f"gfx_arches lists {min(idle)}, which has no entry"
+    for target in pack.targets:
+        # AMD's splitter may name the family with its features.
+        if pack.processor not in (target, target.partition(":")[0]):
+            yield f"gfx_arch_family is '{pack.processor}', but gfx_arches lists {target}"
+            return
