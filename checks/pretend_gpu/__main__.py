@@ -15,7 +15,7 @@ def main() -> int:
     parser.add_argument("--gpus", required=True, help="like gfx1100,gfx90a:xnack-")
     parser.add_argument("--only", type=int, metavar="N", help="launch on this GPU alone, from 0")
     parser.add_argument("--runtime", type=Path, help="another libamdhip64 to use")
-    parser.add_argument("--timeout", type=float, default=300, help="seconds for each library")
+    parser.add_argument("--timeout", type=int, default=300, help="seconds for each library")
     parser.add_argument("libraries", nargs="+", type=Path, metavar="LIBRARY")
     options = parser.parse_args()
     try:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +14,7 @@ class GpuResult:
     gpu: str  # as the runtime names it, with its feature modes
     launched: int = 0  # launches that returned, with or without an error
     failed: int = 0
-    errors: dict[str, int] = field(default_factory=dict)  # failed launches, by HIP error
+    errors: dict[str, int] = field(default_factory=dict)  # failed launches, by HIP error or `abort`
     crashed: bool = False  # the process died while launching on this GPU
     code_objects: dict[str, int] = field(default_factory=dict)  # those loaded, by target
     digest: str | None = None  # of the loaded code objects' bytes, in order of loading
@@ -34,11 +35,7 @@ class LibraryResult:
 
 def read_events(work: Path, result: LibraryResult) -> None:
     """Add to `result` what the probe wrote in the folder `work`."""
-    events = work / "events"
-    if not events.exists():
-        return
-    for line in events.read_text().splitlines():
-        kind, _, text = line.partition(" ")
+    for kind, text in _events(work):
         if kind == "kernel":
             result.kernels += 1
         elif kind == "abandoned":
@@ -51,6 +48,18 @@ def read_events(work: Path, result: LibraryResult) -> None:
             _add_launch(result.gpus[-1], text)
         elif kind == "code":
             _add_code_object(result.gpus[-1], (work / text).read_bytes())
+
+
+def endings(work: Path) -> list[int]:
+    """The exit status of each machine's process; a signal's number is negative."""
+    return [int(text) for kind, text in _events(work) if kind == "ended"]
+
+
+def _events(work: Path) -> Iterator[tuple[str, str]]:
+    if (work / "events").exists():
+        for line in (work / "events").read_text().splitlines():
+            kind, _, text = line.partition(" ")
+            yield kind, text
 
 
 def _add_launch(gpu: GpuResult, status: str) -> None:
