@@ -7,23 +7,44 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from kpack.errors import KpackError, UnknownKeyError
+from kpack.notices import Notice
+from kpack.results import Finding, Output, Project, Release, Result, Verdict, WheelResult
 
 if TYPE_CHECKING:
-    from kpack.api.doctor import doctor
-    from kpack.api.inspect import inspect
-    from kpack.api.merge import merge
-    from kpack.api.split import split
-    from kpack.api.thin import thin, thin_env
-    from kpack.api.verify import verify
     from kpack.commands.caps import caps
-    from kpack.commands.check import check
-    from kpack.commands.detect import detect
-    from kpack.commands.targets import component, targets
+    from kpack.commands.check import CheckResult, check
+    from kpack.commands.detect import Gpu, detect
+    from kpack.commands.doctor import doctor
+    from kpack.commands.inspect import Inspection, Library, inspect
+    from kpack.commands.merge import merge
+    from kpack.commands.split import split
+    from kpack.commands.targets import Component, Key, component, targets
+    from kpack.commands.thin import EnvironmentResult, Saving, thin, thin_env
+    from kpack.commands.verify import verify
+    from kpack.gpus.capabilities import Capability, TargetCapabilities
 
 __version__ = "0.1.0"
 __all__ = [
+    "Capability",
+    "CheckResult",
+    "Component",
+    "EnvironmentResult",
+    "Finding",
+    "Gpu",
+    "Inspection",
+    "Key",
     "KpackError",
+    "Library",
+    "Notice",
+    "Output",
+    "Project",
+    "Release",
+    "Result",
+    "Saving",
+    "TargetCapabilities",
     "UnknownKeyError",
+    "Verdict",
+    "WheelResult",
     "caps",
     "check",
     "component",
@@ -38,14 +59,27 @@ __all__ = [
     "verify",
 ]
 
+# These are imported on first use, so that `kpack check` does not pay for `kpack split`.
+_HOMES = {
+    "commands.caps": ("caps",),
+    "commands.check": ("check", "CheckResult"),
+    "commands.detect": ("detect", "Gpu"),
+    "commands.doctor": ("doctor",),
+    "commands.inspect": ("inspect", "Inspection", "Library"),
+    "commands.merge": ("merge",),
+    "commands.split": ("split",),
+    "commands.targets": ("targets", "component", "Key", "Component"),
+    "commands.thin": ("thin", "thin_env", "EnvironmentResult", "Saving"),
+    "commands.verify": ("verify",),
+    "gpus.capabilities": ("Capability", "TargetCapabilities"),
+}
+
 
 def __getattr__(name: str) -> object:
-    """Import a function on first use, so that `kpack check` does not pay for `kpack split`."""
-    if name not in __all__:
-        raise AttributeError(f"module 'kpack' has no attribute '{name}'")
-    module = {"component": "targets", "thin_env": "thin"}.get(name, name)
-    home = "commands" if module in ("caps", "check", "detect", "targets") else "api"
-    return getattr(import_module(f"kpack.{home}.{module}"), name)
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"kpack.{module}"), name)
+    raise AttributeError(f"module 'kpack' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

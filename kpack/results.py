@@ -6,43 +6,114 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
+from kpack.notices import Notice
+
 StrPath = str | PathLike[str]
 # Called, from any thread, with a step's name and its bytes done and in all.
 Progress = Callable[[str, int, int], None]
 Effort = Literal["fast", "default", "small"]
 Grouping = Literal["family", "sub-family", "target"]
-Role = Literal["host", "variant", "device", "thinned", "merged", "copy"]
+Role = Literal["host", "variant", "device", "auto", "thinned", "merged", "copy"]
 
 
 @dataclass(frozen=True)
 class Output:
+    """A file that a command wrote, or would write.
+
+    Attributes:
+        path: Where it is.
+        role: What it is.
+        size: Its size in bytes.
+        sha256: Its hash, or None for an unpacked wheel.
+        gpus: The GPUs whose code it holds. A host wheel has none.
+    """
+
     path: Path
     role: Role
     size: int
-    sha256: str | None  # None for an unpacked wheel
+    sha256: str | None
     gpus: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class WheelResult:
+    """What became of one input.
+
+    Attributes:
+        source: The input. For `merge`, the host wheel.
+        size: The input's size in bytes. For `merge`, with its device wheels.
+        outputs: What was made of it. A device wheel that hosts share is listed under each.
+        downloads: The bytes that each GPU's owner now downloads.
+        scratch_bytes: The scratch space that it took.
+        warnings: The messages of `notices`.
+        notices: The warnings, each with its kind. The serious ones come first.
+        runtime: The oldest ROCm that can load the output, if it needs a newer one than the input.
+    """
+
     source: Path
     size: int
     outputs: tuple[Output, ...]
-    # What each GPU's owner now downloads, in bytes.
     downloads: Mapping[str, int]
     scratch_bytes: int
     warnings: tuple[str, ...]
+    notices: tuple[Notice, ...] = ()
+    runtime: str | None = None
+
+
+@dataclass(frozen=True)
+class Project:
+    """A name on the package index, and the files to upload under it."""
+
+    name: str
+    files: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class Release:
+    """The outputs of `split` for one name and version.
+
+    Attributes:
+        name: The hosts' project name.
+        version: Their version.
+        default: What a plain install brings: `none`, `all`, `auto`, or GPUs between commas.
+        projects: The projects that the release needs, in upload order. The hosts' comes last.
+        shareable_bytes: About how many bytes `share=True` would save; 0 if it was used.
+    """
+
+    name: str
+    version: str
+    default: str
+    projects: tuple[Project, ...]
+    shareable_bytes: int
 
 
 @dataclass(frozen=True)
 class Result:
+    """What `split`, `thin` and `merge` return.
+
+    Attributes:
+        wheels: One entry for each input, in the order given.
+        dry_run: Whether nothing was written.
+        verified: Whether the outputs passed a check against the inputs.
+        releases: What to publish. Only `split` fills this in.
+    """
+
     wheels: tuple[WheelResult, ...]
     dry_run: bool
     verified: bool
+    releases: tuple[Release, ...] = ()
 
 
 @dataclass(frozen=True)
 class Finding:
+    """A fault that `verify` or `doctor` found.
+
+    Attributes:
+        kind: A stable name for programs to test. docs/findings.md lists them all.
+        place: The wheel, package or file that has the fault.
+        message: What is wrong and, where kpack can tell, what mends it.
+    """
+
     kind: str
     place: str
     message: str
@@ -53,9 +124,22 @@ class Finding:
 
 @dataclass(frozen=True)
 class Verdict:
+    """What `verify` and `doctor` return.
+
+    Attributes:
+        ok: Whether there is no finding.
+        checked: The wheels or packages that were examined.
+        lookups: How often code was found, counting each wrapper, GPU and feature mode.
+        findings: The faults.
+        warnings: The messages of `notices`.
+        notices: The warnings, each with its kind. The serious ones come first.
+        unchecked: What could not be checked, each as a phrase.
+    """
+
     ok: bool
     checked: tuple[str, ...]
-    # One for each wrapper, GPU and feature mode for which code was found.
     lookups: int
     findings: tuple[Finding, ...]
     warnings: tuple[str, ...]
+    notices: tuple[Notice, ...] = ()
+    unchecked: tuple[str, ...] = ()

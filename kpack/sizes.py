@@ -1,6 +1,7 @@
 """Sizes and counts, as people type and read them."""
 
 import re
+from collections.abc import Sequence
 
 from kpack.errors import KpackError
 
@@ -28,4 +29,9 @@ def format_size(count: int) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def some_of(names: Sequence[str]) -> str:
+    """The first name, and how many more there are."""
+    return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"

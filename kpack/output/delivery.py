@@ -1,112 +1,160 @@
 """Take finished drafts to the output folder: all of them, or none."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from kpack.errors import KpackError, located, os_errors_explained
+from kpack.io.data import FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
+from kpack.io.workers import Workers
+from kpack.notices import Notice, note
 from kpack.output.staging import publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
-from kpack.pipeline.scan import Inventory
-from kpack.pipeline.session import Session
-from kpack.results import Output, WheelResult
+from kpack.results import Output, StrPath
+from kpack.scan.inventory import Inventory
+from kpack.scan.wheel import record_faults
+from kpack.sizes import some_of
 from kpack.wheels.names import WheelName
+from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED
 
 
-@dataclass(frozen=True)
-class Built:
-    """A plan, carried out."""
-
-    drafts: Sequence[Draft]
-    warnings: Sequence[str] = ()
-    # The drafts that each GPU's owner downloads.
-    downloads: Mapping[str, Sequence[Draft]] = field(default_factory=dict)
-
-
 class Delivery:
-    def __init__(self, out: Path, inputs: Sequence[Path], unpacked: bool = False) -> None:
-        self._out, self._inputs, self._unpacked = out, inputs, unpacked
-        self._claims: dict[str, Path] = {}
-        self._names: list[str] = []
-        self.stage: Path | None = None
+    """The outputs of one run. Names are claimed first; then, while it is `open`, files are written.
 
-    def claim(self, name: WheelName, source: Path) -> Path:
-        """Where the wheel `name` will go, unless that would destroy something."""
-        path = self._out / str(name).removesuffix(".whl" * self._unpacked)
-        for given in self._inputs:
-            is_same = path.exists() and path.samefile(given)
-            if is_same or given.resolve().is_relative_to(path.resolve()):
+    Args:
+        out: The output folder. Only a dry run can do without.
+        inputs: What the run reads, which no output may replace.
+        dry_run: Give no output its name.
+        unpacked: Write each wheel as a folder.
+    """
+
+    def __init__(
+        self, out: Path | None, inputs: Sequence[Path], dry_run: bool, unpacked: bool = False
+    ) -> None:
+        if out is None and not dry_run:
+            raise KpackError("no output folder was given")
+        self._out, self._dry_run, self._unpacked = out, dry_run, unpacked
+        self._claims: dict[str, Path] = {}
+        self._stage: Path | None = None
+        self._names: list[str] = []
+        self._sources: list[FileAt] = []
+        # Each input, and each folder that holds one.
+        self._protected: set[Path] = set()
+        self._input_files = {_file_id(path) for path in inputs if os.path.exists(path)}
+        for path in inputs:
+            real = _real(path)
+            self._protected.update((real, *real.parents))
+            if out is not None and _real(out).is_relative_to(real):
+                raise KpackError(f"the output folder lies inside the input {path}")
+
+    def claim(self, name: WheelName | str, source: Path) -> Path:
+        """Where the output `name` of the input `source` will go, unless that destroys something."""
+        file_name, is_folder = str(name), self._unpacked and isinstance(name, WheelName)
+        if is_folder:
+            file_name = file_name.removesuffix(".whl")
+        path = Path(self._out or "", file_name)
+        if self._out is not None and path.exists():
+            if _real(path) in self._protected or _file_id(path) in self._input_files:
                 raise KpackError(
                     f"the output {path} would replace the input", "choose another folder"
                 )
-            if self._out.resolve().is_relative_to(given.resolve()):
-                raise KpackError(f"the output folder lies inside the input {given}")
-        if path.exists() and path.is_dir() != self._unpacked:
-            raise KpackError(f"{path} is in the way of an output")
-        if (other := self._claims.setdefault(path.name.lower(), source)) != source:
-            raise KpackError(f"{other} and {source} would both be written to {path}")
+            if path.is_dir() != is_folder:
+                raise KpackError(f"{path} is in the way of an output")
+        claimant = self._claims.setdefault(file_name.lower(), source)
+        if claimant != source:
+            raise KpackError(f"{claimant} and {source} would both be written to {path}")
         return path
 
     @contextmanager
-    def open(self, dry_run: bool) -> Iterator[None]:
-        if dry_run:
-            yield
-            return
-        with staging_folder(self._out) as self.stage:
-            yield
-            publish(self.stage, self._names)
+    def open(self, to_check: bool = False, tmp_dir: StrPath | None = None) -> Iterator[None]:
+        """Outputs get their names when this block ends, and vanish if it raises.
 
-    def deliver(self, sources: Sequence[Inventory], built: Built, session: Session) -> WheelResult:
-        wheel = sources[0].wheel
-        paths = {draft: self.claim(draft.name, wheel.path) for draft in built.drafts}
-        sizes = {
-            draft: sum(member.size for member in draft.members) if self._unpacked else draft.size
-            for draft in built.drafts
-        }
-        if self.stage:
-            require_space(self._out, sum(sizes.values()), "free some, or choose another folder")
-        session.workers.begin(f"writing {wheel.name.distribution}", sum(sizes.values()))
+        A dry run writes no files unless it has `to_check` them, and then only into `tmp_dir`.
+        """
+        with ExitStack() as stack:
+            if self._out is not None and not self._dry_run:
+                self._stage = stack.enter_context(staging_folder(self._out))
+            elif to_check:
+                self._stage = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=tmp_dir)))
+            yield
+            for source in self._sources:
+                source.refuse_if_changed()
+            if self._stage and not self._dry_run:
+                publish(self._stage, self._names)
 
-        def write(draft: Draft) -> Output:
+    def write(
+        self, drafts: Sequence[Draft], source: Path, read: Sequence[FileAt], workers: Workers
+    ) -> tuple[Output, ...]:
+        """Write `drafts`, which come from the input `source` and copy from the files `read`.
+
+        They will get their names last to first, so that a host listed first appears only once its
+        device wheels have.
+        """
+        paths = {draft: self.claim(draft.name, source) for draft in drafts}
+        sizes = {draft: self._size(draft) for draft in drafts}
+        if self._stage:
+            require_space(self._stage.parent, sum(sizes.values()), "free some, or choose another folder")
+        workers.begin(f"writing {source.name.partition('-')[0]}", sum(sizes.values()))
+
+        def write_one(draft: Draft) -> Output:
             with located(f"cannot write {paths[draft]}"), os_errors_explained():
-                digest = self._write(draft, paths[draft].name, session)
+                digest = self._write(draft, paths[draft].name, workers)
             return Output(paths[draft], draft.role, sizes[draft], digest, draft.gpus)
 
-        outputs = tuple(session.workers.map(write, built.drafts, sizes.__getitem__).values())
-        # A host appears only once its device wheels have.
+        self._sources += read
+        with ExitStack() as stack:
+            for file in read:
+                stack.enter_context(file.held())
+            outputs = tuple(workers.map(write_one, drafts, sizes.__getitem__).values())
         self._names += [output.path.name for output in reversed(outputs)]
-        downloads = {gpu: sum(map(sizes.__getitem__, own)) for gpu, own in built.downloads.items()}
-        is_copy = built.drafts[0].role == "copy"
-        warnings = (
-            *(w for source in sources for w in _record_warnings(source, is_copy)),
-            *built.warnings,
-        )
-        size = sum(source.wheel.size for source in sources)
-        return WheelResult(wheel.path, size, outputs, downloads, session.scratch.used(), warnings)
+        return outputs
 
-    def _write(self, draft: Draft, name: str, session: Session) -> str | None:
-        if self._unpacked:
-            if self.stage:
-                write_folder(self.stage / name, draft.members)
+    def staged(self, output: Output) -> Path:
+        """Where `output` lies until it gets its name."""
+        assert self._stage is not None
+        return self._stage / output.path.name
+
+    def _size(self, draft: Draft) -> int:
+        if self._unpacked and isinstance(draft.name, WheelName):
+            return sum(member.size for member in draft.members)
+        return draft.size
+
+    def _write(self, draft: Draft, name: str, workers: Workers) -> str | None:
+        """Returns the SHA-256, which a folder does not have."""
+        if self._unpacked and isinstance(draft.name, WheelName):
+            if self._stage:
+                write_folder(self._stage / name, draft.members)
             return None
-        workers = session.workers
         chunks = workers.counted(draft.archive.chunks())
-        if self.stage is None:
+        if self._stage is None:
             return sha256(chunks).hex()
-        return write_file(self.stage / name, chunks, workers).hex()
+        return write_file(self._stage / name, chunks, workers).hex()
 
 
-def _record_warnings(inventory: Inventory, is_copy: bool) -> Iterator[str]:
-    wheel = inventory.wheel
-    wrong = [path for path in inventory.record_faults() if not path.endswith("/")]
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _file_id(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_dev, status.st_ino
+
+
+def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[Notice]:
+    """What the user should know about the input's `RECORD` and its signatures."""
+    wheel, notices = inventory.wheel, []
+    wrong = [path for path in record_faults(inventory) if not path.endswith("/")]
     if wrong:
-        outcome = "it was left as it is" if is_copy else "the output's is right"
-        more = f" and {len(wrong) - 1:,} more" * (len(wrong) > 1)
-        yield f"the input's RECORD is wrong about {wrong[0]}{more}; {outcome}"
+        outcome = "it was left as it is" if is_copied else "the output's is right"
+        message = f"the input's RECORD is wrong about {some_of(wrong)}; {outcome}"
+        notices.append(note("wrong-record", message))
     for name in UNHASHED[1:]:
-        if wheel.dist_info + name in wheel.members and not is_copy:
-            yield f"dropped {name}: the signature no longer matches"
+        if wheel.dist_info + name in wheel.members and not is_copied:
+            message = f"dropped {name}: the signature no longer matches"
+            notices.append(note("signature-dropped", message))
+    return notices

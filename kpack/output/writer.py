@@ -11,8 +11,9 @@ from isal import isal_zlib
 from kpack.errors import KpackError
 from kpack.io.data import Data, Joined, Memory
 from kpack.io.streams import sha256
-from kpack.pipeline.scan import Inventory
-from kpack.pipeline.session import Session
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
+from kpack.io.session import Session
 from kpack.results import Effort, Role
 from kpack.wheels.compression import BLOCK, EFFORTS, deflate_block, deflate_whole
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
@@ -35,7 +36,7 @@ Pending = Callable[[], Item]
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    name: WheelName
+    name: WheelName | str  # a plain file name for anything but a wheel
     role: Role
     gpus: tuple[str, ...]
     members: tuple[Member, ...]
@@ -96,7 +97,7 @@ class Writer:
         self.workers.advance(min(BLOCK, content.size - offset))
         return self.scratch.store([packed])
 
-    def carry(self, inventory: Inventory, changed: Mapping[str, Pending]) -> dict[str, Item]:
+    def carry(self, inventory: Inventory[Wheel], changed: Mapping[str, Pending]) -> dict[str, Item]:
         """A wheel's files, with `changed` replacing or adding to them.
 
         Members that came compressed are copied as they are.
@@ -131,7 +132,7 @@ class Writer:
         add("RECORD", write_record([*rows, Row(dist_info + "RECORD")]))
         return tuple(by_name[name].member for name in (*order, dist_info + "RECORD"))
 
-    def copy(self, inventory: Inventory) -> Draft:
+    def copy(self, inventory: Inventory[Wheel]) -> Draft:
         wheel = inventory.wheel
         members = tuple(item.member for item in self.carry(inventory, {}).values())
         return Draft(wheel.name, "copy", (), members, wheel.archive)

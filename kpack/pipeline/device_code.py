@@ -13,7 +13,8 @@ from kpack.gpus.detection import OVERRIDE, override_value
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.gpus.unknown import UnknownKeys, refuse_foreign_features
-from kpack.pipeline.scan import Inventory
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 
 
@@ -27,7 +28,7 @@ class DeviceCode:
     registry: Registry
 
     @classmethod
-    def of(cls, inventory: Inventory, rules: DatabaseRules, registry: Registry) -> "DeviceCode":
+    def of(cls, inventory: Inventory[Wheel], rules: DatabaseRules, registry: Registry) -> "DeviceCode":
         wheel = inventory.wheel
         databases = database_keys(wheel.members, rules, registry)
         return cls(wheel.path.name, inventory.binaries, databases, wheel.manifest, registry)

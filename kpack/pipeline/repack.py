@@ -10,10 +10,10 @@ from kpack.errors import KpackError
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.unknown import UnknownKeys
-from kpack.output.delivery import Built, Delivery
+from kpack.pipeline.delivery import Built, Delivery
 from kpack.output.writer import Writer
 from kpack.pipeline.device_code import DeviceCode
-from kpack.pipeline.scan import Inventory
+from kpack.scan.inventory import Inventory
 from kpack.pipeline.session import Resources, Session
 from kpack.results import Effort, Result, WheelResult
 from kpack.wheels.reader import Wheel
@@ -24,14 +24,14 @@ Check = Callable[[Sequence[Path], Path, Registry, Resources], None]
 
 
 class _Scanned(NamedTuple):
-    inventory: Inventory
+    inventory: Inventory[Wheel]
     code: DeviceCode
 
 
 @dataclass(frozen=True, kw_only=True)
 class Repack(Generic[P]):
-    plan: Callable[[Inventory, DeviceCode], P]
-    write: Callable[[P, Inventory, Writer], Built]
+    plan: Callable[[Inventory[Wheel], DeviceCode], P]
+    write: Callable[[P, Inventory[Wheel], Writer], Built]
     registry: Registry
     rules: DatabaseRules
     resources: Resources

@@ -6,10 +6,13 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
+from kpack.io import session
+from kpack.scan.wheel import scan_wheel
+from kpack.gpus.registry_file import load_registry
 from kpack.errors import KpackError
 from kpack.io.scratch import Scratch
 from kpack.io.workers import Workers
-from kpack.pipeline.scan import Inventory, scan
+from kpack.scan.inventory import Inventory
 from kpack.results import Progress, StrPath
 from kpack.wheels.reader import Wheel, is_unpacked_wheel, open_wheel
 from kpack.wheels.unpacking import scratch_needed
@@ -38,17 +41,12 @@ def wheels_in(paths: Iterable[Path]) -> list[Path]:
     return wheels
 
 
-@dataclass(frozen=True)
-class Session:
-    workers: Workers
-    scratch: Scratch
-
+class Session(session.Session):
     def open(self, path: Path) -> Wheel:
         return open_wheel(path, self.scratch)
 
-    def scan(self, wheel: Wheel) -> Inventory:
-        self.scratch.require(scratch_needed(wheel))
-        return scan(wheel, self.workers, self.scratch)
+    def scan(self, wheel: Wheel) -> Inventory[Wheel]:
+        return scan_wheel(wheel, load_registry(), self)
 
 
 @dataclass(frozen=True)

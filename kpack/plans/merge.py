@@ -11,8 +11,9 @@ from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.pipeline.loader import pack_paths, pack_targets
-from kpack.pipeline.scan import Inventory
-from kpack.pipeline.wheel_sets import WheelSet
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
+from kpack.wheel_sets import WheelSet
 from kpack.sizes import counted
 from kpack.wheels.names import installed_path
 
@@ -31,7 +32,7 @@ class MergePlan:
 
 def plan_merge(
     wheels: WheelSet,
-    inventories: Sequence[Inventory],
+    inventories: Sequence[Inventory[Wheel]],
     packs: Mapping[str, Pack],
     registry: Registry,
 ) -> MergePlan:

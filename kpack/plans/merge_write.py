@@ -18,9 +18,10 @@ from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data, Zeros
 from kpack.io.streams import tapped
-from kpack.output.delivery import Built
+from kpack.pipeline.delivery import Built
 from kpack.output.writer import Draft, Pending, Writer, renamed
-from kpack.pipeline.scan import Inventory
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
 from kpack.plans.merge import MergePlan
 from kpack.plans.warnings import rewrite_warnings
 from kpack.wheels.metadata import Headers, extra_of, parse_requirement, under_extra
@@ -37,7 +38,7 @@ class _Code(NamedTuple):
 
 
 def write_merge(
-    plan: MergePlan, inventories: Sequence[Inventory], writer: Writer, compress: bool
+    plan: MergePlan, inventories: Sequence[Inventory[Wheel]], writer: Writer, compress: bool
 ) -> Built:
     host, wheel = inventories[0], inventories[0].wheel
     bundles = _bundles(plan, writer, compress)

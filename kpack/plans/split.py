@@ -17,7 +17,8 @@ from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.pipeline.device_code import DeviceCode
-from kpack.pipeline.scan import Inventory
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
 from kpack.plans.naming import kernel_name, release_tag
 from kpack.plans.packs import PackPlan, plan_packs
 from kpack.plans.split_options import SplitOptions
@@ -49,7 +50,7 @@ class SplitPlan:
     warnings: tuple[str, ...]
 
 
-def plan_split(inventory: Inventory, code: DeviceCode, options: SplitOptions) -> SplitPlan:
+def plan_split(inventory: Inventory[Wheel], code: DeviceCode, options: SplitOptions) -> SplitPlan:
     chosen = code.choose(options.gpus) if options.gpus and code.exists else None
     names = {n: kernel_name(b) for n, b in code.libraries.items() if not b.obstacle}
     own = inventory.wheel.name
@@ -151,7 +152,7 @@ def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Regis
     return any(registry.pick(offer, device) == spirv for device in devices)
 
 
-def _refuse_old_runtime(inventory: Inventory) -> None:
+def _refuse_old_runtime(inventory: Inventory[Wheel]) -> None:
     for name, runtime in inventory.runtimes.items():
         if lacks_pack_loader(runtime):
             raise KpackError(
@@ -161,7 +162,7 @@ def _refuse_old_runtime(inventory: Inventory) -> None:
             )
 
 
-def _overlay_root(inventory: Inventory, given: str | None) -> str:
+def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
     """The folder that gets `.kpack/`: by default, the package that has the most device code."""
     wheel = inventory.wheel
     sizes = {installed_path(name) or "": member.size for name, member in wheel.members.items()}

@@ -12,9 +12,9 @@ from kpack.formats.code_objects import map_code_objects
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import Kernel, Pack, compress_kernel, write_pack
 from kpack.io.streams import Chunk, sha256, tapped
-from kpack.output.delivery import Built
+from kpack.pipeline.delivery import Built
 from kpack.output.writer import Draft, Item, Pending, Writer, renamed
-from kpack.pipeline.scan import Inventory
+from kpack.scan.inventory import Inventory
 from kpack.plans.grouping import Group, Grouper, exceeding
 from kpack.plans.split import SplitPlan
 from kpack.plans.split_metadata import Metadata
@@ -25,7 +25,7 @@ from kpack.wheels.reader import Wheel
 _LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.IGNORECASE)
 
 
-def write_split(plan: SplitPlan, inventory: Inventory, writer: Writer) -> Built:
+def write_split(plan: SplitPlan, inventory: Inventory[Wheel], writer: Writer) -> Built:
     wheel, options = inventory.wheel, plan.options
     if not plan.binaries and not plan.code.databases:
         copy = writer.copy(inventory)
@@ -77,7 +77,7 @@ def write_split(plan: SplitPlan, inventory: Inventory, writer: Writer) -> Built:
     return Built([*hosts, *devices], plan.warnings, downloads)
 
 
-def _start_packs(plan: SplitPlan, inventory: Inventory, writer: Writer) -> dict[str, Pending]:
+def _start_packs(plan: SplitPlan, inventory: Inventory[Wheel], writer: Writer) -> dict[str, Pending]:
     level = plan.options.compression_level
     level = writer.zstd_level if level is None else level
     # Equal code objects compress to equal bytes, which are fewer to hash.
@@ -108,7 +108,7 @@ def _start_packs(plan: SplitPlan, inventory: Inventory, writer: Writer) -> dict[
     return pending
 
 
-def _build_id(inventory: Inventory) -> str:
+def _build_id(inventory: Inventory[Wheel]) -> str:
     """The same for the same files, whatever their order, dates or metadata."""
     names = sorted(member.name for member in inventory.wheel.payload)
     return sha256(name.encode() + b"\0" + inventory.sha256[name] for name in names).hex()

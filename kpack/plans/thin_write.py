@@ -10,9 +10,10 @@ from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import write_envelope
 from kpack.formats.manifest import Manifest
 from kpack.io.data import Data
-from kpack.output.delivery import Built
+from kpack.pipeline.delivery import Built
 from kpack.output.writer import Draft, Writer
-from kpack.pipeline.scan import Inventory
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
 from kpack.plans.thin import ThinPlan
 from kpack.plans.warnings import left_whole, unchanged
 
@@ -74,7 +75,7 @@ def thinned_manifest(plan: ThinPlan, sha256: Mapping[str, bytes]) -> bytes:
     return Manifest("thinned", plan.gpus, True, sha256={n: sha256[n].hex() for n in names}).encode()
 
 
-def write_thin(plan: ThinPlan, inventory: Inventory, writer: Writer) -> Built:
+def write_thin(plan: ThinPlan, inventory: Inventory[Wheel], writer: Writer) -> Built:
     wheel = inventory.wheel
     if not plan.gpus:
         return Built([writer.copy(inventory)], [*plan.warnings, unchanged(inventory)])

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from kpack.binary.fatbin import FatBinary
-from kpack.pipeline.scan import Inventory
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
 
 
-def unchanged(inventory: Inventory) -> str:
+def unchanged(inventory: Inventory[Wheel]) -> str:
     reason = (
         "none of its device code can be taken out"
         if inventory.binaries

@@ -9,18 +9,19 @@ from wheel.wheelfile import WheelError, WheelFile
 
 from kpack.io.streams import CHUNK
 from kpack.io.workers import Workers
-from kpack.pipeline.scan import Inventory
+from kpack.scan.wheel import record_faults
+from kpack.scan.inventory import Inventory
 from kpack.results import Finding
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip_reader import strict_faults
 
 
-def check_archive(inventory: Inventory) -> Iterator[Finding]:
+def check_archive(inventory: Inventory[Wheel]) -> Iterator[Finding]:
     wheel = inventory.wheel
     name = wheel.path.name
     if wheel.archive:
         yield from (Finding("zip", name, fault) for fault in strict_faults(wheel.archive))
-    for path in inventory.record_faults():
+    for path in record_faults(inventory):
         yield Finding("record", name, f"RECORD is wrong about {path}")
     if not wheel.agrees_with_its_name:
         yield Finding(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
-from kpack.pipeline.wheel_sets import WheelSet, pins
+from kpack.wheel_sets import WheelSet, pins
 from kpack.results import Finding
 from kpack.wheels.reader import Wheel
 

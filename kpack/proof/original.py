@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from kpack.formats import manifest
 from kpack.formats.pack import SUFFIX
 from kpack.pipeline.device_code import DeviceCode
-from kpack.pipeline.scan import Inventory
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
 from kpack.proof.host_code import host_code_changes
 from kpack.results import Finding
 from kpack.wheels.members import Member
@@ -18,14 +19,14 @@ _REWRITTEN = (*UNHASHED, "METADATA", manifest.FILE_NAME)
 
 @dataclass(frozen=True)
 class Original:
-    inventory: Inventory
+    inventory: Inventory[Wheel]
     code: DeviceCode
 
     def compare(
         self,
-        host: Inventory,
-        owners: Mapping[str, tuple[Inventory, str]],
-        installed_for: Callable[[str], Sequence[Inventory]],
+        host: Inventory[Wheel],
+        owners: Mapping[str, tuple[Inventory[Wheel], str]],
+        installed_for: Callable[[str], Sequence[Inventory[Wheel]]],
         gpus: Sequence[str],
     ) -> Iterator[Finding]:
         fat, source = self.inventory.wheel, host.wheel.path.name
@@ -57,7 +58,7 @@ class Original:
                 )
         yield from self._compare_dist_info(host)
 
-    def _compare_file(self, name: str, owner: Inventory, new_name: str) -> Iterator[Finding]:
+    def _compare_file(self, name: str, owner: Inventory[Wheel], new_name: str) -> Iterator[Finding]:
         old, new = self.inventory.wheel.members[name], owner.wheel.members[new_name]
         if _installed_mode(old) != _installed_mode(new):
             message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"
@@ -73,7 +74,7 @@ class Original:
             changes = host_code_changes(before, after, by_kpack=owner.wheel.manifest is not None)
             yield from (Finding("host-code", new.place, change) for change in changes)
 
-    def _compare_dist_info(self, host: Inventory) -> Iterator[Finding]:
+    def _compare_dist_info(self, host: Inventory[Wheel]) -> Iterator[Finding]:
         old, new = self.inventory.wheel, host.wheel
         for name, digest in self.inventory.sha256.items():
             file = name.removeprefix(old.dist_info)

@@ -11,9 +11,10 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.loader import open_pack, pack_members, pack_targets
-from kpack.pipeline.scan import Inventory
+from kpack.wheels.reader import Wheel
+from kpack.scan.inventory import Inventory
 from kpack.pipeline.session import Session
-from kpack.pipeline.wheel_sets import WheelSet
+from kpack.wheel_sets import WheelSet
 from kpack.proof.archive import check_archive, reread_with_wheel
 from kpack.proof.extras import check_extras
 from kpack.proof.host_code import binary_faults
@@ -26,7 +27,7 @@ from kpack.wheels.names import installed_path, under_distribution
 
 class SetCheck:
     def __init__(
-        self, wheels: WheelSet, fat: Inventory | None, registry: Registry, session: Session
+        self, wheels: WheelSet, fat: Inventory[Wheel] | None, registry: Registry, session: Session
     ) -> None:
         self._wheels, self._registry, self._session = wheels, registry, session
         self._inventories = [session.scan(wheel) for wheel in wheels.all]
@@ -76,7 +77,7 @@ class SetCheck:
             yield from findings
 
     @cached_property
-    def _owners(self) -> dict[str, tuple[Inventory, str]]:
+    def _owners(self) -> dict[str, tuple[Inventory[Wheel], str]]:
         """Each file's wheel and member name, by the name that it would have in the host."""
         return {
             under_distribution(member.name, self._wheels.host.name): (inventory, member.name)
@@ -146,11 +147,11 @@ class SetCheck:
         with_files = self._original.code.gpus if self._original else ()
         return registry.ordered({*registry.gpus_running(self._targets), *with_files})
 
-    def _installed_for(self, gpu: str) -> Sequence[Inventory]:
+    def _installed_for(self, gpu: str) -> Sequence[Inventory[Wheel]]:
         brought = self._wheels.extras.needed_by(gpu)
         return [self._host, *(i for i in self._inventories[1:] if i.wheel.name.project in brought)]
 
-    def _runtime(self, installed: Sequence[Inventory]) -> Runtime:
+    def _runtime(self, installed: Sequence[Inventory[Wheel]]) -> Runtime:
         packs = {
             installed_path(name) or name: pack
             for name, pack in self._packs.items()

@@ -4,6 +4,7 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,11 +26,24 @@ _WHEEL_FILE = re.compile(r"[^/]+\.dist-info/WHEEL")
 
 @dataclass(frozen=True, eq=False)
 class Wheel:
+    """A wheel whose directory has been read.
+
+    Attributes:
+        path: Where it lies.
+        name: Its file name, in parts.
+        archive: The ZIP file, or None for an unpacked wheel.
+        members: Its files by name, in the archive's order.
+        dist_info: The name of its own `.dist-info` folder, ending in `/`.
+        metadata: Its `METADATA`.
+        wheel_file: Its `WHEEL`.
+        manifest: Its `kpack.json`, if kpack wrote it.
+    """
+
     path: Path
     name: WheelName
-    archive: Data | None  # None for an unpacked wheel
+    archive: FileAt | None
     members: Mapping[str, Member]
-    dist_info: str  # ends in "/"
+    dist_info: str
     metadata: Headers
     wheel_file: Headers
     manifest: Manifest | None
@@ -61,16 +75,31 @@ class Wheel:
         """For a file that kpack adds. The time comes from the input, so output is reproducible."""
         return Stamp(self.members[self.dist_info + "WHEEL"].stamp.time)
 
+    @property
+    def input_files(self) -> list[FileAt]:
+        """The archive, if there is one. An unpacked wheel's files are checked as they are read."""
+        return [self.archive] if self.archive else []
+
+    def held(self) -> AbstractContextManager[None]:
+        """Keep the archive open for many reads."""
+        return self.archive.held() if self.archive else nullcontext()
+
     def read_dist_info(self, name: str) -> bytes:
         return _read(self.members, self.dist_info + name)
 
 
 def open_wheel(path: Path, scratch: Scratch) -> Wheel:
-    """The wheel can be read for as long as `scratch` is open."""
-    archive = (
-        None if path.is_dir() else OpenFile(scratch.enter_context(path.open("rb", buffering=0)))
-    )
-    name, source = parse_wheel_name(path.name) if archive else None, path.resolve().name
+    """Read a wheel's directory and metadata. Its members can be read while `scratch` is open."""
+    if path.is_dir():
+        return _open(path, None, scratch)
+    archive = FileAt(path)
+    with archive.held():
+        return _open(path, archive, scratch)
+
+
+def _open(path: Path, archive: FileAt | None, scratch: Scratch) -> Wheel:
+    name = parse_wheel_name(path.name) if archive else None
+    source = path.resolve().name
     with located(source):
         if archive is None and not is_unpacked_wheel(path):
             raise KpackError(

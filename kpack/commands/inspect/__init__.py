@@ -2,9 +2,12 @@ from pathlib import Path
 
 from kpack.errors import os_errors_explained
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.pipeline.census import Census, Inspection
+from kpack.pipeline.census import Census, Inspection, Library
 from kpack.pipeline.session import Resources
 from kpack.results import Progress, StrPath
+
+
+__all__ = ["Inspection", "Library", "inspect"]
 
 
 @os_errors_explained()

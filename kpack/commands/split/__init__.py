@@ -2,7 +2,7 @@ from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from kpack.api.verify import refuse_faulty
+from kpack.commands.verify import refuse_faulty
 from kpack.errors import os_errors_explained
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.detection import chosen_keys

@@ -3,7 +3,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpack.api.verify import refuse_faulty
+from kpack.commands.verify import refuse_faulty
 from kpack.errors import os_errors_explained
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.detection import chosen_keys
@@ -18,6 +18,9 @@ from kpack.plans.thin_environment import Saving, plan_environment, thin_package
 from kpack.plans.thin_write import write_thin
 from kpack.results import Effort, Progress, Result, StrPath
 from kpack.wheels.installed import installed_packages, site_folders
+
+
+__all__ = ["EnvironmentResult", "Saving", "thin", "thin_env"]
 
 
 @dataclass(frozen=True)

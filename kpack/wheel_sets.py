@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from kpack.formats.manifest import Manifest
 from kpack.gpus.registry import Registry, spelling
-from kpack.pipeline.scan import Inventory
+from kpack.scan.inventory import Inventory
 from kpack.results import Finding
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import installed_path, under_distribution
@@ -81,7 +81,7 @@ class WheelSet:
     def all(self) -> tuple[Wheel, ...]:
         return (self.host, *self.devices)
 
-    def mismatches(self, inventories: Sequence[Inventory]) -> Iterator[Finding]:
+    def mismatches(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
         """Signs that these wheels, whose inventories are given, do not belong together."""
         seen: set[str] = set()
         for device in self.devices:
@@ -94,7 +94,7 @@ class WheelSet:
             seen.add(device.name.project)
         yield from self._foreign_files(inventories)
 
-    def _foreign_files(self, inventories: Sequence[Inventory]) -> Iterator[Finding]:
+    def _foreign_files(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
         recorded = self.host.manifest.sha256 if self.host.manifest else {}
         owners: dict[str, Wheel] = {}
         for inventory in inventories:

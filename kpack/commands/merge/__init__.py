@@ -4,12 +4,12 @@ from pathlib import Path
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.output.delivery import Built, Delivery
+from kpack.pipeline.delivery import Built, Delivery
 from kpack.output.writer import Writer
 from kpack.pipeline.loader import open_pack, pack_members
-from kpack.pipeline.scan import Inventory
+from kpack.scan.inventory import Inventory
 from kpack.pipeline.session import Resources, Session, as_paths, wheels_in
-from kpack.pipeline.wheel_sets import WheelSet, sort_into_sets
+from kpack.wheel_sets import WheelSet, sort_into_sets
 from kpack.plans.merge import plan_merge
 from kpack.plans.merge_write import write_merge
 from kpack.results import Effort, Progress, Result, StrPath
@@ -47,7 +47,7 @@ def merge(
 
 def _merge_set(
     wheels: WheelSet, registry: Registry, session: Session, effort: Effort, compress: bool
-) -> tuple[list[Inventory], Built]:
+) -> tuple[list[Inventory[Wheel]], Built]:
     inventories = [session.scan(wheel) for wheel in wheels.all]
     members = (member for wheel in wheels.all for member in pack_members(wheel))
     packs = {member.name: open_pack(member, session.scratch) for member in members}

@@ -1,1 +1,0 @@
-"""One typed function for each command; `kpack` exports them."""

@@ -1,0 +1,37 @@
+"""The threads and the scratch space of one run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpack.io.scratch import Scratch
+from kpack.io.workers import Workers
+from kpack.results import Progress, StrPath
+
+
+@dataclass(frozen=True)
+class Session:
+    """A pool of threads, and the scratch space that its tasks write to."""
+
+    workers: Workers
+    scratch: Scratch
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What the caller allows a run: the keyword arguments of the same names."""
+
+    jobs: int | None = None
+    tmp_dir: StrPath | None = None
+    progress: Progress | None = None
+
+    def scratch(self) -> Scratch:
+        """Scratch space alone, for what has to outlast several sessions."""
+        return Scratch(Path(self.tmp_dir) if self.tmp_dir else None)
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        # In this order the threads stop before the files that they use are closed.
+        with self.scratch() as scratch, Workers(self.jobs, self.progress) as workers:
+            yield Session(workers, scratch)

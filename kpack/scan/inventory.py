@@ -1,0 +1,114 @@
+"""What a scan found, and what follows from it."""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Generic, TypeVar
+
+from kpack.binary.fatbin import FatBinary
+from kpack.formats.manifest import Manifest
+from kpack.gpus.databases import Database
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.io.data import Data
+from kpack.wheels.reader import Wheel
+
+Source = TypeVar("Source", covariant=True)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Inventory(Generic[Source]):
+    """The GPU code of a wheel, an installed package, a folder or a single file.
+
+    Files go by their path in the source, written with `/`.
+
+    Attributes:
+        source: The `Wheel`, `Package` or `Path` that was scanned.
+        name: What messages call the source.
+        files: Every file, with GPU code or not.
+        binaries: The files that have wrappers or a device-code section.
+        databases: The files that belong to some GPUs only, by the database rules.
+        runtimes: The content of each HIP runtime among the files.
+        sha256: Each file's hash. Only a wheel's scan reads every byte, so only it gives them.
+        manifest: What kpack recorded when it split or thinned the source, if it did.
+        registry: The GPUs by which keys were resolved.
+    """
+
+    source: Source
+    name: str
+    files: Collection[str]
+    binaries: Mapping[str, FatBinary]
+    databases: Mapping[str, Database]
+    runtimes: Mapping[str, Data]
+    sha256: Mapping[str, bytes] = field(default_factory=dict)
+    manifest: Manifest | None = None
+    registry: Registry
+
+    @property
+    def wheel(self: "Inventory[Wheel]") -> Wheel:
+        return self.source
+
+    @cached_property
+    def libraries(self) -> dict[str, FatBinary]:
+        """The binaries that are not database files. Those move or stay whole."""
+        return {name: one for name, one in self.binaries.items() if name not in self.databases}
+
+    @cached_property
+    def fat_libraries(self) -> dict[str, FatBinary]:
+        """The libraries that hold their own device code."""
+        return {name: one for name, one in self.libraries.items() if not one.is_split}
+
+    @cached_property
+    def split_libraries(self) -> dict[str, FatBinary]:
+        """The libraries that look for their device code in packs."""
+        return {name: one for name, one in self.libraries.items() if one.is_split}
+
+    @cached_property
+    def target_counts(self) -> dict[str, Counter[TargetId]]:
+        """For each binary, how many code objects it holds for each target."""
+        counts = {}
+        for name, binary in self.binaries.items():
+            counts[name] = Counter[TargetId]()
+            for bundle in binary.bundles.values():
+                counts[name].update(bundle.code_objects.keys())
+        return counts
+
+    @cached_property
+    def targets(self) -> frozenset[TargetId]:
+        """Every target for which some binary holds a code object."""
+        return frozenset[TargetId]().union(*self.target_counts.values())
+
+    @property
+    def has_gpu_code(self) -> bool:
+        """Whether there is any code object or database file to take out."""
+        return bool(self.targets or self.databases)
+
+    @cached_property
+    def gpus(self) -> tuple[str, ...]:
+        """The GPUs that have native code or database files, in the registry's order."""
+        registry = self.registry
+        keys = {database.key for database in self.databases.values()}
+        with_own_code = {*registry.gpus_running(self.targets), *keys.intersection(registry.gpus)}
+        gpus = set(with_own_code)
+        for key in keys:
+            members = registry.members(key)
+            # Where some of a group's GPUs have kernels, its files alone serve none of the others.
+            if not self.targets or with_own_code.isdisjoint(members):
+                gpus.update(members)
+        return self._not_left_out(gpus)
+
+    @property
+    def servable_gpus(self) -> tuple[str, ...]:
+        """The GPUs that a user may choose. SPIR-V, which is compiled at run time, serves all."""
+        if TargetId(SPIRV) in self.targets:
+            return self._not_left_out(self.registry.gpus)
+        return self.gpus
+
+    def _not_left_out(self, gpus: Iterable[str]) -> tuple[str, ...]:
+        """Drop the GPUs that an earlier run left out. Their generic code may remain, but not their
+        other files."""
+        kept = set(gpus)
+        if self.manifest and self.manifest.partial:
+            kept.intersection_update(self.manifest.gpus)
+        return self.registry.ordered(kept)

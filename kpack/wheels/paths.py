@@ -1,0 +1,43 @@
+"""From the paths that a user gives to the wheels that they stand for."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from kpack.errors import KpackError
+from kpack.results import StrPath
+from kpack.wheels.reader import is_unpacked_wheel
+
+
+def as_path(path: StrPath) -> Path:
+    """Refuses an empty path, which an unset shell variable gives: `Path` takes it for `.`."""
+    if not os.fspath(path):
+        raise KpackError("a path is empty", "write . for the current folder")
+    return Path(path)
+
+
+def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
+    """One path or several, as a list. A file that is named twice counts once."""
+    listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+    if not listed:
+        raise KpackError("no wheel was given")
+    return _distinct(map(as_path, listed))
+
+
+def wheel_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
+    """`paths`, with each folder of wheels, packed or unpacked, replaced by those wheels."""
+    wheels = []
+    for path in as_paths(paths):
+        if not path.is_dir() or is_unpacked_wheel(path):
+            wheels.append(path)
+            continue
+        inside = [p for p in sorted(path.iterdir()) if p.suffix == ".whl" or is_unpacked_wheel(p)]
+        if not inside:
+            raise KpackError(f"there is no wheel in {path}")
+        wheels += inside
+    return _distinct(wheels)
+
+
+def _distinct(paths: Iterable[Path]) -> list[Path]:
+    # Unlike Path.resolve, realpath does not raise on a loop of symbolic links.
+    return list({os.path.realpath(path): path for path in paths}.values())
