@@ -10,8 +10,8 @@ from packaging.utils import canonicalize_name, canonicalize_version
 
 from kpack.formats.manifest import Manifest
 from kpack.gpus.registry import Registry, spelling
-from kpack.scan.inventory import Inventory
 from kpack.results import Finding
+from kpack.scan.inventory import Inventory
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import installed_path, under_distribution
 from kpack.wheels.reader import Wheel

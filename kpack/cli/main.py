@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from kpack import __version__
-from kpack.cli import amd, examine, gpus, repack
+from kpack.cli import amd, doctor, gpus, inspect, merge, repack, thin, verify
 from kpack.cli.terminal import complain
 from kpack.errors import KpackError, printable
 
@@ -31,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"kpack {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (repack, examine, gpus, amd):
+    for module in (repack, thin, merge, verify, inspect, doctor, gpus, amd):
         module.register(commands.add_parser)
     options = parser.parse_args(arguments)
     try:

@@ -2,12 +2,14 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 from kpack.errors import KpackError
+from kpack.results import Effort
 from kpack.sizes import parse_size
 
 AddParser = Callable[..., ArgumentParser]
+GPUS_HELP = "targets, groups or products, such as gfx1100,MI300X; or auto, for this machine's"
 
 
 def command(
@@ -43,14 +45,40 @@ def add_resources(parser: ArgumentParser, default_jobs: int | None = None) -> No
     parser.add_argument("--tmp-dir", metavar="DIR", help="where scratch files go")
 
 
+def add_output(parser: ArgumentParser) -> None:
+    """The flags of a command that writes wheels."""
+    add = parser.add_argument
+    add("-o", "--output", type=path, metavar="DIR", help="the output folder")
+    add("--effort", choices=get_args(Effort), default="default", help="trade time for size")
+    add("--dry-run", action="store_true", help="work out the result, but write nothing")
+    add_resources(parser)
+
+
+def add_verify(parser: ArgumentParser) -> None:
+    help_text = "check the outputs against the input before they are kept"
+    parser.add_argument("--verify", action="store_true", help=help_text)
+
+
+def add_strict(parser: ArgumentParser) -> None:
+    help_text = "fail on a warning that the output may not run, or is not worth having"
+    parser.add_argument("--strict", action="store_true", help=help_text)
+
+
 def resources(options: Namespace) -> dict[str, Any]:
     return {"registry": options.registry, "jobs": options.jobs, "tmp_dir": options.tmp_dir}
 
 
 def _positive(text: str) -> int:
-    if not text.isdecimal() or not int(text):
+    if not text.isdecimal() or len(text) > 9 or not int(text):
         raise ArgumentTypeError(f"'{text}' is not a number from 1 up")
     return int(text)
+
+
+def path(text: str) -> str:
+    """Refuses what an unset shell variable gives, which would stand for the current folder."""
+    if not text:
+        raise ArgumentTypeError("the path is empty; write . for the current folder")
+    return text
 
 
 def size(text: str) -> int:

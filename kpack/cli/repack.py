@@ -64,26 +64,6 @@ def register(add_parser: AddParser) -> None:
     )
     _add_verify(split)
 
-    thin = command(
-        add_parser, "thin", _thin, "keep only your GPUs' code, in wheels or in an environment"
-    )
-    thin.add_argument("wheels", nargs="*", metavar="WHEEL")
-    thin.add_argument(
-        "--env", metavar="DIR", help="thin this virtual or conda environment in place"
-    )
-    thin.add_argument("--gpus", action="append", required=True, metavar="LIST", help=_GPUS_HELP)
-    _add_output(thin, required=False)
-    _add_verify(thin)
-
-    merge = command(
-        add_parser, "merge", _merge, "turn a host wheel and its device wheels into a fat wheel"
-    )
-    merge.add_argument("wheels", nargs="+", metavar="WHEEL")
-    merge.add_argument(
-        "--compress", action="store_true", help="write compressed bundles, for ROCm 6.2 and later"
-    )
-    _add_output(merge, required=True)
-
 
 def _add_output(parser: ArgumentParser, required: bool) -> None:
     parser.add_argument(
@@ -126,46 +106,6 @@ def _split(options: Namespace) -> int:
     grouping = ("by", "gpus", "max_size", "max_host_size")
     naming = ("prefix", "overlay_root", "device_requires", "variant_label")
     return _write(kpack.split, options, *grouping, *naming, "compression_level", "force", "verify")
-
-
-def _merge(options: Namespace) -> int:
-    return _write(kpack.merge, options, "compress")
-
-
-def _thin(options: Namespace) -> int:
-    if options.env is None:
-        if not options.wheels or options.output is None:
-            options.parser.error("give wheels and -o DIR, or --env DIR")
-        return _write(kpack.thin, options, "gpus", "verify")
-    if options.wheels or options.output or options.verify:
-        options.parser.error("--env works in place, and takes no wheels, -o or --verify")
-    with progress_bar(options) as progress:
-        result = kpack.thin_env(
-            options.env,
-            gpus=options.gpus,
-            effort=options.effort,
-            dry_run=options.dry_run,
-            progress=progress,
-            **resources(options),
-        )
-    warn(result.warnings, options)
-    rows = [
-        (p.package, p.version, format_size(p.saved_bytes), " ".join(p.gpus))
-        for p in result.packages
-    ]
-    total = format_size(sum(package.saved_bytes for package in result.packages))
-    lines = (
-        table([("package", "version", "saving", "GPUs"), *rows], "<<><", indent="")
-        if rows
-        else ["No installed package has GPU code."]
-    )
-    outcome = (
-        f"Dry run: would save {total}; nothing was changed."
-        if result.dry_run
-        else f"Saved {total}."
-    )
-    report(result, [*lines, outcome], options)
-    return 0
 
 
 def _summary(result: Result, verbose: bool) -> Iterator[str]:

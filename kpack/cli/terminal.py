@@ -2,15 +2,21 @@
 
 import dataclasses
 import json
+import math
 import os
 import shutil
 import sys
+import time
 from argparse import Namespace
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TextIO
 
 from kpack.errors import printable
 from kpack.results import Progress
+from kpack.sizes import format_size
+
+SECONDS_BETWEEN_LOG_LINES = 10
 
 
 def say(*lines: str) -> None:
@@ -19,7 +25,15 @@ def say(*lines: str) -> None:
 
 
 def complain(level: str, *lines: str) -> None:
-    print(f"{level}: " + "\n  ".join(map(printable, lines)), file=sys.stderr)
+    try:
+        print(f"{level}: " + "\n  ".join(map(printable, lines)), file=sys.stderr)
+    except OSError:
+        silence(sys.stderr)
+
+
+def silence(stream: TextIO) -> None:
+    """Give up on a closed pipe or a full disk. Python would try it again on exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def warn(warnings: Iterable[str], options: Namespace) -> None:
@@ -47,33 +61,58 @@ def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list
     """`align` has a `<` or a `>` for each column."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        indent
-        + "  ".join(f"{c:{a}{w}}" for c, a, w in zip(row, align, widths, strict=True)).rstrip()
-        for row in cells
-    ]
+    lines = []
+    for row in cells:
+        columns = zip(row, align, widths, strict=True)
+        padded = [f"{cell:{side}{width}}" for cell, side, width in columns]
+        lines.append(indent + "  ".join(padded).rstrip())
+    return lines
 
 
 def bar(value: int, largest: int, width: int = 30) -> str:
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
-    return block * -(-value * width // max(largest, 1))
+    return block * math.ceil(value * width / max(largest, 1))
 
 
 @contextmanager
 def progress_bar(options: Namespace) -> Iterator[Progress | None]:
-    if options.quiet or not sys.stderr.isatty():
+    """A bar on a terminal. Elsewhere a line now and then, so that a CI log is not silent."""
+    if options.quiet:
         yield None
-        return
+    elif sys.stderr.isatty():
+        with _bar() as show:
+            yield show
+    else:
+        yield _log_lines()
+
+
+@contextmanager
+def _bar() -> Iterator[Progress]:
     from tqdm import tqdm
 
     # Left to itself, tqdm draws nothing on a terminal that reports no size.
     width, height = shutil.get_terminal_size()
+    # Its monitor is a thread that may fail to start, and that only helps with slow updates.
+    tqdm.monitor_interval = 0
     with tqdm(unit="B", unit_scale=True, leave=False, ncols=width - 1, nrows=height) as meter:
 
         def show(step: str, done: int, total: int) -> None:
-            if done < meter.n or total != meter.total or step != meter.desc:
-                meter.set_description_str(step, refresh=False)
+            label = printable(step)
+            if done < meter.n or total != meter.total or label != meter.desc:
+                meter.set_description_str(label, refresh=False)
                 meter.reset(total)
             meter.update(done - meter.n)
 
         yield show
+
+
+def _log_lines() -> Progress:
+    last_line = time.monotonic()
+
+    def show(step: str, done: int, total: int) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line >= SECONDS_BETWEEN_LOG_LINES:
+            last_line = time.monotonic()
+            complain("progress", f"{step}, {format_size(done)} of {format_size(total)}")
+
+    return show

@@ -14,7 +14,7 @@ from kpack.io.workers import Workers
 from kpack.notices import Notice, note
 from kpack.output.staging import publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
-from kpack.results import Output, StrPath
+from kpack.results import Output, StrPath, Verdict
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import record_faults
 from kpack.sizes import some_of
@@ -98,7 +98,9 @@ class Delivery:
         paths = {draft: self.claim(draft.name, source) for draft in drafts}
         sizes = {draft: self._size(draft) for draft in drafts}
         if self._stage:
-            require_space(self._stage.parent, sum(sizes.values()), "free some, or choose another folder")
+            require_space(
+                self._stage.parent, sum(sizes.values()), "free some, or choose another folder"
+            )
         workers.begin(f"writing {source.name.partition('-')[0]}", sum(sizes.values()))
 
         def write_one(draft: Draft) -> Output:
@@ -143,6 +145,13 @@ def _real(path: Path) -> Path:
 def _file_id(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
+
+
+def refuse_faulty(verdict: Verdict) -> None:
+    """What `--verify` does with the verdict on the staged outputs."""
+    if not verdict.ok:
+        headline = "the outputs failed their check, so nothing was written"
+        raise KpackError(headline, *map(str, verdict.findings))
 
 
 def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[Notice]:

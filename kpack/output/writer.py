@@ -10,14 +10,14 @@ from isal import isal_zlib
 
 from kpack.errors import KpackError
 from kpack.io.data import Data, Joined, Memory
-from kpack.io.streams import sha256
-from kpack.wheels.reader import Wheel
-from kpack.scan.inventory import Inventory
 from kpack.io.session import Session
+from kpack.io.streams import sha256
 from kpack.results import Effort, Role
+from kpack.scan.inventory import Inventory
 from kpack.wheels.compression import BLOCK, EFFORTS, deflate_block, deflate_whole
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
+from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
 from kpack.wheels.zip_writer import write_archive
 

@@ -10,12 +10,12 @@ from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.output.staging import publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
-from kpack.wheels.reader import Wheel
-from kpack.scan.wheel import record_faults
-from kpack.scan.inventory import Inventory
 from kpack.pipeline.session import Session
 from kpack.results import Output, WheelResult
+from kpack.scan.inventory import Inventory
+from kpack.scan.wheel import record_faults
 from kpack.wheels.names import WheelName
+from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED
 
 
@@ -62,7 +62,9 @@ class Delivery:
             yield
             publish(self.stage, self._names)
 
-    def deliver(self, sources: Sequence[Inventory[Wheel]], built: Built, session: Session) -> WheelResult:
+    def deliver(
+        self, sources: Sequence[Inventory[Wheel]], built: Built, session: Session
+    ) -> WheelResult:
         wheel = sources[0].wheel
         paths = {draft: self.claim(draft.name, wheel.path) for draft in built.drafts}
         sizes = {

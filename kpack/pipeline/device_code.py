@@ -13,9 +13,9 @@ from kpack.gpus.detection import OVERRIDE, override_value
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.gpus.unknown import UnknownKeys, refuse_foreign_features
-from kpack.wheels.reader import Wheel
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
+from kpack.wheels.reader import Wheel
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,7 +28,9 @@ class DeviceCode:
     registry: Registry
 
     @classmethod
-    def of(cls, inventory: Inventory[Wheel], rules: DatabaseRules, registry: Registry) -> "DeviceCode":
+    def of(
+        cls, inventory: Inventory[Wheel], rules: DatabaseRules, registry: Registry
+    ) -> "DeviceCode":
         wheel = inventory.wheel
         databases = database_keys(wheel.members, rules, registry)
         return cls(wheel.path.name, inventory.binaries, databases, wheel.manifest, registry)

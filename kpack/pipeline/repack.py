@@ -10,12 +10,12 @@ from kpack.errors import KpackError
 from kpack.gpus.databases import DatabaseRules
 from kpack.gpus.registry import Registry
 from kpack.gpus.unknown import UnknownKeys
-from kpack.pipeline.delivery import Built, Delivery
 from kpack.output.writer import Writer
+from kpack.pipeline.delivery import Built, Delivery
 from kpack.pipeline.device_code import DeviceCode
-from kpack.scan.inventory import Inventory
 from kpack.pipeline.session import Resources, Session
 from kpack.results import Effort, Result, WheelResult
+from kpack.scan.inventory import Inventory
 from kpack.wheels.reader import Wheel
 
 P = TypeVar("P")

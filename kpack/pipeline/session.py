@@ -6,16 +6,15 @@ from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
-from kpack.io import session
-from kpack.scan.wheel import scan_wheel
-from kpack.gpus.registry_file import load_registry
 from kpack.errors import KpackError
+from kpack.gpus.registry_file import load_registry
+from kpack.io import session
 from kpack.io.scratch import Scratch
 from kpack.io.workers import Workers
-from kpack.scan.inventory import Inventory
 from kpack.results import Progress, StrPath
+from kpack.scan.inventory import Inventory
+from kpack.scan.wheel import scan_wheel
 from kpack.wheels.reader import Wheel, is_unpacked_wheel, open_wheel
-from kpack.wheels.unpacking import scratch_needed
 
 
 def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:

@@ -11,11 +11,11 @@ from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.pipeline.loader import pack_paths, pack_targets
-from kpack.wheels.reader import Wheel
 from kpack.scan.inventory import Inventory
-from kpack.wheel_sets import WheelSet
 from kpack.sizes import counted
+from kpack.wheel_sets import WheelSet
 from kpack.wheels.names import installed_path
+from kpack.wheels.reader import Wheel
 
 
 @dataclass(frozen=True)

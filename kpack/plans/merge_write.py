@@ -18,14 +18,14 @@ from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data, Zeros
 from kpack.io.streams import tapped
-from kpack.pipeline.delivery import Built
 from kpack.output.writer import Draft, Pending, Writer, renamed
-from kpack.wheels.reader import Wheel
-from kpack.scan.inventory import Inventory
+from kpack.pipeline.delivery import Built
 from kpack.plans.merge import MergePlan
 from kpack.plans.warnings import rewrite_warnings
+from kpack.scan.inventory import Inventory
 from kpack.wheels.metadata import Headers, extra_of, parse_requirement, under_extra
 from kpack.wheels.names import under_distribution
+from kpack.wheels.reader import Wheel
 
 _HOST_ENTRY = "host-x86_64-unknown-linux-gnu-"
 # Version 2 is the oldest that states its own size, and ROCm 6.2 and later all read it.

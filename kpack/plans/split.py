@@ -17,14 +17,14 @@ from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.pipeline.device_code import DeviceCode
-from kpack.wheels.reader import Wheel
-from kpack.scan.inventory import Inventory
 from kpack.plans.naming import kernel_name, release_tag
 from kpack.plans.packs import PackPlan, plan_packs
 from kpack.plans.split_options import SplitOptions
 from kpack.plans.warnings import left_whole, rewrite_warnings
+from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 from kpack.wheels.names import escaped, installed_path
+from kpack.wheels.reader import Wheel
 
 _SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
 

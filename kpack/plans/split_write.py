@@ -12,13 +12,13 @@ from kpack.formats.code_objects import map_code_objects
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import Kernel, Pack, compress_kernel, write_pack
 from kpack.io.streams import Chunk, sha256, tapped
-from kpack.pipeline.delivery import Built
 from kpack.output.writer import Draft, Item, Pending, Writer, renamed
-from kpack.scan.inventory import Inventory
+from kpack.pipeline.delivery import Built
 from kpack.plans.grouping import Group, Grouper, exceeding
 from kpack.plans.split import SplitPlan
 from kpack.plans.split_metadata import Metadata
 from kpack.plans.warnings import unchanged
+from kpack.scan.inventory import Inventory
 from kpack.wheels.names import escaped, under_distribution
 from kpack.wheels.reader import Wheel
 
@@ -77,7 +77,9 @@ def write_split(plan: SplitPlan, inventory: Inventory[Wheel], writer: Writer) ->
     return Built([*hosts, *devices], plan.warnings, downloads)
 
 
-def _start_packs(plan: SplitPlan, inventory: Inventory[Wheel], writer: Writer) -> dict[str, Pending]:
+def _start_packs(
+    plan: SplitPlan, inventory: Inventory[Wheel], writer: Writer
+) -> dict[str, Pending]:
     level = plan.options.compression_level
     level = writer.zstd_level if level is None else level
     # Equal code objects compress to equal bytes, which are fewer to hash.

@@ -24,9 +24,9 @@ from kpack.output.staging import write_file
 from kpack.output.writer import Writer
 from kpack.pipeline.device_code import DeviceCode, refuse_unknown
 from kpack.pipeline.environment import installed_code
-from kpack.wheel_sets import is_device_wheel
 from kpack.plans.thin import ThinPlan, plan_thin
 from kpack.plans.thin_write import thinned_binaries, thinned_manifest
+from kpack.wheel_sets import is_device_wheel
 from kpack.wheels.installed import Package
 from kpack.wheels.record import Row, sha256_row, write_record
 

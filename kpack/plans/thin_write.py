@@ -10,12 +10,12 @@ from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import write_envelope
 from kpack.formats.manifest import Manifest
 from kpack.io.data import Data
-from kpack.pipeline.delivery import Built
 from kpack.output.writer import Draft, Writer
-from kpack.wheels.reader import Wheel
-from kpack.scan.inventory import Inventory
+from kpack.pipeline.delivery import Built
 from kpack.plans.thin import ThinPlan
 from kpack.plans.warnings import left_whole, unchanged
+from kpack.scan.inventory import Inventory
+from kpack.wheels.reader import Wheel
 
 # For the rare bundle that grows at the usual level, because the compiler used a high one.
 _HARDER_LEVEL = 16

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from kpack.binary.fatbin import FatBinary
-from kpack.wheels.reader import Wheel
 from kpack.scan.inventory import Inventory
+from kpack.wheels.reader import Wheel
 
 
 def unchanged(inventory: Inventory[Wheel]) -> str:

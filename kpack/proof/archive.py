@@ -9,9 +9,9 @@ from wheel.wheelfile import WheelError, WheelFile
 
 from kpack.io.streams import CHUNK
 from kpack.io.workers import Workers
-from kpack.scan.wheel import record_faults
-from kpack.scan.inventory import Inventory
 from kpack.results import Finding
+from kpack.scan.inventory import Inventory
+from kpack.scan.wheel import record_faults
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip_reader import strict_faults
 

@@ -18,12 +18,12 @@ from kpack.io.workers import Workers
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.environment import installed_code
 from kpack.pipeline.loader import find_pack
-from kpack.wheel_sets import Extras, is_device_wheel
 from kpack.proof.installed_devices import check_device, reinstall_command
 from kpack.proof.installed_runtime import check_runtime, search_paths
 from kpack.proof.kernels import damaged_pack, kernel_digests
 from kpack.results import Finding, Verdict
 from kpack.sizes import counted
+from kpack.wheel_sets import Extras, is_device_wheel
 from kpack.wheels.installed import Package
 
 

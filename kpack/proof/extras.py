@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from packaging.utils import canonicalize_name
 
-from kpack.wheel_sets import WheelSet, pins
 from kpack.results import Finding
+from kpack.wheel_sets import WheelSet, pins
 from kpack.wheels.reader import Wheel
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from kpack.formats.pack import SUFFIX
 from kpack.io.data import FileAt
 from kpack.io.streams import sha256
-from kpack.wheel_sets import build_of, pins
 from kpack.results import Finding
+from kpack.wheel_sets import build_of, pins
 from kpack.wheels.installed import Package
 from kpack.wheels.record import sha256_row
 

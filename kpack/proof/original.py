@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from kpack.formats import manifest
 from kpack.formats.pack import SUFFIX
 from kpack.pipeline.device_code import DeviceCode
-from kpack.wheels.reader import Wheel
-from kpack.scan.inventory import Inventory
 from kpack.proof.host_code import host_code_changes
 from kpack.results import Finding
+from kpack.scan.inventory import Inventory
 from kpack.wheels.members import Member
 from kpack.wheels.names import under_distribution
+from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED
 
 _REWRITTEN = (*UNHASHED, "METADATA", manifest.FILE_NAME)

@@ -11,18 +11,18 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.pipeline.device_code import DeviceCode
 from kpack.pipeline.loader import open_pack, pack_members, pack_targets
-from kpack.wheels.reader import Wheel
-from kpack.scan.inventory import Inventory
 from kpack.pipeline.session import Session
-from kpack.wheel_sets import WheelSet
 from kpack.proof.archive import check_archive, reread_with_wheel
 from kpack.proof.extras import check_extras
 from kpack.proof.host_code import binary_faults
 from kpack.proof.kernels import Comparison, Runtime, damaged_pack
 from kpack.proof.original import Original
 from kpack.results import Finding
+from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
+from kpack.wheel_sets import WheelSet
 from kpack.wheels.names import installed_path, under_distribution
+from kpack.wheels.reader import Wheel
 
 
 class SetCheck:

@@ -8,9 +8,9 @@ from packaging.utils import canonicalize_version
 from kpack.errors import KpackError, UnknownKeyError
 from kpack.gpus.registry import Registry
 from kpack.pipeline.session import Resources
-from kpack.wheel_sets import WheelSet, sort_into_sets
 from kpack.proof.set_check import SetCheck
 from kpack.results import Finding, Verdict
+from kpack.wheel_sets import WheelSet, sort_into_sets
 from kpack.wheels.reader import Wheel
 
 

@@ -23,8 +23,8 @@ def collect_unknown_keys(inventory: Inventory[object], unknown: UnknownKeys) -> 
         if database.key not in registry.nodes:
             files_by_key.setdefault(database.key, []).append(name)
     for key, names in files_by_key.items():
-        count = counted(len(names), "database file")
-        unknown.add(TargetId(key), f"{inventory.name}: {names[0]} ({count})")
+        files = counted(len(names), "database file")
+        unknown.add(TargetId(key), f"{inventory.name}: {names[0]} ({files})")
 
 
 def refuse_unknown_keys(inventories: Iterable[Inventory[object]], registry: Registry) -> None:

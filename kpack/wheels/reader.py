@@ -14,7 +14,7 @@ from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
-from kpack.io.data import Data, FileAt, Memory, OpenFile
+from kpack.io.data import FileAt, Memory
 from kpack.io.scratch import Scratch
 from kpack.wheels.members import STORED, UNIX, Member, Stamp, clamped, utc
 from kpack.wheels.metadata import Headers

@@ -6,7 +6,6 @@ from kpack.pipeline.census import Census, Inspection, Library
 from kpack.pipeline.session import Resources
 from kpack.results import Progress, StrPath
 
-
 __all__ = ["Inspection", "Library", "inspect"]
 
 

@@ -4,15 +4,15 @@ from pathlib import Path
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.pipeline.delivery import Built, Delivery
 from kpack.output.writer import Writer
+from kpack.pipeline.delivery import Built, Delivery
 from kpack.pipeline.loader import open_pack, pack_members
-from kpack.scan.inventory import Inventory
 from kpack.pipeline.session import Resources, Session, as_paths, wheels_in
-from kpack.wheel_sets import WheelSet, sort_into_sets
 from kpack.plans.merge import plan_merge
 from kpack.plans.merge_write import write_merge
 from kpack.results import Effort, Progress, Result, StrPath
+from kpack.scan.inventory import Inventory
+from kpack.wheel_sets import WheelSet, sort_into_sets
 from kpack.wheels.reader import Wheel
 
 

@@ -19,7 +19,6 @@ from kpack.plans.thin_write import write_thin
 from kpack.results import Effort, Progress, Result, StrPath
 from kpack.wheels.installed import installed_packages, site_folders
 
-
 __all__ = ["EnvironmentResult", "Saving", "thin", "thin_env"]
 
 

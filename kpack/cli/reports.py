@@ -1,0 +1,72 @@
+"""The reports that several commands share: of written wheels, and of a verdict."""
+
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from kpack.cli.options import resources
+from kpack.cli.terminal import complain, progress_bar, report, table, warn
+from kpack.notices import about, in_report_order, messages
+from kpack.results import Result, Verdict, WheelResult
+from kpack.sizes import counted, format_size
+
+_FINDINGS_SHOWN = 60
+
+
+def call(function: Callable[..., Any], options: Namespace, *paths: object, **keywords: Any) -> Any:
+    """Call a public function with the user's resources, and show its progress."""
+    with progress_bar(options) as progress:
+        return function(*paths, progress=progress, **resources(options), **keywords)
+
+
+def keywords_from(options: Namespace, *names: str) -> dict[str, Any]:
+    """The flags `names`, which the public function takes under the same names."""
+    return {name: getattr(options, name) for name in names}
+
+
+def warn_of(result: Result, options: Namespace) -> None:
+    """Print the warnings of all wheels, the serious ones first."""
+    notices = []
+    for wheel in result.wheels:
+        notices += about(wheel.source.name, wheel.notices)
+    warn(messages(in_report_order(notices)), options)
+
+
+def wheel_lines(wheel: WheelResult, show_scratch: bool) -> Iterator[str]:
+    """An input, and what was made of it."""
+    yield f"{wheel.source.name} ({format_size(wheel.size)})"
+    rows = [(output.role, format_size(output.size), output.path.name) for output in wheel.outputs]
+    yield from table(rows, "<><")
+    if wheel.outputs[0].role == "copy":
+        yield "  Copied unchanged: no device code to take out."
+    if show_scratch:
+        yield f"  Scratch space: {format_size(wheel.scratch_bytes)}"
+
+
+def closing_lines(result: Result) -> Iterator[str]:
+    if result.verified:
+        yield "Verified: each GPU gets the code objects that it got from the input."
+        for wheel in result.wheels:
+            for notice in wheel.notices:
+                if notice.serious:
+                    yield f"  But {wheel.source.name}: {notice.message}"
+    if result.dry_run:
+        yield "Dry run: nothing was written."
+
+
+def report_verdict(verdict: Verdict, summary: str, options: Namespace) -> int:
+    """Print the findings or, if there is none, `summary`. Returns the exit status."""
+    warn(verdict.warnings, options)
+    lines = [f"checked {name}" for name in verdict.checked] if options.verbose else []
+    shown = verdict.findings if options.verbose else verdict.findings[:_FINDINGS_SHOWN]
+    lines += [f"{finding.kind}: {finding}" for finding in shown]
+    if len(shown) < len(verdict.findings):
+        lines.append("and more; -v shows them all")
+    if verdict.unchecked:
+        summary += f". Not checked: {'; '.join(verdict.unchecked)}"
+    lines.append(f"ok: {summary}" if verdict.ok else f"checked: {summary}")
+    report(verdict, lines, options)
+    if verdict.ok:
+        return 0
+    complain("error", f"found {counted(len(verdict.findings), 'problem')}")
+    return 1

@@ -1,0 +1,128 @@
+"""Follow every wrapper on every GPU as the runtime would, and compare what comes out by content."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from kpack.binary.fatbin import FatBinary
+from kpack.errors import KpackError
+from kpack.formats.code_objects import CodeObject, map_code_objects
+from kpack.formats.pack import Kernel, Pack
+from kpack.gpus.target_id import TargetId
+from kpack.io.streams import sha256
+from kpack.io.workers import Workers
+from kpack.results import Finding
+from kpack.runtime import Code, Runtime
+from kpack.sizes import counted
+
+# Bounds the bookkeeping for a library with thousands of wrappers.
+_WRAPPERS_AT_ONCE = 256
+
+
+class Decoded(NamedTuple):
+    """The SHA-256 of each kernel that decodes, and a finding for each way that others do not."""
+
+    digests: dict[Kernel, bytes]
+    damage: list[Finding]
+
+
+def decode_kernels(kernels: Iterable[Kernel], workers: Workers) -> Decoded:
+    digests: dict[Kernel, bytes] = {}
+    damage: set[Finding] = set()
+
+    def decode(kernel: Kernel) -> None:
+        try:
+            digests[kernel] = sha256(workers.counted(kernel.decode()))
+        except KpackError as error:
+            damage.add(damaged_pack(kernel.place, error))
+
+    workers.map(decode, kernels, lambda kernel: kernel.size)
+    return Decoded(digests, sorted(damage, key=str))
+
+
+def damaged_pack(place: str, error: KpackError) -> Finding:
+    return Finding("damaged-pack", place, error.lines[0].removeprefix(f"{place}: "))
+
+
+class _Lookup(NamedTuple):
+    wrapper: int
+    device: TargetId
+    expected: Code | None
+    found: Code | None
+
+
+class Comparison:
+    """Compares what each wrapper should give each GPU with what it does give.
+
+    Args:
+        reference: The runtime that says what a wrapper of the old binary gives.
+        runtimes: For each GPU and feature mode to try, the runtime that loads the new binary.
+        workers: The threads that hash the code objects.
+
+    Attributes:
+        lookups: How often a new binary has given code so far.
+    """
+
+    def __init__(
+        self, reference: Runtime, runtimes: Mapping[TargetId, Runtime], workers: Workers
+    ) -> None:
+        self._reference, self._runtimes, self._workers = reference, runtimes, workers
+        self._decoded: set[Kernel] = set()
+        self._damage: dict[Finding, None] = {}
+        self.lookups = 0
+
+    def compare(self, place: str, folder: str, old: FatBinary, new: FatBinary) -> Iterator[Finding]:
+        """`old` and `new` have equally many wrappers, and lie in `folder`."""
+        wrong: list[tuple[int, TargetId]] = []
+        missing: list[tuple[int, TargetId]] = []
+        for start in range(0, len(old.wrappers), _WRAPPERS_AT_ONCE):
+            numbers = range(start, min(start + _WRAPPERS_AT_ONCE, len(old.wrappers)))
+            lookups = self._look_up(numbers, folder, old, new)
+            codes = [lookup.expected for lookup in lookups] + [lookup.found for lookup in lookups]
+            digests = self._digests(codes)
+            for lookup in lookups:
+                if lookup.found is not None:
+                    self.lookups += 1
+                if digests.get(lookup.expected) != digests.get(lookup.found):
+                    faults = wrong if lookup.found else missing
+                    faults.append((lookup.wrapper, lookup.device))
+        if wrong:
+            yield _finding("wrong-kernel", place, "gets a wrong kernel", wrong)
+        if missing:
+            yield _finding("missing-kernel", place, "finds no kernel", missing)
+
+    def damage(self, packs: Iterable[Pack]) -> Iterator[Finding]:
+        """The kernels of `packs` that do not decode, those that no lookup has reached included."""
+        for pack in packs:
+            self._digests(list(pack.distinct_kernels() - self._decoded))
+        yield from self._damage
+
+    def _look_up(
+        self, numbers: range, folder: str, old: FatBinary, new: FatBinary
+    ) -> list[_Lookup]:
+        lookups = []
+        for device, runtime in self._runtimes.items():
+            for number in numbers:
+                expected = self._reference.load(old.wrappers[number], folder, device)
+                found = runtime.load(new.wrappers[number], folder, device)
+                lookups.append(_Lookup(number, device, expected, found))
+        return lookups
+
+    def _digests(self, codes: Sequence[Code | None]) -> dict[Code | None, bytes]:
+        in_packs: list[Kernel] = []
+        in_bundles: list[CodeObject] = []
+        for code in codes:
+            if isinstance(code, Kernel):
+                in_packs.append(code)
+            elif code is not None:
+                in_bundles.append(code)
+        decoded = decode_kernels(in_packs, self._workers)
+        self._decoded.update(in_packs)
+        self._damage.update(dict.fromkeys(decoded.damage))
+        hashed = map_code_objects(in_bundles, lambda chunks, _: sha256(chunks), self._workers)
+        return dict([*decoded.digests.items(), *hashed.items()])
+
+
+def _finding(kind: str, place: str, what: str, faults: list[tuple[int, TargetId]]) -> Finding:
+    wrapper, device = faults[0]
+    total = counted(len(faults), "lookup")
+    return Finding(kind, place, f"wrapper {wrapper} on {device} {what} ({total} in all)")

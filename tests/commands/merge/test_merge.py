@@ -1,0 +1,84 @@
+"""`merge`."""
+
+import pytest
+
+import kpack
+from fixtures.wheels import make_torch
+from tests.bundles import bundle, files_of, library
+from tests.damage import edit_toc, kinds, swap_kernels
+from tests.support import (
+    LIBRARY,
+    assert_same_kernels,
+    paths,
+    rewrite_wheel,
+    warnings_of,
+    wheel_of,
+)
+
+
+@pytest.fixture
+def fat(tmp_path):
+    return wheel_of(tmp_path, files={"demo/rocblas/library/a_gfx1100.co": b"database"})
+
+
+def test_split_and_merge_give_back_all_but_the_binaries_bytes(tmp_path, out):
+    fat = make_torch(tmp_path)
+    merged = kpack.merge(paths(kpack.split(fat, out, by="target")), tmp_path / "merged")
+    before, after = files_of(fat), files_of(*paths(merged))
+    assert before.keys() == after.keys()
+    changed = [
+        name for name in before if before[name] != after[name] and not name.endswith("RECORD")
+    ]
+    assert len(changed) == 5
+    assert_same_kernels(fat, merged, ["gfx90a:xnack+", "gfx1030", "gfx1151"], changed)
+
+
+def test_merging_some_of_the_device_wheels(tmp_path, out):
+    fat = make_torch(tmp_path)
+    (host,) = paths(kpack.split(fat, out, by="target"), "host")
+    with pytest.raises(kpack.KpackError, match=r"no GPU has all.*\n.*torch-device-gfx11,"):
+        kpack.merge([host, *out.glob("*gfx1100*")], tmp_path / "merged")
+    needed = [path for key in ("gfx1100", "gfx110x", "gfx11") for path in out.glob(f"*_{key}-*")]
+    result = kpack.merge([*needed, host], tmp_path / "merged")
+    assert "it serves only gfx1100" in warnings_of(result)
+    assert kinds(tmp_path / "merged", fat) == set()
+
+
+def test_wheels_that_do_not_belong_together_are_refused(tmp_path, fat, out):
+    host, _, device, _ = paths(kpack.split(fat, out))
+    others = {
+        "another build": wheel_of(tmp_path / "a", "mixed-targets.so"),
+        "version differs": wheel_of(tmp_path / "b", version="1.1"),
+        "tags differ": wheel_of(tmp_path / "c", tag="py3-none-linux_aarch64"),
+        "no host wheel here asks": wheel_of(tmp_path / "d", name="other"),
+    }
+    refused = {"no kernel pack was given": [host], "no host wheel here": [device]}
+    for message, other in others.items():
+        kpack.split(other, other.parent / "out")
+        refused[message] = [host, *other.parent.glob("out/*gfx11*")]
+    rewrite_wheel(device, edit_toc(swap_kernels))
+    refused["not the file that kpack wrote for this host"] = [host, device]
+    for message, wheels in refused.items():
+        with pytest.raises(kpack.KpackError, match=message):
+            kpack.merge(wheels, tmp_path / "merged")
+    assert not (tmp_path / "merged").exists()
+
+
+def test_merge_and_verify_refuse_two_names_for_one_installed_file(tmp_path, fat, out):
+    device = paths(kpack.split(fat, out), "device")[0]
+    twin = f"{'-'.join(device.name.split('-')[:2])}.data/platlib/{LIBRARY}"
+    rewrite_wheel(device, lambda files: files.update({twin: b"another"}))
+    assert "ownership" in kinds(out, fat)
+    with pytest.raises(kpack.KpackError, match="has this file too"):
+        kpack.merge(out, tmp_path / "merged")
+
+
+@pytest.mark.parametrize("windows", [False, True])
+def test_merged_code_may_need_more_room_than_it_had(tmp_path, out, windows):
+    fat = wheel_of(
+        tmp_path, library(bundle({"gfx1100": b"code" * 300_000}, (3, 1)), windows=windows)
+    )
+    assert_same_kernels(
+        fat, kpack.merge(paths(kpack.split(fat, tmp_path / "split")), out), ["gfx1100"]
+    )
+    assert kinds(out, fat) == set()
