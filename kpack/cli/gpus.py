@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import kpack
 from kpack.cli.options import AddParser, add_jobs, command
 from kpack.cli.terminal import complain, report, table, warn
+from kpack.notices import messages
 
 if TYPE_CHECKING:
     from kpack.commands.detect import Gpu
@@ -19,22 +20,25 @@ _TITLES = {
     "registers": "Register limits",
     "bugs": "Known assembler bugs",
 }
+_HIDDEN = "ROCR_, HIP_ or CUDA_VISIBLE_DEVICES leaves it out, or its device cannot be opened"
 
 
 def register(add_parser: AddParser) -> None:
     targets = command(
         add_parser, "targets", _targets, "list the GPU targets, or describe one key or component"
     )
-    targets.add_argument("key", nargs="?", metavar="KEY")
+    targets.add_argument("key", nargs="*", metavar="KEY", help="a target, group or product name")
     _add_component(targets)
     targets.add_argument(
         "--cmake", action="store_true", help="print only a ;-separated list of targets"
     )
 
     check = command(
-        add_parser, "check", _check, "check a target list before the compile, or a wheel's keys"
+        add_parser, "check", _check, "check a target list before the compile, or built code's keys"
     )
-    check.add_argument("what", nargs="+", metavar="LIST|WHEEL")
+    check.add_argument(
+        "what", nargs="+", metavar="LIST|PATH", help="targets, or wheels, folders and binaries"
+    )
     _add_component(check)
 
     caps = command(add_parser, "caps", _caps, "ask a compiler what each instruction set can do")
@@ -45,7 +49,7 @@ def register(add_parser: AddParser) -> None:
     add_jobs(caps)
 
     detect = command(add_parser, "detect", _detect, "print this machine's GPUs")
-    detect.add_argument("--sysfs", default="/sys", metavar="DIR", help="where sysfs is mounted")
+    detect.add_argument("--sysfs", metavar="DIR", help="where sysfs is mounted")
 
 
 def _add_component(parser: ArgumentParser) -> None:
@@ -62,11 +66,20 @@ def _targets(options: Namespace) -> int:
         return _component(options)
     if options.list:
         options.parser.error("--list and --asan need --component")
-    keys = kpack.targets(options.key, registry=options.registry)
+    # A product's name may come as several arguments.
+    name = " ".join(options.key) if options.key else None
+    keys = kpack.targets(name, registry=options.registry)
+    lines: list[str] = []
     if options.cmake:
-        lines = [";".join(dict.fromkeys(gpu for key in keys for gpu in key.members))]
+        gpus: list[str] = []
+        for key in keys:
+            gpus += key.members
+        lines.append(";".join(dict.fromkeys(gpus)))
+    elif name is None:
+        lines = _tree(keys)
     else:
-        lines = _tree(keys) if options.key is None else _key(keys[0])
+        for key in keys:
+            lines += _key(key)
     report(keys, lines, options)
     return 0
 
@@ -81,9 +94,8 @@ def _component(options: Namespace) -> int:
         )
         lines = [";".join(whole.targets)]
     else:
-        lines = table(
-            [(name, " ".join(listed)) for name, listed in found.lists.items()], "<<", indent=""
-        )
+        rows = [(name, " ".join(listed)) for name, listed in found.lists.items()]
+        lines = table(rows, "<<", indent="")
     report(found, lines, options)
     return 0
 
@@ -106,14 +118,18 @@ def _features(key: "Key") -> str:
 
 
 def _key(key: "Key") -> list[str]:
-    disputed = "; compilers disagree on those in brackets" * bool(key.disputed_features)
+    features = _features(key) or "none"
+    if key.disputed_features:
+        features += "; compilers disagree on those in brackets"
     rows = [
         ("chain", " -> ".join(key.chain)),
         ("aliases", " ".join(key.aliases) or "none"),
         ("runs on" if key.level == "generic" else "members", " ".join(key.members) or "none"),
-        ("features", _features(key) + disputed or "none"),
+        ("features", features),
         ("generic", key.generic or "none"),
     ]
+    if key.products:
+        rows.append(("known as", ", ".join(key.products)))
     return [f"{key.key} ({key.level})", *table(rows, "<<")]
 
 
@@ -121,17 +137,15 @@ def _check(options: Namespace) -> int:
     result = kpack.check(
         options.what, component=options.component, list_name=options.list, registry=options.registry
     )
-    warn(
-        (*result.warnings, *(f"dropped {target}: {why}" for target, why in result.dropped.items())),
-        options,
-    )
+    warn(result.warnings, options)
+    warn([f"dropped {target}: {why}" for target, why in result.dropped.items()], options)
     report(result, [";".join(result.targets)] if result.targets else [], options)
     if not result.ok:
         complain(
-            "error",
-            f"the effective list is empty: {options.component} supports none of these",
+            "error", f"the effective list is empty: {options.component} supports none of these"
         )
-    return int(not result.ok)
+        return 1
+    return 0
 
 
 def _caps(options: Namespace) -> int:
@@ -141,17 +155,20 @@ def _caps(options: Namespace) -> int:
     report(found, _capability_tables([target for target in found if target.known]), options)
     if unknown := [target.target for target in found if not target.known]:
         complain("error", f"{options.compiler} does not know {', '.join(unknown)}")
-    return int(bool(unknown))
+        return 1
+    return 0
 
 
 def _capability_tables(found: Sequence["TargetCapabilities"]) -> Iterator[str]:
-    for name, title in _TITLES.items() if found else ():
+    if not found:
+        return
+    for name, title in _TITLES.items():
         rows = [[title, "source", *(target.target for target in found)]]
         for entry, first in found[0].tables[name].items():
-            rows.append(
-                [f"  {entry}", first.source, *(_value(t.tables[name][entry]) for t in found)]
-            )
-        yield from (*table(rows, "<<" + ">" * len(found), indent=""), "")
+            values = [_value(target.tables[name][entry]) for target in found]
+            rows.append([f"  {entry}", first.source, *values])
+        yield from table(rows, "<<" + ">" * len(found), indent="")
+        yield ""
 
 
 def _value(capability: "Capability") -> str:
@@ -163,18 +180,33 @@ def _value(capability: "Capability") -> str:
 
 def _detect(options: Namespace) -> int:
     gpus = kpack.detect(sysfs=options.sysfs, registry=options.registry)
-    report(gpus, (line for gpu in gpus for line in _gpu(gpu, options.verbose)), options)
+    lines: list[str] = []
+    warnings: list[str] = []
+    for position, gpu in enumerate(gpus, start=1):
+        # Scripts read these lines as a list of targets, so a mark goes to standard error.
+        lines.append(gpu.target)
+        if options.verbose:
+            lines += _details(gpu)
+        if gpu.hidden:
+            warnings.append(f"{gpu.target}, number {position} of {len(gpus)}, is hidden: {_HIDDEN}")
+        warnings += messages(gpu.notices)
+    report(gpus, lines, options)
+    warn(dict.fromkeys(warnings), options)
     return 0
 
 
-def _gpu(gpu: "Gpu", verbose: bool) -> Iterator[str]:
-    yield gpu.target
-    if verbose:
-        own = f"none ({gpu.generic} runs on {gpu.target} itself)" if gpu.generic else "none"
-        rows = [
-            ("chain", " -> ".join(gpu.chain)),
-            ("generic", f"sub-family {gpu.chain[1]}: {gpu.sub_family_generic or own}"),
-            ("install", f'pip install "PACKAGE[{gpu.extra}]"'),
-            ("found by", gpu.source),
-        ]
-        yield from table(rows, "<<")
+def _details(gpu: "Gpu") -> list[str]:
+    if gpu.sub_family_generic:
+        generic = gpu.sub_family_generic
+    elif gpu.generic:
+        generic = f"none ({gpu.generic} runs on {gpu.target} itself)"
+    else:
+        generic = "none"
+    rows = [
+        ("chain", " -> ".join(gpu.chain)),
+        ("generic", f"sub-family {gpu.chain[1]}: {generic}"),
+        ("install", f'pip install "PACKAGE[{gpu.extra}]"'),
+        ("found by", gpu.source),
+        ("hidden", "yes" if gpu.hidden else "no"),
+    ]
+    return table(rows, "<<")

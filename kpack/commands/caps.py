@@ -1,7 +1,10 @@
+"""`kpack caps`: what each instruction set can do."""
+
 import os
 
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.capabilities import TargetCapabilities, probe
+from kpack.gpus.detection import expand_auto
 from kpack.gpus.lists import TargetList, expand_groups, resolve_keys, split_list
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.gpus.target_id import SPIRV, TargetId
@@ -17,9 +20,17 @@ def caps(
     registry: RegistryFiles = None,
     jobs: int | None = None,
 ) -> tuple[TargetCapabilities, ...]:
-    """What `compiler` says that each target's instruction set can do."""
+    """What `compiler` says that each target's instruction set can do.
+
+    Args:
+        targets: Targets, groups and product names, as one string or several.
+        compiler: The name or path of a clang with the AMDGPU back end.
+        registry: Files that add to the target registry.
+        jobs: How many compilers may run at once. The default is one for each core.
+    """
     known = load_registry(registry)
-    listed = expand_groups(resolve_keys(split_list(targets), known), known)
+    entries = expand_auto(split_list(targets), known)
+    listed = expand_groups(resolve_keys(entries, known), known)
     if TargetId(SPIRV) in listed:
         raise KpackError(f"{SPIRV} is not an instruction set")
     return tuple(probe(listed, os.fspath(compiler), known, job_count(jobs)))

@@ -1,37 +1,65 @@
+"""`kpack detect`: this machine's GPUs."""
+
 from dataclasses import dataclass
 from pathlib import Path
 
 from kpack.errors import os_errors_explained
-from kpack.gpus.detection import SYSFS, find_gpus
+from kpack.gpus.detection import find_gpus
 from kpack.gpus.registry import spelling
 from kpack.gpus.registry_file import RegistryFiles, load_registry
+from kpack.notices import Notice
 from kpack.results import StrPath
 
 
 @dataclass(frozen=True)
 class Gpu:
+    """One of this machine's GPUs.
+
+    Attributes:
+        target: The target whose code it needs.
+        chain: That target, its sub-family and its family.
+        generic: The generic target that runs on it, if any.
+        sub_family_generic: The generic target that runs on its whole sub-family, if any.
+        extra: The extra of a split package that installs its code.
+        source: What found it: `sysfs`, or the name of a program or an environment variable.
+        hidden: Whether the HIP runtime does not list it now, because a visibility variable
+            leaves it out or its device cannot be opened.
+        notices: Warnings about it.
+    """
+
     target: str
     chain: tuple[str, ...]
     generic: str | None
-    # The sub-family's generic target, if one runs on all of its members.
     sub_family_generic: str | None
     extra: str
-    # sysfs, a program's name or an environment variable's.
     source: str
+    hidden: bool = False
+    notices: tuple[Notice, ...] = ()
 
 
 @os_errors_explained()
-def detect(*, sysfs: StrPath = SYSFS, registry: RegistryFiles = None) -> tuple[Gpu, ...]:
-    """This machine's GPUs, as the HIP runtime will see them. Finding none is an error."""
+def detect(*, sysfs: StrPath | None = None, registry: RegistryFiles = None) -> tuple[Gpu, ...]:
+    """This machine's GPUs, as the HIP runtime will see them. To find none is an error.
+
+    They come in the driver's order. A GPU that may pass for either of two targets comes twice.
+
+    Args:
+        sysfs: Where sysfs is mounted, if not at `/sys`.
+        registry: Files that add to the target registry.
+    """
     known = load_registry(registry)
-    return tuple(
-        Gpu(
-            target=gpu.target,
-            chain=known.chain(gpu.target),
-            generic=known.generic_of(gpu.target),
-            sub_family_generic=known.generic_of(known.chain(gpu.target)[1]),
-            extra=f"device-{spelling(gpu.target)}",
-            source=gpu.source,
+    gpus = []
+    for sighting in find_gpus(known, None if sysfs is None else Path(sysfs)):
+        chain = known.chain(sighting.target)
+        gpu = Gpu(
+            target=sighting.target,
+            chain=chain,
+            generic=known.generic_of(sighting.target),
+            sub_family_generic=known.generic_of(chain[1]),
+            extra=f"device-{spelling(sighting.target)}",
+            source=sighting.source,
+            hidden=sighting.hidden,
+            notices=sighting.notices,
         )
-        for gpu in find_gpus(known, Path(sysfs))
-    )
+        gpus.append(gpu)
+    return tuple(gpus)

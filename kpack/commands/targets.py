@@ -1,50 +1,82 @@
+"""`kpack targets`: what the registry says of GPUs, groups and ROCm components."""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kpack.errors import KpackError, os_errors_explained
-from kpack.gpus.lists import resolve_keys
+from kpack.gpus.lists import resolve_keys, split_list
 from kpack.gpus.registry import Level, Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 
 
 @dataclass(frozen=True)
 class Key:
+    """A GPU, a group of GPUs, or a generic target.
+
+    Attributes:
+        key: Its registered name.
+        level: `family`, `sub-family`, `target` or `generic`.
+        chain: The key itself, then the groups above it.
+        aliases: Other spellings of the key.
+        members: The GPUs in a group, those that a generic target runs on, or the GPU itself.
+        features: The modes that its code can require; for a group, those that all members have.
+        disputed_features: Features that some compilers accept and others refuse.
+        generic: The generic target that runs on every member, if any.
+        products: The product and architecture names that stand for it.
+    """
+
     key: str
     level: Level
-    # From the key itself up to its family.
     chain: tuple[str, ...]
     aliases: tuple[str, ...]
     members: tuple[str, ...]
-    # For a group, the features that all of its members have.
     features: tuple[str, ...]
     disputed_features: tuple[str, ...]
     generic: str | None
+    products: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Component:
+    """A part of ROCm that can be built for only some GPUs.
+
+    Attributes:
+        name: Its name, in lower case.
+        lists: Its lists of targets, by name. `supported` holds all the others.
+    """
+
     name: str
     lists: Mapping[str, tuple[str, ...]]
 
 
 @os_errors_explained()
 def targets(key: str | None = None, *, registry: RegistryFiles = None) -> tuple[Key, ...]:
-    """Every key in the order of the tree, then the generic targets; or just `key`."""
+    """Every key in the order of the tree, then the generic targets; or just what `key` names.
+
+    Args:
+        key: A target, group or product name, or `auto` for this machine's GPUs.
+        registry: Files that add to the target registry.
+    """
     known = load_registry(registry)
-    if key is not None:
-        processor = resolve_keys([key.strip().lower()], known)[0].processor
-        if processor not in known.nodes:
-            raise KpackError(f"{processor} is SPIR-V, which the runtime compiles for any GPU")
-        return (_describe(processor, known),)
-    generics = [key for key, node in known.nodes.items() if node.level == "generic"]
-    return tuple(_describe(key, known) for key in (*_below(None, known), *generics))
+    if key is None:
+        generics = [node.key for node in known.nodes.values() if node.level == "generic"]
+        keys = _below(None, known) + generics
+    else:
+        keys = _named(key, known)
+    return tuple(_describe(each, known) for each in keys)
 
 
 @os_errors_explained()
 def component(
     name: str, *, list_name: str | None = None, registry: RegistryFiles = None
 ) -> Component:
-    """What a ROCm component can be built for: all of its lists, or just `list_name`."""
+    """What a ROCm component can be built for.
+
+    Args:
+        name: The component, such as `tensile`.
+        list_name: One of its lists. The default is all of them.
+        registry: Files that add to the target registry.
+    """
     known = load_registry(registry)
     if list_name is None:
         return Component(name.lower(), known.component_lists(name))
@@ -52,23 +84,40 @@ def component(
 
 
 def _below(key: str | None, registry: Registry) -> list[str]:
-    return [each for child in registry.children(key) for each in (child, *_below(child, registry))]
+    """Every key under `key`, each followed by those under it."""
+    keys = []
+    for child in registry.children(key):
+        keys += [child, *_below(child, registry)]
+    return keys
+
+
+def _named(text: str, registry: Registry) -> list[str]:
+    entries = split_list(text)
+    if "auto" in entries:
+        from kpack.gpus.detection import expand_auto  # slow to import, and seldom needed
+
+        entries = expand_auto(entries, registry)
+    keys = list(dict.fromkeys(target.processor for target in resolve_keys(entries, registry)))
+    for key in keys:
+        if key not in registry.nodes:
+            raise KpackError(f"{key} is SPIR-V, which the runtime compiles for any GPU")
+    return keys
 
 
 def _describe(key: str, registry: Registry) -> Key:
     node, members = registry.nodes[key], registry.members(key)
     features = node.features
     if node.is_group and members:
-        each = [registry.nodes[gpu].features for gpu in members]
-        features = tuple(name for name in each[0] if all(name in own for own in each))
-    generic = None if node.level == "generic" else registry.generic_of(key)
+        common = set.intersection(*(set(registry.nodes[gpu].features) for gpu in members))
+        features = tuple(sorted(common))
     return Key(
-        key,
-        node.level,
-        registry.chain(key),
-        node.aliases,
-        members,
-        features,
-        node.disputed_features,
-        generic,
+        key=key,
+        level=node.level,
+        chain=registry.chain(key),
+        aliases=node.aliases,
+        members=members,
+        features=features,
+        disputed_features=node.disputed_features,
+        generic=None if node.level == "generic" else registry.generic_of(key),
+        products=registry.products.names_of(key),
     )

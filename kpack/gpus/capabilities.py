@@ -7,6 +7,7 @@ import tomllib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal
 
 from kpack.errors import KpackError
@@ -18,16 +19,33 @@ from kpack.gpus.target_id import TargetId
 _TRIVIAL, _CONTROL = "s_endpgm", TargetId("gfx900")
 _TIMEOUT_SECONDS = 60
 
+# One entry of `capabilities.toml`, whose head explains the fields.
+_Rule = dict[str, Any]
+
 
 @dataclass(frozen=True)
 class Capability:
+    """One fact about an instruction set.
+
+    Attributes:
+        value: Yes or no, or a count. `None` if the GPUs of a generic target differ.
+        source: `probed` if the compiler was asked, `registry` if kpack's own data says so.
+    """
+
     value: bool | int | None
     source: Literal["probed", "registry"]
 
 
 @dataclass(frozen=True)
 class TargetCapabilities:
-    """`known` is false, and `tables` empty, for a target that the compiler does not know."""
+    """What one target's instruction set can do.
+
+    Attributes:
+        target: The target, with any features.
+        known: Whether the compiler knows it. If not, `tables` is empty.
+        tables: The capabilities by name, in the tables `assembler`, `architecture`, `registers`
+            and `bugs`.
+    """
 
     target: str
     known: bool
@@ -37,58 +55,78 @@ class TargetCapabilities:
 def probe(
     targets: Sequence[TargetId], compiler: str, registry: Registry, jobs: int
 ) -> list[TargetCapabilities]:
+    """The capabilities of each of `targets`, from up to `jobs` runs of `compiler` at a time."""
     program = shutil.which(compiler)
     if program is None:
         raise KpackError(f"cannot run the compiler '{compiler}': no such program")
     if complaint := _assemble(program, _CONTROL, _TRIVIAL):
         raise KpackError(f"'{compiler}' cannot assemble for AMD GPUs", complaint)
-    tables = tomllib.loads(read_table("capabilities"))
-    lines = {line for table in tables.values() for rule in table.values() for line in _lines(rule)}
+    rules: dict[str, dict[str, _Rule]] = tomllib.loads(read_table("capabilities"))
+    lines: set[str] = set()
+    for table in rules.values():
+        for rule in table.values():
+            lines.update(_lines(rule))
 
+    known = _accepted_lines(program, targets, {_TRIVIAL}, jobs)
+    accepted = _accepted_lines(program, list(known), lines, jobs)
+
+    results = []
+    for target in targets:
+        tables = {}
+        if target in known:
+            chains = [registry.chain(gpu) for gpu in registry.members(target.processor)]
+            own = accepted.get(target, set())
+            for title, table in rules.items():
+                tables[title] = {name: _answer(rule, own, chains) for name, rule in table.items()}
+        results.append(TargetCapabilities(str(target), target in known, tables))
+    return results
+
+
+def _accepted_lines(
+    program: str, targets: Sequence[TargetId], lines: set[str], jobs: int
+) -> dict[TargetId, set[str]]:
+    """The `lines` that assemble for each target. A target for which none does is left out."""
+    questions = list(product(targets, lines))
+    accepted: dict[TargetId, set[str]] = {}
     with ThreadPoolExecutor(jobs) as pool:
-
-        def accepted(questions: list[tuple[TargetId, str]]) -> set[tuple[TargetId, str]]:
-            complaints = pool.map(lambda question: _assemble(program, *question), questions)
-            return {q for q, complaint in zip(questions, complaints, strict=True) if not complaint}
-
-        known = {target for target, _ in accepted([(target, _TRIVIAL) for target in targets])}
-        answers = accepted([(target, line) for target in known for line in lines])
-
-    def describe(target: TargetId) -> dict[str, dict[str, Capability]]:
-        assembles = {line for asked, line in answers if asked == target}
-        chains = [registry.chain(gpu) for gpu in registry.members(target.processor)]
-        return {
-            title: {name: _answer(rule, assembles, chains) for name, rule in table.items()}
-            for title, table in tables.items()
-        }
-
-    return [
-        TargetCapabilities(str(t), t in known, describe(t) if t in known else {}) for t in targets
-    ]
+        complaints = pool.map(lambda question: _assemble(program, *question), questions)
+        for (target, line), complaint in zip(questions, complaints, strict=True):
+            if complaint is None:
+                accepted.setdefault(target, set()).add(line)
+    return accepted
 
 
-def _lines(rule: dict[str, Any]) -> list[str]:
-    counted = [rule["line"].format(count=count, last=count - 1) for count in rule.get("counts", ())]
+def _lines(rule: _Rule) -> list[str]:
+    """The lines of assembly that `rule` asks about."""
+    counted = [_counted_line(rule, count) for count in rule.get("counts", ())]
     return [*rule.get("any", ()), *counted]
 
 
-def _answer(rule: dict[str, Any], assembles: set[str], chains: list[tuple[str, ...]]) -> Capability:
+def _counted_line(rule: _Rule, count: int) -> str:
+    return str(rule["line"]).format(count=count, last=count - 1)
+
+
+def _answer(rule: _Rule, accepted: set[str], chains: list[tuple[str, ...]]) -> Capability:
+    """`rule`'s value for a target that assembles `accepted`, and whose GPUs have `chains`."""
     if "values" in rule:
-        found = rule["values"]
-        values = {
-            next((found[key] for key in chain if key in found), rule["default"]) for chain in chains
-        }
-        # A generic target's GPUs may differ.
+        values = {_listed_value(rule, chain) for chain in chains}
         return Capability(values.pop() if len(values) == 1 else None, "registry")
-    passed = [line in assembles for line in _lines(rule)]
     if "counts" in rule:
-        counts = (count for count, ok in zip(rule["counts"], passed, strict=True) if ok)
+        counts = [count for count in rule["counts"] if _counted_line(rule, count) in accepted]
         return Capability(max(counts, default=0), "probed")
-    return Capability(any(passed), "probed")
+    return Capability(not accepted.isdisjoint(rule["any"]), "probed")
+
+
+def _listed_value(rule: _Rule, chain: tuple[str, ...]) -> Any:
+    """The value that `rule` lists for the GPU itself, else for the nearest group above it."""
+    for key in chain:
+        if key in rule["values"]:
+            return rule["values"][key]
+    return rule["default"]
 
 
 def _assemble(program: str, target: TargetId, line: str) -> str | None:
-    """The compiler's complaint, if it has one."""
+    """Assemble `line`, and return the compiler's complaint, if it has one."""
     command = [program, "-x", "assembler", "--target=amdgcn-amd-amdhsa", f"-mcpu={target}"]
     try:
         run = subprocess.run(

@@ -70,9 +70,7 @@ def choose_gpus(gpus: TargetList, registry: Registry) -> Choice:
         return Choice(named)
 
     sightings = find_gpus(registry)
-    position = words.index("auto")
-    words[position : position + 1] = [sighting.target for sighting in sightings]
-    keys = _keys(words, registry)
+    keys = _keys(_replace_auto(words, sightings), registry)
     detected = tuple(key for key in keys if key not in named)
     visible = {sighting.target for sighting in sightings if not sighting.hidden}
     hidden = tuple(key for key in detected if key not in visible)
@@ -86,6 +84,13 @@ def chosen_keys(gpus: TargetList, registry: Registry) -> tuple[str, ...]:
     return choose_gpus(gpus, registry).keys
 
 
+def expand_auto(entries: list[str], registry: Registry) -> list[str]:
+    """The `entries` of a target list, with this machine's GPUs in place of `auto`."""
+    if "auto" not in entries:
+        return entries
+    return _replace_auto(entries, find_gpus(registry))
+
+
 def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[Sighting]:
     """This machine's GPUs in the driver's order, hidden ones included. To find none is an error.
 
@@ -94,7 +99,10 @@ def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[Sighting]:
         sysfs: Where sysfs is mounted, if not at `SYSFS`.
     """
     devices = _devices(sysfs or SYSFS)
-    resolve_keys([target for device in devices for target in device.targets], registry)
+    names: list[str] = []
+    for device in devices:
+        names += device.targets
+    resolve_keys(names, registry)  # one error for all the unknown ones
     listed = _listed_positions(devices)
     sightings = []
     for position, device in enumerate(devices):
@@ -127,6 +135,12 @@ def override_value(gpu: str) -> str | None:
     if match is None:
         return None
     return f"{match[1]}.{int(match[2], 16)}.{int(match[3], 16)}"
+
+
+def _replace_auto(entries: list[str], sightings: list[Sighting]) -> list[str]:
+    position = entries.index("auto")
+    found = [sighting.target for sighting in sightings]
+    return entries[:position] + found + entries[position + 1 :]
 
 
 def _keys(words: list[str], registry: Registry) -> tuple[str, ...]:

@@ -69,7 +69,8 @@ def detection_is_off() -> bool:
 def forced_devices() -> list[Device]:
     """The GPUs that the user has told AMD's tools to assume, without their features."""
     words = re.findall(r"[\w.:+-]+", _variable(FORCE).lower())
-    return [Device((word.partition(":")[0],), FORCE) for word in dict.fromkeys(words)]
+    names = dict.fromkeys(word.partition(":")[0] for word in words)
+    return [Device((name,), FORCE) for name in names if name != "gfx000"]  # that is the processor
 
 
 def sysfs_devices(sysfs: Path) -> list[Device]:

@@ -6,6 +6,7 @@ from typing import Literal
 
 from kpack.errors import KpackError
 from kpack.gpus.layouts import Layout
+from kpack.gpus.products import Products
 from kpack.gpus.target_id import SPIRV, TargetId, candidates, modes
 
 Level = Literal["family", "sub-family", "target", "generic"]
@@ -13,15 +14,27 @@ Level = Literal["family", "sub-family", "target", "generic"]
 
 @dataclass(frozen=True)
 class Node:
+    """A GPU, a group of GPUs, or a generic target.
+
+    Attributes:
+        key: Its registered name.
+        level: Which of these it is.
+        parent: A GPU's sub-family, or a sub-family's family.
+        aliases: Its other names.
+        generic: For a GPU, the generic target whose code runs on it.
+        features: The modes that code for it can require, such as `xnack`.
+        disputed_features: Features that some compilers accept and others refuse.
+        packaged_as: The name under which AMD's own packages and variant provider know it.
+        runtime_tries_generic: False if HIP 7.14 does not yet know that `generic` runs on it.
+    """
+
     key: str
     level: Level
     parent: str | None = None
     aliases: tuple[str, ...] = ()
     generic: str | None = None
     features: tuple[str, ...] = ()
-    # Features that some compilers accept and others refuse.
     disputed_features: tuple[str, ...] = ()
-    # The name under which AMD's own packages and variant provider know this GPU.
     packaged_as: str = ""
     runtime_tries_generic: bool = True
 
@@ -36,28 +49,42 @@ def spelling(key: str) -> str:
 
 
 class Registry:
+    """Everything that is known about GPUs. `load_registry` makes one.
+
+    Attributes:
+        nodes: Each GPU, group and generic target, by key.
+        gpus: The keys of the GPUs.
+        components: For each ROCm component, its named lists of the targets that it builds for.
+        layouts: For each library, where it keeps its per-GPU files.
+        products: The names under which GPUs are sold.
+    """
+
     def __init__(
         self,
         nodes: Iterable[Node],
-        components: Mapping[str, Mapping[str, tuple[str, ...]]],
-        suffixes: Iterable[str],
+        components: Mapping[str, Mapping[str, tuple[str, ...]]] | None = None,
+        suffixes: Iterable[str] = (),
         layouts: Mapping[str, Layout] | None = None,
+        products: Products | None = None,
     ) -> None:
-        self.layouts = layouts or {}
+        """`suffixes` are what build scripts append to a key, as in gfx94X-dcgpu."""
         self.nodes = {node.key: node for node in nodes}
-        self.components = components
         self.gpus = tuple(key for key, node in self.nodes.items() if node.level == "target")
+        self.components = components or {}
+        self.layouts = layouts or {}
+        self.products = products or Products()
         self._suffixes = ("", *map(spelling, suffixes))
-        self._spellings = {
-            spelling(name): node
-            for node in self.nodes.values()
-            for name in (node.key, *node.aliases)
-        }
+        self._spellings = {}
+        for node in self.nodes.values():
+            for name in (node.key, *node.aliases):
+                self._spellings[spelling(name)] = node
 
     def find(self, typed: str) -> Node | None:
-        """A key as a person or a build script writes it."""
-        names = (spelling(typed).removesuffix(suffix) for suffix in self._suffixes)
-        return next(filter(None, map(self._spellings.get, names)), None)
+        """The node for a key or alias, as a person or a build script writes it."""
+        for suffix in self._suffixes:
+            if node := self._spellings.get(spelling(typed).removesuffix(suffix)):
+                return node
+        return None
 
     def compiles_for(self, processor: str) -> bool:
         """Whether `processor`, spelled exactly so, can label a code object."""
@@ -65,19 +92,27 @@ class Registry:
         return processor == SPIRV or (node is not None and not node.is_group)
 
     def chain(self, key: str) -> tuple[str, ...]:
+        """`key`, then the groups above it, up to its family."""
         parent = self.nodes[key].parent
-        return (key, *self.chain(parent)) if parent else (key,)
+        if parent is None:
+            return (key,)
+        return (key, *self.chain(parent))
 
     def children(self, key: str | None) -> list[str]:
-        """The next level down. `None` is the root, above the families."""
-        return [k for k, n in self.nodes.items() if n.parent == key and n.level != "generic"]
+        """The keys one level below `key`. `None` is the root, above the families."""
+        in_tree = [node for node in self.nodes.values() if node.level != "generic"]
+        return [node.key for node in in_tree if node.parent == key]
 
     def members(self, key: str) -> tuple[str, ...]:
         """The GPUs in a group, those that a generic target runs on, or the GPU itself."""
-        return tuple(g for g in self.gpus if key in self.chain(g) or self.nodes[g].generic == key)
+        members = []
+        for gpu in self.gpus:
+            if key in self.chain(gpu) or key == self.nodes[gpu].generic:
+                members.append(gpu)
+        return tuple(members)
 
     def generic_of(self, key: str) -> str | None:
-        """The generic target that runs on every member."""
+        """The generic target that runs on every member of `key`, if there is one."""
         generics = {self.nodes[gpu].generic for gpu in self.members(key)}
         return generics.pop() if len(generics) == 1 else None
 
@@ -90,20 +125,26 @@ class Registry:
         """Where `key` sits in the tree: for a generic, the smallest group with all its GPUs."""
         if self.nodes[key].level != "generic":
             return key
-        chains = [self.chain(gpu)[1:] for gpu in self.members(key)]
-        shared = (group for group in chains[0] if all(group in c for c in chains)) if chains else ()
-        return next(iter(shared), None)
+        gpus = self.members(key)
+        if not gpus:
+            return None
+        for group in self.chain(gpus[0])[1:]:
+            if all(group in self.chain(gpu) for gpu in gpus):
+                return group
+        return None
 
     def ordered(self, keys: Container[str]) -> tuple[str, ...]:
+        """The registered ones among `keys`, in the registry's order."""
         return tuple(key for key in self.nodes if key in keys)
 
     def component_lists(self, name: str) -> Mapping[str, tuple[str, ...]]:
+        """All the lists of the component `name`."""
         if name.lower() not in self.components:
             raise KpackError(f"unknown component '{name}'; known: {', '.join(self.components)}")
         return self.components[name.lower()]
 
     def component_list(self, name: str, list_name: str | None) -> tuple[str, ...]:
-        """Without a `list_name`, what `all` stands for."""
+        """One list of the component `name`. Without a `list_name`, what `all` stands for."""
         lists = self.component_lists(name)
         if list_name is None:
             return lists.get("all", lists["supported"])
@@ -112,19 +153,29 @@ class Registry:
         return lists[list_name]
 
     def candidates(self, device: TargetId) -> list[TargetId]:
+        """The native code that runs on `device`, in the order in which the runtime prefers it."""
         return list(candidates(device, self.nodes[device.processor].generic))
 
     def pick(self, available: Container[TargetId], device: TargetId) -> TargetId | None:
         """What the runtime takes from a bundle: own target, else generic, else SPIR-V."""
-        preferred = (*self.candidates(device), TargetId(SPIRV))
-        return next((target for target in preferred if target in available), None)
+        for target in (*self.candidates(device), TargetId(SPIRV)):
+            if target in available:
+                return target
+        return None
 
     def devices(self, gpu: str, targets: Iterable[TargetId]) -> list[TargetId]:
         """`gpu` in each feature mode that makes a difference among `targets`."""
-        relevant = (gpu, self.nodes[gpu].generic)
-        return modes(gpu, (f for t in targets if t.processor in relevant for f in t.features))
+        features: set[str] = set()
+        for target in targets:
+            if target.processor in (gpu, self.nodes[gpu].generic):
+                features.update(target.features)
+        return modes(gpu, features)
 
     def gpus_running(self, targets: Iterable[TargetId]) -> tuple[str, ...]:
-        """The GPUs that have native code among `targets`."""
+        """The GPUs that have native code among `targets`: their own, or generic code."""
         processors = {target.processor for target in targets}
-        return tuple(g for g in self.gpus if g in processors or self.nodes[g].generic in processors)
+        running = []
+        for gpu in self.gpus:
+            if gpu in processors or self.nodes[gpu].generic in processors:
+                running.append(gpu)
+        return tuple(running)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 from kpack.errors import KpackError
 from kpack.gpus.datafiles import read_table
 from kpack.gpus.layouts import load_layouts
+from kpack.gpus.products import Products, model
 from kpack.gpus.registry import Level, Node, Registry, spelling
 from kpack.gpus.target_id import SPIRV, parse_target_id
 from kpack.gpus.toml_file import TomlFile, parse_toml, read_toml
@@ -16,95 +17,143 @@ from kpack.results import StrPath
 VALID_KEY = re.compile(r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*")
 RESERVED = ("all", "auto", SPIRV)
 
-_FEATURES = ("features", "disputed-features")
-# For each table: its level, the field that names the parent, and its other fields.
-_TABLES: dict[str, tuple[Level, str | None, tuple[str, ...]]] = {
-    "families": ("family", None, ("aliases",)),
-    "sub-families": ("sub-family", "family", ("aliases",)),
-    "targets": (
-        "target",
-        "sub-family",
-        ("aliases", "generic", "packaged-as", "runtime-tries-generic", *_FEATURES),
-    ),
-    "generics": ("generic", None, ("aliases", *_FEATURES)),
-}
-
 RegistryFiles = StrPath | Iterable[StrPath] | None
 
 
+class _NodeTable(NamedTuple):
+    """A table of nodes: their level, the field that names the parent, and the optional fields."""
+
+    level: Level
+    parent_field: str | None
+    fields: tuple[str, ...]
+
+
+_FEATURES = ("features", "disputed-features")
+_GPU_FIELDS = ("aliases", "generic", "packaged-as", "runtime-tries-generic", *_FEATURES)
+# Each table refers only to those above it, so a file may list its own in any order.
+_NODE_TABLES = {
+    "families": _NodeTable("family", None, ("aliases",)),
+    "sub-families": _NodeTable("sub-family", "family", ("aliases",)),
+    "generics": _NodeTable("generic", None, ("aliases", *_FEATURES)),
+    "targets": _NodeTable("target", "sub-family", _GPU_FIELDS),
+}
+_USERS_TABLES = (*_NODE_TABLES, "components", "databases", "products", "key-suffixes")
+
+
 def load_registry(paths: RegistryFiles = None) -> Registry:
-    extra = [paths] if isinstance(paths, str | PathLike) else paths or []
-    files = [parse_toml("the built-in registry", read_table("registry")), *map(read_toml, extra)]
+    """The built-in registry, with the additions in the file or files at `paths`."""
+    if isinstance(paths, str | PathLike):
+        paths = [paths]
+    built_in = parse_toml("the built-in registry", read_table("registry"))
+    files = [built_in]
+    for path in paths or ():
+        file = read_toml(path)
+        file.only((), file.tables, _USERS_TABLES)
+        files.append(file)
+
+    suffixes: list[str] = []
     for file in files:
-        file.only((), file.tables, (*_TABLES, "components", "databases", "key-suffixes"))
-    suffixes = [
-        suffix
-        for file in files
-        for suffix in file.names(("key-suffixes",), file.tables.get("key-suffixes", []))
-    ]
+        suffixes += file.names(("key-suffixes",), file.tables.get("key-suffixes", []))
+    nodes = _nodes(files)
+    known = Registry(nodes)
+    products = Products(_product_keys(files, known), built_in.tables["ambiguous-products"])
+    return Registry(nodes, _components(files, known), suffixes, load_layouts(files), products)
+
+
+def _nodes(files: list[TomlFile]) -> list[Node]:
+    """The groups, then the GPUs, then the generic targets."""
     nodes: list[Node] = []
-    # Parents and generics come first, so that a file may list its tables in any order.
-    for table in ("families", "sub-families", "generics", "targets"):
-        known = Registry(nodes, {}, ())
-        taken = {spelling(name): node.key for node in nodes for name in (node.key, *node.aliases)}
+    owners: dict[str, str] = {}
+    for table in _NODE_TABLES:
+        above = Registry(nodes)
         for file in files:
             for name, fields in file.entries(table):
-                nodes.append(_node(file, table, name, fields, known))
-                _claim_names(file, (table, name), nodes[-1], taken)
-    nodes.sort(key=lambda node: node.level == "generic")
-    return Registry(
-        nodes, _components(files, Registry(nodes, {}, ())), suffixes, load_layouts(files)
-    )
+                node = _node(file, table, name, fields, above)
+                _claim_names(file, (table, name), node, owners)
+                nodes.append(node)
+    return sorted(nodes, key=lambda node: node.level == "generic")
 
 
-def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], known: Registry) -> Node:
-    level, parent_field, others = _TABLES[table]
-    file.only((table, name), fields, filter(None, (parent_field, *others)))
+def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], above: Registry) -> Node:
+    level, parent_field, optional = _NODE_TABLES[table]
+    file.only((table, name), fields, filter(None, (parent_field, *optional)))
 
     def reference(field: str) -> str:
+        """The key that `field` names. The field is called after that key's level."""
         value = fields.get(field)
         if not isinstance(value, str):
             raise file.mistake((table, name), f'it needs its {field}, as in {field} = "NAME"')
-        node = known.find(value.strip())
+        node = above.find(value.strip())
         if node is None or node.level != field:
-            keys = ", ".join(key for key, other in known.nodes.items() if other.level == field)
+            keys = ", ".join(key for key, other in above.nodes.items() if other.level == field)
             raise file.mistake((table, name, field), f"no {field} '{value}'; known: {keys}")
         return node.key
 
-    def listed(field: str) -> tuple[str, ...]:
+    def plain_names(field: str) -> tuple[str, ...]:
         names = file.names((table, name, field), fields.get(field, []))
-        if bad := [text for text in names if not VALID_KEY.fullmatch(text)]:
-            raise file.mistake((table, name, field), f"'{bad[0]}' is not a plain name")
+        for text in names:
+            if not VALID_KEY.fullmatch(text):
+                raise file.mistake((table, name, field), f"'{text}' is not a plain name")
         return names
 
     packaged_as = fields.get("packaged-as", name.lower())
     if "packaged-as" in fields and not VALID_KEY.fullmatch(str(packaged_as)):
         raise file.mistake((table, name, "packaged-as"), "it must be a name such as gfx1250")
+    tries_generic = fields.get("runtime-tries-generic", True)
+    if not isinstance(tries_generic, bool):
+        path = (table, name, "runtime-tries-generic")
+        raise file.mistake(path, "it must be true or false, without quotes")
     return Node(
         key=name.lower(),
         level=level,
         parent=reference(parent_field) if parent_field else None,
-        aliases=listed("aliases"),
+        aliases=plain_names("aliases"),
         generic=reference("generic") if "generic" in fields else None,
-        features=tuple(sorted(listed("features"))),
-        disputed_features=listed("disputed-features"),
+        features=tuple(sorted(plain_names("features"))),
+        disputed_features=plain_names("disputed-features"),
         packaged_as=str(packaged_as),
-        runtime_tries_generic=fields.get("runtime-tries-generic", True),
+        runtime_tries_generic=tries_generic,
     )
 
 
-def _claim_names(file: TomlFile, path: tuple[str, ...], node: Node, taken: dict[str, str]) -> None:
+def _claim_names(file: TomlFile, path: tuple[str, ...], node: Node, owners: dict[str, str]) -> None:
+    """Enter `node`'s key and aliases in `owners`, which maps each spelling to its key."""
     for name in (node.key, *node.aliases):
         if not VALID_KEY.fullmatch(name) or name in RESERVED:
             raise file.mistake(path, f"'{name}' cannot be a key: use a name such as gfx1172")
-        if spelling(name) in taken:
-            owner = taken[spelling(name)]
-            alias = "" if owner == name else f", as a name of {owner}"
-            raise file.mistake(path, f"duplicate: '{name}' is already registered{alias}")
-        taken[spelling(name)] = node.key
+        if owner := owners.get(spelling(name)):
+            problem = f"duplicate: '{name}' is already registered"
+            if owner != name:
+                problem += f", as a name of {owner}"
+            raise file.mistake(path, problem)
+        owners[spelling(name)] = node.key
+
+
+def _product_keys(files: list[TomlFile], known: Registry) -> dict[str, str]:
+    """Each product name, with its key."""
+    keys = {}
+    keys_by_model: dict[str, str] = {}
+    for file in files:
+        table = file.tables.get("products", {})
+        if not isinstance(table, dict):
+            raise file.mistake(("products",), "write it as a table, [products]")
+        for key, value in table.items():
+            path = ("products", key)
+            node = known.find(key)
+            if node is None:
+                raise file.mistake(path, f"'{key}' is not a registered target or group")
+            for name in file.strings(path, value):
+                if not model(name) or not re.fullmatch(r"[\w .+-]+", name):
+                    raise file.mistake(path, f"'{name}' is not a name such as RX 7900 XTX")
+                owner = keys_by_model.setdefault(model(name), node.key)
+                if owner != node.key:
+                    raise file.mistake(path, f"duplicate: '{name}' is already a name of {owner}")
+                keys[name] = node.key
+    return keys
 
 
 def _components(files: list[TomlFile], known: Registry) -> dict[str, dict[str, tuple[str, ...]]]:
+    """Each component's lists of targets."""
     components: dict[str, dict[str, tuple[str, ...]]] = {}
     for file in files:
         for name, fields in file.entries("components"):
@@ -112,14 +161,11 @@ def _components(files: list[TomlFile], known: Registry) -> dict[str, dict[str, t
             lists = components.setdefault(name.lower(), {})
             for list_name, value in fields.items():
                 path = ("components", name, list_name)
-                targets = [_component_target(file, path, t, known) for t in file.names(path, value)]
-                lists[list_name] = tuple(dict.fromkeys((*lists.get(list_name, ()), *targets)))
-            if "supported" not in lists:
-                raise file.mistake(("components", name), "it needs a list named 'supported'")
-            for list_name, listed in lists.items():
-                if strays := [target for target in listed if target not in lists["supported"]]:
-                    path = ("components", name, list_name)
-                    raise file.mistake(path, f"'{strays[0]}' is not in the list 'supported'")
+                targets = list(lists.get(list_name, ()))
+                for text in file.names(path, value):
+                    targets.append(_component_target(file, path, text, known))
+                lists[list_name] = tuple(dict.fromkeys(targets))
+            _refuse_unsupported(file, name, lists)
     return components
 
 
@@ -131,6 +177,17 @@ def _component_target(file: TomlFile, path: tuple[str, ...], text: str, known: R
     node = known.nodes.get(target.processor)
     if node is None or node.is_group:
         raise file.mistake(path, f"'{text}' is not a registered target")
-    if not {*target.features} <= {*node.features, *node.disputed_features}:
+    if not set(target.features).issubset(node.features + node.disputed_features):
         raise file.mistake(path, f"'{text}' sets a feature that {node.key} lacks")
     return str(target)
+
+
+def _refuse_unsupported(file: TomlFile, name: str, lists: dict[str, tuple[str, ...]]) -> None:
+    """A component's list `supported` must hold all of its other lists."""
+    if "supported" not in lists:
+        raise file.mistake(("components", name), "it needs a list named 'supported'")
+    for list_name, targets in lists.items():
+        for target in targets:
+            if target not in lists["supported"]:
+                path = ("components", name, list_name)
+                raise file.mistake(path, f"'{target}' is not in the list 'supported'")

@@ -15,7 +15,12 @@ _FLAG = re.compile(r"[a-z0-9_-]*[a-z0-9][+-]")
 
 
 class TargetId(NamedTuple):
-    """A processor and feature settings. It stands for code, or for a GPU in one mode."""
+    """A processor and feature settings. It stands for code, or for a GPU in one mode.
+
+    Attributes:
+        processor: A GPU, a generic target or SPIR-V.
+        flags: The settings, such as `xnack-`, in alphabetical order.
+    """
 
     processor: str
     flags: tuple[str, ...] = ()
@@ -25,11 +30,13 @@ class TargetId(NamedTuple):
 
     @property
     def features(self) -> tuple[str, ...]:
+        """The names of the features that are set, either way."""
         return tuple(flag[:-1] for flag in self.flags)
 
 
 @cache
 def parse_target_id(text: str) -> TargetId:
+    """Parse `text`. Whether its processor and features exist is the registry's question."""
     processor, *flags = text.split(":")
     target = TargetId(processor, tuple(sorted(flags)))
     if not all(map(_FLAG.fullmatch, flags)):
@@ -53,5 +60,5 @@ def modes(processor: str, features: Iterable[str]) -> list[TargetId]:
     """`processor` with each setting of `features`."""
     names = sorted(set(features))
     limits.enforce(f"the number of {processor}'s features", len(names), limits.FEATURES)
-    settings = product(*((f"{name}+", f"{name}-") for name in names))
-    return [TargetId(processor, flags) for flags in settings]
+    choices = [(f"{name}+", f"{name}-") for name in names]
+    return [TargetId(processor, flags) for flags in product(*choices)]

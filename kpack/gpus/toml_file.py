@@ -4,7 +4,6 @@ import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -15,26 +14,38 @@ from kpack.results import StrPath
 
 @dataclass(frozen=True)
 class TomlFile:
+    """A parsed file. In its methods, a `path` is the names that lead to a value.
+
+    Attributes:
+        name: What errors call the file.
+        text: Its text, in which the line of a mistake is found.
+        tables: Its content.
+    """
+
     name: str
     text: str
     tables: dict[str, Any]
 
     def place(self, *path: str, value: str = "") -> str:
-        """The file, the line and the dotted path. tomllib keeps no positions, so search."""
+        """The file, the line and the dotted path; the line of `value`, if that is given."""
+        # tomllib keeps no positions, so look for each name in turn, from the line of the last.
         header = re.search(rf"^[ \t]*\[+ *{re.escape(path[0])}(?![\w-])", self.text, re.MULTILINE)
         position = header.start() if header else 0
         for part in path:
             word = re.compile(rf"^[^#\n]*?(?<![\w-])(?={re.escape(part)}(?![\w-]))", re.MULTILINE)
-            if match := word.search(self.text, self.text.rfind("\n", 0, position) + 1):
+            line_start = self.text.rfind("\n", 0, position) + 1
+            if match := word.search(self.text, line_start):
                 position = match.end()
         position = max(position, self.text.find(value, position))
         line = self.text.count("\n", 0, position) + 1
         return f"{self.name}, line {line}, {'.'.join(path)}"
 
     def mistake(self, path: tuple[str, ...], problem: str, value: str = "") -> KpackError:
+        """The error to raise for a `problem` at `path`."""
         return KpackError(f"{self.place(*path, value=value)}: {problem}")
 
     def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
+        """The name and fields of each `[table.NAME]`."""
         entries = self.tables.get(table, {})
         if not isinstance(entries, dict):
             raise self.mistake((table,), f"write each entry as a table, [{table}.NAME]")
@@ -44,23 +55,29 @@ class TomlFile:
             yield name, fields
 
     def strings(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
+        """`value`, which must be a list of strings."""
         if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
             raise self.mistake(path, 'it must be a list of strings, such as ["a", "b"]')
         return tuple(name.strip() for name in value)
 
     def names(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
+        """As `strings`, but in lower case and each once."""
         return tuple(dict.fromkeys(name.lower() for name in self.strings(path, value)))
 
     def only(self, path: tuple[str, ...], present: Iterable[str], allowed: Iterable[str]) -> None:
+        """Refuse a field that is `present` at `path`, but not `allowed`."""
         known = list(allowed)
         for name in present:
             if name not in known:
+                from difflib import get_close_matches  # only an error needs it
+
                 close = get_close_matches(name.lower(), known, n=1)
                 hint = f"did you mean '{close[0]}'?" if close else f"known: {', '.join(known)}"
                 raise self.mistake((*path, name), f"unknown field '{name}'; {hint}")
 
 
 def read_toml(path: StrPath) -> TomlFile:
+    """Read the file at `path`, which may start with a byte order mark."""
     with Path(path).open("rb") as file:
         content = file.read(limits.REGISTRY_BYTES + 1)
     limits.enforce(f"the size of {path}", len(content), limits.REGISTRY_BYTES)
@@ -71,6 +88,7 @@ def read_toml(path: StrPath) -> TomlFile:
 
 
 def parse_toml(name: str, text: str) -> TomlFile:
+    """Parse `text`, which errors will call `name`."""
     try:
         return TomlFile(name, text, tomllib.loads(text))
     except (ValueError, RecursionError) as error:

@@ -1,18 +1,18 @@
 """Collect keys that the registry lacks, and refuse them all in one error."""
 
-from itertools import takewhile
-
 from kpack.errors import KpackError, UnknownKeyError
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RESERVED, VALID_KEY
 from kpack.gpus.target_id import TargetId
 
-_PLACES_SHOWN = 8
+_MOST_SHOWN = 8
 # Where the suggested TOML puts a GPU that resembles no known one.
 _SPARE_FAMILY, _SPARE_SUB_FAMILY = "unsorted", "unsorted_0"
 
 
 class UnknownKeys:
+    """The unknown keys that have been met so far, and where."""
+
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
         self._places: dict[str, dict[str, None]] = {}
@@ -23,15 +23,21 @@ class UnknownKeys:
         return tuple(sorted(self._places))
 
     def add(self, target: TargetId, place: str) -> None:
+        """Note that `target`, which the registry lacks, occurs in `place`."""
         self._places.setdefault(target.processor, {})[place] = None
         self._features.setdefault(target.processor, set()).update(target.features)
 
     def refuse(self) -> None:
+        """If any key was added, raise an error that holds a registry file for all of them."""
         if not self._places:
             return
-        lines = [line for key in self.keys for line in self._describe(key)]
-        tables = dict.fromkeys(table for key in self.keys for table in self._tables(key))
-        toml = "\n".join(tables) + "\n" if tables else ""
+        lines: list[str] = []
+        tables: list[str] = []
+        for key in self.keys:
+            lines += self._describe(key)
+            if self._can_register(key):
+                tables += self._tables(key)
+        toml = "".join(f"{table}\n" for table in dict.fromkeys(tables))
         if toml:
             them = "it" if len(self._places) == 1 else "them"
             lines.append(f"nothing was written. To register {them}, pass --registry FILE with:")
@@ -40,55 +46,73 @@ class UnknownKeys:
 
     def _describe(self, key: str) -> list[str]:
         places = list(self._places[key])
-        lines = [f"unknown bundle key '{key}'", *(f"in {p}" for p in places[:_PLACES_SHOWN])]
-        if len(places) > _PLACES_SHOWN:
-            lines.append(f"and in {len(places) - _PLACES_SHOWN} more places")
+        lines = [f"unknown bundle key '{key}'"]
+        lines += [f"in {place}" for place in places[:_MOST_SHOWN]]
+        if len(places) > _MOST_SHOWN:
+            lines.append(f"and in {len(places) - _MOST_SHOWN} more places")
         if not self._can_register(key):
-            return [*lines, "no registry can hold this name: it is not a processor's"]
-        if nearest := self._nearest(key):
-            home = self._sub_family(key)
-            lines.append(
-                f"nearest known: {', '.join(nearest)}" + f" (sub-family {home})" * bool(home)
-            )
+            lines.append("no registry can hold this name: it is not a processor's")
+        elif nearest := self._nearest(key):
+            line = f"nearest known: {', '.join(nearest)}"
+            if sub_family := self._sub_family(key):
+                line += f" (sub-family {sub_family})"
+            lines.append(line)
         return lines
 
     def _can_register(self, key: str) -> bool:
-        return (
-            bool(VALID_KEY.fullmatch(key)) and key not in RESERVED and not self._registry.find(key)
-        )
+        is_free = key not in RESERVED and self._registry.find(key) is None
+        return is_free and VALID_KEY.fullmatch(key) is not None
 
     def _nearest(self, key: str) -> list[str]:
-        shared = {gpu: _shared_start(gpu, key) for gpu in self._registry.gpus}
-        most = max(shared.values())
-        return [gpu for gpu, count in shared.items() if count == most > len("gfx1")][:8]
+        """The GPUs whose names share the longest start with `key`."""
+        shared = {gpu: _shared_length(gpu, key) for gpu in self._registry.gpus}
+        longest = max(shared.values())
+        if longest <= len("gfx1"):
+            return []
+        return [gpu for gpu in shared if shared[gpu] == longest][:_MOST_SHOWN]
 
     def _sub_family(self, key: str) -> str | None:
         """A sub-family to propose. The user decides, by passing the file or editing it first."""
-        siblings = (gpu for gpu in self._nearest(key) if gpu[:-1] == key[:-1])
-        return next((self._registry.nodes[gpu].parent for gpu in siblings), None)
+        for gpu in self._nearest(key):
+            if gpu[:-1] == key[:-1]:
+                return self._registry.nodes[gpu].parent
+        return None
 
     def _tables(self, key: str) -> list[str]:
-        if not self._can_register(key):
-            return []
-        names = ", ".join(f'"{name}"' for name in sorted(self._features[key]))
-        features = f"\nfeatures = [{names}]" if names else ""
+        """The TOML tables that would register `key`."""
+        features = ""
+        if names := sorted(self._features[key]):
+            quoted = ", ".join(f'"{name}"' for name in names)
+            features = f"\nfeatures = [{quoted}]"
         if key.endswith("-generic"):
             return [f"[generics.{key}]{features}"]
-        known = self._registry.nodes
-        family = [] if _SPARE_FAMILY in known else [f"[families.{_SPARE_FAMILY}]"]
         if key.endswith("x"):
-            return [*family, f'[sub-families.{key}]\nfamily = "{_SPARE_FAMILY}"']
-        home = self._sub_family(key) or _SPARE_SUB_FAMILY
-        groups = [*family, f'[sub-families.{home}]\nfamily = "{_SPARE_FAMILY}"']
-        target = f'[targets.{key}]\nsub-family = "{home}"{features}'
-        return [target] if home in known else [*groups, target]
+            return self._spare_group_tables(key)
+        sub_family = self._sub_family(key) or _SPARE_SUB_FAMILY
+        target = f'[targets.{key}]\nsub-family = "{sub_family}"{features}'
+        if sub_family in self._registry.nodes:
+            return [target]
+        return [*self._spare_group_tables(sub_family), target]
+
+    def _spare_group_tables(self, sub_family: str) -> list[str]:
+        tables = [f'[sub-families.{sub_family}]\nfamily = "{_SPARE_FAMILY}"']
+        if _SPARE_FAMILY not in self._registry.nodes:
+            tables.insert(0, f"[families.{_SPARE_FAMILY}]")
+        return tables
 
 
-def _shared_start(first: str, second: str) -> int:
-    return sum(takewhile(bool, map(str.__eq__, first, second)))
+def _shared_length(first: str, second: str) -> int:
+    """How many characters the two have in common at their start."""
+    length = 0
+    for one, other in zip(first, second, strict=False):
+        if one != other:
+            break
+        length += 1
+    return length
 
 
 def refuse_foreign_features(target: TargetId, registry: Registry, place: str) -> None:
+    """Refuse `target`, which occurs in `place`, if it sets a feature that its GPU lacks."""
     node = registry.nodes.get(target.processor)
     allowed = (*node.features, *node.disputed_features) if node else ()
     for feature in target.features:

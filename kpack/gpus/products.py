@@ -1,0 +1,64 @@
+"""The names that people give GPUs: products, such as `MI300X`, and architectures."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+# Brand words, which people add or leave out. They never tell two chips apart.
+_BRANDS = re.compile(r"^(?:amd|radeon|instinct|rx|ai|pro)+|graphics$")
+_CANDIDATES_SHOWN = 8
+
+
+def model(name: str) -> str:
+    """A product name as it is compared: `7900xtx` for `AMD Radeon RX 7900 XTX`."""
+    return _BRANDS.sub("", re.sub(r"[\s_+-]", "", name.lower()))
+
+
+@dataclass(frozen=True)
+class Products:
+    """The known product names.
+
+    Attributes:
+        keys: Each name as AMD writes it, with its target or group.
+        ambiguous: Each name that several chips go by, with their targets.
+    """
+
+    keys: Mapping[str, str] = field(default_factory=dict)
+    ambiguous: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+    def key_of(self, typed: str) -> str | None:
+        """The target or group of exactly this product. A near match may be another chip."""
+        if typed.isdigit():  # 7600 is also a processor, with another GPU in it
+            return None
+        wanted = model(typed)
+        for name, key in self.keys.items():
+            if model(name) == wanted:
+                return key
+        return None
+
+    def names_of(self, key: str) -> tuple[str, ...]:
+        """The names that stand for `key`."""
+        return tuple(name for name, own_key in self.keys.items() if own_key == key)
+
+    def meanings(self, typed: str) -> list[str]:
+        """If `typed` is known to be ambiguous, the targets that it may mean, with their names."""
+        described = []
+        for name, keys in self.ambiguous.items():
+            if model(name) != model(typed):
+                continue
+            for key in keys:
+                names = ", ".join(self.names_of(key))
+                described.append(f"{key} ({names})" if names else key)
+        return described
+
+    def similar(self, typed: str) -> list[str]:
+        """The products whose names are most like `typed`, each with its target."""
+        from difflib import get_close_matches  # only an error needs it
+
+        wanted = model(typed)
+        models = {name: model(name) for name in self.keys}
+        close = [each for each in models.values() if wanted and (wanted in each or each in wanted)]
+        if not close:
+            close = get_close_matches(wanted, models.values(), n=4)
+        names = [name for name in self.keys if models[name] in close]
+        return [f"{name} ({self.keys[name]})" for name in names[:_CANDIDATES_SHOWN]]
