@@ -1,5 +1,7 @@
 """The packages of a Python environment, found by reading files. None of their code is run."""
 
+import csv
+import io
 import os
 import sys
 from dataclasses import dataclass
@@ -9,10 +11,11 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 
 from kpack import limits
-from kpack.errors import KpackError, located
+from kpack.errors import KpackError
 from kpack.formats.manifest import FILE_NAME, Manifest, read_manifest
 from kpack.results import StrPath
 from kpack.wheels.metadata import Headers
+from kpack.wheels.paths import as_path
 from kpack.wheels.record import Row, read_record
 
 _SITE_FOLDERS = (
@@ -25,85 +28,200 @@ _SITE_FOLDERS = (
 
 @dataclass(frozen=True, eq=False)
 class Package:
+    """An installed package, as its `.dist-info` folder describes it.
+
+    Attributes:
+        prefix: The environment's folder, with links resolved.
+        dist_info: The package's `.dist-info` folder.
+        metadata: Its `METADATA`; empty if that cannot be read.
+        rows: The rows of its `RECORD`, as far as they can be read.
+        manifest: Its `kpack.json`, if it has one that can be read.
+        record_problem: Why `rows` may not be all of `RECORD`, exactly. Then never write them back.
+        problem: Why `METADATA` or `kpack.json` cannot be read.
+    """
+
     prefix: Path
     dist_info: Path
     metadata: Headers
     rows: tuple[Row, ...]
     manifest: Manifest | None
+    record_problem: str | None = None
+    problem: str | None = None
 
     @property
     def site(self) -> Path:
         return self.dist_info.parent
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.metadata.first("Name") or self.dist_info.stem
 
-    @property
+    @cached_property
     def project(self) -> str:
         return canonicalize_name(self.name)
 
-    @property
+    @cached_property
     def version(self) -> str:
         return self.metadata.first("Version")
 
+    def location(self, name: str) -> str | None:
+        """Where the file that `RECORD` calls `name` belongs. None if not in the environment."""
+        if "\0" in name:
+            return None
+        if sys.platform != "win32":
+            # RECORD is UTF-8, whatever the locale takes file names for.
+            name = os.fsdecode(name.encode("utf-8", "surrogateescape"))
+        site, inside = self._folders
+        path = os.path.normpath(os.path.join(site, name))
+        return path if path.startswith(inside) else None
+
+    @cached_property
+    def _folders(self) -> tuple[str, str]:
+        return str(self.site), os.path.join(self.prefix, "")
+
     @cached_property
     def files(self) -> dict[str, Path]:
-        """The files in `RECORD`, by their path there, that exist and lie in the environment."""
-        folders: dict[str, Path] = {}
+        """The files in `RECORD` that exist, by their path there.
+
+        Links to folders are resolved, so a file may lie outside `prefix`: see `linked_out`.
+        """
+        real_folders: dict[str, Path] = {}
         files = {}
         for row in self.rows:
-            if "\0" in row.path:
+            location = self.location(row.path)
+            if location is None or not os.path.isfile(location) or self._is_alias(location):
                 continue
-            parent, name = os.path.split(row.path)
-            if parent not in folders:
-                folders[parent] = Path(os.path.realpath(self.site / parent))
-            path = folders[parent] / name
-            if (
-                path.is_relative_to(self.prefix)
-                and os.path.isfile(path)
-                and not self._is_alias(path)
-            ):
-                files[row.path] = path
+            folder, file_name = os.path.split(location)
+            if folder not in real_folders:
+                real_folders[folder] = Path(os.path.realpath(folder))
+            files[row.path] = real_folders[folder] / file_name
         return files
 
-    def _is_alias(self, path: Path) -> bool:
-        """A link to another file here. A link into uv's cache, though, stands for the file."""
-        return path.is_symlink() and path.resolve().is_relative_to(self.prefix)
+    @cached_property
+    def linked_out(self) -> set[str]:
+        """Those of `files` that lie outside the environment, behind a link to a folder."""
+        return {name for name, path in self.files.items() if not path.is_relative_to(self.prefix)}
+
+    def _is_alias(self, location: str) -> bool:
+        """Whether this is a link to another file of the environment, or of its own folder.
+
+        Any other link, such as one into uv's cache, stands for the file.
+        """
+        if not os.path.islink(location):
+            return False
+        target = Path(os.path.realpath(location))
+        folder = Path(os.path.realpath(os.path.dirname(location)))
+        return target.is_relative_to(self.prefix) or target.parent == folder
 
 
 def active_prefix() -> str:
+    """The folder of the activated environment, or else of the running Python."""
     return os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
 
 
+def real_prefix(environment: StrPath) -> Path:
+    """The environment's folder, with links resolved. An empty path is refused."""
+    # Unlike Path.resolve, realpath does not raise on a loop of symbolic links.
+    return Path(os.path.realpath(as_path(environment)))
+
+
+def is_environment(prefix: Path) -> bool:
+    """Whether packages are installed below `prefix`, or could be."""
+    return bool(_site_folders(prefix))
+
+
 def site_folders(prefix: Path) -> list[Path]:
-    found = [
-        folder.resolve() for pattern in _SITE_FOLDERS for folder in sorted(prefix.glob(pattern))
-    ]
-    inside = [folder for folder in dict.fromkeys(found) if folder.is_relative_to(prefix)]
-    if not inside and not any(prefix.glob("*.dist-info")):
-        raise KpackError(f"{prefix} is not a Python environment: it has no site-packages folder")
-    return inside or [prefix]
+    """The folders below `prefix`, which has its links resolved, that hold installed packages."""
+    if folders := _site_folders(prefix):
+        return folders
+    raise KpackError(f"{prefix} is not a Python environment: it has no site-packages folder")
+
+
+def _site_folders(prefix: Path) -> list[Path]:
+    if not os.path.isdir(prefix):
+        return []
+    folders = []
+    for pattern in _SITE_FOLDERS:
+        for match in sorted(prefix.glob(pattern)):
+            folder = Path(os.path.realpath(match))
+            if os.path.isdir(folder) and folder.is_relative_to(prefix) and folder not in folders:
+                folders.append(folder)
+    if not folders and any(prefix.glob("*.dist-info")):
+        return [prefix]  # As `pip install --target` leaves it.
+    return folders
 
 
 def installed_packages(environment: StrPath) -> list[Package]:
-    prefix = Path(environment).resolve()
+    """Every package of the environment in the folder `environment`, damaged ones too."""
+    prefix = real_prefix(environment)
     packages = []
     for site in site_folders(prefix):
-        for folder in sorted(site.glob("*.dist-info")):
-            with located(str(folder)):
-                metadata, record, manifest = (
-                    _read(folder / name) for name in ("METADATA", "RECORD", FILE_NAME)
-                )
-                found = read_manifest(manifest) if manifest else None
-            packages.append(
-                Package(prefix, folder, Headers.parse(metadata), tuple(read_record(record)), found)
-            )
+        for dist_info in sorted(site.glob("*.dist-info")):
+            packages.append(read_package(prefix, dist_info))
     return packages
 
 
+def read_package(prefix: Path, dist_info: Path) -> Package:
+    """The package that the folder `dist_info`, in the environment `prefix`, describes."""
+    metadata, manifest, problem = Headers(), None, None
+    try:
+        metadata = Headers.parse(_read(dist_info / "METADATA"))
+        if not (metadata.first("Name") and metadata.first("Version")):
+            problem = "METADATA lacks a name or a version"
+    except KpackError as error:
+        problem = error.lines[0]
+    if os.path.lexists(dist_info / FILE_NAME):
+        try:
+            manifest = read_manifest(_read(dist_info / FILE_NAME))
+        except KpackError as error:
+            problem = error.lines[0]
+    rows, record_problem = _read_rows(dist_info)
+    return Package(prefix, dist_info, metadata, rows, manifest, record_problem, problem)
+
+
+def _read_rows(dist_info: Path) -> tuple[tuple[Row, ...], str | None]:
+    """The rows of `RECORD` and, if they may not be exact, the reason."""
+    try:
+        content = _read(dist_info / "RECORD")
+    except KpackError as error:
+        return (), error.lines[0]
+    line = _first_damaged_line(content, dist_info.parent)
+    if line is None:
+        return tuple(read_record(content)), None
+    # Line by line, so that a stray quote does not swallow the rows after it.
+    rows: list[Row] = []
+    for text in content.splitlines():
+        rows += read_record(text)
+    return tuple(rows), f"RECORD is damaged at line {line}"
+
+
+def _first_damaged_line(record: bytes, site: Path) -> int | None:
+    text = io.StringIO(record.decode("utf-8-sig", "surrogateescape"), newline="")
+    reader = csv.reader(text, strict=True)
+    line = 1
+    try:
+        for fields in reader:
+            if fields and (len(fields) != len(Row._fields) or not fields[0]):
+                return line
+            # Two stray quotes make one row of many lines. So does a real name with a line break.
+            if reader.line_num > line and not _is_name_with_line_break(fields[0], site):
+                return line
+            line = reader.line_num + 1
+    except csv.Error:
+        return line
+    return None
+
+
+def _is_name_with_line_break(name: str, site: Path) -> bool:
+    return ("\n" in name or "\r" in name) and os.path.lexists(site / name)
+
+
 def _read(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    limits.enforce(f"the size of {path.name}", path.stat().st_size, limits.METADATA_BYTES)
-    return path.read_bytes()
+    # Opening anything else, such as a named pipe, could block for ever.
+    if not os.path.isfile(path):
+        raise KpackError(f"{path.name} is missing")
+    try:
+        limits.enforce(f"the size of {path.name}", path.stat().st_size, limits.METADATA_BYTES)
+        return path.read_bytes()
+    except OSError as error:
+        raise KpackError(f"{path.name} cannot be read: {error.strerror}") from error
