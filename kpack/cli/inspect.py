@@ -15,7 +15,7 @@ from kpack.cli.terminal import bar, progress_bar, report, table, warn
 from kpack.sizes import format_size
 
 if TYPE_CHECKING:
-    from kpack.pipeline.census import Inspection
+    from kpack.commands.inspect import Inspection
 
 _ROWS_SHOWN = 20
 

@@ -1,10 +1,18 @@
+"""`inspect`: where the bytes of a wheel, a folder or a file go."""
+
 from pathlib import Path
 
+from kpack.commands.inspect.folder import passed_over_if_unreadable, read_file, read_folder
+from kpack.commands.inspect.results import Inspection, Library
+from kpack.commands.inspect.tally import Tally
+from kpack.commands.inspect.wheel import read_wheel
 from kpack.errors import os_errors_explained
+from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.pipeline.census import Census, Inspection, Library
-from kpack.pipeline.session import Resources
+from kpack.io.session import Resources
 from kpack.results import Progress, StrPath
+from kpack.wheels.paths import as_path
+from kpack.wheels.reader import open_wheel
 
 __all__ = ["Inspection", "Library", "inspect"]
 
@@ -18,7 +26,47 @@ def inspect(
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Inspection:
-    """Where the bytes of a wheel, a binary, a pack or a folder go."""
-    census = Census(load_registry(registry), Resources(jobs, tmp_dir, progress))
-    census.add_path(Path(path))
-    return census.result(Path(path))
+    """Find the GPU code in `path`, and count its bytes by GPU and by library.
+
+    Args:
+        path: A wheel, a binary, a pack, or a folder with any of them at any depth.
+        registry: Registry files that add GPUs or database rules to the built-in ones.
+        jobs: The most threads to use. By default, one for each core.
+        tmp_dir: The folder for scratch files. By default, the system's.
+        progress: Called with the name of the current step, the bytes done and the bytes in all.
+    """
+    path = as_path(path)
+    known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
+    if path.is_dir():
+        return _inspect_folder(path, known, resources)
+    if path.suffix == ".whl":
+        return _inspect_wheel(path, known, resources)
+    return _inspect_file(path, known)
+
+
+def _inspect_wheel(path: Path, registry: Registry, resources: Resources) -> Inspection:
+    tally = Tally(registry)
+    with resources.session() as session:
+        wheel = open_wheel(path, session.scratch)
+        tally.add(read_wheel(wheel, registry, session))
+    return tally.result(path, wheel.size)
+
+
+def _inspect_folder(folder: Path, registry: Registry, resources: Resources) -> Inspection:
+    tally = Tally(registry)
+    contents = read_folder(folder, registry)
+    tally.add(contents)
+    for name in contents.sizes:
+        if name.endswith(".whl"):
+            # A session for each wheel frees its scratch space before the next is read.
+            with resources.session() as session, passed_over_if_unreadable(tally.notices):
+                wheel = open_wheel(folder / name, session.scratch)
+                tally.add(read_wheel(wheel, registry, session))
+    return tally.result(folder, sum(contents.sizes.values()))
+
+
+def _inspect_file(path: Path, registry: Registry) -> Inspection:
+    tally = Tally(registry)
+    contents = read_file(path, registry)
+    tally.add(contents)
+    return tally.result(path, contents.sizes[path.name])

@@ -1,0 +1,168 @@
+"""Count the bytes by GPU and by library. Unknown keys are counted like any other."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kpack.binary.fatbin import FatBinary
+from kpack.commands.inspect.contents import Contents
+from kpack.commands.inspect.results import Inspection, Library, State
+from kpack.formats.pack import Pack
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.notices import Notice, in_report_order, messages, note
+
+# kpack files a binary's code under a hash of that code. AMD's splitter uses the binary's path.
+_HASH = re.compile(r"[0-9a-f]{32}")
+
+
+@dataclass
+class _Binary:
+    """A library that was seen itself.
+
+    Attributes:
+        size: The size of its file.
+        wrappers: How many wrappers it has.
+        code: The bytes in its own bundles, by processor.
+        kernel_names: The names under which its markers look for code in packs.
+    """
+
+    size: int = 0
+    wrappers: int = 0
+    code: Counter[str] = field(default_factory=Counter)
+    kernel_names: set[str] = field(default_factory=set)
+
+
+class Tally:
+    """Adds up the contents of any number of wheels, folders and files."""
+
+    def __init__(self, registry: Registry) -> None:
+        self.notices: list[Notice] = []
+        self._registry = registry
+        self._binaries: defaultdict[str, _Binary] = defaultdict(_Binary)
+        # The bytes in packs, by kernel name and then by processor.
+        self._packed: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._databases: Counter[str] = Counter()
+        self._states: set[State] = set()
+        self._thinned_for: set[str] = set()
+
+    def add(self, contents: Contents) -> None:
+        inventory = contents.inventory
+        self.notices += contents.notices
+        self._add_states(contents)
+        for name, database in inventory.databases.items():
+            if name not in contents.packs:
+                self._databases[database.key] += contents.sizes[name]
+        for name, binary in inventory.libraries.items():
+            self._add_binary(name, binary)
+        for pack in contents.packs.values():
+            self._add_pack(pack)
+
+    def _add_states(self, contents: Contents) -> None:
+        inventory = contents.inventory
+        processed: set[str] = set()
+        for origin in contents.origins:
+            processed.update(origin.files)
+            if origin.manifest and origin.manifest.role == "thinned":
+                self._states.add("thinned")
+                self._thinned_for.update(origin.manifest.gpus)
+            else:
+                self._states.add("split")
+        if contents.packs or inventory.split_libraries:
+            self._states.add("split")
+        if inventory.fat_libraries.keys() - processed:
+            self._states.add("fat")
+        # Database files beside split libraries are no sign of a fat package.
+        if not inventory.split_libraries and inventory.databases.keys() - processed:
+            self._states.add("fat")
+
+    def _add_binary(self, name: str, binary: FatBinary) -> None:
+        if binary.obstacle:
+            message = f"{name} cannot be rewritten: {binary.obstacle}"
+            self.notices.append(note("left-whole", message))
+        seen = self._binaries[name]
+        seen.size, seen.wrappers = binary.image.data.size, len(binary.wrappers)
+        seen.kernel_names.update(marker.kernel_name for marker in binary.markers)
+        for bundle in binary.bundles.values():
+            for target, entry in bundle.code_objects.items():
+                seen.code[target.processor] += entry.size
+
+    def _add_pack(self, pack: Pack) -> None:
+        for key, by_target in pack.kernels.items():
+            kernel_name = key.rpartition("#")[0]
+            # One code object can be listed under several feature settings of its processor.
+            distinct = {(target.partition(":")[0], kernel) for target, kernel in by_target.items()}
+            for processor, kernel in distinct:
+                self._packed[kernel_name][processor] += kernel.size
+
+    def result(self, path: Path, size: int) -> Inspection:
+        """All that was added, as the inspection of `path`, which takes `size` bytes."""
+        registry = self._registry
+        code: Counter[str] = Counter()
+        for binary in self._binaries.values():
+            code.update(binary.code)
+        for packed in self._packed.values():
+            code.update(packed)
+        unknown = {processor for processor in code if not registry.compiles_for(processor)}
+        unknown |= self._databases.keys() - registry.nodes.keys()
+        notices = in_report_order(self.notices)
+        return Inspection(
+            path=path,
+            state=self._state(),
+            size=size,
+            thinned_for=tuple(in_gpu_order(Counter(self._thinned_for), registry)),
+            code=in_gpu_order(code, registry),
+            databases=in_gpu_order(self._databases, registry),
+            libraries=self._libraries(registry.gpus_running(map(TargetId, code))),
+            unknown_keys=tuple(sorted(unknown)),
+            warnings=messages(notices),
+            notices=notices,
+        )
+
+    def _state(self) -> State:
+        if len(self._states) > 1:
+            return "mixed"
+        if self._states:
+            return next(iter(self._states))
+        if any(notice.kind == "unreadable" for notice in self.notices):
+            return "unknown"
+        return "no device code"
+
+    def _libraries(self, gpus: Collection[str]) -> tuple[Library, ...]:
+        """Each library, with the code that its markers lead to. `gpus` have code in any."""
+        readers: dict[str, list[str]] = {}
+        for name, binary in self._binaries.items():
+            for kernel_name in binary.kernel_names:
+                readers.setdefault(kernel_name, []).append(name)
+
+        libraries = []
+        for name, binary in self._binaries.items():
+            counts = Counter(binary.code)
+            sharing: set[str] = set()
+            for kernel_name in binary.kernel_names:
+                counts.update(self._packed.get(kernel_name, {}))
+                sharing.update(readers[kernel_name])
+            code, lacks = in_gpu_order(counts, self._registry), self._lacking(counts, gpus)
+            others = tuple(sorted(sharing - {name}))
+            libraries.append(
+                Library(name, binary.size, binary.wrappers, code, lacks, shares_code_with=others)
+            )
+        for name, counts in self._packed.items():
+            if name not in readers:
+                code, lacks = in_gpu_order(counts, self._registry), self._lacking(counts, gpus)
+                libraries.append(Library(name, 0, 0, code, lacks, not _HASH.fullmatch(name)))
+        return tuple(sorted(libraries, key=lambda library: -sum(library.code.values())))
+
+    def _lacking(self, processors: Collection[str], gpus: Collection[str]) -> tuple[str, ...]:
+        """Those of `gpus` on which code for none of `processors` runs."""
+        if SPIRV in processors:
+            return ()
+        served = self._registry.gpus_running(map(TargetId, processors))
+        return tuple(gpu for gpu in gpus if gpu not in served)
+
+
+def in_gpu_order(sizes: Mapping[str, int], registry: Registry) -> dict[str, int]:
+    """`sizes` in the registry's order, with the keys that it lacks last."""
+    return {key: sizes[key] for key in (*registry.ordered(sizes), *sorted(sizes))}
