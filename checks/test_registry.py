@@ -32,26 +32,21 @@ def test_the_chains_and_aliases():
 def test_xnack():
     for target in amd.ALL_TARGETS:
         ours = OURS[target.name]
-        # Where AMD says "on by default", compilers disagree on the suffix.
-        mode = (
-            "SUPPORTED"
-            if "xnack" in ours.features
-            else "DEFAULT_ON"
-            if ours.disputed_features
-            else "UNSUPPORTED"
-        )
-        assert target.xnack.name == mode
+        if "xnack" in ours.features:
+            assert target.xnack.name == "SUPPORTED"
+        elif ours.disputed_features:
+            # Where AMD says "on by default", compilers disagree on the suffix.
+            assert target.xnack.name == "DEFAULT_ON"
+        else:
+            assert target.xnack.name == "UNSUPPORTED"
 
 
 def test_the_generics_of_groups():
-    groups = {
-        key: bundle.llvm_generic for key, bundle in THEIRS.items() if OURS[key].level != "target"
-    }
-    assert {
-        key: (theirs, OURS[key].generic)
-        for key, theirs in groups.items()
-        if theirs != OURS[key].generic
-    } == {
+    differences = {}
+    for key, bundle in THEIRS.items():
+        if OURS[key].level != "target" and bundle.llvm_generic != OURS[key].generic:
+            differences[key] = (bundle.llvm_generic, OURS[key].generic)
+    assert differences == {
         # gfx9-generic does not run on gfx908 or gfx90a.
         "gfx9_0": ("gfx9-generic", None),
         # gfx950 is the only member, and gfx9-4-generic runs on it.

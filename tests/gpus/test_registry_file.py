@@ -1,0 +1,64 @@
+"""The files that `--registry` takes."""
+
+import pytest
+
+import kpack
+from kpack import limits
+from tests.gpus.samples import MORE
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])
+def test_a_registry_file_adds_a_gpu_a_group_and_a_component(tmp_path, encoding):
+    (path := tmp_path / "more.toml").write_text(MORE, encoding, newline="\r\n")
+    (group,) = kpack.targets("gfx130X-all", registry=path)
+    assert (group.chain, group.members, group.generic) == (
+        ("gfx13_0", "gfx13"),
+        ("gfx1300",),
+        "gfx13-generic",
+    )
+    assert kpack.check("all", component="mine", registry=path).targets == (
+        "gfx1300:xnack+",
+        "gfx90a",
+    )
+    assert kpack.check("gfx1300 gfx942", component="aotriton", registry=path).dropped == {}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("[families.gfx13]", "[families.gfx11]", "line 10, families.gfx11: duplicate"),
+        ('["gfx130X"]', '["GFX11-0"]', "line 7, .*duplicate: 'gfx11-0' .* gfx110x"),
+        ("[families.gfx13]", "", "line 8, sub-families.gfx13_0.family: no family 'gfx13'"),
+        ('sub-family = "gfx13_0"', 'sub-family = "gfx13"', "line 2, .*no sub-family 'gfx13'"),
+        ('sub-family = "gfx13_0"', "", "line 1, targets.gfx1300: it needs its sub-family"),
+        ("features =", "feature =", "line 4, .*unknown field 'feature'; did you mean 'features'"),
+        ("[generics.", "[generic.", "line 6, generic: unknown field"),
+        ('["xnack"]', '"xnack"', "line 4, .*list of strings"),
+        ('["xnack"]', '["xnack+"]', "line 4, .*not a plain name"),
+        ("[families.gfx13]", "[[families]]", "line 10, families: write each entry as a table"),
+        ("[families.gfx13]", '[families."../x"]', "cannot be a key"),
+        ('"gfx90a"]', '"gfx90b"]', "line 13, .*'gfx90b' is not a registered target"),
+        ('supported = ["gfx1300:', 'all = ["gfx1300:', "line 12, .*needs a list named 'supported'"),
+        ("aliases = [", "aliases = [[", "bad TOML: .*line 1"),
+        ("[families.gfx13]", "[families.gfx13]\n[families.gfx13]", "bad TOML: .*line 11"),
+        ("[families.gfx13]", "#" * limits.REGISTRY_BYTES, "past the limit"),
+        ("[families.gfx13]", "a = " + "[" * 5000, "bad TOML"),
+        ('features = ["xnack"]', 'runtime-tries-generic = "no"', "line 4, .*true or false"),
+        ("[components.mine]", '[products]\ngfx1399 = ["A1"]', "line 13, .*not a registered"),
+        ("[components.mine]", '[products]\ngfx1300 = ["mi 300x"]', "line 13, .*a name of gfx942"),
+        ("[components.mine]", '[products]\ngfx1300 = ["A1, A2"]', "line 13, .*not a name"),
+    ],
+    ids=range(21),
+)
+def test_a_mistake_in_a_registry_file_is_named_with_its_place(tmp_path, old, new, message):
+    (path := tmp_path / "more.toml").write_text(MORE.replace(old, new))
+    with pytest.raises(kpack.KpackError, match=f"more.toml.*{message}"):
+        kpack.targets(registry=path)
+
+
+def test_a_registry_file_adds_product_names_and_aliases(tmp_path):
+    text = MORE.replace("features =", 'aliases = ["navi50"]\nfeatures =')
+    text += '[products]\ngfx1300 = ["RX 10900 XT"]\ngfx1031 = ["RX 6800M"]\n'
+    (path := tmp_path / "more.toml").write_text(text)
+    assert kpack.check("10900xt Radeon RX 6800M", registry=path).targets == ("gfx1300", "gfx1031")
+    assert kpack.check("navi50:xnack+", registry=path).targets == ("gfx1300:xnack+",)
