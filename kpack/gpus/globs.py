@@ -9,7 +9,6 @@ A pattern matches the end of a path, from the start of any folder's name:
 """
 
 import re
-from dataclasses import dataclass
 from functools import cached_property
 
 from kpack.errors import KpackError
@@ -33,11 +32,11 @@ _BRACES = re.compile(r"\{([^{}]*)\}")
 _MOST_BRACES = 4
 
 
-@dataclass(frozen=True)
 class Glob:
     """A pattern. `text` is as it was written."""
 
-    text: str
+    def __init__(self, text: str) -> None:
+        self.text = text
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:

@@ -3,8 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from kpack.errors import KpackError
 from kpack.gpus.datafiles import read_table
@@ -12,8 +11,7 @@ from kpack.gpus.globs import Glob, refuse_bad_glob
 from kpack.gpus.toml_file import TomlFile
 
 
-@dataclass(frozen=True)
-class Loan:
+class Loan(NamedTuple):
     """Files that are named for one GPU, and that others read too.
 
     Attributes:
@@ -27,7 +25,6 @@ class Loan:
     gpus: tuple[str, ...]
 
 
-@dataclass
 class Layout:
     """One library's rules.
 
@@ -39,11 +36,12 @@ class Layout:
         is_tensile: Whether Tensile generated the files, which then lie in a `library` folder.
     """
 
-    files: list[Glob] = field(default_factory=list)
-    shared: list[Glob] = field(default_factory=list)
-    fixed: dict[Glob, str] = field(default_factory=dict)
-    loans: list[Loan] = field(default_factory=list)
-    is_tensile: bool = False
+    def __init__(self, is_tensile: bool = False) -> None:
+        self.files: list[Glob] = []
+        self.shared: list[Glob] = []
+        self.fixed: dict[Glob, str] = {}
+        self.loans: list[Loan] = []
+        self.is_tensile = is_tensile
 
     def key_of(self, path: str) -> str | None:
         """The GPU or group that the file at `path` belongs to, as the path spells it."""

@@ -15,7 +15,7 @@ TargetList = str | Iterable[str]
 # What ends an entry: separators, and what sticks to a pasted list, such as quotes and brackets.
 _BETWEEN = re.compile(r"""[\r\n;,\\"'`\[\]()\u2018\u2019\u201c\u201d\ufeff\u200b]+""")
 # Trademark signs, and the labels in the output of rocminfo and hipInfo.
-_DECORATION = re.compile(r"\((?:tm|r)\)|[\u2122\u00ae]|\b(?:marketing |gcnarch)?name:", re.I)
+_DECORATION = re.compile(r"\((?:TM|tm|R|r)\)|\u2122|\u00ae|\b(?:Marketing |gcnArch)?Name:")
 _TRIPLE = re.compile(r"^(?:hip(?:v4)?-)?amdgcn-amd-amdhsa--?(?=gfx)")
 # A file's name cannot hold a colon, so Tensile writes gfx90a-xnack-.
 _FEATURE_AFTER_HYPHEN = re.compile(r"-(?=(?:xnack|sramecc)[+-])")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 # Brand words, which people add or leave out. They never tell two chips apart.
 _BRANDS = re.compile(r"^(?:amd|radeon|instinct|rx|ai|pro)+|graphics$")
@@ -14,8 +14,7 @@ def model(name: str) -> str:
     return _BRANDS.sub("", re.sub(r"[\s_+-]", "", name.lower()))
 
 
-@dataclass(frozen=True)
-class Products:
+class Products(NamedTuple):
     """The known product names.
 
     Attributes:
@@ -23,8 +22,8 @@ class Products:
         ambiguous: Each name that several chips go by, with their targets.
     """
 
-    keys: Mapping[str, str] = field(default_factory=dict)
-    ambiguous: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    keys: Mapping[str, str]
+    ambiguous: Mapping[str, tuple[str, ...]]
 
     def key_of(self, typed: str) -> str | None:
         """The target or group of exactly this product. A near match may be another chip."""

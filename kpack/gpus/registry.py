@@ -72,7 +72,7 @@ class Registry:
         self.gpus = tuple(key for key, node in self.nodes.items() if node.level == "target")
         self.components = components or {}
         self.layouts = layouts or {}
-        self.products = products or Products()
+        self.products = products or Products({}, {})
         self._suffixes = ("", *map(spelling, suffixes))
         self._spellings = {}
         for node in self.nodes.values():

@@ -3,17 +3,15 @@
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from kpack import limits
 from kpack.errors import KpackError
 from kpack.results import StrPath
 
 
-@dataclass(frozen=True)
-class TomlFile:
+class TomlFile(NamedTuple):
     """A parsed file. In its methods, a `path` is the names that lead to a value.
 
     Attributes:
