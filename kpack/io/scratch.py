@@ -2,24 +2,29 @@
 
 import errno
 import io
+import pickle
 import shutil
 import tempfile
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar, cast
 
 from kpack.errors import KpackError
-from kpack.io.data import Data, Joined, OpenFile
+from kpack.io.data import Data, FileAt, Joined, OpenFile
 from kpack.io.streams import Chunk, gathered
 from kpack.sizes import format_size
+
+T = TypeVar("T")
 
 _FULL = (errno.ENOSPC, errno.EFBIG)
 _ADVICE = "choose another folder for scratch files with --tmp-dir"
 
 
 class Scratch(ExitStack[None]):
+    """The temporary files of a run, in `folder`. They are freed when it is closed."""
+
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
         self.folder = folder or Path(tempfile.gettempdir())
@@ -56,6 +61,42 @@ class Scratch(ExitStack[None]):
             shared = self._shared = self._shared or OpenFile(self.new_file())
         parts = list(map(shared.append, gathered(chunks)))
         return Joined(parts) if len(parts) > 1 else parts[0]
+
+    def park(self, value: T, in_memory: bool = False) -> Callable[[], T]:
+        """Move `value` out of memory. Each call of the result gives a copy of it.
+
+        This keeps a run of many wheels as small as a run of one, which passes `in_memory`.
+        """
+        if in_memory:
+            return lambda: value
+        pickled = io.BytesIO()
+        parker = _Parker(pickled)
+        parker.dump(value)
+        stored, files = self.store([pickled.getbuffer()]), parker.files
+        return lambda: cast(T, _Fetcher(io.BytesIO(stored.head(stored.size)), files).load())
+
+
+class _Parker(pickle.Pickler):
+    """Leaves files where they are, and writes down which one was meant."""
+
+    def __init__(self, stream: IO[bytes]) -> None:
+        super().__init__(stream, pickle.HIGHEST_PROTOCOL)
+        self.files: dict[int, Data] = {}
+
+    def persistent_id(self, value: object) -> int | None:
+        if type(value) not in (OpenFile, FileAt):
+            return None
+        self.files[id(value)] = cast(Data, value)
+        return id(value)
+
+
+class _Fetcher(pickle.Unpickler):
+    def __init__(self, stream: IO[bytes], files: Mapping[int, Data]) -> None:
+        super().__init__(stream)
+        self._files = files
+
+    def persistent_load(self, number: int) -> Data:
+        return self._files[number]
 
 
 def require_space(folder: Path, needed: int, advice: str) -> None:
