@@ -16,6 +16,7 @@ import pytest
 import kpack
 from checks import public
 from fixtures.wheels import BIN, binary, make_wheel
+from tests.binary.samples import AARCH64, EVERY, LIBRARIES, PROGRAMS, WINDOWS
 from tests.bundles import (
     HIPF,
     HIPK,
@@ -39,7 +40,6 @@ from tests.support import (
     run,
     wheel_of,
 )
-from tests.test_binaries import AARCH64, EVERY, LIBRARIES, PROGRAMS, WINDOWS
 
 # Not in the checkout: a prefix links to /, and the sdist's builder follows links.
 WINE = {**os.environ, "WINEDEBUG": "-all", "WINEPREFIX": f"{tempfile.gettempdir()}/kpack-wine"}

@@ -4,7 +4,7 @@ Both can need more program headers than there is room for, and the sections behi
 must not move. So the table moves into a segment of its own, right behind the device code.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kpack.binary.elf_headers import (
     SECTION_SIZE,
@@ -19,20 +19,36 @@ from kpack.binary.elf_headers import (
     is_mapped,
     structs,
 )
-from kpack.binary.image import Section
+from kpack.binary.image import PAGE, Section
 from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
 
 CODE_NAME = ".hip_fatbin"
 MARKER_NAME = ".rocm_kpack_ref"
-_RETIRED_NAME = ".unused"
-_PAGE = 4096
+# What a merge calls the section that it leaves behind.
+RETIRED_NAME = ".unused"
 _PF_R = 4
 _TABLE_ALIGNMENT = 8
 # patchelf grows the program header table in place, over whatever follows it.
 _SPARE_HEADERS = 8
 
 
+@dataclass(frozen=True)
+class _Cut:
+    """How the freed end of the device-code section leaves the file.
+
+    Attributes:
+        segments: The new program headers.
+        filler: What takes the place of the freed bytes. Only whole pages can go.
+        table_offset: Where in the file the program headers move to, if they move.
+    """
+
+    segments: list[Row]
+    filler: Data
+    table_offset: int | None = None
+
+
 def segment_of(loads: list[Row], section: Section) -> Row | None:
+    """The segment that maps all of `section` from where the section's header says it is."""
     for load in loads:
         inside = load.p_vaddr <= section.address and section.end <= load.p_vaddr + load.p_filesz
         if inside and load.p_vaddr - load.p_offset == section.address - section.offset:
@@ -43,78 +59,93 @@ def segment_of(loads: list[Row], section: Section) -> Row | None:
 def shrink(
     data: Data, headers: Headers, code: Section, size: int, as_marker: bool, edits: list[Edit]
 ) -> Data:
+    """`Image.shrink` for the file `data`, whose tables are `headers`."""
     padding = min(-(code.offset + size) % _TABLE_ALIGNMENT, code.size - size)
-    edits, size = [*edits, Edit.overwrite(code.offset + size, bytes(padding))], size + padding
+    edits = [*edits, Edit.overwrite(code.offset + size, bytes(padding))]
+    size += padding
     kept_end, code_end = code.offset + size, code.offset + code.size
-    segments, filler, table_offset = _cut(headers, code, size)
-    shift = code_end - kept_end - filler.size
+    cut = _cut(headers, code, size)
+    shift = code_end - kept_end - cut.filler.size
+    edits.append(Edit(kept_end, code_end - kept_end, cut.filler))
 
     def moved(offset: int) -> int:
-        return offset - shift if offset >= code_end else min(offset, kept_end)
+        if offset >= code_end:
+            return offset - shift
+        return min(offset, kept_end)
 
     sections = [changed(row, sh_offset=moved(row.sh_offset)) for row in headers.sections]
     sections[code.index].sh_size = size
-    edits = [*edits, Edit(kept_end, code_end - kept_end, filler)]
-    if table_offset is None:
-        edits.append(Edit.overwrite(headers.file.e_phoff, encode_segments(segments)))
-    file = changed(
-        headers.file,
-        e_phoff=table_offset or moved(headers.file.e_phoff),
-        e_phnum=len(segments),
-        e_shoff=moved(headers.file.e_shoff),
-    )
-    end = _content_end(headers)
     if as_marker:
+        end = _content_end(headers)
         names = _rename(headers, sections, {code.index: MARKER_NAME}, end - shift)
         edits.append(Edit(end, 0, names))
     edits.append(Edit.overwrite(headers.file.e_shoff, encode_sections(sections)))
-    return edited(data, [*edits, Edit.overwrite(0, structs().Elf_Ehdr.build(file))])
+
+    if cut.table_offset is None:
+        edits.append(Edit.overwrite(headers.file.e_phoff, encode_segments(cut.segments)))
+    file = changed(
+        headers.file,
+        e_phoff=cut.table_offset or moved(headers.file.e_phoff),
+        e_phnum=len(cut.segments),
+        e_shoff=moved(headers.file.e_shoff),
+    )
+    edits.append(Edit.overwrite(0, structs().Elf_Ehdr.build(file)))
+    return edited(data, edits)
 
 
-def _cut(headers: Headers, code: Section, size: int) -> tuple[list[Row], Data, int | None]:
-    """The new segments, what replaces the freed bytes, and the table's offset if it moves."""
+def _cut(headers: Headers, code: Section, size: int) -> _Cut:
+    """Plan to keep only the first `size` bytes of `code`."""
     host = segment_of(headers.loads, code)
     assert host is not None  # Elf.obstacle has checked
     kept_end, code_end = code.offset + size, code.offset + code.size
-    untouched = (headers.segments, Zeros(code_end - kept_end), None)
-    has_tail = host.p_offset + host.p_filesz > code_end
-    moves_table = has_tail or headers.file.e_phoff >= code_end
-    later = [load for load in headers.loads if load.p_offset + load.p_filesz > code_end]
-    page = max([_PAGE, *(load.p_align for load in later)])
+    freed = code_end - kept_end
+    nothing_goes = _Cut(headers.segments, Zeros(freed))
+    page = _page([load for load in headers.loads if load.p_offset + load.p_filesz > code_end])
 
-    filler: Data = Zeros(0)
-    if moves_table:
+    # What follows the code in its segment needs a segment of its own, and so a longer table.
+    has_tail = host.p_offset + host.p_filesz > code_end
+    table, table_room = None, 0
+    if has_tail or headers.file.e_phoff >= code_end:
         table = _table_segment(headers, host, code.address + size, kept_end)
         if table.p_vaddr + table.p_memsz > code.end // page * page:
-            return untouched
-        filler = Zeros(table.p_offset + table.p_filesz - kept_end)
-    shift = (code_end - kept_end - filler.size) // page * page
+            return nothing_goes
+        table_room = table.p_offset + table.p_filesz - kept_end
+    shift = (freed - table_room) // page * page
     if shift <= 0:
-        return untouched
+        return nothing_goes
 
-    head_size = kept_end - host.p_offset
-    pieces = [changed(host, p_filesz=head_size, p_memsz=head_size)]
-    if moves_table:
-        pieces.append(table)
-    if host.p_vaddr + host.p_memsz > code.end:
-        if moves_table:
-            pieces.append(_tail_segment(headers, host, code, shift))
-        else:
-            pieces[0].p_memsz = host.p_memsz
     segments = []
     for row in headers.segments:
         if row is host:
-            segments += pieces
-        elif not (moves_table and holds_only_the_table(headers, row)):
-            segments.append(
-                changed(row, p_offset=row.p_offset - shift * (row.p_offset >= code_end))
-            )
-    filler = Zeros(code_end - kept_end - shift)
-    if not moves_table:
-        return segments, filler, None
+            segments += _pieces(headers, host, code, size, table, shift)
+        elif table is not None and _holds_only_the_table(headers, row):
+            continue
+        elif row.p_offset >= code_end:
+            segments.append(changed(row, p_offset=row.p_offset - shift))
+        else:
+            segments.append(row)
+    filler = Zeros(freed - shift)
+    if table is None:
+        return _Cut(segments, filler)
     segments = _announce_table(segments, table)
     write_table = Edit.overwrite(table.p_offset - kept_end, encode_segments(segments))
-    return segments, edited(filler, [write_table]), table.p_offset
+    return _Cut(segments, edited(filler, [write_table]), table.p_offset)
+
+
+def _pieces(
+    headers: Headers, host: Row, code: Section, size: int, table: Row | None, shift: int
+) -> list[Row]:
+    """The segments that take the place of `host`, which mapped the device code."""
+    head_size = code.offset + size - host.p_offset
+    head = changed(host, p_filesz=head_size, p_memsz=head_size)
+    goes_on = host.p_vaddr + host.p_memsz > code.end
+    if table is None:
+        if goes_on:
+            head.p_memsz = host.p_memsz  # only zeroed memory follows the code
+        return [head]
+    if goes_on:
+        return [head, table, _tail_segment(headers, host, code, shift)]
+    return [head, table]
 
 
 def _table_segment(headers: Headers, host: Row, address: int, offset: int) -> Row:
@@ -127,57 +158,67 @@ def _table_segment(headers: Headers, host: Row, address: int, offset: int) -> Ro
     first = headers.loads[0]
     base = first.p_vaddr - first.p_offset
     if address - offset != base and any(row.p_type == "PT_PHDR" for row in headers.segments):
-        address += align_up(max(offset + base - address, 1), _page(headers))
+        address += align_up(max(offset + base - address, 1), _page(headers.loads))
         offset = address - base
     size = (len(headers.segments) + 2 + _SPARE_HEADERS) * SEGMENT_SIZE
     return _segment(host, address, offset, size, p_align=min(host.p_align, first.p_align))
 
 
 def _tail_segment(headers: Headers, host: Row, code: Section, shift: int) -> Row:
+    """A segment for what `host` mapped behind the device code."""
     file_end = host.p_vaddr + host.p_filesz
-    following = [row.sh_addr for row in headers.sections if is_mapped(row) and file_size(row)]
-    start = min((at for at in following if code.end <= at < file_end), default=code.end)
+    following = []
+    for row in headers.sections:
+        if is_mapped(row) and file_size(row) and code.end <= row.sh_addr < file_end:
+            following.append(row.sh_addr)
+    start = min(following, default=code.end)
     tail = _segment(host, start, code.offset_of(start) - shift, file_end - start)
     return changed(tail, p_memsz=host.p_vaddr + host.p_memsz - start)
 
 
 def _segment(like: Row, address: int, offset: int, size: int, **fields: object) -> Row:
+    """A copy of `like` that maps `size` bytes from `offset` to `address`."""
     place = {"p_vaddr": address, "p_paddr": address, "p_offset": offset}
     return changed(like, **place, p_filesz=size, p_memsz=size, **fields)
 
 
 def _announce_table(segments: list[Row], table: Row) -> list[Row]:
-    size = len(segments) * SEGMENT_SIZE
-    return [
-        _segment(row, table.p_vaddr, table.p_offset, size) if row.p_type == "PT_PHDR" else row
-        for row in segments
-    ]
+    """`segments`, with PT_PHDR giving the place of `table`."""
+    announced = []
+    for row in segments:
+        if row.p_type == "PT_PHDR":
+            row = _segment(row, table.p_vaddr, table.p_offset, len(segments) * SEGMENT_SIZE)
+        announced.append(row)
+    return announced
 
 
-def holds_only_the_table(headers: Headers, row: Row) -> bool:
-    """Whether an earlier rewrite made this segment for the table that is about to move."""
-    addresses = (section.sh_addr for section in headers.sections if is_mapped(section))
-    return (
-        row.p_type == "PT_LOAD"
-        and row.p_offset == headers.file.e_phoff
-        and not any(row.p_vaddr <= address < row.p_vaddr + row.p_memsz for address in addresses)
-    )
+def _holds_only_the_table(headers: Headers, row: Row) -> bool:
+    """Whether an earlier rewrite made this segment for the program headers."""
+    if row.p_type != "PT_LOAD" or row.p_offset != headers.file.e_phoff:
+        return False
+    mapped = range(row.p_vaddr, row.p_vaddr + row.p_memsz)
+    return not any(is_mapped(section) and section.sh_addr in mapped for section in headers.sections)
 
 
-def _page(headers: Headers) -> int:
-    return int(max([_PAGE, *(load.p_align for load in headers.loads)]))
+def without_table_segment(headers: Headers) -> list[Row]:
+    """The program headers, less one that an earlier rewrite made to map just them."""
+    return [row for row in headers.segments if not _holds_only_the_table(headers, row)]
+
+
+def _page(loads: list[Row]) -> int:
+    """The step by which all of `loads` can move and stay aligned."""
+    return int(max([PAGE, *(load.p_align for load in loads)]))
 
 
 def _content_end(headers: Headers) -> int:
     """Where ELF's own content ends. Anything appended to the file must stay last."""
-    return int(
-        max(
-            headers.file.e_shoff + len(headers.sections) * SECTION_SIZE,
-            headers.file.e_phoff + len(headers.segments) * SEGMENT_SIZE,
-            *(row.p_offset + row.p_filesz for row in headers.segments if row.p_filesz),
-            *(row.sh_offset + row.sh_size for row in headers.sections if file_size(row)),
-        )
-    )
+    ends = [
+        headers.file.e_shoff + len(headers.sections) * SECTION_SIZE,
+        headers.file.e_phoff + len(headers.segments) * SEGMENT_SIZE,
+    ]
+    ends += [row.p_offset + row.p_filesz for row in headers.segments if row.p_filesz]
+    ends += [row.sh_offset + row.sh_size for row in headers.sections if file_size(row)]
+    return int(max(ends))
 
 
 def _rename(headers: Headers, sections: list[Row], names: dict[int, str], offset: int) -> bytes:
@@ -191,38 +232,62 @@ def _rename(headers: Headers, sections: list[Row], names: dict[int, str], offset
 
 
 def address_for_code(headers: Headers) -> int:
+    """The first page that lies behind both the file's memory and its content."""
     last, first = headers.loads[-1], headers.loads[0]
     file_end = _content_end(headers) + first.p_vaddr - first.p_offset
-    return align_up(max(last.p_vaddr + last.p_memsz, file_end), _page(headers))
+    return align_up(max(last.p_vaddr + last.p_memsz, file_end), _page(headers.loads))
 
 
 def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
-    address, end, page = address_for_code(headers), _content_end(headers), _page(headers)
+    """`Image.extend` for the file `data`: append `code`, and new tables that describe it."""
+    address, end, first = address_for_code(headers), _content_end(headers), headers.loads[0]
     code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
-    segments = [row for row in headers.segments if not holds_only_the_table(headers, row)]
+    segments = without_table_segment(headers)
     if headers.file.e_type == "ET_EXEC" or any(row.p_type == "PT_INTERP" for row in segments):
-        offset = address - headers.loads[0].p_vaddr + headers.loads[0].p_offset
+        offset = address - first.p_vaddr + first.p_offset
     else:
         # A library does without PT_PHDR, which would take padding as large as the old code.
-        offset = align_up(end, page)
+        offset = align_up(end, _page(headers.loads))
         segments = [row for row in segments if row.p_type != "PT_PHDR"]
-    load = _segment(headers.loads[0], address, offset, code.size, p_flags=_PF_R)
+    load = _segment(first, address, offset, code.size, p_flags=_PF_R)
     table = _table_segment(
         replace(headers, segments=segments), load, address + code.size, offset + code.size
     )
-    after = max(number for number, row in enumerate(segments) if row.p_type == "PT_LOAD") + 1
-    segments[after:after] = [load, table]
-    encoded = encode_segments(_announce_table(segments, table)).ljust(table.p_filesz, b"\0")
+    last_load = max(number for number, row in enumerate(segments) if row.p_type == "PT_LOAD")
+    segments[last_load + 1 : last_load + 1] = [load, table]
+    segment_table = encode_segments(_announce_table(segments, table)).ljust(table.p_filesz, b"\0")
 
-    sections = [changed(row) for row in headers.sections]
-    old = [i for i, row in enumerate(sections) if headers.name(row) in (CODE_NAME, MARKER_NAME)]
-    place = {"sh_addr": address, "sh_offset": offset, "sh_size": code.size, "sh_addralign": _PAGE}
-    sections.append(changed(sections[0], **place, sh_type="SHT_PROGBITS", sh_flags=SHF_ALLOC))
-    renamed = dict.fromkeys(old, _RETIRED_NAME) | {len(sections) - 1: CODE_NAME}
     sections_offset = table.p_offset + table.p_filesz
-    names = _rename(headers, sections, renamed, sections_offset + len(sections) * SECTION_SIZE)
+    sections, names = _with_code_section(headers, load, sections_offset)
+    file = changed(
+        headers.file,
+        e_phoff=table.p_offset,
+        e_phnum=len(segments),
+        e_shoff=sections_offset,
+        e_shnum=len(sections),
+    )
+    addition = Joined([Zeros(offset - end), code, segment_table, encode_sections(sections), names])
+    header = Edit.overwrite(0, structs().Elf_Ehdr.build(file))
+    return edited(data, [*edits, header, Edit(end, 0, addition)])
 
-    addition = Joined([Zeros(offset - end), code, encoded, encode_sections(sections), names])
-    tables = {"e_phoff": table.p_offset, "e_phnum": len(segments), "e_shoff": sections_offset}
-    file = structs().Elf_Ehdr.build(changed(headers.file, **tables, e_shnum=len(sections)))
-    return edited(data, [*edits, Edit.overwrite(0, file), Edit(end, 0, addition)])
+
+def _with_code_section(headers: Headers, load: Row, table_offset: int) -> tuple[list[Row], bytes]:
+    """The section headers with one more for `load`, and the names that are to follow them."""
+    sections = [changed(row) for row in headers.sections]
+    new_names = {}
+    for index, row in enumerate(sections):
+        if headers.name(row) in (CODE_NAME, MARKER_NAME):
+            new_names[index] = RETIRED_NAME
+    new_names[len(sections)] = CODE_NAME
+    code = changed(
+        sections[0],
+        sh_type="SHT_PROGBITS",
+        sh_flags=SHF_ALLOC,
+        sh_addr=load.p_vaddr,
+        sh_offset=load.p_offset,
+        sh_size=load.p_filesz,
+        sh_addralign=PAGE,
+    )
+    sections.append(code)
+    names_offset = table_offset + len(sections) * SECTION_SIZE
+    return sections, _rename(headers, sections, new_names, names_offset)

@@ -1,8 +1,9 @@
 """Find a binary's wrappers, and through them its bundles or its marker."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from struct import Struct
+from typing import NamedTuple
 
 from kpack import limits
 from kpack.binary import elf_headers, pe_headers
@@ -15,7 +16,9 @@ from kpack.formats.marker import Marker, read_marker
 from kpack.gpus.target_id import SPIRV
 from kpack.io.data import Data
 
+# A wrapper's magic number: it leads to a bundle, or to a marker.
 HIPF, HIPK = 0x48495046, 0x4B504948
+# Magic, version, pointer, index.
 WRAPPER = Struct("<IIQQ")
 POINTER_OFFSET = 8
 
@@ -26,29 +29,50 @@ _EM_AMDGPU = b"\xe0\0"
 
 @dataclass(frozen=True, slots=True)
 class Wrapper:
+    """The record that host code hands to the HIP runtime to announce some device code.
+
+    Attributes:
+        address: Where it is in memory.
+        offset: Where it is in the file.
+        pointer: Its pointer.
+        index: With a marker, the number in its pack key; otherwise 0.
+        content: What the pointer leads to; None if kpack cannot follow it.
+    """
+
     address: int
     offset: int
     pointer: Pointer
     index: int
-    # None if the pointer leads somewhere that kpack cannot follow.
     content: Bundle | Marker | None
 
 
 @dataclass(frozen=True, eq=False)
 class FatBinary:
+    """A library or program that has device code, or had it before a split.
+
+    Attributes:
+        image: The file.
+        code: Its device-code section; None if a split has left only a marker.
+        wrappers: Its wrappers, in the order of their table.
+        bundles: The bundles that they lead to, by address.
+        pinned: Addresses in `code` that host code may use without a wrapper. Their bytes stay.
+        obstacle: Why it cannot be rewritten safely, if it cannot.
+        references: The addresses in `code` that other pointers and exported names lead to.
+    """
+
     image: Image
     code: Section | None
     wrappers: tuple[Wrapper, ...]
-    bundles: Mapping[int, Bundle]  # by address
-    # Addresses in `code` that host code may use without a wrapper. Their bytes have to stay.
+    bundles: Mapping[int, Bundle]
     pinned: tuple[range, ...]
     obstacle: str | None
+    references: tuple[int, ...] = ()
 
     @property
     def markers(self) -> list[Marker]:
-        return list(
-            dict.fromkeys(w.content for w in self.wrappers if isinstance(w.content, Marker))
-        )
+        """The different markers that its wrappers lead to."""
+        found = [w.content for w in self.wrappers if isinstance(w.content, Marker)]
+        return list(dict.fromkeys(found))
 
     @property
     def is_split(self) -> bool:
@@ -56,23 +80,36 @@ class FatBinary:
 
     @property
     def bundle_of_each_wrapper(self) -> list[Bundle]:
-        """For a binary that is not split and has no obstacle."""
+        """One bundle for each wrapper, if the binary is not split and has no obstacle."""
         return [w.content for w in self.wrappers if isinstance(w.content, Bundle)]
 
     @property
     def unpacked_size(self) -> int:
-        growth = (b.envelope.raw_size - b.data.size for b in self.bundles.values() if b.envelope)
-        return self.image.data.size + sum(growth)
+        """The size that the file would have if no bundle were compressed."""
+        size = self.image.data.size
+        for bundle in self.bundles.values():
+            if bundle.envelope:
+                size += bundle.envelope.raw_size - bundle.data.size
+        return size
+
+
+class _Row(NamedTuple):
+    """A wrapper's position in its table, and the fields that need no relocation."""
+
+    position: int
+    magic: int
+    key_index: int
 
 
 def may_be_host_binary(start: bytes) -> bool:
-    """Judge by a file's first bytes. Kernel databases hold thousands of ELF files for the GPU."""
+    """Whether a file whose first 20 bytes are `start` may be a library or program for the host."""
+    # Kernel databases hold thousands of ELF files for the GPU.
     is_elf = start.startswith(_ELF_64_LITTLE) and start[18:20] != _EM_AMDGPU
     return is_elf or start.startswith(b"MZ")
 
 
 def read_image(data: Data, mentioning: bytes = b"") -> Image | None:
-    """None for anything but a loadable 64-bit little-endian ELF or PE file.
+    """The file `data` as an image; None unless it is loadable 64-bit little-endian ELF or PE.
 
     An ELF file without `mentioning` in a section name is passed over too, which is much quicker.
     """
@@ -90,60 +127,89 @@ def read_image(data: Data, mentioning: bytes = b"") -> Image | None:
 
 
 def may_hold_device_code(data: Data) -> bool:
+    """Whether `read_fat_binary` may find something in `data`, judged by the headers alone."""
     return read_image(data, _SECTION_HINT) is not None
 
 
 def read_fat_binary(data: Data, place: str) -> FatBinary | None:
-    """None for a file without device code, which a debug companion is too."""
+    """The wrappers and bundles of the file `data`, which errors call `place`.
+
+    None for a file without device code, which a debug companion is too.
+    """
     image = read_image(data, _SECTION_HINT)
     if image is None:
         return None
     code, table = image.section(image.code_names), image.section(image.wrapper_names)
     if table is None:
-        return FatBinary(image, code, (), {}, (), "it has no wrapper table") if code else None
+        if code is None:
+            return None
+        return FatBinary(image, code, (), {}, (), "it has no wrapper table")
     with located(place):
         rows, is_clean = _wrapper_rows(image.content(table))
-        slots = [table.address + position + POINTER_OFFSET for position, _, _ in rows]
-        pointers, others = image.pointers(slots, code)
-        room = image.content(code) if code else None
-
-    bundles: dict[int, Bundle] = {}
-    markers: dict[int, Marker] = {}
+        slots = [table.address + row.position + POINTER_OFFSET for row in rows]
+        pointers, references = image.pointers(slots, code)
+    contents = _Contents(image, code, place)
     wrappers = []
-    for (position, magic, index), pointer in zip(rows, pointers, strict=True):
-        target = pointer.target
-        content: Bundle | Marker | None = None
-        if magic == HIPK:
-            with located(place):
-                if target is None:
-                    raise KpackError("damaged: a split wrapper does not lead to a marker")
-                content = markers[target] = markers.get(target) or read_marker(image.view(target))
-        elif target is not None and code and room and code.holds(target):
-            where = f"{place}: damaged bundle at offset {code.offset_of(target):#x}"
-            content = bundles.get(target) or read_bundle(room.slice(target - code.address), where)
-            bundles[target] = content
-        offset = table.offset + position
-        wrappers.append(Wrapper(table.address + position, offset, pointer, index, content))
+    for row, pointer in zip(rows, pointers, strict=True):
+        address, offset = table.address + row.position, table.offset + row.position
+        content = contents.at(pointer.target, row.magic)
+        wrappers.append(Wrapper(address, offset, pointer, row.key_index, content))
 
+    bundles = contents.bundles
     obstacle = _obstacle(image, code, wrappers, is_clean)
-    pinned = _pinned(image, code, bundles, others) if code and not obstacle and not markers else ()
-    return FatBinary(image, code, tuple(wrappers), bundles, pinned, obstacle)
+    pinned: tuple[range, ...] = ()
+    if code and not obstacle and not contents.markers:
+        pinned = _pinned(image, code, bundles, references)
+    return FatBinary(image, code, tuple(wrappers), bundles, pinned, obstacle, tuple(references))
 
 
-def _wrapper_rows(table: Data) -> tuple[list[tuple[int, int, int]], bool]:
-    """Each wrapper's position, magic and index, and whether the table holds nothing else."""
+class _Contents:
+    """Reads what wrappers lead to, once for each address."""
+
+    def __init__(self, image: Image, code: Section | None, place: str) -> None:
+        self._image, self._code, self._place = image, code, place
+        self.bundles: dict[int, Bundle] = {}
+        self.markers: dict[int, Marker] = {}
+        if code:
+            with located(place):
+                self._code_bytes = image.content(code)
+
+    def at(self, target: int | None, magic: int) -> Bundle | Marker | None:
+        if magic == HIPK:
+            with located(self._place):
+                return self._marker(target)
+        code = self._code
+        if target is None or code is None or not code.holds(target):
+            return None
+        if target not in self.bundles:
+            where = f"{self._place}: damaged bundle at offset {code.offset_of(target):#x}"
+            self.bundles[target] = read_bundle(self._code_bytes.slice(target - code.address), where)
+        return self.bundles[target]
+
+    def _marker(self, target: int | None) -> Marker:
+        if target is None:
+            raise KpackError("damaged: a split wrapper does not lead to a marker")
+        if target not in self.markers:
+            self.markers[target] = read_marker(self._image.view(target))
+        return self.markers[target]
+
+
+def _wrapper_rows(table: Data) -> tuple[list[_Row], bool]:
+    """The wrappers in `table`, and whether it holds nothing else."""
     limits.enforce("the size of its wrapper table", table.size, limits.HEADER_TABLE_BYTES)
     content = table.head(table.size)
     rows, position, is_clean = [], 0, True
     while position + WRAPPER.size <= len(content):
         magic, version, _, index = WRAPPER.unpack_from(content, position)
         if magic in (HIPF, HIPK):
-            rows.append((position, magic, index))
-            is_clean &= version == 1 and (magic == HIPK or index == 0)
+            rows.append(_Row(position, magic, index))
+            if version != 1 or (magic == HIPF and index != 0):
+                is_clean = False
             position += WRAPPER.size
         else:
             # AddressSanitizer and incremental links pad the table with zeros.
-            is_clean &= magic == version == 0
+            if magic or version:
+                is_clean = False
             position += 8
     limits.enforce("its number of wrappers", len(rows), limits.WRAPPERS)
     return rows, is_clean
@@ -158,27 +224,29 @@ def _obstacle(
         return reason
     if any(wrapper.content is None for wrapper in wrappers):
         return "a wrapper points outside its device-code section"
-    if sum(section.name in image.code_names for section in image.sections) > 1:
+    if len([section for section in image.sections if section.name in image.code_names]) > 1:
         return "it has several device-code sections"
-    for bundle in {w.content for w in wrappers if isinstance(w.content, Bundle)}:
-        devices = [e for e in bundle.entries if e.kind != "host" and e.target != SPIRV]
-        if any(entry.kind not in HIP_KINDS for entry in devices):
+    for bundle in dict.fromkeys(w.content for w in wrappers if isinstance(w.content, Bundle)):
+        native = [e for e in bundle.entries if e.kind != "host" and e.target != SPIRV]
+        if any(entry.kind not in HIP_KINDS for entry in native):
             return "a bundle holds code for a runtime other than HIP"
-        if len(devices) > sum(target.processor != SPIRV for target in bundle.code_objects):
+        targets = [target for target in bundle.code_objects if target.processor != SPIRV]
+        if len(native) > len(targets):
             return "a bundle holds two code objects for one target"
     return None
 
 
 def _pinned(
-    image: Image, code: Section, bundles: Mapping[int, Bundle], others: list[int]
+    image: Image, code: Section, bundles: Mapping[int, Bundle], references: Sequence[int]
 ) -> tuple[range, ...]:
+    """The bundles that `references` lead into, and the gaps between bundles that hold anything."""
     pinned, position = [], code.address
     spans = [range(address, address + bundles[address].data.size) for address in sorted(bundles)]
     for span in [*spans, range(code.end, code.end)]:
         gap = range(position, max(span.start, position))
         if not image.data.slice(code.offset_of(gap.start), len(gap)).is_zero():
             pinned.append(gap)
-        if any(address in span for address in others):
+        if any(address in span for address in references):
             pinned.append(span)
         position = max(position, span.stop)
     return tuple(pinned)

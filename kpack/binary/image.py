@@ -1,7 +1,8 @@
 """What ELF and PE have in common."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from struct import Struct
 
@@ -9,6 +10,11 @@ from kpack.errors import KpackError
 from kpack.io.data import Data, Edit
 
 POINTER = Struct("<Q")
+PAGE = 4096
+
+# Compilers give every bundle such a name, and linkers mark the ends of sections with the rest.
+_TOOLCHAIN_SYMBOL = re.compile(r"__hip_fatbin(_\w+)?|_{0,2}(end|edata|etext|bss_start|bss_end)_*")
+_SLOT_WINDOW = 1 << 16
 
 
 def read_string(data: Data, longest: int = 4096) -> str:
@@ -16,9 +22,22 @@ def read_string(data: Data, longest: int = 4096) -> str:
     return data.head(longest).partition(b"\0")[0].decode(errors="surrogateescape")
 
 
+def is_toolchain_symbol(name: str) -> bool:
+    """Whether a compiler or linker made up this name, so that no program will ask for it."""
+    return bool(_TOOLCHAIN_SYMBOL.fullmatch(name))
+
+
 @dataclass(frozen=True, slots=True)
 class Section:
-    """A mapped section. `size` counts only the bytes that are in the file."""
+    """A section that the system's loader maps into memory.
+
+    Attributes:
+        index: Its position in the file's section table.
+        name: Its name.
+        address: Where it starts in memory. In PE, this counts from the image base.
+        offset: Where it starts in the file.
+        size: How many of its bytes are in the file.
+    """
 
     index: int
     name: str
@@ -28,45 +47,84 @@ class Section:
 
     @property
     def end(self) -> int:
+        """The address behind its last byte."""
         return self.address + self.size
 
     def holds(self, address: int) -> bool:
         return self.address <= address < self.end
 
     def offset_of(self, address: int) -> int:
+        """Where the file keeps the byte at `address`."""
         return self.offset + address - self.address
 
 
 @dataclass(frozen=True, slots=True)
 class Pointer:
-    """A pointer in the image. It has no `target` if only the dynamic linker can tell."""
+    """A pointer in the image. The eight bytes that hold it at run time are its slot.
+
+    Attributes:
+        target: The address that it leads to; None if only the dynamic linker can tell.
+        relocation: The file offset of the RELA record that fills the slot, if one does.
+    """
 
     target: int | None
-    # Where the file keeps the RELA record that holds the pointer's true value.
     relocation: int | None = None
 
 
 class Image(ABC):
-    """A binary, seen as the system's loader maps it."""
+    """A binary, seen as the system's loader maps it.
+
+    Attributes:
+        data: The file.
+        sections: Its mapped sections.
+        code_names: The names that the device-code section has in this format.
+        wrapper_names: The names that the wrapper table has.
+        base: What a slot holds on top of the address that it leads to: PE's image base.
+        signed: Whether it carries an Authenticode signature.
+    """
 
     data: Data
     sections: Sequence[Section]
     code_names: tuple[str, ...]
     wrapper_names: tuple[str, ...]
+    base = 0
     signed = False
 
     def section(self, names: tuple[str, ...]) -> Section | None:
-        return next((s for s in self.sections if s.name in names and s.size), None)
+        """The first section that has one of `names` and has bytes in the file."""
+        for section in self.sections:
+            if section.name in names and section.size:
+                return section
+        return None
+
+    def section_at(self, address: int) -> Section | None:
+        """The section whose bytes in the file include the one at `address`."""
+        for section in self.sections:
+            if section.holds(address):
+                return section
+        return None
 
     def content(self, section: Section) -> Data:
         return self.data.slice(section.offset, section.size)
 
     def view(self, address: int) -> Data:
         """The bytes from `address` to the end of its section."""
-        for section in self.sections:
-            if section.holds(address):
-                return self.content(section).slice(address - section.address)
-        raise KpackError(f"address {address:#x} is not backed by the file")
+        section = self.section_at(address)
+        if section is None:
+            raise KpackError(f"address {address:#x} is not backed by the file")
+        return self.content(section).slice(address - section.address)
+
+    def slot_targets(self, slots: Iterable[int]) -> Iterator[int]:
+        """The address that each slot in the file holds. Quick for many slots in rising order."""
+        window, start = b"", 0
+        for slot in slots:
+            if not start <= slot <= start + len(window) - POINTER.size:
+                if self.section_at(slot) is None:
+                    continue
+                window, start = self.view(slot).head(_SLOT_WINDOW), slot
+                if len(window) < POINTER.size:
+                    continue
+            yield POINTER.unpack_from(window, slot - start)[0] - self.base
 
     def offset_fields(self) -> list[int]:
         """Where mapped sections hold 32-bit file offsets, which a rewrite has to mend."""
@@ -76,7 +134,10 @@ class Image(ABC):
     def pointers(
         self, slots: Sequence[int], code: Section | None
     ) -> tuple[list[Pointer], list[int]]:
-        """The pointers at `slots`, and the addresses in `code` that other pointers hold."""
+        """The pointers at `slots`, and the addresses in `code` that anything else leads to.
+
+        Those are the targets of the binary's other pointers, and of the names that it exports.
+        """
 
     @abstractmethod
     def repoint(self, offset: int, pointer: Pointer, target: int) -> list[Edit]:
@@ -88,15 +149,21 @@ class Image(ABC):
 
     @abstractmethod
     def shrink(self, code: Section, size: int, as_marker: bool, edits: list[Edit]) -> Data:
-        """The file after `edits`, with `code` cut to `size`. No address changes."""
+        """The file after `edits`, with `code` cut to `size`. No address changes.
+
+        With `as_marker`, the section is renamed as one that holds only a marker.
+        """
 
     @abstractmethod
-    def address_for(self, size: int) -> int:
+    def address_for(self, size: int, keep_old: bool) -> int:
         """Where `extend` will map a device-code section of `size` bytes."""
 
     @abstractmethod
-    def extend(self, code: Data, edits: list[Edit]) -> Data:
-        """The file after `edits`, with `code` as its device-code section."""
+    def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
+        """The file after `edits`, with `code` as its device-code section.
+
+        With `keep_old`, the bytes of the former device-code section stay where they are.
+        """
 
     @abstractmethod
     def needed_libraries(self) -> list[str]:

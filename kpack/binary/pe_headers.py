@@ -21,6 +21,8 @@ _SYMBOL_SIZE = 18
 
 
 class Row(NamedTuple):
+    """A section header: `file_size` bytes at `offset` fill `memory_size` bytes at `address`."""
+
     name: bytes
     memory_size: int
     address: int
@@ -32,18 +34,33 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Headers:
+    """What a PE file says about its own layout.
+
+    Attributes:
+        data: The file.
+        start: The offset of the PE signature.
+        table: The offset of the section table.
+        rows: The section headers.
+    """
+
     data: Data
     start: int
     table: int
     rows: list[Row]
 
     def field(self, offset: int, layout: Struct = U32) -> int:
+        """The header field at `offset` from the PE signature."""
         return int(self.data.unpack(layout, self.start + offset)[0])
 
+    def directory_offset(self, number: int) -> int:
+        """Where the file keeps the entry of data directory `number`."""
+        return self.start + DIRECTORIES + DIRECTORY.size * number
+
     def directory(self, number: int) -> tuple[int, int]:
+        """A data directory's address (for the certificates, its offset) and size, or zeros."""
         if number >= self.field(DIRECTORY_COUNT):
             return 0, 0
-        place, size = self.data.unpack(DIRECTORY, self.start + DIRECTORIES + 8 * number)
+        place, size = self.data.unpack(DIRECTORY, self.directory_offset(number))
         return place, size
 
     def name(self, row: Row) -> str:
@@ -56,6 +73,7 @@ class Headers:
 
 
 def read_headers(data: Data) -> Headers | None:
+    """The headers of `data`, a file that starts with `MZ`; None unless it is 64-bit PE."""
     (start,) = data.unpack(U32, 0x3C)
     if data.read(start, 4) != b"PE\0\0" or data.read(start + OPTIONAL, 2) != b"\x0b\x02":
         return None
@@ -69,5 +87,7 @@ def checksum(data: Data, field_offset: int) -> int:
     """The file's 16-bit words summed with end-around carry, plus its size."""
     # That sum is the remainder modulo 0xFFFF of the bytes read as one number.
     total = sum(int.from_bytes(chunk, "little") % 0xFFFF for chunk in data.chunks())
-    total -= data.unpack(U32, field_offset)[0] << 8 * (field_offset % 2)
+    # The checksum field itself counts as zero. At an odd offset its bytes swap places in a word.
+    (stated,) = data.unpack(U32, field_offset)
+    total -= stated << 8 * (field_offset % 2)
     return int((total - 1) % 0xFFFF + 1 + data.size) & 0xFFFFFFFF

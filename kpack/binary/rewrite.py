@@ -7,9 +7,9 @@ from struct import Struct
 from kpack.binary.fatbin import HIPF, HIPK, POINTER_OFFSET, FatBinary
 from kpack.formats.bundle import ALIGNMENT
 from kpack.formats.marker import Marker
-from kpack.io.data import Data, Edit, Joined, Memory, Zeros, align_up
+from kpack.io.data import Data, Edit, Joined, Memory, Zeros, align_up, edited
 
-# One for each wrapper. Wrappers that are given the same one share it.
+# What each wrapper is to lead to. Wrappers that are given the same payload share it.
 Payloads = Sequence[Data | Marker]
 
 _U32, _U64 = Struct("<I"), Struct("<Q")
@@ -17,8 +17,10 @@ _INDEX_OFFSET = 16
 
 
 def fits(binary: FatBinary, payloads: Payloads) -> bool:
+    """Whether `payloads` fit into the device-code section of `binary`, beside what is pinned."""
     room = _room(binary)
-    return _lay_out(payloads, room.start, _alignment(binary))[0].size <= len(room)
+    content, _ = _lay_out(payloads, room.start, _alignment(binary))
+    return content.size <= len(room)
 
 
 def shrunk(binary: FatBinary, payloads: Payloads) -> Data:
@@ -26,26 +28,45 @@ def shrunk(binary: FatBinary, payloads: Payloads) -> Data:
     code, room = binary.code, _room(binary)
     assert code is not None
     content, addresses = _lay_out(payloads, room.start, _alignment(binary))
-    size = room.start + content.size - code.address if room.stop == code.end else code.size
+    content_end = room.start + content.size
+    # Pinned bytes behind the new content keep the section at its full size.
+    end = content_end if room.stop == code.end else code.end
     edits = [Edit.overwrite(code.offset_of(room.start), content)]
     for run in _free_runs(binary):
-        start = run.start + content.size * (run == room)
-        if (stop := min(run.stop, code.address + size)) > start:
+        start = content_end if run == room else run.start
+        stop = min(run.stop, end)
+        if start < stop:
             edits.append(Edit.overwrite(code.offset_of(start), Zeros(stop - start)))
-    only_marker = not binary.pinned and all(isinstance(p, Marker) for p in payloads)
     edits += _wrapper_edits(binary, payloads, addresses)
-    return binary.image.shrink(code, size, only_marker, edits)
+    only_marker = not binary.pinned and all(isinstance(p, Marker) for p in payloads)
+    return binary.image.shrink(code, end - code.address, only_marker, edits)
 
 
 def extended(binary: FatBinary, payloads: Payloads) -> Data:
-    """A split binary with room made for `payloads`."""
+    """The split `binary`, with room made for `payloads`."""
     content, offsets = _lay_out(payloads, 0, ALIGNMENT)
-    start = binary.image.address_for(content.size)
+    keep_old = _has_unwrapped_bytes(binary)
+    start = binary.image.address_for(content.size, keep_old)
     addresses = {payload: start + offset for payload, offset in offsets.items()}
-    return binary.image.extend(content, _wrapper_edits(binary, payloads, addresses))
+    return binary.image.extend(content, keep_old, _wrapper_edits(binary, payloads, addresses))
+
+
+def _has_unwrapped_bytes(binary: FatBinary) -> bool:
+    """Whether a split left more in the device-code section than the wrappers lead to."""
+    code = binary.code
+    if code is None:
+        return False
+    sizes = {address: bundle.data.size for address, bundle in binary.bundles.items()}
+    for wrapper in binary.wrappers:
+        address = wrapper.pointer.target
+        if isinstance(wrapper.content, Marker) and address is not None and code.holds(address):
+            sizes[address] = min(len(wrapper.content.encode()), code.end - address)
+    blanks = [Edit.overwrite(at - code.address, Zeros(size)) for at, size in sizes.items()]
+    return not edited(binary.image.content(code), blanks).is_zero()
 
 
 def _free_runs(binary: FatBinary) -> list[range]:
+    """The addresses of the device-code section that are not pinned."""
     assert binary.code is not None
     start, end = binary.code.address, binary.code.end
     fences = [range(start, start), *binary.pinned, range(end, end)]
@@ -57,21 +78,30 @@ def _room(binary: FatBinary) -> range:
 
 
 def _alignment(binary: FatBinary) -> int:
-    """No stricter than the linker was, or the same bundles might not fit again."""
-    return min(ALIGNMENT, *(address & -address for address in binary.bundles))
+    """How to align bundles: no stricter than the linker did, or they might not fit again."""
+    lowest_bits = [address & -address for address in binary.bundles]
+    return min([ALIGNMENT, *lowest_bits])
 
 
 def _lay_out(
     payloads: Payloads, start: int, alignment: int
 ) -> tuple[Data, dict[Data | Marker, int]]:
+    """The different payloads one after another from address `start`, and the address of each."""
+    distinct = dict.fromkeys(payloads)
     parts: list[Data] = []
-    addresses, end = {}, start
-    # The marker goes last, where it does not push a bundle to the next page.
-    for payload in sorted(dict.fromkeys(payloads), key=lambda p: isinstance(p, Marker)):
-        content = Memory(payload.encode()) if isinstance(payload, Marker) else payload
-        addresses[payload] = end if isinstance(payload, Marker) else align_up(end, alignment)
-        parts += [Zeros(addresses[payload] - end), content]
-        end = addresses[payload] + content.size
+    addresses: dict[Data | Marker, int] = {}
+    end = start
+    for bundle in distinct:
+        if isinstance(bundle, Data):
+            addresses[bundle] = align_up(end, alignment)
+            parts += [Zeros(addresses[bundle] - end), bundle]
+            end = addresses[bundle] + bundle.size
+    # Markers go last, where they do not push a bundle to the next page.
+    for marker in distinct:
+        if isinstance(marker, Marker):
+            addresses[marker] = end
+            parts.append(Memory(marker.encode()))
+            end += parts[-1].size
     return Joined(parts), addresses
 
 
@@ -80,7 +110,10 @@ def _wrapper_edits(
 ) -> list[Edit]:
     edits = []
     for number, (wrapper, payload) in enumerate(zip(binary.wrappers, payloads, strict=True)):
-        magic, index = (HIPK, number) if isinstance(payload, Marker) else (HIPF, 0)
+        if isinstance(payload, Marker):
+            magic, index = HIPK, number
+        else:
+            magic, index = HIPF, 0
         slot = wrapper.offset + POINTER_OFFSET
         edits += [
             Edit.overwrite(wrapper.offset, _U32.pack(magic)),

@@ -1,15 +1,28 @@
 """lief, as a second opinion on binaries. Importing it is slow, so that waits for first use."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 from kpack import limits
 from kpack.binary.elf_headers import SEGMENT_SIZE, structs
-from kpack.binary.image import Image
+from kpack.binary.image import Image, Section
 from kpack.io.data import Data
 
 # lief holds what it parses in memory. Of a larger file it is shown only the headers.
 _WHOLE_FILE_BYTES = 48 * limits.MIB
+_PE_HEADER_BYTES = 1 << 16
+
+
+class _Mapping(NamedTuple):
+    """`size` bytes that lief finds mapped from file `offset` to `address`."""
+
+    address: int
+    offset: int
+    size: int
+
+    def covers(self, section: Section) -> bool:
+        inside = self.address <= section.address and section.end <= self.address + self.size
+        return inside and section.offset_of(self.address) == self.offset
 
 
 def _parse(content: bytes) -> Any:
@@ -27,41 +40,48 @@ def _parse(content: bytes) -> Any:
 
 
 def imported_functions(pe_file: Data) -> set[str]:
+    """The names of the functions that a DLL imports, at once or on first use."""
     limits.enforce("the size of a HIP runtime", pe_file.size, 256 * limits.MIB)
     binary = _parse(pe_file.head(pe_file.size))
-    libraries = [*binary.imports, *binary.delay_imports] if binary else []
-    return {entry.name for library in libraries for entry in library.entries}
+    names: set[str] = set()
+    if binary:
+        for library in [*binary.imports, *binary.delay_imports]:
+            names.update(entry.name for entry in library.entries)
+    return names
 
 
 def disagreements(image: Image) -> list[str]:
-    """Each section that lief does not find mapped from where kpack read it."""
+    """Each section of `image` that lief does not find mapped from where kpack read it."""
     data, is_pe = image.data, image.data.head(2) == b"MZ"
-    if data.size <= _WHOLE_FILE_BYTES:
-        content = data.head(data.size)
+    is_whole = data.size <= _WHOLE_FILE_BYTES
+    if is_whole:
+        binary = _parse(data.head(data.size))
+    elif is_pe:
+        binary = _parse(data.head(_PE_HEADER_BYTES))
     else:
-        content = data.head(1 << 16) if is_pe else _elf_program_headers(data)
-    binary = _parse(content)
+        binary = _parse(_elf_program_headers(data))
     if binary is None:
         return ["lief cannot parse it"]
     if is_pe:
-        mapped = [(s.virtual_address, s.offset, s.size) for s in binary.sections]
+        mappings = [_Mapping(s.virtual_address, s.offset, s.size) for s in binary.sections]
     else:
-        with warnings.catch_warnings(action="ignore"):  # of segment types that lief has no name for
-            loads = [segment for segment in binary.segments if segment.type == segment.TYPE.LOAD]
+        mappings = _elf_mappings(binary, is_whole)
+    messages = []
+    for section in image.sections:
+        if section.size and not any(mapping.covers(section) for mapping in mappings):
+            messages.append(f"lief does not find section {section.name} mapped")
+    return messages
+
+
+def _elf_mappings(binary: Any, is_whole: bool) -> list[_Mapping]:
+    with warnings.catch_warnings(action="ignore"):  # of segment types that lief has no name for
+        loads = [segment for segment in binary.segments if segment.type == segment.TYPE.LOAD]
+    mappings = []
+    for load in loads:
         # lief cuts a segment's size in the file down to the bytes that it was shown.
-        sizes = (s.physical_size if len(content) == data.size else s.virtual_size for s in loads)
-        mapped = [(s.virtual_address, s.file_offset, n) for s, n in zip(loads, sizes, strict=True)]
-    return [
-        f"lief does not find section {section.name} mapped"
-        for section in image.sections
-        if section.size
-        and not any(
-            address <= section.address
-            and section.offset_of(address) == offset
-            and section.end <= address + size
-            for address, offset, size in mapped
-        )
-    ]
+        size = load.physical_size if is_whole else load.virtual_size
+        mappings.append(_Mapping(load.virtual_address, load.file_offset, size))
+    return mappings
 
 
 def _elf_program_headers(data: Data) -> bytes:

@@ -1,0 +1,96 @@
+"""What is particular to DLLs: checksums, signatures, debug data."""
+
+import re
+import struct
+
+import lief
+import pytest
+
+import kpack
+from fixtures.wheels import binary, make_wheel
+from tests.binary.samples import WINDOWS, patched
+from tests.bundles import Binary, bundle, files_of, library
+from tests.support import (
+    LIBRARY,
+    assert_same_kernels,
+    brought,
+    packs_in,
+    paths,
+    warnings_of,
+    wheel_of,
+)
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_windows_headers_stay_right(tmp_path, out, name):
+    fat = wheel_of(tmp_path, name, "demo/lib/a.dll", tag="cp312-cp312-win_amd64")
+    content = files_of(*paths(kpack.split(fat, out), "host"))["demo/lib/a.dll"]
+    before, after = lief.PE.parse(binary(name)), lief.PE.parse(content)
+    assert len(content) < len(binary(name))
+    assert after.optional_header.checksum == after.compute_checksum()
+    assert after.optional_header.sizeof_image == before.optional_header.sizeof_image
+    assert [str(block) for block in after.relocations] == [
+        str(block) for block in before.relocations
+    ]
+    assert [bytes(entry.payload) for entry in after.debug] == [
+        bytes(e.payload) for e in before.debug
+    ]
+    assert [symbol.name for symbol in after.symbols] == [symbol.name for symbol in before.symbols]
+    assert re.search(rb"\.\./\.kpack/demo_\w+_@GFXARCH@\.kpack", content)
+
+
+def test_a_signature_is_dropped_and_trailing_debug_data_is_followed(tmp_path, out):
+    content = binary("windows/bfd.dll")
+    content += bytes(-len(content) % 8)
+    debug = lief.PE.parse(content).data_directory(lief.PE.DataDirectory.TYPES.DEBUG_DIR)
+    entry = lief.PE.parse(content).rva_to_offset(debug.rva)
+    content = patched(content, entry + 16, struct.pack("<III", 8, 0, len(content))) + b"DEBUGGED"
+    directory = struct.unpack_from("<I", content, 0x3C)[0] + 136 + 4 * 8
+    content = (
+        patched(content, directory, struct.pack("<II", len(content), 16))
+        + b"\x10\0\0\0\0\2\2\0SIGNED!!"
+    )
+    result = kpack.split(wheel_of(tmp_path, content), out, verify=True)
+    after = files_of(*paths(result, "host"))[LIBRARY]
+    assert "signature was dropped" in warnings_of(result)
+    assert after[directory : directory + 8] == bytes(8)
+    assert after[struct.unpack_from("<I", after, entry + 24)[0] :] == b"DEBUGGED"
+
+
+DLL = binary("windows/bfd.dll")
+CERTIFICATES = {
+    "into its sections": (Binary(DLL).sections[".text"][1], 16),
+    "past the end": (len(DLL) - 8, 16),
+    "before its symbols": (lief.PE.parse(DLL).header.pointerto_symbol_table, 16),
+}
+
+
+@pytest.mark.parametrize("where", CERTIFICATES)
+def test_a_misplaced_certificate_directory_leaves_the_dll_whole(tmp_path, where):
+    directory = struct.unpack_from("<I", DLL, 0x3C)[0] + 136 + 4 * 8
+    content = patched(DLL, directory, struct.pack("<II", *CERTIFICATES[where]))
+    fat = wheel_of(tmp_path, files={"demo/odd.dll": content})
+    split = kpack.split(fat, tmp_path / "split", verify=True)
+    thin = kpack.thin(fat, tmp_path / "thin", gpus="gfx1100", verify=True)
+    for result in (split, thin):
+        assert files_of(*paths(result))["demo/odd.dll"] == content
+        assert f"left whole: its certificate directory points {where}" in warnings_of(result)
+
+
+def windows_wheel(folder, targets):
+    files = {"demo/a.dll": library(bundle(targets), windows=True)}
+    return make_wheel(folder, files, tag="cp312-cp312-win_amd64")
+
+
+def test_a_windows_wheel_for_gfx117x(tmp_path, out):
+    fat = windows_wheel(tmp_path, ["gfx1100", "gfx1170", "gfx1171"])
+    result = kpack.split(fat, out, by="target")
+
+    def packs(extra):
+        return sorted(packs_in(files_of(*brought(result, extra))))
+
+    assert packs("device-gfx1170") == ["gfx1170"]
+    assert packs("device-gfx117x") == ["gfx1170", "gfx1171"]
+    assert_same_kernels(fat, result, ["gfx1100", "gfx1170", "gfx1171"], ["demo/a.dll"])
+    with pytest.raises(kpack.UnknownKeyError, match="unknown bundle key 'gfx1172'"):
+        kpack.split(windows_wheel(tmp_path / "new", ["gfx1100", "gfx1170", "gfx1172"]), out)
