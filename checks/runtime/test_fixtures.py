@@ -1,0 +1,67 @@
+"""The fixtures load the same code in every form."""
+
+import pytest
+
+from checks.pretend_gpu import launch
+from checks.runtime.support import assert_forms_agree, modes
+from fixtures.wheels import BIN, binary, make_wheel
+from tests.support import wheel_of
+
+PROGRAM, NO_KERNEL = "cannot dynamically load", "no kernel was registered"
+# The fixtures from which nothing can be launched even when fat, with what the probe says of each.
+CANNOT_LOAD = {
+    # Programs.
+    "no-pie": PROGRAM,
+    "no-pie-lld": PROGRAM,
+    "no-pie-patchelf": PROGRAM,
+    "open": PROGRAM,
+    "pie": PROGRAM,
+    "pie-lld": PROGRAM,
+    # Files that no loader of x86-64 Linux maps.
+    "archive.a": "invalid ELF header",
+    "big-endian.so": "cannot open shared object file",
+    "elf32.so": "wrong ELF class",
+    "object.o": "only ET_DYN and ET_EXEC",
+    "plain.debug": "no dynamic section",
+    # Its constructors need AddressSanitizer's runtime.
+    "asan.so": NO_KERNEL,
+    # Wrappers written by hand, which register a bundle but no kernel.
+    "canvas.so": NO_KERNEL,
+    "no-wrappers.so": NO_KERNEL,
+    "second-pointer.so": NO_KERNEL,
+    "shared-bundle.so": NO_KERNEL,
+    "unwrapped-first.so": NO_KERNEL,
+    "unwrapped-last.so": NO_KERNEL,
+    # Stubs of the runtime.
+    "libstub.so": NO_KERNEL,
+    "runtime-with-loader.so": NO_KERNEL,
+}
+OTHER_SYSTEMS = {"aarch64", "windows"}
+LOADABLE = sorted({path.name for path in BIN.iterdir()} - set(CANNOT_LOAD) - OTHER_SYSTEMS)
+
+
+def test_all_fixtures_in_one_wheel(tmp_path):
+    """They share packs, which must then serve plain, generic and xnack code side by side."""
+    wheel = make_wheel(tmp_path, {f"demo/{name}": binary(name) for name in LOADABLE})
+    groups = [modes(gpu) for gpu in ("gfx90a", "gfx1030", "gfx1100", "gfx1151", "gfx1201")]
+    fat = assert_forms_agree(wheel, tmp_path, groups)
+    assert {library for library, _ in fat} == {f"demo/{name}" for name in LOADABLE}
+
+
+@pytest.mark.parametrize(
+    ("fixture", "groups"),
+    [
+        ("plain.so", [modes("gfx90a", "gfx1201"), modes("gfx1100")]),
+        ("xnack.so", [modes("gfx90a")]),
+        ("mixed-targets.so", [modes("gfx90a"), modes("gfx1030", "gfx1100")]),
+        ("generic.so", [modes("gfx1100", "gfx1102", "gfx1150"), modes("gfx1103", "gfx1151")]),
+    ],
+)
+def test_a_fixture_alone_split_by_target(tmp_path, fixture, groups):
+    wheel = wheel_of(tmp_path, fixture)
+    assert_forms_agree(wheel, tmp_path, groups, split_options=["--by", "target"])
+
+
+@pytest.mark.parametrize("fixture", CANNOT_LOAD)
+def test_a_fixture_that_is_left_out_cannot_be_loaded(fixture):
+    assert CANNOT_LOAD[fixture] in launch(BIN / fixture, "gfx1100").error

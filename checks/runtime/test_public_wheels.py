@@ -1,0 +1,82 @@
+"""Every library of the corpus that can be loaded, loads the same code in every form."""
+
+import shutil
+
+import pytest
+
+import kpack
+from checks import corpus
+from checks.pretend_gpu import launch
+from checks.runtime.support import FULL, assert_forms_agree, fat_libraries, modes
+from fixtures.wheels import BIN
+
+WINDOWS = "its libraries are DLLs, and the runtime here is for Linux"
+CANNOT_LOAD = {
+    ("vapoursynth-nlm-hip", "windows"): WINDOWS,
+    ("vapoursynth-dfttest2-hip", "windows"): WINDOWS,
+    ("hip-quant", "windows"): WINDOWS,
+    ("mooncake-transfer-engine-rocm", "linux"): "it has no device code",
+}
+# The corpus has code for these, but the runtime does not start on them.
+GPUS_THAT_DO_NOT_START = ["gfx801", "gfx802", "gfx803"]
+
+# Without KPACK_RUNTIME_FULL=1, the large wheels get only these GPUs.
+CDNA, RDNA = "gfx90a:sramecc+:xnack-", "gfx1100"
+FEW_GPUS = {
+    "bitsandbytes": [CDNA, "gfx942:sramecc+:xnack+", "gfx1030", RDNA, "gfx1201"],
+    "cupy-rocm-4-3": ["gfx908:sramecc+:xnack-", "gfx1010:xnack-"],
+    "cupy-rocm-7-0": [CDNA, RDNA],
+    "cyllama-rocm": [CDNA, RDNA],
+    "onnxruntime-rocm": [CDNA, RDNA],
+    "jax-rocm7-pjrt": [RDNA],
+    "tensorflow-rocm": [CDNA],
+}
+# These are then also split for those GPUs alone, and pip installs only their split form.
+LARGEST = ["jax-rocm7-pjrt", "tensorflow-rocm"]
+
+
+def name_of(row):
+    return row["requirement"].partition("==")[0]
+
+
+LOADABLE = [row for row in corpus.rows() if (name_of(row), row["platform"]) not in CANNOT_LOAD]
+
+
+@pytest.mark.parametrize("row", LOADABLE, ids=name_of)
+def test_every_form_loads_the_same_code(row, tmp_path):
+    name = name_of(row)
+    wheel = corpus.fetch(name, row["platform"])
+    options = {"python": row["python"], "split_options": []}
+    if name == "vapoursynth-nlm-hip":
+        # It ships a runtime that cannot read packs. The probe uses its own.
+        options["split_options"].append("--force")
+    if name == "jax-rocm7-pjrt" and FULL:
+        options["merge_options"] = ["--compress"]  # Its plain bundles take 2.3 GiB.
+
+    if FULL or name not in FEW_GPUS:
+        gpus = [gpu for gpu in kpack.inspect(wheel).code if gpu not in GPUS_THAT_DO_NOT_START]
+        # Each GPU is kept by one thinned wheel, and dropped by the other.
+        groups = [modes(*gpus[0::2]), modes(*gpus[1::2])]
+    else:
+        groups = [FEW_GPUS[name]]
+        if name in LARGEST:
+            (gpu,) = FEW_GPUS[name]
+            options["split_options"] += ["--gpus", gpu.partition(":")[0]]
+            options["pip_forms"] = ["split"]
+
+    assert_forms_agree(wheel, tmp_path, groups, **options)
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "platform"), CANNOT_LOAD)
+def test_a_wheel_that_is_left_out_has_nothing_to_load(name, platform, tmp_path):
+    shutil.unpack_archive(corpus.fetch(name, platform), tmp_path, "zip")
+    assert fat_libraries(tmp_path) == []
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("gpu", GPUS_THAT_DO_NOT_START)
+def test_a_gpu_that_is_left_out_does_not_start(gpu):
+    result = launch(BIN / "plain.so", gpu)
+    assert result.error or result.crash
+    assert result.gpus == []
