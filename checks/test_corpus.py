@@ -1,9 +1,13 @@
-"""`make corpus`: every public wheel through every command, judged by the independent audit."""
+"""`make corpus`: every public wheel through every command, judged by `kpack.verify`.
+
+The independent audit is a second judge, where the folder `../shared` has it.
+"""
 
 import filecmp
 import os
 import shutil
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -33,54 +37,79 @@ def fat(request, tmp_path):
     shutil.rmtree(tmp_path)
 
 
-def audit(*arguments, **environment):
-    output = run(
-        sys.executable,
-        "-B",
-        public.SHARED / "audit/audit.py",
-        *arguments,
-        env=os.environ | environment,
-    )
-    print(arguments[0], output, end="")
-    return output
+class Audit:
+    """The independent audit, if it is there. It is slow, so it runs while the test goes on."""
+
+    def __init__(self):
+        # It holds whole files in memory, so two run at once only where there is plenty.
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        self.pool = ThreadPoolExecutor(2 if memory > 20 << 30 else 1)
+        self.runs = []
+
+    def start(self, *arguments, **environment):
+        """Returns a list of the texts that it must say, to which the caller may add."""
+        expected = []
+        if public.AUDIT.exists():
+            command = sys.executable, "-B", public.AUDIT, *arguments
+            job = self.pool.submit(run, *command, env=os.environ | environment)
+            self.runs.append((arguments[0], job, expected))
+        return expected
+
+    def finish(self):
+        if not public.AUDIT.exists():
+            print("judged by kpack.verify alone: the audit is not here")
+        for command, job, expected in self.runs:
+            said = job.result()
+            print(command, said, end="")
+            for text in expected:
+                assert text in said
 
 
-def verified(folder, fat):
+@pytest.fixture
+def audit():
+    audit = Audit()
+    yield audit
+    audit.pool.shutdown(cancel_futures=True)
+
+
+def verified_lookups(folder, fat):
+    """Verify a folder, and return its count of lookups in the audit's words."""
     verdict = kpack.verify(folder, against=fat)
     assert verdict.findings == ()
     assert verdict.lookups > 0
-    return verdict
+    return f" {verdict.lookups} kernel lookups"
 
 
 @rows(without=(SPLIT, NO_CODE))
-def test_split_and_merge(fat, tmp_path, amd_libraries):
+def test_split_and_merge(fat, tmp_path, amd_libraries, audit):
     split, merged = tmp_path / "split", tmp_path / "merged"
     result = kpack.split(fat, split, force=True)
     (loader,) = amd_libraries.glob("librocm_kpack*")
-    said = audit("split", fat, split, KPACK_LOADER=str(loader))
-    assert "(0 left whole)" in said
-    assert f" {verified(split, fat).lookups} kernel lookups" in said
+    must_say = audit.start("split", fat, split, KPACK_LOADER=str(loader))
+    must_say += ["(0 left whole)", verified_lookups(split, fat)]
 
     # Plain bundles of a wheel that came compressed would be too large for the audit.
     (whole,) = paths(kpack.merge(paths(result), merged, compress="jax_rocm7_pjrt" in fat.name))
-    verified(merged, fat)
-    audit("thin", fat, whole, ",".join(result.wheels[0].downloads))
+    audit.start("thin", fat, whole, ",".join(result.wheels[0].downloads))
+    verified_lookups(merged, fat)
+    audit.finish()
 
 
 @rows(without=(SPLIT, NO_CODE))
-@pytest.mark.parametrize("count", [1, 2])
-def test_thin(fat, out, count):
+def test_thin(fat, tmp_path, audit):
     present = list(kpack.inspect(fat).code)
-    gpus = list(dict.fromkeys(["gfx1100" if "gfx1100" in present else present[-1], *present]))[
-        :count
-    ]
-    (thin,) = paths(kpack.thin(fat, out, gpus=gpus))
-    said = audit("thin", fat, thin, ",".join(gpus))
-    assert f" {verified(out, fat).lookups} kernel lookups" in said
-    (again,) = paths(kpack.thin(thin, out / "again", gpus=gpus))
-    assert filecmp.cmp(thin, again, shallow=False)
-    if "onnxruntime" in fat.name and count == 1:
-        assert thin.stat().st_size < fat.stat().st_size / 2
+    first = "gfx1100" if "gfx1100" in present else present[-1]
+    in_order = list(dict.fromkeys([first, *present]))
+    for count in (1, 2):
+        gpus, out = in_order[:count], tmp_path / f"for-{count}"
+        (thin,) = paths(kpack.thin(fat, out, gpus=gpus))
+        must_say = audit.start("thin", fat, thin, ",".join(gpus))
+        must_say.append(verified_lookups(out, fat))
+        (again,) = paths(kpack.thin(thin, tmp_path / f"again-{count}", gpus=gpus))
+        assert filecmp.cmp(thin, again, shallow=False)
+        if "onnxruntime" in fat.name and count == 1:
+            assert thin.stat().st_size < fat.stat().st_size / 2
+    audit.finish()
 
 
 @rows(having=OLD_RUNTIME)
@@ -108,13 +137,15 @@ def test_a_wheel_without_device_code_is_copied(fat, out):
     assert filecmp.cmp(fat, copy, shallow=False)
 
 
-def test_a_budget_parts_a_family(out):
+def test_a_budget_parts_a_family(out, audit):
     fat = public.fetch("jax-rocm7-pjrt")
     result = kpack.split(fat, out, max_size="20MB", max_host_size="130MB")
     devices = result.wheels[0].outputs[1:]
     assert all(device.size <= 20_000_000 for device in devices)
     assert sum(any(gpu.startswith("gfx10") for gpu in device.gpus) for device in devices) > 1
-    audit("split", fat, out)
+    audit.start("split", fat, out)
+    verified_lookups(out, fat)
+    audit.finish()
 
 
 def test_thin_env_and_doctor_on_what_uv_installed(tmp_path, out):

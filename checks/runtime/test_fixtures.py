@@ -8,6 +8,7 @@ from fixtures.wheels import BIN, binary, make_wheel
 from tests.support import wheel_of
 
 PROGRAM, NO_KERNEL = "cannot dynamically load", "no kernel was registered"
+OBJECT_FILE = "only ET_DYN and ET_EXEC"
 # The fixtures from which nothing can be launched even when fat, with what the probe says of each.
 CANNOT_LOAD = {
     # Programs.
@@ -17,27 +18,40 @@ CANNOT_LOAD = {
     "open": PROGRAM,
     "pie": PROGRAM,
     "pie-lld": PROGRAM,
+    "pointer-no-pie": PROGRAM,
     # Files that no loader of x86-64 Linux maps.
     "archive.a": "invalid ELF header",
     "big-endian.so": "cannot open shared object file",
     "elf32.so": "wrong ELF class",
-    "object.o": "only ET_DYN and ET_EXEC",
+    "gfx1100.co": "cannot open shared object file",
+    "object.o": OBJECT_FILE,
+    "rdc-new.o": OBJECT_FILE,
+    "rdc-old.o": OBJECT_FILE,
     "plain.debug": "no dynamic section",
     # Its constructors need AddressSanitizer's runtime.
     "asan.so": NO_KERNEL,
     # Wrappers written by hand, which register a bundle but no kernel.
     "canvas.so": NO_KERNEL,
+    "exported.so": NO_KERNEL,
+    "exported-by-compiler.so": NO_KERNEL,
     "no-wrappers.so": NO_KERNEL,
+    "pointer-relr.so": NO_KERNEL,
+    "pointer-relr-lld.so": NO_KERNEL,
+    "private-bundles.so": NO_KERNEL,
+    "private-bundles-relr.so": NO_KERNEL,
     "second-pointer.so": NO_KERNEL,
     "shared-bundle.so": NO_KERNEL,
     "unwrapped-first.so": NO_KERNEL,
     "unwrapped-last.so": NO_KERNEL,
+    # Device code for OpenMP, not for HIP.
+    "openmp.so": NO_KERNEL,
     # Stubs of the runtime.
     "libstub.so": NO_KERNEL,
     "runtime-with-loader.so": NO_KERNEL,
 }
-OTHER_SYSTEMS = {"aarch64", "windows"}
-LOADABLE = sorted({path.name for path in BIN.iterdir()} - set(CANNOT_LOAD) - OTHER_SYSTEMS)
+# Folders, with the files for other systems and more stubs of the runtime.
+FOLDERS = {"aarch64", "windows", "hip"}
+LOADABLE = sorted({path.name for path in BIN.iterdir()} - set(CANNOT_LOAD) - FOLDERS)
 
 
 def test_all_fixtures_in_one_wheel(tmp_path):

@@ -6,9 +6,7 @@ import pytest
 
 import kpack
 from checks import corpus
-from checks.pretend_gpu import launch
 from checks.runtime.support import FULL, assert_forms_agree, fat_libraries, modes
-from fixtures.wheels import BIN
 
 WINDOWS = "its libraries are DLLs, and the runtime here is for Linux"
 CANNOT_LOAD = {
@@ -17,8 +15,6 @@ CANNOT_LOAD = {
     ("hip-quant", "windows"): WINDOWS,
     ("mooncake-transfer-engine-rocm", "linux"): "it has no device code",
 }
-# The corpus has code for these, but the runtime does not start on them.
-GPUS_THAT_DO_NOT_START = ["gfx801", "gfx802", "gfx803"]
 
 # Without KPACK_RUNTIME_FULL=1, the large wheels get only these GPUs.
 CDNA, RDNA = "gfx90a:sramecc+:xnack-", "gfx1100"
@@ -54,7 +50,7 @@ def test_every_form_loads_the_same_code(row, tmp_path):
         options["merge_options"] = ["--compress"]  # Its plain bundles take 2.3 GiB.
 
     if FULL or name not in FEW_GPUS:
-        gpus = [gpu for gpu in kpack.inspect(wheel).code if gpu not in GPUS_THAT_DO_NOT_START]
+        gpus = list(kpack.inspect(wheel).code)
         # Each GPU is kept by one thinned wheel, and dropped by the other.
         groups = [modes(*gpus[0::2]), modes(*gpus[1::2])]
     else:
@@ -73,10 +69,3 @@ def test_a_wheel_that_is_left_out_has_nothing_to_load(name, platform, tmp_path):
     shutil.unpack_archive(corpus.fetch(name, platform), tmp_path, "zip")
     assert fat_libraries(tmp_path) == []
     shutil.rmtree(tmp_path)
-
-
-@pytest.mark.parametrize("gpu", GPUS_THAT_DO_NOT_START)
-def test_a_gpu_that_is_left_out_does_not_start(gpu):
-    result = launch(BIN / "plain.so", gpu)
-    assert result.error or result.crash
-    assert result.gpus == []
