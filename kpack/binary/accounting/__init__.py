@@ -1,0 +1,1 @@
+"""The rules by which `changes` explains each byte of a rewritten binary."""

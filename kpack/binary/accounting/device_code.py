@@ -1,0 +1,134 @@
+"""What the wrappers and the device-code sections of a rewritten binary must hold."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from kpack.binary.accounting.bundles import bundle_fault, padded_end
+from kpack.binary.accounting.ledger import Field, Ledger, are_equal, span, subtract
+from kpack.binary.fatbin import HIPF, HIPK, WRAPPER, FatBinary
+from kpack.binary.image import Section
+from kpack.errors import KpackError
+from kpack.formats.bundle import ALIGNMENT, Bundle
+from kpack.formats.marker import Marker, read_marker
+from kpack.io.buffers import Buffers
+from kpack.io.data import Data
+
+
+def hand_loaded(binary: FatBinary) -> list[range]:
+    """The addresses of the device code that the fat `binary` may use without a wrapper.
+
+    This is worked out afresh: `binary.pinned` steered the rewrite, and so cannot judge it.
+    """
+    code = binary.code
+    if code is None:
+        return []
+    wrapped = [span(address, bundle.data.size) for address, bundle in binary.bundles.items()]
+    reached = [bundle for bundle in wrapped if any(at in bundle for at in binary.references)]
+    gaps = subtract(range(code.address, code.end), wrapped)
+    filled = [gap for gap in gaps if not binary.image.view(gap.start).slice(0, len(gap)).is_zero()]
+    return reached + filled
+
+
+def lost_code(before: FatBinary, after: FatBinary, must_stay: Sequence[range]) -> Iterator[str]:
+    """A fault for each run of addresses in `must_stay` whose bytes `after` does not keep."""
+    for addresses in must_stay:
+        original = before.image.view(addresses.start).slice(0, len(addresses))
+        section = after.image.section_at(addresses.start)
+        is_mapped = section is not None and addresses.stop <= section.end
+        if is_mapped and are_equal(
+            original, after.image.view(addresses.start).slice(0, original.size)
+        ):
+            continue
+        yield f"the device code at {addresses.start:#x}, which host code may load by hand, is lost"
+
+
+class DeviceCode:
+    """The device code of `after`, which was made from `before`. Faults go to `ledger`.
+
+    Attributes:
+        must_stay: The addresses whose bytes have to be what they were.
+    """
+
+    def __init__(self, before: FatBinary, after: FatBinary, ledger: Ledger) -> None:
+        self._before, self._after, self._ledger = before, after, ledger
+        self.must_stay = hand_loaded(before)
+        # The addresses of the markers and bundles that wrappers lead to.
+        self._payloads: dict[int, Marker | Bundle] = {}
+        for wrapper in after.wrappers:
+            if wrapper.pointer.target is not None and wrapper.content is not None:
+                self._payloads[wrapper.pointer.target] = wrapper.content
+
+    @property
+    def has_bundles(self) -> bool:
+        return bool(self._after.bundles)
+
+    def wrapper_fields(self) -> Iterator[Field]:
+        """Each wrapper as it must be, given what it leads to."""
+        for number, wrapper in enumerate(self._after.wrappers):
+            pointer = self._after.image.base + (wrapper.pointer.target or 0)
+            if isinstance(wrapper.content, Marker):
+                value = WRAPPER.pack(HIPK, 1, pointer, number)
+            else:
+                value = WRAPPER.pack(HIPF, 1, pointer, 0)
+            yield Field(wrapper.offset, value, f"wrapper {number}")
+
+    def possible_ends(self) -> list[int]:
+        """The address behind the last marker or bundle: without, and with, its own padding."""
+        address = max(self._payloads)
+        last = self._payloads[address]
+        if isinstance(last, Marker):
+            return [address + len(last.encode())]
+        if last.envelope:
+            return [address + last.data.size]
+        return [address + last.data.size, address + padded_end(last)]
+
+    def account(self, live: Section, retired: Sequence[Section], may_be_merged: bool) -> None:
+        """Explain the section that the wrappers lead into, and those that a merge left behind."""
+        ledger = self._ledger
+        ledger.faults += lost_code(self._before, self._after, self.must_stay)
+        original = [*retired, live][0]
+        for addresses in self.must_stay:
+            ledger.claim(span(original.offset_of(addresses.start), len(addresses)))
+        for address, payload in self._payloads.items():
+            if not ledger.require(live.holds(address), "a wrapper leads out of the device code"):
+                return
+            offset = live.offset_of(address)
+            if isinstance(payload, Marker):
+                ledger.claim_field(Field(offset, payload.encode(), "the encoding of a marker"))
+            else:
+                ledger.claim(span(offset, payload.data.size))
+        ledger.faults += self._bundle_faults(may_be_merged)
+        ledger.close(span(live.offset, live.size))
+        for section in retired:
+            ledger.close(span(section.offset, section.size), [_old_marker, self._old_bundle])
+
+    def _bundle_faults(self, may_be_merged: bool) -> Iterator[str]:
+        # Bundles are aligned as strictly as the linker aligned all of them.
+        alignment = min([ALIGNMENT, *(address & -address for address in self._before.bundles)])
+        if any(address % alignment for address in self._after.bundles):
+            yield "a bundle is misaligned"
+        buffers, judged = Buffers(), set()
+        pairs = zip(self._before.wrappers, self._after.wrappers, strict=True)
+        for number, (old_wrapper, new_wrapper) in enumerate(pairs):
+            old, new = old_wrapper.content, new_wrapper.content
+            if isinstance(old, Bundle) and isinstance(new, Bundle) and (old, new) not in judged:
+                judged.add((old, new))
+                if fault := bundle_fault(old, new, may_be_merged, buffers):
+                    yield f"the bundle of wrapper {number} {fault}"
+
+    def _old_bundle(self, data: Data, position: int) -> range | None:
+        """A bundle that the split kept in the host, and that the merge has copied."""
+        for bundle in self._before.bundles.values():
+            size = bundle.data.size
+            if position + size <= data.size and are_equal(bundle.data, data.slice(position, size)):
+                return span(position, size)
+        return None
+
+
+def _old_marker(data: Data, position: int) -> range | None:
+    """The marker of the split that a merge has undone. No wrapper leads to it any more."""
+    with suppress(KpackError):
+        encoded = read_marker(data.slice(position)).encode()
+        if data.slice(position).head(len(encoded)) == encoded:
+            return span(position, len(encoded))
+    return None

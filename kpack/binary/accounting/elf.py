@@ -1,0 +1,212 @@
+"""Explain every byte of a rewritten ELF file."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+
+from kpack.binary.accounting.device_code import DeviceCode
+from kpack.binary.accounting.elf_rows import (
+    HEADER,
+    SECTION,
+    SHT_PROGBITS,
+    SectionHeader,
+    Tables,
+    read_tables,
+)
+from kpack.binary.accounting.elf_segments import (
+    Rewrite,
+    former_table,
+    segment_faults,
+    table_segment,
+)
+from kpack.binary.accounting.ledger import Field, Ledger, Leftover, exact_leftover, span
+from kpack.binary.elf import Elf
+from kpack.binary.elf_headers import SHF_ALLOC
+from kpack.binary.elf_layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
+from kpack.binary.elf_pointers import POINTER_TYPES, RELA
+from kpack.binary.fatbin import POINTER_OFFSET, FatBinary
+from kpack.binary.image import PAGE, Section
+from kpack.io.data import Data, align_up
+
+_SECTION_ALIGNMENT = 8
+_NEW_NAME = "|".join(map(re.escape, (CODE_NAME, MARKER_NAME, RETIRED_NAME)))
+_NEW_NAMES = re.compile(f"(?:(?:{_NEW_NAME})\0)*".encode())
+
+
+def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: Ledger) -> None:
+    """Enter all of `after` in `ledger`. `code` is the device-code section of `before`."""
+    old, new = read_tables(before.image.data), read_tables(after.image.data)
+    places = {name: getattr(old.header, name) for name in ("phoff", "phnum", "shoff", "shnum")}
+    ledger.require(new.header._replace(**places) == old.header, "its file header has changed")
+    ledger.require(len(new.sections) >= len(old.sections), "it has lost sections")
+    if ledger.faults:
+        return
+    removed = _removed_bytes(old, new, code, after.image.data)
+    if removed % PAGE or not 0 <= removed <= code.size - new.sections[code.index].size:
+        ledger.faults.append("what follows its device code has not moved by the pages freed")
+        return
+    rewrite, device_code = Rewrite(old, new, code, removed), DeviceCode(before, after, ledger)
+    ledger.faults += _section_faults(rewrite, device_code)
+    if ledger.faults:
+        return  # the rules below would look in the wrong places
+    ledger.faults += segment_faults(rewrite)
+
+    fields = [*device_code.wrapper_fields(), *_relocation_fields(before, after, rewrite)]
+    for field in fields:
+        ledger.claim_field(field)
+    open_parts = [span(field.offset, len(field.value)) for field in fields]
+    open_parts += _claim_tables(rewrite, ledger)
+    _claim_copies(before, after, rewrite, ledger, open_parts)
+
+    indexes = _device_sections(rewrite)
+    *retired, live = [section for section in after.image.sections if section.index in indexes]
+    device_code.account(live, retired, rewrite.is_merged)
+    ledger.close_file(_leftovers(rewrite))
+
+
+def _removed_bytes(old: Tables, new: Tables, code: Section, data: Data) -> int:
+    """How far the bytes behind the device code have moved up, judged by one thing there."""
+    code_end = code.offset + code.size
+    for index, section in enumerate(old.sections):
+        if section.offset >= code_end and index not in (code.index, old.header.shstrndx):
+            return section.offset - new.sections[index].offset
+    if len(new.sections) == len(old.sections):
+        return old.header.shoff - new.header.shoff
+    # A merge has written new tables, so only the former section table shows it.
+    second_row = SECTION.pack(*new.sections[1])
+    for removed in reversed(range(0, code.size, PAGE)):
+        if data.slice(old.header.shoff + SECTION.size - removed).head(SECTION.size) == second_row:
+            return removed
+    return 0
+
+
+def _device_sections(rewrite: Rewrite) -> list[int]:
+    """The indexes of the original's device-code section, and of one more for each merge."""
+    return [rewrite.code.index, *range(len(rewrite.old.sections), len(rewrite.new.sections))]
+
+
+def _name(tables: Tables, section: SectionHeader) -> str:
+    end = tables.names.find(b"\0", section.name)
+    return tables.names[section.name : max(end, section.name)].decode("latin-1")
+
+
+def _section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
+    old, new = rewrite.old, rewrite.new
+    if not new.names.startswith(old.names) or not _NEW_NAMES.fullmatch(new.names, len(old.names)):
+        yield "its section names have changed"
+    if not rewrite.is_merged and new.header.shoff != rewrite.moved(old.header.shoff):
+        yield "its section table has moved"
+    for index, (was, now) in enumerate(zip(old.sections, new.sections, strict=False)):
+        if index == rewrite.code.index:
+            is_right = now._replace(name=was.name, size=was.size) == was
+        elif index == old.header.shstrndx and new.names != old.names:
+            is_right = now._replace(offset=was.offset, size=was.size) == was
+        else:
+            is_right = now._replace(offset=was.offset) == was
+            is_right = is_right and rewrite.has_followed(was.offset, now.offset)
+        if not is_right:
+            yield f"section {_name(old, was)} is gone, has moved or has another header"
+    # A segment that overlaps another is among the loader's objections, which are checked too.
+    last_address = max(row.address for row in old.sections if row.flags & SHF_ALLOC)
+    for now in new.sections[len(old.sections) :]:
+        kind = SectionHeader(now.name, SHT_PROGBITS, SHF_ALLOC, 0, 0, 0, 0, 0, PAGE, 0)
+        is_free = now.address > last_address and now.address % PAGE == 0
+        if not is_free or now._replace(address=0, offset=0, size=0) != kind:
+            yield f"section {_name(new, now)} is new, and is not one that a merge adds"
+    yield from _device_section_faults(rewrite, device_code)
+
+
+def _device_section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
+    *retired, live = [rewrite.new.sections[index] for index in _device_sections(rewrite)]
+    # What must stay is in the original's section, so a later one can be a pure marker section.
+    if retired:
+        has_only_markers = not device_code.has_bundles
+    else:
+        has_only_markers = not device_code.has_bundles and not device_code.must_stay
+    expected = [RETIRED_NAME] * len(retired) + [MARKER_NAME if has_only_markers else CODE_NAME]
+    if [_name(rewrite.new, section) for section in [*retired, live]] != expected:
+        yield "its device-code section has the wrong name"
+
+    ends = [align_up(end, _SECTION_ALIGNMENT) for end in device_code.possible_ends()]
+    if not retired:
+        ends = [min(end, rewrite.code.end) for end in ends]
+    may_be_longer = bool(device_code.must_stay) and not retired
+    if live.address + live.size not in ends and not may_be_longer:
+        yield "its device-code section does not end with its last marker or bundle"
+
+
+def _relocation_fields(before: FatBinary, after: FatBinary, rewrite: Rewrite) -> Iterator[Field]:
+    """The RELA record of each wrapper's pointer, which must now be of the relative type."""
+    assert isinstance(before.image, Elf)
+    relative = POINTER_TYPES[before.image.headers.file.e_machine].relative
+    for number, (old, new) in enumerate(zip(before.wrappers, after.wrappers, strict=True)):
+        if old.pointer.relocation is not None:
+            record = RELA.pack(old.address + POINTER_OFFSET, relative, new.pointer.target)
+            offset = rewrite.moved(old.pointer.relocation)
+            yield Field(offset, record, f"the relocation of wrapper {number}")
+
+
+def _claim_tables(rewrite: Rewrite, ledger: Ledger) -> list[range]:
+    """Claim the header tables. Returns the parts of the original that they make out of date."""
+    old, new = rewrite.old, rewrite.new
+    for table in (range(HEADER.size), new.segment_table, new.section_table):
+        ledger.claim(table)
+    if new.names != old.names:
+        ledger.claim(span(new.sections[new.header.shstrndx].offset, len(new.names)))
+    if own := table_segment(rewrite):
+        # The spare rows.
+        ledger.close(span(own.offset, own.file_size))
+    outdated = [range(HEADER.size), span(rewrite.moved(old.header.shoff), len(old.section_table))]
+    # A split may have rewritten the program headers in place before a merge moved them.
+    if rewrite.is_merged or not rewrite.table_has_moved:
+        outdated.append(span(rewrite.moved(old.header.phoff), len(old.segment_table)))
+    return outdated
+
+
+def _claim_copies(
+    before: FatBinary, after: FatBinary, rewrite: Rewrite, ledger: Ledger, open_parts: list[range]
+) -> None:
+    """Claim what precedes the device code, what follows it, and what was appended to the file."""
+    code, old_end, new_end = rewrite.code, rewrite.old.content_end, rewrite.new.content_end
+    ledger.claim_copy(range(code.offset), 0, open_parts)
+    ledger.claim_copy(range(code.offset + code.size, old_end), -rewrite.removed, open_parts)
+    appended = range(old_end, before.image.data.size)
+    if ledger.require(after.image.data.size == new_end + len(appended), "it has the wrong size"):
+        ledger.claim_copy(appended, new_end - old_end)
+
+
+def _leftovers(rewrite: Rewrite) -> list[Leftover]:
+    """The tables that one rewrite wrote and a later one replaced. Nothing refers to them."""
+    old, new = rewrite.old, rewrite.new
+    # Each rewrite that renames a section appends a longer copy of the names.
+    ends = [at + 1 for at in range(len(old.names), len(new.names) - 1) if new.names[at] == 0]
+    rules = [exact_leftover(new.names[:end]) for end in reversed(ends)]
+    rules.append(partial(former_table, rewrite))
+    if rewrite.is_merged:
+        rules.append(partial(_former_sections, rewrite))
+    return rules
+
+
+def _former_sections(rewrite: Rewrite, data: Data, position: int) -> range | None:
+    """The section table as it was before a merge: today's first rows, under their former names."""
+    new, renamed = rewrite.new, _device_sections(rewrite)
+    start_of_table = SECTION.pack(*new.sections[0]) + SECTION.pack(*new.sections[1])
+    known = exact_leftover(start_of_table)(data, position)
+    if known is None:
+        return None
+    count = 0
+    for index, now in enumerate(new.sections[:-1]):
+        offset = known.start + index * SECTION.size
+        if offset + SECTION.size > data.size:
+            break
+        was = SectionHeader(*data.unpack(SECTION, offset))
+        if index in renamed and _name(new, was) in (CODE_NAME, MARKER_NAME, RETIRED_NAME):
+            was = was._replace(name=now.name)
+        elif index == new.header.shstrndx:
+            was = was._replace(offset=now.offset, size=now.size)
+        if was != now:
+            break
+        count += 1
+    if count < len(rewrite.old.sections):
+        return None
+    return span(known.start, count * SECTION.size)

@@ -1,0 +1,164 @@
+"""Keep track of which bytes of a rewritten binary are explained, and of what is wrong."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from kpack.binary.image import Image
+from kpack.io.data import Data
+
+# Small enough to stay in the processor's cache between reading and comparing.
+_STEP = 1 << 18
+
+# A rule for something that a rewrite leaves behind. It is given the file up to the next claimed
+# byte, and the offset of an unclaimed byte that is not zero. It returns the offsets of the
+# leftover that this byte is part of, or None if it knows none.
+Leftover = Callable[[Data, int], range | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Field:
+    """Bytes that a rewrite changes: `value` must be at `offset` of the new file."""
+
+    offset: int
+    value: bytes
+    what: str
+
+
+def first_difference(ours: Data, theirs: Data) -> int | None:
+    """The position of the first byte that differs between two runs of one size."""
+    position = 0
+    for one, other in zip(ours.chunks(_STEP), theirs.chunks(_STEP), strict=True):
+        if one != other:
+            return position + next(at for at in range(len(one)) if one[at] != other[at])
+        position += len(one)
+    return None
+
+
+def are_equal(ours: Data, theirs: Data) -> bool:
+    return ours.size == theirs.size and first_difference(ours, theirs) is None
+
+
+def _first_nonzero(data: Data, position: int) -> int | None:
+    for chunk in data.slice(position).chunks(_STEP):
+        if chunk != bytes(len(chunk)):
+            return position + len(chunk) - len(chunk.lstrip(b"\0"))
+        position += len(chunk)
+    return None
+
+
+def subtract(whole: range, parts: Iterable[range]) -> list[range]:
+    """What is left of `whole` without `parts`."""
+    left, position = [], whole.start
+    for part in sorted(filter(None, parts), key=lambda part: part.start):
+        left.append(range(position, min(part.start, whole.stop)))
+        position = max(position, part.stop)
+    left.append(range(position, whole.stop))
+    return list(filter(None, left))
+
+
+def span(start: int, size: int) -> range:
+    return range(start, start + size)
+
+
+class Ledger:
+    """The account of the file `new`, which was made from the file `old`.
+
+    Rules claim bytes of the new file. No byte may be claimed twice, and the rest must be zeros.
+
+    Attributes:
+        faults: What the rules have found wrong so far.
+    """
+
+    def __init__(self, old: Image, new: Image) -> None:
+        self._old, self._new = old, new
+        self._claims: list[range] = []
+        self.faults: list[str] = []
+
+    def require(self, condition: bool, fault: str) -> bool:
+        """Note `fault` unless `condition` holds, which is returned."""
+        if not condition:
+            self.faults.append(fault)
+        return condition
+
+    def claim(self, offsets: range) -> None:
+        """Mark bytes as explained, because the caller has checked them."""
+        if offsets:
+            self._claims.append(offsets)
+
+    def claim_field(self, field: Field) -> None:
+        actual = self._new.data.read(field.offset, len(field.value))
+        self.require(actual == field.value, f"{field.what} is wrong")
+        self.claim(span(field.offset, len(field.value)))
+
+    def claim_copy(self, old_offsets: range, shift: int, open_parts: Iterable[range] = ()) -> None:
+        """Bytes of the old file must lie `shift` further on in the new one.
+
+        Left out are `open_parts` of the new file, which other rules explain.
+        """
+        copy = span(old_offsets.start + shift, len(old_offsets))
+        for part in subtract(copy, open_parts):
+            self.claim(part)
+            self._compare(part, shift)
+
+    def _compare(self, part: range, shift: int) -> None:
+        while part:
+            ours = self._new.data.slice(part.start, len(part))
+            position = first_difference(ours, self._old.data.slice(part.start - shift, len(part)))
+            if position is None:
+                return
+            # One fault for each section is enough, so go on behind this one.
+            where, end = self._place(part.start + position)
+            self.faults.append(f"{where} has changed")
+            part = range(end, part.stop)
+
+    def _place(self, offset: int) -> tuple[str, int]:
+        """What to call the byte at `offset` of the new file, and where the next section starts."""
+        end = self._new.data.size
+        for section in self._new.sections:
+            if offset in span(section.offset, section.size):
+                return f"section {section.name}", section.offset + section.size
+            if section.size and section.offset > offset:
+                end = min(end, section.offset)
+        return f"the byte at offset {offset:#x}, outside the mapped sections,", end
+
+    def close(self, within: range, leftovers: Sequence[Leftover] = ()) -> None:
+        """Claim the rest of `within`, which may hold only zeros and `leftovers`."""
+        for gap in subtract(within, self._claims):
+            self.claim(gap)
+            stray = _first_stray(self._new.data.slice(0, gap.stop), gap.start, leftovers)
+            if stray is not None:
+                self.faults.append(f"nothing explains the byte at offset {stray:#x}")
+
+    def close_file(self, leftovers: Sequence[Leftover] = ()) -> None:
+        """`close` the whole file, and look for bytes that were put to two uses."""
+        self.close(range(self._new.data.size), leftovers)
+        position = 0
+        for claim in sorted(self._claims, key=lambda claim: claim.start):
+            if claim.start < position:
+                self.faults.append(f"two parts of it overlap at offset {claim.start:#x}")
+                return
+            position = claim.stop
+        self.require(position <= self._new.data.size, "it is cut short")
+
+
+def _first_stray(data: Data, start: int, leftovers: Sequence[Leftover]) -> int | None:
+    position = _first_nonzero(data, start)
+    while position is not None:
+        known = next(filter(None, (rule(data, position) for rule in leftovers)), None)
+        if known is None:
+            return position
+        position = _first_nonzero(data, known.stop)
+    return None
+
+
+def exact_leftover(content: bytes) -> Leftover:
+    """The rule that accepts `content`, which may start with zeros."""
+    leading_zeros = len(content) - len(content.lstrip(b"\0"))
+
+    def rule(data: Data, position: int) -> range | None:
+        start = position - leading_zeros
+        if start >= 0 and data.slice(start).head(len(content)) == content:
+            return span(start, len(content))
+        return None
+
+    return rule

@@ -1,0 +1,54 @@
+"""Check that a rewritten binary differs from its original only as `docs/formats.md` says.
+
+The rules in `accounting` describe the result. They do not run the code that made it.
+"""
+
+from collections.abc import Iterator
+
+from kpack.binary.accounting.elf import account_for_elf
+from kpack.binary.accounting.foreign import foreign_changes
+from kpack.binary.accounting.ledger import Ledger, are_equal
+from kpack.binary.accounting.pe import account_for_pe
+from kpack.binary.elf import Elf
+from kpack.binary.fatbin import FatBinary
+from kpack.errors import KpackError
+
+
+def unexplained_changes(before: FatBinary, after: FatBinary, by_kpack: bool) -> Iterator[str]:
+    """A message for each difference that splitting, thinning and merging do not explain.
+
+    Left to the caller are the content of the device code objects, which of them each wrapper
+    should have, the values in a marker, and `Image.faults`.
+
+    Args:
+        before: The original, with all of its bundles.
+        after: What one or more rewrites made of it.
+        by_kpack: Whether kpack made them. Then every byte of `after` must be explained. Another
+            tool may lay the file out as it likes, and only what a loader maps is compared.
+    """
+    try:
+        yield from dict.fromkeys(_changes(before, after, by_kpack))
+    except KpackError as error:
+        yield f"it is damaged: {error.lines[0]}"
+
+
+def _changes(before: FatBinary, after: FatBinary, by_kpack: bool) -> Iterator[str]:
+    if are_equal(before.image.data, after.image.data):
+        return
+    if type(before.image) is not type(after.image):
+        yield "it is another kind of binary"
+    elif [w.address for w in before.wrappers] != [w.address for w in after.wrappers]:
+        yield "its wrappers are not where they were"
+    elif not by_kpack:
+        yield from foreign_changes(before, after)
+    elif before.code is None or before.obstacle or before.is_split:
+        yield "it has changed, though kpack does not rewrite such a binary"
+    elif after.obstacle:
+        yield f"it is damaged: {after.obstacle}"
+    else:
+        ledger = Ledger(before.image, after.image)
+        if isinstance(before.image, Elf):
+            account_for_elf(before, after, before.code, ledger)
+        else:
+            account_for_pe(before, after, before.code, ledger)
+        yield from ledger.faults
