@@ -1,7 +1,7 @@
 """Turn new and unchanged files into wheels that are ready to be written."""
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -9,12 +9,13 @@ from typing import NamedTuple
 from isal import isal_zlib
 
 from kpack.errors import KpackError
-from kpack.io.data import Data, Joined, Memory
+from kpack.io.data import Data, Memory
 from kpack.io.session import Session
 from kpack.io.streams import sha256
+from kpack.output.deflating import Deflater
 from kpack.results import Effort, Role
 from kpack.scan.inventory import Inventory
-from kpack.wheels.compression import BLOCK, EFFORTS, deflate_block, deflate_whole
+from kpack.wheels.compression import EFFORTS, deflate_piece
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
@@ -25,26 +26,29 @@ _METADATA_LEVEL = 6
 
 
 class Item(NamedTuple):
-    """A compressed file and the hash of its content."""
+    """A file that is ready to go into a wheel."""
 
-    member: Member
-    sha256: bytes
+    member: Member  # compressed, and with its CRC
+    sha256: bytes  # of its content
 
 
+# A file that is being compressed. Calling it waits for the result.
 Pending = Callable[[], Item]
 
 
 @dataclass(frozen=True, eq=False)
 class Draft:
+    """An output that only remains to be written."""
+
     name: WheelName | str  # a plain file name for anything but a wheel
     role: Role
-    gpus: tuple[str, ...]
-    members: tuple[Member, ...]
-    # The input's own bytes, for a wheel that is copied.
-    verbatim: Data | None = None
+    gpus: tuple[str, ...]  # those that it serves
+    members: tuple[Member, ...]  # in the archive's order
+    verbatim: Data | None = None  # the input's own bytes, for a wheel that is copied
 
     @cached_property
     def archive(self) -> Data:
+        """The bytes of the file."""
         return self.verbatim or write_archive(self.members)
 
     @property
@@ -53,28 +57,29 @@ class Draft:
 
 
 class Writer:
+    """Compresses files at one `effort`, on the threads of `session`.
+
+    With `deflate` off, new files are stored as they are: an unpacked output needs no more.
+    """
+
     def __init__(self, session: Session, effort: Effort, deflate: bool = True) -> None:
         if effort not in EFFORTS:
             raise KpackError(f"unknown effort '{effort}'; known: {', '.join(EFFORTS)}")
         self.workers, self.scratch = session.workers, session.scratch
         self._levels, self._deflates = EFFORTS[effort], deflate
+        self._deflater = Deflater(self.workers, self.scratch, self._levels)
         self.zstd_level = self._levels.zstd
 
     def start(self, name: str, stamp: Stamp, content: Data, deflate: bool = True) -> Pending:
-        """Begin hashing and compressing on the pool. Call the result to wait for it."""
-        deflate &= self._deflates and content.size > 0
+        """Begin to hash `content` and, if `deflate`, to compress it, as the file `name`."""
         hashes = self.workers.submit(self._hashes, content)
-        blocks = []
-        if deflate and (level := self._levels.whole_file(content.size)):
-            blocks = [self.workers.submit(self._deflate_whole, content, level)]
-        elif deflate:
-            offsets = range(0, content.size, BLOCK)
-            blocks = [self.workers.submit(self._deflate_block, content, at) for at in offsets]
+        stream = None
+        if deflate and self._deflates and content.size > 0:
+            stream = self._deflater.start(content)
 
         def finish() -> Item:
-            stored = Joined(block.result() for block in blocks) if deflate else content
+            method, stored = (DEFLATED, stream()) if stream else (STORED, content)
             crc, digest = hashes.result()
-            method = DEFLATED if deflate else STORED
             return Item(Member(name, stamp, content.size, method, stored, crc), digest)
 
         return finish
@@ -87,37 +92,54 @@ class Writer:
             digest.update(chunk)
         return crc, digest.digest()
 
-    def _deflate_whole(self, content: Data, level: int) -> Data:
-        packed = deflate_whole(content, level)
-        self.workers.advance(content.size)
-        return self.scratch.store([packed])
+    def carry(
+        self,
+        inventory: Inventory[Wheel],
+        changed: Mapping[str, Pending],
+        dropped: Container[str] = (),
+    ) -> dict[str, Item]:
+        """A wheel's files by name, without `dropped`, and with `changed` replacing or added.
 
-    def _deflate_block(self, content: Data, offset: int) -> Data:
-        packed = deflate_block(content, offset, self._levels.blocks)
-        self.workers.advance(min(BLOCK, content.size - offset))
-        return self.scratch.store([packed])
-
-    def carry(self, inventory: Inventory[Wheel], changed: Mapping[str, Pending]) -> dict[str, Item]:
-        """A wheel's files, with `changed` replacing or adding to them.
-
-        Members that came compressed are copied as they are.
+        The archive's other members keep their compressed bytes, unless the effort recompresses.
         """
-        members = inventory.wheel.members
-        loose = (m for m in members.values() if m.crc is None and m.name not in changed)
-        pending = {**changed, **{m.name: self.start(m.name, m.stamp, m.stored) for m in loose}}
-        items = {name: Item(member, inventory.sha256[name]) for name, member in members.items()}
-        return items | {name: finish() for name, finish in pending.items()}
+        recompress = self._levels.recompresses and self._deflates
+        return self._carry(inventory, changed, dropped, recompress)
+
+    def _carry(
+        self,
+        inventory: Inventory[Wheel],
+        changed: Mapping[str, Pending],
+        dropped: Container[str],
+        recompress: bool,
+    ) -> dict[str, Item]:
+        items, pending = {}, dict(changed)
+        for name, member in inventory.wheel.members.items():
+            if name in dropped:
+                continue
+            items[name] = Item(member, inventory.sha256[name])
+            if member.crc is None and name not in changed:
+                pending[name] = self.start(name, member.stamp, member.stored)
+        for name, finish in pending.items():
+            items[name] = finish()
+        if recompress:
+            untouched = [item.member for name, item in items.items() if name not in pending]
+            for member in self._deflater.recompressed(untouched):
+                items[member.name] = items[member.name]._replace(member=member)
+        return items
 
     def finish(
         self, items: Iterable[Item], dist_info: str, files: Mapping[str, bytes], stamp: Stamp
     ) -> tuple[Member, ...]:
-        """A wheel's members: `items`, with `files` put into `.dist-info`, and a new `RECORD`."""
+        """A wheel's members: `items`, with `files` put into `dist_info`, and a new `RECORD`.
+
+        A file that replaces another keeps its stamp; a new one gets `stamp`.
+        """
         by_name = {item.member.name: item for item in items}
         stamps = {n: item.member.stamp for n, item in by_name.items() if n.startswith(dist_info)}
 
         def add(name: str, content: bytes) -> None:
             path = dist_info + name
-            packed = Memory(deflate_whole(Memory(content), _METADATA_LEVEL))
+            packed = Memory(deflate_piece(content, _METADATA_LEVEL))
             crc = isal_zlib.crc32(content)
             member = Member(path, stamps.get(path, stamp), len(content), DEFLATED, packed, crc)
             by_name[path] = Item(member, sha256([content]))
@@ -133,10 +155,13 @@ class Writer:
         return tuple(by_name[name].member for name in (*order, dist_info + "RECORD"))
 
     def copy(self, inventory: Inventory[Wheel]) -> Draft:
+        """The wheel as it is: byte for byte, if it came as an archive."""
         wheel = inventory.wheel
-        members = tuple(item.member for item in self.carry(inventory, {}).values())
+        items = self._carry(inventory, {}, (), recompress=False)
+        members = tuple(item.member for item in items.values())
         return Draft(wheel.name, "copy", (), members, wheel.archive)
 
 
 def renamed(item: Item, name: str) -> Item:
+    """`item`, under the path `name`."""
     return item if name == item.member.name else Item(item.member._replace(name=name), item.sha256)

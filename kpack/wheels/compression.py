@@ -1,60 +1,76 @@
 """How hard each `--effort` compresses, and the deflaters that do it."""
 
 import zlib
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from itertools import islice
 
 from deflate import deflate_compress
 from isal import isal_zlib
 
-from kpack.io.data import Data
+from kpack.io.data import Memory
 from kpack.limits import MIB
 from kpack.results import Effort
+from kpack.wheels.deflate_blocks import confirmed_end, cut_open, history, likely_start_bits
 
-BLOCK = 2 * MIB
+# A larger file is deflated in pieces of this size, each by itself.
+PIECE = 8 * MIB
+
 _ISAL_LEVEL = 2
-_WINDOW = 32 * 1024
+# libdeflate's blocks hold at most 300,000 bytes of content.
+_LAST_BLOCK_REACH = 320_000
+_MOST_GUESSES = 4
 
 
 @dataclass(frozen=True)
 class Levels:
-    zstd: int
-    # libdeflate packs tightest, but only a whole file at once: its level for files up to each size.
-    whole_files: Mapping[int, int]
-    # zlib's level for larger files, which go in parallel blocks. None stands for ISA-L, which is
-    # six times as fast and a tenth larger.
-    blocks: int | None
+    """What an effort stands for. A deflate level is libdeflate's, and None stands for ISA-L."""
 
-    def whole_file(self, size: int) -> int | None:
-        return next((level for most, level in self.whole_files.items() if size <= most), None)
+    zstd: int  # for packs and bundles
+    small_files: int | None  # the deflate level for files of one piece
+    large_files: int | None
+    # Whether to deflate again what the input holds deflated, in the hope of doing better.
+    recompresses: bool = False
+
+    def deflate_level(self, size: int) -> int | None:
+        """The level for a file of `size` bytes."""
+        return self.small_files if size <= PIECE else self.large_files
 
 
 EFFORTS: dict[Effort, Levels] = {
-    "fast": Levels(zstd=1, whole_files={}, blocks=None),
-    "default": Levels(zstd=3, whole_files={8 * MIB: 7, 40 * MIB: 6}, blocks=None),
-    "small": Levels(zstd=12, whole_files={40 * MIB: 10}, blocks=7),
+    "fast": Levels(zstd=1, small_files=None, large_files=None),
+    "default": Levels(zstd=3, small_files=7, large_files=6),
+    "small": Levels(zstd=7, small_files=10, large_files=10, recompresses=True),
 }
 
 
-def deflate_whole(content: Data, level: int) -> bytes:
-    # Read in one call, an edited file would be in memory twice: in pieces, and joined.
-    whole = bytearray()
-    for chunk in content.chunks():
-        whole += chunk
-    return bytes(deflate_compress(whole, level))
-
-
-def block_deflater(level: int | None, history: bytes = b"") -> Any:
-    primed: dict[str, Any] = {"zdict": history} if history else {}
+def deflate_piece(plain: bytes, level: int | None, is_last: bool = True) -> bytes:
+    """`plain` as a deflate stream at `level`. Unless it `is_last`, another can follow it."""
     if level is None:
-        return isal_zlib.compressobj(_ISAL_LEVEL, wbits=-15, **primed)
-    return zlib.compressobj(level, wbits=-15, memLevel=9, **primed)
+        deflater = isal_zlib.compressobj(_ISAL_LEVEL, wbits=-zlib.MAX_WBITS)
+        ending = zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH
+        return deflater.compress(plain) + deflater.flush(ending)
+    packed = bytes(deflate_compress(plain, level))
+    return packed if is_last else _reopened(packed, plain, level)
 
 
-def deflate_block(content: Data, offset: int, level: int | None) -> bytes:
-    """One block of a deflate stream, primed with the bytes before it to lose little."""
-    size, primer = min(BLOCK, content.size - offset), min(_WINDOW, offset)
-    deflater = block_deflater(level, content.read(offset - primer, primer))
-    ending = zlib.Z_FINISH if offset + size == content.size else zlib.Z_SYNC_FLUSH
-    return bytes(deflater.compress(content.read(offset, size)) + deflater.flush(ending))
+def _reopened(packed: bytes, plain: bytes, level: int) -> bytes:
+    """An open stream for `plain`, made from libdeflate's.
+
+    libdeflate is three times as quick as zlib and packs tighter, but it always ends its stream.
+    So its final block is cut off, and zlib deflates the little that this held.
+    """
+    content = Memory(plain)
+    kept, kept_size = b"", 0
+    for bit in islice(likely_start_bits(packed, _LAST_BLOCK_REACH), _MOST_GUESSES):
+        blocks = cut_open(packed, bit)
+        end = confirmed_end(Memory(blocks), content, 0)
+        if end is not None:
+            kept, kept_size = blocks, end
+            break
+    deflater = zlib.compressobj(
+        min(level, zlib.Z_BEST_COMPRESSION),
+        wbits=-zlib.MAX_WBITS,
+        zdict=history(content, kept_size),
+    )
+    rest = deflater.compress(memoryview(plain)[kept_size:])
+    return b"".join([kept, rest, deflater.flush(zlib.Z_SYNC_FLUSH)])

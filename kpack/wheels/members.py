@@ -6,11 +6,12 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from isal import igzip_lib, isal_zlib
+from isal import isal_zlib
 
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.streams import CHUNK
+from kpack.wheels.inflation import Inflation, Position
 
 STORED, DEFLATED = 0, 8
 UNIX = 3
@@ -23,8 +24,8 @@ class Stamp(NamedTuple):
     """What ZIP records of a file besides its name and bytes."""
 
     time: DateTime
-    system: int = UNIX
-    attributes: int = (stat.S_IFREG | 0o644) << 16
+    system: int = UNIX  # the system that made it, which gives `attributes` their meaning
+    attributes: int = (stat.S_IFREG | 0o644) << 16  # on Unix, the upper half is the mode
 
     @property
     def mode(self) -> int:
@@ -41,18 +42,20 @@ def clamped(moment: DateTime) -> DateTime:
 
 
 def utc(seconds: float) -> DateTime:
+    """The time in UTC, `seconds` after 1970 began."""
     return time.gmtime(min(max(seconds, 0), 1 << 33))[:6]
 
 
 class Member(NamedTuple):
+    """A file in a wheel."""
+
     name: str
     stamp: Stamp
-    size: int
-    method: int
-    stored: Data
-    # None for a file on disk, which has not been packed yet.
-    crc: int | None
-    source: str = ""
+    size: int  # of its content
+    method: int  # STORED or DEFLATED
+    stored: Data  # its bytes as the archive holds them
+    crc: int | None  # None for a file on disk, which has not been packed yet
+    source: str = ""  # names its wheel in errors
 
     @property
     def place(self) -> str:
@@ -62,10 +65,20 @@ class Member(NamedTuple):
     def is_link(self) -> bool:
         return stat.S_ISLNK(self.stamp.mode)
 
-    def chunks(self, step: int = CHUNK) -> Iterator[bytes]:
-        """The content. Its size and CRC are checked once the last chunk has been taken."""
+    def chunks(
+        self, step: int = CHUNK, checkpoints: list[Position] | None = None
+    ) -> Iterator[bytes]:
+        """The content, in chunks of up to `step` bytes.
+
+        Once the last one has been taken, the size and CRC are checked, and the checkpoints of a
+        deflated member are added to `checkpoints`.
+        """
+        if self.method == DEFLATED:
+            chunks = self._inflated(step, checkpoints)
+        else:
+            chunks = self.stored.chunks(step)
         size = crc = 0
-        for chunk in (self._inflated if self.method == DEFLATED else self.stored.chunks)(step):
+        for chunk in chunks:
             size += len(chunk)
             if size > self.size:
                 break
@@ -76,23 +89,15 @@ class Member(NamedTuple):
         if self.crc not in (crc, None):
             raise KpackError(f"{self.place}: damaged: bad CRC")
 
-    def _inflated(self, step: int) -> Iterator[bytes]:
-        inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_DEFLATE)
-        most = min(self.size + 1, step)
-        fed = 0
-        try:
-            for packed in self.stored.chunks(step // 2):
-                if inflater.eof:
-                    break
-                fed += len(packed)
-                # isal can ask for input while it still holds output, so drain until it is dry.
-                while not inflater.eof and (chunk := inflater.decompress(packed, most)):
-                    yield chunk
-                    packed = b""
-        except igzip_lib.IsalError:  # type: ignore[misc]
-            raise KpackError(f"{self.place}: damaged: it does not inflate") from None
+    def _inflated(self, step: int, checkpoints: list[Position] | None) -> Iterator[bytes]:
+        inflation = Inflation(self.stored)
+        yield from inflation.chunks(step, most=self.size + 1)
+        if inflation.is_invalid:
+            raise KpackError(f"{self.place}: damaged: it does not inflate")
         # pip lets both of these pass, but uv does not.
-        if not inflater.eof:
+        if not inflation.has_final_block:
             raise KpackError(f"{self.place}: damaged: its deflate stream has no final block")
-        if fed - len(inflater.unused_data) != self.stored.size:
+        if inflation.stray_bytes:
             raise KpackError(f"{self.place}: damaged: stray bytes follow its deflate stream")
+        if checkpoints is not None:
+            checkpoints += inflation.checkpoints

@@ -10,8 +10,10 @@ from kpack.io.scratch import Scratch
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.limits import MIB
+from kpack.wheels.inflation import Position
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
+from kpack.wheels.splicing import Inflated
 
 # Up to this size a binary is examined in memory, and goes to scratch only if it is fat.
 _IN_MEMORY_BYTES = 8 * MIB
@@ -20,19 +22,25 @@ _IN_MEMORY_BYTES = 8 * MIB
 class Unpacked(NamedTuple):
     """What reading a member showed."""
 
-    sha256: bytes
+    sha256: bytes  # of its content
     binary: FatBinary | None = None  # if it holds device code
     runtime: Data | None = None  # its content, if it is a HIP runtime
 
 
 def scratch_needed(wheel: Wheel) -> int:
     """An estimate: each large binary unpacked, and the wheel's size again for what is written."""
-    large = (m for m in wheel.members.values() if m.size > _IN_MEMORY_BYTES and m.method != STORED)
-    return wheel.size + sum(m.size for m in large if may_be_host_binary(next(m.chunks(4096), b"")))
+    needed = wheel.size
+    for member in wheel.members.values():
+        is_spooled = member.size > _IN_MEMORY_BYTES and member.method != STORED
+        if is_spooled and may_be_host_binary(next(member.chunks(4096), b"")):
+            needed += member.size
+    return needed
 
 
 def unpack(member: Member, workers: Workers, scratch: Scratch) -> Unpacked:
-    rest = member.chunks()
+    """Read all of `member`. If it is a fat binary or a HIP runtime, `scratch` keeps it."""
+    checkpoints: list[Position] = []
+    rest = member.chunks(checkpoints=checkpoints)
     first = next(rest, b"")
     chunks = workers.counted(chain([first], rest))
     if member.is_link or not may_be_host_binary(first):
@@ -47,9 +55,13 @@ def unpack(member: Member, workers: Workers, scratch: Scratch) -> Unpacked:
             return Unpacked(digest)
         content = scratch.store([whole])
     else:
-        content = spool = OpenFile(file := scratch.new_file())
+        file = scratch.new_file()
+        spool = OpenFile(file)
         digest = workers.copy(chunks, spool.append)
+        content = Inflated(spool, member.stored, checkpoints)
     binary = read_fat_binary(content, member.place)
+    if binary and isinstance(content, Inflated):
+        content.unpacked_size = binary.unpacked_size
     if file and not binary and not is_runtime:
         file.close()
     return Unpacked(digest, binary, content if is_runtime else None)

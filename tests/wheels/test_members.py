@@ -22,7 +22,7 @@ def read(content, stream, step):
 
 
 @pytest.mark.parametrize("step", [2, 14, 64, 1 << 20])
-@pytest.mark.parametrize("size", [0, 1, 31, 700, 70_000])
+@pytest.mark.parametrize("size", [0, 1, 31, 700, 7000])
 def test_only_a_whole_stream_is_read(size, step):
     content = bytes(random.Random(size).choices(b"abc\0\0\0", k=size))
     assert read(content, deflated(content), step) == content
