@@ -4,7 +4,8 @@ import hashlib
 import zlib
 from collections.abc import Iterator
 
-from kpack.binary.accounting.ledger import are_equal, span, subtract
+from kpack.binary.accounting.ledger import are_equal
+from kpack.binary.ranges import span, subtract
 from kpack.formats.bundle import ALIGNMENT, Bundle, Entry
 from kpack.formats.compressed import ZLIB, ZSTD, Form
 from kpack.io.buffers import Buffers

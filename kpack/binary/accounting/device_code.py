@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kpack.binary.accounting.bundles import bundle_fault, padded_end
-from kpack.binary.accounting.ledger import Field, Ledger, are_equal, span, subtract
+from kpack.binary.accounting.ledger import Field, Ledger, are_equal
 from kpack.binary.fatbin import HIPF, HIPK, WRAPPER, FatBinary
 from kpack.binary.image import Section
+from kpack.binary.ranges import span, subtract
 from kpack.errors import KpackError
 from kpack.formats.bundle import ALIGNMENT, Bundle
 from kpack.formats.marker import Marker, read_marker

@@ -5,7 +5,18 @@ from collections.abc import Iterator
 from functools import partial
 
 from kpack.binary.accounting.device_code import DeviceCode
-from kpack.binary.accounting.elf_rows import (
+from kpack.binary.accounting.elf_segments import (
+    Rewrite,
+    former_table,
+    segment_faults,
+    table_segment,
+)
+from kpack.binary.accounting.ledger import Field, Ledger, Leftover, exact_leftover
+from kpack.binary.elf import Elf
+from kpack.binary.elf_headers import SHF_ALLOC
+from kpack.binary.elf_layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
+from kpack.binary.elf_pointers import POINTER_TYPES, RELA
+from kpack.binary.elf_rows import (
     HEADER,
     SECTION,
     SHT_PROGBITS,
@@ -13,19 +24,9 @@ from kpack.binary.accounting.elf_rows import (
     Tables,
     read_tables,
 )
-from kpack.binary.accounting.elf_segments import (
-    Rewrite,
-    former_table,
-    segment_faults,
-    table_segment,
-)
-from kpack.binary.accounting.ledger import Field, Ledger, Leftover, exact_leftover, span
-from kpack.binary.elf import Elf
-from kpack.binary.elf_headers import SHF_ALLOC
-from kpack.binary.elf_layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
-from kpack.binary.elf_pointers import POINTER_TYPES, RELA
 from kpack.binary.fatbin import POINTER_OFFSET, FatBinary
 from kpack.binary.image import PAGE, Section
+from kpack.binary.ranges import span
 from kpack.io.data import Data, align_up
 
 _SECTION_ALIGNMENT = 8
@@ -85,11 +86,6 @@ def _device_sections(rewrite: Rewrite) -> list[int]:
     return [rewrite.code.index, *range(len(rewrite.old.sections), len(rewrite.new.sections))]
 
 
-def _name(tables: Tables, section: SectionHeader) -> str:
-    end = tables.names.find(b"\0", section.name)
-    return tables.names[section.name : max(end, section.name)].decode("latin-1")
-
-
 def _section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
     old, new = rewrite.old, rewrite.new
     if not new.names.startswith(old.names) or not _NEW_NAMES.fullmatch(new.names, len(old.names)):
@@ -105,14 +101,14 @@ def _section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
             is_right = now._replace(offset=was.offset) == was
             is_right = is_right and rewrite.has_followed(was.offset, now.offset)
         if not is_right:
-            yield f"section {_name(old, was)} is gone, has moved or has another header"
+            yield f"section {old.name_of(was)} is gone, has moved or has another header"
     # A segment that overlaps another is among the loader's objections, which are checked too.
     last_address = max(row.address for row in old.sections if row.flags & SHF_ALLOC)
     for now in new.sections[len(old.sections) :]:
         kind = SectionHeader(now.name, SHT_PROGBITS, SHF_ALLOC, 0, 0, 0, 0, 0, PAGE, 0)
         is_free = now.address > last_address and now.address % PAGE == 0
         if not is_free or now._replace(address=0, offset=0, size=0) != kind:
-            yield f"section {_name(new, now)} is new, and is not one that a merge adds"
+            yield f"section {new.name_of(now)} is new, and is not one that a merge adds"
     yield from _device_section_faults(rewrite, device_code)
 
 
@@ -124,7 +120,7 @@ def _device_section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterato
     else:
         has_only_markers = not device_code.has_bundles and not device_code.must_stay
     expected = [RETIRED_NAME] * len(retired) + [MARKER_NAME if has_only_markers else CODE_NAME]
-    if [_name(rewrite.new, section) for section in [*retired, live]] != expected:
+    if [rewrite.new.name_of(section) for section in [*retired, live]] != expected:
         yield "its device-code section has the wrong name"
 
     ends = [align_up(end, _SECTION_ALIGNMENT) for end in device_code.possible_ends()]
@@ -200,7 +196,7 @@ def _former_sections(rewrite: Rewrite, data: Data, position: int) -> range | Non
         if offset + SECTION.size > data.size:
             break
         was = SectionHeader(*data.unpack(SECTION, offset))
-        if index in renamed and _name(new, was) in (CODE_NAME, MARKER_NAME, RETIRED_NAME):
+        if index in renamed and new.name_of(was) in (CODE_NAME, MARKER_NAME, RETIRED_NAME):
             was = was._replace(name=now.name)
         elif index == new.header.shstrndx:
             was = was._replace(offset=now.offset, size=now.size)

@@ -11,7 +11,8 @@ They are the original's, in the same order, with these changes:
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kpack.binary.accounting.elf_rows import (
+from kpack.binary.elf_headers import SHF_ALLOC
+from kpack.binary.elf_rows import (
     ET_EXEC,
     PF_R,
     PT_INTERP,
@@ -21,9 +22,8 @@ from kpack.binary.accounting.elf_rows import (
     Segment,
     Tables,
 )
-from kpack.binary.accounting.ledger import span
-from kpack.binary.elf_headers import SHF_ALLOC
 from kpack.binary.image import PAGE, Section
+from kpack.binary.ranges import span
 from kpack.io.data import Data
 
 # More than a long chain of rewrites adds.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from kpack.binary.image import Image
+from kpack.binary.ranges import span, subtract
 from kpack.io.data import Data
 
 # Small enough to stay in the processor's cache between reading and comparing.
@@ -44,20 +45,6 @@ def _first_nonzero(data: Data, position: int) -> int | None:
             return position + len(chunk) - len(chunk.lstrip(b"\0"))
         position += len(chunk)
     return None
-
-
-def subtract(whole: range, parts: Iterable[range]) -> list[range]:
-    """What is left of `whole` without `parts`."""
-    left, position = [], whole.start
-    for part in sorted(filter(None, parts), key=lambda part: part.start):
-        left.append(range(position, min(part.start, whole.stop)))
-        position = max(position, part.stop)
-    left.append(range(position, whole.stop))
-    return list(filter(None, left))
-
-
-def span(start: int, size: int) -> range:
-    return range(start, start + size)
 
 
 class Ledger:

@@ -1,10 +1,12 @@
-"""ELF's headers as plain numbers, read apart from the code that rewrites them."""
+"""ELF's headers as plain numbers: quick to read, and apart from the code that rewrites them."""
 
 from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
-from kpack.binary.accounting.ledger import span
+from kpack import limits
+from kpack.binary.ranges import span
+from kpack.errors import KpackError
 from kpack.io.data import Data
 
 HEADER, SEGMENT, SECTION = Struct("<16sHHIQQQIHHHHHH"), Struct("<IIQQQQQQ"), Struct("<IIQQQQIIQQ")
@@ -88,6 +90,10 @@ class Tables:
     def section_table(self) -> range:
         return span(self.header.shoff, len(self.sections) * SECTION.size)
 
+    def name_of(self, section: SectionHeader) -> str:
+        end = self.names.find(b"\0", section.name)
+        return self.names[section.name : max(end, section.name)].decode("latin-1")
+
     @property
     def loads(self) -> list[Segment]:
         return [segment for segment in self.segments if segment.type == PT_LOAD]
@@ -101,10 +107,14 @@ class Tables:
 
 
 def read_tables(data: Data) -> Tables:
+    """The tables of the 64-bit little-endian ELF file at the start of `data`."""
     header = FileHeader(*data.unpack(HEADER))
     segment_table = data.read(header.phoff, header.phnum * SEGMENT.size)
     section_table = data.read(header.shoff, header.shnum * SECTION.size)
     segments = [Segment(*row) for row in SEGMENT.iter_unpack(segment_table)]
     sections = [SectionHeader(*row) for row in SECTION.iter_unpack(section_table)]
+    if header.shstrndx >= len(sections):
+        raise KpackError("it has no section names")
     names = sections[header.shstrndx]
+    limits.enforce("the size of its section names", names.size, limits.HEADER_TABLE_BYTES)
     return Tables(header, segments, sections, data.read(names.offset, names.size))

@@ -1,0 +1,155 @@
+"""Find the AMD GPU code in a file that no wrapper leads to, which kpack leaves alone.
+
+Nothing points to such code, so it is found by its magic numbers. Each find must then parse.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kpack.binary import gpu_objects
+from kpack.binary.fatbin import FatBinary, read_fat_binary
+from kpack.binary.gpu_objects import ELF_MAGIC, OFFLOAD_MAGIC, Piece
+from kpack.binary.ranges import span, subtract
+from kpack.errors import KpackError
+from kpack.formats import bundle, compressed
+from kpack.io.data import Data
+
+_READERS = {
+    ELF_MAGIC: gpu_objects.read_code_object,
+    bundle.MAGIC: gpu_objects.read_offload_bundle,
+    compressed.MAGIC: gpu_objects.read_offload_bundle,
+    OFFLOAD_MAGIC: gpu_objects.read_offload_binary,
+}
+_LOOSE_KINDS = {ELF_MAGIC: "code object", bundle.MAGIC: "bundle", compressed.MAGIC: "bundle"}
+_LONGEST_MAGIC = max(map(len, _READERS))
+# Small enough to stay in the processor's cache while it is searched several times.
+_STEP = 1 << 17
+
+
+@dataclass(frozen=True, slots=True)
+class OtherCode:
+    """All the GPU code of one kind in a file.
+
+    Attributes:
+        kind: `code object` or `bundle` if the file is one, or a row of them; `OpenMP`; or
+            `embedded`, if it lies inside something else, such as a library or an archive.
+        size: The bytes that it takes in the file.
+        count: How many code objects it holds.
+        targets: The processors that they are for, sorted and without feature settings.
+    """
+
+    kind: str
+    size: int
+    count: int
+    targets: tuple[str, ...]
+
+
+def find_other_code(data: Data, binary: FatBinary | None = None) -> list[OtherCode]:
+    """The GPU code in a file, apart from the bundles that wrappers lead to. Damage is passed over.
+
+    Args:
+        data: The file.
+        binary: What `read_fat_binary` found in it, if that is at hand. It saves reading it again.
+    """
+    if binary is None:
+        with suppress(KpackError):
+            binary = read_fat_binary(data, "a binary")
+    by_kind = defaultdict(list)
+    for kind, piece in _Search(data).pieces(_wrapped_bundles(binary)):
+        by_kind[kind].append(piece)
+    return [_total(kind, pieces) for kind, pieces in by_kind.items()]
+
+
+def _total(kind: str, pieces: list[Piece]) -> OtherCode:
+    processors: list[str] = []
+    for piece in pieces:
+        processors += piece.processors
+    size = sum(piece.size for piece in pieces)
+    return OtherCode(kind, size, len(processors), tuple(sorted(set(processors) - {""})))
+
+
+def _wrapped_bundles(binary: FatBinary | None) -> list[range]:
+    if binary is None or binary.code is None:
+        return []
+    code = binary.code
+    return [span(code.offset_of(at), found.data.size) for at, found in binary.bundles.items()]
+
+
+class _Search:
+    """One pass over the file `data`."""
+
+    def __init__(self, data: Data) -> None:
+        self._data = data
+        # Where the last piece ended. What lies inside a piece is not counted again.
+        self._position = 0
+        # Whether the file starts with a code object or a bundle.
+        self._is_loose = False
+        # Where the last host ELF file started, until its sections have been looked at.
+        self._host_object: int | None = None
+
+    def pieces(self, skipped: list[range]) -> Iterator[tuple[str, Piece]]:
+        """Each piece outside the offsets in `skipped`, with its kind."""
+        for part in subtract(range(self._data.size), skipped):
+            for offset, magic in self._magic_numbers(part):
+                if found := self._read(offset, magic):
+                    yield found
+
+    def _magic_numbers(self, part: range) -> Iterator[tuple[int, bytes]]:
+        start = max(part.start, self._position)
+        while start < part.stop:
+            size = min(_STEP, part.stop - start)
+            # The first bytes settle most files of GPU code, with no need to search them.
+            if start == self._position:
+                size = min(size, _LONGEST_MAGIC)
+            window = self._data.slice(start).head(size + _LONGEST_MAGIC - 1)
+            for position, magic in _find_all(window, size):
+                if start + position >= self._position:
+                    yield start + position, magic
+            start = max(start + size, self._position)
+
+    def _read(self, offset: int, magic: bytes) -> tuple[str, Piece] | None:
+        rest = self._data.slice(offset)
+        try:
+            piece = _READERS[magic](rest)
+        except KpackError:
+            return self._read_damaged(offset, magic)
+        if piece is None:
+            if magic == ELF_MAGIC:
+                self._host_object = offset
+            return None
+        self._position = offset + piece.size
+        if offset == 0:
+            self._is_loose = magic in _LOOSE_KINDS
+        if piece.is_openmp:
+            return "OpenMP", piece
+        if self._is_loose and magic in _LOOSE_KINDS:
+            return _LOOSE_KINDS[magic], piece
+        return "embedded", piece
+
+    def _read_damaged(self, offset: int, magic: bytes) -> tuple[str, Piece] | None:
+        """Two things that do not parse are GPU code all the same."""
+        with suppress(KpackError):
+            if magic == ELF_MAGIC and offset == 0 and gpu_objects.is_code_object(self._data):
+                self._position = self._data.size
+                return "code object", Piece(
+                    self._data.size, (gpu_objects.processor_of(self._data),)
+                )
+            if magic == bundle.MAGIC and self._host_object is not None:
+                # It may be the start of a section's name, in the object file around it.
+                start, self._host_object = self._host_object, None
+                if piece := gpu_objects.read_bundled_sections(self._data.slice(start)):
+                    return "embedded", piece
+        return None
+
+
+def _find_all(window: bytes, size: int) -> list[tuple[int, bytes]]:
+    """The magic numbers that start in the first `size` bytes of `window`, in order."""
+    found = []
+    for magic in _READERS:
+        position = window.find(magic)
+        while 0 <= position < size:
+            found.append((position, magic))
+            position = window.find(magic, position + 1)
+    return sorted(found)
