@@ -12,6 +12,7 @@ from checks.pretend_gpu.results import LibraryResult, endings, read_events
 from checks.pretend_gpu.topology import has_feature, parse_gpus, write_topology
 
 STANDARD_ERROR = 2
+NO_MACHINE_YET = 77  # as in driver.c
 
 
 def launch(library: Path, gpus: str, **options) -> LibraryResult:
@@ -65,6 +66,10 @@ def launch_each(
             write_topology(work / f"{number}/topology", gpus)
             command += [str(number), str(len(gpus)), str(int(has_feature(gpus, "xnack+")))]
         done = subprocess.run(command, cwd=work, env=settings, stdout=STANDARD_ERROR)
+        if done.returncode == NO_MACHINE_YET and len(machines) > 1:
+            # A constructor uses the GPU, so the machines cannot share one opening of the library.
+            options = {"only": only, "runtime": runtime, "environment": environment}
+            return [launch(library, gpus, timeout=timeout, **options) for gpus in machines]
         statuses = endings(work)
         # A machine that never started shares the fate of the process that opened the library.
         statuses += [done.returncode] * (len(machines) - len(statuses))

@@ -57,7 +57,7 @@ LOADABLE = sorted({path.name for path in BIN.iterdir()} - set(CANNOT_LOAD) - FOL
 def test_all_fixtures_in_one_wheel(tmp_path):
     """They share packs, which must then serve plain, generic and xnack code side by side."""
     wheel = make_wheel(tmp_path, {f"demo/{name}": binary(name) for name in LOADABLE})
-    groups = [modes(gpu) for gpu in ("gfx90a", "gfx1030", "gfx1100", "gfx1151", "gfx1201")]
+    groups = [modes("gfx90a", "gfx1151"), modes("gfx1030", "gfx1100", "gfx1201")]
     fat = assert_forms_agree(wheel, tmp_path, groups)
     assert {library for library, _ in fat} == {f"demo/{name}" for name in LOADABLE}
 
