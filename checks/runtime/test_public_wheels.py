@@ -16,13 +16,15 @@ CANNOT_LOAD = {
     ("mooncake-transfer-engine-rocm", "linux"): "it has no device code",
 }
 
-# Without KPACK_RUNTIME_FULL=1, the large wheels get only these GPUs.
+# Without KPACK_RUNTIME_FULL=1, the wheels that take longest get only these GPUs.
 CDNA, RDNA = "gfx90a:sramecc+:xnack-", "gfx1100"
 FEW_GPUS = {
     "bitsandbytes": [CDNA, "gfx942:sramecc+:xnack+", "gfx1030", RDNA, "gfx1201"],
     "cupy-rocm-4-3": ["gfx908:sramecc+:xnack-", "gfx1010:xnack-"],
     "cupy-rocm-7-0": [CDNA, RDNA],
     "cyllama-rocm": [CDNA, RDNA],
+    "ftllm-rocm": ["gfx906:sramecc-:xnack+", CDNA, RDNA],
+    "jax-rocm7-plugin": [CDNA, "gfx950:sramecc+:xnack+", RDNA, "gfx1153", "gfx1250"],
     "onnxruntime-rocm": [CDNA, RDNA],
     "jax-rocm7-pjrt": [RDNA],
     "tensorflow-rocm": [CDNA],
