@@ -1,31 +1,44 @@
-"""Large buffers, used again: faulting in fresh pages takes as long as decoding into them."""
+"""Large buffers. They are mapped, so the system gets them back; malloc would keep them."""
 
 import mmap
 import sys
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 
 class Buffers:
-    """Any thread may borrow. What was given back is freed with this object."""
+    """Lends buffers to any thread.
+
+    The last one that was given back is used again, since faulting in fresh pages takes as long
+    as decoding into them. No more are kept, because the memory budget does not count them.
+    """
 
     def __init__(self) -> None:
-        self._free: list[mmap.mmap] = []
+        self._spare: deque[mmap.mmap] = deque(maxlen=1)
 
     @contextmanager
     def borrowed(self, size: int) -> Iterator[memoryview]:
         """`size` bytes, which may hold an earlier borrower's content."""
         buffer = self._fitting(size) or _allocate(size)
         yield memoryview(buffer)[:size]
-        self._free.append(buffer)
+        self._spare.append(buffer)
 
     def _fitting(self, size: int) -> mmap.mmap | None:
         with suppress(IndexError):
-            buffer = self._free.pop()
+            buffer = self._spare.pop()
             # A much larger one would hold memory that the borrower has not reserved.
             if size <= len(buffer) <= size + size // 8:
                 return buffer
         return None
+
+
+def mapped(chunks: Iterable[bytes], size: int) -> mmap.mmap:
+    """`chunks`, which hold `size` bytes and at least one, in one buffer."""
+    buffer = _allocate(size)
+    for chunk in chunks:
+        buffer.write(chunk)
+    return buffer
 
 
 def _allocate(size: int) -> mmap.mmap:

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 
-from kpack.io.data import Data, Joined, Memory
+from kpack.io.data import Data, Joined
 from kpack.io.scratch import Scratch
 from kpack.io.workers import Workers
 from kpack.limits import MIB
@@ -71,9 +71,9 @@ class Deflater:
 
     def _deflate(self, piece: Data, level: int | None, is_last: bool) -> Data:
         with self._workers.memory(_memory_for(piece.size)):
-            packed = deflate_piece(piece.head(piece.size), level, is_last)
+            packed = deflate_piece(piece, level, is_last)
             self._workers.advance(piece.size)
-            return self._scratch.store([packed])
+            return self._scratch.store(packed.chunks())
 
     def recompressed(self, members: Sequence[Member]) -> list[Member]:
         """Each of `members`, in any order: deflated afresh if that is smaller, or else as it is."""
@@ -90,9 +90,9 @@ class Deflater:
         return done
 
     def _recompress_small(self, member: Member) -> Member:
-        packed = deflate_piece(b"".join(member.chunks()), self._levels.small_files)
+        packed = deflate_piece(Joined(member.chunks()), self._levels.small_files)
         self._workers.advance(member.size)
-        return _smaller(member, self._scratch.store([packed]))
+        return _smaller(member, self._scratch.store(packed.chunks()))
 
     def _start_large(self, members: Sequence[Member]) -> list[list[Future[Data]]]:
         """Each member's pieces. This thread inflates, and stays just ahead of the pool."""
@@ -101,10 +101,10 @@ class Deflater:
         for member in members:
             started.append([])
             left = member.size
-            for plain in _pieces(member.chunks()):
-                left -= len(plain)
+            for piece in _pieces(member.chunks()):
+                left -= piece.size
                 level, is_last = self._levels.large_files, left == 0
-                running.append(self._workers.submit(self._deflate, Memory(plain), level, is_last))
+                running.append(self._workers.submit(self._deflate, piece, level, is_last))
                 started[-1].append(running[-1])
                 if len(running) > self._workers.jobs:
                     running.popleft().result()
@@ -112,7 +112,7 @@ class Deflater:
 
 
 def _memory_for(size: int) -> int:
-    """For a piece, and for its stream before and after that is cut."""
+    """For a piece, and for its stream as libdeflate makes it and as it is kept."""
     return 3 * size + _DEFLATER_BYTES
 
 
@@ -126,13 +126,14 @@ def _smaller(member: Member, stream: Data) -> Member:
     return member._replace(method=DEFLATED, stored=stream)
 
 
-def _pieces(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes in pieces of `PIECE`, of which the last may be shorter."""
-    pending = bytearray()
+def _pieces(chunks: Iterable[bytes]) -> Iterator[Data]:
+    """The same bytes in pieces of about `PIECE`."""
+    pending, size = [], 0
     for chunk in chunks:
-        pending += chunk
-        while len(pending) >= PIECE:
-            yield bytes(memoryview(pending)[:PIECE])
-            del pending[:PIECE]
+        pending.append(chunk)
+        size += len(chunk)
+        if size >= PIECE:
+            yield Joined(pending)
+            pending, size = [], 0
     if pending:
-        yield bytes(pending)
+        yield Joined(pending)

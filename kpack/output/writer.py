@@ -139,7 +139,7 @@ class Writer:
 
         def add(name: str, content: bytes) -> None:
             path = dist_info + name
-            packed = Memory(deflate_piece(content, _METADATA_LEVEL))
+            packed = deflate_piece(Memory(content), _METADATA_LEVEL)
             crc = isal_zlib.crc32(content)
             member = Member(path, stamps.get(path, stamp), len(content), DEFLATED, packed, crc)
             by_name[path] = Item(member, sha256([content]))

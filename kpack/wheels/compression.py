@@ -7,7 +7,9 @@ from itertools import islice
 from deflate import deflate_compress
 from isal import isal_zlib
 
-from kpack.io.data import Memory
+from kpack.io.buffers import mapped
+from kpack.io.data import Data, Joined, Memory
+from kpack.io.streams import CHUNK
 from kpack.limits import MIB
 from kpack.results import Effort
 from kpack.wheels.deflate_blocks import confirmed_end, cut_open, history, likely_start_bits
@@ -43,34 +45,34 @@ EFFORTS: dict[Effort, Levels] = {
 }
 
 
-def deflate_piece(plain: bytes, level: int | None, is_last: bool = True) -> bytes:
-    """`plain` as a deflate stream at `level`. Unless it `is_last`, another can follow it."""
+def deflate_piece(piece: Data, level: int | None, is_last: bool = True) -> Data:
+    """`piece` as a deflate stream at `level`. Unless it `is_last`, another can follow it."""
     if level is None:
         deflater = isal_zlib.compressobj(_ISAL_LEVEL, wbits=-zlib.MAX_WBITS)
         ending = zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH
-        return deflater.compress(plain) + deflater.flush(ending)
+        return Joined([*map(deflater.compress, piece.chunks()), deflater.flush(ending)])
+    # libdeflate takes its input only in one buffer.
+    plain = mapped(piece.chunks(), piece.size) if piece.size > CHUNK else piece.head(piece.size)
     packed = bytes(deflate_compress(plain, level))
-    return packed if is_last else _reopened(packed, plain, level)
+    return Memory(packed) if is_last else _reopened(packed, piece, level)
 
 
-def _reopened(packed: bytes, plain: bytes, level: int) -> bytes:
-    """An open stream for `plain`, made from libdeflate's.
+def _reopened(packed: bytes, piece: Data, level: int) -> Data:
+    """An open stream for `piece`, made from libdeflate's.
 
     libdeflate is three times as quick as zlib and packs tighter, but it always ends its stream.
     So its final block is cut off, and zlib deflates the little that this held.
     """
-    content = Memory(plain)
-    kept, kept_size = b"", 0
+    kept: Data = Memory(b"")
+    kept_size = 0
     for bit in islice(likely_start_bits(packed, _LAST_BLOCK_REACH), _MOST_GUESSES):
         blocks = cut_open(packed, bit)
-        end = confirmed_end(Memory(blocks), content, 0)
+        end = confirmed_end(blocks, piece, 0)
         if end is not None:
             kept, kept_size = blocks, end
             break
     deflater = zlib.compressobj(
-        min(level, zlib.Z_BEST_COMPRESSION),
-        wbits=-zlib.MAX_WBITS,
-        zdict=history(content, kept_size),
+        min(level, zlib.Z_BEST_COMPRESSION), wbits=-zlib.MAX_WBITS, zdict=history(piece, kept_size)
     )
-    rest = deflater.compress(memoryview(plain)[kept_size:])
-    return b"".join([kept, rest, deflater.flush(zlib.Z_SYNC_FLUSH)])
+    rest = map(deflater.compress, piece.slice(kept_size).chunks())
+    return Joined([kept, *rest, deflater.flush(zlib.Z_SYNC_FLUSH)])

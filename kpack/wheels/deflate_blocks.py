@@ -12,7 +12,7 @@ import re
 import zlib
 from collections.abc import Iterator
 
-from kpack.io.data import Data, Joined
+from kpack.io.data import Data, Joined, Memory
 from kpack.wheels.inflation import WINDOW, Inflation
 
 # The length of an empty stored block, and its complement.
@@ -65,13 +65,13 @@ def likely_start_bits(packed: bytes, reach: int) -> Iterator[int]:
         yield from sorted(found, reverse=True)
 
 
-def cut_open(packed: bytes, bit: int) -> bytes:
+def cut_open(packed: bytes, bit: int) -> Data:
     """`packed` up to the block that starts at `bit`, as an open stream."""
     offset, used_bits = divmod(bit, 8)
     # An empty stored block reaches the byte boundary: its header is zero bits, as is its padding.
     last_bits = packed[offset] & (1 << used_bits) - 1
     header = last_bits.to_bytes(1 if used_bits + _HEADER_BITS <= 8 else 2, "little")
-    return b"".join([memoryview(packed)[:offset], header, _EMPTY_LENGTH])
+    return Joined([Memory(packed).slice(0, offset), header, _EMPTY_LENGTH])
 
 
 def history(content: Data, offset: int) -> bytes:

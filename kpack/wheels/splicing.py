@@ -104,8 +104,9 @@ def _is_tight(runs: Sequence[_Run], level: int | None) -> bool:
     for number in range(1, _SAMPLES + 1):
         source, (before, after) = choices[len(choices) * number // (_SAMPLES + 1)]
         old_size += after.packed - before.packed
-        for piece in source.slice(before.plain, after.plain - before.plain).chunks(PIECE):
-            new_size += len(deflate_piece(piece, level))
+        for offset in range(before.plain, after.plain, PIECE):
+            piece = source.slice(offset, min(PIECE, after.plain - offset))
+            new_size += deflate_piece(piece, level).size
     return old_size <= new_size * _TOLERANCE
 
 

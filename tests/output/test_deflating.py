@@ -98,6 +98,11 @@ def deflated(content, effort="default", jobs=2):
         return stream.head(stream.size)
 
 
+def piece_of(plain, level, is_last=True):
+    stream = deflate_piece(Memory(plain), level, is_last)
+    return stream.head(stream.size)
+
+
 def read_by_zlib(stream):
     inflater = zlib.decompressobj(-15)
     plain = inflater.decompress(stream)
@@ -188,8 +193,8 @@ def test_a_wrong_splice_is_noticed_and_deflated_afresh(monkeypatch, case):
 
 def test_blocks_that_hold_a_final_one_are_not_confirmed():
     plain = host_code(100_000)
-    assert confirmed_end(Memory(deflate_piece(plain, 6, False)), Memory(plain), 0) == len(plain)
-    assert confirmed_end(Memory(deflate_piece(plain, 6, True)), Memory(plain), 0) is None
+    assert confirmed_end(Memory(piece_of(plain, 6, False)), Memory(plain), 0) == len(plain)
+    assert confirmed_end(Memory(piece_of(plain, 6, True)), Memory(plain), 0) is None
 
 
 def test_a_stream_can_be_cut_at_every_bit():
@@ -197,9 +202,9 @@ def test_a_stream_can_be_cut_at_every_bit():
     packed, shifts = by_zlib(plain, random.Random(1)), set()
     for bit in likely_start_bits(packed, len(packed)):
         blocks = cut_open(packed, bit)
-        end = confirmed_end(Memory(blocks), Memory(plain), 0)
+        end = confirmed_end(blocks, Memory(plain), 0)
         assert end is not None
-        assert read_by_zlib(blocks + b"\3\0") == plain[:end]
+        assert read_by_zlib(blocks.head(blocks.size) + b"\3\0") == plain[:end]
         shifts.add(bit % 8)
     assert shifts == set(range(8))
 
@@ -212,12 +217,12 @@ def test_pieces_join_into_one_stream(level):
         cuts = [0, *sorted(rng.choices(range(len(plain)), k=2)), len(plain)]
         pieces = [plain[cuts[n] : cuts[n + 1]] for n in range(3)] + [b"", b"a", bytes(1000)]
         rng.shuffle(pieces)
-        opened = [deflate_piece(piece, level, is_last=False) for piece in pieces[:-1]]
-        stream = b"".join([*opened, deflate_piece(pieces[-1], level)])
+        opened = [piece_of(piece, level, is_last=False) for piece in pieces[:-1]]
+        stream = b"".join([*opened, piece_of(pieces[-1], level)])
         assert read_by_zlib(stream) == b"".join(pieces), seed
 
 
 def test_a_piece_keeps_most_of_libdeflates_blocks():
     plain = host_code(2_000_000)
-    whole = deflate_piece(plain, 6)
-    assert deflate_piece(plain, 6, is_last=False).startswith(whole[: len(whole) * 3 // 4])
+    whole = piece_of(plain, 6)
+    assert piece_of(plain, 6, is_last=False).startswith(whole[: len(whole) * 3 // 4])

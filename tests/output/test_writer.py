@@ -16,7 +16,6 @@ from tests.support import LIBRARY, Environment, paths, run, wheel_of
 
 UNTOUCHED = {
     "demo/text.bin": host_code(90_000),
-    "demo/pieces.bin": host_code(600_000)[:500_000],
     "demo/noise.bin": random.Random(0).randbytes(5000),
     "demo/empty": b"",
 }
@@ -51,8 +50,7 @@ def test_untouched_members_keep_their_compressed_bytes(tmp_path, out, command, e
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED])
 @pytest.mark.parametrize("command", ["split", "thin"])
-def test_small_recompresses_and_keeps_the_smaller(tmp_path, out, monkeypatch, command, method):
-    monkeypatch.setattr(deflating, "PIECE", 250_000)
+def test_small_recompresses_and_keeps_the_smaller(tmp_path, out, command, method):
     fat = wheel_of(tmp_path, files=UNTOUCHED, method=method)
     wheel = rewritten(command, fat, out, effort="small")
     assert UNTOUCHED.items() <= files_of(wheel).items()
@@ -66,9 +64,11 @@ def test_small_recompresses_and_keeps_the_smaller(tmp_path, out, monkeypatch, co
 
 def test_small_recompresses_a_member_of_several_pieces(tmp_path, out, monkeypatch):
     monkeypatch.setattr(deflating, "PIECE", 250_000)
-    fat = wheel_of(tmp_path, files=UNTOUCHED, method=zipfile.ZIP_STORED)
+    content = host_code(300_000) * 5
+    fat = wheel_of(tmp_path, files={"demo/pieces.bin": content}, method=zipfile.ZIP_STORED)
     wheel = rewritten("split", fat, out, effort="small")
-    assert len(compressed_bytes(wheel, "demo/pieces.bin")) < 250_000
+    assert len(compressed_bytes(wheel, "demo/pieces.bin")) < 750_000
+    assert files_of(wheel)["demo/pieces.bin"] == content
 
 
 @pytest.fixture(scope="module")
