@@ -80,7 +80,7 @@ def test_qemu_loads_aarch64(tmp_path, name, page):
         assert_handed(handed_to_the_runtime(run(*qemu, *opener, path)), magic)
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+@pytest.mark.parametrize("name", [*PROGRAMS, "pointer-no-pie"])
 def test_programs_run_where_the_headers_are_sought_the_old_way(tmp_path, name):
     """Like Linux before 5.18, this qemu adds e_phoff to the load address."""
     for path, magic in rewrites(tmp_path, name):
@@ -90,7 +90,7 @@ def test_programs_run_where_the_headers_are_sought_the_old_way(tmp_path, name):
         )
 
 
-@pytest.mark.parametrize("name", WINDOWS)
+@pytest.mark.parametrize("name", [*WINDOWS, "windows/pointer.dll", "windows/exported.dll"])
 def test_wine_loads_pe(tmp_path, name):
     member = f"demo/a{Path(name).suffix}"
     for path, magic in rewrites(tmp_path, name, member):

@@ -19,8 +19,8 @@ RELA = Struct("<QQq")
 _SYMBOL = Struct("<IBxHQ8x")
 _SYMBOL_VALUE = Struct("<8xQ8x")
 _STT_TLS, _STB_LOCAL = 6, 0
-# Older versions of pyelftools have no name for it.
-_SHT_RELR = ("SHT_RELR", 19)
+# Older versions of pyelftools have no name for it. The last is Android's number for it.
+_SHT_RELR = ("SHT_RELR", 19, 0x6FFFFF00)
 _SLOTS_IN_A_BITMAP = 63
 
 
@@ -116,7 +116,7 @@ class PointerSearch:
         return int(value + addend)
 
     def _packed_pointers(self, table: Row) -> list[int]:
-        slots = (s for s in _unpacked_slots(self._bytes_of(table)) if s not in self._found)
+        slots = (s for s in unpacked_slots(self._bytes_of(table)) if s not in self._found)
         return [target for target in self._image.slot_targets(slots) if target in self._code]
 
     def _exports(self, table: Row) -> Iterator[int]:
@@ -145,7 +145,7 @@ class PointerSearch:
                     yield value
 
 
-def _unpacked_slots(table: Data) -> Iterator[int]:
+def unpacked_slots(table: Data) -> Iterator[int]:
     """The slots that a RELR table lists: each word is a slot, or a bitmap of the next ones."""
     following = 0
     for (word,) in records(table, POINTER):

@@ -45,22 +45,26 @@ def shrunk(binary: FatBinary, payloads: Payloads) -> Data:
 def extended(binary: FatBinary, payloads: Payloads) -> Data:
     """The split `binary`, with room made for `payloads`."""
     content, offsets = _lay_out(payloads, 0, ALIGNMENT)
-    keep_old = _has_unwrapped_bytes(binary)
+    keep_old = _has_pinned_bytes(binary)
     start = binary.image.address_for(content.size, keep_old)
     addresses = {payload: start + offset for payload, offset in offsets.items()}
     return binary.image.extend(content, keep_old, _wrapper_edits(binary, payloads, addresses))
 
 
-def _has_unwrapped_bytes(binary: FatBinary) -> bool:
-    """Whether a split left more in the device-code section than the wrappers lead to."""
+def _has_pinned_bytes(binary: FatBinary) -> bool:
+    """Whether a split kept bytes in the device-code section that no wrapper leads to."""
     code = binary.code
     if code is None:
         return False
     sizes = {address: bundle.data.size for address, bundle in binary.bundles.items()}
     for wrapper in binary.wrappers:
         address = wrapper.pointer.target
-        if isinstance(wrapper.content, Marker) and address is not None and code.holds(address):
-            sizes[address] = min(len(wrapper.content.encode()), code.end - address)
+        if not isinstance(wrapper.content, Marker) or address is None:
+            continue
+        if not code.holds(address):
+            # AMD's splitter puts the marker elsewhere, and leaves only scraps of bundles here.
+            return False
+        sizes[address] = min(len(wrapper.content.encode()), code.end - address)
     blanks = [Edit.overwrite(at - code.address, Zeros(size)) for at, size in sizes.items()]
     return not edited(binary.image.content(code), blanks).is_zero()
 

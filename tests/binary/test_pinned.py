@@ -7,6 +7,8 @@ import pytest
 
 import kpack
 from fixtures.wheels import BIN, binary
+from kpack.binary import pe_directories
+from kpack.binary.elf_pointers import unpacked_slots
 from kpack.binary.fatbin import read_fat_binary
 from kpack.io.data import Memory
 from tests.binary.samples import GPUS
@@ -86,6 +88,20 @@ def test_only_the_bundle_that_is_reached_is_pinned(name):
     found = read_fat_binary(Memory(binary(name)), name)
     address, _ = first_bundle(binary(name))
     assert found.pinned == (range(address, address + found.bundles[address].data.size),)
+
+
+@pytest.mark.parametrize("name", ["pointer-relr.so", "pointer-relr-lld.so", "windows/pointer.dll"])
+def test_lief_finds_the_same_relocated_slots(name):
+    found, parsed = read_fat_binary(Memory(binary(name)), name), lief.parse(binary(name))
+    if "windows" in name:
+        listed = [e for block in parsed.relocations for e in block.entries]
+        expected = [entry.address for entry in listed if entry.type == entry.type.DIR64]
+        slots = pe_directories.pointer_slots(found.image, found.image.headers)
+    else:
+        expected = [r.address for r in parsed.relocations if r.encoding == r.ENCODING.RELR]
+        slots = unpacked_slots(found.image.content(found.image.section((".relr.dyn",))))
+    assert len(expected) > 5
+    assert list(slots) == expected
 
 
 @pytest.mark.parametrize("name", ["exported-by-compiler.so", "windows/exported-by-compiler.dll"])

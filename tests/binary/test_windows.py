@@ -8,8 +8,9 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_wheel
+from tests.binary import rewrites
 from tests.binary.samples import WINDOWS, patched
-from tests.bundles import Binary, bundle, files_of, library
+from tests.bundles import HIPK, Binary, bundle, files_of, library
 from tests.support import (
     LIBRARY,
     assert_same_kernels,
@@ -75,6 +76,18 @@ def test_a_misplaced_certificate_directory_leaves_the_dll_whole(tmp_path, where)
     for result in (split, thin):
         assert files_of(*paths(result))["demo/odd.dll"] == content
         assert f"left whole: its certificate directory points {where}" in warnings_of(result)
+
+
+def test_a_merge_writes_over_the_scraps_that_amds_splitter_leaves():
+    fat = binary("windows/lld.dll")
+    sections = Binary(fat).sections
+    # As there, the marker is outside the device-code section, which keeps its name.
+    address, offset, _ = sections[".text"]
+    host = patched(fat, offset, rewrites.MARKER.encode())
+    for number in range(2):
+        wrapper = struct.pack("<IIQQ", HIPK, 1, Binary(fat).base + address, number)
+        host = patched(host, Binary(fat).table[1] + 24 * number, wrapper)
+    assert Binary(rewrites.merge(host, fat)).sections.keys() == sections.keys()
 
 
 def windows_wheel(folder, targets):
