@@ -3,61 +3,71 @@
 import os
 import subprocess
 import sys
+import tempfile
 import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-ROOT = Path(__file__).parent.parent
+ROOT = Path(__file__).resolve().parent.parent
 JOBS = 2
 
 
 class Cost(NamedTuple):
+    """What one run of a command took."""
+
     seconds: float
-    cpu: float
-    kernel: float  # its part of `cpu`
-    # kpack runs on threads, so its one process is all that there is to count.
-    megabytes: float
+    megabytes: float  # the peak resident size; kpack runs on threads, so it has one process
 
     @property
-    def cores(self) -> float:
-        return self.cpu / self.seconds
+    def time(self) -> str:
+        digits = 1 if self.seconds >= 10 else 2
+        return f"{self.seconds:.{digits}f} s"
 
     def __str__(self) -> str:
-        return f"{self.seconds:.{1 if self.seconds >= 10 else 2}f} s, {self.megabytes:.0f} MB"
+        return f"{self.time}, {self.megabytes:.0f} MB"
 
 
 def typical(costs: list[Cost]) -> Cost:
-    """The run of median time, with the highest memory of any."""
-    return sorted(costs)[len(costs) // 2]._replace(megabytes=max(c.megabytes for c in costs))
+    """The median time of `costs`, with the highest memory of any."""
+    median = sorted(costs)[len(costs) // 2]
+    return Cost(median.seconds, max(cost.megabytes for cost in costs))
 
 
-def measure(*command: object) -> Cost:
-    start = time.perf_counter()
-    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    seconds = time.perf_counter() - start
-    child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise SystemExit(f"failed: {' '.join(map(str, command))}")
-    cpu = usage.ru_utime + usage.ru_stime
-    return Cost(seconds, cpu, usage.ru_stime, usage.ru_maxrss * 1024 / 1e6)
+def measure(*command: object, folder: Path = ROOT) -> Cost:
+    """Run `command` in `folder`. What it prints is shown only if it fails."""
+    words = list(map(str, command))
+    with tempfile.TemporaryFile() as output:
+        start = time.perf_counter()
+        child = subprocess.Popen(words, stdout=output, stderr=output, cwd=folder)
+        _, status, usage = os.wait4(child.pid, 0)
+        seconds = time.perf_counter() - start
+        child.returncode = os.waitstatus_to_exitcode(status)
+        if child.returncode:
+            output.seek(0)
+            raise SystemExit(f"failed: {' '.join(words)}\n{output.read().decode(errors='replace')}")
+    return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
-def kpack(*arguments: object) -> Cost:
-    return measure(sys.executable, "-m", "kpack", *arguments, "-q", "-j", JOBS)
+def kpack(*arguments: object, jobs: int = JOBS, tree: Path = ROOT) -> Cost:
+    """Run the kpack whose source is in `tree`."""
+    return measure(sys.executable, "-m", "kpack", *arguments, "-q", "-j", jobs, folder=tree)
 
 
 def output_of(*command: object) -> str:
     return subprocess.check_output(list(map(str, command)), text=True, cwd=ROOT).strip()
 
 
-def fetch(name: str) -> Path:
-    shared = Path(os.environ.get("KPACK_SHARED", ROOT.parent / "shared"))
-    return Path(output_of(shared / "corpus/fetch", name))
-
-
-def print_table(rows: list[dict[str, str]]) -> None:
-    """Each row is its cells by column."""
-    for row in (rows[0].keys(), ["---"] * len(rows[0]), *map(dict.values, rows)):
-        print(f"| {' | '.join(row)} |")
+def print_table(title: str, rows: Iterable[Mapping[str, str]]) -> None:
+    """Print Markdown, each row as soon as it is known. A row is its cells by column."""
+    print(f"## {title}\n", flush=True)
+    for number, row in enumerate(rows):
+        if number == 0:
+            _print_row(row.keys())
+            _print_row(["---"] * len(row))
+        _print_row(row.values())
     print(flush=True)
+
+
+def _print_row(cells: Iterable[str]) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)

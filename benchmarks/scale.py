@@ -56,4 +56,4 @@ if __name__ == "__main__":
     for part in (0.1, 1):
         with tempfile.TemporaryDirectory() as scratch:
             rows.append(run(part, Path(scratch)))
-    print_table(rows)
+    print_table("Scale", rows)

@@ -1,92 +1,211 @@
-"""`make bench`: `split` and `thin` beside a plain repack and the floor, all in one run."""
+"""`make bench`: size, time and memory beside the released commit and a plain repack.
 
-import json
+`python -m benchmarks.speed [NAME ...]` takes wheels of the corpus by name. With none, it takes
+the usual five, and draws the README's chart.
+"""
+
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from statistics import median
-from typing import Any
 
-from benchmarks.chart import draw
-from benchmarks.measure import ROOT, Cost, fetch, kpack, measure, output_of, typical
-from benchmarks.speed_report import GPU, Row, report
+from benchmarks.chart import Result, draw
+from benchmarks.measure import JOBS, ROOT, Cost, kpack, measure, print_table, typical
+from checks.corpus import fetch
+from fixtures.wheels import binary, make_wheel
 
-WHEELS = ["onnxruntime-rocm", "cyllama-rocm", "cupy-rocm-7-0", "jax-rocm7-pjrt", "tensorflow-rocm"]
-# A shared machine's speed drifts, so what is compared takes turns.
-ROUNDS, SPLITS_IN_A_ROUND = 3, 3
+RELEASED = "0440800"
+GPU = "gfx1100"
+# The megabytes of the host and GPU's wheel from AMD's splitter. It cannot be run from this
+# repository, so these are reported figures.
+AMD_MEGABYTES = {
+    "onnxruntime-rocm": 24.8,
+    "cyllama-rocm": 31.6,
+    "cupy-rocm-7-0": 40.6,
+    "jax-rocm7-pjrt": 107.7,
+    "tensorflow-rocm": 324.9,
+}
+# Its compressed bundles take the most memory to decode.
+HUNGRIEST = "jax-rocm7-pjrt"
+ROUNDS = 3
+# For a larger wheel, only `split` is run more than once.
+_QUICK_WHEEL_BYTES = 100_000_000
+
+Row = dict[str, str]
 
 
 class Bench:
-    def __init__(self, name: str, work: Path) -> None:
-        self._name, self._wheel, self._work = name, fetch(name), work
+    """Runs commands in the folder `work`, with this source tree and the released one."""
 
-    def _clean(self) -> Path:
-        shutil.rmtree(self._work, ignore_errors=True)
-        return self._work
+    def __init__(self, work: Path) -> None:
+        self._work, self._released = work, work / "released"
+        archive = work / "released.tar"
+        measure("git", "archive", "--output", archive, RELEASED, "kpack")
+        shutil.unpack_archive(archive, self._released)
+        measure(sys.executable, "-m", "compileall", "-q", self._released)
+        self.results: dict[str, Result] = {}
+        self._baselines: dict[str, float] = {}
 
-    def _json(self, *command: object) -> Any:
-        return json.loads(output_of(sys.executable, "-m", *command))
+    def _output(self, tree: Path = ROOT) -> Path:
+        return self._work / ("new" if tree == ROOT else "old")
 
-    def _unzip(self, below: str) -> Cost:
-        return measure(sys.executable, "-m", "zipfile", "-e", self._wheel, self._clean() / below)
+    def _empty_output(self, tree: Path = ROOT) -> Path:
+        shutil.rmtree(self._output(tree), ignore_errors=True)
+        return self._output(tree)
 
-    def _baseline(self) -> float:
-        unpack = self._unzip("tree")
-        pack = measure(sys.executable, "-m", "wheel", "pack", self._work / "tree", "-d", self._work)
+    def _in_turns(self, run: Callable[[Path], Cost], rounds: int) -> tuple[Cost, Cost]:
+        """The cost with the released tree and with this one. A machine's speed drifts."""
+        old, new = [], []
+        for _ in range(rounds):
+            old.append(run(self._released))
+            new.append(run(ROOT))
+        return typical(old), typical(new)
+
+    def _split(self, wheel: Path, *options: str, tree: Path = ROOT, jobs: int = JOBS) -> Cost:
+        output = self._empty_output(tree)
+        return kpack("split", wheel, "-o", output, "--by", "target", *options, tree=tree, jobs=jobs)
+
+    def _download(self, wheel: Path, tree: Path = ROOT) -> float:
+        """The megabytes that a user of `GPU` fetches from the last output."""
+        output = self._output(tree)
+        wheels = [output / wheel.name, *output.glob(f"*_device_{GPU}-*.whl")]
+        return sum(map(_megabytes, wheels))
+
+    def _baseline(self, wheel: Path) -> float:
+        """The seconds that it takes to unpack `wheel` and pack it again."""
+        output = self._empty_output()
+        unpack = measure(sys.executable, "-m", "zipfile", "-e", wheel, output / "tree")
+        pack = measure(sys.executable, "-m", "wheel", "pack", output / "tree", "-d", output)
         return unpack.seconds + pack.seconds
 
-    def _split(self, *options: str) -> Cost:
-        return kpack("split", self._wheel, "-o", self._clean(), *options)
+    def split(self, name: str) -> Row:
+        wheel = fetch(name)
+        baseline = self._baselines[name] = self._baseline(wheel)
+        old, new = self._in_turns(lambda tree: self._split(wheel, tree=tree), ROUNDS)
+        size, amd = self._download(wheel), AMD_MEGABYTES.get(name)
+        if amd:
+            self.results[name] = Result(_megabytes(wheel), amd, size, baseline, new.seconds)
+        return {
+            "wheel": name,
+            "fat": f"{_megabytes(wheel):.2f} MB",
+            "AMD, reported": f"{amd} MB" if amd else "",
+            "released": f"{self._download(wheel, self._released):.2f} MB",
+            "now": f"{size:.2f} MB",
+            "baseline": f"{baseline:.1f} s",
+            "released split": str(old),
+            "split": str(new),
+            "split / baseline": f"{new.seconds / baseline:.2f}",
+        }
 
-    def _thin(self) -> Cost:
-        return kpack("thin", self._wheel, "--gpus", GPU, "-o", self._clean())
+    def small(self, name: str) -> Row:
+        wheel = fetch(name)
+        cost = self._split(wheel, "--effort", "small")
+        size, amd = self._download(wheel), AMD_MEGABYTES.get(name)
+        return {
+            "wheel": name,
+            "download": f"{size:.2f} MB",
+            "under AMD's": f"{1 - size / amd:.1%}" if amd else "",
+            "split": str(cost),
+            "split / baseline": f"{cost.seconds / self._baselines[name]:.2f}",
+        }
 
-    def _thin_env(self) -> Cost:
-        # Unpacking gives what an installer would, also for wheels of another Python.
-        self._unzip("lib/python3/site-packages")
-        return kpack("thin", "--env", self._work, "--gpus", GPU)
+    def thin(self, name: str) -> Row:
+        wheel = fetch(name)
 
-    def _effort(self, effort: str) -> tuple[float, int]:
-        """The seconds, and the size of the host and one GPU's device wheel."""
-        # The slowest is far enough from the others to show in one run.
-        rounds = range(1 if effort == "small" else ROUNDS)
-        seconds = median(self._split("--by", "target", "--effort", effort).seconds for _ in rounds)
-        wheels = [self._work / self._wheel.name, *self._work.glob(f"*_device_{GPU}-*.whl")]
-        return seconds, sum(path.stat().st_size for path in wheels)
+        def run(tree: Path) -> Cost:
+            return kpack("thin", wheel, "--gpus", GPU, "-o", self._empty_output(tree), tree=tree)
 
-    def _repeated(self, run: Callable[[], Cost]) -> Cost:
-        return typical([run() for _ in range(ROUNDS)])
+        old, new = self._in_turns(run, _rounds(wheel))
+        return {
+            "wheel": name,
+            "fat": f"{_megabytes(wheel):.2f} MB",
+            "released": f"{self._download(wheel, self._released):.2f} MB",
+            "now": f"{self._download(wheel):.2f} MB",
+            "released thin": str(old),
+            "thin": str(new),
+        }
 
-    def run(self) -> Row:
-        baselines, floors, splits, profiles = [], [], [], []
-        for _ in range(ROUNDS):
-            baselines.append(self._baseline())
-            splits += [self._split() for _ in range(SPLITS_IN_A_ROUND)]
-            profiles.append(self._json("benchmarks.steps", self._wheel, self._clean()))
-            floors.append(self._json("benchmarks.floor", self._wheel))
-        profiles.sort(key=lambda steps: sum(seconds for seconds, _ in steps.values()))
-        thin = self._repeated(self._thin)
-        thinned_size = (self._work / self._wheel.name).stat().st_size
-        return Row(
-            name=self._name,
-            size=self._wheel.stat().st_size,
-            baseline=median(baselines),
-            floor={part: median(floor[part] for floor in floors) for part in floors[0]},
-            split=typical(splits),
-            steps=profiles[ROUNDS // 2],
-            efforts={effort: self._effort(effort) for effort in ("fast", "default", "small")},
-            thin=thin,
-            thinned_size=thinned_size,
-            thin_env=self._repeated(self._thin_env),
-        )
+    def verify(self, name: str) -> Row:
+        wheel = fetch(name)
+        self._in_turns(lambda tree: self._split(wheel, tree=tree), 1)
+
+        def run(tree: Path) -> Cost:
+            return kpack("verify", self._output(tree), "--against", wheel, tree=tree)
+
+        old, new = self._in_turns(run, _rounds(wheel))
+        return {"wheel": name, "released": str(old), "now": str(new)}
+
+    def threads(self, name: str) -> Row:
+        row = {"wheel": name}
+        for jobs in (2, 16, 64):
+            row[f"-j {jobs}"] = str(self._split(fetch(name), jobs=jobs))
+        return row
+
+    def start_up(self) -> Iterator[Row]:
+        wheel = self._small_wheels(1)[0]
+
+        def version(tree: Path) -> Cost:
+            return measure(sys.executable, "-m", "kpack", "--version", folder=tree)
+
+        def split(tree: Path) -> Cost:
+            return self._split(wheel, tree=tree)
+
+        for title, run in (("--version", version), ("split of a tiny wheel", split)):
+            old, new = self._in_turns(run, 3 * ROUNDS)
+            yield {
+                "command": title,
+                "released": f"{old.seconds * 1000:.0f} ms",
+                "now": f"{new.seconds * 1000:.0f} ms",
+            }
+
+    def many_wheels(self, count: int) -> Row:
+        wheels, output = self._small_wheels(count), self._empty_output()
+        split = kpack("split", *wheels, "-o", output / "split")
+        verify = kpack("verify", output / "split", *(f"--against={wheel}" for wheel in wheels))
+        merge = kpack("merge", output / "split", "-o", output / "merged")
+        return {
+            "wheels": str(count),
+            "split": str(split),
+            "verify": str(verify),
+            "merge": str(merge),
+        }
+
+    def _small_wheels(self, count: int) -> list[Path]:
+        wheels = []
+        for number in range(count):
+            files = {f"demo{number}/libdemo.so": binary("plain.so")}
+            wheels.append(make_wheel(self._work / "small", files, name=f"demo{number}"))
+        return wheels
+
+
+def _megabytes(path: Path) -> float:
+    return path.stat().st_size / 1e6
+
+
+def _rounds(wheel: Path) -> int:
+    return ROUNDS if wheel.stat().st_size <= _QUICK_WHEEL_BYTES else 1
+
+
+def main(chosen: list[str]) -> None:
+    names = chosen or list(AMD_MEGABYTES)
+    for name in names:
+        fetch(name)
+    with tempfile.TemporaryDirectory() as work:
+        bench = Bench(Path(work))
+        print_table(f"split --by target: the download for {GPU}", map(bench.split, names))
+        if not chosen:
+            (ROOT / "docs/speed.svg").write_text(draw(bench.results, GPU), encoding="utf-8")
+        print_table("split --effort small", map(bench.small, names))
+        print_table(f"thin --gpus {GPU}", map(bench.thin, names))
+        print_table("verify --against", map(bench.verify, names))
+        print_table("Threads", map(bench.threads, chosen or [HUNGRIEST]))
+        print_table("Start-up", bench.start_up())
+        print_table("Many small wheels in one run", map(bench.many_wheels, (20, 200)))
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        rows = [Bench(name, Path(scratch, "work")).run() for name in sys.argv[1:] or WHEELS]
-    report(rows)
-    if not sys.argv[1:]:
-        chart = draw([(row.name, row.baseline, row.split.seconds) for row in rows])
-        (ROOT / "docs/speed.svg").write_text(chart, encoding="utf-8")
+    try:
+        main(sys.argv[1:])
+    except LookupError as error:
+        sys.exit(str(error))

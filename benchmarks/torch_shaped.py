@@ -16,7 +16,7 @@ from pathlib import Path
 
 from isal import isal_zlib
 
-from benchmarks.measure import fetch
+from checks.corpus import fetch
 from fixtures.wheels import record
 from kpack.binary.fatbin import read_fat_binary
 from kpack.formats.bundle import write_bundle
