@@ -1,9 +1,12 @@
 """`inspect`: where the bytes of a wheel, a folder or a file go."""
 
+from dataclasses import replace
 from pathlib import Path
 
+from kpack.commands.inspect.download import break_down, code_shares, is_downloadable
+from kpack.commands.inspect.estimate import estimate, reasons_not_to_split
 from kpack.commands.inspect.folder import passed_over_if_unreadable, read_file, read_folder
-from kpack.commands.inspect.results import Inspection, Library
+from kpack.commands.inspect.results import Download, Estimate, Inspection, Library, OtherGpuCode
 from kpack.commands.inspect.tally import Tally
 from kpack.commands.inspect.wheel import read_wheel
 from kpack.errors import os_errors_explained
@@ -14,7 +17,7 @@ from kpack.results import Progress, StrPath
 from kpack.wheels.paths import as_path
 from kpack.wheels.reader import open_wheel
 
-__all__ = ["Inspection", "Library", "inspect"]
+__all__ = ["Download", "Estimate", "Inspection", "Library", "OtherGpuCode", "inspect"]
 
 
 @os_errors_explained()
@@ -39,7 +42,7 @@ def inspect(
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
     if path.is_dir():
         return _inspect_folder(path, known, resources)
-    if path.suffix == ".whl":
+    if path.suffix == ".whl" and path.is_file():
         return _inspect_wheel(path, known, resources)
     return _inspect_file(path, known)
 
@@ -48,13 +51,22 @@ def _inspect_wheel(path: Path, registry: Registry, resources: Resources) -> Insp
     tally = Tally(registry)
     with resources.session() as session:
         wheel = open_wheel(path, session.scratch)
-        tally.add(read_wheel(wheel, registry, session))
-    return tally.result(path, wheel.size)
+        contents = read_wheel(wheel, registry, session)
+        tally.add(contents)
+        if not is_downloadable(wheel):
+            return tally.result(path, wheel.size)
+        shares = code_shares(contents)
+        download = break_down(wheel, contents, shares)
+        estimates = estimate(wheel, contents, shares, session.workers)
+        if estimates:
+            tally.notices += reasons_not_to_split(contents)
+    return replace(tally.result(path, wheel.size), download=download, estimates=estimates)
 
 
 def _inspect_folder(folder: Path, registry: Registry, resources: Resources) -> Inspection:
     tally = Tally(registry)
-    contents = read_folder(folder, registry)
+    with resources.session() as session:
+        contents = read_folder(folder, registry, session.workers)
     tally.add(contents)
     for name in contents.sizes:
         if name.endswith(".whl"):

@@ -1,12 +1,17 @@
 """What `inspect` reads from one wheel, folder or file."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from kpack.commands.inspect.examine import Examined, binaries_among
+from kpack.commands.inspect.results import OtherGpuCode
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import Pack
+from kpack.gpus.databases import Database
+from kpack.gpus.registry import Registry
 from kpack.notices import Notice
 from kpack.scan.inventory import Inventory
+from kpack.wheels.inflation import Position
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,9 @@ class Contents:
         inventory: The binaries and the database files.
         sizes: The unpacked size of each file.
         packs: The packs that a binary or a device wheel accounts for, by file name.
+        other_code: The GPU code that is in no library's bundles, pack or database, by file name.
+        old_runtimes: The HIP runtimes among the files that cannot read packs.
+        checkpoints: For each host binary of a wheel, places in its stream, from start to end.
         origins: The packages among the files that were split or thinned.
         notices: What could not be read.
     """
@@ -39,5 +47,43 @@ class Contents:
     inventory: Inventory[object]
     sizes: Mapping[str, int]
     packs: Mapping[str, Pack]
+    other_code: Mapping[str, Sequence[OtherGpuCode]]
+    old_runtimes: Sequence[str]
+    checkpoints: Mapping[str, Sequence[Position]] = field(default_factory=dict)
     origins: Sequence[Origin] = ()
     notices: Sequence[Notice] = ()
+
+
+def gather(
+    name: str,
+    sizes: Mapping[str, int],
+    examined: Mapping[str, Examined],
+    packs: Mapping[str, Pack],
+    databases: Mapping[str, Database],
+    registry: Registry,
+    manifest: Manifest | None = None,
+) -> Contents:
+    """The contents of the source `name`. No file counts twice: a pack is nothing else."""
+    inventory = Inventory(
+        source=None,
+        name=name,
+        files=sizes,
+        binaries=binaries_among(examined),
+        databases={file: database for file, database in databases.items() if file not in packs},
+        runtimes={},
+        manifest=manifest,
+        registry=registry,
+    )
+    other_code, old_runtimes = {}, []
+    for file, found in examined.items():
+        if found.other_code and file not in packs:
+            other_code[file] = found.other_code
+        if found.is_old_runtime:
+            old_runtimes.append(file)
+    return Contents(
+        inventory=inventory,
+        sizes=sizes,
+        packs=packs,
+        other_code=other_code,
+        old_runtimes=old_runtimes,
+    )

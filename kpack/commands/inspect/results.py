@@ -7,7 +7,7 @@ from typing import Literal
 
 from kpack.notices import Notice
 
-State = Literal["fat", "split", "thinned", "mixed", "no device code", "unknown"]
+State = Literal["fat", "split", "thinned", "mixed", "other GPU code", "no device code", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,7 @@ class Library:
         lacks: The GPUs that other libraries have code for, and this one does not.
         is_named: False if `name` is only a hash, because the host wheel was not seen.
         shares_code_with: The libraries that read the very same code from the packs.
+        is_split: Whether it gets its code from packs.
     """
 
     name: str
@@ -31,6 +32,61 @@ class Library:
     lacks: tuple[str, ...]
     is_named: bool = True
     shares_code_with: tuple[str, ...] = ()
+    is_split: bool = False
+
+
+@dataclass(frozen=True)
+class OtherGpuCode:
+    """GPU code of one kind in one file, which `split` and `thin` leave as it is.
+
+    Attributes:
+        file: The file's path.
+        kind: `code object` or `bundle` if the file is one; `OpenMP`; `embedded` in a library's
+            data, an object file or an archive; or `pack`, for one that no marker leads to.
+        size: The bytes that it takes in the file.
+        count: How many code objects it holds.
+        targets: The processors that they are for, as far as they say.
+    """
+
+    file: str
+    kind: str
+    size: int
+    count: int
+    targets: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Download:
+    """A wheel's size, in parts that add up to it. Within one binary, the parts are estimates.
+
+    Attributes:
+        host_code: The binaries, without their GPU code.
+        code: The libraries' code objects and the packs, by processor.
+        databases: The database files, by key.
+        other_code: The GPU code that `split` and `thin` leave as it is.
+        rest: Python code, data and metadata.
+    """
+
+    host_code: int
+    code: Mapping[str, int]
+    databases: Mapping[str, int]
+    other_code: int
+    rest: int
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """About how many bytes the owner of one GPU would download, at the default effort.
+
+    Attributes:
+        gpu: The GPU.
+        split: After `split --by target`: the host wheel and the GPU's device wheels.
+        thin: After `thin` for this GPU alone.
+    """
+
+    gpu: str
+    split: int
+    thin: int
 
 
 @dataclass(frozen=True)
@@ -39,8 +95,8 @@ class Inspection:
 
     Attributes:
         path: What was inspected.
-        state: The form that the code is in. `unknown` if none was found, but some files could
-            not be read.
+        state: The form that the code is in. `other GPU code` if there is only `other_code`;
+            `unknown` if none was found, but some files could not be read.
         size: The bytes of the wheel, the file, or all the folder's files.
         thinned_for: The GPUs that an earlier `thin` kept.
         code: The unpacked bytes of the libraries' code objects, by processor. Code that
@@ -50,6 +106,9 @@ class Inspection:
         unknown_keys: The processors and database keys that the registry lacks.
         warnings: The message of each of `notices`.
         notices: The warnings, each with its kind.
+        other_code: The GPU code that is in none of the above, the largest first.
+        download: Where a wheel's compressed bytes go. None for anything but one packed wheel.
+        estimates: What `split` and `thin` would leave of that wheel, if they would change it.
     """
 
     path: Path
@@ -62,3 +121,6 @@ class Inspection:
     unknown_keys: tuple[str, ...]
     warnings: tuple[str, ...]
     notices: tuple[Notice, ...] = ()
+    other_code: tuple[OtherGpuCode, ...] = ()
+    download: Download | None = None
+    estimates: tuple[Estimate, ...] = ()

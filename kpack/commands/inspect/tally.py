@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents
-from kpack.commands.inspect.results import Inspection, Library, State
-from kpack.formats.pack import Pack
+from kpack.commands.inspect.results import Inspection, Library, OtherGpuCode, State
+from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.notices import Notice, in_report_order, messages, note
@@ -45,6 +45,7 @@ class Tally:
         # The bytes in packs, by kernel name and then by processor.
         self._packed: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._databases: Counter[str] = Counter()
+        self._other_code: list[OtherGpuCode] = []
         self._states: set[State] = set()
         self._thinned_for: set[str] = set()
 
@@ -53,12 +54,13 @@ class Tally:
         self.notices += contents.notices
         self._add_states(contents)
         for name, database in inventory.databases.items():
-            if name not in contents.packs:
-                self._databases[database.key] += contents.sizes[name]
+            self._databases[database.key] += contents.sizes[name]
         for name, binary in inventory.libraries.items():
             self._add_binary(name, binary)
         for pack in contents.packs.values():
             self._add_pack(pack)
+        for found in contents.other_code.values():
+            self._other_code += found
 
     def _add_states(self, contents: Contents) -> None:
         inventory = contents.inventory
@@ -90,12 +92,13 @@ class Tally:
                 seen.code[target.processor] += entry.size
 
     def _add_pack(self, pack: Pack) -> None:
+        # One code object can be listed for several wrappers and feature settings.
+        distinct: dict[tuple[str, str, Kernel], int] = {}
         for key, by_target in pack.kernels.items():
-            kernel_name = key.rpartition("#")[0]
-            # One code object can be listed under several feature settings of its processor.
-            distinct = {(target.partition(":")[0], kernel) for target, kernel in by_target.items()}
-            for processor, kernel in distinct:
-                self._packed[kernel_name][processor] += kernel.size
+            for target, kernel in by_target.items():
+                distinct[key.rpartition("#")[0], target.partition(":")[0], kernel] = kernel.size
+        for (kernel_name, processor, _), size in distinct.items():
+            self._packed[kernel_name][processor] += size
 
     def result(self, path: Path, size: int) -> Inspection:
         """All that was added, as the inspection of `path`, which takes `size` bytes."""
@@ -119,6 +122,7 @@ class Tally:
             unknown_keys=tuple(sorted(unknown)),
             warnings=messages(notices),
             notices=notices,
+            other_code=tuple(sorted(self._other_code, key=lambda found: -found.size)),
         )
 
     def _state(self) -> State:
@@ -126,7 +130,9 @@ class Tally:
             return "mixed"
         if self._states:
             return next(iter(self._states))
-        if any(notice.kind == "unreadable" for notice in self.notices):
+        if self._other_code:
+            return "other GPU code"
+        if any(notice.kind in ("unreadable", "outside-link") for notice in self.notices):
             return "unknown"
         return "no device code"
 
@@ -144,15 +150,28 @@ class Tally:
             for kernel_name in binary.kernel_names:
                 counts.update(self._packed.get(kernel_name, {}))
                 sharing.update(readers[kernel_name])
-            code, lacks = in_gpu_order(counts, self._registry), self._lacking(counts, gpus)
-            others = tuple(sorted(sharing - {name}))
-            libraries.append(
-                Library(name, binary.size, binary.wrappers, code, lacks, shares_code_with=others)
+            library = Library(
+                name=name,
+                size=binary.size,
+                wrappers=binary.wrappers,
+                code=in_gpu_order(counts, self._registry),
+                lacks=self._lacking(counts, gpus),
+                shares_code_with=tuple(sorted(sharing - {name})),
+                is_split=bool(binary.kernel_names),
             )
-        for name, counts in self._packed.items():
-            if name not in readers:
-                code, lacks = in_gpu_order(counts, self._registry), self._lacking(counts, gpus)
-                libraries.append(Library(name, 0, 0, code, lacks, not _HASH.fullmatch(name)))
+            libraries.append(library)
+        for kernel_name, counts in self._packed.items():
+            if kernel_name not in readers:
+                library = Library(
+                    name=kernel_name,
+                    size=0,
+                    wrappers=0,
+                    code=in_gpu_order(counts, self._registry),
+                    lacks=self._lacking(counts, gpus),
+                    is_named=not _HASH.fullmatch(kernel_name),
+                    is_split=True,
+                )
+                libraries.append(library)
         return tuple(sorted(libraries, key=lambda library: -sum(library.code.values())))
 
     def _lacking(self, processors: Collection[str], gpus: Collection[str]) -> tuple[str, ...]:

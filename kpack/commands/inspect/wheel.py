@@ -1,29 +1,99 @@
-"""Read a wheel for `inspect`."""
+"""Read a wheel for `inspect`.
 
-from kpack.commands.inspect.contents import Contents, Origin
+Unlike the scan of a split, this hashes nothing, and it looks into every binary and loose code
+object.
+"""
+
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+from kpack.binary.fatbin import may_be_host_binary, read_fat_binary
+from kpack.commands.inspect.contents import Contents, Origin, gather
+from kpack.commands.inspect.examine import Examined, binaries_among, examine, may_hold_code
 from kpack.formats import pack
+from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
+from kpack.io.data import Memory, OpenFile
 from kpack.io.session import Session
+from kpack.io.streams import gathered
+from kpack.limits import MIB
 from kpack.runtime import open_packed, packs_sought
-from kpack.scan.wheel import scan_wheel
 from kpack.wheel_sets import is_device_wheel
+from kpack.wheels.inflation import Position
+from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
+from kpack.wheels.unpacking import scratch_needed
+
+# Up to this size a file is examined in memory, and goes to scratch only if it is a fat binary.
+_IN_MEMORY_BYTES = 8 * MIB
+# Each step through a member gives a checkpoint. Finer ones tell its code objects apart better.
+_STEPS, _SHORTEST_STEP, _LONGEST_STEP = 512, 4096, 128 * 1024
+
+
+class _Read(NamedTuple):
+    """What reading a member that may hold GPU code showed."""
+
+    examined: Examined
+    checkpoints: list[Position] | None  # if it is a host binary
 
 
 def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
     """The wheel's contents, which are readable until `session` closes."""
-    inventory = scan_wheel(wheel, registry, session)
-    is_device = is_device_wheel(wheel.metadata, wheel.manifest)
-    files = [name for name, member in wheel.members.items() if not member.is_link]
-    pack_names = packs_sought(inventory.binaries, files)
-    if is_device:
-        pack_names = [name for name in files if name.endswith(pack.SUFFIX)]
+    members = wheel.members
+    sizes = {name: member.size for name, member in members.items()}
+    databases = find_databases(members, registry)
+
+    def read(name: str) -> _Read | None:
+        return _read_member(members[name], name in databases, session)
+
+    examined, checkpoints = {}, {}
+    with wheel.held():
+        session.scratch.require(scratch_needed(wheel))
+        session.workers.begin(f"reading {wheel.name.distribution}", sum(sizes.values()))
+        for name, found in session.workers.map(read, members, sizes.__getitem__).items():
+            if found:
+                examined[name] = found.examined
+            if found and found.checkpoints:
+                checkpoints[name] = found.checkpoints
+
+        is_device = is_device_wheel(wheel.metadata, wheel.manifest)
+        files = [name for name, member in members.items() if not member.is_link]
+        if is_device:
+            pack_names = [name for name in files if name.endswith(pack.SUFFIX)]
+        else:
+            pack_names = packs_sought(binaries_among(examined), files)
+        packs = {name: open_packed(members[name], session.scratch) for name in pack_names}
     origins = []
     if wheel.manifest or is_device:
-        origins.append(Origin(wheel.members, wheel.manifest, is_device))
-    return Contents(
-        inventory=inventory,
-        sizes={name: member.size for name, member in wheel.members.items()},
-        packs={name: open_packed(wheel.members[name], session.scratch) for name in pack_names},
-        origins=origins,
-    )
+        origins.append(Origin(members, wheel.manifest, is_device))
+    contents = gather(wheel.path.name, sizes, examined, packs, databases, registry, wheel.manifest)
+    return replace(contents, checkpoints=checkpoints, origins=origins)
+
+
+def _read_member(member: Member, is_database: bool, session: Session) -> _Read | None:
+    checkpoints = [Position(0, 0)]
+    step = min(max(member.stored.size // _STEPS, _SHORTEST_STEP), _LONGEST_STEP)
+    rest = session.workers.counted(gathered(member.chunks(step, checkpoints)))
+    first = next(rest)
+    if is_database or member.is_link or not may_hold_code(first):
+        for _ in rest:  # damage shows only at a member's end
+            pass
+        return None
+
+    if member.size <= _IN_MEMORY_BYTES:
+        whole = b"".join(chain([first], rest))
+        examined = examine(member.name, Memory(whole), member.place)
+        if examined.binary:
+            stored = session.scratch.store([whole])
+            examined = examined._replace(binary=read_fat_binary(stored, member.place))
+    else:
+        file = session.scratch.new_file()
+        spool = OpenFile(file)
+        for chunk in chain([first], rest):
+            spool.append(chunk)
+        examined = examine(member.name, spool, member.place)
+        if not examined.binary:
+            file.close()
+    checkpoints.append(Position(member.stored.size, member.size))
+    return _Read(examined, checkpoints if may_be_host_binary(first) else None)

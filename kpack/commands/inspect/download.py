@@ -1,0 +1,130 @@
+"""Where the bytes of a packed wheel go.
+
+A member's compressed size is known. Within a library, the checkpoints of its deflate stream
+tell how much of that the GPU code takes.
+"""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from kpack.binary.fatbin import FatBinary
+from kpack.commands.inspect.contents import Contents
+from kpack.commands.inspect.results import Download
+from kpack.commands.inspect.tally import in_gpu_order
+from kpack.formats.code_objects import CodeObject
+from kpack.wheels import zip_layout
+from kpack.wheels.inflation import Position
+from kpack.wheels.members import Member
+from kpack.wheels.reader import Wheel
+
+# The bytes of the download that each code object accounts for.
+Shares = Mapping[CodeObject, float]
+
+
+def is_downloadable(wheel: Wheel) -> bool:
+    """False for a wheel with bzip2 or LZMA members, which package indexes refuse."""
+    return all(member.crc is not None for member in wheel.members.values())
+
+
+def archived_size(member: Member) -> int:
+    """The bytes that `member` takes in the archive, with both of its headers."""
+    headers = zip_layout.LOCAL.size + zip_layout.CENTRAL.size + 2 * len(member.name)
+    return member.stored.size + headers
+
+
+def code_shares(contents: Contents) -> Shares:
+    """The share of each code object that the wheel's libraries hold."""
+    shares = {}
+    for name, binary in contents.inventory.fat_libraries.items():
+        shares.update(_shares_in(binary, contents.checkpoints[name]))
+    return shares
+
+
+def _shares_in(binary: FatBinary, checkpoints: Sequence[Position]) -> dict[CodeObject, float]:
+    section = binary.code
+    if section is None:
+        return {}
+    weights = {}
+    for address, bundle in binary.bundles.items():
+        start = section.offset_of(address)
+        entries = [entry for entry in bundle.code_objects.values() if entry.size]
+        code_size = sum(entry.size for entry in entries)
+        for entry in entries:
+            if bundle.envelope:
+                # They are compressed together, so no byte of the bundle is one GPU's alone.
+                weights[bundle, entry] = bundle.data.size * entry.size / code_size
+            else:
+                weights[bundle, entry] = packed_size(checkpoints, start + entry.offset, entry.size)
+    # Measured one by one, small code objects would lose bytes to the padding between them.
+    total = packed_size(checkpoints, section.offset, section.size)
+    for kept in binary.pinned:
+        if kept.start not in binary.bundles:
+            total -= packed_size(checkpoints, section.offset_of(kept.start), len(kept))
+    total_weight = sum(weights.values())
+    if not total_weight:
+        return dict.fromkeys(weights, 0.0)
+    return {code: total * weight / total_weight for code, weight in weights.items()}
+
+
+def packed_size(checkpoints: Sequence[Position], offset: int, size: int) -> float:
+    """About how many bytes of the stream stand for `size` bytes of content at `offset`."""
+    return _packed_offset(checkpoints, offset + size) - _packed_offset(checkpoints, offset)
+
+
+def _packed_offset(checkpoints: Sequence[Position], offset: int) -> float:
+    """About where in the stream the content at `offset` lies."""
+    index = bisect_right(checkpoints, offset, key=lambda point: point.plain)
+    if index == len(checkpoints):
+        return checkpoints[-1].packed
+    before, after = checkpoints[index - 1], checkpoints[index]
+    fraction = (offset - before.plain) / (after.plain - before.plain)
+    return before.packed + fraction * (after.packed - before.packed)
+
+
+def break_down(wheel: Wheel, contents: Contents, shares: Shares) -> Download:
+    """The wheel's size, in parts that add up to it."""
+    inventory = contents.inventory
+    code: Counter[str] = Counter()
+    databases: Counter[str] = Counter()
+    host_code = other_code = 0
+    for name, member in wheel.members.items():
+        if name in contents.packs:
+            code[contents.packs[name].processor] += archived_size(member)
+        elif name in inventory.databases:
+            databases[inventory.databases[name].key] += archived_size(member)
+        elif name in contents.checkpoints:
+            own_code = by_processor(inventory.libraries.get(name), shares)
+            code.update(own_code)
+            left = archived_size(member) - own_code.total()
+            embedded = _embedded_share(name, contents, left)
+            other_code += embedded
+            host_code += left - embedded
+        elif name in contents.other_code:
+            other_code += _embedded_share(name, contents, archived_size(member))
+    return Download(
+        host_code=host_code,
+        code=in_gpu_order(code, inventory.registry),
+        databases=in_gpu_order(databases, inventory.registry),
+        other_code=other_code,
+        rest=wheel.size - host_code - code.total() - databases.total() - other_code,
+    )
+
+
+def by_processor(binary: FatBinary | None, shares: Shares) -> Counter[str]:
+    """The bytes of the download that the code objects of `binary` take."""
+    sums: dict[str, float] = {}
+    for bundle in binary.bundles.values() if binary else ():
+        for target, entry in bundle.code_objects.items():
+            sums[target.processor] = sums.get(target.processor, 0) + shares.get((bundle, entry), 0)
+    return Counter({processor: int(size) for processor, size in sums.items()})
+
+
+def _embedded_share(name: str, contents: Contents, packed: int) -> int:
+    """The part of `packed` that a file's other GPU code takes, if all of it compresses alike."""
+    embedded = sum(found.size for found in contents.other_code.get(name, ()))
+    size = contents.sizes[name]
+    binary = contents.inventory.libraries.get(name)
+    if binary and binary.code:
+        size -= binary.code.size
+    return packed * embedded // max(size, embedded, 1)

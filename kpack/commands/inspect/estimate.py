@@ -1,0 +1,197 @@
+"""Estimate what `split --by target` and `thin` would leave for each GPU, without writing."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from kpack.binary.fatbin import FatBinary
+from kpack.commands.inspect.contents import Contents
+from kpack.commands.inspect.download import Shares, archived_size, by_processor, packed_size
+from kpack.commands.inspect.results import Estimate
+from kpack.errors import KpackError
+from kpack.formats.bundle import Bundle
+from kpack.formats.code_objects import CodeObject, map_code_objects
+from kpack.formats.pack import compress_kernel
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.hazards import old_runtime
+from kpack.io.streams import Chunk
+from kpack.io.workers import Workers
+from kpack.notices import Notice, hazard
+from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
+from kpack.wheels.compression import EFFORTS, deflate_piece
+from kpack.wheels.inflation import Position
+from kpack.wheels.reader import Wheel
+
+# One code object in so many is compressed as a pack would hold it, and stands for the rest.
+_ONE_IN, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 3, 12
+# A device wheel's metadata, and what a split adds to the host's.
+_METADATA_BYTES = 3000
+_HOST_SAMPLES, _HOST_SAMPLE_BYTES = 8, 256 * 1024
+# Host code that deflates to less than this part of its present size was weakly compressed.
+_WEAK = 0.95
+
+
+@dataclass(frozen=True)
+class _Movable:
+    """A bundle that `split` and `thin` can take apart.
+
+    Attributes:
+        shares: The bytes of the download that each of its code objects takes now.
+        packed: The bytes that each would take in a pack.
+        is_compressed: Whether the bundle itself is compressed.
+    """
+
+    shares: Mapping[TargetId, float]
+    packed: Mapping[TargetId, float]
+    is_compressed: bool
+
+    def change_by_split(self, picked: set[TargetId]) -> float:
+        """What the download gains, or loses, for a GPU that needs the `picked` code objects."""
+        if TargetId(SPIRV) in self.shares:
+            return 0  # no pack can hold SPIR-V, so the bundle stays in the host
+        return sum(self.packed[target] for target in picked) - sum(self.shares.values())
+
+    def change_by_thin(self, picked: set[TargetId], is_input_weak: bool) -> float:
+        """The same for `thin`."""
+        if self.is_compressed and len(picked) == len(self.shares):
+            return 0
+        # In a compressed bundle, the code that stays can no longer refer to the code that goes.
+        # And a share of a weakly compressed wheel says little about the size when deflated anew.
+        sizes = self.packed if self.is_compressed or is_input_weak else self.shares
+        return sum(sizes[target] for target in picked) - sum(self.shares.values())
+
+
+def estimate(
+    wheel: Wheel, contents: Contents, shares: Shares, workers: Workers
+) -> tuple[Estimate, ...]:
+    """An estimate for each GPU that the wheel has code or database files for."""
+    inventory = contents.inventory
+    try:
+        refuse_if_split(inventory)
+        refuse_invalid_targets(inventory)
+    except KpackError:
+        return ()  # both commands would refuse the wheel
+    libraries = {name: one for name, one in inventory.fat_libraries.items() if not one.obstacle}
+    bundles = _movable_bundles(libraries.values(), shares, workers)
+    if not bundles and not inventory.databases:
+        return ()
+    host_saving = _host_saving(wheel, libraries, contents, shares)
+    estimates = []
+    for gpu in inventory.gpus:
+        size = wheel.size
+        for name, database in inventory.databases.items():
+            if gpu not in database.gpus:
+                size -= archived_size(wheel.members[name])
+        split = size + _METADATA_BYTES - host_saving
+        thin = size - host_saving
+        for bundle in bundles:
+            picked = _picked(bundle, gpu, inventory.registry)
+            split += bundle.change_by_split(picked)
+            thin += bundle.change_by_thin(picked, is_input_weak=host_saving > 0)
+        estimates.append(Estimate(gpu, split=round(split), thin=min(round(thin), wheel.size)))
+    return tuple(estimates)
+
+
+def reasons_not_to_split(contents: Contents) -> list[Notice]:
+    """Warnings that the wheel, once split, could not run, however small it would be."""
+    notices = old_runtime(contents.inventory.fat_libraries)
+    if contents.inventory.fat_libraries:
+        for name in contents.old_runtimes:
+            message = f"{name} cannot read kernel packs, so `kpack split` refuses this wheel"
+            notices.append(hazard("old-runtime", f"{message}. Use `kpack thin`"))
+    return notices
+
+
+def _picked(bundle: _Movable, gpu: str, registry: Registry) -> set[TargetId]:
+    """The code that the runtime takes from `bundle` for `gpu`, in any feature mode."""
+    picked = set()
+    for device in registry.devices(gpu, bundle.shares):
+        if target := registry.pick(bundle.shares, device):
+            picked.add(target)
+    return picked
+
+
+def _host_saving(
+    wheel: Wheel, libraries: Mapping[str, FatBinary], contents: Contents, shares: Shares
+) -> float:
+    """The bytes gained by deflating the libraries' host code anew: none, if it is well packed."""
+    if not libraries:
+        return 0
+    # One tool has packed them all, so the largest stands for the rest.
+    largest = max(libraries, key=contents.sizes.__getitem__)
+    factor = _deflate_factor(libraries[largest], contents.checkpoints[largest])
+    host_size = 0
+    for name, binary in libraries.items():
+        host_size += wheel.members[name].stored.size - by_processor(binary, shares).total()
+    return (1 - factor) * host_size
+
+
+def _deflate_factor(binary: FatBinary, checkpoints: Sequence[Position]) -> float:
+    """The size of the host code when deflated afresh, for each byte that it takes now."""
+    data, code = binary.image.data, binary.code
+    assert code is not None
+    distance = max((data.size - code.size) // _HOST_SAMPLES, 1)
+    length = min(distance, _HOST_SAMPLE_BYTES)
+    deflated, now = 0, 0.0
+    for start, end in ((0, code.offset), (code.offset + code.size, data.size)):
+        for offset in range(start, end - length + 1, distance):
+            deflated += len(
+                deflate_piece(data.read(offset, length), EFFORTS["default"].large_files)
+            )
+            now += packed_size(checkpoints, offset, length)
+    # Samples are too rough to show a small gain.
+    return deflated / now if deflated < _WEAK * now else 1
+
+
+def _movable_bundles(
+    libraries: Iterable[FatBinary], shares: Shares, workers: Workers
+) -> list[_Movable]:
+    bundles = []
+    for binary in libraries:
+        for address, bundle in binary.bundles.items():
+            if bundle.code_objects and not any(address in kept for kept in binary.pinned):
+                bundles.append(bundle)
+    plain = [bundle for bundle in bundles if not bundle.envelope]
+    compressed = [bundle for bundle in bundles if bundle.envelope]
+
+    movable = []
+    for alike in (plain, compressed):
+        factor = _pack_factor(_sample(alike, shares), shares, workers)
+        for bundle in alike:
+            now, packed = {}, {}
+            for target, entry in bundle.code_objects.items():
+                now[target] = shares.get((bundle, entry), 0)
+                packed[target] = factor * now[target]
+            movable.append(_Movable(now, packed, is_compressed=bool(bundle.envelope)))
+    return movable
+
+
+def _sample(bundles: list[Bundle], shares: Shares) -> list[CodeObject]:
+    """The code objects at even distances through the download. A large one can come twice."""
+    code_objects = []
+    for bundle in bundles:
+        code_objects += [(bundle, entry) for entry in bundle.code_objects.values()]
+    count = min(max(len(code_objects) // _ONE_IN, _FEWEST_SAMPLES), _MOST_SAMPLES)
+    distance = sum(shares.get(code, 0) for code in code_objects) / count
+    sample = []
+    ahead = distance / 2
+    for code in code_objects:
+        ahead -= shares.get(code, 0)
+        while ahead < 0:
+            sample.append(code)
+            ahead += distance
+    return sample
+
+
+def _pack_factor(sample: list[CodeObject], shares: Shares, workers: Workers) -> float:
+    """The bytes in a pack for each byte that `sample` takes in the download."""
+    if not sample:
+        return 1
+
+    def size_in_pack(chunks: Iterator[Chunk], size: int) -> int:
+        return sum(map(len, compress_kernel(chunks, size, EFFORTS["default"].zstd)))
+
+    workers.begin("sampling the GPU code", sum(entry.size for _, entry in set(sample)))
+    sizes = map_code_objects(sample, size_in_pack, workers)
+    return fmean(sizes[code] / shares[code] for code in sample)

@@ -1,0 +1,63 @@
+"""Find all the GPU code in one file, also what `split` and `thin` cannot take out."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from kpack.binary.fatbin import FatBinary, read_fat_binary
+from kpack.binary.gpu_objects import OFFLOAD_MAGIC
+from kpack.binary.hip_runtime import is_hip_runtime, lacks_pack_loader
+from kpack.binary.other_code import find_other_code
+from kpack.commands.inspect.results import OtherGpuCode
+from kpack.errors import KpackError
+from kpack.formats import bundle, compressed, pack
+from kpack.io.data import Data
+
+_ELF_MAGIC, _PE_MAGIC, _ARCHIVE_MAGIC = b"\x7fELF", b"MZ", b"!<arch>\n"
+_STARTS = (
+    _ELF_MAGIC,
+    _PE_MAGIC,
+    _ARCHIVE_MAGIC,
+    OFFLOAD_MAGIC,
+    bundle.MAGIC,
+    compressed.MAGIC,
+    pack.MAGIC,
+)
+START_BYTES = max(map(len, _STARTS))
+
+
+class Examined(NamedTuple):
+    """The GPU code in one file."""
+
+    binary: FatBinary | None  # if it has wrappers or a device-code section
+    other_code: list[OtherGpuCode]
+    is_old_runtime: bool = False  # whether it is a HIP runtime that cannot read packs
+
+
+def may_hold_code(start: bytes) -> bool:
+    """Judge a file by its first `START_BYTES` bytes. Its name says nothing."""
+    return start.startswith(_STARTS)
+
+
+def examine(name: str, content: Data, place: str) -> Examined:
+    """The GPU code in the file `name`. `place` goes into errors."""
+    if content.head(len(pack.MAGIC)) == pack.MAGIC:
+        return Examined(None, _as_stray_pack(name, content))
+    binary = read_fat_binary(content, place)
+    other_code = []
+    for found in find_other_code(content, binary):
+        other_code.append(OtherGpuCode(name, found.kind, found.size, found.count, found.targets))
+    return Examined(binary, other_code, is_hip_runtime(name) and lacks_pack_loader(content))
+
+
+def _as_stray_pack(name: str, content: Data) -> list[OtherGpuCode]:
+    """What a pack amounts to if no marker leads to it: an ordinary file that holds GPU code."""
+    try:
+        found = pack.read_pack(content, name)
+    except KpackError:
+        return []
+    count = len(found.distinct_kernels())
+    return [OtherGpuCode(name, "pack", content.size, count, (found.processor,))]
+
+
+def binaries_among(examined: Mapping[str, Examined]) -> dict[str, FatBinary]:
+    return {name: found.binary for name, found in examined.items() if found.binary}
