@@ -11,6 +11,7 @@ import pytest
 import kpack
 from fixtures.wheels import BIN, DATABASES, make_torch
 from tests.bundles import HIPK, files_of, kernels
+from tests.commands.split.test_databases import GPUS, databases_in
 from tests.support import (
     KPACK,
     LIBRARY,
@@ -22,7 +23,6 @@ from tests.support import (
     run,
     wheel_of,
 )
-from tests.test_release import GPUS, databases_in
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])

@@ -47,3 +47,6 @@ def os_errors_explained() -> Iterator[None]:
     except OSError as error:
         paths = [str(path) for path in (error.filename, error.filename2) if path]
         raise KpackError(": ".join([*paths[-1:], error.strerror or str(error)])) from error
+    except RecursionError:
+        # The standard library makes and removes folders by recursion.
+        raise KpackError("folders are nested too deeply") from None

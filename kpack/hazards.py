@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from kpack.binary.fatbin import FatBinary
-from kpack.binary.hip_runtime import linked_runtime, runtime_major
+from kpack.binary.hip_runtime import lacks_pack_loader, linked_runtime, runtime_major
 from kpack.gpus.databases import tensile_gaps
-from kpack.gpus.target_id import SPIRV
+from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.notices import Notice, hazard, note
 from kpack.runtime import FIRST_WITH_PACKS
 from kpack.scan.inventory import Inventory
@@ -33,10 +33,25 @@ def old_runtime(binaries: Mapping[str, FatBinary]) -> list[Notice]:
     return notices
 
 
-def missing_tensile_files(inventory: Inventory[object], gpus: Iterable[str]) -> list[Notice]:
+def old_shipped_runtimes(inventory: Inventory[object]) -> list[Notice]:
+    """A warning for each HIP runtime among the files that cannot read packs."""
+    notices = []
+    for name, runtime in inventory.runtimes.items():
+        if lacks_pack_loader(runtime):
+            message = (
+                f"{name} lacks the pack loader of {FIRST_WITH_PACKS} and later, so no kernel would"
+                " load. Use `kpack thin`, whose output runs on any runtime"
+            )
+            notices.append(hazard("old-runtime", message))
+    return notices
+
+
+def missing_tensile_files(
+    inventory: Inventory[object], gpus: Iterable[str], in_packs: Iterable[TargetId] = ()
+) -> list[Notice]:
     """A warning for each Tensile database without a file for one of `gpus` that has kernels."""
     registry = inventory.registry
-    with_kernels = registry.gpus_running(inventory.targets)
+    with_kernels = registry.gpus_running([*inventory.targets, *in_packs])
     asked = [gpu for gpu in gpus if gpu in with_kernels]
     lacking: dict[tuple[str, str], list[str]] = {}
     for gap in tensile_gaps(inventory.files, inventory.databases, asked, registry):

@@ -1,28 +1,38 @@
 """Sort wheels into sets: a host and its device wheels, whether kpack or AMD's tool split them."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
 
+from kpack.binary.fatbin import FatBinary
+from kpack.formats import variant
 from kpack.formats.manifest import Manifest
+from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry, spelling
 from kpack.results import Finding
+from kpack.runtime import packs_sought
 from kpack.scan.inventory import Inventory
-from kpack.wheels.metadata import Headers
-from kpack.wheels.names import installed_path, under_distribution
+from kpack.split_metadata import extra_name
+from kpack.wheels.audience import Audience
+from kpack.wheels.metadata import Headers, holds, without_marker
+from kpack.wheels.names import canonical_version, installed_path, under_distribution
 from kpack.wheels.reader import Wheel
 
 # AMD's splitter has named its extras both ways.
-_DEVICE_EXTRA = re.compile(r"device-.+|gfx.+|all")
+DEVICE_EXTRA = re.compile(r"device-.+|gfx.+|all")
+# A module or a library. MIOpen has libraries for one GPU, which are named for it.
+_HOST_CODE = re.compile(r"(?!.*gfx).*\.(?:py|pyd|dll|so(?:\.\d+)*)", re.DOTALL)
 
 
 def pins(requirement: Requirement, version: str) -> bool:
-    exact = (s.version for s in requirement.specifier if s.operator == "==")
-    return canonicalize_version(version) in map(canonicalize_version, exact)
+    """Whether `requirement` asks for exactly `version`."""
+    exact = [one.version for one in requirement.specifier if one.operator == "=="]
+    return canonical_version(version) in map(canonical_version, exact)
 
 
 def build_of(manifest: Manifest | None) -> str | None:
@@ -31,45 +41,86 @@ def build_of(manifest: Manifest | None) -> str | None:
 
 @dataclass(frozen=True)
 class Extras:
-    """What a host's metadata says about its device wheels."""
+    """What a host's METADATA and manifest say about its device wheels."""
 
     metadata: Headers
     manifest: Manifest | None
 
     @cached_property
     def brings(self) -> dict[str, set[str]]:
-        """The device wheels, by project name, that each device extra brings."""
-        found: dict[str, set[str]] = {
-            e: set() for e in self.metadata.extras if _DEVICE_EXTRA.fullmatch(e)
-        }
-        for extra, requirement in self.metadata.requirements():
-            if extra in found and self.is_device_wheel(requirement):
+        """The device wheels, by project name, that each device extra brings for this host."""
+        extras = [extra for extra in self.metadata.extras if DEVICE_EXTRA.fullmatch(extra)]
+        found: dict[str, set[str]] = {extra: set() for extra in extras}
+        for extra, requirement in self.metadata.requirements() if extras else ():
+            if extra not in found or not self.is_device_wheel(requirement):
+                continue
+            if self.applies(requirement, extra):
                 found[extra].add(canonicalize_name(requirement.name))
         return found
 
     def is_device_wheel(self, requirement: Requirement) -> bool:
+        """Whether `requirement` pins one of this host's own device wheels."""
         name = canonicalize_name(requirement.name)
-        ours = name in self.manifest.wheels if self.manifest else "-gfx" in name
-        return ours and pins(requirement, self.metadata.first("Version"))
+        is_own = name in self.manifest.wheels if self.manifest else "-gfx" in name
+        return is_own and pins(requirement, self.metadata.first("Version"))
+
+    def is_of_the_release(self, requirement: Requirement) -> bool:
+        """Whether `requirement` pins a project that the split made, for this host or another."""
+        others = (*self.manifest.other_wheels, self.manifest.auto) if self.manifest else ()
+        is_other = canonicalize_name(requirement.name) in others
+        version = self.metadata.first("Version")
+        return self.is_device_wheel(requirement) or (is_other and pins(requirement, version))
+
+    def applies(self, requirement: Requirement, extra: str) -> bool:
+        """Whether the marker of `requirement` holds wherever this host's `extra` is installed."""
+        return all(holds(requirement, machine | {"extra": extra}) for machine in self._machines)
+
+    @cached_property
+    def _machines(self) -> list[dict[str, str]]:
+        """Empty for AMD's wheels and for format 1, whose device wheels have no such markers."""
+        try:
+            return Audience.of(parse_tag(self.manifest.tag if self.manifest else "")).machines()
+        except ValueError:
+            return []
+
+    @cached_property
+    def has_added_variant(self) -> bool:
+        """Whether the split made this host a variant wheel, and not its publisher."""
+        for text in self.metadata.all("Requires-Dist"):
+            requirement = without_marker(text) if variant.PROPERTIES in text else None
+            if requirement and self.is_device_wheel(requirement):
+                return True
+        return False
 
     @property
     def projects(self) -> set[str]:
-        return set(self.manifest.wheels) if self.manifest else set().union(*self.brings.values())
+        """The host's own device wheels."""
+        if self.manifest:
+            return set(self.manifest.wheels)
+        return set[str]().union(*self.brings.values())
 
     def extra_for(self, key: str) -> str | None:
-        return next(
-            (e for e in (f"device-{spelling(key)}", spelling(key)) if e in self.brings), None
-        )
+        """The name of the extra for a registry key, or for `all`, if the host has one."""
+        for extra in (extra_name(key), spelling(key)):
+            if extra in self.brings:
+                return extra
+        return None
 
     def needed_by(self, key: str) -> set[str]:
+        """The device wheels that the extra for `key` brings."""
         return self.brings.get(self.extra_for(key) or "", set())
 
     def gpus(self, registry: Registry) -> tuple[str, ...]:
-        return self.manifest.gpus if self.manifest else tuple(filter(self.needed_by, registry.gpus))
+        """The GPUs that the host claims to serve."""
+        if self.manifest:
+            return self.manifest.gpus
+        return tuple(gpu for gpu in registry.gpus if self.needed_by(gpu))
 
 
 @dataclass(frozen=True)
 class WheelSet:
+    """A host, and those of its device wheels that were given. An ordinary wheel has none."""
+
     host: Wheel
     devices: tuple[Wheel, ...]
 
@@ -99,61 +150,114 @@ class WheelSet:
         owners: dict[str, Wheel] = {}
         for inventory in inventories:
             for member in inventory.wheel.payload:
-                digest = inventory.sha256[member.name].hex()
-                if recorded.get(member.name, digest) != digest:
+                name = member.name
+                if name in recorded and recorded[name] != inventory.sha256[name].hex():
                     message = "it is not the file that kpack wrote for this host"
                     yield Finding("altered", member.place, message)
-                path = installed_path(member.name) or under_distribution(
-                    member.name, self.host.name
-                )
-                if (owner := owners.setdefault(path, inventory.wheel)) is not inventory.wheel:
-                    yield Finding("ownership", member.place, f"{owner.path.name} has this file too")
+                path = installed_path(name) or under_distribution(name, self.host.name)
+                if path in owners:
+                    message = f"{owners[path].path.name} has this file too"
+                    yield Finding("ownership", member.place, message)
+                owners.setdefault(path, inventory.wheel)
+
+    def packs_in(self, wheel: Wheel, split: Mapping[str, FatBinary]) -> list[str]:
+        """The members of `wheel` that are packs of the host's own libraries, `split`."""
+        names = packs_sought(split, wheel.members)
+        # A shared wheel may also hold packs that only another of its hosts looks for.
+        recorded = self.host.manifest.sha256 if self.host.manifest else {}
+        if wheel is not self.host:
+            names += [name for name in wheel.members if name in recorded]
+        return [name for name in dict.fromkeys(names) if not wheel.members[name].is_link]
+
+    def own_split_libraries(self, host: Inventory[Wheel]) -> list[str]:
+        """The host's split libraries, without any that its fat wheel vendored already split."""
+        manifest = self.host.manifest
+        if manifest is None:
+            return list(host.split_libraries)
+        if manifest.role != "host":
+            return []
+        return [name for name in host.split_libraries if name in manifest.sha256]
 
 
-def is_device_wheel(metadata: Headers, manifest: Manifest | None) -> bool:
+def is_device_wheel(
+    metadata: Headers, manifest: Manifest | None, files: Iterable[str] = ()
+) -> bool:
+    """Whether a wheel or an installed package with `files` is a device wheel."""
     if manifest:
         return manifest.role == "device"
-    always = (requirement for extra, requirement in metadata.requirements() if extra is None)
-    return "-gfx" in canonicalize_name(metadata.first("Name")) and any(
-        pins(requirement, metadata.first("Version")) for requirement in always
-    )
+    named_for_a_gpu = "-gfx" in canonicalize_name(metadata.first("Name"))
+    return named_for_a_gpu and bool(_pinned_projects(metadata)) and _has_only_device_files(files)
+
+
+def _has_only_device_files(files: Iterable[str]) -> bool:
+    """A fat package can be named for a GPU too, but it has modules or libraries."""
+    names = [file.rpartition("/")[2] for file in files]
+    return any(name.endswith(SUFFIX) for name in names) or not any(map(_HOST_CODE.fullmatch, names))
+
+
+def _pinned_projects(metadata: Headers) -> list[str]:
+    """The projects that `metadata` always requires, at its own version."""
+    projects: list[str] = []
+    for extra, requirement in metadata.requirements():
+        if extra is None and pins(requirement, metadata.first("Version")):
+            projects.append(canonicalize_name(requirement.name))
+    return projects
+
+
+def required_host(wheel: Wheel) -> str | None:
+    """The host project of a device wheel that kpack wrote; None for any other wheel."""
+    if not wheel.manifest or wheel.manifest.role != "device":
+        return None
+    return next(iter(_pinned_projects(wheel.metadata)), None)
 
 
 def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:
     """The sets, and a finding for each device wheel that belongs to none of them."""
-    offered = {wheel: Extras(wheel.metadata, wheel.manifest).projects for wheel in wheels}
-    named = set().union(*offered.values())
-    devices = [
-        w for w in wheels if w.name.project in named or is_device_wheel(w.metadata, w.manifest)
-    ]
-    sets = [
-        WheelSet(
-            host,
-            tuple(d for d in devices if d.name.project in offered[host] and not _differs(d, host)),
-        )
-        for host in wheels
-        if host not in devices
-    ]
+    askers: dict[str, list[Wheel]] = {}
+    for wheel in wheels:
+        for project in Extras(wheel.metadata, wheel.manifest).projects:
+            askers.setdefault(project, []).append(wheel)
+    devices_of: dict[Wheel, list[Wheel]] = {}
+    devices = []
+    for wheel in wheels:
+        is_asked_for = wheel.name.project in askers and _has_only_device_files(wheel.members)
+        if is_asked_for or is_device_wheel(wheel.metadata, wheel.manifest, wheel.members):
+            devices.append(wheel)
+        else:
+            devices_of[wheel] = []
+
     strays = []
     for device in devices:
-        if not any(device in wheel_set.devices for wheel_set in sets):
-            askers = (s.host for s in sets if device.name.project in offered[s.host])
-            reasons = (f"its {_differs(device, host)} from {host.path.name}'s" for host in askers)
-            reason = next(reasons, "no host wheel here asks for it")
+        hosts = [host for host in askers.get(device.name.project, []) if host in devices_of]
+        fitting = [host for host in hosts if not why_not_its_host(device, host)]
+        for host in fitting:
+            devices_of[host].append(device)
+        if not fitting:
+            reason = "no host wheel here asks for it"
+            if hosts:
+                reason = f"its {why_not_its_host(device, hosts[0])} from {hosts[0].path.name}'s"
             strays.append(Finding("stray-wheel", device.path.name, reason))
-    return sets, strays
+    return [WheelSet(host, tuple(own)) for host, own in devices_of.items()], strays
 
 
-def _differs(device: Wheel, host: Wheel) -> str | None:
-    if canonicalize_version(device.version) != canonicalize_version(host.version):
+def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
+    """What keeps `device` from being installed with `host`, or None if nothing does."""
+    if device.name.release[1] != host.name.release[1]:
         return "version differs"
+    if device.manifest and device.manifest.shared_by:
+        is_listed = {str(host.name), str(host.name.without_variant())} & {
+            *device.manifest.shared_by
+        }
+        ours, theirs = ({tag.platform for tag in one.name.tags} for one in (device, host))
+        is_for_any_python = device.name.tag.startswith("py3-none-")
+        return None if is_listed and is_for_any_python and ours >= theirs else "tags differ"
     if device.name.build != host.name.build:
         return "build tag differs"
+    if host.manifest:
+        return None if device.name.tags == host.name.tags else "tags differ"
     # AMD's tool keeps only one of the host's tags, and may give a device wheel py3-none.
-    fits = any(
-        ours == theirs or (ours.platform == theirs.platform and ours.abi == "none")
-        for ours in device.name.tags
-        for theirs in host.name.tags
-    )
-    agree = device.name.tags == host.name.tags if host.manifest else fits
-    return None if agree else "tags differ"
+    platforms = {tag.platform for tag in host.name.tags}
+    for tag in device.name.tags:
+        if tag in host.name.tags or (tag.abi == "none" and tag.platform in platforms):
+            return None
+    return "tags differ"

@@ -2,9 +2,8 @@
 
 from argparse import Namespace
 
-import kpack
-from kpack.cli.options import AddParser, add_resources, command
-from kpack.cli.repack import run_and_report
+from kpack.cli.options import AddParser, add_resources, command, path
+from kpack.cli.split import split_and_report
 from kpack.gpus.databases import preset
 
 
@@ -14,7 +13,7 @@ def register(add_parser: AddParser) -> None:
     )
     add = parser.add_argument
     add("--input", required=True, metavar="WHEEL", help="a wheel or an unpacked one")
-    add("--output-dir", required=True, metavar="DIR")
+    add("--output-dir", required=True, type=path, metavar="DIR")
     add("--device-package-prefix", required=True, metavar="NAME")
     add("--overlay-root", required=True, metavar="DIR", help="the package folder that gets .kpack/")
     add("--device-requires-dist", nargs="*", action="extend", default=[], metavar="REQUIREMENT")
@@ -39,8 +38,7 @@ def _run(options: Namespace) -> int:
     databases = options.databases
     if databases is None:
         databases = preset(options.wheel_type) if options.wheel_type else []
-    return run_and_report(
-        kpack.split,
+    return split_and_report(
         options,
         options.input,
         options.output_dir,

@@ -1,4 +1,4 @@
-"""The `kpack` command."""
+"""The `kpack` command: its parser, and the settings of its process."""
 
 import argparse
 import gc
@@ -10,12 +10,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from kpack import __version__
-from kpack.cli import amd, doctor, gpus, inspect, merge, repack, thin, verify
-from kpack.cli.terminal import complain
+from kpack.cli import amd, doctor, gpus, inspect, merge, split, thin, verify
+from kpack.cli.terminal import complain, silence
 from kpack.errors import KpackError, printable
 
 _INTERRUPTED = 130
 _TYPICAL_BUFFER = 17 << 20
+_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -23,7 +24,7 @@ class _Parser(argparse.ArgumentParser):
         super().error(printable(message))
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="kpack",
         description="Split ROCm wheels into a small host wheel and kernel packs for each GPU.",
@@ -31,10 +32,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("--version", action="version", version=f"kpack {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (repack, thin, merge, verify, inspect, doctor, gpus, amd):
+    for module in (split, thin, merge, verify, inspect, doctor, gpus, amd):
         module.register(commands.add_parser)
-    options = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
     try:
+        options = _parser().parse_args(arguments)
         return int(options.run(options))
     except KpackError as error:
         complain("error", *error.lines)
@@ -57,18 +63,42 @@ def tune_process() -> None:
     gc.set_threshold(100_000)
 
 
+def _stop(*_: object) -> NoReturn:
+    # A second Ctrl-C would break into the clean-up, and leave half-written files behind.
+    _ignore_stop_signals()
+    raise KeyboardInterrupt
+
+
+def _ignore_stop_signals() -> None:
+    for number in _STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _prepare_streams() -> None:
+    # Python gives None for a stream that was closed from the start.
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def run() -> NoReturn:
     """`main`, as a whole process."""
     tune_process()
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    _prepare_streams()
     try:
-        status = main()
-        sys.stdout.flush()
+        for number in _STOP_SIGNALS:
+            signal.signal(number, _stop)
+        try:
+            status = main()
+        finally:
+            sys.stdout.flush()  # also after --help, which exits
+        _ignore_stop_signals()
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
     except OSError as error:
-        # Standard output is a closed pipe or a full disk. Python would try it again on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        silence(sys.stdout)
         if not isinstance(error, BrokenPipeError):
             complain("error", f"cannot write the report: {error.strerror}")
         status = 1

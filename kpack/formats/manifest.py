@@ -2,51 +2,101 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
-from typing import Literal
+from dataclasses import asdict, dataclass, field, fields
+from typing import Any, Literal, get_args
 
 from kpack.errors import KpackError
 
 FILE_NAME = "kpack.json"
-_FORMAT = 1
+FORMAT = 2
+
+Role = Literal["host", "device", "thinned", "auto"]
+
+# Format 1 has the fields up to this one.
+_LAST_FIELD_OF_FORMAT_1 = "sha256"
 
 
 @dataclass(frozen=True)
 class Manifest:
-    role: Literal["host", "device", "thinned"]
+    """The fields from `wheels` on are empty wherever they do not apply.
+
+    Attributes:
+        role: What the wheel is. `auto` is the package that `--default auto` builds on install.
+        gpus: The GPUs that it serves.
+        partial: Whether other GPUs' code was left out on purpose.
+        build: A hash of the fat wheels' files. A host and its device wheels have the same one.
+        wheels: A host's device wheels, by project name.
+        extras: The extras that the split added to a host.
+        sha256: The hashes, by member name, of rewritten binaries and of the packs that they read.
+        tag: A host's compatibility tag, which tells which environment markers hold for it.
+        release_tags: The tags of all hosts that were split together with a host, its own included.
+        keys: The targets, generic targets and groups whose files a device wheel holds.
+        other_wheels: The device wheels that only other hosts of the release have.
+        shared_by: The file names of the hosts that share one set of device wheels.
+        default: What a plain install brings: `none`, `all`, `auto`, or GPUs between commas.
+        auto: The project that a host requires under `--default auto`.
+        auto_sha256: The hash of that project's source distribution.
+        device_requires: The templates of `--device-requires`.
+        excluded: The members that `--exclude` left in the host.
+        format: The version of this layout in which it was written.
+    """
+
+    role: Role
     gpus: tuple[str, ...]
-    # True when other GPUs' code was left out on purpose.
     partial: bool = False
-    # Names the fat wheel's content. A host and its device wheels have the same one.
     build: str = ""
-    # A host's device wheels, by project name.
     wheels: tuple[str, ...] = ()
-    # The extras that the split added to a host.
     extras: tuple[str, ...] = ()
-    # SHA-256 by member name, of rewritten binaries and of all the packs that they read.
     sha256: Mapping[str, str] = field(default_factory=dict)
+    tag: str = ""
+    release_tags: tuple[str, ...] = ()
+    keys: tuple[str, ...] = ()
+    other_wheels: tuple[str, ...] = ()
+    shared_by: tuple[str, ...] = ()
+    default: str = "none"
+    auto: str = ""
+    auto_sha256: str = ""
+    device_requires: tuple[str, ...] = ()
+    excluded: tuple[str, ...] = ()
+    format: int = FORMAT
 
     def encode(self) -> bytes:
-        return json.dumps({"format": _FORMAT, **asdict(self)}, indent=1).encode() + b"\n"
+        values = asdict(self)
+        written = {name: values[name] for name in ("format", *_field_names(self.format))}
+        return json.dumps(written, indent=1).encode() + b"\n"
+
+
+def _field_names(version: int) -> list[str]:
+    names = [one.name for one in fields(Manifest) if one.name != "format"]
+    return names[: names.index(_LAST_FIELD_OF_FORMAT_1) + 1] if version == 1 else names
 
 
 def read_manifest(content: bytes) -> Manifest:
+    """A manifest of any format up to today's. It must have exactly that format's fields."""
+    damaged = KpackError(f"{FILE_NAME} is damaged")
     try:
-        fields = json.loads(content)
+        stored = json.loads(content)
     except (ValueError, RecursionError):
-        fields = None
-    match fields:
-        case {"format": int(version)} if version > _FORMAT:
-            raise KpackError(f"{FILE_NAME} has format {version}, which needs a newer kpack")
-        case {
-            "role": "host" | "device" | "thinned",
-            "gpus": list(gpus),
-            "partial": bool(partial),
-            "build": str(build),
-            "wheels": list(wheels),
-            "extras": list(extras),
-            "sha256": dict(sha256),
-        } if all(isinstance(text, str) for text in (*gpus, *wheels, *extras, *sha256.values())):
-            role, names = fields["role"], (tuple(wheels), tuple(extras))
-            return Manifest(role, tuple(gpus), partial, build, *names, sha256)
-    raise KpackError(f"{FILE_NAME} is damaged")
+        raise damaged from None
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if type(version) is not int or version < 1:
+        raise damaged
+    if version > FORMAT:
+        raise KpackError(f"{FILE_NAME} has format {version}, which needs a newer kpack")
+    names = _field_names(version)
+    if stored.keys() != {"format", *names} or stored["role"] not in get_args(Role):
+        raise damaged
+    example = Manifest("host", ())
+    values: dict[str, Any] = {}
+    for name in names:
+        value = tuple(stored[name]) if isinstance(stored[name], list) else stored[name]
+        if type(value) is not type(getattr(example, name)) or not _holds_only_text(value):
+            raise damaged
+        values[name] = value
+    return Manifest(**values, format=version)
+
+
+def _holds_only_text(value: object) -> bool:
+    if isinstance(value, dict):
+        value = tuple(value.values())
+    return not isinstance(value, tuple) or all(isinstance(item, str) for item in value)

@@ -1,10 +1,10 @@
 """`METADATA` and `WHEEL`, edited as bytes: no library writes back exactly what it read."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kpack.errors import KpackError
@@ -17,12 +17,14 @@ _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 @dataclass(frozen=True)
 class Headers:
+    """The header `lines`, each with its continuation lines and ending, and the `body` behind."""
+
     lines: tuple[bytes, ...] = ()
     body: bytes = b""
 
     @classmethod
     def parse(cls, content: bytes) -> "Headers":
-        lines, position = [], len(_BYTE_ORDER_MARK) * content.startswith(_BYTE_ORDER_MARK)
+        content, lines, position = content.removeprefix(_BYTE_ORDER_MARK), [], 0
         while match := _HEADER.match(content, position):
             lines.append(match[0])
             position = match.end()
@@ -83,17 +85,36 @@ def parse_requirement(text: str) -> Requirement | None:
     """None for one that `packaging` cannot read, which is none of kpack's."""
     try:
         return Requirement(text)
-    except InvalidRequirement:
+    # Older versions of `packaging` let the errors of its parts through.
+    except (ValueError, SyntaxError, RecursionError):
         return None
+
+
+def without_marker(text: str) -> Requirement | None:
+    """The requirement before the `;`. Behind it may be a marker that `packaging` cannot read."""
+    has_url = re.match(r"[^;@]*@", text)
+    return parse_requirement(text.partition(" ;" if has_url else ";")[0])
+
+
+def holds(requirement: Requirement, environment: Mapping[str, str]) -> bool:
+    """Whether the requirement's marker is true. One that makes no sense is not."""
+    try:
+        return requirement.marker is None or requirement.marker.evaluate(dict(environment))
+    except (ValueError, KeyError):
+        return False
 
 
 def conditional(requirement: str, marker: str) -> str:
     """`requirement`, only where `marker` holds too."""
     parsed = Requirement(requirement)
     own, parsed.marker = parsed.marker, None
+    if own and " or " in marker:
+        marker = f"({marker})"
     # A URL would swallow the semicolon.
-    return f"{parsed}{' ' * bool(parsed.url)}; " + (f"({own}) and {marker}" if own else marker)
+    separator = " ; " if parsed.url else "; "
+    return f"{parsed}{separator}({own}) and {marker}" if own else f"{parsed}{separator}{marker}"
 
 
 def under_extra(requirement: str, extra: str) -> tuple[str, str]:
+    """The header that makes `requirement` part of `extra`."""
     return "Requires-Dist", conditional(requirement, f'extra == "{extra}"')

@@ -2,10 +2,11 @@
 
 import re
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from urllib.parse import unquote
 
 from packaging.tags import Tag, parse_tag
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
 
 from kpack import limits
 from kpack.errors import KpackError
@@ -41,6 +42,17 @@ class WheelName:
     def stem(self) -> str:
         return f"{self.distribution}-{self.version}"
 
+    @property
+    def release(self) -> tuple[str, str]:
+        """The project and the version, spelled so that they can be compared."""
+        return self.project, canonical_version(self.version)
+
+    @property
+    def build_order(self) -> tuple[int, str]:
+        """Of two wheels that differ only in the build tag, an installer takes the higher."""
+        digits = re.match(r"\d*", self.build)
+        return (int(digits[0]), self.build[digits.end() :]) if digits and digits[0] else (-1, "")
+
     def without_variant(self) -> "WheelName":
         return replace(self, variant="")
 
@@ -52,12 +64,30 @@ def escaped(project: str) -> str:
     return canonicalize_name(project).replace("-", "_")
 
 
+def canonical_version(version: str) -> str:
+    """`version` in the one spelling of all that equal it. What is no version stays as it is."""
+    try:
+        return canonicalize_version(version)
+    except ValueError:  # a number of thousands of digits
+        return version
+
+
+def sdist_stem(project: str, version: str) -> str:
+    """The name of a source distribution, without `.tar.gz` (PEP 625)."""
+    return f"{escaped(project)}-{canonicalize_version(version, strip_trailing_zero=False)}"
+
+
+def project_of_file(file_name: str) -> str:
+    """The project to which a wheel or a source distribution belongs."""
+    return canonicalize_name(file_name.partition("-")[0])
+
+
 def parse_wheel_name(file_name: str) -> WheelName:
     # A browser or wget leaves %2B for the + of a local version.
     text = unquote(file_name)
     parts = text.removesuffix(".whl").split("-")
     has_build = len(parts) > 5 and parts[2][:1].isdigit()
-    variant = parts.pop() if len(parts) == 6 + has_build else ""
+    variant = parts.pop() if len(parts) == (7 if has_build else 6) else ""
     try:
         parse_wheel_filename("-".join(parts) + ".whl")
     except ValueError:
@@ -66,7 +96,8 @@ def parse_wheel_name(file_name: str) -> WheelName:
         raise KpackError(
             f"{file_name} is not a wheel: its name is not NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
         )
-    return WheelName(parts[0], parts[1], parts[2] * has_build, "-".join(parts[-3:]), variant)
+    build = parts[2] if has_build else ""
+    return WheelName(parts[0], parts[1], build, "-".join(parts[-3:]), variant)
 
 
 def installed_path(member: str) -> str | None:
@@ -84,20 +115,20 @@ def under_distribution(member: str, name: WheelName) -> str:
 
 
 def refuse_unsafe_paths(names: list[str]) -> None:
-    seen: set[str] = set()
-    folders: set[str] = set()
+    """Refuse a member that would land outside the environment, or on another member."""
+    # With NUL for the slash, what lies below a path comes right behind it when they are sorted.
+    paths: set[str] = set()
     for name in names:
         limits.enforce("the length of a member's name", len(name), limits.NAME_LENGTH)
         if _ESCAPES.search(name):
             raise KpackError(f"member '{name}' would be installed outside the environment")
         if not name.isascii() and re.search("[\ud800-\udfff]", name):
             raise KpackError(f"the name '{name}' is not UTF-8")
-        parts = [part for part in name.split("/") if part not in ("", ".")]
-        if "/".join(parts) in seen or not parts:
+        path = "\0".join(part for part in name.split("/") if part not in ("", "."))
+        if path in paths or not path:
             raise KpackError(f"duplicate member '{name}'")
-        seen.add("/".join(parts))
-        while len(parts) > 1 and (folder := "/".join(parts[:-1])) not in folders:
-            folders.add(folder)
-            parts.pop()
-    if both := seen & folders:
-        raise KpackError(f"member '{min(both)}' is both a file and a folder")
+        paths.add(path)
+    for path, following in pairwise(sorted(paths)):
+        if following.startswith(path + "\0"):
+            file = path.replace("\0", "/")
+            raise KpackError(f"member '{file}' is both a file and a folder")

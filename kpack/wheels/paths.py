@@ -8,6 +8,8 @@ from kpack.errors import KpackError
 from kpack.results import StrPath
 from kpack.wheels.reader import is_unpacked_wheel
 
+SDIST_SUFFIX = ".tar.gz"
+
 
 def as_path(path: StrPath) -> Path:
     """Refuses an empty path, which an unset shell variable gives: `Path` takes it for `.`."""
@@ -28,6 +30,8 @@ def wheel_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     """`paths`, with each folder of wheels, packed or unpacked, replaced by those wheels."""
     wheels = []
     for path in as_paths(paths):
+        if path.name.endswith(SDIST_SUFFIX) and "_auto-" in path.name:
+            continue  # `dist/*` also names the source distribution of `--default auto`
         if not path.is_dir() or is_unpacked_wheel(path):
             wheels.append(path)
             continue
@@ -35,6 +39,8 @@ def wheel_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
         if not inside:
             raise KpackError(f"there is no wheel in {path}")
         wheels += inside
+    if not wheels:
+        raise KpackError("no wheel was given")
     return _distinct(wheels)
 
 

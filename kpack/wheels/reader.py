@@ -18,9 +18,17 @@ from kpack.io.data import FileAt, Memory
 from kpack.io.scratch import Scratch
 from kpack.wheels.members import STORED, UNIX, Member, Stamp, clamped, utc
 from kpack.wheels.metadata import Headers
-from kpack.wheels.names import WheelName, escaped, parse_wheel_name, refuse_unsafe_paths
+from kpack.wheels.names import (
+    WheelName,
+    canonical_version,
+    escaped,
+    parse_wheel_name,
+    refuse_unsafe_paths,
+)
 from kpack.wheels.zip_reader import read_members
 
+# No file name is longer, and Python refuses to read numbers of thousands of digits.
+_LONGEST_VERSION = 255
 _WHEEL_FILE = re.compile(r"[^/]+\.dist-info/WHEEL")
 
 
@@ -58,14 +66,17 @@ class Wheel:
 
     @property
     def agrees_with_its_name(self) -> bool:
-        stated = (
-            canonicalize_name(self.metadata.first("Name")),
-            canonicalize_version(self.version),
-        )
-        return stated == (self.name.project, canonicalize_version(self.name.version))
+        """Whether METADATA gives the name and the version that the file name does."""
+        stated = canonicalize_name(self.metadata.first("Name")), canonical_version(self.version)
+        return stated == self.name.release
+
+    @property
+    def is_purelib(self) -> bool:
+        return self.wheel_file.first("Root-Is-Purelib").lower() == "true"
 
     @property
     def payload(self) -> list[Member]:
+        """The members outside its own `.dist-info`."""
         return [
             member for name, member in self.members.items() if not name.startswith(self.dist_info)
         ]
@@ -116,6 +127,9 @@ def _open(path: Path, archive: FileAt | None, scratch: Scratch) -> Wheel:
         headers = Headers.parse(metadata), Headers.parse(wheel_file)
         if not headers[0].first("Name") or not headers[0].first("Version"):
             raise KpackError(f"it is not a wheel: {dist_info}METADATA gives no name or no version")
+        limits.enforce(
+            "the length of its version", len(headers[0].first("Version")), _LONGEST_VERSION
+        )
         found = manifest.read_manifest(recorded) if recorded else None
         name = name or _name_from(*headers, source)
     return Wheel(path, name, archive, members, dist_info, *headers, found)
@@ -125,15 +139,18 @@ def is_unpacked_wheel(path: Path) -> bool:
     return len(list(path.glob("*.dist-info/WHEEL"))) == 1
 
 
-def walk(folder: Path, source: str, prefix: str = "") -> Iterator[Member]:
-    """The files and symbolic links below `folder`."""
-    for path in sorted(folder.iterdir()):
-        name, status = prefix + path.name, path.lstat()
+def walk(folder: Path, source: str) -> Iterator[Member]:
+    """The files and symbolic links below `folder`, sorted by name within each folder."""
+    waiting = sorted(folder.iterdir(), reverse=True)
+    while waiting:
+        path = waiting.pop()
+        status = path.lstat()
         if stat.S_ISDIR(status.st_mode):
-            yield from walk(path, source, name + "/")
+            waiting += sorted(path.iterdir(), reverse=True)
         elif (is_link := stat.S_ISLNK(status.st_mode)) or stat.S_ISREG(status.st_mode):
             content = Memory(os.fsencode(os.readlink(path))) if is_link else FileAt(path)
             stamp = Stamp(clamped(utc(status.st_mtime)), UNIX, (status.st_mode & 0xFFFF) << 16)
+            name = path.relative_to(folder).as_posix()
             yield Member(name, stamp, content.size, STORED, content, None, source)
 
 
@@ -149,8 +166,8 @@ def _own_dist_info(members: Mapping[str, Member], name: WheelName | None) -> str
     if name and len(folders) > 1:
         parts = {folder: folder.removesuffix(".dist-info/").rpartition("-") for folder in folders}
         folders = [f for f in folders if canonicalize_name(parts[f][0]) == name.project]
-        version = canonicalize_version(name.version)
-        folders = [f for f in folders if canonicalize_version(parts[f][2]) == version] or folders
+        version = canonical_version(name.version)
+        folders = [f for f in folders if canonical_version(parts[f][2]) == version] or folders
     if len(folders) != 1:
         raise KpackError("it is not a wheel: it needs exactly one .dist-info/WHEEL of its own")
     return folders[0]

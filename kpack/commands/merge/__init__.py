@@ -1,25 +1,39 @@
-from collections.abc import Iterable
-from pathlib import Path
+"""`merge`: from a host and its device wheels back to a fat wheel."""
 
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from kpack.commands.merge.plan import plan_merge
+from kpack.commands.merge.write import draft_merged
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.output.writer import Writer
-from kpack.pipeline.delivery import Built, Delivery
-from kpack.pipeline.loader import open_pack, pack_members
-from kpack.pipeline.session import Resources, Session, as_paths, wheels_in
-from kpack.plans.merge import plan_merge
-from kpack.plans.merge_write import write_merge
-from kpack.results import Effort, Progress, Result, StrPath
-from kpack.scan.inventory import Inventory
+from kpack.io.session import Resources, Session
+from kpack.notices import Notice, in_report_order, messages
+from kpack.output.delivery import Delivery, record_notes
+from kpack.output.writer import Draft, Writer
+from kpack.results import Effort, Progress, Result, StrPath, WheelResult
+from kpack.scan.wheel import scan_wheel
 from kpack.wheel_sets import WheelSet, sort_into_sets
-from kpack.wheels.reader import Wheel
+from kpack.wheels.names import WheelName
+from kpack.wheels.paths import as_path, wheel_paths
+from kpack.wheels.reader import Wheel, open_wheel
+
+
+@dataclass(frozen=True)
+class _Merged:
+    """A fat wheel that is ready to be written."""
+
+    wheels: WheelSet
+    draft: Callable[[], Draft]
+    notices: tuple[Notice, ...]
+    scratch_bytes: int
 
 
 @os_errors_explained()
 def merge(
     wheels: StrPath | Iterable[StrPath],
-    out: StrPath,
+    out: StrPath | None = None,
     *,
     compress: bool = False,
     effort: Effort = "default",
@@ -29,38 +43,79 @@ def merge(
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
 ) -> Result:
-    """Turn each host wheel and its device wheels into one fat wheel, in the folder `out`."""
+    """Turn each host wheel and its device wheels into one fat wheel. All appear, or none.
+
+    Args:
+        wheels: Hosts and any of their device wheels, or folders of them.
+        out: The output folder. A dry run needs none.
+        compress: Write compressed bundles, which ROCm 6.2 and later read.
+        effort: Trades time for size.
+        dry_run: Work out the result, but write nothing.
+        registry: TOML files that add to the known GPUs.
+        jobs: The number of threads.
+        tmp_dir: Where scratch files go.
+        progress: Is called with a step's name, and its bytes done and in all.
+    """
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
-    paths, results = wheels_in(as_paths(wheels)), []
-    delivery = Delivery(Path(out), paths)
-    with resources.session() as listing:
-        sets = _sets([listing.open(path) for path in paths])
-        for wheel_set in sets:
-            delivery.claim(wheel_set.host.name.without_variant(), wheel_set.host.path)
-        with delivery.open(dry_run):
-            for wheel_set in sets:
-                with resources.session() as session:
-                    inventories, built = _merge_set(wheel_set, known, session, effort, compress)
-                    results.append(delivery.deliver(inventories, built, session))
-    return Result(tuple(results), dry_run, verified=False)
+    paths = wheel_paths(wheels)
+    delivery = Delivery(None if out is None else as_path(out), paths, dry_run)
+    with resources.session() as session:
+        sets = _sort([open_wheel(path, session.scratch) for path in paths])
+        for one in sets:
+            delivery.claim(_merged_name(one), one.host.path)
+        writer = Writer(session, effort)
+        merged = [_merge(one, known, compress, resources, writer, len(sets) == 1) for one in sets]
+        with delivery.open():
+            results = tuple(_deliver(one, delivery, session) for one in merged)
+    return Result(results, dry_run, verified=False)
 
 
-def _merge_set(
-    wheels: WheelSet, registry: Registry, session: Session, effort: Effort, compress: bool
-) -> tuple[list[Inventory[Wheel]], Built]:
-    inventories = [session.scan(wheel) for wheel in wheels.all]
-    members = (member for wheel in wheels.all for member in pack_members(wheel))
-    packs = {member.name: open_pack(member, session.scratch) for member in members}
-    plan = plan_merge(wheels, inventories, packs, registry)
-    return inventories, write_merge(plan, inventories, Writer(session, effort), compress)
-
-
-def _sets(wheels: list[Wheel]) -> list[WheelSet]:
+def _sort(wheels: Sequence[Wheel]) -> list[WheelSet]:
     sets, strays = sort_into_sets(wheels)
     if strays:
         raise KpackError("these wheels do not belong together", *map(str, strays))
-    # A variant wheel is the same host once more.
-    names = {wheel_set.host.name for wheel_set in sets}
-    return [
-        s for s in sets if not s.host.name.variant or s.host.name.without_variant() not in names
-    ]
+    # The variant wheel that a split adds is the same host once more.
+    given = {one.host.name for one in sets}
+    return [one for one in sets if _merged_name(one) not in given - {one.host.name}]
+
+
+def _merged_name(wheels: WheelSet) -> WheelName:
+    name = wheels.host.name
+    return name.without_variant() if wheels.extras.has_added_variant else name
+
+
+def _merge(
+    wheels: WheelSet,
+    registry: Registry,
+    compress: bool,
+    resources: Resources,
+    writer: Writer,
+    in_memory: bool,
+) -> _Merged:
+    kept = writer.scratch
+    used_before = kept.used()
+    with resources.scratch() as scratch:
+        session = Session(writer.workers, scratch)
+        excluded = set(wheels.host.manifest.excluded if wheels.host.manifest else ())
+        inventories = [scan_wheel(one, registry, session, excluded=excluded) for one in wheels.all]
+        plan = plan_merge(wheels, inventories, scratch)
+        draft = draft_merged(_merged_name(wheels), plan, inventories, compress, session, writer)
+        scratch_bytes = scratch.used() + kept.used() - used_before
+    notices = [notice for inventory in inventories for notice in record_notes(inventory)]
+    ordered = in_report_order([*notices, *plan.notices])
+    return _Merged(wheels, kept.park(draft, in_memory), ordered, scratch_bytes)
+
+
+def _deliver(merged: _Merged, delivery: Delivery, session: Session) -> WheelResult:
+    host, sources = merged.wheels.host, merged.wheels.all
+    read = [file for wheel in sources for file in wheel.input_files]
+    (output,) = delivery.write([merged.draft()], host.path, read, session.workers)
+    return WheelResult(
+        source=host.path,
+        size=sum(wheel.size for wheel in sources),
+        outputs=(output,),
+        downloads=dict.fromkeys(output.gpus, output.size),
+        scratch_bytes=merged.scratch_bytes,
+        warnings=messages(merged.notices),
+        notices=merged.notices,
+    )

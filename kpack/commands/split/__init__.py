@@ -1,26 +1,30 @@
+"""`split`: from fat wheels to host wheels and device wheels."""
+
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
 
-from kpack.commands.verify import refuse_faulty
+from kpack.commands.split.drafts import draft_release
+from kpack.commands.split.leftovers import leftover_notices
+from kpack.commands.split.options import SplitOptions, parse_default
+from kpack.commands.split.packing import pack_wheels
+from kpack.commands.split.release import plan_releases
+from kpack.commands.split.write import describe, write_outputs
 from kpack.errors import os_errors_explained
-from kpack.gpus.databases import DatabaseRules
-from kpack.gpus.detection import chosen_keys
+from kpack.gpus.detection import choose_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.pipeline.repack import Repack
-from kpack.pipeline.session import Resources, as_paths
-from kpack.plans.split import plan_split
-from kpack.plans.split_options import SplitOptions
-from kpack.plans.split_write import write_split
+from kpack.io.session import Resources
+from kpack.notices import about, refuse_serious
+from kpack.output.delivery import Delivery, refuse_faulty
 from kpack.results import Effort, Grouping, Progress, Result, StrPath
 from kpack.sizes import parse_size
+from kpack.wheels.paths import as_path, wheel_paths
 
 
 @os_errors_explained()
 def split(
     wheels: StrPath | Iterable[StrPath],
-    out: StrPath,
+    out: StrPath | None = None,
     *,
     by: Grouping | None = None,
     gpus: TargetList | None = None,
@@ -41,36 +45,89 @@ def split(
     jobs: int | None = None,
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
+    default: TargetList = "none",
+    share: bool = False,
+    exclude: Iterable[str] = (),
+    strict: bool = False,
 ) -> Result:
-    """Split each fat wheel into a host wheel and device wheels, in the folder `out`."""
+    """Split each fat wheel into a host wheel and device wheels. All outputs appear, or none.
+
+    Args:
+        wheels: Wheels, packed or unpacked, or folders of them. Give a whole release at once.
+        out: The output folder. A dry run needs none.
+        by: Write one device wheel for each family (the default), sub-family or target.
+        gpus: Keep only these GPUs' code.
+        max_size: Write as few device wheels as fit this size, in bytes or as in `100MB`.
+        max_host_size: The host wheel's own budget. By default, `max_size`.
+        prefix: The start of the device wheels' names. By default, `NAME-device`.
+        overlay_root: The package folder that gets `.kpack/`.
+        device_requires: Requirements for each GPU, with `@GFXARCH@` for its name.
+        databases: The kernel databases to move. By default, all that kpack knows.
+        compression_level: The zstd level for packs, up to 22; 0 for none.
+        variant_label: Also write each host as a variant wheel (PEP 825) with this label.
+        unpacked: Write each wheel as a folder.
+        force: Split even if a wheel ships a HIP runtime that cannot read packs.
+        effort: Trades time for size.
+        verify: Check the outputs against the inputs before they get their names.
+        dry_run: Work out the result, but write nothing.
+        registry: TOML files that add to the known GPUs.
+        jobs: The number of threads.
+        tmp_dir: Where scratch files go.
+        progress: Is called with a step's name, and its bytes done and in all.
+        default: What a plain install brings: `none`, `all`, `auto`, or a list of GPUs.
+        share: Write one set of device wheels for all Python versions of a platform.
+        exclude: Patterns of members that stay in the host untouched.
+        strict: Refuse instead of warning that the output may not run, or is not worth having.
+    """
     known = load_registry(registry)
     budget = None if max_size is None else parse_size(max_size)
     options = SplitOptions(
+        registry=known,
         by=by or (None if budget else "family"),
-        gpus=() if gpus is None else chosen_keys(gpus, known),
+        choice=None if gpus is None else choose_gpus(gpus, known),
         max_size=budget,
         max_host_size=budget if max_host_size is None else parse_size(max_host_size),
         prefix=prefix,
         overlay_root=overlay_root,
         device_requires=_several(device_requires),
+        databases=None if databases is None else _several(databases),
         compression_level=compression_level,
         variant_label=variant_label,
-        force=force,
-    )
-    rules = DatabaseRules(None if databases is None else _several(databases))
-    pipeline = Repack(
-        plan=partial(plan_split, options=options),
-        write=write_split,
-        registry=known,
-        rules=rules,
-        resources=Resources(jobs, tmp_dir, progress),
-        effort=effort,
-        dry_run=dry_run,
-        check=refuse_faulty if verify else None,
         unpacked=unpacked,
+        force=force,
+        effort=effort,
+        default=parse_default(default, known),
+        share=share,
+        exclude=_several(exclude),
     )
-    return pipeline.run(as_paths(wheels), Path(out))
+    paths, resources = wheel_paths(wheels), Resources(jobs, tmp_dir, progress)
+    folder = None if out is None else as_path(out)
+    delivery = Delivery(folder, paths, dry_run, unpacked)
+
+    with resources.session() as session:
+        packed = pack_wheels(paths, options, delivery, resources, session)
+        releases = plan_releases(packed, options, session)
+        drafted = [draft_release(release, options, session) for release in releases]
+        notices = leftover_notices(folder, drafted, session.scratch)
+        if strict:
+            for wheel in packed:
+                refuse_serious(about(wheel.path.name, notices[wheel]))
+        with delivery.open(to_check=verify, tmp_dir=tmp_dir):
+            outputs = write_outputs(drafted, delivery, session)
+            if verify:
+                staged = [delivery.staged(one) for own in outputs.values() for one in own]
+                _refuse_unless_verified(staged, paths, registry, resources)
+    return describe(packed, drafted, outputs, notices, dry_run, verify)
 
 
 def _several(texts: Iterable[str]) -> tuple[str, ...]:
     return (texts,) if isinstance(texts, str) else tuple(texts)
+
+
+def _refuse_unless_verified(
+    staged: list[Path], inputs: list[Path], registry: RegistryFiles, resources: Resources
+) -> None:
+    # Imported here, so that only --verify pays for it.
+    from kpack.commands.verify import verify
+
+    refuse_faulty(verify(staged, against=inputs, registry=registry, **vars(resources)))

@@ -1,0 +1,141 @@
+"""Plan a merge: find in the packs the code objects that each split wrapper once had."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from kpack import hazards
+from kpack.binary.fatbin import FatBinary
+from kpack.errors import KpackError
+from kpack.formats.marker import Marker
+from kpack.formats.pack import Kernel, Pack
+from kpack.gpus.target_id import TargetId, parse_target_id
+from kpack.io.scratch import Scratch
+from kpack.notices import Notice, hazard, note
+from kpack.runtime import installed_folder, open_packed, pack_paths, pack_targets
+from kpack.scan.inventory import Inventory
+from kpack.sizes import counted
+from kpack.wheel_sets import WheelSet
+from kpack.wheels.names import installed_path
+from kpack.wheels.reader import Wheel
+
+# The code objects of each pack key, by target.
+KernelsByKey = dict[str, dict[TargetId, Kernel]]
+
+
+@dataclass(frozen=True)
+class MergePlan:
+    """What will happen to one host and its device wheels.
+
+    Attributes:
+        wheels: The inputs.
+        gpus: The GPUs that the merged wheel serves.
+        partial: Whether other GPUs' code is left out, by the split or for want of device wheels.
+        binaries: The kernels that go back into each split binary.
+        packs: The members that were packs, and that the merged wheel does without.
+        notices: The warnings.
+    """
+
+    wheels: WheelSet
+    gpus: tuple[str, ...]
+    partial: bool
+    binaries: Mapping[str, KernelsByKey]
+    packs: frozenset[str]
+    notices: tuple[Notice, ...]
+
+
+def plan_merge(
+    wheels: WheelSet, inventories: Sequence[Inventory[Wheel]], scratch: Scratch
+) -> MergePlan:
+    """`inventories` are the host's and then the device wheels'."""
+    host, manifest = inventories[0], wheels.host.manifest
+    split = {name: host.binaries[name] for name in wheels.own_split_libraries(host)}
+    is_host = manifest is not None and manifest.role == "host"
+    if not split and not wheels.extras.projects and not is_host:
+        raise KpackError(f"{host.name} is not a split wheel, so there is nothing to merge")
+    if mismatch := next(wheels.mismatches(inventories), None):
+        raise KpackError(f"these wheels do not belong together: {mismatch}")
+
+    packs = _open_packs(wheels, split, scratch)
+    targets = pack_targets(packs, host.registry)
+    binaries = {name: _kernels(name, binary, packs, host.name) for name, binary in split.items()}
+    if not (manifest and manifest.shared_by):
+        _refuse_foreign_keys(packs, binaries, host.name)
+    empty = [name for name, keys in binaries.items() if not any(keys.values())]
+    if not wheels.devices and len(empty) == len(split) and (split or wheels.extras.projects):
+        sought = [f"{n} looks for {', '.join(b.markers[0].search_paths)}" for n, b in split.items()]
+        raise KpackError(
+            f"no kernel pack was given for {host.name}", *sought[:1], "add its device wheels"
+        )
+
+    given = {device.name.project for device in wheels.devices}
+    offered = wheels.extras.gpus(host.registry) or host.registry.gpus_running(targets)
+    gpus = tuple(gpu for gpu in offered if wheels.extras.needed_by(gpu) <= given)
+    missing = sorted(wheels.extras.projects - given)
+    if missing and not gpus:
+        raise KpackError(
+            f"no GPU has all of its device wheels for {host.name}",
+            f"not given: {', '.join(missing)}",
+        )
+    notices = []
+    for name, binary in split.items():
+        notices += hazards.rewrite_notes(name, binary)
+        if name in empty:
+            message = f"{name} has no code in the device wheels that were given"
+            notices.append(hazard("missing-kernels", message))
+    if missing:
+        without = counted(len(missing), "device wheel")
+        notices.append(note("partial", f"without {without}, it serves only {', '.join(gpus)}"))
+    partial = bool(missing) or bool(manifest and manifest.partial)
+    return MergePlan(wheels, gpus, partial, binaries, frozenset(packs), tuple(notices))
+
+
+def _open_packs(
+    wheels: WheelSet, split: Mapping[str, FatBinary], scratch: Scratch
+) -> dict[str, Pack]:
+    packs = {}
+    for wheel in wheels.all:
+        for name in wheels.packs_in(wheel, split):
+            packs[name] = open_packed(wheel.members[name], scratch)
+    return packs
+
+
+def _refuse_foreign_keys(
+    packs: Mapping[str, Pack], binaries: Mapping[str, KernelsByKey], source: str
+) -> None:
+    used = {key for keys in binaries.values() for key in keys}
+    for name, pack in packs.items():
+        for key in pack.kernels:
+            if key not in used:
+                raise KpackError(f"{name} is from another build: {source} has no wrapper {key}")
+
+
+def _kernels(name: str, binary: FatBinary, packs: Mapping[str, Pack], source: str) -> KernelsByKey:
+    if binary.obstacle:
+        raise KpackError(f"{source}: {name} cannot be rewritten: {binary.obstacle}")
+    found: KernelsByKey = {}
+    for marker in binary.markers:
+        keys = [marker.key(one.index) for one in binary.wrappers if one.content == marker]
+        found |= {key: {} for key in keys}
+        for path, pack in packs.items():
+            for target in map(parse_target_id, pack.targets):
+                if _reaches(marker, name, target, path):
+                    _take(pack, path, target, keys, found)
+                elif any(key in pack.kernels for key in keys):
+                    raise KpackError(f"{source}: {name} would not look for its kernels in {path}")
+    return found
+
+
+def _take(
+    pack: Pack, path: str, target: TargetId, keys: Sequence[str], found: KernelsByKey
+) -> None:
+    """Add to `found` what `pack` holds for `target` under `keys`."""
+    listed = next(text for text in pack.targets if parse_target_id(text) == target)
+    for key in keys:
+        kernel = pack.kernels.get(key, {}).get(listed)
+        if kernel and found[key].setdefault(target, kernel) is not kernel:
+            raise KpackError(f"two packs hold {key} for {target}; one is {path}")
+
+
+def _reaches(marker: Marker, binary: str, target: TargetId, pack: str) -> bool:
+    paths = pack_paths(marker, installed_folder(binary), (target, target.processor))
+    return (installed_path(pack) or pack) in paths

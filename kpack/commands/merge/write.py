@@ -1,0 +1,68 @@
+"""Carry out a merge: rewrite the binaries, and draft the fat wheel."""
+
+from collections.abc import Mapping, Sequence
+
+from kpack.binary import rewrite
+from kpack.commands.merge.bundles import build_bundles
+from kpack.commands.merge.metadata import merged_metadata
+from kpack.commands.merge.plan import MergePlan
+from kpack.errors import located
+from kpack.formats import manifest, variant
+from kpack.formats.manifest import Manifest
+from kpack.formats.marker import Marker
+from kpack.formats.pack import Kernel
+from kpack.gpus.target_id import TargetId
+from kpack.io.data import Data
+from kpack.io.session import Session
+from kpack.output.writer import Draft, Pending, Writer, renamed
+from kpack.scan.inventory import Inventory
+from kpack.wheels.names import WheelName, under_distribution
+from kpack.wheels.reader import Wheel
+
+
+def draft_merged(
+    name: WheelName,
+    plan: MergePlan,
+    inventories: Sequence[Inventory[Wheel]],
+    compress: bool,
+    session: Session,
+    writer: Writer,
+) -> Draft:
+    """The bundles are built in the scratch space of `session`, which the draft does not need."""
+    host, wheel = inventories[0], inventories[0].wheel
+    wanted: dict[tuple[str, str], Mapping[TargetId, Kernel]] = {}
+    for binary, keys in plan.binaries.items():
+        wanted |= {(binary, key): kernels for key, kernels in keys.items()}
+    level = writer.zstd_level if compress else None
+    bundles = build_bundles(wanted, level, host.registry, session)
+    writer.workers.begin(f"packing {name.distribution}", sum(b.size for b in bundles.values()))
+    pending = {binary: _start(binary, host, bundles, writer) for binary in plan.binaries}
+
+    dropped = {*plan.packs, wheel.dist_info + manifest.FILE_NAME}
+    if plan.wheels.extras.has_added_variant:
+        dropped.add(wheel.dist_info + variant.FILE_NAME)
+    items = [item for member, item in writer.carry(host, pending).items() if member not in dropped]
+    for device in inventories[1:]:
+        carried = writer.carry(device, {})
+        for member in device.wheel.payload:
+            if member.name not in dropped:
+                items.append(renamed(carried[member.name], under_distribution(member.name, name)))
+    files = {"METADATA": merged_metadata(plan.wheels).encode()}
+    if plan.partial:
+        files[manifest.FILE_NAME] = Manifest("thinned", plan.gpus, partial=True).encode()
+    members = writer.finish(items, wheel.dist_info, files, wheel.new_stamp)
+    return Draft(name, "merged", plan.gpus, members)
+
+
+def _start(
+    name: str, host: Inventory[Wheel], bundles: Mapping[tuple[str, str], Data], writer: Writer
+) -> Pending:
+    binary, member = host.binaries[name], host.wheel.members[name]
+    payloads = []
+    for wrapper in binary.wrappers:
+        if isinstance(wrapper.content, Marker):
+            payloads.append(bundles[name, wrapper.content.key(wrapper.index)])
+        elif wrapper.content:
+            payloads.append(wrapper.content.data)
+    with located(member.place):
+        return writer.start(name, member.stamp, rewrite.extended(binary, payloads))

@@ -1,0 +1,96 @@
+"""The choices of a split, checked before any wheel is read."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+from packaging.utils import InvalidName, canonicalize_name
+
+from kpack.errors import KpackError
+from kpack.formats.marker import PLACEHOLDER
+from kpack.gpus.databases import check_database_names
+from kpack.gpus.detection import Choice, choose_gpus
+from kpack.gpus.lists import TargetList, split_list
+from kpack.gpus.registry import Registry
+from kpack.results import Effort, Grouping
+from kpack.wheels.metadata import parse_requirement
+from kpack.wheels.names import VARIANT_LABEL
+
+_DEFAULT_WORDS = ("none", "all", "auto")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitOptions:
+    """The arguments of `kpack.split`, parsed. These differ from what that function documents:
+
+    Attributes:
+        by: None lets families share a wheel, which only a size budget asks for.
+        choice: What `gpus` named, or None to keep every GPU.
+        compression_level: None for the effort's own level.
+        default: One of `none`, `all` and `auto`, or the keys of some GPUs or groups.
+    """
+
+    registry: Registry
+    by: Grouping | None
+    choice: Choice | None
+    max_size: int | None
+    max_host_size: int | None
+    prefix: str | None
+    overlay_root: str | None
+    device_requires: tuple[str, ...]
+    databases: tuple[str, ...] | None
+    compression_level: int | None
+    variant_label: str | None
+    unpacked: bool
+    force: bool
+    effort: Effort
+    default: tuple[str, ...]
+    share: bool
+    exclude: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        if self.by not in (None, *get_args(Grouping)):
+            raise KpackError(f"cannot group by '{self.by}'; known: {', '.join(get_args(Grouping))}")
+        if self.prefix is not None and not _is_project_name(self.prefix):
+            raise KpackError(f"the prefix '{self.prefix}' is not a valid package name")
+        for template in self.device_requires:
+            example = template.replace(PLACEHOLDER, "gfx")
+            if not example.isprintable() or not parse_requirement(example):
+                raise KpackError(f"'{template}' is not a valid requirement")
+        if self.databases is not None:
+            check_database_names(self.databases, self.registry)
+        if not 0 <= (self.compression_level or 0) <= 22:
+            raise KpackError(f"the compression level is {self.compression_level}, not 0 to 22")
+        label = self.variant_label
+        if label is not None and not VARIANT_LABEL.fullmatch(label):
+            raise KpackError(f"the variant label '{label}' may hold only 0-9, a-z, _ and .")
+        if label == "null":
+            raise KpackError(
+                "the variant label 'null' is reserved for a variant with no properties"
+            )
+
+    def project(self, host: str, key: str) -> str:
+        """The name of the project that serves `key` for the host project `host`."""
+        prefix = self.prefix or f"{host}-device"
+        return canonicalize_name(f"{prefix}-{key}")
+
+
+def parse_default(typed: TargetList, registry: Registry) -> tuple[str, ...]:
+    """What `--default` names: one of its three words, or keys."""
+    given = [typed] if isinstance(typed, str) else list(typed)
+    words = split_list(given)
+    if len(words) == 1 and words[0] in _DEFAULT_WORDS:
+        return (words[0],)
+    # `native` would mean the GPUs of the machine that splits.
+    if mixed := [word for word in words if word in (*_DEFAULT_WORDS, "native")]:
+        raise KpackError(
+            f"'{mixed[0]}' cannot be part of the default's list of GPUs",
+            "give none, all, auto, or a list such as gfx942,gfx110X",
+        )
+    return choose_gpus(given, registry).keys
+
+
+def _is_project_name(text: str) -> bool:
+    try:
+        return text.isprintable() and bool(canonicalize_name(text, validate=True))
+    except InvalidName:
+        return False

@@ -1,0 +1,248 @@
+"""Read each fat wheel once, and compress what comes of it into scratch space.
+
+The wheels' metadata depends on the whole release, so it is written later, from what is kept here.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kpack import hazards
+from kpack.binary import rewrite
+from kpack.commands.split import naming
+from kpack.commands.split.exclusion import Exclusions
+from kpack.commands.split.options import SplitOptions
+from kpack.commands.split.plan import SplitPlan, plan_split
+from kpack.errors import located
+from kpack.formats.code_objects import CodeObject, map_code_objects
+from kpack.formats.pack import Kernel, compress_kernel
+from kpack.gpus.databases import Database
+from kpack.gpus.target_id import TargetId
+from kpack.io.session import Resources, Session
+from kpack.io.streams import Chunk, sha256, tapped
+from kpack.notices import Notice
+from kpack.output.delivery import Delivery, record_notes
+from kpack.output.writer import Item, Pending, Writer
+from kpack.scan.inventory import Inventory
+from kpack.scan.refusals import Refusals
+from kpack.scan.wheel import scan_wheel
+from kpack.wheels.audience import Audience, Platform
+from kpack.wheels.names import WheelName
+from kpack.wheels.reader import Wheel, open_wheel
+
+# The wheels of one release and platform. With --share they have one set of device wheels.
+SharingKey = tuple[tuple[str, str], frozenset[Platform]]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The bulky part of a packed wheel.
+
+    Attributes:
+        items: Every member, compressed, with the binaries rewritten.
+        databases: The members that belong to some GPUs only.
+        offers: For each pack key, the hash of each target's kernel. With --share, keys that an
+            earlier wheel has are left out.
+        kernels: The kernels, by that hash.
+    """
+
+    items: Mapping[str, Item]
+    databases: Mapping[str, Database]
+    offers: Mapping[str, Mapping[TargetId, bytes]]
+    kernels: Mapping[bytes, Kernel]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PackedWheel:
+    """A fat wheel, after everything that needs its binaries has been done.
+
+    Attributes:
+        wheel: Its name and metadata. Its list of members has been dropped, to save memory.
+        size: Its size in bytes.
+        has_device_files: Whether anything can move out of it.
+        gpus: The GPUs that its outputs serve.
+        partial: Whether other GPUs' code is left out on purpose.
+        build: A hash of its files, whatever their order, dates or metadata.
+        pack_path: Where its packs are installed, with a placeholder for the GPU.
+        rewritten: The binaries that now have a marker.
+        excluded: The members that --exclude matched.
+        contents: Fetches the rest from scratch space.
+        scratch_bytes: The scratch space that it took.
+        notices: The warnings so far.
+        notices_if_copied: Those to give instead, should it be copied unchanged.
+    """
+
+    wheel: Wheel
+    size: int
+    has_device_files: bool
+    gpus: tuple[str, ...]
+    partial: bool
+    build: str
+    pack_path: str
+    rewritten: tuple[str, ...]
+    excluded: tuple[str, ...]
+    contents: Callable[[], Contents]
+    scratch_bytes: int
+    notices: tuple[Notice, ...]
+    notices_if_copied: tuple[Notice, ...]
+
+    @property
+    def path(self) -> Path:
+        return self.wheel.path
+
+
+def sharing_key(name: WheelName) -> SharingKey:
+    # manylinux_2_28 and manylinux_2_34 must share: an installer would take either's py3 wheel.
+    return name.release, Audience.of(name.tags).platforms
+
+
+def pack_wheels(
+    paths: Sequence[Path],
+    options: SplitOptions,
+    delivery: Delivery,
+    resources: Resources,
+    session: Session,
+) -> list[PackedWheel]:
+    """Pack one wheel after the other. If any is refused, one error names all the reasons."""
+    packer = _Packer(paths, options, resources, session)
+    packed = []
+    for path in paths:
+        wheel = open_wheel(path, session.scratch)
+        delivery.claim(wheel.name, path)
+        packed.append(packer.pack(wheel))
+    packer.refusals.raise_if_any()
+    packer.exclusions.refuse_unmatched()
+    return [one for one in packed if one]
+
+
+class _Packer:
+    def __init__(
+        self, paths: Sequence[Path], options: SplitOptions, resources: Resources, session: Session
+    ) -> None:
+        self._options, self._resources, self._session = options, resources, session
+        self._is_alone = len(paths) == 1
+        self._writer = Writer(session, options.effort, deflate=not options.unpacked)
+        self._packed_keys: defaultdict[SharingKey, set[tuple[str, str]]] = defaultdict(set)
+        self._fingerprints: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        if options.share or options.max_size:
+            for path in paths:
+                with resources.scratch() as scratch:
+                    wheel = open_wheel(path, scratch)
+                    self._fingerprints[wheel.name.release].append(naming.fingerprint(wheel))
+        self.refusals = Refusals(options.registry)
+        self.exclusions = Exclusions(options.exclude)
+
+    def pack(self, wheel: Wheel) -> PackedWheel | None:
+        """None once any wheel has been refused: the later ones are only examined."""
+        options, kept = self._options, self._session.scratch
+        excluded = self.exclusions.among(member.name for member in wheel.payload)
+        used_before = kept.used()
+        # Folders are written straight from the unpacked binaries, which then have to stay.
+        with self._resources.scratch() as own, wheel.held():
+            reading = Session(self._session.workers, kept if options.unpacked else own)
+            inventory = scan_wheel(
+                wheel, options.registry, reading, databases=options.databases, excluded=excluded
+            )
+            plan = self._plan(inventory)
+            if plan is None or self.refusals:
+                return None
+            contents = self._compress(inventory, plan)
+            scratch_bytes = own.used() + kept.used() - used_before
+        has_device_files = bool(plan.binaries or inventory.databases)
+        if_copied = []
+        if not has_device_files:
+            if_copied = [*record_notes(inventory, True), hazards.copied_unchanged(inventory)]
+        stamp_file = wheel.dist_info + "WHEEL"
+        return PackedWheel(
+            wheel=replace(wheel, members={stamp_file: wheel.members[stamp_file]}),
+            size=wheel.size,
+            has_device_files=has_device_files,
+            gpus=plan.gpus if has_device_files else (),
+            partial=bool(plan.chosen or inventory.manifest),
+            build=_build_id(inventory),
+            pack_path=plan.pack_path,
+            rewritten=tuple(plan.binaries),
+            excluded=tuple(sorted(excluded)),
+            contents=kept.park(contents, in_memory=self._is_alone),
+            scratch_bytes=scratch_bytes,
+            notices=(*record_notes(inventory), *plan.notices),
+            notices_if_copied=(*if_copied, *plan.notices),
+        )
+
+    def _plan(self, inventory: Inventory[Wheel]) -> SplitPlan | None:
+        if self.refusals.has_unknown_keys(inventory):
+            return None
+        host = inventory.wheel.name
+        usable = {name: one for name, one in inventory.fat_libraries.items() if not one.obstacle}
+        names = naming.kernel_names(usable, self._session.workers)
+        release = self._fingerprints[host.release]
+        file_name = naming.pack_file_name(host, names.values(), release, self._options)
+        with self.refusals.collected():
+            return plan_split(inventory, names, file_name, self._options)
+        return None
+
+    def _compress(self, inventory: Inventory[Wheel], plan: SplitPlan) -> Contents:
+        wheel, writer = inventory.wheel, self._writer
+        size = sum(inventory.binaries[name].unpacked_size for name in plan.binaries)
+        writer.workers.begin(f"packing {wheel.name.distribution}", size)
+        pending: dict[str, Pending] = {}
+        for name, payloads in plan.binaries.items():
+            with located(wheel.members[name].place):
+                content = rewrite.shrunk(inventory.binaries[name], payloads)
+            pending[name] = writer.start(name, wheel.members[name].stamp, content)
+        wanted = self._wanted_code_objects(wheel.name, plan)
+        offers, kernels = self._compress_kernels(wanted)
+        return Contents(writer.carry(inventory, pending), inventory.databases, offers, kernels)
+
+    def _wanted_code_objects(
+        self, host: WheelName, plan: SplitPlan
+    ) -> dict[str, dict[TargetId, CodeObject]]:
+        """By pack key, the code objects that a GPU which is kept could get."""
+        registry = self._options.registry
+        processors = set(registry.nodes)
+        if plan.chosen:
+            processors = {*plan.chosen, *(registry.nodes[gpu].generic or "" for gpu in plan.chosen)}
+        already = self._packed_keys[sharing_key(host)] if self._options.share else set()
+        # A key stands for its code, so an earlier wheel's will do if that kept the same GPUs.
+        scope = f"{plan.pack_path} {plan.chosen}"
+        wanted = {}
+        for key, bundle in plan.bundles.items():
+            if (scope, key) not in already:
+                already.add((scope, key))
+                wanted[key] = {
+                    target: (bundle, entry)
+                    for target, entry in bundle.code_objects.items()
+                    if target.processor in processors
+                }
+        return wanted
+
+    def _compress_kernels(
+        self, wanted: Mapping[str, Mapping[TargetId, CodeObject]]
+    ) -> tuple[dict[str, dict[TargetId, bytes]], dict[bytes, Kernel]]:
+        """The `offers` and the `kernels` of `Contents`."""
+        writer, level = self._writer, self._options.compression_level
+        if level is None:
+            level = writer.zstd_level
+        kernels: dict[bytes, Kernel] = {}
+
+        def keep(chunks: Iterator[Chunk], size: int) -> bytes:
+            # Equal code objects compress to equal bytes, which are fewer to hash.
+            frame = compress_kernel(chunks, size, level) if level else chunks
+            digest = hashlib.sha256()
+            stored = writer.scratch.store(tapped(frame, digest.update))
+            kernels.setdefault(name := digest.digest(), Kernel(stored, size, bool(level)))
+            return name
+
+        code_objects = [one for by_target in wanted.values() for one in by_target.values()]
+        hashes = map_code_objects(code_objects, keep, writer.workers)
+        offers = {}
+        for key, by_target in wanted.items():
+            offers[key] = {target: hashes[one] for target, one in by_target.items()}
+        return offers, kernels
+
+
+def _build_id(inventory: Inventory[Wheel]) -> str:
+    names = sorted(member.name for member in inventory.wheel.payload)
+    return sha256(name.encode() + b"\0" + inventory.sha256[name] for name in names).hex()

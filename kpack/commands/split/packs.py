@@ -1,0 +1,72 @@
+"""Decide what goes into each processor's pack."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+
+from kpack.formats.pack import Kernel, Pack
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import TargetId
+
+
+class PlannedPack(NamedTuple):
+    """A pack, and the GPUs that need it."""
+
+    pack: Pack
+    gpus: tuple[str, ...]
+
+
+def plan_packs(
+    offers: Mapping[str, Mapping[TargetId, Kernel]], gpus: Collection[str], registry: Registry
+) -> list[PlannedPack]:
+    """One pack for each processor that `gpus` need. `offers` gives each key's kernels by target."""
+    present = {target for offer in offers.values() for target in offer}
+    processors = registry.ordered({target.processor for target in present})
+    planned = []
+    for processor in processors:
+        members, users = registry.members(processor), []
+        for gpu in members:
+            # A GPU's own pack also holds the generic code that it needs.
+            if gpu in gpus and (gpu == processor or gpu not in processors):
+                users.append(gpu)
+        # A generic pack that no GPU opens still holds code that `merge` has to give back.
+        if users or not members or set(members).issubset(gpus):
+            planned.append(PlannedPack(_pack(processor, present, offers, registry), tuple(users)))
+    return planned
+
+
+def _pack(
+    processor: str,
+    present: Iterable[TargetId],
+    offers: Mapping[str, Mapping[TargetId, Kernel]],
+    registry: Registry,
+) -> Pack:
+    """The loader stops at the first target that a pack lists, even if a key is missing there.
+
+    So under each target, every key gets what the runtime would have picked from its bundle, even
+    if that is less specific or generic code.
+    """
+    relevant = (processor, registry.nodes[processor].generic)
+    settings = _with_unions(target.flags for target in present if target.processor in relevant)
+    targets = [TargetId(processor, flags) for flags in settings]
+    preferences = {str(target): registry.candidates(target) for target in targets}
+    kernels: dict[str, dict[str, Kernel]] = {}
+    for key, offer in offers.items():
+        for target, candidates in preferences.items():
+            for candidate in candidates:
+                if candidate in offer:
+                    kernels.setdefault(key, {})[target] = offer[candidate]
+                    break
+    return Pack(processor, tuple(preferences), kernels)
+
+
+def _with_unions(settings: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """Add `sramecc+:xnack+` to `sramecc+` and `xnack+`: each mode then has one best match."""
+    closed: set[tuple[str, ...]] = set()
+    for flags in set(settings):
+        unions = {tuple(sorted({*flags, *other})) for other in closed}
+        closed.add(flags)
+        for union in unions:
+            sets_each_feature_once = len({flag[:-1] for flag in union}) == len(union)
+            if sets_each_feature_once:
+                closed.add(union)
+    return sorted(closed)

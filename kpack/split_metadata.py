@@ -1,0 +1,145 @@
+"""The metadata that ties a host to its device wheels. `split` writes it, and `verify` expects it.
+
+Stored wheels are held to this text, so a change here needs a new manifest format.
+"""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kpack.formats.marker import PLACEHOLDER
+from kpack.gpus.registry import Registry, spelling
+from kpack.wheels.metadata import Headers
+from kpack.wheels.names import WheelName
+
+# The fields of the host's METADATA that a device wheel repeats.
+INHERITED_FIELDS = (
+    "author",
+    "author-email",
+    "home-page",
+    "license",
+    "license-expression",
+    "project-url",
+    "requires-python",
+)
+# The files in the host's .dist-info of which each device wheel gets a copy.
+LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.IGNORECASE)
+
+
+def extra_name(key: str) -> str:
+    """The extra for a registry key, or for `all`."""
+    return f"device-{spelling(key)}"
+
+
+@dataclass(frozen=True)
+class DeviceWheel:
+    """A device wheel, as far as metadata is concerned.
+
+    Attributes:
+        project: Its name on the index.
+        group: The key, or the numbered part of one, in which that name ends.
+        keys: The targets, generic targets and groups whose files it holds.
+        gpus: The GPUs that need it.
+    """
+
+    project: str
+    group: str
+    keys: tuple[str, ...]
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class SplitMetadata:
+    """The metadata of one set of device wheels, and of their host's extras.
+
+    Attributes:
+        host: The host's METADATA, which gives its name and version.
+        gpus: The GPUs that the set serves.
+        wheels: The device wheels.
+        templates: The values of `--device-requires`.
+        registry: The known GPUs.
+    """
+
+    host: Headers
+    gpus: Sequence[str]
+    wheels: Sequence[DeviceWheel]
+    templates: Sequence[str]
+    registry: Registry
+
+    def extras(self) -> dict[str, list[str]]:
+        """The requirements of each extra, by the key that it is named for, or `all`."""
+        keys = {key for wheel in self.wheels for key in wheel.keys}
+        for gpu in self.gpus:
+            keys.update(self.registry.chain(gpu))
+        extras = {}
+        for key in self.registry.ordered(keys):
+            members = [gpu for gpu in self.registry.members(key) if gpu in self.gpus]
+            holding = [self._pin(wheel) for wheel in self.wheels if key in wheel.keys]
+            extras[key] = [*self._needs(members), *holding]
+        extras["all"] = [*map(self._pin, self.wheels), *self._needs(self.gpus)]
+        return {key: list(dict.fromkeys(requirements)) for key, requirements in extras.items()}
+
+    def _pin(self, wheel: DeviceWheel) -> str:
+        return f"{wheel.project}=={self.host.first('Version')}"
+
+    def _needs(self, gpus: Sequence[str]) -> list[str]:
+        requirements = [self._pin(one) for one in self.wheels if set(gpus).intersection(one.gpus)]
+        with_own_wheel = {wheel.group for wheel in self.wheels}
+        for gpu in gpus:
+            # A wheel for several GPUs cannot require one GPU's packages, so that GPU's extra does.
+            if gpu not in with_own_wheel:
+                requirements += self._gpu_requirements(gpu)
+        return requirements
+
+    def _gpu_requirements(self, key: str) -> list[str]:
+        """The `--device-requires` lines for `key`; none unless it is a GPU with its own files."""
+        if key not in self.gpus or all(key not in wheel.keys for wheel in self.wheels):
+            return []
+        return filled_in(self.templates, key, self.registry)
+
+    def device_metadata(self, wheel: DeviceWheel, inherited: Headers) -> Headers:
+        """A device wheel's METADATA, which ends in the lines `inherited` from the host."""
+        name, version = self.host.first("Name"), self.host.first("Version")
+        fields = [
+            ("Metadata-Version", "2.4" if inherited.first("License-Expression") else "2.1"),
+            ("Name", wheel.project),
+            ("Version", version),
+            ("Summary", f"GPU code of {name} for {wheel.group}"),
+            ("Description-Content-Type", "text/markdown"),
+            ("Requires-Dist", f"{name} == {version}"),
+        ]
+        fields += [("Requires-Dist", line) for line in self._gpu_requirements(wheel.group)]
+        body = (
+            f"\nGPU code of `{name}` for {', '.join(wheel.gpus) or wheel.group}.\n\n"
+            f"Install it through the `device-*` extras of `{name}`.\n"
+        )
+        return Headers(
+            (*Headers().adding(fields).lines, *inherited.adding([]).lines), body.encode()
+        )
+
+
+def filled_in(templates: Sequence[str], gpu: str, registry: Registry) -> list[str]:
+    """`templates`, with the name under which AMD's packages know `gpu`."""
+    return [text.replace(PLACEHOLDER, registry.nodes[gpu].packaged_as) for text in templates]
+
+
+def inherited_lines(hosts: Sequence[Headers]) -> Headers:
+    """The lines on authors, licence and Python versions in which all of `hosts` agree."""
+
+    def is_inherited(field: str, value: str) -> bool:
+        return field in INHERITED_FIELDS and all(value in other.all(field) for other in hosts[1:])
+
+    return hosts[0].keeping(is_inherited)
+
+
+def device_wheel_file(name: WheelName, is_purelib: bool) -> Headers:
+    """A device wheel's WHEEL file."""
+    fields = [
+        ("Wheel-Version", "1.0"),
+        ("Generator", "kpack"),
+        ("Root-Is-Purelib", "true" if is_purelib else "false"),
+    ]
+    if name.build:
+        fields.append(("Build", name.build))
+    fields += [("Tag", tag) for tag in sorted(map(str, name.tags))]
+    return Headers().adding(fields)
