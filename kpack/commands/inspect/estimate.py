@@ -136,9 +136,9 @@ def _deflate_factor(binary: FatBinary, checkpoints: Sequence[Position]) -> float
     deflated, now = 0, 0.0
     for start, end in ((0, code.offset), (code.offset + code.size, data.size)):
         for offset in range(start, end - length + 1, distance):
-            deflated += len(
-                deflate_piece(data.read(offset, length), EFFORTS["default"].large_files)
-            )
+            deflated += deflate_piece(
+                data.slice(offset, length), EFFORTS["default"].large_files
+            ).size
             now += packed_size(checkpoints, offset, length)
     # Samples are too rough to show a small gain.
     return deflated / now if deflated < _WEAK * now else 1
