@@ -1,13 +1,14 @@
 """Follow every wrapper on every GPU as the runtime would, and compare what comes out by content."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kpack.binary.fatbin import FatBinary
+from kpack.binary.fatbin import FatBinary, Wrapper
 from kpack.errors import KpackError
+from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import CodeObject, map_code_objects
 from kpack.formats.pack import Kernel, Pack
-from kpack.gpus.target_id import TargetId
+from kpack.gpus.target_id import SPIRV, TargetId, parse_target_id
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.results import Finding
@@ -57,15 +58,21 @@ class Comparison:
         reference: The runtime that says what a wrapper of the old binary gives.
         runtimes: For each GPU and feature mode to try, the runtime that loads the new binary.
         workers: The threads that hash the code objects.
+        packs: The new binaries' packs. Their entries are compared even if no GPU reaches them.
 
     Attributes:
         lookups: How often a new binary has given code so far.
     """
 
     def __init__(
-        self, reference: Runtime, runtimes: Mapping[TargetId, Runtime], workers: Workers
+        self,
+        reference: Runtime,
+        runtimes: Mapping[TargetId, Runtime],
+        workers: Workers,
+        packs: Collection[Pack] = (),
     ) -> None:
         self._reference, self._runtimes, self._workers = reference, runtimes, workers
+        self._packs = packs
         self._decoded: set[Kernel] = set()
         self._damage: dict[Finding, None] = {}
         self.lookups = 0
@@ -77,11 +84,11 @@ class Comparison:
         for start in range(0, len(old.wrappers), _WRAPPERS_AT_ONCE):
             numbers = range(start, min(start + _WRAPPERS_AT_ONCE, len(old.wrappers)))
             lookups = self._look_up(numbers, folder, old, new)
+            self.lookups += len([lookup for lookup in lookups if lookup.found is not None])
+            lookups += self._unreached(numbers, old, new, {lookup.found for lookup in lookups})
             codes = [lookup.expected for lookup in lookups] + [lookup.found for lookup in lookups]
             digests = self._digests(codes)
             for lookup in lookups:
-                if lookup.found is not None:
-                    self.lookups += 1
                 if digests.get(lookup.expected) != digests.get(lookup.found):
                     faults = wrong if lookup.found else missing
                     faults.append((lookup.wrapper, lookup.device))
@@ -106,6 +113,38 @@ class Comparison:
                 found = runtime.load(new.wrappers[number], folder, device)
                 lookups.append(_Lookup(number, device, expected, found))
         return lookups
+
+    def _unreached(
+        self, numbers: range, old: FatBinary, new: FatBinary, reached: Collection[Code | None]
+    ) -> list[_Lookup]:
+        """The code that `new` holds though no GPU gets it. It, too, must be the old binary's."""
+        lookups = []
+        for number in numbers:
+            before = old.wrappers[number]
+            if not isinstance(before.content, Bundle):
+                continue
+            for target, code in self._stored(new.wrappers[number]):
+                if code in reached:
+                    continue
+                expected: Code | None = None
+                if entry := before.content.code_objects.get(target):
+                    expected = (before.content, entry)
+                elif target.processor != SPIRV:
+                    expected = self._reference.load(before, "", target)
+                lookups.append(_Lookup(number, target, expected, code))
+        return lookups
+
+    def _stored(self, wrapper: Wrapper) -> Iterator[tuple[TargetId, Code]]:
+        content = wrapper.content
+        if isinstance(content, Bundle):
+            yield from (
+                (target, (content, entry)) for target, entry in content.code_objects.items()
+            )
+        elif content is not None:
+            for pack in self._packs:
+                for target, kernel in pack.kernels.get(content.key(wrapper.index), {}).items():
+                    if target in pack.targets:
+                        yield parse_target_id(target), kernel
 
     def _digests(self, codes: Sequence[Code | None]) -> dict[Code | None, bytes]:
         in_packs: list[Kernel] = []

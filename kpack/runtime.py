@@ -16,6 +16,7 @@ from kpack.formats.pack import Kernel, Pack, read_pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.gpus.unknown import UnknownKeys
+from kpack.io.data import Data
 from kpack.io.scratch import Scratch
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.names import installed_path
@@ -147,10 +148,13 @@ def packs_sought(binaries: Mapping[str, FatBinary], files: Iterable[str]) -> lis
     return [file for file in files if sought.fullmatch(installed_path(file) or file)]
 
 
+def pack_content(member: Member, scratch: Scratch) -> Data:
+    """The bytes of a pack that is a wheel's member. A deflated one is unpacked into `scratch`."""
+    return member.stored if member.method == STORED else scratch.store(member.chunks())
+
+
 def open_packed(member: Member, scratch: Scratch) -> Pack:
-    """Read a pack that is a wheel's member. A deflated one is unpacked into `scratch`."""
-    content = member.stored if member.method == STORED else scratch.store(member.chunks())
-    return read_pack(content, member.place)
+    return read_pack(pack_content(member, scratch), member.place)
 
 
 def pack_targets(packs: Mapping[str, Pack], registry: Registry) -> set[TargetId]:

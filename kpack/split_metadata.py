@@ -4,12 +4,14 @@ Stored wheels are held to this text, so a change here needs a new manifest forma
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
+from kpack.errors import KpackError
 from kpack.formats.marker import PLACEHOLDER
+from kpack.formats.variant import variant_marker
 from kpack.gpus.registry import Registry, spelling
-from kpack.wheels.metadata import Headers
+from kpack.wheels.metadata import Field, Headers, conditional, under_extra
 from kpack.wheels.names import WheelName
 
 # The fields of the host's METADATA that a device wheel repeats.
@@ -24,6 +26,8 @@ INHERITED_FIELDS = (
 )
 # The files in the host's .dist-info of which each device wheel gets a copy.
 LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.IGNORECASE)
+# In the source distribution of `--default auto`: what each GPU requires. Its backend reads this.
+AUTO_DATA_FILE = "release.json"
 
 
 def extra_name(key: str) -> str:
@@ -121,6 +125,41 @@ class SplitMetadata:
 def filled_in(templates: Sequence[str], gpu: str, registry: Registry) -> list[str]:
     """`templates`, with the name under which AMD's packages know `gpu`."""
     return [text.replace(PLACEHOLDER, registry.nodes[gpu].packaged_as) for text in templates]
+
+
+def extra_fields(extras: Mapping[str, Sequence[str]], declared: Container[str]) -> list[Field]:
+    """The lines that give a host `extras`, of which it has `declared` some already."""
+    fields = []
+    for key, requirements in extras.items():
+        extra = extra_name(key)
+        if extra not in declared:
+            fields.append(("Provides-Extra", extra))
+        fields += [under_extra(requirement, extra) for requirement in requirements]
+    return fields
+
+
+def variant_fields(extras: Mapping[str, Sequence[str]], registry: Registry) -> list[Field]:
+    """The lines by which a variant wheel brings what each GPU's extra does."""
+    lines = []
+    for gpu in registry.gpus:
+        marker = variant_marker(registry.nodes[gpu].packaged_as)
+        lines += [conditional(requirement, marker) for requirement in extras.get(gpu, ())]
+    return [("Requires-Dist", line) for line in dict.fromkeys(lines)]
+
+
+def default_lines(
+    extras: Mapping[str, Sequence[str]], default: Sequence[str], release: str
+) -> list[str]:
+    """What a plain install of `release` brings, where `default` is `all` or some keys."""
+    requirements: list[str] = []
+    for key in default:
+        if key not in extras:
+            raise KpackError(
+                f"{key} cannot be the default: {release} has no code for it",
+                f"its extras are: {', '.join(map(extra_name, extras))}",
+            )
+        requirements += extras[key]
+    return list(dict.fromkeys(requirements))
 
 
 def inherited_lines(hosts: Sequence[Headers]) -> Headers:

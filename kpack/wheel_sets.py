@@ -75,6 +75,10 @@ class Extras:
         """Whether the marker of `requirement` holds wherever this host's `extra` is installed."""
         return all(holds(requirement, machine | {"extra": extra}) for machine in self._machines)
 
+    def may_apply(self, requirement: Requirement, extra: str) -> bool:
+        """Whether that marker holds anywhere that this host's `extra` is installed."""
+        return any(holds(requirement, machine | {"extra": extra}) for machine in self._machines)
+
     @cached_property
     def _machines(self) -> list[dict[str, str]]:
         """Empty for AMD's wheels and for format 1, whose device wheels have no such markers."""
@@ -131,6 +135,11 @@ class WheelSet:
     @property
     def all(self) -> tuple[Wheel, ...]:
         return (self.host, *self.devices)
+
+    @property
+    def excluded(self) -> frozenset[str]:
+        """The members that the split left alone, whatever they hold."""
+        return frozenset(self.host.manifest.excluded if self.host.manifest else ())
 
     def mismatches(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
         """Signs that these wheels, whose inventories are given, do not belong together."""

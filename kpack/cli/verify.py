@@ -3,39 +3,30 @@
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import (
-    AddParser,
-    add_resources,
-    command,
-    resources,
-)
-from kpack.cli.reports import (
-    report_verdict,
-)
-from kpack.cli.terminal import progress_bar
+from kpack.cli.options import AddParser, add_resources, add_strict, command
+from kpack.cli.reports import call, report_verdict
 from kpack.sizes import counted
 
 
 def register(add_parser: AddParser) -> None:
-    verify = command(add_parser, "verify", _verify, "check split, thinned or merged wheels")
-    verify.add_argument("paths", nargs="+", metavar="DIR", help="a folder of wheels, or the wheels")
-    verify.add_argument(
+    parser = command(add_parser, "verify", _run, "check split, thinned or merged wheels")
+    parser.add_argument("paths", nargs="+", metavar="DIR", help="a folder of wheels, or the wheels")
+    parser.add_argument(
         "--against", action="append", metavar="FAT", help="the fat wheel, or a folder of them"
     )
-    add_resources(verify)
+    add_strict(parser)
+    add_resources(parser)
 
 
-def _verify(options: Namespace) -> int:
-    with progress_bar(options) as progress:
-        verdict = kpack.verify(
-            options.paths, against=options.against, progress=progress, **resources(options)
-        )
-    scope = (
-        "the same code as from the fat wheel"
-        if options.against
-        else "not compared with a fat wheel"
+def _run(options: Namespace) -> int:
+    verdict = call(
+        kpack.verify, options, options.paths, against=options.against, strict=options.strict
     )
-    wheels = counted(len(verdict.checked), "wheel")
-    return report_verdict(
-        verdict, f"{wheels}, {counted(verdict.lookups, 'kernel lookup')}, {scope}", options
+    summary = (
+        f"{counted(len(verdict.checked), 'wheel')}, {counted(verdict.lookups, 'kernel lookup')}"
     )
+    if options.against:
+        summary += ", and every file and metadata line against the fat wheel"
+    else:
+        summary += ", and the recorded hashes"
+    return report_verdict(verdict, summary, options)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -13,6 +14,9 @@ from kpack.errors import KpackError
 _HEADER = re.compile(rb"[!-9;-~]+:[^\r\n]*(?:(?:\r\n?|\n)[ \t][^\r\n]*)*(?:\r\n?|\n|\Z)")
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)["']""")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+
+# A header's name and value.
+Field = tuple[str, str]
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Headers:
     def encode(self) -> bytes:
         return b"".join(self.lines) + self.body
 
-    def fields(self) -> Iterator[tuple[str, str]]:
+    def fields(self) -> Iterator[Field]:
         """Each header's lower-case name and unfolded value."""
         return map(_field, self.lines)
 
@@ -43,7 +47,7 @@ class Headers:
     def first(self, name: str) -> str:
         return next(iter(self.all(name)), "")
 
-    def adding(self, fields: Iterable[tuple[str, str]]) -> "Headers":
+    def adding(self, fields: Iterable[Field]) -> "Headers":
         ending = b"\r\n" if self.lines and self.lines[0].endswith(b"\r\n") else b"\n"
         lines = [line if line.endswith((b"\n", b"\r")) else line + ending for line in self.lines]
         for name, value in fields:
@@ -71,7 +75,7 @@ class Headers:
         return [(extra, requirement) for extra, requirement in parsed if requirement]
 
 
-def _field(line: bytes) -> tuple[str, str]:
+def _field(line: bytes) -> Field:
     name, _, value = line.decode("utf-8", "replace").partition(":")
     return name.lower(), " ".join(value.split())
 
@@ -81,6 +85,7 @@ def extra_of(requirement: str) -> str | None:
     return canonicalize_name(match[1]) if match else None
 
 
+@lru_cache(4096)  # the hosts of a release repeat each other's lines
 def parse_requirement(text: str) -> Requirement | None:
     """None for one that `packaging` cannot read, which is none of kpack's."""
     try:
@@ -94,6 +99,15 @@ def without_marker(text: str) -> Requirement | None:
     """The requirement before the `;`. Behind it may be a marker that `packaging` cannot read."""
     has_url = re.match(r"[^;@]*@", text)
     return parse_requirement(text.partition(" ;" if has_url else ";")[0])
+
+
+def normalized(field: Field) -> Field:
+    """`field`, spelled so that two that mean the same are equal."""
+    name, value = field[0].lower(), field[1]
+    if name == "provides-extra":
+        return name, canonicalize_name(value)
+    requirement = parse_requirement(value) if name == "requires-dist" else None
+    return name, str(requirement or value)
 
 
 def holds(requirement: Requirement, environment: Mapping[str, str]) -> bool:
@@ -115,6 +129,6 @@ def conditional(requirement: str, marker: str) -> str:
     return f"{parsed}{separator}({own}) and {marker}" if own else f"{parsed}{separator}{marker}"
 
 
-def under_extra(requirement: str, extra: str) -> tuple[str, str]:
+def under_extra(requirement: str, extra: str) -> Field:
     """The header that makes `requirement` part of `extra`."""
     return "Requires-Dist", conditional(requirement, f'extra == "{extra}"')

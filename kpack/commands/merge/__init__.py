@@ -76,7 +76,9 @@ def _sort(wheels: Sequence[Wheel]) -> list[WheelSet]:
         raise KpackError("these wheels do not belong together", *map(str, strays))
     # The variant wheel that a split adds is the same host once more.
     given = {one.host.name for one in sets}
-    return [one for one in sets if _merged_name(one) not in given - {one.host.name}]
+    return [
+        one for one in sets if _merged_name(one) == one.host.name or _merged_name(one) not in given
+    ]
 
 
 def _merged_name(wheels: WheelSet) -> WheelName:
@@ -96,8 +98,9 @@ def _merge(
     used_before = kept.used()
     with resources.scratch() as scratch:
         session = Session(writer.workers, scratch)
-        excluded = set(wheels.host.manifest.excluded if wheels.host.manifest else ())
-        inventories = [scan_wheel(one, registry, session, excluded=excluded) for one in wheels.all]
+        inventories = [
+            scan_wheel(one, registry, session, excluded=wheels.excluded) for one in wheels.all
+        ]
         plan = plan_merge(wheels, inventories, scratch)
         draft = draft_merged(_merged_name(wheels), plan, inventories, compress, session, writer)
         scratch_bytes = scratch.used() + kept.used() - used_before

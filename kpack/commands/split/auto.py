@@ -14,8 +14,10 @@ from kpack.gpus import kfd
 from kpack.gpus.registry import Registry
 from kpack.io.data import Memory
 from kpack.output.writer import Draft
+from kpack.split_metadata import AUTO_DATA_FILE
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import sdist_stem
+from kpack.wheels.paths import SDIST_SUFFIX
 from kpack.wheels.reader import Wheel
 
 # Without a [project] table, no installer takes the requirements for static.
@@ -49,10 +51,10 @@ def draft_auto(
     files = {
         "PKG-INFO": package_info.encode(),
         "pyproject.toml": _PYPROJECT.encode(),
-        auto_backend.DATA_FILE: json.dumps(release, indent=1).encode() + b"\n",
+        AUTO_DATA_FILE: json.dumps(release, indent=1).encode() + b"\n",
         **_backend_files(),
     }
-    return Draft(f"{stem}.tar.gz", "auto", tuple(by_gpu), (), Memory(_tar_gz(stem, files)))
+    return Draft(stem + SDIST_SUFFIX, "auto", tuple(by_gpu), (), Memory(_tar_gz(stem, files)))
 
 
 def _backend_files() -> dict[str, bytes]:

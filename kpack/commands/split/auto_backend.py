@@ -16,7 +16,7 @@ from typing import Any
 from kpack.gpus.kfd import machine_targets
 
 # The names, versions and requirements of the release, beside pyproject.toml.
-DATA_FILE = "release.json"
+_DATA_FILE = "release.json"
 
 _WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: kpack\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
@@ -41,7 +41,7 @@ def choose(release: dict[str, Any], found: list[str]) -> tuple[list[str], list[s
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: object = None
 ) -> str:
-    release = json.loads(Path(DATA_FILE).read_bytes())
+    release = json.loads(Path(_DATA_FILE).read_bytes())
     gpus, requirements = choose(release, machine_targets())
     print(f"{release['stem']}: choosing the device wheels for {', '.join(gpus)}")
     # `kpack doctor` reads this, to notice a choice that was made for another GPU.

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from kpack.commands.split.device_sets import DeviceSet
 from kpack.commands.split.device_wheels import draft_device_wheel
-from kpack.commands.split.extras import default_requirements
 from kpack.commands.split.hosts import HostLines, draft_hosts
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.packing import PackedWheel
@@ -16,6 +15,7 @@ from kpack.io.streams import sha256
 from kpack.notices import Notice, hazard, note
 from kpack.output.writer import Draft, Writer
 from kpack.sizes import format_size
+from kpack.split_metadata import default_lines
 from kpack.wheels.names import WheelName
 
 # Each wheel's metadata takes a few kilobytes, which outweigh the saving only in a toy.
@@ -108,7 +108,7 @@ def _host_lines(plan: ReleasePlan, options: SplitOptions) -> tuple[HostLines, Dr
     if options.default == ("none",):
         return lines, None
     if options.default != ("auto",):
-        default = default_requirements(plan.extras, options.default, host.name.stem)
+        default = default_lines(plan.extras, options.default, host.name.stem)
         return replace(lines, default=default), None
     # Imported here, so that other runs do not pay for tarfile.
     from kpack.commands.split.auto import draft_auto

@@ -7,9 +7,8 @@ get the same lines, and a device wheel that only some of them have gets an envir
 from collections.abc import Mapping, Sequence
 
 from kpack.commands.split.device_sets import DeviceSet
-from kpack.errors import KpackError
 from kpack.gpus.registry import Registry
-from kpack.split_metadata import SplitMetadata, extra_name
+from kpack.split_metadata import SplitMetadata
 from kpack.wheels.audience import Audience, marker_for
 from kpack.wheels.metadata import conditional
 
@@ -66,19 +65,3 @@ def release_extras(
             marker = marker_for(audiences, everyone - audiences)
             extras[key].append(conditional(requirement, marker) if marker else requirement)
     return extras
-
-
-def default_requirements(
-    extras: Mapping[str, Sequence[str]], default: Sequence[str], release: str
-) -> list[str]:
-    """What a plain install brings, where `default` is `all` or some keys."""
-    requirements: dict[str, None] = {}
-    for key in default:
-        if key not in extras:
-            offered = ", ".join(extra_name(one) for one in extras)
-            raise KpackError(
-                f"{key} cannot be the default: {release} has no code for it",
-                f"its extras are: {offered}",
-            )
-        requirements.update(dict.fromkeys(extras[key]))
-    return list(requirements)

@@ -10,10 +10,10 @@ from kpack.commands.split.packing import PackedWheel
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
 from kpack.formats.variant import FILE_NAME as VARIANT_FILE
-from kpack.formats.variant import variant_description, variant_marker
+from kpack.formats.variant import variant_description
 from kpack.output.writer import Draft, Writer
-from kpack.split_metadata import extra_name
-from kpack.wheels.metadata import Headers, conditional, under_extra
+from kpack.split_metadata import extra_fields, variant_fields
+from kpack.wheels.metadata import Headers
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ def draft_hosts(
     """The host wheel and, if one is asked for, its variant."""
     wheel, items = host.wheel, host.contents().items
     staying = [item for name, item in items.items() if name not in files.leaving]
-    with_extras = _with_extras(wheel.metadata, lines.extras)
+    with_extras = wheel.metadata.allowing_extras().adding(
+        extra_fields(lines.extras, wheel.metadata.extras)
+    )
     hashes = {name: items[name].sha256.hex() for name in host.rewritten}
     record = Manifest(
         role="host",
@@ -85,26 +87,12 @@ def draft_hosts(
     return drafts
 
 
-def _with_extras(metadata: Headers, extras: Mapping[str, Sequence[str]]) -> Headers:
-    declared, fields = set(metadata.extras), []
-    for key, requirements in extras.items():
-        extra = extra_name(key)
-        if extra not in declared:
-            fields.append(("Provides-Extra", extra))
-        fields += [under_extra(requirement, extra) for requirement in requirements]
-    return metadata.allowing_extras().adding(fields)
-
-
 def _variant_files(
     metadata: Headers, gpus: Sequence[str], lines: HostLines, label: str, options: SplitOptions
 ) -> dict[str, bytes]:
     """What turns the host into a variant wheel (PEP 825)."""
     registry = options.registry
-    fields: dict[tuple[str, str], None] = {}
-    for gpu in registry.gpus:
-        marker = variant_marker(registry.nodes[gpu].packaged_as)
-        for requirement in lines.extras.get(gpu, ()):
-            fields["Requires-Dist", conditional(requirement, marker)] = None
+    fields = variant_fields(lines.extras, registry)
     description = variant_description(label, {registry.nodes[gpu].packaged_as for gpu in gpus})
     return {
         "METADATA": metadata.adding(fields).encode(),

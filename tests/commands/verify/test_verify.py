@@ -7,7 +7,7 @@ import pytest
 
 import kpack
 from kpack.binary import second_parser
-from kpack.plans import split_write
+from kpack.commands.split import packing
 from tests.bundles import files_of
 from tests.damage import (
     DEVICE,
@@ -187,9 +187,9 @@ def test_a_large_binary_is_shown_to_lief_by_its_headers(tmp_path, out, monkeypat
 
 
 def test_outputs_that_fail_their_check_are_not_kept(fat, out, monkeypatch):
-    compress = split_write.compress_kernel
+    compress = packing.compress_kernel
     monkeypatch.setattr(
-        split_write, "compress_kernel", lambda _, size, level: compress([bytes(size)], size, level)
+        packing, "compress_kernel", lambda _, size, level: compress([bytes(size)], size, level)
     )
     with pytest.raises(kpack.KpackError, match=r"(?s)failed their check.*wrong kernel"):
         kpack.split(fat, out, verify=True)
@@ -211,4 +211,7 @@ def test_a_good_verdict_prints_one_line_and_nothing_else(fat, out):
     kpack.split(fat, out)
     done = subprocess.run([*KPACK, "verify", out, "--against", fat], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
-    assert done.stdout == "ok: 4 wheels, 6 kernel lookups, the same code as from the fat wheel\n"
+    assert done.stdout == (
+        "ok: 4 wheels, 6 kernel lookups, and every file and metadata line against the fat wheel."
+        " Not checked: whether the kernels run\n"
+    )

@@ -1,26 +1,63 @@
-"""Check one wheel as an installer and an index would."""
+"""Check each wheel as an installer and an index would."""
 
+import csv
 import threading
 import zipfile
+import zlib
 from collections.abc import Iterator
 
 from packaging.tags import parse_tag
 from wheel.wheelfile import WheelError, WheelFile
 
+from kpack.commands.verify.report import Report
+from kpack.commands.verify.subject import Subject
 from kpack.io.streams import CHUNK
 from kpack.io.workers import Workers
+from kpack.notices import note
 from kpack.results import Finding
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import record_faults
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip_reader import strict_faults
+from kpack.wheels.zip_rules import directory_faults
+
+_INHERITED_FAULTS_SHOWN = 5
+_REFUSALS = (
+    WheelError,
+    zipfile.BadZipFile,
+    zlib.error,
+    csv.Error,
+    ValueError,
+    KeyError,
+    NotImplementedError,
+)
 
 
-def check_archive(inventory: Inventory[Wheel]) -> Iterator[Finding]:
-    wheel = inventory.wheel
-    name = wheel.path.name
+def check_archives(subject: Subject, workers: Workers, report: Report) -> None:
+    findings: list[Finding] = []
+    for inventory in subject.inventories:
+        with inventory.wheel.held():
+            findings += _archive_faults(inventory)
+    if not findings:
+        wheels = [wheel for wheel in subject.wheels.all if wheel.archive]
+        sizes = [member.size for wheel in wheels for member in wheel.members.values()]
+        workers.begin("checking RECORD", sum(sizes))
+        for wheel in wheels:
+            findings += _reread_with_wheel(wheel, workers)
+    if not subject.is_copy:
+        report.findings += findings
+        return
+    # It was copied, and its faults with it.
+    report.notices.append(note("same-as-original", f"{subject.name} is the same as the original"))
+    for finding in findings[:_INHERITED_FAULTS_SHOWN]:
+        report.notices.append(note("same-as-original", str(finding)))
+
+
+def _archive_faults(inventory: Inventory[Wheel]) -> Iterator[Finding]:
+    wheel, name = inventory.wheel, inventory.name
     if wheel.archive:
-        yield from (Finding("zip", name, fault) for fault in strict_faults(wheel.archive))
+        faults = list(strict_faults(wheel.archive)) or directory_faults(wheel.archive)
+        yield from (Finding("zip", name, fault) for fault in faults)
     for path in record_faults(inventory):
         yield Finding("record", name, f"RECORD is wrong about {path}")
     if not wheel.agrees_with_its_name:
@@ -39,13 +76,10 @@ def _tags_agree(wheel: Wheel) -> bool:
     return stated == wheel.name.tags
 
 
-def reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:
+def _reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:
     """Have the `wheel` library, which shares no code with kpack's reader, validate `RECORD`."""
-    expected = f"{wheel.name.stem}.dist-info/".lower()
-    is_standard = (
-        wheel.path.name == str(wheel.name.without_variant()) and wheel.dist_info.lower() == expected
-    )
-    if not is_standard:
+    has_plain_name = wheel.path.name == str(wheel.name.without_variant())
+    if not has_plain_name or wheel.dist_info.lower() != f"{wheel.name.stem}.dist-info/".lower():
         return []  # it finds .dist-info only through the file name
     opening = threading.Lock()
     try:
@@ -61,6 +95,6 @@ def reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:
                     file.close()
 
             workers.map(reread, wheel.members, lambda name: wheel.members[name].size)
-    except (WheelError, zipfile.BadZipFile, ValueError, KeyError, NotImplementedError) as error:
+    except _REFUSALS as error:
         return [Finding("record", wheel.path.name, f"the wheel library refuses it: {error}")]
     return []

@@ -1,0 +1,61 @@
+"""Check that each binary is well formed, has changed only as it had to, and can run."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kpack import hazards
+from kpack.binary.changes import unexplained_changes
+from kpack.binary.fatbin import FatBinary
+from kpack.binary.second_parser import disagreements
+from kpack.commands.verify.report import Report
+from kpack.commands.verify.subject import Subject
+from kpack.gpus.databases import Database
+from kpack.notices import about
+from kpack.runtime import pack_targets
+
+
+def check_binaries(subject: Subject, report: Report) -> None:
+    host, original = subject.host, subject.original
+    for name, binary in host.binaries.items():
+        place = host.wheel.members[name].place
+        before = original.libraries.get(name) if original else None
+        if original and original.sha256.get(name) == host.sha256[name]:
+            continue  # whatever is wrong with it was wrong before
+        if before or name in subject.split or not (binary.obstacle or binary.is_split):
+            report.add_each("binary", place, _binary_faults(binary))
+        if before is None:
+            continue
+        is_foreign = binary.is_split and subject.manifest is None
+        if is_foreign:
+            report.unchecked.append("the layout of binaries that another splitter rewrote")
+        report.add_each("host-code", place, unexplained_changes(before, binary, not is_foreign))
+        if binary.is_split and subject.manifest and subject.manifest.role == "thinned":
+            report.add("binary", place, "it is split, but the wheel is thinned")
+
+
+def _binary_faults(binary: FatBinary) -> Iterator[str]:
+    yield from binary.image.faults()
+    yield from disagreements(binary.image)
+    if not binary.wrappers or any(wrapper.content is None for wrapper in binary.wrappers):
+        yield "a wrapper leads to neither a bundle nor a marker"
+
+
+def warn_of_hazards(subject: Subject, report: Report) -> None:
+    """What would keep the wheels from running, even though they are as they should be."""
+    host, notices = subject.host, []
+    served = subject.manifest.gpus if subject.manifest else subject.gpus
+    if subject.split:
+        notices += [*hazards.old_runtime(subject.split), *hazards.old_shipped_runtimes(host)]
+    vendored = {name: one for name, one in host.binaries.items() if name not in subject.split}
+    notices += hazards.vendored_split_libraries(replace(host, binaries=vendored))
+
+    databases: dict[str, Database] = {}
+    for inventory in subject.inventories:
+        databases.update(inventory.databases)
+    whole = replace(host, files=subject.files, databases=databases)
+    in_packs = pack_targets(subject.packs, subject.registry)
+    notices += hazards.missing_tensile_files(subject.original or whole, served, in_packs)
+    notices += hazards.untried_generic_code(subject.original or host, served)
+    if subject.manifest and subject.manifest.partial:
+        notices += hazards.missing_kernels(subject.original or host, served)
+    report.notices += about(subject.name, notices)
