@@ -28,5 +28,6 @@ PACK_KERNELS = 1_000_000
 
 
 def enforce(what: str, amount: int, limit: int) -> None:
+    """Refuse an `amount` that is past `limit`. `what` begins the message."""
     if amount > limit:
         raise KpackError(f"{what} is {amount:,}, past the limit of {limit:,}")

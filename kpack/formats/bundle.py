@@ -31,12 +31,15 @@ T = TypeVar("T")
 
 
 class Entry(NamedTuple):
-    id: str
-    offset: int
+    """A row of a bundle's table."""
+
+    id: str  # such as hipv4-amdgcn-amd-amdhsa--gfx90a:xnack-
+    offset: int  # of its code object, from the start of the raw bundle
     size: int
 
     @property
     def kind(self) -> str:
+        """`host`, or one of `HIP_KINDS` for device code."""
         return self.id.partition("-")[0]
 
     @property
@@ -49,10 +52,12 @@ class Entry(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    place: str
+    """A bundle whose table has been read."""
+
+    place: str  # names it in errors
     data: Data  # as it is stored in the binary
-    entries: tuple[Entry, ...]
-    envelope: Envelope | None
+    entries: tuple[Entry, ...]  # in the table's order, the host's among them
+    envelope: Envelope | None  # if it is compressed
 
     @cached_property
     def code_objects(self) -> dict[TargetId, Entry]:
@@ -70,18 +75,23 @@ class Bundle:
         consume: Callable[[Iterator[Chunk], int], T],
         buffers: Buffers,
     ) -> dict[Entry, T]:
-        """Stream each entry's bytes and their count through `consume`, which must keep no chunk."""
+        """The result of `consume` for each of `entries`. Those that share bytes share it too.
+
+        `consume` gets a code object's chunks, none of which it may keep, and its size.
+        `buffers` lends the memory in which a compressed bundle is decoded.
+        """
         wanted = list(entries)
-        spans = dict(sorted({(entry.offset, entry.size): entry for entry in wanted}.items()))
+        by_span = {(entry.offset, entry.size): entry for entry in wanted}
+        done = {}
         with located(self.place):
-            if self.envelope is None:
-                done = {
-                    span: consume(self.stored(e).chunks(CODE_OBJECT_CHUNK), e.size)
-                    for span, e in spans.items()
-                }
-            else:
-                stream = _Forward(self.envelope.decode(buffers))
-                done = {span: consume(stream.take(*span), span[1]) for span in spans}
+            stream = _Forward(self.envelope.decode(buffers)) if self.envelope else None
+            for (offset, size), entry in sorted(by_span.items()):
+                if stream:
+                    chunks = stream.take(offset, size)
+                else:
+                    chunks = self.stored(entry).chunks(CODE_OBJECT_CHUNK)
+                done[offset, size] = consume(chunks, size)
+            if stream:
                 stream.finish()
         return {entry: done[entry.offset, entry.size] for entry in wanted}
 
@@ -94,6 +104,7 @@ class _Forward:
         self._chunk: Chunk = b""
 
     def take(self, offset: int, size: int) -> Iterator[Chunk]:
+        """The `size` bytes at `offset`."""
         end = offset + size
         while offset < end:
             while offset >= self._start + len(self._chunk):
@@ -104,6 +115,7 @@ class _Forward:
             yield piece
 
     def finish(self) -> None:
+        """Take the rest, so that the stream checks its size and hash."""
         for _ in self._chunks:
             pass
 
@@ -123,6 +135,7 @@ def read_bundle(data: Data, place: str) -> Bundle:
 
 
 def _read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
+    """The table at the start of `data`, and the size of its bundle, which must fit in `room`."""
     if data.head(len(MAGIC)) != MAGIC:
         raise KpackError("it does not start as an offload bundle does")
     count = data.unpack(_HEADER)[1]
@@ -149,6 +162,7 @@ def _read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
 
 
 def table_size(code_objects: Sequence[tuple[str, Data]]) -> int:
+    """The bytes that the header and table take in a bundle of these (id, code object) pairs."""
     return _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in code_objects)
 
 

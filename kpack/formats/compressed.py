@@ -24,34 +24,44 @@ _FIELDS = {1: Struct("<I8s"), 2: Struct("<II8s"), 3: Struct("<QQ8s")}
 # 32 MiB: enough to match one GPU's code object against the one before it.
 _WRITE_WINDOW_LOG = 25
 _FRAME_HEADER_BYTES = 18  # at most
+_BLOCK_HEADER_BYTES = 3
 _CHECKSUM_BYTES = 4
 _RUN_BLOCK = 1  # a zstd block that stores one byte, to be repeated
 
+# Keeps a stream of chunks, and returns them as one.
 Store = Callable[[Iterable[bytes]], Data]
 
 
 @dataclass(frozen=True, slots=True)
 class Form:
-    version: int
-    method: int
+    """The kind of an envelope."""
+
+    version: int  # of its header: 1, 2 or 3
+    method: int  # ZLIB or ZSTD
 
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
+    """A compressed bundle, not yet decoded."""
+
     form: Form
-    body: Data
-    size: int
-    raw_size: int
-    digest: bytes
+    body: Data  # the compressed bytes
+    size: int  # of the header and the body
+    raw_size: int  # of the bundle inside
+    digest: bytes  # the start of that bundle's MD5
     window: int  # the memory that decoding takes
 
     def _stream(self, step: int) -> Iterator[bytes]:
-        return (_inflate if self.form.method == ZLIB else unzstd)(self.body, step)
+        if self.form.method == ZLIB:
+            return _inflate(self.body, step)
+        return unzstd(self.body, step)
 
     def head(self, size: int) -> bytes:
+        """At least the first `size` bytes of the raw bundle, or all that it has. Unchecked."""
         start = b""
         for chunk in self._stream(size):
-            if len(start := start + chunk) >= size:
+            start += chunk
+            if len(start) >= size:
                 break
         return start
 
@@ -60,9 +70,10 @@ class Envelope:
         if self.form.method == ZSTD:
             require_one_frame(self.body)
         size, digest = 0, hashlib.md5(usedforsecurity=False)
+        chunks: Iterator[Chunk] = self._stream(CHUNK)
         # Clang's window is the whole bundle, so decoding in pieces would save no memory.
-        whole = self.window == self.raw_size
-        chunks = _unzstd_whole(self.body, self.raw_size, buffers) if whole else self._stream(CHUNK)
+        if self.window == self.raw_size:
+            chunks = _unzstd_whole(self.body, self.raw_size, buffers)
         for chunk in chunks:
             size += len(chunk)
             if size > self.raw_size:
@@ -83,19 +94,25 @@ def read_envelope(data: Data) -> Envelope:
     *total, raw_size, digest = data.unpack(_FIELDS[version], _PREFIX.size)
     limits.enforce("its unpacked size", raw_size, limits.BUNDLE_BYTES)
     start = _PREFIX.size + _FIELDS[version].size
-    body = data.slice(start, total[0] - start if total else None)
+    body = data.slice(start)
+    if total:
+        body = data.slice(start, total[0] - start)
     window = 0
     with _decoding():
         if method == ZSTD:
             window = zstandard.get_frame_parameters(body.head(_FRAME_HEADER_BYTES)).window_size
             limits.enforce("its zstd window", window, limits.BUNDLE_WINDOW_BYTES)
-        if not total:
-            body = body.slice(0, _zstd_size(body) if method == ZSTD else _zlib_size(body, raw_size))
+        # Version 1 does not state its size.
+        if not total and method == ZSTD:
+            body = body.slice(0, _zstd_size(body))
+        elif not total:
+            body = body.slice(0, _zlib_size(body, raw_size))
     form = Form(version, method)
     return Envelope(form, body, start + body.size, raw_size, digest, min(window, raw_size))
 
 
 def write_envelope(raw: Data, form: Form, level: int, store: Store) -> Data:
+    """The bundle `raw`, compressed in `form` at zstd's `level`. `store` keeps the body."""
     if form.version < 3:
         limits.enforce(f"a version {form.version} bundle's size", raw.size, 0xFFFFFFFF)
     digest = hashlib.md5(usedforsecurity=False)
@@ -134,6 +151,7 @@ def _decoding() -> Iterator[None]:
 
 
 def unzstd(frame: Data, step: int = CHUNK) -> Iterator[bytes]:
+    """The content of `frame`, in chunks of up to `step` bytes."""
     reader = _decoder().stream_reader(Cursor(frame))
     with _decoding():
         while chunk := reader.read(step):
@@ -190,11 +208,13 @@ def _zstd_size(body: Data) -> int:
     """Where a zstd frame ends, from the headers of its blocks (RFC 8878)."""
     end = zstandard.frame_header_size(body.head(_FRAME_HEADER_BYTES))
     while True:
-        header = int.from_bytes(body.read(end, 3), "little") if end + 3 <= body.size else 0
+        header = 0
+        if end + _BLOCK_HEADER_BYTES <= body.size:
+            header = int.from_bytes(body.read(end, _BLOCK_HEADER_BYTES), "little")
         if not header:
             raise KpackError("its zstd frame is cut short")
         is_last, kind, size = header & 1, header >> 1 & 3, header >> 3
-        end += 3 + (1 if kind == _RUN_BLOCK else size)
+        end += _BLOCK_HEADER_BYTES + (1 if kind == _RUN_BLOCK else size)
         if is_last:
             break
     if zstandard.get_frame_parameters(body.head(_FRAME_HEADER_BYTES)).has_checksum:

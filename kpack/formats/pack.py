@@ -72,7 +72,7 @@ class Pack:
         return distinct
 
 
-def kernel_compressor(level: int) -> zstandard.ZstdCompressor:
+def _compressor(level: int) -> zstandard.ZstdCompressor:
     """This thread's compressor. Making one takes as long as compressing a small kernel."""
     made: dict[int, zstandard.ZstdCompressor] = vars(_per_thread).setdefault("compressors", {})
     if level not in made:
@@ -88,7 +88,8 @@ def kernel_compressor(level: int) -> zstandard.ZstdCompressor:
 
 
 def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[bytes]:
-    compressor = kernel_compressor(level)
+    """One zstd frame, at `level`, for the code object whose `size` bytes are in `chunks`."""
+    compressor = _compressor(level)
     if size <= CODE_OBJECT_CHUNK:
         # In one call, zstd needs no copy of its own.
         pieces = list(chunks)

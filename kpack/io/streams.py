@@ -31,6 +31,7 @@ def tapped(chunks: Iterable[C], tap: Callable[[C], object]) -> Iterator[C]:
 
 
 def sha256(chunks: Iterable[Chunk]) -> bytes:
+    """The SHA-256 of all of `chunks`."""
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)

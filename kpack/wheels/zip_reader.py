@@ -39,10 +39,14 @@ def _open(data: Data) -> zipfile.ZipFile:
 
 
 def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
-    """Every file, in the archive's order. Folder entries are dropped."""
+    """Every file of the archive `data`, in its order. Folder entries are dropped.
+
+    `source` names the archive in errors. `scratch` keeps what has to be unpacked at once.
+    """
     archive = _open(data)
     files = [info for info in archive.infolist() if not info.filename.endswith("/")]
     limits.enforce("its unpacked size", sum(i.file_size for i in files), limits.UNPACKED_BYTES)
+    # Most members have one of a few stamps, and can share it.
     stamp = cache(lambda time, *rest: Stamp(clamped(time), *rest))
     members, end = {}, 0
     for info in sorted(files, key=lambda info: info.header_offset):
@@ -53,9 +57,9 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
         start = _content_start(data, info)
         end = start + info.compress_size
         method, stored = info.compress_type, data.slice(start, info.compress_size)
-        crc = info.CRC if method in (STORED, DEFLATED) else None
-        if crc is None:
-            method, stored = STORED, scratch.store(_unpacked(archive, info, stored))
+        crc: int | None = info.CRC
+        if method not in (STORED, DEFLATED):
+            method, stored, crc = STORED, scratch.store(_unpacked(archive, info, stored)), None
         # verify holds each name twice: in the fat wheel and in an output.
         info.filename = sys.intern(info.filename)
         attributes = stamp(info.date_time, info.create_system, info.external_attr)
@@ -66,6 +70,7 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
 
 
 def _content_start(data: Data, info: zipfile.ZipInfo) -> int:
+    """The offset of a member's stored bytes, which follow its local header."""
     if info.header_offset + layout.LOCAL.size + info.compress_size <= data.size:
         signature, *_, name_size, extra_size = data.unpack(layout.LOCAL, info.header_offset)
         if signature == layout.LOCAL_SIGNATURE:
@@ -96,19 +101,10 @@ def strict_faults(data: Data) -> Iterator[str]:
         yield "the archive has a comment or trailing bytes"
     for info in sorted(archive.infolist(), key=lambda info: info.header_offset):
         start = _content_start(data, info)
-        _, _, flags, method, _, _, crc, *sizes, name_size, _ = data.unpack(
-            layout.LOCAL, info.header_offset
-        )
-        name = data.read(info.header_offset + layout.LOCAL.size, name_size)
-        central = (info.compress_size, info.file_size)
+        _, _, flags, *_ = data.unpack(layout.LOCAL, info.header_offset)
         if flags & layout.HAS_DESCRIPTOR:
             yield f"'{info.filename}' has a data descriptor"
-        elif (
-            (flags, method, crc) != (info.flag_bits, info.compress_type, info.CRC)
-            or name.decode("utf-8" if flags & layout.UTF8_NAME else "cp437", "replace")
-            != info.orig_filename
-            or any(a not in (b, layout.SEE_ZIP64) for a, b in zip(sizes, central, strict=True))
-        ):
+        elif not _headers_agree(data, info):
             yield f"the local and central headers of '{info.filename}' disagree"
         elif info.header_offset != position:
             yield f"stray bytes lie before '{info.filename}'"
@@ -117,3 +113,17 @@ def strict_faults(data: Data) -> Iterator[str]:
         if info.compress_type not in (STORED, DEFLATED):
             yield f"'{info.filename}' is neither stored nor deflated"
         position = start + info.compress_size
+
+
+def _headers_agree(data: Data, info: zipfile.ZipInfo) -> bool:
+    """Whether a member's local header says what its central one, `info`, does."""
+    header = data.unpack(layout.LOCAL, info.header_offset)
+    _, _, flags, method, _, _, crc, stored_size, size, name_size, _ = header
+    name = data.read(info.header_offset + layout.LOCAL.size, name_size)
+    encoding = "utf-8" if flags & layout.UTF8_NAME else "cp437"
+    return (
+        (flags, method, crc) == (info.flag_bits, info.compress_type, info.CRC)
+        and name.decode(encoding, "replace") == info.orig_filename
+        and stored_size in (info.compress_size, layout.SEE_ZIP64)
+        and size in (info.file_size, layout.SEE_ZIP64)
+    )
