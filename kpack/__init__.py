@@ -19,7 +19,15 @@ if TYPE_CHECKING:
     from kpack.commands.merge import merge
     from kpack.commands.split import split
     from kpack.commands.targets import Component, Key, component, targets
-    from kpack.commands.thin import EnvironmentResult, Saving, thin, thin_env
+    from kpack.commands.thin import (
+        EnvironmentResult,
+        Saving,
+        ThinResult,
+        TreeResult,
+        thin,
+        thin_env,
+        thin_tree,
+    )
     from kpack.commands.verify import verify
     from kpack.gpus.capabilities import Capability, TargetCapabilities
 
@@ -42,6 +50,8 @@ __all__ = [
     "Result",
     "Saving",
     "TargetCapabilities",
+    "ThinResult",
+    "TreeResult",
     "UnknownKeyError",
     "Verdict",
     "WheelResult",
@@ -56,6 +66,7 @@ __all__ = [
     "targets",
     "thin",
     "thin_env",
+    "thin_tree",
     "verify",
 ]
 
@@ -69,7 +80,15 @@ _HOMES = {
     "commands.merge": ("merge",),
     "commands.split": ("split",),
     "commands.targets": ("targets", "component", "Key", "Component"),
-    "commands.thin": ("thin", "thin_env", "EnvironmentResult", "Saving"),
+    "commands.thin": (
+        "thin",
+        "thin_env",
+        "thin_tree",
+        "EnvironmentResult",
+        "Saving",
+        "ThinResult",
+        "TreeResult",
+    ),
     "commands.verify": ("verify",),
     "gpus.capabilities": ("Capability", "TargetCapabilities"),
 }

@@ -1,64 +1,164 @@
 """`kpack thin`."""
 
+import re
+import shlex
+import sys
 from argparse import Namespace
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import kpack
-from kpack.cli.options import GPUS_HELP, AddParser, add_output, add_verify, command, resources
-from kpack.cli.reports import call, closing_lines, keywords_from, wheel_lines
-from kpack.cli.terminal import progress_bar, report, table, warn
-from kpack.sizes import format_size
+from kpack.cli.options import (
+    GPUS_HELP,
+    AddParser,
+    add_output,
+    add_strict,
+    add_verify,
+    command,
+    path,
+)
+from kpack.cli.reports import call, closing_lines, keywords_from, warn_of
+from kpack.cli.terminal import report, table, warn
+from kpack.sizes import counted, format_size
+
+_SHARED_FLAGS = ("gpus", "effort", "compress", "verify", "strict", "dry_run")
 
 
 def register(add_parser: AddParser) -> None:
-    thin = command(
-        add_parser, "thin", _thin, "keep only your GPUs' code, in wheels or in an environment"
-    )
-    thin.add_argument("wheels", nargs="*", metavar="WHEEL")
-    thin.add_argument(
-        "--env", metavar="DIR", help="thin this virtual or conda environment in place"
-    )
-    thin.add_argument("--gpus", action="append", required=True, metavar="LIST", help=GPUS_HELP)
+    summary = "keep only your GPUs' code, in wheels, libraries, an environment or any folder"
+    thin = command(add_parser, "thin", _thin, summary)
+    add = thin.add_argument
+    add("wheels", nargs="*", type=path, metavar="WHEEL|LIBRARY", help="or a folder of wheels")
+    add("--env", type=path, metavar="DIR", help="thin this virtual or conda environment in place")
+    add("--tree", type=path, metavar="DIR", help="thin everything below this folder in place")
+    add("--gpus", action="append", required=True, metavar="LIST", help=GPUS_HELP)
+    add("--compress", action="store_true", help="write compressed bundles, for ROCm 6.2 and later")
     add_output(thin)
     add_verify(thin)
+    add_strict(thin)
 
 
 def _thin(options: Namespace) -> int:
-    if options.env is None:
-        if not options.wheels or options.output is None:
-            options.parser.error("give wheels and -o DIR, or --env DIR")
-        keywords = keywords_from(options, "gpus", "verify", "effort", "dry_run")
-        thinned = call(kpack.thin, options, options.wheels, options.output, **keywords)
-        for wheel in thinned.wheels:
-            warn(wheel.warnings, options)
-        text = [line for wheel in thinned.wheels for line in wheel_lines(wheel, options.verbose)]
-        report(thinned, [*text, *closing_lines(thinned)], options)
-        return 0
-    if options.wheels or options.output or options.verify:
-        options.parser.error("--env works in place, and takes no wheels, -o or --verify")
-    with progress_bar(options) as progress:
-        result = kpack.thin_env(
-            options.env,
-            gpus=options.gpus,
-            effort=options.effort,
-            dry_run=options.dry_run,
-            progress=progress,
-            **resources(options),
-        )
-    warn(result.warnings, options)
-    rows = [
-        (p.package, p.version, format_size(p.saved_bytes), " ".join(p.gpus))
-        for p in result.packages
-    ]
-    total = format_size(sum(package.saved_bytes for package in result.packages))
-    lines = (
-        table([("package", "version", "saving", "GPUs"), *rows], "<<><", indent="")
-        if rows
-        else ["No installed package has GPU code."]
-    )
-    outcome = (
-        f"Dry run: would save {total}; nothing was changed."
-        if result.dry_run
-        else f"Saved {total}."
-    )
-    report(result, [*lines, outcome], options)
+    if options.env is None and options.tree is None:
+        if not options.wheels or (options.output is None and not options.dry_run):
+            options.parser.error("give wheels or libraries and -o DIR, or --env DIR, or --tree DIR")
+        _thin_files(options)
+    elif options.env and options.tree:
+        options.parser.error("give either --env or --tree")
+    elif options.wheels or options.output:
+        options.parser.error("--env and --tree work in place, and take no wheels or -o")
+    elif options.env:
+        _thin_environment(options)
+    else:
+        _thin_tree(options)
     return 0
+
+
+def _thin_files(options: Namespace) -> None:
+    keywords = keywords_from(options, *_SHARED_FLAGS)
+    result = call(kpack.thin, options, options.wheels, options.output, **keywords)
+    warn_of(result, options)
+    lines: list[str] = []
+    wheels = []
+    for one in result.wheels:
+        lines += _file_lines(one, options.verbose)
+        (output,) = one.outputs
+        if output.path.suffix == ".whl":
+            wheels.append(output.path)
+    lines += closing_lines(result)
+    if wheels and not result.dry_run:
+        lines += _install_lines(wheels)
+    report(result, lines, options)
+
+
+def _file_lines(one: "kpack.ThinResult", show_scratch: bool) -> Iterator[str]:
+    (output,) = one.outputs
+    if output.role == "copy":
+        yield f"{one.source.name} ({format_size(one.size)}): copied unchanged"
+    else:
+        yield f"{one.source.name}: thinned for {' '.join(output.gpus)}"
+        if output.path.suffix == ".whl":
+            yield f"  wheel:   {_before_and_after(one.size, output.size)}"
+        yield f"  on disk: {_before_and_after(one.installed_before, one.installed_after)}"
+    if one.runtime:
+        yield f"  It needs {one.runtime} or later."
+    if show_scratch:
+        yield f"  Scratch space: {format_size(one.scratch_bytes)}"
+
+
+def _before_and_after(before: int, after: int) -> str:
+    return f"{format_size(before)} -> {format_size(after)}"
+
+
+def _install_lines(wheels: Sequence[Path]) -> list[str]:
+    words = [_quoted(wheel) for wheel in wheels]
+    files = " ".join(words) if all(words) else "WHEEL..."
+    return [
+        "To install:",
+        f"  pip install {files}",
+        "If the fat wheel is installed, pip would keep it, as the version is the same. Then:",
+        f"  pip install --force-reinstall --no-deps {files}",
+    ]
+
+
+def _quoted(file: Path) -> str:
+    """`file` as one word for the shell. Empty if it cannot be printed so that it stays that."""
+    text = str(file)
+    if text.startswith("-"):
+        text = f"./{text}"
+    if not text.isprintable():
+        return ""
+    if sys.platform == "win32":
+        # Either cmd or PowerShell acts on each of these, even between quotes.
+        return "" if re.search('[%!$`"\u201c-\u201e]', text) else f'"{text}"'
+    return shlex.quote(text)
+
+
+def _thin_environment(options: Namespace) -> None:
+    result = call(kpack.thin_env, options, options.env, **keywords_from(options, *_SHARED_FLAGS))
+    warn(result.warnings, options)
+    rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
+    for one in result.packages:
+        sizes = (one.size_before, one.size_before - one.saved_bytes, one.saved_bytes)
+        before, after, saved = map(format_size, sizes)
+        rows.append((one.package, one.version, before, after, saved, " ".join(one.gpus)))
+    lines = ["No installed package has GPU code."]
+    if result.packages:
+        lines = table(rows, "<<>>><", indent="")
+    total = sum(package.saved_bytes for package in result.packages)
+    report(result, [*lines, *_in_place_closing(result, total)], options)
+
+
+def _thin_tree(options: Namespace) -> None:
+    result = call(kpack.thin_tree, options, options.tree, **keywords_from(options, *_SHARED_FLAGS))
+    warn(result.warnings, options)
+    lines = [f"{result.tree} has no GPU code that kpack can take out."]
+    if result.gpus:
+        rewritten = counted(len(result.rewritten), "file")
+        sizes = _before_and_after(result.size_before, result.size_before - result.saved_bytes)
+        lines = [
+            f"{result.tree}: thinned for {' '.join(result.gpus)}",
+            f"  {rewritten} rewritten, {len(result.removed):,} removed",
+            f"  GPU files on disk: {sizes}",
+        ]
+    if options.verbose:
+        lines += [f"  rewritten: {name}" for name in result.rewritten]
+        lines += [f"  removed: {name}" for name in result.removed]
+    report(result, [*lines, *_in_place_closing(result, result.saved_bytes)], options)
+
+
+def _in_place_closing(
+    result: "kpack.EnvironmentResult | kpack.TreeResult", saved: int
+) -> Iterator[str]:
+    if result.verified:
+        yield "Verified: each new file gives each kept GPU the code objects that the old one did."
+        for notice in result.notices:
+            if notice.serious:
+                yield f"  But {notice.message}"
+    if result.dry_run:
+        yield f"Dry run: would save {format_size(saved)}; nothing was changed."
+    else:
+        yield f"Saved {format_size(saved)}."
+    if result.linked_bytes:
+        size = format_size(result.linked_bytes)
+        yield f"Hard links elsewhere, as in uv's or conda's cache, keep {size} of the old files."

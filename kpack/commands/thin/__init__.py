@@ -1,38 +1,54 @@
-from collections.abc import Iterable
-from contextlib import nullcontext
-from dataclasses import dataclass
+"""`thin`: keep only some GPUs' code, in wheels, libraries, an environment or any folder."""
+
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kpack.commands.verify import refuse_faulty
+from kpack.commands.thin.in_place.changes import Change, prepare_changes
+from kpack.commands.thin.in_place.commit import commit
+from kpack.commands.thin.in_place.environment import survey_environment
+from kpack.commands.thin.in_place.outcome import environment_result, tree_result
+from kpack.commands.thin.in_place.package_managers import stale_checksum_notes
+from kpack.commands.thin.in_place.replacing import Stage, open_stage
+from kpack.commands.thin.in_place.survey import (
+    Survey,
+    real_folder,
+    spare_link_targets,
+    warn_of_gpu_order,
+)
+from kpack.commands.thin.in_place.tree import survey_tree
+from kpack.commands.thin.job import Job
+from kpack.commands.thin.libraries import draft_libraries, is_library
+from kpack.commands.thin.made import Made
+from kpack.commands.thin.results import EnvironmentResult, Saving, ThinResult, TreeResult
+from kpack.commands.thin.wheels import draft_wheels
 from kpack.errors import os_errors_explained
-from kpack.gpus.databases import DatabaseRules
-from kpack.gpus.detection import chosen_keys
+from kpack.gpus.detection import choose_gpus, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.output.staging import staging_folder
-from kpack.output.writer import Writer
-from kpack.pipeline.repack import Repack
-from kpack.pipeline.session import Resources, as_paths
-from kpack.plans.thin import plan_thin
-from kpack.plans.thin_environment import Saving, plan_environment, thin_package
-from kpack.plans.thin_write import write_thin
+from kpack.io.session import Resources
+from kpack.io.workers import Workers
+from kpack.notices import Notice, about, in_report_order, refuse_serious
+from kpack.output.delivery import Delivery, refuse_faulty
 from kpack.results import Effort, Progress, Result, StrPath
-from kpack.wheels.installed import installed_packages, site_folders
+from kpack.scan.refusals import Refusals
+from kpack.wheels.installed import site_folders
+from kpack.wheels.paths import as_path, wheel_paths
 
-__all__ = ["EnvironmentResult", "Saving", "thin", "thin_env"]
-
-
-@dataclass(frozen=True)
-class EnvironmentResult:
-    packages: tuple[Saving, ...]
-    dry_run: bool
-    warnings: tuple[str, ...]
+__all__ = [
+    "EnvironmentResult",
+    "Saving",
+    "ThinResult",
+    "TreeResult",
+    "thin",
+    "thin_env",
+    "thin_tree",
+]
 
 
 @os_errors_explained()
 def thin(
     wheels: StrPath | Iterable[StrPath],
-    out: StrPath,
+    out: StrPath | None = None,
     *,
     gpus: TargetList,
     effort: Effort = "default",
@@ -42,21 +58,56 @@ def thin(
     jobs: int | None = None,
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
+    compress: bool = False,
+    strict: bool = False,
 ) -> Result:
-    """Write each fat wheel to the folder `out` with only the code that `gpus` need."""
+    """Write each fat wheel or binary to the folder `out`, with only the code that `gpus` need.
+
+    Each entry of the result's `wheels` is a `ThinResult`.
+
+    Args:
+        wheels: Wheels, folders of wheels, or single binaries.
+        out: The output folder. A dry run needs none.
+        gpus: Targets, groups or product names; or `auto`, for this machine's GPUs.
+        effort: How hard to compress: `fast`, `default` or `small`.
+        verify: Check each output against its input before it is kept.
+        dry_run: Work out the result, but write nothing.
+        registry: TOML files that add GPUs and database rules.
+        jobs: The most threads to use. By default, one for each core.
+        tmp_dir: Where scratch files go.
+        progress: Is called with a step's name, and its bytes done and in all.
+        compress: Write compressed bundles, which need ROCm 6.2 or later.
+        strict: Refuse on a warning that an output may not run, or is not worth having.
+    """
     known = load_registry(registry)
-    keys = chosen_keys(gpus, known)
-    pipeline = Repack(
-        plan=lambda _, code: plan_thin(code, keys),
-        write=write_thin,
+    job = Job(
         registry=known,
-        rules=DatabaseRules(),
+        choice=choose_gpus(gpus, known),
         resources=Resources(jobs, tmp_dir, progress),
         effort=effort,
+        compress=compress,
+        verify=verify,
+        strict=strict,
         dry_run=dry_run,
-        check=refuse_faulty if verify else None,
     )
-    return pipeline.run(as_paths(wheels), Path(out))
+    inputs = wheel_paths(wheels)
+    libraries = {path: None for path in inputs if is_library(path)}
+    archives = [path for path in inputs if path not in libraries]
+    delivery = Delivery(None if out is None else as_path(out), inputs, dry_run)
+    visible, refusals = visible_gpus(known), Refusals(known)
+    with job.resources.scratch() as lasting:
+        made = draft_wheels(archives, job, visible, delivery, refusals, lasting)
+        made += draft_libraries(list(libraries), job, visible, delivery, refusals, lasting)
+        refusals.raise_if_any()
+        if strict:
+            _refuse_serious(made)
+        with delivery.open(to_check=verify, tmp_dir=tmp_dir):
+            results = _write(made, delivery, job)
+            if not dry_run:
+                _copy_modes([results[path] for path in libraries], delivery)
+            if verify and archives:
+                _check_wheels([results[path] for path in archives], delivery, registry, job)
+    return Result(tuple(results[path] for path in inputs), dry_run, verified=verify)
 
 
 @os_errors_explained()
@@ -70,16 +121,130 @@ def thin_env(
     jobs: int | None = None,
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
+    verify: bool = False,
+    compress: bool = False,
+    strict: bool = False,
 ) -> EnvironmentResult:
-    """Thin, in place, the packages that are installed in the environment `env`."""
-    known, savings = load_registry(registry), []
-    keys, site = chosen_keys(gpus, known), site_folders(Path(env).resolve())[0]
+    """Thin, in place, the packages that are installed in a Python environment.
+
+    Args:
+        env: The folder of a virtual or conda environment.
+        verify: Check each new file against the old one before any is replaced.
+
+    The other arguments are those of `thin`.
+    """
+    known = load_registry(registry)
+    job = Job(
+        registry=known,
+        choice=choose_gpus(gpus, known),
+        resources=Resources(jobs, tmp_dir, progress),
+        effort=effort,
+        compress=compress,
+        verify=verify,
+        strict=strict,
+        dry_run=dry_run,
+    )
+    prefix = real_folder(as_path(env))
     # The lock is taken before anything is read, so that two runs do not plan on the same files.
-    with nullcontext() if dry_run else staging_folder(site) as stage:
-        plans, warnings = plan_environment(installed_packages(env), keys, known)
-        for package, plan in plans.items():
-            with Resources(jobs, tmp_dir, progress).session() as session:
-                saving, more = thin_package(package, plan, Writer(session, effort), stage)
-            savings.append(saving)
-            warnings += more
-    return EnvironmentResult(tuple(savings), dry_run, tuple(warnings))
+    with open_stage(site_folders(prefix)[0], dry_run) as stage:
+        survey = survey_environment(prefix, job)
+        changes, notices = _thin_in_place(survey, stage, job)
+    return environment_result(changes, notices, job)
+
+
+@os_errors_explained()
+def thin_tree(
+    tree: StrPath,
+    *,
+    gpus: TargetList,
+    effort: Effort = "default",
+    dry_run: bool = False,
+    registry: RegistryFiles = None,
+    jobs: int | None = None,
+    tmp_dir: StrPath | None = None,
+    progress: Progress | None = None,
+    verify: bool = False,
+    compress: bool = False,
+    strict: bool = False,
+) -> TreeResult:
+    """Thin, in place, every binary and kernel database below a folder.
+
+    Args:
+        tree: Any folder, such as a ROCm install or an unpacked image.
+        verify: Check each new file against the old one before any is replaced.
+
+    The other arguments are those of `thin`.
+    """
+    known = load_registry(registry)
+    job = Job(
+        registry=known,
+        choice=choose_gpus(gpus, known),
+        resources=Resources(jobs, tmp_dir, progress),
+        effort=effort,
+        compress=compress,
+        verify=verify,
+        strict=strict,
+        dry_run=dry_run,
+    )
+    root = real_folder(as_path(tree))
+    with open_stage(root, dry_run) as stage:
+        survey = survey_tree(root, job)
+        changes, notices = _thin_in_place(survey, stage, job)
+    return tree_result(survey, changes, notices, job)
+
+
+def _thin_in_place(
+    survey: Survey, stage: Stage | None, job: Job
+) -> tuple[list[Change], tuple[Notice, ...]]:
+    """Carry out `survey`. With no `stage`, only work out what would change."""
+    survey = spare_link_targets(survey, job)
+    survey = warn_of_gpu_order(survey, job)
+    changes, changed_meanwhile = prepare_changes(survey, stage, job)
+    notices = [*survey.notices, *changed_meanwhile, *stale_checksum_notes(survey, changes)]
+    for change in changes:
+        notices += change.notices
+    if job.strict:
+        refuse_serious(notices)
+    if stage:
+        commit(survey, changes, stage)
+    return changes, in_report_order(notices)
+
+
+def _refuse_serious(made: Sequence[Made]) -> None:
+    notices = []
+    for one in made:
+        notices += about(one.source.name, one.notices)
+    refuse_serious(notices)
+
+
+def _write(made: Sequence[Made], delivery: Delivery, job: Job) -> dict[Path, ThinResult]:
+    results = {}
+    with Workers(job.resources.jobs, job.resources.progress) as workers:
+        for one in made:
+            (output,) = delivery.write([one.draft()], one.source, one.read, workers)
+            results[one.source] = one.result(output)
+    return results
+
+
+def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:
+    """Keep a program executable. As with `cp`, the copy gets no set-user-ID bit."""
+    for library in libraries:
+        delivery.staged(library.outputs[0]).chmod(library.source.stat().st_mode & 0o777)
+
+
+def _check_wheels(
+    wheels: Sequence[ThinResult], delivery: Delivery, registry: RegistryFiles, job: Job
+) -> None:
+    # Imported here, so that only --verify pays for it.
+    from kpack.commands.verify import verify
+
+    for wheel in wheels:
+        verdict = verify(
+            delivery.staged(wheel.outputs[0]),
+            against=wheel.source,
+            registry=registry,
+            jobs=job.resources.jobs,
+            tmp_dir=job.resources.tmp_dir,
+            progress=job.resources.progress,
+        )
+        refuse_faulty(verdict)

@@ -1,0 +1,182 @@
+"""Replace a file by renaming a new one over it: a hard link in a cache keeps the old bytes."""
+
+import errno
+import hashlib
+import os
+import shutil
+import stat
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kpack.errors import KpackError
+from kpack.io.data import ChangedFileError
+from kpack.io.lock import locked
+from kpack.output.staging import LOCK_NAME, STAGE_NAME
+
+
+class Identity(NamedTuple):
+    """Tells one state of a file from another. All hard links to a file have the same one.
+
+    The change time is left out, because replacing one hard link alters it for the others.
+    """
+
+    device: int
+    inode: int | Path  # the path, on a file system that numbers no files
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> "Identity":
+        status = path.stat()
+        return cls(status.st_dev, status.st_ino or path, status.st_size, status.st_mtime_ns)
+
+    def refuse_unless_at(self, path: Path) -> None:
+        if not os.path.exists(path) or Identity.of(path) != self:
+            raise changed_error(path)
+
+
+def changed_error(path: Path) -> ChangedFileError:
+    return ChangedFileError(
+        f"{path} changed while kpack was working on it", "run the command again"
+    )
+
+
+class Stage:
+    """Hidden folders that hold new files until they replace the old ones.
+
+    A file waits in the one in `home` or, as no rename leaves a file system, beside the old file.
+    """
+
+    def __init__(self, home: Path) -> None:
+        self._home = home
+        self._stages: dict[Path, Path] = {}
+        self._folder_times: dict[Path, os.stat_result] = {}
+        self._is_between_links = False
+        self.will_change(home)
+
+    def will_change(self, folder: Path) -> None:
+        """Note the times of `folder`, to put them back. Refuses a folder that is read-only."""
+        if folder not in self._folder_times and os.path.isdir(folder):
+            if not os.access(folder, os.W_OK | os.X_OK):
+                raise KpackError(f"cannot change {folder}: it is read-only for this user")
+            self._folder_times[folder] = folder.stat()
+
+    def place_for(self, path: Path) -> Path:
+        """Where the successor of `path` waits. It is the same place in each run."""
+        folder = path.parent
+        if folder not in self._stages:
+            self.will_change(folder)
+            parent = self._home if _is_one_file_system(self._home, folder) else folder
+            stage = parent / STAGE_NAME
+            if stage.is_symlink():
+                stage.unlink()
+            stage.mkdir(exist_ok=True)
+            self._stages[folder] = stage
+        return self._stages[folder] / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+
+    def link(self, made_for: Path, paths: Sequence[Path]) -> None:
+        """Make the successor of `made_for` that of `paths` too."""
+        first = self.place_for(made_for)
+        for place in map(self.place_for, paths):
+            if not (place.exists() and place.samefile(first)):
+                place.unlink(missing_ok=True)
+                os.link(first, place)
+
+    def replace(self, paths: Sequence[Path]) -> None:
+        """Rename their successors over `paths`, which are hard links to one file."""
+        for path in paths:
+            self.place_for(path).replace(path)
+            self._is_between_links = True
+        self._is_between_links = False
+
+    def sweep(self, folder: Path) -> None:
+        """Remove a stage that a killed run left in `folder`."""
+        stage = folder / STAGE_NAME
+        if folder != self._home and stage not in self._stages.values() and os.path.isdir(stage):
+            self.will_change(folder)
+            shutil.rmtree(stage, ignore_errors=True)
+
+    def clear(self) -> None:
+        """Remove the stages, unless a rerun needs them to join hard links again."""
+        if not self._is_between_links:
+            for stage in {self._home / STAGE_NAME, *self._stages.values()}:
+                shutil.rmtree(stage, ignore_errors=True)
+
+    def restore_folder_times(self) -> None:
+        for folder, status in self._folder_times.items():
+            with suppress(OSError):  # It may be gone, or someone else's.
+                os.utime(folder, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@contextmanager
+def open_stage(home: Path, dry_run: bool) -> Iterator[Stage | None]:
+    """The stage for a run, which waits here for any other run in `home`. A dry run has none."""
+    if dry_run:
+        yield None
+        return
+    stage = Stage(home)
+    try:
+        with locked(home / LOCK_NAME):
+            try:
+                yield stage
+            finally:
+                stage.clear()
+    finally:
+        stage.restore_folder_times()
+
+
+def _is_one_file_system(home: Path, folder: Path) -> bool:
+    if home.stat().st_dev != folder.stat().st_dev:
+        return False
+    # A bind mount, such as a container's volume, can have the same device number. Linux refuses
+    # a rename across it before it notices that there is no such file.
+    try:
+        os.rename(home / f"{STAGE_NAME}-none", folder / f"{STAGE_NAME}-none")
+    except OSError as error:
+        return error.errno != errno.EXDEV
+    return True
+
+
+def copy_attributes(old: Path, new: Path) -> list[str]:
+    """Give `new` the owner, extended attributes, mode and times of `old`.
+
+    Returns what it could not be given, each as a phrase.
+    """
+    status, lost = old.stat(), []
+
+    def attempt(what: str, change: Callable[..., None], *arguments: object) -> None:
+        try:
+            change(new, *arguments)
+        except PermissionError:
+            lost.append(what)
+
+    # The owner goes first: changing it clears the set-user-ID bit and the capabilities.
+    if sys.platform != "win32":
+        now = new.stat()
+        if (now.st_uid, now.st_gid) != (status.st_uid, status.st_gid):
+            attempt("its owner", os.chown, status.st_uid, status.st_gid)
+    if sys.platform == "linux":
+        wanted, inherited = _extended_attributes(old), _extended_attributes(new)
+        for name in inherited.keys() - wanted.keys():
+            with suppress(OSError):
+                os.removexattr(new, name)
+        for name, value in wanted.items():
+            if inherited.get(name) != value:
+                attempt(f"its attribute {name}", os.setxattr, name, value)
+    new.chmod(stat.S_IMODE(status.st_mode))
+    os.utime(new, ns=(status.st_atime_ns, status.st_mtime_ns))
+    return lost
+
+
+if sys.platform == "linux":
+
+    def _extended_attributes(path: Path) -> dict[str, bytes]:
+        try:
+            return {name: os.getxattr(path, name) for name in os.listxattr(path)}
+        except OSError as error:
+            if error.errno != errno.ENOTSUP:
+                raise
+            return {}

@@ -1,0 +1,104 @@
+"""Keep what symbolic links lead to, so that thinning leaves none dangling."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import PurePath, PurePosixPath
+
+from kpack.gpus.databases import find_databases
+from kpack.gpus.registry import Registry
+from kpack.notices import Notice, note
+from kpack.sizes import some_of
+
+# Gives the text of the link at a path, or None if there is no link.
+ReadLink = Callable[[str], str | None]
+
+# Linux gives up after this many, which is how a loop ends.
+_MOST_LINKS = 40
+
+
+def read_link_on_disk(path: str) -> str | None:
+    """The `ReadLink` for real files."""
+    try:
+        return os.readlink(path).removeprefix("\\\\?\\")
+    except (OSError, ValueError):
+        return None
+
+
+def follow(path: str, read_link: ReadLink = read_link_on_disk) -> list[str]:
+    """Each link that is passed on the way to `path`, and last the place where the way ends."""
+    passed: list[str] = []
+    here = PurePath()
+    ahead = list(reversed(PurePath(path).parts))
+    while ahead and len(passed) <= _MOST_LINKS:
+        name = ahead.pop()
+        step = here.parent if name == ".." else here / name
+        text = read_link(step.as_posix())
+        if text is None:
+            here = step
+        else:
+            passed.append(step.as_posix())
+            ahead += reversed(PurePath(text).parts)
+    if ahead:
+        here = PurePath(passed[-1])
+    return [*passed, here.as_posix()]
+
+
+def link_targets(
+    *,
+    dropped: Collection[str],
+    files: Collection[str],
+    links: Collection[str],
+    readers: Sequence[ReadLink],
+    gpus: Collection[str],
+    registry: Registry,
+) -> set[str]:
+    """Those of `dropped` that have to stay, because a link that stays needs them.
+
+    Args:
+        dropped: The files and links that are for other GPUs.
+        files: All files and links.
+        links: The symbolic links among them.
+        readers: The ways to read a link. What any of them leads to is kept.
+        gpus: The GPUs that are kept.
+        registry: Has the database rules.
+    """
+    dropped_below: dict[str, list[str]] = {}
+    for path in dropped:
+        for folder in PurePosixPath(path).parents:
+            dropped_below.setdefault(str(folder), []).append(path)
+
+    def needed_in_folder(link: str, folder: str) -> Iterable[str]:
+        below, start = dropped_below[folder], f"{folder}/"
+        if folder in (".", "/"):
+            return []
+        if all(file in dropped for file in files if file.startswith(start)):
+            return below  # Without them, the folder itself would go.
+        # Through the link, another GPU's file may have the name of a kept GPU's.
+        aliases = {f"{link}/{path.removeprefix(start)}": path for path in below}
+        databases = find_databases(aliases, registry)
+        return [aliases[alias] for alias, one in databases.items() if set(gpus) & set(one.gpus)]
+
+    spared: set[str] = set()
+    staying = [link for link in links if link not in dropped]
+    while staying:
+        link = staying.pop()
+        needed: list[str] = []
+        for read_link in readers:
+            way = follow(link, read_link)
+            needed += way
+            if way[-1] in dropped_below:
+                needed += needed_in_folder(link, way[-1])
+        for path in needed:
+            if path in dropped and path not in spared:
+                spared.add(path)
+                if path in links:
+                    staying.append(path)
+    return spared
+
+
+def link_target_notes(spared: Collection[str]) -> list[Notice]:
+    """The warning about the files `spared`, if there are any."""
+    if not spared:
+        return []
+    message = f"kept {some_of(sorted(spared))}, for other GPUs, because a symbolic link leads there"
+    return [note("link-target", message)]

@@ -1,0 +1,55 @@
+"""An output of `thin -o` that is ready to be written."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpack.commands.thin.results import ThinResult
+from kpack.commands.thin.runtime_warnings import FIRST_WITH_COMPRESSION
+from kpack.io.data import FileAt
+from kpack.notices import Notice, in_report_order, messages
+from kpack.output.writer import Draft
+from kpack.results import Output
+
+
+@dataclass(frozen=True, kw_only=True)
+class Made:
+    """A thinned wheel or library, and what to report about it.
+
+    Attributes:
+        source: The input.
+        size: The input's size in bytes.
+        read: The input's files, from which the draft copies.
+        draft: Gives the output.
+        installed_before: The bytes that the input's files take once they are installed.
+        installed_after: The same for the output.
+        scratch_bytes: The scratch space that it took.
+        needs_compression: Whether a plain bundle became a compressed one.
+        notices: The warnings.
+    """
+
+    source: Path
+    size: int
+    read: Sequence[FileAt]
+    draft: Callable[[], Draft]
+    installed_before: int
+    installed_after: int
+    scratch_bytes: int
+    needs_compression: bool
+    notices: Sequence[Notice]
+
+    def result(self, output: Output) -> ThinResult:
+        """The report, once the draft has been written as `output`."""
+        notices = in_report_order(self.notices)
+        return ThinResult(
+            source=self.source,
+            size=self.size,
+            outputs=(output,),
+            downloads=dict.fromkeys(output.gpus, output.size),
+            scratch_bytes=self.scratch_bytes,
+            warnings=messages(notices),
+            notices=notices,
+            runtime=FIRST_WITH_COMPRESSION if self.needs_compression else None,
+            installed_before=self.installed_before,
+            installed_after=self.installed_after,
+        )

@@ -1,0 +1,96 @@
+"""What the forms of `thin` return. `--json` prints exactly these fields."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpack.notices import Notice
+from kpack.results import WheelResult
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThinResult(WheelResult):
+    """What `thin` made of one wheel or library.
+
+    Attributes:
+        installed_before: The bytes that the input's files take once they are installed.
+        installed_after: The same for the output.
+    """
+
+    installed_before: int
+    installed_after: int
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What thinning in place did to one installed package.
+
+    Attributes:
+        package: Its name.
+        version: Its version.
+        gpus: The GPUs that it now serves.
+        saved_bytes: How much smaller its files are.
+        rewritten_files: How many binaries were replaced.
+        removed_files: How many database files were deleted.
+        size_before: The bytes that its binaries with GPU code and its database files took.
+    """
+
+    package: str
+    version: str
+    gpus: tuple[str, ...]
+    saved_bytes: int
+    rewritten_files: int
+    removed_files: int
+    size_before: int = 0
+
+
+@dataclass(frozen=True)
+class EnvironmentResult:
+    """What `thin_env` returns.
+
+    Attributes:
+        packages: Each package with GPU code that was not left alone.
+        dry_run: Whether nothing was changed.
+        warnings: The messages of `notices`.
+        notices: The warnings, each with its kind. The serious ones come first.
+        verified: Whether each new file passed a check against the old one.
+        linked_bytes: The bytes of old files that hard links elsewhere keep on the disk.
+    """
+
+    packages: tuple[Saving, ...]
+    dry_run: bool
+    warnings: tuple[str, ...]
+    notices: tuple[Notice, ...] = ()
+    verified: bool = False
+    linked_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class TreeResult:
+    """What `thin_tree` returns. In its sizes, a file with several hard links counts once.
+
+    Attributes:
+        tree: The folder, with links resolved.
+        gpus: The GPUs whose code was kept.
+        size_before: The bytes that the binaries with GPU code and the database files took,
+            without those of packages that were left alone.
+        saved_bytes: How much less they take now.
+        linked_bytes: The bytes of old files that hard links outside the tree keep on the disk.
+        rewritten: The binaries that were replaced, by their paths below `tree`.
+        removed: The database files and links that were deleted, in the same form.
+        dry_run: Whether nothing was changed.
+        verified: Whether each new file passed a check against the old one.
+        warnings: The messages of `notices`.
+        notices: The warnings, each with its kind. The serious ones come first.
+    """
+
+    tree: Path
+    gpus: tuple[str, ...]
+    size_before: int
+    saved_bytes: int
+    linked_bytes: int
+    rewritten: tuple[str, ...]
+    removed: tuple[str, ...]
+    dry_run: bool
+    verified: bool
+    warnings: tuple[str, ...]
+    notices: tuple[Notice, ...]

@@ -1,0 +1,65 @@
+"""Warnings about what the HIP runtime will make of thinned code."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from kpack.binary.fatbin import FatBinary
+from kpack.binary.hip_runtime import linked_runtime, runtime_major
+from kpack.commands.thin.plan import ThinPlan
+from kpack.gpus.target_id import SPIRV, parse_target_id
+from kpack.notices import Notice, hazard, note
+
+FIRST_WITH_COMPRESSION = "ROCm 6.2"
+_FIRST_MAJOR_WITH_COMPRESSION = 6
+
+
+def compression_warnings(name: str, binary: FatBinary) -> list[Notice]:
+    """A warning if the runtime that the binary `name` links may not read compressed bundles."""
+    runtime = linked_runtime(binary.image)
+    major = runtime_major(runtime) if runtime else None
+    if major is None or major > _FIRST_MAJOR_WITH_COMPRESSION:
+        return []
+    need = f"compressed bundles need {FIRST_WITH_COMPRESSION} or later"
+    if major == _FIRST_MAJOR_WITH_COMPRESSION:
+        message = f"{name} links {runtime}, which ROCm 6.0 and 6.1 have too, but {need}"
+        return [note("needs-rocm-6.2", message)]
+    message = f"{name} links {runtime}, but {need}, so it will not run; leave out --compress"
+    return [hazard("old-runtime", message)]
+
+
+def gpu_order_warnings(
+    plans: Iterable[ThinPlan], visible: Sequence[str], asked_for: Collection[str]
+) -> list[Notice]:
+    """A warning for each GPU that has no code afterwards, and is listed before one that has.
+
+    The runtime gives up on a bundle at the first GPU for which it finds nothing.
+
+    Args:
+        plans: The thinnings.
+        visible: This machine's GPUs, in the runtime's order.
+        asked_for: The keys of `--gpus`. Those without code have a warning of their own.
+    """
+    notices = []
+    for plan in plans:
+        for position, gpu in enumerate(visible):
+            later = [other for other in visible[position + 1 :] if other in plan.gpus]
+            if not later or gpu in plan.gpus or gpu in asked_for or not _loses_code(plan, gpu):
+                continue
+            message = (
+                f"this machine lists a {gpu}, whose code is not kept, before its {later[0]},"
+                f" which then finds no code either; hide the {gpu} with HIP_VISIBLE_DEVICES"
+            )
+            notices.append(hazard("gpu-order", message))
+    return list(dict.fromkeys(notices))
+
+
+def _loses_code(plan: ThinPlan, gpu: str) -> bool:
+    """Whether some bundle keeps code for other GPUs, but none for `gpu`."""
+    usable = {gpu, plan.inventory.registry.nodes[gpu].generic, SPIRV}
+    for name, binary in plan.inventory.fat_libraries.items():
+        kept = plan.binaries.get(name, {})
+        for bundle in binary.bundles.values():
+            entries = [entry for entry in kept.get(bundle, bundle.entries) if entry.kind != "host"]
+            offered = {parse_target_id(entry.target).processor for entry in entries}
+            if offered and usable.isdisjoint(offered):
+                return True
+    return False

@@ -1,0 +1,169 @@
+"""Thin wheels: from the inputs to drafts of the outputs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from kpack import hazards, limits
+from kpack.commands.thin.binaries import Rebuilt, rebuild_binaries
+from kpack.commands.thin.job import Job
+from kpack.commands.thin.links import link_target_notes, link_targets
+from kpack.commands.thin.made import Made
+from kpack.commands.thin.plan import ThinPlan, plan_thin
+from kpack.commands.thin.runtime_warnings import gpu_order_warnings
+from kpack.formats import manifest
+from kpack.io.scratch import Scratch
+from kpack.io.session import Session
+from kpack.notices import Notice, hazard
+from kpack.output.delivery import Delivery, record_notes
+from kpack.output.writer import Draft, Writer
+from kpack.results import Effort
+from kpack.scan.choice import match_choice
+from kpack.scan.inventory import Inventory
+from kpack.scan.refusals import Refusals, refuse_if_split, refuse_invalid_targets
+from kpack.scan.wheel import scan_wheel
+from kpack.sizes import counted
+from kpack.wheels.reader import Wheel, open_wheel
+
+
+class _Attempt(NamedTuple):
+    """A thinned wheel, and the binaries that went into it."""
+
+    draft: Draft
+    rebuilt: Rebuilt
+
+
+def draft_wheels(
+    paths: Sequence[Path],
+    job: Job,
+    visible: Sequence[str],
+    delivery: Delivery,
+    refusals: Refusals,
+    lasting: Scratch,
+) -> list[Made]:
+    """Thin each wheel in turn, so that only one is unpacked at a time.
+
+    Args:
+        paths: The wheels.
+        job: What to do.
+        visible: This machine's GPUs, in the runtime's order.
+        delivery: Is told the outputs' names.
+        refusals: Takes the reasons to refuse. After the first, wheels are only examined.
+        lasting: Holds the drafts.
+    """
+    made = []
+    for path in paths:
+        wheel = open_wheel(path, lasting)
+        delivery.claim(wheel.name, path)
+        with job.resources.session() as session:
+            inventory = scan_wheel(wheel, job.registry, session)
+            if refusals.has_unknown_keys(inventory):
+                continue
+            with refusals.collected():
+                plan = _plan_wheel(inventory, job, visible)
+            if not refusals:
+                made.append(_make(plan, inventory, job.effort, session, lasting, len(paths) == 1))
+    return made
+
+
+def _plan_wheel(inventory: Inventory[Wheel], job: Job, visible: Sequence[str]) -> ThinPlan:
+    refuse_invalid_targets(inventory)
+    refuse_if_split(inventory)
+    if not inventory.has_gpu_code:
+        return plan_thin(inventory, (), compress=False, spare_unserved=False)
+    chosen = match_choice(inventory, job.choice)
+    plan = plan_thin(inventory, chosen.gpus, job.compress, spare_unserved=False)
+    spared = _link_targets(plan, inventory.wheel)
+    order = gpu_order_warnings([plan], visible, job.choice.keys)
+    return plan.sparing(spared).warning_of([*chosen.notices, *order, *link_target_notes(spared)])
+
+
+def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
+    texts = {}
+    for name, member in wheel.members.items():
+        if member.is_link and member.size <= limits.NAME_LENGTH:
+            texts[name] = b"".join(member.chunks()).decode(errors="surrogateescape")
+    if not texts:
+        return set()
+    return link_targets(
+        dropped=plan.dropped,
+        files=wheel.members,
+        links=texts,
+        readers=[texts.get],
+        gpus=plan.gpus,
+        registry=plan.inventory.registry,
+    )
+
+
+def _make(
+    plan: ThinPlan,
+    inventory: Inventory[Wheel],
+    effort: Effort,
+    session: Session,
+    lasting: Scratch,
+    is_alone: bool,
+) -> Made:
+    """The thinned wheel or, if that would be larger than the input, a copy of the input."""
+    wheel = inventory.wheel
+    scratch_before = lasting.used()
+    writing = Session(session.workers, lasting)
+    needs_compression = False
+    if not plan.gpus:
+        draft = Writer(writing, effort).copy(inventory)
+        notices = [hazards.copied_unchanged(inventory)]
+    else:
+        attempt = _attempt(plan, inventory, session, Writer(writing, effort))
+        takes_out = bool(attempt.rebuilt.contents or plan.dropped)
+        if _growth(attempt.draft, wheel) > 0 and takes_out and effort != "small":
+            attempt = _attempt(plan, inventory, session, Writer(writing, "small"))
+        growth = _growth(attempt.draft, wheel)
+        if growth <= 0:
+            draft, notices = attempt.draft, attempt.rebuilt.notices
+            needs_compression = attempt.rebuilt.needs_compression
+        else:
+            draft = Writer(writing, effort).copy(inventory)
+            notices = [_not_smaller(plan, growth, takes_out)]
+    return Made(
+        source=wheel.path,
+        size=wheel.size,
+        read=wheel.input_files,
+        draft=lasting.park(draft, in_memory=is_alone),
+        installed_before=sum(member.size for member in wheel.members.values()),
+        installed_after=sum(member.size for member in draft.members),
+        scratch_bytes=session.scratch.used() + lasting.used() - scratch_before,
+        needs_compression=needs_compression,
+        notices=[*record_notes(inventory, draft.role == "copy"), *plan.notices, *notices],
+    )
+
+
+def _attempt(
+    plan: ThinPlan, inventory: Inventory[Wheel], session: Session, writer: Writer
+) -> _Attempt:
+    wheel = inventory.wheel
+    rebuilt = rebuild_binaries(plan, session, writer.zstd_level)
+    total = sum(content.size for content in rebuilt.contents.values())
+    writer.workers.begin(f"packing {wheel.name.distribution}", total)
+    pending = {}
+    for name, content in rebuilt.contents.items():
+        pending[name] = writer.start(name, wheel.members[name].stamp, content)
+    items = writer.carry(inventory, pending, plan.dropped)
+    hashes = {name: items[name].sha256 for name in plan.staying_binaries}
+    added = {manifest.FILE_NAME: plan.manifest(hashes)}
+    members = writer.finish(items.values(), wheel.dist_info, added, wheel.new_stamp)
+    return _Attempt(Draft(wheel.name, "thinned", plan.gpus, members), rebuilt)
+
+
+def _growth(draft: Draft, wheel: Wheel) -> int:
+    """How much larger `draft` is than `wheel`. An unpacked wheel has no size to keep under."""
+    return draft.size - wheel.size if wheel.archive else 0
+
+
+def _not_smaller(plan: ThinPlan, growth: int, takes_out: bool) -> Notice:
+    if takes_out:
+        reason = (
+            f"thinned, it would be {counted(growth, 'byte')} larger."
+            " To save disk space, install it and use `kpack thin --env`"
+        )
+    else:
+        reason = f"it holds nothing that can be taken out for {', '.join(plan.gpus)}"
+    return hazard("unchanged", f"the wheel was copied unchanged: {reason}")
