@@ -64,6 +64,16 @@ class Package:
     def version(self) -> str:
         return self.metadata.first("Version")
 
+    @cached_property
+    def rows_by_path(self) -> dict[str, Row]:
+        return {row.path: row for row in self.rows}
+
+    @property
+    def had_manifest(self) -> bool:
+        """Whether the package came with a `kpack.json`, which may be damaged or gone now."""
+        is_listed = f"{self.dist_info.name}/{FILE_NAME}" in self.rows_by_path
+        return is_listed or os.path.lexists(self.dist_info / FILE_NAME)
+
     def location(self, name: str) -> str | None:
         """Where the file that `RECORD` calls `name` belongs. None if not in the environment."""
         if "\0" in name:

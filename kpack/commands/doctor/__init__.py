@@ -1,11 +1,24 @@
+"""`doctor`: does each GPU find its code in what is installed? No installed code is run."""
+
+from collections.abc import Iterable, Sequence
+
+from kpack.commands.doctor.databases import check_tensile_folders
+from kpack.commands.doctor.device_wheels import check_device_wheels, warn_of_leftovers
+from kpack.commands.doctor.files import check_files, check_metadata
+from kpack.commands.doctor.hip import RuntimeSearch, check_hip_runtime, check_loader_variables
+from kpack.commands.doctor.kernels import check_kernels, check_pack_paths
+from kpack.commands.doctor.lookups import Lookups
+from kpack.commands.doctor.machine import Machine, check_gpus_together, read_machine
+from kpack.commands.doctor.report import Report
+from kpack.commands.doctor.served import check_served, gpus_to_examine
+from kpack.commands.doctor.subjects import Subject, find_subjects
 from kpack.errors import os_errors_explained
-from kpack.gpus.detection import chosen_keys
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.workers import Workers
-from kpack.proof.doctor import Doctor
 from kpack.results import StrPath, Verdict
-from kpack.wheels.installed import active_prefix, installed_packages
+from kpack.wheels.installed import active_prefix
+from kpack.wheels.paths import as_paths
 
 
 @os_errors_explained()
@@ -15,10 +28,60 @@ def doctor(
     gpus: TargetList = "auto",
     registry: RegistryFiles = None,
     jobs: int | None = None,
+    paths: StrPath | Iterable[StrPath] | None = None,
 ) -> Verdict:
-    """Check that `gpus` find their kernels in `env`, which by default is the active environment."""
+    """Check that GPUs find their kernels, and that each file they need is the recorded one.
+
+    Args:
+        env: A Python environment. With neither this nor `paths`, the active one.
+        gpus: Targets, groups or products; or `auto`, for the GPUs that the runtime lists here.
+        registry: TOML files that add to the target registry.
+        jobs: The most threads to use. By default, one for each core.
+        paths: Folders of any kind, such as a ROCm install, and single binaries.
+    """
     known = load_registry(registry)
-    packages = installed_packages(active_prefix() if env is None else env)
-    keys = chosen_keys(gpus, known)
+    if env is None and paths is None:
+        env = active_prefix()
+    report = Report()
+    found = find_subjects(env, [] if paths is None else as_paths(paths), known, report)
+    machine = read_machine(gpus, known, report)
+    runtimes = RuntimeSearch(found)
     with Workers(jobs) as workers:
-        return Doctor(packages, keys, known, workers).examine()
+        for subject in found:
+            _examine(subject, machine, runtimes, workers, report)
+    _close_report(found, report)
+    return report.verdict()
+
+
+def _examine(
+    subject: Subject, machine: Machine, runtimes: RuntimeSearch, workers: Workers, report: Report
+) -> None:
+    """Run the passes. Each leaves out the GPUs for which an earlier one has found the cause."""
+    if not check_metadata(subject, workers, report):
+        return
+    lookups = Lookups(subject)
+    gpus = gpus_to_examine(subject, machine)
+    gpus = check_device_wheels(subject, gpus, report)
+    warn_of_leftovers(subject, report)
+    check_loader_variables(subject, report)
+    check_hip_runtime(subject, runtimes, report)
+    if not check_files(subject, gpus, lookups, workers, report):
+        return
+    gpus = check_pack_paths(subject, gpus, lookups, report)
+    gpus = check_served(subject, gpus, machine, lookups, report)
+    check_kernels(subject, gpus, lookups, report)
+    check_tensile_folders(subject, gpus, report)
+    check_gpus_together(subject, machine, lookups, report)
+
+
+def _close_report(subjects: Sequence[Subject], report: Report) -> None:
+    """Say what was examined, and what no run of `doctor` can see."""
+    examined = [subject for subject in subjects if subject.has_gpu_code]
+    report.checked += [subject.name for subject in examined if not subject.is_device_wheel]
+    if not examined:
+        report.note("no-gpu-code", "found no HIP library and no kernel database")
+    if any(subject.package for subject in examined):
+        report.skip("changes that RECORD was rewritten to match, unless kpack.json lists the file")
+    if any(subject.package is None for subject in examined):
+        report.skip("whether files outside Python packages are missing")
+    report.skip("files that hold no code for these GPUs")

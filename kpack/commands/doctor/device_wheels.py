@@ -1,0 +1,108 @@
+"""Check that a host has the device wheels that each GPU needs, and none of another release."""
+
+from collections.abc import Sequence
+
+from kpack.commands.doctor import advice
+from kpack.commands.doctor.report import Report
+from kpack.commands.doctor.subjects import Subject
+from kpack.gpus.databases import find_databases
+from kpack.gpus.registry import Registry
+from kpack.wheels.installed import Package
+
+
+def check_device_wheels(subject: Subject, gpus: Sequence[str], report: Report) -> list[str]:
+    """Report each GPU that lacks a device wheel of the host's own build. Returns the others."""
+    host, family = subject.package, subject.family
+    if host is None:
+        return list(gpus)
+    installed = {device.project for device in family.current}
+    supplied = []
+    for gpu in gpus:
+        missing = sorted(family.extras.needed_by(gpu) - installed)
+        if not missing or subject.was_made_without(gpu):
+            supplied.append(gpu)
+            continue
+        stale = []
+        for device in family.stale:
+            if device.project in missing or _serves(device, gpu, subject.inventory.registry):
+                stale.append(device)
+        if stale:
+            _report_stale(subject, host, gpu, stale, report)
+        else:
+            mend = advice.install(host, family.extras.extra_for(gpu))
+            message = f"{gpu} needs {', '.join(missing)}{_auto_cause(subject, gpu)}; {mend}"
+            report.fault("missing-pack", subject.name, message)
+    return supplied
+
+
+def _serves(device: Package, gpu: str, registry: Registry) -> bool:
+    if device.manifest:
+        return gpu in device.manifest.gpus
+    databases = find_databases((row.path for row in device.rows), registry)
+    return any(gpu in database.gpus for database in databases.values())
+
+
+def _report_stale(
+    subject: Subject, host: Package, gpu: str, stale: Sequence[Package], report: Report
+) -> None:
+    family = subject.family
+    needed = family.extras.needed_by(gpu)
+    is_upgrade = any(device.version != host.version for device in stale)
+    if is_upgrade:
+        cause = f"it is from another release than {advice.label(host)}: an upgrade without the"
+        cause += " extra leaves the old device wheels in place"
+    else:
+        cause = f"it is from another build than {advice.label(host)}"
+    if not is_upgrade and all(device.project in needed for device in stale):
+        mend = advice.reinstall(stale, host.version)
+    else:
+        # pip replaces a wheel whose name stays and whose version changes. The others go first:
+        # removed later, they would take the new wheels' database files with them.
+        leaving = [d for d in stale if d.project not in needed or d.version == host.version]
+        mend = advice.install(host, family.extras.extra_for(gpu), after_removing=leaving)
+    for device in stale:
+        report.fault("other-build", advice.label(device), f"{cause}; {mend}")
+
+
+def _auto_cause(subject: Subject, gpu: str) -> str:
+    """Why the `auto` package did not bring `gpu`'s wheels, as a clause; empty if it chose them."""
+    auto = subject.family.auto
+    if auto is None or auto.manifest is None or gpu in auto.manifest.gpus:
+        return ""
+    return (
+        f", but {auto.name} chose for {', '.join(auto.manifest.gpus)}: pip and uv cache its first"
+        " answer, so a changed GPU or a shared home folder keeps the old choice"
+    )
+
+
+def warn_of_leftovers(subject: Subject, report: Report) -> None:
+    """Warn of each device wheel of another build that no finding has named."""
+    host = subject.package
+    if host is None:
+        return
+    named = {finding.place for finding in report.findings} if subject.family.stale else set()
+    for device in subject.family.stale:
+        if advice.label(device) in named:
+            continue
+        message = f"{advice.label(device)} is left from another build than {advice.label(host)}"
+        if _sharing_files(subject, device):
+            message += ", and uninstalling it alone would delete files that are now in use"
+        report.note("leftover-wheel", f"{message}; {removal_advice(subject, device)}")
+
+
+def removal_advice(subject: Subject, stale: Package) -> str:
+    """How to remove a stale device wheel without losing the files that it shares with others."""
+    owners = _sharing_files(subject, stale)
+    if not owners or subject.package is None:
+        return advice.uninstall(stale)
+    return advice.reinstall(owners, subject.package.version, after_removing=[stale])
+
+
+def _sharing_files(subject: Subject, stale: Package) -> list[Package]:
+    """The host and those of its device wheels whose `RECORD` lists a file of `stale` too."""
+    paths = {row.path for row in stale.rows}
+    owners = []
+    for package in (subject.package, *subject.family.current):
+        if package and any(row.path in paths for row in package.rows):
+            owners.append(package)
+    return owners

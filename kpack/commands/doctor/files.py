@@ -1,0 +1,157 @@
+"""Check that each file that the GPUs need is there, and has its recorded bytes."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from kpack.commands.doctor import advice
+from kpack.commands.doctor.device_wheels import removal_advice
+from kpack.commands.doctor.hashes import State, state_of
+from kpack.commands.doctor.lookups import Lookups
+from kpack.commands.doctor.needs import Need, needed_files
+from kpack.commands.doctor.report import Report
+from kpack.commands.doctor.subjects import Subject
+from kpack.comparison import damaged_pack, decode_kernels
+from kpack.formats.manifest import FILE_NAME
+from kpack.gpus.databases import find_databases
+from kpack.io.workers import Workers
+from kpack.wheels.installed import Package
+
+_FAULTS = {
+    State.MISSING: ("missing-file", "is missing"),
+    State.DANGLING: ("missing-file", "is a link that points nowhere"),
+    State.UNREADABLE: ("unreadable", "cannot be read"),
+    State.CHANGED: ("damaged-file", "has other bytes than RECORD says"),
+    State.REPLACED: ("other-build", "is not the file that kpack wrote for this build"),
+}
+
+
+def check_metadata(subject: Subject, workers: Workers, report: Report) -> bool:
+    """Whether the records that the other passes go by can be read, and are unchanged."""
+    host = subject.package
+    if host is None:
+        return True
+    if not subject.has_gpu_code:
+        if host.record_problem:
+            report.skip_one("package", "{} without a whole RECORD")
+        return True
+    is_sound = True
+    for package in (host, *subject.family.current):
+        if problem := package.problem or package.record_problem or _altered(package, workers):
+            report.fault("unreadable", package.name, f"{problem}; {_mend(subject, package)}")
+            is_sound = False
+    return is_sound
+
+
+def _altered(package: Package, workers: Workers) -> str | None:
+    """What is wrong with a `kpack.json` that `RECORD` lists."""
+    row = package.rows_by_path.get(f"{package.dist_info.name}/{FILE_NAME}")
+    if row is None:
+        return None
+    state = state_of(str(package.dist_info / FILE_NAME), row, None, workers)
+    return f"{FILE_NAME} {_FAULTS[state][1]}" if state in _FAULTS else None
+
+
+def check_files(
+    subject: Subject, gpus: Sequence[str], lookups: Lookups, workers: Workers, report: Report
+) -> bool:
+    """Whether all the files that `gpus` need are sound."""
+    findings_before = len(report.findings)
+    needs = needed_files(subject, gpus, lookups)
+    states = workers.map(
+        lambda need: state_of(need.path, need.row, need.sha256, workers), needs, _size
+    )
+    for need, state in states.items():
+        if state in _FAULTS:
+            _report_fault(subject, need, state, workers, report)
+            continue
+        if state is State.NO_HASH:
+            report.skip_one("file", "the bytes of {} with no recorded hash")
+        if need.sha256 and need.owner is None and not need.is_pack:
+            message = f"RECORD lacks {need.name}, which {FILE_NAME} lists"
+            report.fault("unreadable", subject.name, f"{message}; {_mend(subject, None)}")
+        if need.is_pack:
+            _check_pack(need, lookups, workers, report)
+    _check_stale_files(subject, gpus, needs, report)
+    for name in subject.inventory.databases:
+        if subject.package and subject.package.location(name) is None:
+            report.skip_one("database file", "{} outside the environment")
+    if subject.scan_error and len(report.findings) == findings_before:
+        report.fault("unreadable", subject.name, subject.scan_error)
+    is_sound = len(report.findings) == findings_before
+    if not is_sound:
+        report.skip(f"the kernel lookups of {subject.name}")
+    return is_sound
+
+
+def _size(need: Need) -> int:
+    try:
+        return os.path.getsize(need.path)
+    except OSError:
+        return 0
+
+
+def _report_fault(
+    subject: Subject, need: Need, state: State, workers: Workers, report: Report
+) -> None:
+    kind, fault = _FAULTS[state]
+    place = need.owner.name if need.owner else subject.name
+    mend = _mend(subject, need.owner)
+    if state is State.CHANGED and need.is_pack:
+        kind = "damaged-pack"
+    elif state is State.MISSING and need.owner in subject.family.current and not need.is_pack:
+        fault += ", as happens when an older device wheel that also owned it is uninstalled"
+    elif need.owner is None and subject.family.current:
+        # RECORD no longer tells which wheel the file came with.
+        packages = [*filter(None, [subject.package]), *subject.family.current]
+        mend = advice.reinstall(packages, packages[0].version)
+    if state in (State.CHANGED, State.REPLACED) and (stale := _writer(subject, need, workers)):
+        kind, fault = "stale-file", f"is the file of {advice.label(stale)}"
+        mend = removal_advice(subject, stale)
+    report.fault(kind, place, f"{need.name} {fault}; {mend}")
+
+
+def _writer(subject: Subject, need: Need, workers: Workers) -> Package | None:
+    """The stale device wheel whose bytes are at the path of `need`, if any."""
+    for device in subject.family.stale:
+        row = device.rows_by_path.get(need.name)
+        if row and state_of(need.path, row, None, workers) is State.INTACT:
+            return device
+    return None
+
+
+def _mend(subject: Subject, owner: Package | None) -> str:
+    package = owner or subject.package
+    if package is None:
+        return "restore it"
+    mend = advice.reinstall([package], package.version)
+    if package.manifest and package.manifest.role == "thinned":
+        return f"install the thinned wheel again or, for the fat one, {mend}"
+    return mend
+
+
+def _check_pack(need: Need, lookups: Lookups, workers: Workers, report: Report) -> None:
+    """Read the pack as the loader does. One that has kpack's own hash is not unpacked."""
+    path = Path(need.path).as_posix()
+    pack = lookups.open_pack(path)
+    if path in lookups.errors:
+        report.findings.append(damaged_pack(path, lookups.errors[path]))
+    elif pack and not need.sha256:
+        report.findings += decode_kernels(pack.distinct_kernels(), workers).damage
+
+
+def _check_stale_files(
+    subject: Subject, gpus: Sequence[str], needs: Sequence[Need], report: Report
+) -> None:
+    """Report files that would be read, but that only a stale device wheel owns."""
+    current = {need.path for need in needs if need.owner or need.sha256}
+    opened_packs = {need.path for need in needs if need.is_pack}
+    for device in subject.family.stale:
+        databases = find_databases(device.files, subject.inventory.registry)
+        mend = removal_advice(subject, device)
+        for name in device.files:
+            path = device.location(name)
+            is_read = name in databases and not set(databases[name].gpus).isdisjoint(gpus)
+            if path not in current and (is_read or path in opened_packs):
+                message = f"{name} is left from another build; {mend}"
+                report.fault("stale-file", advice.label(device), message)

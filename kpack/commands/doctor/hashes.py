@@ -1,0 +1,62 @@
+"""Compare a file with what `RECORD` and `kpack.json` say about it."""
+
+import base64
+import hashlib
+import os
+from enum import Enum, auto
+from pathlib import Path
+
+from kpack.io.data import FileAt
+from kpack.io.workers import Workers
+from kpack.wheels.record import Row
+
+# The wheel format asks for SHA-256 or better.
+_ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b")
+
+
+class State(Enum):
+    INTACT = auto()
+    NO_HASH = auto()  # It is there, and of the right size if one is recorded.
+    MISSING = auto()
+    DANGLING = auto()  # It is a link that leads nowhere.
+    UNREADABLE = auto()
+    CHANGED = auto()  # It has other bytes than RECORD says.
+    REPLACED = auto()  # RECORD has nothing against it, but kpack wrote other bytes.
+
+
+def state_of(path: str, row: Row | None, sha256: str | None, workers: Workers) -> State:
+    """Judge the file at `path` by its `row` in `RECORD`, and by its `sha256` in `kpack.json`."""
+    if not os.path.isfile(path):
+        is_dangling = os.path.islink(path) and not os.path.exists(path)
+        return State.DANGLING if is_dangling else State.MISSING
+    try:
+        content = FileAt(Path(path))
+        if sha256 and _digest(content, "sha256", workers).hex() == sha256:
+            return State.INTACT
+        by_record = _state_by_record(content, row, workers) if row else State.NO_HASH
+    except OSError:
+        return State.UNREADABLE
+    if sha256 and by_record is not State.CHANGED:
+        return State.REPLACED
+    return by_record
+
+
+def _state_by_record(content: FileAt, row: Row, workers: Workers) -> State:
+    algorithm, _, recorded = row.hash.partition("=")
+    if algorithm not in _ALGORITHMS or not recorded:
+        has_other_size = row.size.isdecimal() and row.size != str(content.size)
+        return State.CHANGED if has_other_size else State.NO_HASH
+    digest = _digest(content, algorithm, workers)
+    # Some build tools pad the hash, use base64's other alphabet, or write it in hex.
+    spellings = [base64.urlsafe_b64encode(digest).decode(), base64.b64encode(digest).decode()]
+    if recorded.rstrip("=") in [digest.hex(), *(text.rstrip("=") for text in spellings)]:
+        return State.INTACT
+    return State.CHANGED
+
+
+def _digest(content: FileAt, algorithm: str, workers: Workers) -> bytes:
+    digest = hashlib.new(algorithm)
+    with content.held():
+        for chunk in workers.counted(content.chunks()):
+            digest.update(chunk)
+    return digest.digest()

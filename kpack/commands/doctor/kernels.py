@@ -1,0 +1,120 @@
+"""Follow each wrapper of each library to its code, as the runtime would."""
+
+from collections.abc import Callable, Sequence
+
+from kpack.commands.doctor import advice
+from kpack.commands.doctor.lookups import Lookups
+from kpack.commands.doctor.report import Report
+from kpack.commands.doctor.subjects import Subject
+from kpack.comparison import damaged_pack
+from kpack.formats.marker import PLACEHOLDER
+from kpack.formats.pack import Kernel
+from kpack.gpus.target_id import TargetId
+from kpack.hazards import untried_generic_code
+from kpack.notices import about
+from kpack.runtime import Code
+from kpack.sizes import counted, some_of
+
+
+def check_pack_paths(
+    subject: Subject, gpus: Sequence[str], lookups: Lookups, report: Report
+) -> list[str]:
+    """Report each GPU whose packs are there, but out of the loader's reach. Returns the others."""
+    reached = []
+    for gpu in gpus:
+        if names := _better_off(subject, gpu, lookups, lookups.codes_without_variables):
+            message = f"{some_of(names)} finds no pack for {gpu}: {_variable_cause(lookups)}"
+            report.fault("missing-pack", subject.name, message)
+        elif names := _better_off(subject, gpu, lookups, lookups.codes_without_links):
+            report.fault("linked-files", subject.name, _link_cause(subject, names, lookups))
+        else:
+            reached.append(gpu)
+    for path, error in lookups.errors.items():
+        report.findings.append(damaged_pack(path, error))
+    return reached
+
+
+def _better_off(
+    subject: Subject,
+    gpu: str,
+    lookups: Lookups,
+    otherwise: Callable[[str, TargetId], list[Code | None]],
+) -> list[str]:
+    """The split libraries in which some wrapper finds no code now, but would `otherwise`."""
+    names = []
+    for name in subject.inventory.split_libraries:
+        for device in lookups.devices(gpu):
+            pairs = zip(lookups.codes(name, device), otherwise(name, device), strict=True)
+            if any(now is None and other is not None for now, other in pairs):
+                names.append(name)
+                break
+    return names
+
+
+def _variable_cause(lookups: Lookups) -> str:
+    if not lookups.settings.instead:
+        return "a pack in ROCM_KPACK_PATH_PREFIX hides its own; run: unset ROCM_KPACK_PATH_PREFIX"
+    cause = "the loader opens only the files in ROCM_KPACK_PATH"
+    if any(PLACEHOLDER in path for path in lookups.settings.instead):
+        cause += f", and does not fill in {PLACEHOLDER} there"
+    return f"{cause}; run: unset ROCM_KPACK_PATH"
+
+
+def _link_cause(subject: Subject, names: Sequence[str], lookups: Lookups) -> str:
+    cause = (
+        f"{some_of(names)} is reached through a symbolic link, so the loader looks for packs from"
+        f" {lookups.real_folder(names[0])}, and misses the installed ones"
+    )
+    if subject.package is None:
+        return f"{cause}; use copies or hard links"
+    mend = advice.reinstall_as_copies(subject.package)
+    return f"{cause}. uv's symlink link mode does that; use copies or hard links, or {mend}"
+
+
+def check_kernels(subject: Subject, gpus: Sequence[str], lookups: Lookups, report: Report) -> None:
+    """Count the lookups, and warn of libraries that give one of `gpus` less than all their code."""
+    for binary in subject.inventory.libraries.values():
+        if not binary.wrappers or any(wrapper.content is None for wrapper in binary.wrappers):
+            report.skip_one("file", "the kernels of {} whose wrappers lead to no bundle")
+    for gpu in gpus:
+        unserved = []
+        for name in lookups.libraries:
+            if not _check_library(subject, name, gpu, lookups, report):
+                unserved.append(name)
+        if unserved:
+            lack = f"{counted(len(unserved), 'file')} without code for {gpu}"
+            report.hazard("missing-kernels", f"{subject.name}: {lack}: {', '.join(unserved)}")
+        _warn_of_generic_packs(subject, gpu, lookups, report)
+    report.notices += about(subject.name, untried_generic_code(subject.inventory, gpus))
+
+
+def _check_library(subject: Subject, name: str, gpu: str, lookups: Lookups, report: Report) -> bool:
+    """Whether `gpu` gets any code from the library `name`."""
+    short_modes, total = [], 0
+    for device in lookups.devices(gpu):
+        codes = lookups.codes(name, device)
+        total += len(codes) - codes.count(None)
+        if None in codes:
+            short_modes.append(str(device))
+    report.lookups += total
+    if total and short_modes:
+        message = f"{subject.name}: {name} lacks some kernels on {', '.join(short_modes)}"
+        report.hazard("missing-kernels", message)
+    return total > 0
+
+
+def _warn_of_generic_packs(subject: Subject, gpu: str, lookups: Lookups, report: Report) -> None:
+    """What `untried_generic_code` says of bundles, for the code that comes from packs."""
+    registry = subject.inventory.registry
+    generic = registry.nodes[gpu].generic
+    if not generic or registry.runtime_tries_generic(gpu):
+        return
+    for name in subject.inventory.split_libraries:
+        for code in lookups.codes(name, lookups.devices(gpu)[0]):
+            if isinstance(code, Kernel) and lookups.packs[code.place].processor == generic:
+                message = (
+                    f"{subject.name}: some kernels have only {generic} code for {gpu}."
+                    " HIP 7.14 does not try it there, so they need a later runtime"
+                )
+                report.hazard("generic-only", message)
+                return

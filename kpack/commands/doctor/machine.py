@@ -1,0 +1,93 @@
+"""The GPUs to examine, and the faults that arise only when a machine has several."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+from kpack.commands.doctor.lookups import Lookups
+from kpack.commands.doctor.report import Report
+from kpack.commands.doctor.subjects import Subject
+from kpack.errors import KpackError
+from kpack.gpus.detection import choose_gpus, visible_gpus
+from kpack.gpus.lists import TargetList
+from kpack.gpus.registry import Registry
+from kpack.runtime import Code
+
+
+@dataclass(frozen=True)
+class Machine:
+    """The GPUs that the user asks about, and those that are here.
+
+    Attributes:
+        keys: The targets and groups to examine.
+        detected: The keys that the user did not name, but that `auto` found.
+        listed: Each kind of GPU that the HIP runtime lists here, in its order.
+    """
+
+    keys: tuple[str, ...]
+    detected: tuple[str, ...]
+    listed: tuple[str, ...]
+
+
+def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machine:
+    """Resolve `gpus`. A detected GPU that the runtime does not list is left out."""
+    choice = choose_gpus(gpus, registry)
+    keys = tuple(key for key in choice.keys if key not in choice.hidden)
+    hidden = ", ".join(choice.hidden)
+    if not keys:
+        raise KpackError(
+            f"the HIP runtime lists none of this machine's GPUs ({hidden})",
+            "check ROCR_VISIBLE_DEVICES, HIP_VISIBLE_DEVICES, CUDA_VISIBLE_DEVICES and your access"
+            " to /dev/dri, or name a GPU with --gpus",
+        )
+    if hidden:
+        report.skip(f"{hidden}, hidden from the runtime")
+    report.notices += choice.notices
+    return Machine(keys, choice.detected, tuple(dict.fromkeys(visible_gpus(registry))))
+
+
+def check_gpus_together(
+    subject: Subject, machine: Machine, lookups: Lookups, report: Report
+) -> None:
+    """Warn where one GPU keeps another from its code. Only a later runtime can mend either."""
+    # With no GPU here, those that the user names may be meant for one machine.
+    named = [key for key in machine.keys if key in subject.inventory.registry.gpus]
+    for first, second in combinations(machine.listed or named, 2):
+        if _get_different_packs(subject, first, second, lookups):
+            message = (
+                f"{subject.name} is split, so where {first} and {second} are both visible, one of"
+                " them crashes; show one kind with HIP_VISIBLE_DEVICES, or install a wheel made"
+                " by `kpack merge`"
+            )
+            report.hazard("mixed-gpus", message)
+            break
+    for first, second in combinations(machine.listed, 2):
+        if _blocks(subject, first, second, lookups):
+            message = (
+                f"{subject.name} lacks code for {first}, which the runtime lists before {second},"
+                f" so {second} fails too; hide {first} with HIP_VISIBLE_DEVICES"
+            )
+            report.hazard("unserved-gpu", message)
+
+
+def _get_different_packs(subject: Subject, first: str, second: str, lookups: Lookups) -> bool:
+    """Whether the two need different code from packs. The loader gives both the same."""
+    for name in subject.inventory.split_libraries:
+        if _codes(name, first, lookups) != _codes(name, second, lookups):
+            return True
+    return False
+
+
+def _blocks(subject: Subject, first: str, second: str, lookups: Lookups) -> bool:
+    """Whether a bundle has code for `second`, but not for `first`, at which the runtime stops."""
+    for name in subject.inventory.fat_libraries:
+        pairs = zip(_codes(name, first, lookups), _codes(name, second, lookups), strict=True)
+        if any(early is None and late is not None for early, late in pairs):
+            return True
+    return False
+
+
+def _codes(name: str, gpu: str, lookups: Lookups) -> Sequence[Code | None]:
+    """For each wrapper, the code that `gpu` gets in the first mode in which it gets any."""
+    by_mode = [lookups.codes(name, device) for device in lookups.devices(gpu)]
+    return [next(filter(None, codes), None) for codes in zip(*by_mode, strict=True)]

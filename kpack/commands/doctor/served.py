@@ -1,0 +1,88 @@
+"""Decide which GPUs to examine, and report those for which a subject has no code at all."""
+
+from collections.abc import Sequence
+
+from kpack.commands.doctor import advice
+from kpack.commands.doctor.lookups import Lookups
+from kpack.commands.doctor.machine import Machine
+from kpack.commands.doctor.report import Report
+from kpack.commands.doctor.subjects import Subject
+from kpack.gpus.unknown import UnknownKeys
+from kpack.results import Finding
+from kpack.scan.choice import override_advice
+from kpack.scan.refusals import collect_unknown_keys
+
+
+def gpus_to_examine(subject: Subject, machine: Machine) -> list[str]:
+    """The chosen GPUs. A group stands for the members that the subject was built for, if any."""
+    offered = _offered(subject)
+    gpus: list[str] = []
+    for key in machine.keys:
+        members = subject.inventory.registry.members(key)
+        gpus += [gpu for gpu in members if gpu in offered] or members
+    return list(dict.fromkeys(gpus))
+
+
+def _offered(subject: Subject) -> tuple[str, ...]:
+    """The GPUs that the subject has code for, or whose device wheels it names."""
+    inventory = subject.inventory
+    if subject.manifest and subject.manifest.partial:
+        return subject.manifest.gpus
+    by_extras = subject.family.extras.gpus(inventory.registry)
+    return inventory.registry.ordered({*by_extras, *inventory.gpus})
+
+
+def check_served(
+    subject: Subject, gpus: Sequence[str], machine: Machine, lookups: Lookups, report: Report
+) -> list[str]:
+    """Report each of `gpus` that gets nothing from the subject. Returns the others."""
+    if subject.is_device_wheel or not (lookups.libraries or subject.inventory.databases):
+        return []
+    _warn_of_unknown_keys(subject, report)
+    served = [gpu for gpu in gpus if _is_served(subject, gpu, lookups)]
+    for gpu in gpus:
+        if gpu in served:
+            continue
+        finding = _why_unserved(subject, gpu, lookups)
+        # Many processors have a built-in GPU that nobody builds for.
+        if served and gpu in machine.detected and finding.kind != "missing-pack":
+            report.note("unserved-gpu", str(finding))
+        else:
+            report.findings.append(finding)
+    return served
+
+
+def _warn_of_unknown_keys(subject: Subject, report: Report) -> None:
+    unknown = UnknownKeys(subject.inventory.registry)
+    collect_unknown_keys(subject.inventory, unknown)
+    if unknown.keys:
+        message = f"{subject.name} has code for unknown GPUs: {', '.join(unknown.keys)}"
+        report.note("unknown-key", message)
+
+
+def _is_served(subject: Subject, gpu: str, lookups: Lookups) -> bool:
+    manifest = subject.manifest
+    if manifest and manifest.partial and gpu not in manifest.gpus:
+        return False  # Its generic code may remain, but not its other files.
+    if lookups.libraries:
+        return any(lookups.serves(name, gpu) for name in lookups.libraries)
+    return any(gpu in database.gpus for database in subject.inventory.databases.values())
+
+
+def _why_unserved(subject: Subject, gpu: str, lookups: Lookups) -> Finding:
+    manifest, offered = subject.manifest, _offered(subject)
+    tips = "".join(f"; {tip}" for tip in override_advice(gpu, offered, subject.inventory.registry))
+    if subject.package and manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
+        mend = advice.reinstall([subject.package], subject.package.version)
+        message = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}{tips}"
+        return Finding("other-gpu", subject.name, f"{message}; for the fat wheel {mend}")
+    split = subject.inventory.split_libraries
+    by_extras = subject.family.extras.gpus(subject.inventory.registry)
+    if split and not manifest and (gpu in by_extras or not offered):
+        name, binary = next(iter(split.items()))
+        sought = ", ".join(binary.markers[0].search_paths)
+        return Finding("missing-pack", subject.name, f"{name} finds no pack for {gpu} at {sought}")
+    if offered and gpu not in offered:
+        message = f"it has no code for {gpu}, only for {', '.join(offered)}{tips}"
+        return Finding("no-code", subject.name, message)
+    return Finding("no-code", subject.name, f"none of its libraries has code for {gpu}")

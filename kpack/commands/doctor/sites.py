@@ -1,0 +1,116 @@
+"""Sort the packages of one site-packages folder into hosts and their device wheels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from packaging.utils import canonicalize_name
+
+from kpack.formats.pack import SUFFIX
+from kpack.wheel_sets import Extras, build_of, is_device_wheel, pins
+from kpack.wheels.installed import Package
+from kpack.wheels.metadata import Headers
+from kpack.wheels.record import Row
+
+
+@dataclass
+class Family:
+    """The installed packages that go with a host.
+
+    Attributes:
+        extras: What the host's metadata says about its device wheels.
+        current: Its device wheels.
+        stale: Device wheels of another release, or of another build of this one.
+        auto: The package that chose device wheels for the machine when it was installed.
+    """
+
+    extras: Extras = field(default_factory=lambda: Extras(Headers(), None))
+    current: list[Package] = field(default_factory=list)
+    stale: list[Package] = field(default_factory=list)
+    auto: Package | None = None
+
+
+class Site:
+    """The packages of one folder.
+
+    Attributes:
+        hostless: The device wheels whose host is not installed.
+    """
+
+    def __init__(self, packages: Sequence[Package]) -> None:
+        self._packages = packages
+        self._by_project = {package.project: package for package in packages}
+        self.hostless: list[Package] = []
+
+    def families(self) -> dict[Package, Family]:
+        """Each package, with its device wheels. Those that have a host are not keys."""
+        families: dict[Package, Family] = {}
+        host_by_wheel: dict[str, Package] = {}
+        for package in self._packages:
+            families[package] = Family(Extras(package.metadata, package.manifest))
+            if package.manifest or _has_gpu_extras(package):
+                host_by_wheel.update(dict.fromkeys(families[package].extras.projects, package))
+        for package in self._packages:
+            if package.manifest and package.manifest.role == "auto":
+                del families[package]
+            elif package.project in host_by_wheel or _is_device_wheel(package):
+                self._join(package, host_by_wheel.get(package.project), families)
+        for package, family in families.items():
+            if package.manifest and package.manifest.auto:
+                family.auto = self._by_project.get(package.manifest.auto)
+        return families
+
+    def _join(
+        self, device: Package, listed_by: Package | None, families: dict[Package, Family]
+    ) -> None:
+        """Move `device` into the family of its host."""
+        host = listed_by or self._pinned_package(device)
+        if host is None or host is device or host not in families:
+            self.hostless.append(device)
+            return
+        if families[device].current or families[device].stale:
+            return  # It is itself a host.
+        del families[device]
+        if _is_stale(device, host):
+            families[host].stale.append(device)
+        else:
+            families[host].current.append(device)
+
+    def _pinned_package(self, device: Package) -> Package | None:
+        """The installed package, of any version, that `device` requires in its own version."""
+        for extra, requirement in device.metadata.requirements():
+            if extra is None and pins(requirement, device.version):
+                return self._by_project.get(canonicalize_name(requirement.name))
+        return None
+
+    @cached_property
+    def pack_owners(self) -> dict[str | None, tuple[Package, Row]]:
+        """By location, each file that is named like a pack. Any package may supply a pack."""
+        owners = {}
+        for package in self._packages:
+            for row in package.rows:
+                if row.path.endswith(SUFFIX):
+                    owners[package.location(row.path)] = (package, row)
+        return owners
+
+
+def _has_gpu_extras(package: Package) -> bool:
+    # Parsing every package's requirements would take longer than the rest of a run.
+    return any("gfx" in extra for extra in package.metadata.extras)
+
+
+def _is_device_wheel(package: Package) -> bool:
+    return is_device_wheel(package.metadata, package.manifest, package.rows_by_path)
+
+
+def _is_stale(device: Package, host: Package) -> bool:
+    for package in (device, host):
+        if package.problem or (package.had_manifest and not package.manifest):
+            return False  # Nothing tells, and the damage is reported.
+    if build_of(device.manifest) != build_of(host.manifest):
+        return True
+    if host.manifest:
+        # One build may have been split twice, into other groups.
+        return device.project not in host.manifest.wheels
+    requirements = device.metadata.requirements()
+    return not any(pins(requirement, host.version) for _, requirement in requirements)

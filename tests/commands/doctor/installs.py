@@ -1,0 +1,69 @@
+"""Environments for the tests of `doctor`, and ways to damage them."""
+
+import csv
+import io
+import shlex
+import zipfile
+
+import kpack
+from fixtures.wheels import record
+from tests.support import brought, paths
+
+FORMS = ("fat", "thinned", "split")
+
+
+def unpack(prefix, *wheels):
+    """Install `wheels` by unpacking them, which is far quicker. Returns site-packages."""
+    site = prefix / "lib/python3.11/site-packages"
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(site)
+    return site
+
+
+def wheels_for(fat, form, gpu, out, **options):
+    """What the owner of `gpu` installs, to get `fat` in that form."""
+    if form == "fat":
+        return [fat]
+    if form == "thinned":
+        return paths(kpack.thin(fat, out, gpus=gpu, **options))
+    return brought(kpack.split(fat, out, **options), f"device-{gpu}")
+
+
+def examine(site, gpus="gfx1100", **options):
+    return kpack.doctor(site.parents[2], gpus=gpus, **options)
+
+
+def kinds(verdict):
+    return {finding.kind for finding in verdict.findings}
+
+
+def warned(verdict, kind):
+    """The warnings of one kind, as one text."""
+    return "\n".join(notice.message for notice in verdict.notices if notice.kind == kind)
+
+
+def mend_record(site, name):
+    """Make each RECORD that lists the file `name` agree with the disk."""
+    for path in site.glob("*.dist-info/RECORD"):
+        rows = []
+        for row in csv.reader(io.StringIO(path.read_text("utf-8"))):
+            if row[0] != name:
+                rows.append(row)
+            elif (site / name).is_file():
+                line = record({name: (site / name).read_bytes()}, "").decode().splitlines()[0]
+                rows += csv.reader([line])
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
+        path.write_bytes(text.getvalue().encode())
+
+
+def follow_advice(environment, message, links):
+    """Run the commands that `message` ends with, through the environment's installer."""
+    for command in message.rpartition("run: ")[2].split(" && "):
+        words = shlex.split(command)
+        verb, *arguments = words[words.index("pip") + 1 :]
+        if verb == "install":
+            environment.install(*arguments, links=links)
+        else:
+            environment._run(verb, *arguments)
