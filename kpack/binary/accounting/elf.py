@@ -62,7 +62,7 @@ def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: 
     indexes = _device_sections(rewrite)
     *retired, live = [section for section in after.image.sections if section.index in indexes]
     device_code.account(live, retired, rewrite.is_merged)
-    ledger.close_file(_leftovers(rewrite))
+    ledger.close_file(_leftovers(rewrite, after.image.data))
 
 
 def _removed_bytes(old: Tables, new: Tables, code: Section, data: Data) -> int:
@@ -171,7 +171,7 @@ def _claim_copies(
         ledger.claim_copy(appended, new_end - old_end)
 
 
-def _leftovers(rewrite: Rewrite) -> list[Leftover]:
+def _leftovers(rewrite: Rewrite, file: Data) -> list[Leftover]:
     """The tables that one rewrite wrote and a later one replaced. Nothing refers to them."""
     old, new = rewrite.old, rewrite.new
     # Each rewrite that renames a section appends a longer copy of the names.
@@ -179,11 +179,11 @@ def _leftovers(rewrite: Rewrite) -> list[Leftover]:
     rules = [exact_leftover(new.names[:end]) for end in reversed(ends)]
     rules.append(partial(former_table, rewrite))
     if rewrite.is_merged:
-        rules.append(partial(_former_sections, rewrite))
+        rules.append(partial(_former_sections, rewrite, file))
     return rules
 
 
-def _former_sections(rewrite: Rewrite, data: Data, position: int) -> range | None:
+def _former_sections(rewrite: Rewrite, file: Data, data: Data, position: int) -> range | None:
     """The section table as it was before a merge: today's first rows, under their former names."""
     new, renamed = rewrite.new, _device_sections(rewrite)
     start_of_table = SECTION.pack(*new.sections[0]) + SECTION.pack(*new.sections[1])
@@ -198,7 +198,7 @@ def _former_sections(rewrite: Rewrite, data: Data, position: int) -> range | Non
         was = SectionHeader(*data.unpack(SECTION, offset))
         if index in renamed and new.name_of(was) in (CODE_NAME, MARKER_NAME, RETIRED_NAME):
             was = was._replace(name=now.name)
-        elif index == new.header.shstrndx:
+        elif index == new.header.shstrndx and _holds_former_names(rewrite, file, was):
             was = was._replace(offset=now.offset, size=now.size)
         if was != now:
             break
@@ -206,3 +206,10 @@ def _former_sections(rewrite: Rewrite, data: Data, position: int) -> range | Non
     if count < len(rewrite.old.sections):
         return None
     return span(known.start, count * SECTION.size)
+
+
+def _holds_former_names(rewrite: Rewrite, file: Data, section: SectionHeader) -> bool:
+    names = rewrite.new.names[: section.size]
+    if not len(rewrite.old.names) <= section.size < len(rewrite.new.names) or names[-1] != 0:
+        return False
+    return section.offset < file.size and file.slice(section.offset).head(section.size) == names

@@ -222,9 +222,9 @@ def former_table(rewrite: Rewrite, data: Data, position: int) -> range | None:
             break
         rows.append(row)
     # Its own segment tells where it lay, and so how many bytes have been removed since.
-    distances = {row.offset - position for row in rows if row.offset >= position}
+    distances = {row.offset - position for row in rows if row.type == PT_LOAD}
     for distance in {0, *distances}:
-        if distance % PAGE or not rows:
+        if distance < 0 or distance % PAGE or not rows:
             continue
         if all(_was_once_right(rewrite, row, position + distance, distance) for row in rows):
             return span(position, len(rows) * SEGMENT.size)
