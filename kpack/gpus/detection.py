@@ -80,10 +80,6 @@ def choose_gpus(gpus: TargetList, registry: Registry) -> Choice:
     return Choice(keys, detected, hidden, tuple(dict.fromkeys(notices)))
 
 
-def chosen_keys(gpus: TargetList, registry: Registry) -> tuple[str, ...]:
-    return choose_gpus(gpus, registry).keys
-
-
 def expand_auto(entries: list[str], registry: Registry) -> list[str]:
     """The `entries` of a target list, with this machine's GPUs in place of `auto`."""
     if "auto" not in entries:
