@@ -37,7 +37,7 @@ def check_tensile_folders(subject: Subject, gpus: Sequence[str], report: Report)
     registry, names = subject.inventory.registry, list(subject.inventory.files)
     for device in subject.family.current:
         names += device.rows_by_path
-    databases = find_databases(names, registry)
+    databases = {**find_databases(names, registry), **subject.inventory.databases}
     if subject.inventory.split_libraries or subject.manifest:
         # The other GPUs' files were thinned away, or are in wheels that are not installed.
         for folder, database in database_folders(names, registry).items():

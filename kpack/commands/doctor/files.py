@@ -57,7 +57,7 @@ def check_files(
 ) -> bool:
     """Whether all the files that `gpus` need are sound."""
     findings_before = len(report.findings)
-    needs = needed_files(subject, gpus, lookups)
+    needs = needed_files(subject, gpus, lookups, workers)
     states = workers.map(
         lambda need: state_of(need.path, need.row, need.sha256, workers), needs, _size
     )
@@ -76,8 +76,9 @@ def check_files(
     for name in subject.inventory.databases:
         if subject.package and subject.package.location(name) is None:
             report.skip_one("database file", "{} outside the environment")
-    if subject.scan_error and len(report.findings) == findings_before:
-        report.fault("unreadable", subject.name, subject.scan_error)
+    if len(report.findings) == findings_before:
+        for error in subject.scan_errors:
+            report.fault("unreadable", subject.name, error.removeprefix(f"{subject.name}: "))
     is_sound = len(report.findings) == findings_before
     if not is_sound:
         report.skip(f"the kernel lookups of {subject.name}")

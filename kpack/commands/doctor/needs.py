@@ -10,11 +10,14 @@ from pathlib import Path
 from kpack.binary.fatbin import read_image
 from kpack.binary.hip_runtime import is_hip_runtime, linked_runtime
 from kpack.commands.doctor.databases import database_folders
+from kpack.commands.doctor.hashes import State, state_of
 from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.subjects import Subject
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.databases import find_databases
 from kpack.io.data import FileAt
+from kpack.io.workers import Workers
+from kpack.limits import MIB
 from kpack.wheels.installed import Package
 from kpack.wheels.names import installed_path
 from kpack.wheels.record import Row
@@ -22,6 +25,8 @@ from kpack.wheels.record import Row
 _LIBRARY_NAME = re.compile(r"\.(?:so(?:\.[0-9]+)*|dll|pyd|exe)$", re.IGNORECASE)
 # Kernels that a library opens by itself, and whose GPU no database rule tells.
 _LOOSE_KERNELS = (".co", ".hsaco", "rocfft_kernel_cache.db")
+# Below this size, hashing a library takes less time than parsing its headers.
+_QUICKER_TO_HASH = 4 * MIB
 
 
 @dataclass(eq=False)
@@ -45,13 +50,15 @@ class Need:
     is_pack: bool = False
 
 
-def needed_files(subject: Subject, gpus: Sequence[str], lookups: Lookups) -> list[Need]:
+def needed_files(
+    subject: Subject, gpus: Sequence[str], lookups: Lookups, workers: Workers
+) -> list[Need]:
     """The subject's libraries, and the packs and database files that any of `gpus` reads."""
-    listed = listed_files(subject)
+    listed = _listed_files(subject)
     packs = _needed_packs(subject, gpus, listed, lookups)
     registry = subject.inventory.registry
     names = [need.name for need in listed.values()]
-    databases = find_databases(names, registry)
+    databases = {**find_databases(names, registry), **subject.inventory.databases}
     shared_folders = database_folders(names, registry) if subject.has_gpu_code else {}
     pack_folders = set(map(os.path.dirname, _pack_paths(subject, lookups)))
     needs = list(packs.values())
@@ -63,7 +70,7 @@ def needed_files(subject: Subject, gpus: Sequence[str], lookups: Lookups) -> lis
             is_needed = not set(databases[name].gpus).isdisjoint(gpus)
         elif name.endswith(SUFFIX) and os.path.dirname(path) in pack_folders:
             is_needed = False  # It is another GPU's pack.
-        elif name in subject.inventory.binaries or _may_be_damaged_library(subject, need):
+        elif name in subject.inventory.binaries or _may_be_damaged_library(subject, need, workers):
             is_needed = True
         elif name.endswith(SUFFIX) and need.sha256:
             is_needed = need.owner is not None  # No marker is left to tell whose pack it is.
@@ -75,7 +82,7 @@ def needed_files(subject: Subject, gpus: Sequence[str], lookups: Lookups) -> lis
     return needs
 
 
-def listed_files(subject: Subject) -> dict[str, Need]:
+def _listed_files(subject: Subject) -> dict[str, Need]:
     """Each file that the subject, its device wheels or its `kpack.json` list, by path."""
     host = subject.package
     if host is None:
@@ -126,7 +133,7 @@ def _pack_paths(subject: Subject, lookups: Lookups) -> Iterable[str]:
                 yield os.path.normpath(os.path.join(lookups.apparent_folder(name), pattern))
 
 
-def _may_be_damaged_library(subject: Subject, need: Need) -> bool:
+def _may_be_damaged_library(subject: Subject, need: Need, workers: Workers) -> bool:
     """Whether a file in which the scan saw no GPU code may have lost it.
 
     A library that is gone, cut short or damaged in its headers no longer shows what it held.
@@ -144,6 +151,9 @@ def _may_be_damaged_library(subject: Subject, need: Need) -> bool:
         with content.held():
             if not is_named_so and b"\0" not in content.head(64):
                 return False  # It is a script or other text.
+            is_small = content.size < _QUICKER_TO_HASH
+            if is_small and state_of(need.path, need.row, need.sha256, workers) is State.INTACT:
+                return False
             image = read_image(content)
             if image is None or image.section((".text",)) is None:
                 return True

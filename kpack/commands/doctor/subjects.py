@@ -13,9 +13,11 @@ from kpack.formats.manifest import Manifest
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
 from kpack.results import StrPath
-from kpack.scan.files import scan_file, scan_folder, scan_package
+from kpack.scan.files import databases_below, list_folder, scan_file, scan_listing, scan_package
 from kpack.scan.inventory import Inventory
 from kpack.wheels.installed import Package, installed_packages, read_package, real_prefix
+
+_SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inc")
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +27,7 @@ class Subject:
     Attributes:
         inventory: Its GPU code.
         folder: Where the inventory's file names start.
-        scan_error: Why the inventory lacks binaries, if one of them cannot be read.
+        scan_errors: A line for each file that cannot be read. The inventory then lacks binaries.
         package: The installed package. None for a plain folder or a single binary.
         site: The packages that are installed beside it.
         family: The package's device wheels.
@@ -33,7 +35,7 @@ class Subject:
 
     inventory: Inventory[object]
     folder: Path
-    scan_error: str | None = None
+    scan_errors: tuple[str, ...] = ()
     package: Package | None = None
     site: Site | None = None
     family: Family = field(default_factory=Family)
@@ -58,7 +60,7 @@ class Subject:
     @cached_property
     def has_gpu_code(self) -> bool:
         inventory = self.inventory
-        if inventory.binaries or inventory.databases or self.manifest or self.scan_error:
+        if inventory.binaries or inventory.databases or self.manifest or self.scan_errors:
             return True
         return bool(self.family.current or (self.package and self.package.had_manifest))
 
@@ -93,7 +95,7 @@ def _package_subjects(
     """A subject for each package. A device wheel is examined with its host, if that is there."""
     by_folder: dict[Path, list[Package]] = {}
     for package in packages:
-        by_folder.setdefault(package.site, []).append(package)
+        by_folder.setdefault(package.site, []).append(_without_sources(package))
     subjects = []
     for neighbours in by_folder.values():
         site = Site(neighbours)
@@ -105,6 +107,12 @@ def _package_subjects(
     return subjects
 
 
+def _without_sources(package: Package) -> Package:
+    """`package` without the rows of source files, which are most of an environment's."""
+    rows = [row for row in package.rows if "gfx" in row.path or not row.path.endswith(_SOURCES)]
+    return replace(package, rows=tuple(rows))
+
+
 def _package_subject(package: Package, site: Site, family: Family, registry: Registry) -> Subject:
     def scan() -> Inventory[object]:
         links = {}
@@ -114,43 +122,40 @@ def _package_subject(package: Package, site: Site, family: Family, registry: Reg
         return _with_links(scan_package(package, registry), links, package.files.values())
 
     names = dict.fromkeys(row.path for row in package.rows)
-    inventory, error = _scanned(scan, package.name, names, package.manifest, registry)
-    return Subject(inventory, package.site, error, package, site, family)
+    inventory, errors = _scanned(scan, package.name, names, package.manifest, registry)
+    return Subject(inventory, package.site, errors, package, site, family)
 
 
 def _folder_subjects(folder: Path, registry: Registry, report: Report) -> list[Subject]:
     """The Python packages anywhere below `folder`, and one subject for all its other files."""
-    packages, links, outward = [], [], {}
-    for parent, _, names in os.walk(folder, onerror=lambda _: _skip_folder(report)):
-        if parent.endswith(".dist-info") and "RECORD" in names:
-            packages.append(read_package(folder, Path(parent)))
-        for name in names:
-            if os.path.islink(os.path.join(parent, name)):
-                path = Path(parent, name)
-                links.append(path.relative_to(folder).as_posix())
-                if not real_prefix(path).is_relative_to(folder):
-                    outward[links[-1]] = path
+    listing = list_folder(folder)
+    packages = []
     owned: set[str | None] = set()
-    for package in packages:
-        owned.update(package.location(row.path) for row in package.rows)
+    for name in (*listing.files, *listing.links):
+        if name.endswith(".dist-info/RECORD"):
+            package = read_package(folder, (folder / name).parent)
+            packages.append(package)
+            owned.update(map(package.location, package.rows_by_path))
 
-    def scan() -> Inventory[object]:
-        whole = _with_links(scan_folder(folder, registry), outward, ())
-        listed = (*whole.files, *links)
-        loose = [name for name in listed if os.path.normpath(f"{folder}/{name}") not in owned]
-        return replace(
-            whole,
-            files=loose,
-            binaries={name: whole.binaries[name] for name in loose if name in whole.binaries},
-            databases=find_databases(loose, registry),
-        )
+    def loose(names: Sequence[str]) -> list[str]:
+        return [name for name in names if os.path.normpath(f"{folder}/{name}") not in owned]
 
-    inventory, error = _scanned(scan, str(folder), (), None, registry)
-    return [*_package_subjects(packages, registry, report), Subject(inventory, folder, error)]
-
-
-def _skip_folder(report: Report) -> None:
-    report.skip_one("folder", "{} that cannot be listed")
+    files, links = loose(listing.files), loose(listing.links)
+    inventory, problems = scan_listing(folder, replace(listing, files=files), registry)
+    outward = {}
+    for name in links:
+        if not real_prefix(folder / name).is_relative_to(folder):
+            outward[name] = folder / name
+    with_links = replace(
+        inventory,
+        files=[*files, *links],
+        databases={**inventory.databases, **databases_below(folder, links, registry)},
+    )
+    whole, errors = _scanned(
+        lambda: _with_links(with_links, outward, ()), str(folder), (), None, registry
+    )
+    rest = Subject(whole, folder, (*problems, *errors))
+    return [*_package_subjects(packages, registry, report), rest]
 
 
 def _file_subject(path: Path, registry: Registry) -> Subject:
@@ -161,8 +166,8 @@ def _file_subject(path: Path, registry: Registry) -> Subject:
         raise KpackError(
             f"{path} is a wheel, and doctor examines what is installed", "use `kpack verify`"
         )
-    inventory, error = _scanned(lambda: scan_file(path, registry), str(path), (), None, registry)
-    return Subject(inventory, path.absolute().parent, error)
+    inventory, errors = _scanned(lambda: scan_file(path, registry), str(path), (), None, registry)
+    return Subject(inventory, path.absolute().parent, errors)
 
 
 def _scanned(
@@ -171,13 +176,13 @@ def _scanned(
     files: Collection[str],
     manifest: Manifest | None,
     registry: Registry,
-) -> tuple[Inventory[object], str | None]:
-    """The result of `scan`. If it fails: what the names in `files` tell, and the error."""
+) -> tuple[Inventory[object], tuple[str, ...]]:
+    """The result of `scan`. If it fails: what the names in `files` tell, and the errors."""
     try:
         with os_errors_explained():
             inventory = scan()
-        inventory.targets  # noqa: B018  This parses the bundles' target ids, which may be damaged.
-        return inventory, None
+        _ = inventory.targets  # This parses the bundles' target ids, which may be damaged.
+        return inventory, ()
     except KpackError as error:
         by_name = Inventory(
             source=name,
@@ -189,7 +194,7 @@ def _scanned(
             manifest=manifest,
             registry=registry,
         )
-        return by_name, error.lines[0].removeprefix(f"{name}: ")
+        return by_name, error.lines
 
 
 def _with_links(

@@ -8,10 +8,13 @@ import json
 import os
 import random
 from collections import Counter
+from functools import cache
+from importlib import import_module
 
 import pytest
 
 from fixtures.wheels import DATABASES, binary, make_wheel
+from kpack.gpus.registry_file import load_registry
 from tests.commands.doctor.installs import FORMS, examine, mend_record, unpack, wheels_for
 
 ROUNDS = int(os.environ.get("KPACK_FUZZ_ROUNDS", "150"))
@@ -76,6 +79,14 @@ def restore(site, names, originals):
     for name in names:
         (site / name).unlink(missing_ok=True)
         (site / name).write_bytes(originals[name])
+
+
+@pytest.fixture(autouse=True)
+def _one_registry(monkeypatch):
+    """Loading and searching the registry would take most of a round."""
+    registry = load_registry()
+    monkeypatch.setattr(registry, "members", cache(registry.members))
+    monkeypatch.setattr(import_module("kpack.commands.doctor"), "load_registry", lambda _: registry)
 
 
 @pytest.mark.parametrize("form", FORMS)
