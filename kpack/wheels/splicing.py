@@ -25,8 +25,10 @@ _SAMPLES = 3
 # Blocks that are this much larger than fresh ones were compressed too weakly to keep.
 _TOLERANCE = 1.03
 # libdeflate packs half a percent tighter than the zlib that makes most wheels. That is worth its
-# time where a binary has this many times the bytes to unpack that are left to deflate.
+# time where a binary has this many times the bytes to unpack that are left to deflate,
 _MINOR_WORK = 5
+# unless the run deflates by this ratio, as symbol names do: the gain follows the deflated size.
+_HIGH_RATIO = 8
 
 # Two checkpoints that follow one another.
 _Interval = tuple[Position, Position]
@@ -67,12 +69,11 @@ class _Run(NamedTuple):
 
 
 def find_splices(content: Data, level: int | None) -> Iterator[Splice]:
-    """The splices for `content`, in order. There are none if deflating at `level` is better."""
+    """The splices for `content`, in order. Where deflating at `level` is better, none."""
     runs = list(_unchanged_runs(content))
-    if not runs:
-        return
-    is_minor_work = content.size * _MINOR_WORK <= runs[0].source.unpacked_size
-    if (level is not None and is_minor_work) or not _is_tight(runs, level):
+    if level is not None:
+        runs = [run for run in runs if not _is_worth_deflating(run, content)]
+    if not runs or not _is_tight(runs, level):
         return
     for source, shift, intervals in runs:
         first = _block_start(source, intervals)
@@ -93,6 +94,14 @@ def _unchanged_runs(content: Data) -> Iterator[_Run]:
             if len(intervals) >= _FEWEST_INTERVALS:
                 yield _Run(source, position - offset, intervals)
         position += size
+
+
+def _is_worth_deflating(run: _Run, content: Data) -> bool:
+    """Whether libdeflate's slightly smaller blocks are worth their time for `run` of `content`."""
+    first, last = run.intervals[0][0], run.intervals[-1][1]
+    is_minor_work = content.size * _MINOR_WORK <= run.source.unpacked_size
+    is_tiny_already = (last.packed - first.packed) * _HIGH_RATIO <= last.plain - first.plain
+    return is_minor_work and not is_tiny_already
 
 
 def _is_tight(runs: Sequence[_Run], level: int | None) -> bool:

@@ -171,6 +171,14 @@ def test_blocks_are_not_kept_where_deflating_is_a_small_part_of_the_work():
     assert list(find_splices(content, None)), "ISA-L would do worse"
 
 
+def test_a_run_that_is_tiny_already_keeps_its_blocks_even_then(monkeypatch):
+    monkeypatch.setattr("kpack.wheels.splicing._HIGH_RATIO", 2)
+    content = edited_code()
+    source, _, _ = next(content.spans())
+    source.unpacked_size *= 10
+    assert len(list(find_splices(content, 6))) == 2
+
+
 WRONG_GUESSES = {
     "late start": lambda s: s._replace(start=s.start + 1),
     "moved": lambda s: s._replace(start=s.start + 1, end=s.end + 1),

@@ -10,7 +10,7 @@ import pytest
 import kpack
 from fixtures.wheels import binary
 from kpack.output import deflating
-from tests.bundles import files_of
+from tests.bundles import bundle, files_of, library
 from tests.output.test_deflating import host_code
 from tests.support import LIBRARY, Environment, paths, run, wheel_of
 
@@ -42,7 +42,9 @@ def rewritten(command, fat, out, **options):
 @pytest.mark.parametrize("effort", ["fast", "default"])
 @pytest.mark.parametrize("command", ["split", "thin", "merge"])
 def test_untouched_members_keep_their_compressed_bytes(tmp_path, out, command, effort):
-    fat = wheel_of(tmp_path, files=UNTOUCHED)
+    # With too little to take out, thin would try harder so as not to grow the wheel.
+    content = library(bundle(["gfx906", "gfx90a", "gfx942", "gfx1100"]))
+    fat = wheel_of(tmp_path, content, files=UNTOUCHED)
     wheel = rewritten(command, fat, out, effort=effort)
     for name in UNTOUCHED:
         assert compressed_bytes(wheel, name) == compressed_bytes(fat, name)
