@@ -12,16 +12,17 @@ from tests.support import (
 )
 
 
-def pack_name(files):
-    return packs_in(files)["gfx1100"]
+def pack_name(files, processor="gfx1100"):
+    return packs_in(files)[processor]
 
 
-def edit_toc(change):
+def edit_toc(change, processor="gfx1100"):
     def edit(files):
-        (start,) = struct.unpack_from("<Q", files[pack_name(files)], 8)
-        toc = msgpack.unpackb(files[pack_name(files)][start:])
+        name = pack_name(files, processor)
+        (start,) = struct.unpack_from("<Q", files[name], 8)
+        toc = msgpack.unpackb(files[name][start:])
         change(toc)
-        files[pack_name(files)] = files[pack_name(files)][:start] + msgpack.packb(toc)
+        files[name] = files[name][:start] + msgpack.packb(toc)
 
     return edit
 

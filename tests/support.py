@@ -179,9 +179,11 @@ class Environment:
         )
         return self
 
+    def uninstall(self, *names):
+        self._run("uninstall", *(["-y"] if self.installer == "pip" else []), *names)
+
     def uninstall_all(self):
-        names = [folder.name.split("-")[0] for folder in self.site.glob("*.dist-info")]
-        self._run("uninstall", *["-y"] * (self.installer == "pip"), *names)
+        self.uninstall(*(folder.name.split("-")[0] for folder in self.site.glob("*.dist-info")))
 
     def files(self):
         found = (path for path in self.site.rglob("*") if path.is_file() and path.suffix != ".pyc")

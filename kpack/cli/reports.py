@@ -65,6 +65,8 @@ def report_verdict(verdict: Verdict, summary: str, options: Namespace) -> int:
     if verdict.unchecked:
         summary += f". Not checked: {'; '.join(verdict.unchecked)}"
     lines.append(f"ok: {summary}" if verdict.ok else f"checked: {summary}")
+    if verdict.ok:
+        lines += [f"  But {notice.message}" for notice in verdict.notices if notice.serious]
     report(verdict, lines, options)
     if verdict.ok:
         return 0

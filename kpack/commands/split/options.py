@@ -80,8 +80,7 @@ def parse_default(typed: TargetList, registry: Registry) -> tuple[str, ...]:
     words = split_list(given)
     if len(words) == 1 and words[0] in _DEFAULT_WORDS:
         return (words[0],)
-    # `native` would mean the GPUs of the machine that splits.
-    if mixed := [word for word in words if word in (*_DEFAULT_WORDS, "native")]:
+    if mixed := [word for word in words if word in _DEFAULT_WORDS]:
         raise KpackError(
             f"'{mixed[0]}' cannot be part of the default's list of GPUs",
             "give none, all, auto, or a list such as gfx942,gfx110X",

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 import kpack
 from fixtures.wheels import make_torch
 from tests.bundles import bundle, files_of, library
@@ -62,3 +64,24 @@ def test_extras_and_device_metadata(tmp_path, out):
     assert metadata(device).get_all("Requires-Dist") == ["demo == 1.0"]
     assert (metadata(device)["Requires-Python"], metadata(device)["License"]) == (">=3.9", "BSD")
     assert files_of(device)["demo_device_gfx11-1.0.dist-info/licenses/LICENSE"] == b"terms"
+
+
+def test_a_variant_has_the_keys_of_its_schema_and_no_reserved_label(tmp_path, out):
+    (variant,) = paths(kpack.split(wheel_of(tmp_path), out, variant_label="amd"), "variant")
+    described = json.loads(files_of(variant)["demo-1.0.dist-info/variant.json"])
+    assert list(described) == ["$schema", "default-priorities", "variants"]
+    with pytest.raises(kpack.KpackError, match="'null' is reserved"):
+        kpack.split(wheel_of(tmp_path), out, variant_label="null")
+
+
+def test_a_publishers_variant_data_outlasts_a_split_and_a_merge(tmp_path, out):
+    line = 'helper; "x86_64 :: level :: v3" in variant_properties'
+    own = {"demo-1.0.dist-info/variant.json": b'{"variants": {"v3": {}}}'}
+    fat = wheel_of(tmp_path, files=own, headers=f"Requires-Dist: {line}\n")
+    fat = fat.rename(fat.with_stem(f"{fat.stem}-v3"))
+    kpack.split(fat, out, verify=True)
+    (merged,) = paths(kpack.merge(out, tmp_path / "merged"))
+    assert merged.name == fat.name and own.items() <= files_of(merged).items()
+    assert metadata(merged).items() == metadata(fat).items()
+    with pytest.raises(kpack.KpackError, match="variant wheel already"):
+        kpack.split(fat, out, variant_label="amd")
