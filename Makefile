@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint fuzz corpus conformance registry ship bench scale tools fixtures lock compiled
+.PHONY: demo test lint fuzz runtime index corpus trees conformance registry ship bench scale tools fixtures lock compiled
 
 demo: $(READY)
 	$(BIN)/kpack split "$$($(BIN)/python -m fixtures.wheels build)" -o out --verify
@@ -14,16 +14,26 @@ test: $(READY)
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy --strict kpack
 	$(BIN)/mypy --strict kpack --platform win32
 
 fuzz: $(READY)
-	KPACK_FUZZ_ROUNDS=20000 $(BIN)/pytest -q tests/test_fuzz.py
+	KPACK_FUZZ_ROUNDS=20000 $(BIN)/pytest -q tests/test_fuzz.py tests/commands/*/test_mutations.py
 
-# The targets below need a package index, ../shared or `make tools`: see docs/architecture.md.
+# The targets below need a package index or `make tools`: see docs/architecture.md.
+
+runtime: $(READY)
+	$(BIN)/pytest -q checks/runtime
+
+index: $(READY)
+	$(BIN)/pytest -q checks/test_index.py
 
 corpus: $(READY)
-	$(BIN)/pytest -q -s checks/test_corpus.py
+	$(BIN)/pytest -q -s checks/test_corpus.py checks/test_installed.py
+
+trees: $(READY) build/hip
+	$(BIN)/pytest -q -s checks/test_trees.py
 
 conformance: $(READY) build/hip build/windows-python
 	$(BIN)/pytest -q -rs $(addprefix checks/test_,conformance.py release_tools.py windows.py caps.py docs.py)
@@ -46,7 +56,7 @@ compiled: $(READY)
 
 tools:
 	apt-get update
-	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 libclang-rt-22-dev patchelf \
+	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 libclang-rt-22-dev patchelf jq \
 		gcc-aarch64-linux-gnu mingw-w64 qemu-user wine wine64
 
 fixtures:

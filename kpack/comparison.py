@@ -85,7 +85,7 @@ class Comparison:
             numbers = range(start, min(start + _WRAPPERS_AT_ONCE, len(old.wrappers)))
             lookups = self._look_up(numbers, folder, old, new)
             self.lookups += len([lookup for lookup in lookups if lookup.found is not None])
-            lookups += self._unreached(numbers, old, new, {lookup.found for lookup in lookups})
+            lookups += self._entries(numbers, old, new, set(lookups))
             codes = [lookup.expected for lookup in lookups] + [lookup.found for lookup in lookups]
             digests = self._digests(codes)
             for lookup in lookups:
@@ -114,24 +114,23 @@ class Comparison:
                 lookups.append(_Lookup(number, device, expected, found))
         return lookups
 
-    def _unreached(
-        self, numbers: range, old: FatBinary, new: FatBinary, reached: Collection[Code | None]
+    def _entries(
+        self, numbers: range, old: FatBinary, new: FatBinary, done: Collection[_Lookup]
     ) -> list[_Lookup]:
-        """The code that `new` holds though no GPU gets it. It, too, must be the old binary's."""
+        """All that `new` holds must be the old binary's code, even what no GPU ever gets."""
         lookups = []
         for number in numbers:
             before = old.wrappers[number]
             if not isinstance(before.content, Bundle):
                 continue
             for target, code in self._stored(new.wrappers[number]):
-                if code in reached:
-                    continue
                 expected: Code | None = None
                 if entry := before.content.code_objects.get(target):
                     expected = (before.content, entry)
                 elif target.processor != SPIRV:
                     expected = self._reference.load(before, "", target)
-                lookups.append(_Lookup(number, target, expected, code))
+                if (lookup := _Lookup(number, target, expected, code)) not in done:
+                    lookups.append(lookup)
         return lookups
 
     def _stored(self, wrapper: Wrapper) -> Iterator[tuple[TargetId, Code]]:

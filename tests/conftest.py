@@ -10,8 +10,9 @@ pytest.register_assert_rewrite("tests.support", "tests.bundles")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
+    starts = ("HSA_", "ROCM_", "ROCR_", "HIP_", "CUDA_", "SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH")
     for name in list(os.environ):
-        if name.startswith(("HSA_", "ROCM_", "HIP_", "SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH")):
+        if name.startswith(starts):
             monkeypatch.delenv(name)
 
 

@@ -4,7 +4,6 @@ from argparse import Namespace
 
 from kpack.cli.options import AddParser, add_resources, command, path
 from kpack.cli.split import split_and_report
-from kpack.gpus.databases import preset
 
 
 def register(add_parser: AddParser) -> None:
@@ -35,6 +34,9 @@ def register(add_parser: AddParser) -> None:
 
 
 def _run(options: Namespace) -> int:
+    # Imported here, so that the other commands do not pay for it.
+    from kpack.gpus.databases import preset
+
     databases = options.databases
     if databases is None:
         databases = preset(options.wheel_type) if options.wheel_type else []

@@ -8,7 +8,7 @@ from functools import cache
 
 from kpack.errors import KpackError
 from kpack.gpus.datafiles import read_table
-from kpack.gpus.layouts import Layout, load_layouts
+from kpack.gpus.layouts import Layout
 from kpack.gpus.registry import Registry
 
 # The file that rocBLAS opens first. It lists the kernels of one GPU or, with no name, of all.
@@ -164,14 +164,3 @@ def _lacks_index(
         if separator and _FEATURES.sub("", name) == gpu:
             places.add(f"{folder}/{name}")
     return all(indexes.get(place, set()).isdisjoint((gpu, None)) for place in places or [folder])
-
-
-class DatabaseRules:
-    def __init__(self, names: Iterable[str] | None = None) -> None:
-        layouts = load_layouts([])
-        self._layouts = list(_chosen_layouts(names, Registry([], {}, (), layouts)).values())
-
-    def key_of(self, path: str) -> str | None:
-        if "gfx" not in path:
-            return None
-        return next(filter(None, (layout.key_of(path) for layout in self._layouts)), None)

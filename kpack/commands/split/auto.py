@@ -7,7 +7,6 @@ import tarfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import kpack
 from kpack.commands.split import auto_backend
 from kpack.formats.manifest import Manifest
 from kpack.gpus import kfd
@@ -59,7 +58,7 @@ def draft_auto(
 
 def _backend_files() -> dict[str, bytes]:
     """The backend's two modules, in otherwise empty packages of the names that they have here."""
-    root, files = Path(kpack.__file__).parent.parent, {}
+    root, files = Path(kfd.__file__).parents[2], {}
     for module in (auto_backend, kfd):
         path = Path(*module.__name__.split(".")).with_suffix(".py")
         for package in reversed(path.parents[:-1]):

@@ -58,7 +58,15 @@ def _true_thinned(subject: Subject, found: Manifest) -> Manifest:
     # A merge of some device wheels writes such a manifest too, without hashes.
     hashed = {*found.sha256, *_rewritten(subject)} if found.sha256 else set()
     hashes = {name: found.sha256.get(name, "") for name in hashed}
-    return Manifest("thinned", _true_gpus(subject, found), True, sha256=hashes, format=found.format)
+    gpus = set(_true_gpus(subject, found))
+    # Thinning keeps no code but for the GPUs that it lists.
+    for name in _rewritten(subject) if found.sha256 else ():
+        for target in subject.host.target_counts[name]:
+            users = subject.registry.gpus_running([target])
+            if gpus.isdisjoint(users):
+                gpus.update(users)
+    ordered = subject.registry.ordered(gpus)
+    return Manifest("thinned", ordered, True, sha256=hashes, format=found.format)
 
 
 def _true_gpus(subject: Subject, found: Manifest) -> tuple[str, ...]:

@@ -108,7 +108,7 @@ def test_damage_with_every_hash_mended(tmp_path, out, name):
     assert kind in kinds(out, fat)
 
 
-@pytest.mark.parametrize("name", ["second-pointer.so", "unwrapped-first.so"])
+@pytest.mark.parametrize("name", ["second-pointer.so", "private-unwrapped-first.so"])
 def test_a_bundle_that_host_code_loads_by_hand_is_zeroed(tmp_path, out, name):
     def zero(files):
         offset = Binary(files[LIBRARY]).sections[".hip_fatbin"][1]

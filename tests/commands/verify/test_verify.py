@@ -207,8 +207,8 @@ def test_wheels_without_a_manifest(tmp_path, fat, out):
         kpack.merge(out, tmp_path / "merged")
 
 
-def test_a_good_verdict_prints_one_line_and_nothing_else(fat, out):
-    kpack.split(fat, out)
+def test_a_good_verdict_prints_one_line_and_nothing_else(tmp_path, out):
+    kpack.split(fat := wheel_of(tmp_path), out)
     done = subprocess.run([*KPACK, "verify", out, "--against", fat], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout == (

@@ -1,1 +1,0 @@
-"""Scan, plan, write and check: the steps that every command shares."""

@@ -1,1 +1,0 @@
-"""The three plans. Each has a pure `plan`, which refuses what it must, and a `write`."""

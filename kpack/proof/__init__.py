@@ -1,1 +1,0 @@
-"""Judges of finished work: `verify` for wheels, `doctor` for environments."""
