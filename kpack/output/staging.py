@@ -38,13 +38,15 @@ def staging_folder(parent: Path) -> Iterator[Path]:
 def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
     """Write under a name that no one takes for a wheel, then rename. Returns the SHA-256."""
     partial = path.with_name(path.name + ".part")
-    with partial.open("wb") as file:
+    partial.unlink(missing_ok=True)  # Whatever a killed run left, nothing is written through it.
+    with partial.open("xb") as file:
         digest = workers.copy(chunks, file.write)
     partial.replace(path)
     return digest
 
 
 def write_folder(folder: Path, members: Sequence[Member]) -> None:
+    """Write `members` below `folder`, as an unpacked wheel."""
     # Links come last, so that nothing is ever written through one.
     for member in sorted(members, key=lambda member: member.is_link):
         path = folder / member.name

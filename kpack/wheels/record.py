@@ -12,12 +12,21 @@ UNHASHED = ("RECORD", "RECORD.jws", "RECORD.p7s")
 
 
 class Row(NamedTuple):
+    """One line of `RECORD`, as text.
+
+    Attributes:
+        path: The file's path from the folder that holds `.dist-info`.
+        hash: The algorithm, `=`, and the digest in URL-safe base64; or nothing.
+        size: The file's size in bytes; or nothing.
+    """
+
     path: str
     hash: str = ""
     size: str = ""
 
 
 def sha256_row(path: str, digest: bytes, size: int) -> Row:
+    """The row for a file with this SHA-256 and size."""
     return Row(path, "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode(), str(size))
 
 
@@ -45,6 +54,7 @@ def wrong_paths(
 
 
 def write_record(rows: Iterable[Row]) -> bytes:
+    """The content of a `RECORD` with `rows`."""
     content = io.BytesIO()
     text = io.TextIOWrapper(content, "utf-8", "surrogateescape", newline="")
     plain = csv.writer(text, lineterminator="\n")

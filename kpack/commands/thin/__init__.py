@@ -21,7 +21,7 @@ from kpack.commands.thin.libraries import draft_libraries, is_library
 from kpack.commands.thin.made import Made
 from kpack.commands.thin.results import EnvironmentResult, Saving, ThinResult, TreeResult
 from kpack.commands.thin.wheels import draft_wheels
-from kpack.errors import os_errors_explained
+from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.detection import choose_gpus, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
@@ -32,7 +32,7 @@ from kpack.output.delivery import Delivery, refuse_faulty
 from kpack.results import Effort, Progress, Result, StrPath
 from kpack.scan.refusals import Refusals
 from kpack.wheels.installed import site_folders
-from kpack.wheels.paths import as_path, wheel_paths
+from kpack.wheels.paths import as_path, as_paths, wheel_paths
 
 __all__ = [
     "EnvironmentResult",
@@ -90,7 +90,7 @@ def thin(
         strict=strict,
         dry_run=dry_run,
     )
-    inputs = wheel_paths(wheels)
+    inputs = _inputs(wheels)
     libraries = {path: None for path in inputs if is_library(path)}
     archives = [path for path in inputs if path not in libraries]
     delivery = Delivery(None if out is None else as_path(out), inputs, dry_run)
@@ -101,7 +101,7 @@ def thin(
         refusals.raise_if_any()
         if strict:
             _refuse_serious(made)
-        with delivery.open(to_check=verify, tmp_dir=tmp_dir):
+        with delivery.open(to_check=verify and bool(archives), tmp_dir=tmp_dir):
             results = _write(made, delivery, job)
             if not dry_run:
                 _copy_modes([results[path] for path in libraries], delivery)
@@ -208,6 +208,14 @@ def _thin_in_place(
     if stage:
         commit(survey, changes, stage)
     return changes, in_report_order(notices)
+
+
+def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
+    paths = as_paths(wheels)
+    try:
+        return wheel_paths(paths)
+    except KpackError as error:
+        raise KpackError(*error.lines, "to thin a folder in place, use --tree") from None
 
 
 def _refuse_serious(made: Sequence[Made]) -> None:

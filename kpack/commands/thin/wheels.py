@@ -25,6 +25,9 @@ from kpack.scan.wheel import scan_wheel
 from kpack.sizes import counted
 from kpack.wheels.reader import Wheel, open_wheel
 
+# From the quickest to the one that packs tightest.
+_EFFORTS: tuple[Effort, ...] = ("fast", "default", "small")
+
 
 class _Attempt(NamedTuple):
     """A thinned wheel, and the binaries that went into it."""
@@ -114,8 +117,9 @@ def _make(
     else:
         attempt = _attempt(plan, inventory, session, Writer(writing, effort))
         takes_out = bool(attempt.rebuilt.contents or plan.dropped)
-        if _growth(attempt.draft, wheel) > 0 and takes_out and effort != "small":
-            attempt = _attempt(plan, inventory, session, Writer(writing, "small"))
+        for harder in _EFFORTS[_EFFORTS.index(effort) + 1 :]:
+            if takes_out and _growth(attempt.draft, wheel) > 0:
+                attempt = _attempt(plan, inventory, session, Writer(writing, harder))
         growth = _growth(attempt.draft, wheel)
         if growth <= 0:
             draft, notices = attempt.draft, attempt.rebuilt.notices

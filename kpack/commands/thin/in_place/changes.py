@@ -165,7 +165,7 @@ class _Preparer:
         path = new_file.first_path
         # A run that was killed between two hard links left this one's successor, which is linked
         # to the names that it did replace.
-        if os.path.isfile(place) and place.lstat().st_nlink > 1:
+        if _may_be_linked_successor(place, path):
             new_file.sha256 = sha256(content.chunks())
             if sha256(FileAt(place).chunks()) == new_file.sha256:
                 return
@@ -193,6 +193,13 @@ class _Preparer:
             lambda name: unchanged[name].size,
         )
         return hashes | {name: new_file.sha256 for name, new_file in new_files.items()}
+
+
+def _may_be_linked_successor(place: Path, old: Path) -> bool:
+    if not os.path.lexists(place):
+        return False
+    left, status = place.lstat(), old.stat()
+    return left.st_nlink > 1 and (left.st_mode, left.st_uid) == (status.st_mode, status.st_uid)
 
 
 def _require_space(sizes: Mapping[Path, int]) -> None:

@@ -19,7 +19,7 @@ def commit(survey: Survey, changes: Sequence[Change], stage: Stage) -> None:
     books = plan_bookkeeping(survey, changes)
     new_files = distinct_new_files(changes)
     removed = [path for change in changes for path in change.removed]
-    folders = _folders_above(removed, survey.root)
+    folders = _folders_that_may_go(changes, survey.root)
     # What can still be refused is refused before the first change.
     for path in (*removed, *books.after.records):
         stage.will_change(path.parent)
@@ -68,14 +68,20 @@ def _remove(paths: Sequence[Path]) -> None:
             path.unlink(missing_ok=True)
 
 
-def _folders_above(paths: Sequence[Path], root: Path) -> list[Path]:
-    """The folders below `root` that are among `paths` or hold one of them, the deepest first."""
+def _folders_that_may_go(changes: Sequence[Change], root: Path) -> list[Path]:
+    """The dropped folders and, as pip has it, those above a package's dropped files.
+
+    The deepest come first.
+    """
     folders: set[Path] = set()
-    for path in paths:
-        folder = path if os.path.isdir(path) and not path.is_symlink() else path.parent
-        while folder != root and folder not in folders:
-            folders.add(folder)
-            folder = folder.parent
+    for change in changes:
+        for path in change.removed:
+            if os.path.isdir(path) and not path.is_symlink():
+                folders.add(path)
+            folder = path.parent
+            while change.part.package and folder != root and folder not in folders:
+                folders.add(folder)
+                folder = folder.parent
     return sorted(folders, key=lambda folder: (-len(folder.parts), folder))
 
 

@@ -119,6 +119,8 @@ def open_stage(home: Path, dry_run: bool) -> Iterator[Stage | None]:
         return
     stage = Stage(home)
     try:
+        if (home / LOCK_NAME).is_symlink():
+            (home / LOCK_NAME).unlink()
         with locked(home / LOCK_NAME):
             try:
                 yield stage

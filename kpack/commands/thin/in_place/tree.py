@@ -18,9 +18,9 @@ from kpack.commands.thin.in_place.survey import (
     refuse_unfit_package,
 )
 from kpack.commands.thin.job import Job
-from kpack.commands.thin.plan import plan_thin
+from kpack.commands.thin.plan import ThinPlan, plan_thin
 from kpack.errors import KpackError
-from kpack.gpus.databases import find_databases
+from kpack.gpus.databases import Database, find_databases
 from kpack.notices import hazard
 from kpack.scan.choice import Chosen, match_choice
 from kpack.scan.files import Listing, databases_below, list_folder, scan_listing
@@ -55,16 +55,15 @@ def survey_tree(root: Path, job: Job) -> Survey:
 def _with_per_gpu_links(whole: Inventory[Path], listing: Listing) -> Inventory[Path]:
     """`whole`, with each link that is named as a database file or a GPU's folder is."""
     links = databases_below(whole.source, listing.links, whole.registry)
-    links |= _per_gpu_folders(whole, listing.links).databases
+    links |= _per_gpu_folders(whole, listing.links)
     files = dict.fromkeys([*whole.files, *listing.links])
     return replace(whole, files=files, databases={**whole.databases, **links})
 
 
-def _per_gpu_folders(whole: Inventory[Path], names: Sequence[str]) -> Inventory[Path]:
-    """An inventory of those of `names` in which any file would be a database file."""
+def _per_gpu_folders(whole: Inventory[Path], names: Sequence[str]) -> dict[str, Database]:
+    """Those of `names` in which any file would be a database file."""
     inside = databases_below(whole.source, [f"{name}/file" for name in names], whole.registry)
-    databases = {posixpath.dirname(name): database for name, database in inside.items()}
-    return replace(whole, databases=databases)
+    return {posixpath.dirname(name): database for name, database in inside.items()}
 
 
 def _packages(root: Path, listing: Listing) -> list[Package]:
@@ -156,13 +155,26 @@ def _unowned_part(
     databases = {name: database for name, database in whole.databases.items() if name in paths}
     inventory = replace(whole, binaries=binaries, databases=databases)
     plan = plan_thin(inventory, gpus, job.compress, spare_unserved=True)
-    # A killed run may have emptied another GPU's folder, and not yet removed it.
-    emptied = []
-    for name, database in _per_gpu_folders(whole, listing.empty_folders).databases.items():
-        if gpus and database.gpus and set(gpus).isdisjoint(database.gpus):
-            emptied.append(name)
-            paths[name] = root / name
-    return [Part(replace(plan, dropped=plan.dropped.union(emptied)), paths, None)]
+    folders = _other_gpus_folders(whole, plan, listing.empty_folders)
+    paths |= {name: root / name for name in folders}
+    return [Part(replace(plan, dropped=plan.dropped.union(folders)), paths, None)]
+
+
+def _other_gpus_folders(
+    whole: Inventory[Path], plan: ThinPlan, empty_folders: Sequence[str]
+) -> list[str]:
+    """The folders that go once they are empty. A killed run may have emptied some already."""
+    candidates = set(empty_folders)
+    for name in (*plan.dropped, *empty_folders):
+        folder = posixpath.dirname(name)
+        while folder and folder not in candidates:
+            candidates.add(folder)
+            folder = posixpath.dirname(folder)
+    folders = []
+    for name, database in _per_gpu_folders(whole, sorted(candidates)).items():
+        if plan.gpus and database.gpus and set(plan.gpus).isdisjoint(database.gpus):
+            folders.append(name)
+    return folders
 
 
 def _keeping_hard_links(parts: Sequence[Part], whole: Inventory[Path]) -> list[Part]:

@@ -1,7 +1,5 @@
-"""`thin`, for wheels and for environments, and `doctor`."""
+"""`thin --env`."""
 
-import csv
-import json
 import os
 import shutil
 import sys
@@ -9,108 +7,15 @@ import sys
 import pytest
 
 import kpack
-from fixtures.wheels import DATABASES, binary, make_torch, record
-from tests.bundles import FORMS, Binary, bundle, entries, files_of, form_of, kernels, library
-from tests.support import LIBRARY, Environment, metadata, paths, snapshot, warnings_of, wheel_of
-
-
-def bundles_of(result):
-    return [stored for _, stored, _ in Binary(files_of(*paths(result))[LIBRARY]).wrappers()]
-
-
-def test_each_bundle_keeps_only_what_the_runtime_would_pick(tmp_path, out):
-    offers = [
-        (["gfx906", "gfx9-generic", "amdgcnspirv", "gfx1100"], ["gfx906"]),
-        (["gfx9-generic", "amdgcnspirv"], ["gfx9-generic"]),
-        (["gfx1100", "amdgcnspirv"], ["amdgcnspirv"]),
-        (["gfx906:xnack+", "gfx906:xnack-", "gfx9-generic"], ["gfx906:xnack+", "gfx906:xnack-"]),
-        (["gfx906:xnack+", "gfx9-generic", "amdgcnspirv"], ["gfx906:xnack+", "gfx9-generic"]),
-        (["gfx1100"], []),
-    ]
-    result = kpack.thin(
-        wheel_of(tmp_path, library(*(bundle(given) for given, _ in offers))), out, gpus="gfx906"
-    )
-    assert [list(entries(stored)) for stored in bundles_of(result)] == [kept for _, kept in offers]
-    assert f"gfx906 lacks some or all of the kernels of {LIBRARY}" in warnings_of(result)
-
-
-@pytest.mark.parametrize("windows", [False, True])
-def test_bundles_keep_their_form(tmp_path, out, windows):
-    content = library(*(bundle(["gfx90a", "gfx1100"], form) for form in FORMS[1:]), windows=windows)
-    result = kpack.thin(wheel_of(tmp_path, content), out, gpus="gfx1100", verify=True)
-    assert [(form_of(b), list(entries(b))) for b in bundles_of(result)] == [
-        (f, ["gfx1100"]) for f in FORMS[1:]
-    ]
-
-
-def test_name_metadata_and_databases(tmp_path, out):
-    fat = make_torch(tmp_path)
-    (thin,) = paths(kpack.thin(fat, out, gpus="gfx110X"))
-    files = files_of(thin)
-    assert thin.name == fat.name and metadata(thin).items() == metadata(fat).items()
-    assert {p for p in DATABASES if f"torch/{p}" in files} == {
-        p for p, u in DATABASES.items() if u is None or "gfx1100" in u
-    }
-    assert kpack.inspect(thin).thinned_for == ("gfx1100", "gfx1101", "gfx1102", "gfx1103")
-
-
-@pytest.mark.parametrize("name", ["plain.so", "compressed.so", "windows/lld.dll"])
-def test_thinning_twice_changes_nothing(tmp_path, out, name):
-    (once,) = paths(kpack.thin(wheel_of(tmp_path, name), out, gpus="gfx90a,gfx1100"))
-    assert (
-        paths(kpack.thin(once, out / "2", gpus="gfx1100,gfx90a"))[0].read_bytes()
-        == once.read_bytes()
-    )
-    narrower = kpack.thin(once, out / "3", gpus="gfx90a", verify=True)
-    assert [list(entries(stored)) for stored in bundles_of(narrower)] == [["gfx90a"]] * 2
-
-
-def test_generic_code_does_not_make_a_thinned_wheel_fit_another_gpu(tmp_path, out):
-    (thin,) = paths(kpack.thin(make_torch(tmp_path), out, gpus="gfx1100"))
-    with pytest.raises(kpack.KpackError, match="no code for gfx1151"):
-        kpack.thin(thin, out / "again", gpus="gfx1151")
-
-
-def test_a_gpu_without_code_is_told_of_an_override(tmp_path, out, cli, monkeypatch):
-    fat = wheel_of(tmp_path, "mixed-targets.so")
-    refused = cli("thin", fat, "--gpus", "gfx1031", "-o", out)
-    assert refused.status == 1 and not out.exists()
-    assert "it has code for: gfx90a, gfx1030, gfx1100" in refused.err
-    assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in refused.err
-    assert "OVERRIDE" not in cli("thin", fat, "--gpus", "gfx908", "-o", out).err
-
-    monkeypatch.setenv("ROCM_BOOTSTRAP_FORCE_GFX_ARCH", "gfx1031")
-    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
-    done = cli("thin", fat, "--gpus", "auto", "-o", out, "--json")
-    assert json.loads(done.out)["wheels"][0]["outputs"][0]["gpus"] == ["gfx1030"]
-
-
-def test_an_unknown_key_is_the_same_error_as_in_split(tmp_path, out, cli):
-    fat = wheel_of(tmp_path, library(bundle(["gfx1100", "gfx1172"])))
-    errors = {
-        cli(*command, fat).err
-        for command in (["thin", "--gpus", "gfx1100", "-o", out], ["split", "-o", out], ["check"])
-    }
-    assert len(errors) == 1 and "unknown bundle key 'gfx1172'" in errors.pop()
+from fixtures.wheels import binary, make_torch
+from tests.bundles import bundle, files_of, kernels, library
+from tests.commands.thin.support import assert_records_are_true
+from tests.support import LIBRARY, Environment, paths, snapshot, wheel_of
 
 
 @pytest.fixture
 def torch(tmp_path):
     return Environment(tmp_path / "env").install(make_torch(tmp_path))
-
-
-def assert_records_are_true(site):
-    listed = set()
-    for own in site.glob("*.dist-info/RECORD"):
-        for path, digest, size in csv.reader(own.read_text().splitlines()):
-            listed.add(site / path)
-            if digest:
-                assert (
-                    record({path: (site / path).read_bytes()}, "")
-                    .decode()
-                    .startswith(f"{path},{digest},{size}")
-                )
-    assert {path for path in site.glob("torch*/**/*") if path.is_file()} <= listed
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])

@@ -1,0 +1,239 @@
+"""`thin --tree`."""
+
+import itertools
+import json
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import kpack
+from fixtures.wheels import binary, make_torch
+from tests.bundles import bundle, kernels, library
+from tests.commands.thin.support import (
+    assert_records_are_true,
+    in_a_child,
+    installed,
+    kinds,
+    state,
+    tree_of,
+)
+from tests.support import LIBRARY, wheel_of
+
+TENSILE = "lib/rocblas/library"
+ROCM = {
+    "lib/librocblas.so.4.1": "plain.so",
+    "bin/tool": "pie",
+    f"{TENSILE}/TensileLibrary_lazy_gfx90a.dat": b"90a",
+    f"{TENSILE}/TensileLibrary_lazy_gfx1100.dat": b"1100",
+    f"{TENSILE}/TensileLibrary_fallback.dat": b"all",
+    "lib/aotriton.images/amd-gfx90a/flash/kernel": b"flash",
+    "share/notes_gfx90a.dat": b"notes",
+}
+
+
+@pytest.fixture
+def rocm(tmp_path):
+    return tree_of(tmp_path / "rocm", ROCM, {"lib/librocblas.so": "librocblas.so.4.1"})
+
+
+def size(files):
+    return sum(len(content) for content in files.values() if isinstance(content, bytes))
+
+
+def test_a_rocm_install(rocm):
+    before = state(rocm)
+    planned = kpack.thin_tree(rocm, gpus="gfx1100", dry_run=True)
+    assert state(rocm) == before
+    result = kpack.thin_tree(rocm, gpus="gfx1100")
+    after = state(rocm)
+    assert result.rewritten == planned.rewritten == ("bin/tool", "lib/librocblas.so.4.1")
+    assert (
+        result.removed
+        == planned.removed
+        == (
+            "lib/aotriton.images/amd-gfx90a/flash/kernel",
+            f"{TENSILE}/TensileLibrary_lazy_gfx90a.dat",
+        )
+    )
+    assert result.saved_bytes == planned.saved_bytes == size(before) - size(after)
+    untouched = before.keys() - {*result.rewritten, *result.removed}
+    assert all(after[name] == before[name] for name in untouched if "aotriton" not in name)
+    assert after.keys() <= before.keys() and not os.listdir(rocm / "lib/aotriton.images")
+
+    again = kpack.thin_tree(rocm, gpus="gfx1100")
+    assert (again.saved_bytes, again.rewritten, state(rocm)) == (0, (), after)
+
+
+def test_a_library_without_the_gpu_is_left_whole(rocm):
+    tree_of(rocm, {"lib/libother.so": "xnack.so"})
+    result = kpack.thin_tree(rocm, gpus="gfx1100", compress=True)
+    assert (rocm / "lib/libother.so").read_bytes() == binary("xnack.so")
+    assert "lib/libother.so was left whole: it has no code for gfx1100" in result.warnings
+
+
+def test_a_tree_without_the_gpu_is_refused(rocm):
+    before = state(rocm)
+    with pytest.raises(kpack.KpackError, match="has no code for gfx803"):
+        kpack.thin_tree(rocm, gpus="gfx803")
+    assert state(rocm) == before
+
+
+def test_a_tree_without_gpu_code(tmp_path, cli):
+    root = tree_of(tmp_path, {"a.so": "libstub.so", "b": b""}, {"loop": "loop", "up": "."})
+    os.mkfifo(root / "pipe")
+    before = state(root)
+    done = cli("thin", "--tree", root, "--gpus", "gfx1100")
+    assert done.status == 0 and "has no GPU code" in done.out and state(root) == before
+
+
+@pytest.mark.parametrize("inside", ["lib/rocblas", TENSILE])
+def test_a_tree_that_lies_inside_a_databases_path(rocm, inside):
+    (removed,) = kpack.thin_tree(rocm / inside, gpus="gfx1100").removed
+    assert removed.endswith("TensileLibrary_lazy_gfx90a.dat")
+
+
+def test_no_link_is_followed_out_of_the_tree(tmp_path, rocm):
+    outside = tree_of(tmp_path / "outside", ROCM)
+    links = {
+        "more": outside,
+        "lib/a.so": outside / "lib/librocblas.so.4.1",
+        ".kpack-stage": outside,
+    }
+    tree_of(rocm, {}, links | {".kpack-lock": outside / "lock"})
+    before = state(outside)
+    kpack.thin_tree(rocm, gpus="gfx1100")
+    assert state(outside) == before and (rocm / "lib/a.so").is_symlink()
+
+
+def test_hard_links_are_thinned_once_and_stay_linked(rocm):
+    alone = kpack.thin_tree(rocm, gpus="gfx1100", dry_run=True)
+    first = rocm / "lib/librocblas.so.4.1"
+    os.link(first, rocm / "bin/second")
+    result = kpack.thin_tree(rocm, gpus="gfx1100")
+    assert first.samefile(rocm / "bin/second") and first.stat().st_nlink == 2
+    assert first.read_bytes() != binary("plain.so")
+    assert (result.saved_bytes, result.linked_bytes) == (alone.saved_bytes, 0)
+
+
+def test_a_hard_link_into_a_package_that_is_left_alone(tmp_path, rocm):
+    site = installed(rocm / "site", wheel_of(tmp_path))
+    (site / "demo-1.0.dist-info/kpack.json").write_text("{")
+    os.link(site / LIBRARY, rocm / "lib/linked.so")
+    result = kpack.thin_tree(rocm, gpus="gfx1100")
+    assert (site / LIBRARY).samefile(rocm / "lib/linked.so")
+    assert kinds(result) == ["left-alone", "left-whole"]
+
+
+@pytest.mark.parametrize("how", ["kill", "ctrl-c"])
+def test_a_stop_at_any_step_loses_nothing_and_a_rerun_finishes(tmp_path, rocm, how):
+    names = ["lib/librocblas.so.4.1", "lib/second", "bin/third"]
+
+    def copy(name):
+        root = shutil.copytree(rocm, tmp_path / name, symlinks=True)
+        for other in names[1:]:
+            os.link(root / names[0], root / other)
+        return root
+
+    original, finished = state(copy("original")), copy("finished")
+    kpack.thin_tree(finished, gpus="gfx1100")
+    for fatal in itertools.count():
+        root, steps = copy(str(fatal)), itertools.count()
+
+        def hook(event, _, steps=steps, fatal=fatal):
+            if event in ("os.rename", "os.remove", "os.rmdir", "os.link") and next(steps) == fatal:
+                if how == "kill":
+                    os._exit(9)
+                raise KeyboardInterrupt
+
+        status = in_a_child(lambda root=root: kpack.thin_tree(root, gpus="gfx1100"), hook)
+        files = state(root)
+        for name in (*names, "bin/tool"):
+            assert kernels(files, name, "gfx1100") == kernels(original, name, "gfx1100")
+        kpack.thin_tree(root, gpus="gfx1100")
+        assert state(root) == state(finished), fatal
+        assert [(root / name).stat().st_nlink for name in names] == [3, 3, 3], fatal
+        if status == 0:
+            break
+    assert fatal > 15
+
+
+def test_packages_come_out_as_with_env(tmp_path):
+    fat = make_torch(tmp_path)
+    environment = installed(tmp_path / "env", fat)
+    kpack.thin_env(environment, gpus="gfx90a,gfx1100")
+    sites = [installed(tmp_path / "tree" / name, fat) for name in ("a/site-packages", "b")]
+    kpack.thin_tree(tmp_path / "tree", gpus="gfx90a,gfx1100")
+    for site in sites:
+        assert state(site) == state(environment)
+        assert_records_are_true(site)
+
+
+def test_damaged_and_unreadable_files_are_named_and_passed_over(rocm, monkeypatch):
+    damaged = library(bundle(["gfx90a", "gfx1100"])[:32] + b"\xff" * 64)
+    tree_of(rocm, {"lib/damaged.so": damaged, "secret/a.so": "plain.so"})
+    scandir = os.scandir
+
+    def guarded(path):
+        if str(path).endswith("secret"):
+            raise PermissionError(13, "Permission denied")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", guarded)
+    with pytest.raises(kpack.KpackError, match="--strict"):
+        kpack.thin_tree(rocm, gpus="gfx1100", strict=True)
+    result = kpack.thin_tree(rocm, gpus="gfx1100")
+    assert kinds(result) == ["unreadable"] * 2 and len(result.rewritten) == 2
+    assert "secret/ cannot be read: Permission denied" in result.warnings[0]
+    assert "lib/damaged.so: damaged bundle at offset" in result.warnings[1]
+    assert (rocm / "lib/damaged.so").read_bytes() == damaged
+
+
+def test_very_deep_folders(rocm, monkeypatch):
+    """A library lies deeper than Python recurses, and folders go on past the longest path."""
+    monkeypatch.chdir(rocm)
+    depth = 2200
+    for level in range(depth):
+        os.mkdir("d")
+        os.chdir("d")
+        if level == 1100:
+            Path("a.so").write_bytes(binary("plain.so"))
+    try:
+        result = kpack.thin_tree(rocm, gpus="gfx1100")
+    finally:
+        for _ in range(depth):
+            Path("a.so").unlink(missing_ok=True)
+            os.chdir("..")
+            os.rmdir("d")
+    assert "d/" * 1101 + "a.so" in result.rewritten
+    assert kinds(result) == ["unreadable"] and "too long" in result.warnings[0]
+
+
+def test_the_package_managers_whose_checksums_no_longer_match(tmp_path):
+    conda = json.dumps({"files": ["lib/b.so"]}).encode()
+    files = {
+        "usr/lib/a.so": "plain.so",
+        "opt/conda/lib/b.so": "plain.so",
+        "opt/conda/conda-meta/hip-6.3-0.json": conda,
+        "opt/conda/conda-meta/damaged.json": b"{",
+        "var/lib/dpkg/info/liba:amd64.md5sums": b"0" * 32 + b"  lib/a.so\n",
+        "var/lib/dpkg/info/other.md5sums": b"0" * 32 + b"  usr/share/a.so\n",
+    }
+    root = tree_of(tmp_path, files, {"lib": "usr/lib"})
+
+    def warnings(folder):
+        result = kpack.thin_tree(folder, gpus="gfx1100", dry_run=True, strict=True)
+        return [warning.partition(";")[0] for warning in result.warnings]
+
+    dpkg = "dpkg's checksums no longer match for liba:amd64"
+    assert warnings(root) == [dpkg, "conda's checksums no longer match for hip-6.3-0"]
+    assert warnings(root / "usr") == [dpkg]
+    tree_of(root, {"var/lib/rpm/rpmdb.sqlite": b""})
+    assert warnings(root / "usr")[1].startswith("rpm's checksums")
+
+
+def test_a_record_above_the_tree_is_named(tmp_path):
+    site = installed(tmp_path / "site", wheel_of(tmp_path))
+    (warning,) = kpack.thin_tree(site / "demo", gpus="gfx1100").warnings
+    assert warning.startswith("pip's checksums no longer match for demo-1.0")
