@@ -42,6 +42,8 @@ def _inspect(options: Namespace) -> int:
 
 def _describe(found: "Inspection", verbose: bool) -> Iterator[str]:
     state: str = found.state
+    if found.state == "unknown":
+        state = "no GPU code in the files that were read, but see the warnings"
     if found.thinned_for:
         state += " for " if found.state == "thinned" else ", in part thinned for "
         state += ", ".join(found.thinned_for)
