@@ -93,7 +93,7 @@ class Package:
     def files(self) -> dict[str, Path]:
         """The files in `RECORD` that exist, by their path there.
 
-        Links to folders are resolved, so a file may lie outside `prefix`: see `linked_out`.
+        Links to folders are resolved, so a file may lie outside `prefix`.
         """
         real_folders: dict[str, Path] = {}
         files = {}
@@ -106,11 +106,6 @@ class Package:
                 real_folders[folder] = Path(os.path.realpath(folder))
             files[row.path] = real_folders[folder] / file_name
         return files
-
-    @cached_property
-    def linked_out(self) -> set[str]:
-        """Those of `files` that lie outside the environment, behind a link to a folder."""
-        return {name for name, path in self.files.items() if not path.is_relative_to(self.prefix)}
 
     def _is_alias(self, location: str) -> bool:
         """Whether this is a link to another file of the environment, or of its own folder.

@@ -34,7 +34,7 @@ def test_a_sound_package_has_no_problem(tmp_path):
     install(tmp_path)
     package = package_in(tmp_path)
     assert (package.problem, package.record_problem) == (None, None)
-    assert list(package.files) == NAMES and not package.linked_out
+    assert list(package.files) == NAMES
 
 
 @pytest.mark.parametrize(
@@ -89,13 +89,12 @@ def test_missing_metadata_is_a_field(tmp_path):
     assert (package.problem, package.record_problem) == ("METADATA is missing", "RECORD is missing")
 
 
-@pytest.mark.parametrize(("moved_to", "outside"), [("env/moved", []), ("moved", NAMES)])
-def test_a_package_folder_may_be_a_link(tmp_path, moved_to, outside):
+@pytest.mark.parametrize("moved_to", ["env/moved", "moved"])
+def test_a_package_folder_may_be_a_link(tmp_path, moved_to):
     folder = install(tmp_path / "env").with_name("demo")
     folder.symlink_to(folder.rename(tmp_path / moved_to))
     package = package_in(tmp_path / "env")
     assert package.files == {name: tmp_path / moved_to / name[5:] for name in NAMES}
-    assert package.linked_out == set(outside)
 
 
 def test_a_row_cannot_name_a_file_outside_the_environment(tmp_path):

@@ -37,10 +37,14 @@ def check_tensile_folders(subject: Subject, gpus: Sequence[str], report: Report)
     registry, names = subject.inventory.registry, list(subject.inventory.files)
     for device in subject.family.current:
         names += device.rows_by_path
+    folders = database_folders(names, registry)
+    if subject.site and folders:
+        starts = tuple(f"{folder}/" for folder in folders)
+        names += [name for name in subject.site.per_gpu_files if name.startswith(starts)]
     databases = {**find_databases(names, registry), **subject.inventory.databases}
     if subject.inventory.split_libraries or subject.manifest:
         # The other GPUs' files were thinned away, or are in wheels that are not installed.
-        for folder, database in database_folders(names, registry).items():
+        for folder, database in folders.items():
             databases[f"{folder}/"] = database
     installed = replace(subject.inventory, files=names, databases=databases)
     notices = missing_tensile_files(installed, gpus, in_packs=map(TargetId, gpus))

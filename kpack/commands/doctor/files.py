@@ -102,6 +102,8 @@ def _report_fault(
         kind = "damaged-pack"
     elif state is State.MISSING and need.owner in subject.family.current and not need.is_pack:
         fault += ", as happens when an older device wheel that also owned it is uninstalled"
+    elif subject.package and not subject.has_gpu_code:
+        fault += ", and may have held GPU code"
     elif need.owner is None and subject.family.current:
         # RECORD no longer tells which wheel the file came with.
         packages = [*filter(None, [subject.package]), *subject.family.current]

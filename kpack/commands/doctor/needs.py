@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from kpack.wheels.installed import Package
 from kpack.wheels.names import installed_path
 from kpack.wheels.record import Row
 
-_LIBRARY_NAME = re.compile(r"\.(?:so(?:\.[0-9]+)*|dll|pyd|exe)$", re.IGNORECASE)
+_LIBRARY_NAME = re.compile(r"\.(?:so(?:\.[0-9]+)*|dll|pyd)$", re.IGNORECASE)
 # Kernels that a library opens by itself, and whose GPU no database rule tells.
 _LOOSE_KERNELS = (".co", ".hsaco", "rocfft_kernel_cache.db")
 # Below this size, hashing a library takes less time than parsing its headers.
@@ -60,7 +60,6 @@ def needed_files(
     names = [need.name for need in listed.values()]
     databases = {**find_databases(names, registry), **subject.inventory.databases}
     shared_folders = database_folders(names, registry) if subject.has_gpu_code else {}
-    pack_folders = set(map(os.path.dirname, _pack_paths(subject, lookups)))
     needs = list(packs.values())
     for path, need in listed.items():
         name = need.name
@@ -68,18 +67,21 @@ def needed_files(
             continue
         if name in databases:
             is_needed = not set(databases[name].gpus).isdisjoint(gpus)
-        elif name.endswith(SUFFIX) and os.path.dirname(path) in pack_folders:
-            is_needed = False  # It is another GPU's pack.
-        elif name in subject.inventory.binaries or _may_be_damaged_library(subject, need, workers):
+        elif name.endswith(SUFFIX):
+            is_needed = False  # No marker leads these GPUs to it.
+        elif name in subject.inventory.binaries or need.sha256 or _is_shared(name, shared_folders):
             is_needed = True
-        elif name.endswith(SUFFIX) and need.sha256:
-            is_needed = need.owner is not None  # No marker is left to tell whose pack it is.
         else:
-            is_needed = bool(need.sha256) or posixpath.dirname(name) in shared_folders
-            is_needed |= name.endswith(_LOOSE_KERNELS) or is_hip_runtime(name)
+            is_needed = _may_be_damaged_library(subject, need, workers)
         if is_needed:
             needs.append(need)
     return needs
+
+
+def _is_shared(name: str, shared_folders: Container[str]) -> bool:
+    """Whether any GPU may need the file, to judge by its name."""
+    is_in_a_database = posixpath.dirname(name) in shared_folders
+    return is_in_a_database or name.endswith(_LOOSE_KERNELS) or is_hip_runtime(name)
 
 
 def _listed_files(subject: Subject) -> dict[str, Need]:
@@ -93,7 +95,8 @@ def _listed_files(subject: Subject) -> dict[str, Need]:
     listed = {}
     for package in (host, *subject.family.current):
         for row in package.rows:
-            if not row.path.endswith("/") and (path := package.location(row.path)):
+            path = package.location(row.path)
+            if path and not _is_folder_entry(row, path):
                 listed[path] = Need(row.path, path, package, row)
     recorded = subject.manifest.sha256 if subject.manifest else {}
     for member, digest in recorded.items():
@@ -101,6 +104,11 @@ def _listed_files(subject: Subject) -> dict[str, Need]:
         if name and (path := host.location(name)):
             listed.setdefault(path, Need(name, path)).sha256 = digest
     return listed
+
+
+def _is_folder_entry(row: Row, path: str) -> bool:
+    """Some build tools list folders in `RECORD`."""
+    return row.path.endswith("/") or (not row.hash and os.path.isdir(path))
 
 
 def _needed_packs(
@@ -125,14 +133,6 @@ def _needed_packs(
     return needs
 
 
-def _pack_paths(subject: Subject, lookups: Lookups) -> Iterable[str]:
-    """The markers' search paths, with the GPU not filled in."""
-    for name, binary in subject.inventory.split_libraries.items():
-        for marker in binary.markers:
-            for pattern in marker.search_paths:
-                yield os.path.normpath(os.path.join(lookups.apparent_folder(name), pattern))
-
-
 def _may_be_damaged_library(subject: Subject, need: Need, workers: Workers) -> bool:
     """Whether a file in which the scan saw no GPU code may have lost it.
 
@@ -141,8 +141,8 @@ def _may_be_damaged_library(subject: Subject, need: Need, workers: Workers) -> b
     if need.row is None:
         return False
     is_named_so = bool(_LIBRARY_NAME.search(need.name))
-    has_no_suffix = "." not in posixpath.basename(need.name)
-    if not is_named_so and not (has_no_suffix and subject.has_gpu_code):
+    may_be_program = posixpath.splitext(need.name)[1] in ("", ".exe")
+    if not is_named_so and not (may_be_program and subject.has_gpu_code):
         return False
     try:
         content = FileAt(Path(need.path))

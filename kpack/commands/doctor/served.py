@@ -36,7 +36,7 @@ def check_served(
     subject: Subject, gpus: Sequence[str], machine: Machine, lookups: Lookups, report: Report
 ) -> list[str]:
     """Report each of `gpus` that gets nothing from the subject. Returns the others."""
-    if subject.is_device_wheel or not (lookups.libraries or subject.inventory.databases):
+    if subject.is_device_wheel or not (lookups.libraries or _offered(subject)):
         return []
     _warn_of_unknown_keys(subject, report)
     served = [gpu for gpu in gpus if _is_served(subject, gpu, lookups)]
@@ -66,7 +66,8 @@ def _is_served(subject: Subject, gpu: str, lookups: Lookups) -> bool:
         return False  # Its generic code may remain, but not its other files.
     if lookups.libraries:
         return any(lookups.serves(name, gpu) for name in lookups.libraries)
-    return any(gpu in database.gpus for database in subject.inventory.databases.values())
+    databases = subject.inventory.databases.values()
+    return gpu in _offered(subject) or any(gpu in database.gpus for database in databases)
 
 
 def _why_unserved(subject: Subject, gpu: str, lookups: Lookups) -> Finding:

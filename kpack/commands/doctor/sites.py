@@ -93,6 +93,14 @@ class Site:
                     owners[package.location(row.path)] = (package, row)
         return owners
 
+    @cached_property
+    def per_gpu_files(self) -> list[str]:
+        """Each file whose path mentions a GPU. Any package may add to another's database."""
+        names: list[str] = []
+        for package in self._packages:
+            names += [name for name in package.rows_by_path if "gfx" in name]
+        return names
+
 
 def _has_gpu_extras(package: Package) -> bool:
     # Parsing every package's requirements would take longer than the rest of a run.

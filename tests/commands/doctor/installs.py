@@ -26,7 +26,8 @@ def wheels_for(fat, form, gpu, out, **options):
     if form == "fat":
         return [fat]
     if form == "thinned":
-        return paths(kpack.thin(fat, out, gpus=gpu, **options))
+        (thinned,) = paths(kpack.thin(fat, out, gpus=gpu, **options), "thinned")
+        return [thinned]
     return brought(kpack.split(fat, out, **options), f"device-{gpu}")
 
 

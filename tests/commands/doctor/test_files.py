@@ -174,3 +174,15 @@ def test_an_empty_path_is_refused(cli):
     assert cli("doctor", "--env", "", "--gpus", "gfx1100").status == 2
     with pytest.raises(kpack.KpackError, match="a path is empty"):
         kpack.doctor("", gpus="gfx1100")
+
+
+def test_a_lost_library_counts_in_any_package_but_a_lost_launcher_does_not(tmp_path):
+    files = {"tool/t64.exe": b"MZ", "tool/rocblas/library/gfx1100/a.co": b"code"}
+    site = unpack(tmp_path / "env", wheel_of(tmp_path), make_wheel(tmp_path, files, name="tool"))
+    (site / "tool/t64.exe").unlink()
+    with (site / "tool-1.0.dist-info/RECORD").open("a") as record:
+        record.write("tool/rocblas/library/gfx1100,,\ntool/rocblas/library/gfx1100/,,\n")
+    assert examine(site).ok
+    (site / LIBRARY).unlink()
+    (finding,) = examine(site).findings
+    assert finding.message.startswith(f"{LIBRARY} is missing, and may have held GPU code; ")

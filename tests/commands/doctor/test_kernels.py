@@ -6,7 +6,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_wheel
-from tests.bundles import bundle, files_of, library
+from tests.bundles import bundle, code, files_of, library
 from tests.commands.doctor.installs import (
     FORMS,
     examine,
@@ -159,3 +159,22 @@ def test_packs_from_a_package_that_the_host_does_not_name(tmp_path):
     (pack,) = site.glob("demo/.kpack/*gfx1100.kpack")
     pack.write_bytes(pack.read_bytes()[:-1])
     assert kinds(examine(site)) == {"damaged-pack"}
+
+
+def test_database_files_from_a_package_that_the_host_does_not_name(tmp_path):
+    files = split_files(tmp_path, "plain.so", "blas")
+    files["demo/rocblas/library/X_fallback.dat"] = b"shared"
+    site = unpack(tmp_path / "env", make_wheel(tmp_path, files))
+    assert warned(examine(site), "missing-database")
+    index = {"demo/rocblas/library/TensileLibrary_lazy_gfx1100.dat": b"index"}
+    unpack(tmp_path / "env", make_wheel(tmp_path, index, name="sdk_device_gfx1100"))
+    assert not warned(examine(site), "missing-database")
+    assert examine(site, "gfx1100,gfx90a").ok
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_package_that_has_only_databases(tmp_path, out, form):
+    files = {f"aiter_meta/hsa/{gpu}/a.co": code(gpu) for gpu in ("gfx942", "gfx950")}
+    site = unpack(tmp_path / "env", *wheels_for(make_wheel(tmp_path, files), form, "gfx942", out))
+    assert examine(site, "gfx942").ok
+    assert kinds(examine(site, "gfx1100")) == {"other-gpu" if form == "thinned" else "no-code"}
