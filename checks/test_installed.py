@@ -16,6 +16,7 @@ NEVER_LOAD_PACKS = {
     "torch-cluster-rocm",
     "torch-spline-conv-rocm",
     "cupy-rocm-4-3",
+    "cyllama-rocm",
     "tensorflow-rocm",
     "ftllm-rocm",
     "vapoursynth-nlm-hip",
