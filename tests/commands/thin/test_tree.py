@@ -237,3 +237,15 @@ def test_a_record_above_the_tree_is_named(tmp_path):
     site = installed(tmp_path / "site", wheel_of(tmp_path))
     (warning,) = kpack.thin_tree(site / "demo", gpus="gfx1100").warnings
     assert warning.startswith("pip's checksums no longer match for demo-1.0")
+
+
+def test_a_package_of_links_into_a_cache_is_for_env(tmp_path):
+    cache = installed(tmp_path / "cache", make_torch(tmp_path))
+    site = shutil.copytree(cache, tmp_path / "site", copy_function=os.symlink)
+    cached, before = state(cache), state(site)
+    with pytest.raises(kpack.KpackError, match=r"(?s)a link out of the tree.*--env"):
+        kpack.thin_tree(site, gpus="gfx1100")
+    assert state(site) == before
+    assert kpack.thin_env(site, gpus="gfx1100", verify=True).packages[0].rewritten_files == 4
+    assert state(cache) == cached
+    assert_records_are_true(site)

@@ -18,6 +18,7 @@ from kpack.commands.thin.in_place.survey import (
     refuse_unfit_package,
 )
 from kpack.commands.thin.job import Job
+from kpack.commands.thin.links import follow
 from kpack.commands.thin.plan import ThinPlan, plan_thin
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database, find_databases
@@ -122,6 +123,7 @@ def _package_parts(
         )
         try:
             refuse_unfit_package(inventory, paths, owners)
+            _refuse_links_to_the_outside(package, paths)
             if inventory.has_gpu_code and set(gpus).isdisjoint(inventory.servable_gpus):
                 raise KpackError(f"{package.name} has no code for {', '.join(gpus)}")
         except KpackError as error:
@@ -131,6 +133,15 @@ def _package_parts(
         plan = plan_thin(inventory, kept, job.compress, spare_unserved=True)
         parts.append(Part(plan, paths, package))
     return parts
+
+
+def _refuse_links_to_the_outside(package: Package, paths: Mapping[str, Path]) -> None:
+    """In uv's symlink mode the libraries are out of reach, so the package cannot be finished."""
+    for name, path in paths.items():
+        if path.is_symlink() and not Path(follow(str(path))[-1]).is_relative_to(package.prefix):
+            raise KpackError(
+                f"{package.name}: {name} is a link out of the tree", "--env replaces such links"
+            )
 
 
 def _unowned_part(
