@@ -19,7 +19,7 @@ lint: $(READY)
 	$(BIN)/mypy --strict kpack --platform win32
 
 fuzz: $(READY)
-	KPACK_FUZZ_ROUNDS=20000 $(BIN)/pytest -q tests/test_fuzz.py tests/commands/*/test_mutations.py
+	KPACK_FUZZ_ROUNDS=20000 $(BIN)/pytest -q tests/test_fuzz.py tests/output/test_deflating.py tests/commands/*/test_mutations.py
 
 # The targets below need a package index or `make tools`: see docs/architecture.md.
 

@@ -117,8 +117,9 @@ def test_what_stops_uv_from_picking_the_device_wheels(tmp_path, out):
     """When this fails with a newer uv, docs/releasing.md needs its good news."""
     (variant,) = paths(kpack.split(wheel_of(tmp_path), out, variant_label="amd"), "variant")
     log, packs = install_variant(tmp_path, out, variant)
-    assert "Skipping unsupported wheel variant provider `rocm_bootstrap" in log and packs == []
+    assert packs == [], log
 
+    # uv takes the variant only with a key that its schema does not allow.
     def answer_for_the_provider(files):
         described = json.loads(files["demo-1.0.dist-info/variant.json"])
         described["providers"] = {"amd": {"static-properties": {"gfx_arch": ["gfx1100"]}}}

@@ -15,7 +15,14 @@ if TYPE_CHECKING:
     from kpack.commands.check import CheckResult, check
     from kpack.commands.detect import Gpu, detect
     from kpack.commands.doctor import doctor
-    from kpack.commands.inspect import Inspection, Library, inspect
+    from kpack.commands.inspect import (
+        Download,
+        Estimate,
+        Inspection,
+        Library,
+        OtherGpuCode,
+        inspect,
+    )
     from kpack.commands.merge import merge
     from kpack.commands.split import split
     from kpack.commands.targets import Component, Key, component, targets
@@ -36,7 +43,9 @@ __all__ = [
     "Capability",
     "CheckResult",
     "Component",
+    "Download",
     "EnvironmentResult",
+    "Estimate",
     "Finding",
     "Gpu",
     "Inspection",
@@ -44,6 +53,7 @@ __all__ = [
     "KpackError",
     "Library",
     "Notice",
+    "OtherGpuCode",
     "Output",
     "Project",
     "Release",
@@ -76,7 +86,14 @@ _HOMES = {
     "commands.check": ("check", "CheckResult"),
     "commands.detect": ("detect", "Gpu"),
     "commands.doctor": ("doctor",),
-    "commands.inspect": ("inspect", "Inspection", "Library"),
+    "commands.inspect": (
+        "inspect",
+        "Inspection",
+        "Library",
+        "Download",
+        "Estimate",
+        "OtherGpuCode",
+    ),
     "commands.merge": ("merge",),
     "commands.split": ("split",),
     "commands.targets": ("targets", "component", "Key", "Component"),

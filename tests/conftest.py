@@ -1,11 +1,17 @@
 import os
+import zipfile
 from types import SimpleNamespace
 
 import pytest
 
+import kpack
 from kpack.cli.main import main
+from tests.repacking import merge, thin
+from tests.support import (
+    paths,
+    snapshot,
+)
 
-pytest.register_assert_rewrite("tests.support", "tests.bundles")
 
 
 @pytest.fixture(autouse=True)
@@ -32,3 +38,28 @@ def cli(capsys):
         return SimpleNamespace(status=status, out=captured.out, err=captured.err)
 
     return call
+
+
+@pytest.fixture(params=[kpack.split, thin, merge], ids=lambda function: function.__name__)
+def repack(request, out):
+    """Runs the command, checks what must always hold, and returns the main output."""
+
+    def run(fat):
+        result = request.param(fat, out)
+        assert kpack.verify(out, against=fat).findings == ()
+        for wheel in paths(result):
+            assert zipfile.ZipFile(wheel).testzip() is None
+        return paths(result)[0]
+
+    return run
+
+
+@pytest.fixture(params=[kpack.split, thin, kpack.merge], ids=lambda function: function.__name__)
+def refuses(request, tmp_path, out):
+    def check(wheel, message, folder=out):
+        before = snapshot(tmp_path)
+        with pytest.raises(kpack.KpackError, match=message):
+            request.param(wheel, folder)
+        assert snapshot(tmp_path) == before
+
+    return check

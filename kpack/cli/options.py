@@ -34,7 +34,9 @@ def command(
 
 
 def add_jobs(parser: ArgumentParser, default: int | None = None) -> None:
-    help_text = f"threads to use (default: {default or 'one for each core'})"
+    help_text = (
+        f"threads to use (default: {default or 'one for each core of the CPU quota, up to 16'})"
+    )
     parser.add_argument(
         "-j", "--jobs", type=_positive, default=default, metavar="N", help=help_text
     )

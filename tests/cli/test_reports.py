@@ -6,6 +6,7 @@ import os
 import pty
 import subprocess
 
+from fixtures.wheels import binary
 from tests.support import (
     KPACK,
     wheel_of,
@@ -44,3 +45,16 @@ def test_progress_is_drawn_on_a_terminal(tmp_path, out):
     os.close(terminal)
     assert b"packing demo" in os.read(reader, 1 << 16)
     os.close(reader)
+
+
+def test_names_never_reach_the_terminal_as_control_codes(tmp_path, out, cli):
+    name = "demo/\x1b[2J\nerror: \x9b\u202e.so"
+    fat = wheel_of(tmp_path, files={name: binary("no-wrappers.so")})
+    escaping = wheel_of(tmp_path / "b", files={f"../{name}": b""})
+    for done in (
+        cli("split", fat, "-o", out),
+        cli("inspect", fat),
+        cli("split", escaping, "-o", out),
+    ):
+        assert "\\x1b[2J\\nerror: \\x9b\\u202e" in done.err
+        assert (done.out + done.err).replace("\n", "").isprintable()

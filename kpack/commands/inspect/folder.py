@@ -180,10 +180,10 @@ def _origin(folder: Path, dist_info: str, files: Mapping[str, int]) -> Origin | 
     recorded = None
     if f"{dist_info}/{manifest.FILE_NAME}" in files:
         recorded = manifest.read_manifest(read(manifest.FILE_NAME))
-    is_device = is_device_wheel(Headers.parse(read("METADATA")), recorded)
+    listed = [row.path for row in read_record(read("RECORD"))]
+    is_device = is_device_wheel(Headers.parse(read("METADATA")), recorded, listed)
     if not recorded and not is_device:
         return None
-    listed = [row.path for row in read_record(read("RECORD"))]
     if recorded:
         listed += recorded.sha256
     site = posixpath.dirname(dist_info)

@@ -57,7 +57,7 @@ def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
             if found and found.checkpoints:
                 checkpoints[name] = found.checkpoints
 
-        is_device = is_device_wheel(wheel.metadata, wheel.manifest)
+        is_device = is_device_wheel(wheel.metadata, wheel.manifest, members)
         files = [name for name, member in members.items() if not member.is_link]
         if is_device:
             pack_names = [name for name in files if name.endswith(pack.SUFFIX)]

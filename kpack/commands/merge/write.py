@@ -41,9 +41,9 @@ def draft_merged(
     dropped = {*plan.packs, wheel.dist_info + manifest.FILE_NAME}
     if plan.wheels.extras.has_added_variant:
         dropped.add(wheel.dist_info + variant.FILE_NAME)
-    items = [item for member, item in writer.carry(host, pending).items() if member not in dropped]
+    items = list(writer.carry(host, pending, dropped).values())
     for device in inventories[1:]:
-        carried = writer.carry(device, {})
+        carried = writer.carry(device, {}, dropped)
         for member in device.wheel.payload:
             if member.name not in dropped:
                 items.append(renamed(carried[member.name], under_distribution(member.name, name)))

@@ -53,7 +53,7 @@ def test_hosts_agree_and_each_requires_only_wheels_that_it_has(tmp_path, out):
 
 
 def test_hosts_that_are_alike_get_no_markers(tmp_path, out):
-    fat = release_of(tmp_path, dict.fromkeys([LINUX_311, WINDOWS], ["gfx1100"]))
+    fat = release_of(tmp_path, dict.fromkeys([LINUX_311, WINDOWS], ("gfx1100",)))
     host = paths(kpack.split(fat, out), "host")[0]
     assert 'demo-device-gfx11==1.0; extra == "device-all"' in lines_of(host)[1]
 
@@ -92,7 +92,16 @@ def test_a_budget_groups_the_release_as_a_whole(tmp_path, out):
 
 
 def test_the_report_says_what_to_publish(tmp_path, out, cli):
-    release_of(tmp_path / "in", dict.fromkeys([LINUX_311, LINUX_312], ["gfx90a", "gfx1100"]))
+    release_of(
+        tmp_path / "in",
+        dict.fromkeys(
+            [LINUX_311, LINUX_312],
+            (
+                "gfx90a",
+                "gfx1100",
+            ),
+        ),
+    )
     report = cli("split", tmp_path / "in", "-o", out).out
     assert "A plain install brings only the host, with no kernels. --default" in report
     assert "Upload in this order: demo-device-gfx9 demo-device-gfx11 demo\n" in report
@@ -113,7 +122,7 @@ def test_a_dry_run_needs_no_folder_and_verifies(tmp_path, cli, monkeypatch):
 
 
 def test_files_of_an_earlier_grouping_are_named(tmp_path, out):
-    fat, other = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ["gfx1100"]))
+    fat, other = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ("gfx1100",)))
     kpack.split(other, out)
     kpack.split(wheel_of(tmp_path, version="0.9"), out)
     kpack.split(fat, out, default="auto", variant_label="amd")
@@ -129,7 +138,7 @@ def test_files_of_an_earlier_grouping_are_named(tmp_path, out):
 
 
 def test_a_host_is_named_if_its_shared_wheels_are_replaced(tmp_path, out):
-    first, second = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ["gfx1100"]))
+    first, second = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ("gfx1100",)))
     kpack.split(first, out, share=True)
     assert warnings_of(kpack.split(second, out, share=True)).endswith(f"delete them: {first.name}")
 

@@ -20,7 +20,7 @@ def installed(wheel, gpu):
 def test_each_platform_gets_one_set_that_holds_each_code_object_once(tmp_path, out):
     newer_glibc = "cp313-cp313-manylinux_2_34_x86_64"
     fat = release_of(
-        tmp_path, dict.fromkeys([LINUX_311, LINUX_312, newer_glibc, WINDOWS], ["gfx1100"])
+        tmp_path, dict.fromkeys([LINUX_311, LINUX_312, newer_glibc, WINDOWS], ("gfx1100",))
     )
     result = kpack.split(fat, out, share=True, verify=True)
     linux, windows = result.releases[0].projects[0].files

@@ -118,6 +118,6 @@ def test_an_input_that_changes_during_the_run_is_refused(tmp_path, out, step, in
             else:
                 other.replace(fat)
 
-    with pytest.raises(kpack.KpackError, match="changed while|shrank while"):
+    with pytest.raises(kpack.KpackError, match=r"changed while|shrank while"):
         kpack.split(fat, out, progress=change)
     assert not out.exists()

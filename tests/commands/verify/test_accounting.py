@@ -78,23 +78,39 @@ def shorten_last_frame(files):
 
 
 DAMAGE = {
-    "unmeetable requirement": (HOST, add_line('Requires-Dist: gone==9; extra == "device-gfx1100"'), "extras"),
+    "unmeetable requirement": (
+        HOST,
+        add_line('Requires-Dist: gone==9; extra == "device-gfx1100"'),
+        "extras",
+    ),
     "plain requirement": (HOST, add_line("Requires-Dist: evil"), "metadata"),
-    "narrowed marker": (HOST, replace_in("METADATA", b'"device-gfx11"', b'"device-gfx11" and os_name == "nt"'), "extras"),
+    "narrowed marker": (
+        HOST,
+        replace_in("METADATA", b'"device-gfx11"', b'"device-gfx11" and os_name == "nt"'),
+        "extras",
+    ),
     "group extra removed": (HOST, drop_lines(rb'(: |")device-gfx11"?$'), "extras"),
     "entry points": (HOST, add_file("entry_points.txt"), "metadata"),
     "signature": (HOST, add_file("RECORD.jws"), "metadata"),
     "device entry points": (DEVICE, add_file("entry_points.txt"), "metadata"),
     "device requirement": (DEVICE, add_line("Requires-Dist: evil"), "metadata"),
     "device purelib": (DEVICE, replace_in("WHEEL", b"false", b"true"), "metadata"),
-    "device GPUs": (DEVICE, replace_in("kpack.json", b'"keys": [\n  "gfx1100"', b'"keys": [\n  "gfx1101"'), "manifest"),
+    "device GPUs": (
+        DEVICE,
+        replace_in("kpack.json", b'"keys": [\n  "gfx1100"', b'"keys": [\n  "gfx1101"'),
+        "manifest",
+    ),
     "execute flag": (HOST, poke(LIBRARY, lambda b: segment(1, 5)(b) + 4, 4), "host-code"),
     "PT_DYNAMIC removed": (HOST, poke(LIBRARY, segment(2, 6), 0), "host-code"),
     "pack version": (DEVICE, poke(pack_name, 4, 2), "damaged-pack"),
-    "contents version": (DEVICE, edit_toc(lambda toc: toc.update(format_version=2)), "damaged-pack"),
+    "contents version": (
+        DEVICE,
+        edit_toc(lambda toc: toc.update(format_version=2)),
+        "damaged-pack",
+    ),
     "short frame": (DEVICE, shorten_last_frame, "damaged-pack"),
     "pack padding": (DEVICE, poke(pack_name, 40), "damaged-pack"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", DAMAGE)
