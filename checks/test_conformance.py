@@ -228,6 +228,7 @@ def test_comgr_finds_the_same_code_object_in_a_thinned_bundle(tmp_path, source):
             assert comgr_lookup(new, "gfx1100") == b""
 
 
+@pytest.mark.skipif(not public.AUDIT.exists(), reason="the audit drives AMD's loader")
 @pytest.mark.parametrize("level", [None, 0])
 def test_amds_loader_finds_each_kernel(tmp_path, out, amd_libraries, level):
     mixed = library(
@@ -238,7 +239,7 @@ def test_amds_loader_finds_each_kernel(tmp_path, out, amd_libraries, level):
     fat = wheel_of(tmp_path, mixed)
     kpack.split(fat, out, by="target", compression_level=level)
     (loader,) = amd_libraries.glob("librocm_kpack*")
-    audit = [sys.executable, "-B", public.SHARED / "audit/audit.py", "split", fat, out]
+    audit = [sys.executable, "-B", public.AUDIT, "split", fat, out]
     assert run(*audit, env=os.environ | {"KPACK_LOADER": str(loader)}).startswith("ok")
 
 

@@ -188,9 +188,7 @@ class WheelSet:
         return [name for name in host.split_libraries if name in manifest.sha256]
 
 
-def is_device_wheel(
-    metadata: Headers, manifest: Manifest | None, files: Iterable[str] = ()
-) -> bool:
+def is_device_wheel(metadata: Headers, manifest: Manifest | None, files: Iterable[str]) -> bool:
     """Whether a wheel or an installed package with `files` is a device wheel."""
     if manifest:
         return manifest.role == "device"

@@ -13,7 +13,6 @@ from tests.support import (
 )
 
 
-
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
     starts = ("HSA_", "ROCM_", "ROCR_", "HIP_", "CUDA_", "SOURCE_DATE_EPOCH", "LD_LIBRARY_PATH")

@@ -149,5 +149,6 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
 @pytest.mark.parametrize("name", SIGNATURES)
 def test_every_argument_is_documented(name):
     function = getattr(kpack, name)
-    documented = re.findall(r"^    (\w+): ", inspect.getdoc(function), re.MULTILINE)
+    text = inspect.getdoc(function).replace("those of `thin`.", inspect.getdoc(kpack.thin))
+    documented = re.findall(r"^    (\w+): ", text, re.MULTILINE)
     assert set(documented) >= inspect.signature(function).parameters.keys()

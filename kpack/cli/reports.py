@@ -1,7 +1,7 @@
 """The reports that several commands share: of written wheels, and of a verdict."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from kpack.cli.options import resources
@@ -54,8 +54,10 @@ def closing_lines(result: Result) -> Iterator[str]:
         yield "Dry run: nothing was written."
 
 
-def report_verdict(verdict: Verdict, summary: str, options: Namespace) -> int:
-    """Print the findings or, if there is none, `summary`. Returns the exit status."""
+def report_verdict(
+    verdict: Verdict, summary: str, options: Namespace, caveats: Iterable[str] = ()
+) -> int:
+    """Print the findings and `summary`, with `caveats` beside an ok. Returns the exit status."""
     warn(verdict.warnings, options)
     lines = [f"checked {name}" for name in verdict.checked] if options.verbose else []
     shown = verdict.findings if options.verbose else verdict.findings[:_FINDINGS_SHOWN]
@@ -66,7 +68,7 @@ def report_verdict(verdict: Verdict, summary: str, options: Namespace) -> int:
         summary += f". Not checked: {'; '.join(verdict.unchecked)}"
     lines.append(f"ok: {summary}" if verdict.ok else f"checked: {summary}")
     if verdict.ok:
-        lines += [f"  But {notice.message}" for notice in verdict.notices if notice.serious]
+        lines += [f"  But {caveat}" for caveat in caveats]
     report(verdict, lines, options)
     if verdict.ok:
         return 0

@@ -29,4 +29,5 @@ def _run(options: Namespace) -> int:
         summary += ", and every file and metadata line against the fat wheel"
     else:
         summary += ", and the recorded hashes"
-    return report_verdict(verdict, summary, options)
+    caveats = [notice.message for notice in verdict.notices if notice.serious]
+    return report_verdict(verdict, summary, options, caveats)

@@ -8,7 +8,7 @@ import pytest
 
 import kpack
 from kpack.wheels import zip_writer
-from tests.bundles import files_of
+from tests.bundles import code, files_of
 from tests.repacking import INFO
 from tests.support import (
     LIBRARY,
@@ -65,7 +65,9 @@ def test_early_times_are_clamped(tmp_path, repack, monkeypatch, date, epoch):
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
 def test_other_compression_methods(tmp_path, repack, method):
-    output = repack(wheel_of(tmp_path, method=method))
+    # Without this to drop, `thin` could not beat LZMA's size, and would copy the wheel.
+    database = {"demo/aotriton.images/amd-gfx90a/a.aks2": code("database")}
+    output = repack(wheel_of(tmp_path, files=database, method=method))
     assert {info.compress_type for info in zipfile.ZipFile(output).infolist()} <= {0, 8}
 
 

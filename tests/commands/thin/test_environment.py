@@ -125,3 +125,10 @@ def test_record_cannot_lead_out_of_the_environment(tmp_path, torch):
         file.write(f"{outside},,\n{os.path.relpath(outside, torch.site)},,\n")
     kpack.thin_env(torch.prefix, gpus="gfx1100")
     assert outside.read_bytes() == binary("plain.so")
+
+
+def test_a_fat_package_named_for_a_gpu_is_thinned(tmp_path):
+    fat = wheel_of(tmp_path, name="demo_gfx1100", headers="Requires-Dist: core == 1.0\n")
+    environment = Environment(tmp_path / "env").install("--no-deps", fat)
+    (saving,) = kpack.thin_env(environment.prefix, gpus="gfx1100").packages
+    assert saving.saved_bytes > 0

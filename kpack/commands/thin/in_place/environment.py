@@ -36,7 +36,7 @@ def survey_environment(prefix: Path, job: Job) -> Survey:
 
     parts, left_alone = [], LeftAlone()
     for package, inventory in inventories.items():
-        if is_device_wheel(package.metadata, package.manifest):
+        if is_device_wheel(package.metadata, package.manifest, package.rows_by_path):
             continue
         try:
             refuse_unfit_package(inventory, paths[package], owners)

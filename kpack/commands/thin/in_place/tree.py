@@ -107,7 +107,9 @@ def _package_parts(
     parts = []
     for package, paths in owned.items():
         is_relevant = paths or (package.record_problem and gpus)
-        if not is_relevant or is_device_wheel(package.metadata, package.manifest):
+        if not is_relevant or is_device_wheel(
+            package.metadata, package.manifest, package.rows_by_path
+        ):
             continue
         names = dict.fromkeys(row.path for row in package.rows)
         by_place = {name: databases[path] for name, path in paths.items() if path in databases}
