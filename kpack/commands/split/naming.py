@@ -22,8 +22,6 @@ from kpack.wheels.reader import Wheel
 
 _KERNEL_NAME_DIGITS = 32
 _RELEASE_TAG_DIGITS = 12
-# Small enough to be hashed while it is still in the processor's cache.
-_HASHED_AT_ONCE = 256 * 1024
 
 
 def kernel_names(binaries: Mapping[str, FatBinary], workers: Workers) -> dict[str, str]:
@@ -40,7 +38,7 @@ def kernel_names(binaries: Mapping[str, FatBinary], workers: Workers) -> dict[st
 def _bundle_digest(bundle: Bundle) -> bytes:
     # SHA-256 would add an eighth to a split's time. This guards against accidents, not forgery.
     digest = xxhash.xxh3_128()
-    for chunk in bundle.data.chunks(_HASHED_AT_ONCE):
+    for chunk in bundle.data.chunks():
         digest.update(chunk)
     return digest.digest()
 
