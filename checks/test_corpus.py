@@ -13,7 +13,7 @@ import pytest
 
 import kpack
 from checks import public
-from tests.support import Environment, paths, run
+from tests.support import Environment, paths, run, warnings_of
 
 ROWS = public.rows()
 OLD_RUNTIME, SPLIT, NO_CODE = "own HIP runtime", "already split", "no device code"
@@ -145,6 +145,27 @@ def test_a_budget_parts_a_family(out, audit):
     assert sum(any(gpu.startswith("gfx10") for gpu in device.gpus) for device in devices) > 1
     audit.start("split", fat, out)
     verified_lookups(out, fat)
+    audit.finish()
+
+
+@pytest.mark.parametrize(("name", "saving"), [("onnxruntime-rocm", 0.5), ("cupy-rocm-7-0", 0)])
+def test_two_python_builds_share_device_wheels(name, saving, tmp_path, out, amd_libraries, audit):
+    fat = [public.fetch(name, python=python) for python in ("3.11", "3.12")]
+    shared = kpack.split(fat, out, share=True, default="all", verify=True)
+    (loader,) = amd_libraries.glob("librocm_kpack*")
+    for wheel in fat:
+        audit.start("split", wheel, out, KPACK_LOADER=str(loader)).append("(0 left whole)")
+    apart = kpack.split(fat, tmp_path / "apart")
+
+    shared_devices = set(paths(shared, "device"))
+    assert all("-py3-none-" in device.name for device in shared_devices)
+    assert 2 * len(shared_devices) == len(paths(apart, "device"))
+    shared_size = sum(device.stat().st_size for device in shared_devices)
+    apart_size = sum(device.stat().st_size for device in paths(apart, "device"))
+    print(f"{name}: device wheels take {shared_size:,} bytes, and {apart_size:,} without --share")
+    for saved in (apart_size - shared_size, apart.releases[0].shareable_bytes):
+        assert saved / apart_size == pytest.approx(saving, abs=0.02)
+    assert ("each user downloads less" in warnings_of(shared)) == (saving == 0)
     audit.finish()
 
 

@@ -130,11 +130,6 @@ def real_prefix(environment: StrPath) -> Path:
     return Path(os.path.realpath(as_path(environment)))
 
 
-def is_environment(prefix: Path) -> bool:
-    """Whether packages are installed below `prefix`, or could be."""
-    return bool(_site_folders(prefix))
-
-
 def site_folders(prefix: Path) -> list[Path]:
     """The folders below `prefix`, which has its links resolved, that hold installed packages."""
     if folders := _site_folders(prefix):

@@ -15,9 +15,12 @@ from kpack.gpus.target_id import TargetId
 from kpack.io.streams import sha256
 from kpack.notices import Notice, note
 from kpack.output.writer import Item, Writer, renamed
-from kpack.sizes import some_of
+from kpack.sizes import format_size, some_of
 from kpack.split_metadata import LICENCE_FILE
 from kpack.wheels.names import WheelName, escaped
+
+# The share of the kernels that a host may leave unused before the report mentions it.
+_NEGLIGIBLE_SHARE = 0.2
 
 
 @dataclass(frozen=True)
@@ -74,15 +77,18 @@ class _Gathered:
         # The database files that every host has, with the same bytes.
         self.common: dict[str, Item] = {}
         self.licences: list[Item] = []
-        self._kernels: dict[bytes, Kernel] = {}
+        self.kernels: dict[bytes, Kernel] = {}
+        self.most_bytes_of_one_host = 0
 
     def add(self, host: PackedWheel, is_first: bool) -> None:
         contents = host.contents()
         offers = self.offers.setdefault(host.pack_path, {})
         for key, hashes in contents.offers.items():
             for target, digest in hashes.items():
-                kernel = self._kernels.setdefault(digest, contents.kernels[digest])
+                kernel = self.kernels.setdefault(digest, contents.kernels[digest])
                 offers.setdefault(key, {})[target] = kernel
+        own_bytes = _kernel_bytes(contents.kernels)
+        self.most_bytes_of_one_host = max(self.most_bytes_of_one_host, own_bytes)
         self.databases |= contents.databases
         if is_first:
             self.common = {name: contents.items[name] for name in contents.databases}
@@ -128,7 +134,7 @@ def gather_device_set(
         stored_bytes={key: _stored_size(items) for key, items in shares.files.items()},
         pack_hashes=pack_hashes,
         files=writer.scratch.park(files, in_memory),
-        notices=_differing_notes(differing),
+        notices=(*_differing_code_notes(gathered), *_differing_notes(differing)),
     )
 
 
@@ -185,6 +191,10 @@ def _stored_size(items: Iterable[Item]) -> int:
     return sum(item.member.stored.size for item in items)
 
 
+def _kernel_bytes(kernels: Mapping[bytes, Kernel]) -> int:
+    return sum(kernel.stored.size for kernel in kernels.values())
+
+
 def _licences(items: Mapping[str, Item], dist_info: str) -> list[Item]:
     licences = []
     for name, item in items.items():
@@ -219,6 +229,18 @@ def _build_of(hosts: Sequence[PackedWheel]) -> str:
     if len(hosts) == 1:
         return hosts[0].build
     return sha256(sorted(host.build.encode() for host in hosts)).hex()
+
+
+def _differing_code_notes(gathered: _Gathered) -> tuple[Notice, ...]:
+    total = _kernel_bytes(gathered.kernels)
+    unused = total - gathered.most_bytes_of_one_host
+    if unused <= total * _NEGLIGIBLE_SHARE:
+        return ()
+    message = (
+        f"the Python versions' device code differs: a host never loads {format_size(unused)} of the"
+        f" {format_size(total)} of shared kernels. Without --share, each user downloads less"
+    )
+    return (note("not-shared", message),)
 
 
 def _differing_notes(names: Sequence[str]) -> tuple[Notice, ...]:

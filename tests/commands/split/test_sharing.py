@@ -58,6 +58,17 @@ def test_device_code_that_differs_in_part(tmp_path, out):
     assert kpack.verify(paths(kpack.merge(out, tmp_path / "one")), against=fat[0]).ok
 
 
+@pytest.mark.parametrize(("salt", "kinds"), [(0, []), (1, ["not-shared"])])
+def test_the_report_says_when_sharing_makes_each_download_larger(tmp_path, salt, kinds):
+    fat = [
+        wheel_of(tmp_path, library(bundle(["gfx1100"], salt=own)), tag=tag)
+        for tag, own in ((LINUX_311, 0), (LINUX_312, salt))
+    ]
+    for wheel in kpack.split(fat, share=True, dry_run=True, strict=True).wheels:
+        assert [notice.kind for notice in wheel.notices] == kinds
+    assert not warnings_of(kpack.split(fat, dry_run=True))
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_any_mix_of_targets(tmp_path, out, seed):
     rng = random.Random(seed)
