@@ -2,11 +2,15 @@
 
 import os
 import subprocess
+from unittest.mock import Mock
 
 import pytest
 
 import kpack
 from fixtures.wheels import make_wheel
+from kpack.commands.split.naming import kernel_names
+from kpack.io.data import Joined, Zeros
+from kpack.io.workers import Workers
 from tests.bundles import Binary, bundle, files_of, kernels, library, unpack_marker
 from tests.support import KPACK, LIBRARY, Environment, packs_in, paths, wheel_of
 
@@ -58,6 +62,17 @@ def test_the_kernel_name_depends_on_the_device_code_alone(tmp_path):
     assert name("b", other_host, "x/y.so", "fast", name="other", version="2") == usual
     assert name("c", library(one, two, order=[1, 0, 0, 1, 0, 1])) != usual
     assert name("d", library(one, two[:-1] + b"x")) != usual
+
+
+def test_the_kernel_name_covers_the_end_of_a_large_bundle():
+    def name(last_byte):
+        data = Joined([Zeros(5 << 20), last_byte])
+        large = Mock(data=data)
+        binary = Mock(bundles={0: large}, bundle_of_each_wrapper=[large])
+        with Workers(1) as workers:
+            return kernel_names({LIBRARY: binary}, workers)[LIBRARY]
+
+    assert name(b"a") == name(b"a") != name(b"b")
 
 
 REGROUPINGS = [

@@ -61,6 +61,20 @@ def test_a_package_that_changes_after_its_scan_is_left_alone(tmp_path, site, thi
     assert_only_other_was_thinned(site, expected, result, "changed while")
 
 
+def test_a_library_that_changes_during_the_renames_is_not_replaced(site, thin, monkeypatch):
+    replace = Path.replace
+
+    def meddling(path, target):
+        if target == site / INFO / "RECORD":
+            (site / LIBRARY).write_bytes(b"a newer library")
+        return replace(path, target)
+
+    monkeypatch.setattr(Path, "replace", meddling)
+    with pytest.raises(kpack.KpackError, match="changed while"):
+        thin(site, gpus="gfx1100")
+    assert (site / LIBRARY).read_bytes() == b"a newer library"
+
+
 def test_a_record_with_a_stray_quote(site, thin):
     record = site / INFO / "RECORD"
     rows = "".join(f"demo/{number}.py,,\n" for number in range(3000))

@@ -2,6 +2,7 @@
 
 import os
 import stat
+from pathlib import Path
 
 import pytest
 
@@ -55,6 +56,22 @@ def test_what_a_staying_link_leads_to_stays(tmp_path, out, form, case):
     found = {name.removeprefix(f"{FOLDER}/") for name in (*files, *links) if name in left}
     assert found == {"gfx1100/d.dat", *expected}
     assert ("link-target" in kinds(result)) == bool(expected.intersection(FILES))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_no_link_dangles_while_files_are_removed(tmp_path, monkeypatch, order):
+    first, second = (f"{name}_gfx90a.dat" for name in "ab"[::order])
+    links = {f"{FOLDER}/{first}": second, f"{FOLDER}/{second}": "c_gfx90a.dat"}
+    root = tree_of(tmp_path / "root", {LIBRARY: "plain.so", f"{FOLDER}/c_gfx90a.dat": b"c"}, links)
+    unlink, dangling = Path.unlink, []
+
+    def watched(path, **options):
+        unlink(path, **options)
+        dangling.extend(link for link in root.rglob("*") if not link.exists())
+
+    monkeypatch.setattr(Path, "unlink", watched)
+    assert len(kpack.thin_tree(root, gpus="gfx1100").removed) == 3
+    assert dangling == []
 
 
 def test_a_link_that_no_record_lists(tmp_path):

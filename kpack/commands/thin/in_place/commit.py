@@ -12,6 +12,7 @@ from kpack.commands.thin.in_place.changes import Change, NewFile
 from kpack.commands.thin.in_place.records import plan_bookkeeping
 from kpack.commands.thin.in_place.replacing import Identity, Stage, copy_attributes
 from kpack.commands.thin.in_place.survey import Survey
+from kpack.commands.thin.links import follow
 
 
 def commit(survey: Survey, changes: Sequence[Change], stage: Stage) -> None:
@@ -62,10 +63,14 @@ def _put(texts: Mapping[Path, bytes], stage: Stage) -> None:
 
 
 def _remove(paths: Sequence[Path]) -> None:
-    # Links go first, so that none is left without its file.
-    for path in sorted(paths, key=lambda path: not path.is_symlink()):
+    # The longest way of links goes first, so that no link is left without what it leads to.
+    for path in sorted(paths, key=_links_on_the_way, reverse=True):
         if path.is_symlink() or not path.is_dir():
             path.unlink(missing_ok=True)
+
+
+def _links_on_the_way(path: Path) -> int:
+    return len(follow(str(path))) if path.is_symlink() else 0
 
 
 def _folders_that_may_go(changes: Sequence[Change], root: Path) -> list[Path]:
