@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import kpack
-from fixtures.wheels import make_torch
+from fixtures.wheels import binary, make_torch, make_wheel
 from tests.support import ROOT, Environment, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -18,21 +18,25 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
 
 
+def healthy_torch(folder):
+    """One that --strict passes. The usual fixture lacks database files on purpose."""
+    files = {"torch/__init__.py": b"", "torch/lib/libtorch_hip.so": binary("plain.so")}
+    return make_wheel(folder, files, name="torch", version="2.9.0")
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```sh\nkpack " in p.read_text()], ids=lambda p: p.name
 )
 def test_commands(tmp_path, page):
-    Environment(tmp_path / "venv").install(make_torch(tmp_path / "wheelhouse"))
+    Environment(tmp_path / "venv").install(healthy_torch(tmp_path / "wheelhouse"))
+    (tmp_path / "rocm").mkdir()
+    for library in ("rocm/librocblas.so", "libfoo.so"):
+        (tmp_path / library).write_bytes(binary("plain.so"))
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     lines += re.findall(r"- run: (.*)", "".join(blocks(page, "yaml")))
     for command in (line for line in lines if line.startswith("kpack ")):
-        run(
-            "bash",
-            "-c",
-            f"rm -rf dist; {command}" if "--max-size" in command else command,
-            cwd=tmp_path,
-            env=os.environ | SETTINGS,
-        )
+        here = command.replace("/opt/rocm", "rocm")
+        run("bash", "-c", here, cwd=tmp_path, env=os.environ | SETTINGS)
     assert any(line.startswith("kpack ") for line in lines)
 
 

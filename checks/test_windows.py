@@ -33,9 +33,8 @@ def test_every_command_gives_what_it_gives_on_linux(tmp_path):
     }
     for folder, result in expected.items():
         assert files_of(*sorted((tmp_path / folder).iterdir())) == files_of(*sorted(paths(result)))
-    assert on_windows(
-        tmp_path, "verify", "split", "--against", names[0], "--against", names[1]
-    ).startswith("ok")
+    said = on_windows(tmp_path, "verify", "split", "--against", names[0], "--against", names[1])
+    assert any(line.startswith("ok") for line in said.splitlines())
     assert "###" in on_windows(tmp_path, "inspect", names[0])
 
     shutil.unpack_archive(wheels[0], site := tmp_path / "env/Lib/site-packages", "zip")

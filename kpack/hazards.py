@@ -1,10 +1,11 @@
 """Warnings about GPU code that several commands give, each in one wording."""
 
+import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.hip_runtime import lacks_pack_loader, linked_runtime, runtime_major
-from kpack.gpus.databases import tensile_gaps
+from kpack.gpus.databases import TensileGap, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.notices import Notice, hazard, note
 from kpack.runtime import FIRST_WITH_PACKS
@@ -53,15 +54,35 @@ def missing_tensile_files(
     registry = inventory.registry
     with_kernels = registry.gpus_running([*inventory.targets, *in_packs])
     asked = [gpu for gpu in gpus if gpu in with_kernels]
-    lacking: dict[tuple[str, str], list[str]] = {}
+    lacking: dict[tuple[str, str, bool], list[str]] = {}
     for gap in tensile_gaps(inventory.files, inventory.databases, asked, registry):
-        lacking.setdefault((gap.folder, gap.library), []).append(gap.gpu)
+        place = gap.folder, gap.library, _is_by_design(gap, inventory)
+        lacking.setdefault(place, []).append(gap.gpu)
     notices = []
-    for (folder, library), without in lacking.items():
-        outcome = "rocBLAS will abort" if library == "rocblas" else f"{library} will fail"
-        message = f"{folder} has no file for {', '.join(without)}, so {outcome} there"
-        notices.append(hazard("missing-database", message))
+    for (folder, library, is_by_design), without in lacking.items():
+        fact = f"{folder} has no file for {', '.join(without)}"
+        if is_by_design:
+            notices.append(note("missing-database", f"{fact}, which {library} was not built for"))
+        else:
+            outcome = "rocBLAS will abort" if library == "rocblas" else f"{library} will fail"
+            notices.append(hazard("missing-database", f"{fact}, so {outcome} there"))
     return notices
+
+
+def _is_by_design(gap: TensileGap, inventory: Inventory[object]) -> bool:
+    """Whether an optional library is shipped, and has no kernels for the GPU either.
+
+    hipBLASLt and hipSPARSELt support only some GPUs. On the others, PyTorch does without them.
+    """
+    if gap.library == "rocblas":
+        return False
+    own_counts = []
+    for name in inventory.fat_libraries:
+        stem = posixpath.basename(name).removeprefix("lib")
+        if stem.startswith((f"{gap.library}.", f"{gap.library}-")):
+            own_counts.append(inventory.target_counts[name])
+    built_for = inventory.registry.gpus_running(target for one in own_counts for target in one)
+    return bool(own_counts) and gap.gpu not in built_for
 
 
 def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[Notice]:

@@ -133,3 +133,25 @@ def test_a_pack_that_no_marker_leads_to_is_an_ordinary_or_database_file(tmp_path
     merged = files_of(*paths(kpack.merge(out, tmp_path / "merged")))
     assert (merged[ordinary], merged[database]) == (b"no pack", b"KPAK of another kind")
     assert LIBRARY in merged
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "built_for", "is_serious"),
+    [
+        ("hipblaslt", "libhipblaslt.so.1", ["gfx1100"], False),
+        ("hipsparselt", "libhipsparselt-1a2b3c4d.so.0", ["gfx1100"], False),
+        ("hipblaslt", "libhipblaslt.so.1", ["gfx1100", "gfx1030"], True),
+        ("hipblaslt", "libhipblaslt.so.1", ["gfx1100", "gfx10-3-generic"], True),
+        ("hipblaslt", "libother.so", ["gfx1100"], True),
+        ("rocblas", "librocblas.so.5", ["gfx1100"], True),
+    ],
+)
+def test_an_optional_library_may_lack_a_gpu_by_design(tmp_path, name, file, built_for, is_serious):
+    files = {
+        f"demo/{file}": library(bundle(built_for)),
+        f"demo/{name}/library/TensileLibrary_lazy_gfx1100.dat": b"1",
+    }
+    fat = wheel_of(tmp_path, library(bundle(["gfx1030", "gfx1100"])), files=files)
+    (notice,) = kpack.split(fat, dry_run=True).wheels[0].notices
+    assert (notice.kind, notice.serious) == ("missing-database", is_serious)
+    assert "has no file for gfx1030" in notice.message
