@@ -2,6 +2,7 @@
 
 import os
 import random
+import sys
 import zlib
 from functools import cache
 
@@ -14,7 +15,7 @@ from kpack.io.session import Resources
 from kpack.output import deflating
 from kpack.wheels.compression import EFFORTS, deflate_piece
 from kpack.wheels.deflate_blocks import confirmed_end, cut_open, likely_start_bits
-from kpack.wheels.inflation import WINDOW
+from kpack.wheels.inflation import WINDOW, Inflation
 from kpack.wheels.members import DEFLATED, Member, Stamp
 from kpack.wheels.splicing import Inflated, find_splices
 
@@ -234,3 +235,11 @@ def test_a_piece_keeps_most_of_libdeflates_blocks():
     plain = host_code(2_000_000)
     whole = piece_of(plain, 6)
     assert piece_of(plain, 6, is_last=False).startswith(whole[: len(whole) * 3 // 4])
+
+
+def test_isal_gives_up_no_reference_that_it_does_not_hold():
+    history = host_code(WINDOW)[1:]
+    before = sys.getrefcount(history)
+    chunks = list(Inflation(Memory(piece_of(b"text", 6)), history).chunks())
+    after = sys.getrefcount(history)
+    assert (chunks, after) == ([b"text"], before)
