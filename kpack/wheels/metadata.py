@@ -120,7 +120,9 @@ def holds(requirement: Requirement, environment: Mapping[str, str]) -> bool:
 
 def conditional(requirement: str, marker: str) -> str:
     """`requirement`, only where `marker` holds too."""
-    parsed = Requirement(requirement)
+    if parse_requirement(requirement) is None:
+        raise KpackError(f"'{requirement}' is not a valid requirement")
+    parsed = Requirement(requirement)  # afresh, since the cached one must keep its marker
     own, parsed.marker = parsed.marker, None
     if own and " or " in marker:
         marker = f"({marker})"

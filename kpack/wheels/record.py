@@ -7,8 +7,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-# In .dist-info: RECORD itself, and its signatures.
-UNHASHED = ("RECORD", "RECORD.jws", "RECORD.p7s")
+# In .dist-info. RECORD need not list its signatures, and lists itself without a hash.
+_SIGNATURES = ("RECORD.jws", "RECORD.p7s")
+UNHASHED = ("RECORD", *_SIGNATURES)
+# The wheel format asks for SHA-256 or better.
+ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b")
 
 
 class Row(NamedTuple):
@@ -40,17 +43,19 @@ def read_record(content: bytes) -> Iterator[Row]:
 def wrong_paths(
     rows: Iterable[Row], paths: Iterable[str], right: Callable[[str], Row], dist_info: str
 ) -> list[str]:
-    """Where `rows` are wrong about the files at `paths`. Hashes other than SHA-256 are believed."""
+    """Where `rows` are wrong about the files at `paths`. The other `ALGORITHMS` are believed."""
     unhashed = {dist_info + name for name in UNHASHED}
+    signatures = {dist_info + name for name in _SIGNATURES}
     unlisted, wrong = dict.fromkeys(paths), []
     for row in rows:
         if row.path in unlisted:
             del unlisted[row.path]
-            is_believed = row.path in unhashed or (row.hash and not row.hash.startswith("sha256="))
-            if is_believed or row == right(row.path):
+            algorithm = row.hash.partition("=")[0]
+            is_believed = algorithm != "sha256" and algorithm in ALGORITHMS
+            if row.path in unhashed or is_believed or row == right(row.path):
                 continue
         wrong.append(row.path)
-    return [*wrong, *(path for path in unlisted if path not in unhashed)]
+    return [*wrong, *(path for path in unlisted if path not in signatures)]
 
 
 def write_record(rows: Iterable[Row]) -> bytes:

@@ -8,10 +8,7 @@ from pathlib import Path
 
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
-from kpack.wheels.record import Row
-
-# The wheel format asks for SHA-256 or better.
-_ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b")
+from kpack.wheels.record import ALGORITHMS, Row
 
 
 class State(Enum):
@@ -43,7 +40,7 @@ def state_of(path: str, row: Row | None, sha256: str | None, workers: Workers) -
 
 def _state_by_record(content: FileAt, row: Row, workers: Workers) -> State:
     algorithm, _, recorded = row.hash.partition("=")
-    if algorithm not in _ALGORITHMS or not recorded:
+    if algorithm not in ALGORITHMS or not recorded:
         has_other_size = row.size.isdecimal() and row.size != str(content.size)
         return State.CHANGED if has_other_size else State.NO_HASH
     digest = _digest(content, algorithm, workers)

@@ -29,6 +29,7 @@ _REFUSALS = (
     csv.Error,
     ValueError,
     KeyError,
+    TypeError,
     NotImplementedError,
 )
 

@@ -145,10 +145,13 @@ def _expected_fields(
 def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report) -> None:
     """New lines in a wheel that was thinned, merged or split by another tool."""
     was_thinned = bool(subject.manifest and subject.manifest.sha256)
+    # `merge` keeps a device extra only while it requires something.
+    in_use = {extra_of(value) for name, value in added if name == "requires-dist"}
     for field in added:
+        is_empty = field[0] == "provides-extra" and canonicalize_name(field[1]) not in in_use
         if subject.split:
             report.unchecked.append("the METADATA lines that another splitter added")
-        elif _is_of_a_device_extra(field) and not was_thinned:
+        elif _is_of_a_device_extra(field) and not was_thinned and not is_empty:
             report.unchecked.append("what a merged wheel's extras took over from device wheels")
         else:
             report.add("metadata", subject.name, f"METADATA has gained {_shown(field)}")

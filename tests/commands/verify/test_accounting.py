@@ -156,6 +156,39 @@ def test_a_host_without_a_fat_wheel_is_never_verified(tmp_path, out):
     assert kinds(out, [first, second, wheel_of(tmp_path, name="other")]) == {"missing-wheel"}
 
 
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (b"sha256=", b"\0ha256="),
+        (b"sha256=", b"sha257="),
+        (f"{INFO}/RECORD,,".encode(), b""),
+        (b"RECORD,,", b"RECORD,\0=a,1"),
+    ],
+)
+def test_a_record_that_an_index_would_refuse(tmp_path, out, old, new):
+    (thinned,) = paths(kpack.thin(fat := wheel_of(tmp_path), out, gpus="gfx1100"))
+    files = files_of(thinned)
+    files[f"{INFO}/RECORD"] = files[f"{INFO}/RECORD"].replace(old, new, 1).rstrip()
+    with zipfile.ZipFile(thinned, "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    assert kinds(out, fat) == {"record"}
+
+
+def test_a_manifest_with_a_malformed_requirement(tmp_path, out):
+    kpack.split(fat := wheel_of(tmp_path), out, device_requires="sdk-@GFXARCH@")
+    rewrite_wheel(next(out.glob(HOST)), replace_in("kpack.json", b"@GFXARCH@", b"@GFX@"))
+    assert kinds(out, fat) == {"unreadable"}
+
+
+def test_a_merged_wheel_that_gains_an_empty_extra(tmp_path, out):
+    split = kpack.split(fat := wheel_of(tmp_path), tmp_path / "split", device_requires="sdk")
+    (merged,) = paths(kpack.merge(paths(split), out))
+    assert kinds(out, fat) == set()
+    rewrite_wheel(merged, add_line("Provides-Extra: device-gfx803"))
+    assert kinds(out, fat) == {"metadata"}
+
+
 def test_a_stream_without_a_final_block(tmp_path, out, monkeypatch):
     class Unfinished:
         def __init__(self):
