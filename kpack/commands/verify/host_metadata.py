@@ -146,21 +146,27 @@ def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report)
     """New lines in a wheel that was thinned, merged or split by another tool."""
     was_thinned = bool(subject.manifest and subject.manifest.sha256)
     # `merge` keeps a device extra only while it requires something.
-    in_use = {extra_of(value) for name, value in added if name == "requires-dist"}
+    required_by = {extra_of(value) for name, value in added if name == "requires-dist"}
+    in_use = required_by.intersection(subject.wheels.host.metadata.extras)
     for field in added:
-        is_empty = field[0] == "provides-extra" and canonicalize_name(field[1]) not in in_use
         if subject.split:
             report.unchecked.append("the METADATA lines that another splitter added")
-        elif _is_of_a_device_extra(field) and not was_thinned and not is_empty:
+        elif _is_of_a_device_extra(field) and _extra_in(field) in in_use and not was_thinned:
             report.unchecked.append("what a merged wheel's extras took over from device wheels")
         else:
             report.add("metadata", subject.name, f"METADATA has gained {_shown(field)}")
 
 
-def _is_of_a_device_extra(field: Field) -> bool:
+def _extra_in(field: Field) -> str | None:
+    """The extra that a line declares, or for which it requires something."""
     name, value = field
-    extra = canonicalize_name(value) if name == "provides-extra" else extra_of(value)
-    return name in ("provides-extra", "requires-dist") and bool(DEVICE_EXTRA.fullmatch(extra or ""))
+    if name == "provides-extra":
+        return canonicalize_name(value)
+    return extra_of(value) if name == "requires-dist" else None
+
+
+def _is_of_a_device_extra(field: Field) -> bool:
+    return bool(DEVICE_EXTRA.fullmatch(_extra_in(field) or ""))
 
 
 def _variant_file_faults(subject: Subject, found: Manifest) -> Iterator[str]:

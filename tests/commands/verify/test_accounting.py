@@ -181,11 +181,14 @@ def test_a_manifest_with_a_malformed_requirement(tmp_path, out):
     assert kinds(out, fat) == {"unreadable"}
 
 
-def test_a_merged_wheel_that_gains_an_empty_extra(tmp_path, out):
+@pytest.mark.parametrize(
+    "line", ["Provides-Extra: device-gfx803", 'Requires-Dist: a; extra == "device-gfx803"']
+)
+def test_a_merged_wheel_that_gains_half_an_extra(tmp_path, out, line):
     split = kpack.split(fat := wheel_of(tmp_path), tmp_path / "split", device_requires="sdk")
     (merged,) = paths(kpack.merge(paths(split), out))
     assert kinds(out, fat) == set()
-    rewrite_wheel(merged, add_line("Provides-Extra: device-gfx803"))
+    rewrite_wheel(merged, add_line(line))
     assert kinds(out, fat) == {"metadata"}
 
 

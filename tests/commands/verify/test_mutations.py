@@ -193,7 +193,11 @@ def installed(content):
     """Each member, as `zipfile` reads it, with the bits of its mode that installers keep."""
     with zipfile.ZipFile(io.BytesIO(content)) as reader:
         files = {info.filename: reader.read(info) for info in reader.infolist()}
-        modes = [info.external_attr >> 16 for info in reader.infolist()]
+        modes = []
+        for info in reader.infolist():
+            # Nothing runs a metadata file, so its permissions do not count.
+            ignored = 0o777 if ".dist-info/" in info.filename else 0
+            modes.append(info.external_attr >> 16 & ~ignored)
     (own,) = (name for name in files if name.endswith("-info/RECORD"))
     right = record({n: c for n, c in files.items() if n != own}, own).splitlines()
     assert set(right[:-1]) <= set(files[own].splitlines())
