@@ -86,6 +86,7 @@ class Comparison:
             lookups = self._look_up(numbers, folder, old, new)
             self.lookups += len([lookup for lookup in lookups if lookup.found is not None])
             lookups += self._entries(numbers, old, new, set(lookups))
+            lookups = self._without_copies(lookups)
             codes = [lookup.expected for lookup in lookups] + [lookup.found for lookup in lookups]
             digests = self._digests(codes)
             for lookup in lookups:
@@ -144,6 +145,35 @@ class Comparison:
                 for target, kernel in pack.kernels.get(content.key(wrapper.index), {}).items():
                     if target in pack.targets:
                         yield parse_target_id(target), kernel
+
+    def _without_copies(self, lookups: Sequence[_Lookup]) -> list[_Lookup]:
+        """Drop the lookups whose kernel equals the code in a plain bundle, byte for byte.
+
+        That is the usual case, and is quicker to see than by hashing both.
+        """
+        pairs: list[tuple[CodeObject, Kernel]] = []
+        for _, _, expected, found in lookups:
+            if isinstance(expected, tuple) and isinstance(found, Kernel):
+                bundle, _ = expected
+                if not bundle.envelope:
+                    pairs.append((expected, found))
+        is_copy = self._workers.map(self._is_copy, pairs, lambda pair: pair[1].size)
+        copies = {pair for pair in pairs if is_copy[pair]}
+        self._decoded.update(kernel for _, kernel in copies)
+        return [lookup for lookup in lookups if (lookup.expected, lookup.found) not in copies]
+
+    def _is_copy(self, pair: tuple[CodeObject, Kernel]) -> bool:
+        (bundle, entry), kernel = pair
+        original, position = bundle.stored(entry), 0
+        try:
+            for chunk in kernel.decode():
+                if chunk != original.read(position, len(chunk)):
+                    return False
+                position += len(chunk)
+                self._workers.advance(2 * len(chunk))
+        except KpackError:
+            return False  # hashing it will name the damage
+        return position == original.size
 
     def _digests(self, codes: Sequence[Code | None]) -> dict[Code | None, bytes]:
         in_packs: list[Kernel] = []

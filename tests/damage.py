@@ -3,8 +3,11 @@
 import struct
 
 import msgpack
+import zstandard
 
 import kpack
+from kpack.formats.pack import Kernel, read_pack, write_pack
+from kpack.io.data import Memory
 from tests.bundles import Binary
 from tests.support import (
     packs_in,
@@ -23,6 +26,21 @@ def edit_toc(change, processor="gfx1100"):
         toc = msgpack.unpackb(files[name][start:])
         change(toc)
         files[name] = files[name][:start] + msgpack.packb(toc)
+
+    return edit
+
+
+def edit_kernel(change):
+    """Put a sound kernel with other content in the place of the pack's first."""
+
+    def edit(files):
+        name = pack_name(files)
+        pack = read_pack(Memory(files[name]), name)
+        by_target = next(iter(pack.kernels.values()))
+        target, kernel = next(iter(by_target.items()))
+        code = change(b"".join(kernel.decode()))
+        by_target[target] = Kernel(Memory(zstandard.compress(code)), len(code), compressed=True)
+        files[name] = b"".join(write_pack(pack, pack.group_name, compressed=True).chunks())
 
     return edit
 

@@ -14,8 +14,8 @@ from kpack.errors import KpackError, located
 from kpack.formats.bundle import CODE_OBJECT_CHUNK
 from kpack.formats.compressed import require_one_frame, unzstd
 from kpack.formats.pack_contents import KERNEL_TYPE, Contents, Listing, read_contents
-from kpack.io.data import Data, Joined
-from kpack.io.streams import Chunk
+from kpack.io.data import Data, Joined, Memory
+from kpack.io.streams import CHUNK, Chunk
 
 MAGIC = b"KPAK"
 SUFFIX = ".kpack"
@@ -42,11 +42,14 @@ class Kernel:
 
     def decode(self) -> Iterator[bytes]:
         """The code object. It is known to be whole only once the last chunk has been taken."""
-        size = 0
+        size, stored = 0, self.stored
         with located(f"{self.place}: damaged pack: a kernel"):
+            if stored.size <= CHUNK:
+                # A frame is read in many small pieces, and each would open the wheel anew.
+                stored = Memory(stored.head(stored.size))
             if self.compressed:
-                require_one_frame(self.stored)
-            for chunk in unzstd(self.stored) if self.compressed else self.stored.chunks():
+                require_one_frame(stored)
+            for chunk in unzstd(stored) if self.compressed else stored.chunks():
                 size += len(chunk)
                 if size > self.size:
                     break

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -41,8 +41,15 @@ class Headers:
         """Each header's lower-case name and unfolded value."""
         return map(_field, self.lines)
 
+    @cached_property
+    def _values(self) -> dict[str, list[str]]:
+        values: dict[str, list[str]] = {}
+        for name, value in self.fields():
+            values.setdefault(name, []).append(value)
+        return values
+
     def all(self, name: str) -> list[str]:
-        return [value for key, value in self.fields() if key == name.lower()]
+        return list(self._values.get(name.lower(), ()))
 
     def first(self, name: str) -> str:
         return next(iter(self.all(name)), "")

@@ -156,10 +156,11 @@ def read_subject(
         split = {}
     names, packs = set(), {}
     for wheel in wheels.all:
-        for name in wheels.packs_in(wheel, split):
-            names.add(name)
-            if pack := _open_pack(wheel.members[name], wheels.host, session, report):
-                packs[name] = pack
+        with wheel.held():
+            for name in wheels.packs_in(wheel, split):
+                names.add(name)
+                if pack := _open_pack(wheel.members[name], wheels.host, session, report):
+                    packs[name] = pack
     return Subject(
         wheels=wheels,
         inventories=inventories,

@@ -13,6 +13,7 @@ from tests.damage import (
     DEVICE,
     HOST,
     as_amd_would_write,
+    edit_kernel,
     edit_toc,
     kinds,
     pack_name,
@@ -38,6 +39,14 @@ def fat(tmp_path):
 # The wheel, the damage, and the finding with and without the fat wheel.
 DAMAGE = {
     "kernels swapped": (DEVICE, edit_toc(swap_kernels), "wrong-kernel", "altered"),
+    "kernel cut short": (DEVICE, edit_kernel(lambda code: code[:-1]), "wrong-kernel", "altered"),
+    "kernel grown": (DEVICE, edit_kernel(lambda code: code + b"\0"), "wrong-kernel", "altered"),
+    "kernel's last byte": (
+        DEVICE,
+        edit_kernel(lambda code: code[:-1] + bytes([code[-1] ^ 1])),
+        "wrong-kernel",
+        "altered",
+    ),
     "key dropped": (
         DEVICE,
         edit_toc(lambda toc: toc["toc"].popitem()),
