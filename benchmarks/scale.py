@@ -1,42 +1,61 @@
 """`make scale`: `split`, `thin` and `verify` at the size of fat PyTorch, and at a tenth of it."""
 
+import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import kpack, measure, output_of, print_table
+from benchmarks import released
+from benchmarks.measure import ROOT, Cost, kpack, measure, output_of, print_table
 
 _MEMORY = Path("/dev/shm")
 
 
-def run(fraction: float, work: Path) -> dict[str, str]:
+def rows(fraction: float, work: Path) -> Iterator[dict[str, str]]:
+    """The cost of each command on a wheel that is `fraction` of fat PyTorch's size."""
     wheel = Path(output_of(sys.executable, "-m", "benchmarks.torch_shaped", fraction, work))
-    split = kpack("split", wheel, "-o", work / "split")
-    verify = kpack("verify", work / "split", "--against", wheel)
-    shutil.rmtree(work / "split")
-    thin = kpack("thin", wheel, "--gpus", "gfx1100", "-o", work / "thin")
-    kpack("verify", work / "thin", "--against", wheel)
-    in_memory = split_without_a_disk(wheel)
+    old_tree = released.unpack(work)
+    outputs = {old_tree: work / "old", ROOT: work / "new"}
+
+    def write(tree: Path, *command: str) -> Cost:
+        shutil.rmtree(outputs[tree], ignore_errors=True)
+        # Otherwise this run would wait for the disk to take what the last one wrote.
+        os.sync()
+        return kpack(*command, wheel, "-o", outputs[tree], tree=tree)
+
+    def split(tree: Path) -> Cost:
+        return write(tree, "split")
+
+    def verify(tree: Path) -> Cost:
+        return kpack("verify", outputs[tree], "--against", wheel, tree=tree)
+
+    def thin(tree: Path) -> Cost:
+        return write(tree, "thin", "--gpus", "gfx1100")
+
+    commands = {"split": split, "verify --against": verify, "thin": thin}
+    if _MEMORY.is_dir() and shutil.disk_usage(_MEMORY).free > 4 * wheel.stat().st_size:
+        commands["split, no disk"] = partial(split_without_a_disk, wheel)
+    for title, run in commands.items():
+        old, new = released.in_turns(run, old_tree)
+        yield {
+            "wheel": f"{wheel.stat().st_size / 1e9:.2f} GB",
+            "command": title,
+            "released": str(old),
+            "now": str(new),
+        }
+    verify(ROOT)  # the thinned wheel must be right too
     if fraction == 1:
         install_zip64(wheel, work)
-    return {
-        "scale": f"{fraction:g}",
-        "wheel": f"{wheel.stat().st_size / 1e9:.2f} GB",
-        "split": str(split),
-        "split, no disk": in_memory,
-        "thin": str(thin),
-        "verify --against": str(verify),
-    }
 
 
-def split_without_a_disk(wheel: Path) -> str:
+def split_without_a_disk(wheel: Path, tree: Path) -> Cost:
     """The page cache hides the disk from a small run only; here neither run meets one."""
-    if not _MEMORY.is_dir() or shutil.disk_usage(_MEMORY).free < 4 * wheel.stat().st_size:
-        return f"no room in {_MEMORY}"
     with tempfile.TemporaryDirectory(dir=_MEMORY) as folder:
         copy = shutil.copy(wheel, folder)
-        return str(kpack("split", copy, "-o", Path(folder, "out"), "--tmp-dir", folder))
+        return kpack("split", copy, "-o", Path(folder, "out"), "--tmp-dir", folder, tree=tree)
 
 
 def install_zip64(wheel: Path, work: Path) -> None:
@@ -51,9 +70,11 @@ def install_zip64(wheel: Path, work: Path) -> None:
         shutil.rmtree(work / "site")
 
 
+def all_rows() -> Iterator[dict[str, str]]:
+    for fraction in (0.1, 1):
+        with tempfile.TemporaryDirectory() as work:
+            yield from rows(fraction, Path(work))
+
+
 if __name__ == "__main__":
-    rows = []
-    for part in (0.1, 1):
-        with tempfile.TemporaryDirectory() as scratch:
-            rows.append(run(part, Path(scratch)))
-    print_table("Scale", rows)
+    print_table("Scale", all_rows())

@@ -7,15 +7,15 @@ the usual five, and draws the README's chart.
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks import released
 from benchmarks.chart import Result, draw
-from benchmarks.measure import JOBS, ROOT, Cost, kpack, measure, print_table, typical
+from benchmarks.measure import JOBS, ROOT, Cost, kpack, measure, print_table
 from checks.corpus import fetch
 from fixtures.wheels import binary, make_wheel
 
-RELEASED = "0440800"
 GPU = "gfx1100"
 # The megabytes of the host and GPU's wheel from AMD's splitter. It cannot be run from this
 # repository, so these are reported figures.
@@ -28,9 +28,7 @@ AMD_MEGABYTES = {
 }
 # Its compressed bundles take the most memory to decode.
 HUNGRIEST = "jax-rocm7-pjrt"
-ROUNDS = 3
-# For a larger wheel, only `split` is run more than once.
-_QUICK_WHEEL_BYTES = 100_000_000
+START_UP_ROUNDS = 15
 
 Row = dict[str, str]
 
@@ -39,11 +37,7 @@ class Bench:
     """Runs commands in the folder `work`, with this source tree and the released one."""
 
     def __init__(self, work: Path) -> None:
-        self._work, self._released = work, work / "released"
-        archive = work / "released.tar"
-        measure("git", "archive", "--output", archive, RELEASED, "kpack")
-        shutil.unpack_archive(archive, self._released)
-        measure(sys.executable, "-m", "compileall", "-q", self._released)
+        self._work, self._released = work, released.unpack(work)
         self.results: dict[str, Result] = {}
         self._baselines: dict[str, float] = {}
 
@@ -53,14 +47,6 @@ class Bench:
     def _empty_output(self, tree: Path = ROOT) -> Path:
         shutil.rmtree(self._output(tree), ignore_errors=True)
         return self._output(tree)
-
-    def _in_turns(self, run: Callable[[Path], Cost], rounds: int) -> tuple[Cost, Cost]:
-        """The cost with the released tree and with this one. A machine's speed drifts."""
-        old, new = [], []
-        for _ in range(rounds):
-            old.append(run(self._released))
-            new.append(run(ROOT))
-        return typical(old), typical(new)
 
     def _split(self, wheel: Path, *options: str, tree: Path = ROOT, jobs: int = JOBS) -> Cost:
         output = self._empty_output(tree)
@@ -82,7 +68,7 @@ class Bench:
     def split(self, name: str) -> Row:
         wheel = fetch(name)
         baseline = self._baselines[name] = self._baseline(wheel)
-        old, new = self._in_turns(lambda tree: self._split(wheel, tree=tree), ROUNDS)
+        old, new = released.in_turns(lambda tree: self._split(wheel, tree=tree), self._released)
         size, amd = self._download(wheel), AMD_MEGABYTES.get(name)
         if amd:
             self.results[name] = Result(_megabytes(wheel), amd, size, baseline, new.seconds)
@@ -116,7 +102,7 @@ class Bench:
         def run(tree: Path) -> Cost:
             return kpack("thin", wheel, "--gpus", GPU, "-o", self._empty_output(tree), tree=tree)
 
-        old, new = self._in_turns(run, _rounds(wheel))
+        old, new = released.in_turns(run, self._released)
         return {
             "wheel": name,
             "fat": f"{_megabytes(wheel):.2f} MB",
@@ -128,12 +114,13 @@ class Bench:
 
     def verify(self, name: str) -> Row:
         wheel = fetch(name)
-        self._in_turns(lambda tree: self._split(wheel, tree=tree), 1)
+        self._split(wheel, tree=self._released)
+        self._split(wheel)
 
         def run(tree: Path) -> Cost:
             return kpack("verify", self._output(tree), "--against", wheel, tree=tree)
 
-        old, new = self._in_turns(run, _rounds(wheel))
+        old, new = released.in_turns(run, self._released)
         return {"wheel": name, "released": str(old), "now": str(new)}
 
     def threads(self, name: str) -> Row:
@@ -152,7 +139,7 @@ class Bench:
             return self._split(wheel, tree=tree)
 
         for title, run in (("--version", version), ("split of a tiny wheel", split)):
-            old, new = self._in_turns(run, 3 * ROUNDS)
+            old, new = released.in_turns(run, self._released, START_UP_ROUNDS)
             yield {
                 "command": title,
                 "released": f"{old.seconds * 1000:.0f} ms",
@@ -181,10 +168,6 @@ class Bench:
 
 def _megabytes(path: Path) -> float:
     return path.stat().st_size / 1e6
-
-
-def _rounds(wheel: Path) -> int:
-    return ROUNDS if wheel.stat().st_size <= _QUICK_WHEEL_BYTES else 1
 
 
 def main(chosen: list[str]) -> None:
