@@ -6,9 +6,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from kpack.diagnostics.notices import Finding, Notice
 from kpack.errors import KpackError, UnknownKeyError
-from kpack.notices import Notice
-from kpack.results import Finding, Output, Project, Release, Result, Verdict, WheelResult
+from kpack.results import Output, Project, Release, Result, Verdict, WheelResult
 
 if TYPE_CHECKING:
     from kpack.commands.caps import caps

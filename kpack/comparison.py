@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, Wrapper
+from kpack.diagnostics.notices import Finding
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import CodeObject, map_code_objects
@@ -11,7 +12,6 @@ from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.target_id import SPIRV, TargetId, parse_target_id
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.results import Finding
 from kpack.runtime import Code, Runtime
 from kpack.sizes import counted
 

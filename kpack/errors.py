@@ -10,11 +10,14 @@ def printable(text: str) -> str:
 
 
 class KpackError(Exception):
-    """Input that kpack refuses. The first line says what; the rest say where and what to do."""
+    """Input that kpack refuses. The first line says what; the rest say where and what to do.
 
-    def __init__(self, *lines: str) -> None:
+    `kind` is a stable name for programs to test. docs/findings.md lists them all.
+    """
+
+    def __init__(self, *lines: str, kind: str = "bad-input") -> None:
         super().__init__(*lines)
-        self.lines = lines
+        self.lines, self.kind = lines, kind
 
     def __str__(self) -> str:
         return "\n  ".join(map(printable, self.lines))
@@ -24,7 +27,7 @@ class UnknownKeyError(KpackError):
     """GPU names that the registry lacks. `toml` is a registry file that would add `keys`."""
 
     def __init__(self, *lines: str, keys: tuple[str, ...] = (), toml: str = "") -> None:
-        super().__init__(*lines)
+        super().__init__(*lines, kind="unknown-key")
         self.keys = keys
         self.toml = toml
 
@@ -46,7 +49,8 @@ def os_errors_explained() -> Iterator[None]:
         yield
     except OSError as error:
         paths = [str(path) for path in (error.filename, error.filename2) if path]
-        raise KpackError(": ".join([*paths[-1:], error.strerror or str(error)])) from error
+        message = ": ".join([*paths[-1:], error.strerror or str(error)])
+        raise KpackError(message, kind="system") from error
     except RecursionError:
         # The standard library makes and removes folders by recursion.
         raise KpackError("folders are nested too deeply") from None

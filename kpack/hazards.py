@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.hip_runtime import lacks_pack_loader, linked_runtime, runtime_major
+from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.databases import TensileGap, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.notices import Notice, hazard, note
 from kpack.runtime import FIRST_WITH_PACKS
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted, some_of
@@ -30,7 +30,7 @@ def old_runtime(binaries: Mapping[str, FatBinary]) -> list[Notice]:
             f"{runtime} never reads kernel packs, so {some_of(names)} will crash at the first"
             f" launch once split. Use `kpack thin`, or build against {FIRST_WITH_PACKS} or later"
         )
-        notices.append(hazard("old-runtime", message))
+        notices.append(notice("old-runtime", message))
     return notices
 
 
@@ -43,7 +43,7 @@ def old_shipped_runtimes(inventory: Inventory[object]) -> list[Notice]:
                 f"{name} lacks the pack loader of {FIRST_WITH_PACKS} and later, so no kernel would"
                 " load. Use `kpack thin`, whose output runs on any runtime"
             )
-            notices.append(hazard("old-runtime", message))
+            notices.append(notice("old-runtime", message))
     return notices
 
 
@@ -62,10 +62,11 @@ def missing_tensile_files(
     for (folder, library, is_by_design), without in lacking.items():
         fact = f"{folder} has no file for {', '.join(without)}"
         if is_by_design:
-            notices.append(note("missing-database", f"{fact}, which {library} was not built for"))
+            message = f"{fact}, which {library} was not built for"
+            notices.append(notice("missing-database", message, harmless=True))
         else:
             outcome = "rocBLAS will abort" if library == "rocblas" else f"{library} will fail"
-            notices.append(hazard("missing-database", f"{fact}, so {outcome} there"))
+            notices.append(notice("missing-database", f"{fact}, so {outcome} there"))
     return notices
 
 
@@ -96,7 +97,7 @@ def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[N
                 names.append(name)
         if names:
             message = f"{gpu} lacks some or all of the kernels of {', '.join(names)}"
-            notices.append(hazard("missing-kernels", message))
+            notices.append(notice("missing-kernels", message))
     return notices
 
 
@@ -122,7 +123,7 @@ def untried_generic_code(inventory: Inventory[object], gpus: Sequence[str]) -> l
         # Code that other GPUs do use was most likely built for those.
         users = [gpu for gpu in gpus if registry.nodes[gpu].generic == generic]
         is_used = any(map(registry.runtime_tries_generic, users))
-        notices.append(Notice("generic-only", message, serious=not is_used))
+        notices.append(notice("generic-only", message, harmless=is_used))
     return notices
 
 
@@ -138,27 +139,27 @@ def vendored_split_libraries(inventory: Inventory[object]) -> list[Notice]:
     """A note for each library that was split before it was put into a fat package."""
     outcome = "so it and its packs stay as they are"
     names = inventory.split_libraries
-    return [note("already-split", f"{name} is already split, {outcome}") for name in names]
+    return [notice("already-split", f"{name} is already split, {outcome}") for name in names]
 
 
 def rewrite_notes(name: str, binary: FatBinary) -> list[Notice]:
     """What rewriting the binary `name` drops, or has to keep."""
     notices = []
     if binary.image.signed:
-        message = f"{name}: its Authenticode signature was dropped; sign it again"
-        notices.append(note("signature-dropped", message))
+        message = f"{name} loses its Authenticode signature; sign it afterwards"
+        notices.append(notice("signature-dropped", message))
     if size := sum(map(len, binary.pinned)):
         kept = f"kept {counted(size, 'byte')} of device code"
-        notices.append(note("code-kept", f"{name}: {kept} that may be used without a wrapper"))
+        notices.append(notice("code-kept", f"{name}: {kept} that may be used without a wrapper"))
     return notices
 
 
 def left_whole(name: str, reason: str) -> Notice:
-    return note("left-whole", f"{name} was left whole: {reason}")
+    return notice("left-whole", f"{name} was left whole: {reason}")
 
 
 def copied_unchanged(inventory: Inventory[object]) -> Notice:
     reason = "it has no device code that kpack can take out"
     if inventory.binaries:
         reason = "none of its device code can be taken out"
-    return hazard("unchanged", f"the wheel was copied unchanged: {reason}")
+    return notice("unchanged", f"the wheel was copied unchanged: {reason}")

@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from kpack.notices import Notice
+from kpack.diagnostics.notices import Finding, Notice
 
 StrPath = str | PathLike[str]
 # Called, from any thread, with a step's name and its bytes done and in all.
@@ -102,24 +102,6 @@ class Result:
     dry_run: bool
     verified: bool
     releases: tuple[Release, ...] = ()
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A fault that `verify` or `doctor` found.
-
-    Attributes:
-        kind: A stable name for programs to test. docs/findings.md lists them all.
-        place: The wheel, package or file that has the fault.
-        message: What is wrong and, where kpack can tell, what mends it.
-    """
-
-    kind: str
-    place: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.place}: {self.message}"
 
 
 @dataclass(frozen=True)

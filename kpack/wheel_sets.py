@@ -10,11 +10,11 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
 from kpack.binary.fatbin import FatBinary
+from kpack.diagnostics.notices import Finding
 from kpack.formats import variant
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry, spelling
-from kpack.results import Finding
 from kpack.runtime import packs_sought
 from kpack.scan.inventory import Inventory
 from kpack.split_metadata import extra_name

@@ -1,19 +1,22 @@
-"""The manual lists every kind of finding and warning that the source can give."""
+"""The manual's page of kinds, the table and the source all agree."""
 
 import re
 
+from kpack.diagnostics.kinds import KINDS
 from tests.support import ROOT
 
-KIND = re.compile(
-    r'\b(?:note|hazard|Notice|Finding|_finding|add|add_each|find)\(\s*"([a-z][a-z0-9-]+)",'
-)
+SEVERITIES = {"Refused": "refused", "Serious": "serious", "Notes": "note", "Errors": "error"}
 
 
-def test_every_kind_is_listed():
-    kinds = set()
-    for path in (ROOT / "kpack").rglob("*.py"):
-        if "cli" not in path.relative_to(ROOT).parts:
-            kinds.update(KIND.findall(path.read_text(encoding="utf-8")))
+def test_the_manual_gives_each_kind_its_severity():
     page = (ROOT / "docs/findings.md").read_text(encoding="utf-8")
-    assert {"wrong-kernel", "old-runtime", "hosts-disagree"} <= kinds
-    assert kinds - set(re.findall(r"`([a-z0-9-]+)`", page)) == set()
+    listed, faults = {}, set()
+    for section in page.split("\n## ")[1:]:
+        severity = SEVERITIES.get(section.partition("\n")[0], "finding")
+        for kind, mark in re.findall(r"^\| `([\w.-]+)`( \(fault\))? \|", section, re.MULTILINE):
+            # A warning that is also a finding is listed as a warning first.
+            listed.setdefault(kind, severity)
+            if mark or severity in ("refused", "finding"):
+                faults.add(kind)
+    assert listed == {name: kind.severity for name, kind in KINDS.items()}
+    assert faults == {name for name, kind in KINDS.items() if kind.is_fault}

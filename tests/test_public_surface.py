@@ -14,12 +14,12 @@ RESOURCES = "registry jobs tmp_dir progress"
 SIGNATURES = {
     "split": "wheels out * by gpus max_size max_host_size prefix overlay_root "
     "device_requires databases compression_level variant_label unpacked force effort verify "
-    f"dry_run {RESOURCES} default share exclude strict",
-    "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict",
-    "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict",
-    "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict",
-    "merge": f"wheels out * compress effort dry_run {RESOURCES}",
-    "verify": f"paths * against {RESOURCES} strict",
+    f"dry_run {RESOURCES} default share exclude strict allow",
+    "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow",
+    "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow",
+    "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict allow",
+    "merge": f"wheels out * compress effort dry_run {RESOURCES} allow",
+    "verify": f"paths * against {RESOURCES} strict allow",
     "inspect": f"path * {RESOURCES}",
     "doctor": "env * gpus registry jobs paths",
     "check": "what * component list_name registry",
@@ -35,10 +35,11 @@ WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--device-package-prefix --overlay-root --device-requires --device-requires-dist "
-    "--compression-level --variant-label --force --verify --default --share --exclude --strict",
-    "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict",
-    "merge": f"{WRITING} --compress",
-    "verify": "--against --strict --jobs --tmp-dir",
+    "--compression-level --variant-label --force --verify --default --share --exclude "
+    "--strict --allow",
+    "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow",
+    "merge": f"{WRITING} --compress --allow",
+    "verify": "--against --strict --allow --jobs --tmp-dir",
     "inspect": "--jobs --tmp-dir",
     "doctor": "--env --gpus --jobs",
     "targets": "--component --list --asan --cmake",

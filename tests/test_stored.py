@@ -1,9 +1,19 @@
 """What earlier releases stored still opens."""
 
+from functools import partial
+
 import kpack
 from fixtures.wheels import BIN
 from tests.bundles import files_of, kernels
 from tests.support import LIBRARY, Environment, paths
+
+# The stored fat wheels have a rocBLAS folder for only some of their GPUs.
+verify = partial(kpack.verify, allow="missing-database")
+
+
+def faults(environment, **options):
+    verdict = kpack.doctor(environment.prefix, gpus="gfx1100", **options)
+    return [finding for finding in verdict.findings if finding.kind != "missing-database"]
 
 
 def test_what_format_1_stored_still_opens(tmp_path, out):
@@ -11,7 +21,7 @@ def test_what_format_1_stored_still_opens(tmp_path, out):
     stored = BIN.parent / "stored/1"
     (fat,), registry = stored.glob("*.whl"), stored / "registry.toml"
     for folder in ("split", "thin"):
-        assert kpack.verify(stored / folder, against=fat, registry=registry).findings == ()
+        assert verify(stored / folder, against=fat, registry=registry).findings == ()
     merged = files_of(*paths(kpack.merge(stored / "split", out, registry=registry)))
     assert (
         kernels(merged, "demo/new.so", "gfx1300")
@@ -20,7 +30,7 @@ def test_what_format_1_stored_still_opens(tmp_path, out):
     )
     for folder in ("split", "thin"):
         environment = Environment(tmp_path / folder).install(*(stored / folder).iterdir())
-        assert kpack.doctor(environment.prefix, gpus="gfx1100", registry=registry).findings == ()
+        assert faults(environment, registry=registry) == []
 
 
 def test_format_1_is_inspected_under_its_libraries_names():
@@ -35,17 +45,17 @@ def test_what_format_2_stored_still_opens(tmp_path, out, monkeypatch):
     """A release for two Pythons and two platforms, with shared device wheels and `auto`."""
     stored = BIN.parent / "stored/2"
     monkeypatch.setenv("ROCM_BOOTSTRAP_FORCE_GFX_ARCH", "gfx1100")
-    assert kpack.verify(stored / "split", against=stored / "fat").findings == ()
+    assert verify(stored / "split", against=stored / "fat").findings == ()
     assert kpack.inspect(stored / "split").state == "split"
     kpack.merge(stored / "split", out)
-    assert kpack.verify(out, against=stored / "fat").findings == ()
+    assert verify(out, against=stored / "fat").findings == ()
 
     (fat,) = stored.glob("fat/*-cp311-abi3-*")
     for folder in ("single", "thin"):
-        assert kpack.verify(stored / folder, against=fat).findings == ()
+        assert verify(stored / folder, against=fat).findings == ()
     for folder in ("split", "single", "thin"):
         environment = Environment(tmp_path / folder).install("demo", links=stored / folder)
-        assert kpack.doctor(environment.prefix, gpus="gfx1100").findings == ()
+        assert faults(environment) == []
         assert kernels(environment.files(), LIBRARY, "gfx1100") == kernels(
             files_of(fat), LIBRARY, "gfx1100"
         )

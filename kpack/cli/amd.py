@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 
-from kpack.cli.options import AddParser, add_resources, command, path
+from kpack.cli.options import AddParser, add_allow, add_resources, command, path
 from kpack.cli.split import split_and_report
 
 
@@ -30,6 +30,7 @@ def register(add_parser: AddParser) -> None:
     add("--variant-label", default="variant", metavar="LABEL")
     add("--clang-offload-bundler", metavar="PATH", help="accepted and not used")
     add("--force", action="store_true", help="as for split")
+    add_allow(parser)
     add_resources(parser, default_jobs=1)
 
 
@@ -53,4 +54,5 @@ def _run(options: Namespace) -> int:
         variant_label=options.variant_label if options.generate_variant_wheel else None,
         unpacked=options.output_format == "directory",
         force=options.force,
+        allow=options.allow,
     )

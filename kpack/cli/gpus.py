@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import kpack
 from kpack.cli.options import AddParser, add_jobs, command
 from kpack.cli.terminal import complain, report, table, warn
-from kpack.notices import messages
+from kpack.diagnostics.notices import messages
 
 if TYPE_CHECKING:
     from kpack.commands.detect import Gpu

@@ -11,17 +11,22 @@ from typing import NoReturn
 
 from kpack import __version__
 from kpack.cli import amd, doctor, gpus, inspect, merge, split, thin, verify
-from kpack.cli.terminal import complain, silence
-from kpack.errors import KpackError, printable
+from kpack.cli.terminal import complain, print_json, silence
+from kpack.errors import KpackError
 
-_INTERRUPTED = 130
+_WRONG_USAGE, _INTERRUPTED = 2, 130
 _TYPICAL_BUFFER = 17 << 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
+class _UsageError(Exception):
+    def __init__(self, parser: argparse.ArgumentParser, message: str) -> None:
+        self.parser, self.message = parser, message
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(printable(message))
+        raise _UsageError(self, message)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -39,18 +44,26 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        options = _parser().parse_args(arguments)
+        options = _parser().parse_args(words)
         return int(options.run(options))
-    except KpackError as error:
-        complain("error", *error.lines)
-        return 1
+    except _UsageError as wrong:
+        wrong.parser.print_usage(sys.stderr)
+        error = KpackError(wrong.message, kind="usage")
+    except KpackError as refusal:
+        error = refusal
     except MemoryError:
-        complain("error", "out of memory", "each thread needs its own; try a lower -j")
-        return 1
-    except KeyboardInterrupt:
-        complain("error", "interrupted")
-        return _INTERRUPTED
+        advice = "each thread needs its own; try a lower -j"
+        error = KpackError("out of memory", advice, kind="system")
+    except KeyboardInterrupt as interrupt:
+        # A command that leaves work half done says, in a note, how to finish it.
+        advice_lines = getattr(interrupt, "__notes__", ())
+        error = KpackError("interrupted", *advice_lines, kind="interrupted")
+    complain("error", *error.lines)
+    if "--json" in words:
+        print_json({"error": {"kind": error.kind, "message": "\n".join(error.lines)}})
+    return {"usage": _WRONG_USAGE, "interrupted": _INTERRUPTED}.get(error.kind, 1)
 
 
 def tune_process() -> None:

@@ -3,7 +3,7 @@
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import AddParser, add_output, command
+from kpack.cli.options import AddParser, add_allow, add_output, command
 from kpack.cli.reports import call, closing_lines, keywords_from, warn_of, wheel_lines
 from kpack.cli.terminal import report
 
@@ -16,12 +16,13 @@ def register(add_parser: AddParser) -> None:
         "--compress", action="store_true", help="write compressed bundles, for ROCm 6.2 and later"
     )
     add_output(parser)
+    add_allow(parser)
 
 
 def _run(options: Namespace) -> int:
     if options.output is None and not options.dry_run:
         options.parser.error("give -o DIR, or --dry-run")
-    keywords = keywords_from(options, "compress", "effort", "dry_run")
+    keywords = keywords_from(options, "compress", "effort", "dry_run", "allow")
     result = call(kpack.merge, options, options.wheels, options.output, **keywords)
     warn_of(result, options)
     lines: list[str] = []

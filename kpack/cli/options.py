@@ -64,6 +64,12 @@ def add_verify(parser: ArgumentParser) -> None:
 def add_strict(parser: ArgumentParser) -> None:
     help_text = "fail on a warning that the output may not run, or is not worth having"
     parser.add_argument("--strict", action="store_true", help=help_text)
+    add_allow(parser)
+
+
+def add_allow(parser: ArgumentParser) -> None:
+    help_text = "accept a warning of this kind, though it would be refused; may be repeated"
+    parser.add_argument("--allow", action="append", default=[], metavar="KIND", help=help_text)
 
 
 def resources(options: Namespace) -> dict[str, Any]:

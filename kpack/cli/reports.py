@@ -6,7 +6,7 @@ from typing import Any
 
 from kpack.cli.options import resources
 from kpack.cli.terminal import complain, progress_bar, report, table, warn
-from kpack.notices import about, in_report_order, messages
+from kpack.diagnostics.notices import about, in_report_order, messages
 from kpack.results import Result, Verdict, WheelResult
 from kpack.sizes import counted, format_size
 

@@ -22,7 +22,7 @@ from kpack.sizes import format_size
 _KEYWORDS = (
     *("by", "gpus", "max_size", "max_host_size", "share", "default", "exclude"),
     *("prefix", "overlay_root", "device_requires", "variant_label"),
-    *("compression_level", "effort", "force", "verify", "strict", "dry_run"),
+    *("compression_level", "effort", "force", "verify", "strict", "allow", "dry_run"),
 )
 
 

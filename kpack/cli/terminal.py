@@ -45,9 +45,13 @@ def warn(warnings: Iterable[str], options: Namespace) -> None:
 def report(result: object, lines: Iterable[str], options: Namespace) -> None:
     """`result` as JSON or, unless that is asked for or the user wants quiet, `lines`."""
     if options.json:
-        print(json.dumps(result, default=_plain, indent=2))
+        print_json(result)
     elif not options.quiet:
         say(*lines)
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, default=_plain, indent=2))
 
 
 def _plain(value: object) -> object:

@@ -21,7 +21,7 @@ from kpack.cli.reports import call, closing_lines, keywords_from, warn_of
 from kpack.cli.terminal import report, table, warn
 from kpack.sizes import counted, format_size
 
-_SHARED_FLAGS = ("gpus", "effort", "compress", "verify", "strict", "dry_run")
+_SHARED_FLAGS = ("gpus", "effort", "compress", "verify", "strict", "allow", "dry_run")
 
 
 def register(add_parser: AddParser) -> None:

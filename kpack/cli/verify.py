@@ -20,7 +20,12 @@ def register(add_parser: AddParser) -> None:
 
 def _run(options: Namespace) -> int:
     verdict = call(
-        kpack.verify, options, options.paths, against=options.against, strict=options.strict
+        kpack.verify,
+        options,
+        options.paths,
+        against=options.against,
+        strict=options.strict,
+        allow=options.allow,
     )
     summary = (
         f"{counted(len(verdict.checked), 'wheel')}, {counted(verdict.lookups, 'kernel lookup')}"

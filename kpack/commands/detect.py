@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from kpack.diagnostics.notices import Notice
 from kpack.errors import os_errors_explained
 from kpack.gpus.detection import find_gpus
 from kpack.gpus.registry import spelling
 from kpack.gpus.registry_file import RegistryFiles, load_registry
-from kpack.notices import Notice
 from kpack.results import StrPath
 
 

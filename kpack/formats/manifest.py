@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args
 from kpack.errors import KpackError
 
 FILE_NAME = "kpack.json"
-FORMAT = 2
+FORMAT = 3
 
 Role = Literal["host", "device", "thinned", "auto"]
 
-# Format 1 has the fields up to this one.
-_LAST_FIELD_OF_FORMAT_1 = "sha256"
+# Each earlier format has the fields up to this one.
+_LAST_FIELDS = {1: "sha256", 2: "excluded"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Manifest:
         auto_sha256: The hash of that project's source distribution.
         device_requires: The templates of `--device-requires`.
         excluded: The members that `--exclude` left in the host.
+        loader: What reads a host's packs: `kpack` or `rocm`. Before format 3 it was `rocm`.
         format: The version of this layout in which it was written.
     """
 
@@ -58,6 +59,7 @@ class Manifest:
     auto_sha256: str = ""
     device_requires: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
+    loader: str = ""
     format: int = FORMAT
 
     def encode(self) -> bytes:
@@ -68,7 +70,7 @@ class Manifest:
 
 def _field_names(version: int) -> list[str]:
     names = [one.name for one in fields(Manifest) if one.name != "format"]
-    return names[: names.index(_LAST_FIELD_OF_FORMAT_1) + 1] if version == 1 else names
+    return names[: names.index(_LAST_FIELDS[version]) + 1] if version < FORMAT else names
 
 
 def read_manifest(content: bytes) -> Manifest:

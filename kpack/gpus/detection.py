@@ -7,13 +7,13 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus import kfd
 from kpack.gpus.kfd import Device
 from kpack.gpus.lists import TargetList, resolve_keys, split_list
 from kpack.gpus.registry import Registry
 from kpack.gpus.visibility import visible_positions
-from kpack.notices import Notice, hazard, note
 
 SYSFS = Path("/sys")
 OVERRIDE = kfd.OVERRIDE
@@ -202,7 +202,7 @@ def _notices(device: Device) -> tuple[Notice, ...]:
             "this gfx1250 is of revision 0, which some ROCm releases take for gfx1250-strict, so it"
             f" needs the code of both; {kfd.NOT_STRICT}=1 selects gfx1250, and 0 gfx1250-strict"
         )
-        return (note("gfx1250-revision", message),)
+        return (notice("gfx1250-revision", message),)
     target = device.targets[0]
     if device.hardware and _major_version(target) != _major_version(device.hardware):
         message = (
@@ -210,7 +210,7 @@ def _notices(device: Device) -> tuple[Notice, ...]:
             f" major version: ROCm 7.14 and later refuse that; unset it, or set {OVERRIDE}_<node>"
             " for just the GPU that needs it"
         )
-        return (hazard("override-mismatch", message),)
+        return (notice("override-mismatch", message),)
     return ()
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError, located, os_errors_explained
 from kpack.io.data import FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.notices import Notice, note
 from kpack.output.staging import publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
 from kpack.results import Output, StrPath, Verdict
@@ -151,7 +151,7 @@ def refuse_faulty(verdict: Verdict) -> None:
     """What `--verify` does with the verdict on the staged outputs."""
     if not verdict.ok:
         headline = "the outputs failed their check, so nothing was written"
-        raise KpackError(headline, *map(str, verdict.findings))
+        raise KpackError(headline, *map(str, verdict.findings), kind=verdict.findings[0].kind)
 
 
 def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[Notice]:
@@ -161,9 +161,9 @@ def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[N
     if wrong:
         outcome = "it was left as it is" if is_copied else "the output's is right"
         message = f"the input's RECORD is wrong about {some_of(wrong)}; {outcome}"
-        notices.append(note("wrong-record", message))
+        notices.append(notice("wrong-record", message))
     for name in UNHASHED[1:]:
         if wheel.dist_info + name in wheel.members and not is_copied:
-            message = f"dropped {name}: the signature no longer matches"
-            notices.append(note("signature-dropped", message))
+            message = f"the wheel loses {name}, a signature that would no longer match"
+            notices.append(notice("signature-dropped", message))
     return notices

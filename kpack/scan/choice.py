@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus.detection import OVERRIDE, Choice, override_value
 from kpack.gpus.registry import Registry
-from kpack.notices import Notice, hazard
 from kpack.scan.inventory import Inventory
 
 
@@ -44,7 +44,7 @@ def match_choice(inventory: Inventory[object], choice: Choice) -> Chosen:
     for key in lacking:
         if key not in choice.hidden:
             advice = "hide it with HIP_VISIBLE_DEVICES, or it can keep the others from their code"
-            notices.append(hazard("unserved-gpu", f"there is no code for your {key}; {advice}"))
+            notices.append(notice("unserved-gpu", f"there is no code for your {key}; {advice}"))
     return Chosen(registry.ordered(gpus), tuple(notices))
 
 

@@ -62,10 +62,10 @@ class Refusals:
 
     def __init__(self, registry: Registry) -> None:
         self._unknown = UnknownKeys(registry)
-        self._lines: list[str] = []
+        self._errors: list[KpackError] = []
 
     def __bool__(self) -> bool:
-        return bool(self._unknown.keys or self._lines)
+        return bool(self._unknown.keys or self._errors)
 
     def has_unknown_keys(self, inventory: Inventory[object]) -> bool:
         """Note the unknown keys of `inventory`. True if it or an earlier one had any."""
@@ -78,10 +78,11 @@ class Refusals:
         try:
             yield
         except KpackError as error:
-            self._lines += error.lines
+            self._errors.append(error)
 
     def raise_if_any(self) -> None:
         """Unknown keys come before all else."""
         self._unknown.refuse()
-        if self._lines:
-            raise KpackError(*self._lines)
+        if self._errors:
+            lines = [line for error in self._errors for line in error.lines]
+            raise KpackError(*lines, kind=self._errors[0].kind)

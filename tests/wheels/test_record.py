@@ -21,7 +21,10 @@ def test_a_wrong_record_is_mended(tmp_path, repack, wrong):
     assert "RECORD is wrong" in warnings_of(thin(fat, tmp_path / "again"))
 
 
-def test_signatures_are_dropped(tmp_path, repack):
+@pytest.mark.parametrize("command", [["split"], ["thin", "--gpus", "gfx1100"]], ids=" ".join)
+def test_signatures_are_dropped_only_if_that_is_allowed(tmp_path, out, cli, command):
     fat = wheel_of(tmp_path, files={f"{INFO}/RECORD.jws": b"{}", f"{INFO}/RECORD.p7s": b"0"})
-    assert [name for name in files_of(repack(fat)) if "RECORD" in name] == [f"{INFO}/RECORD"]
-    assert warnings_of(thin(fat, tmp_path / "again")).count("dropped RECORD.") == 2
+    assert cli(*command, fat, "-o", out).status == 1
+    done = cli(*command, fat, "-o", out, "--verify", "--allow", "signature-dropped")
+    assert [name for name in files_of(out / fat.name) if "RECORD" in name] == [f"{INFO}/RECORD"]
+    assert done.err.count("loses RECORD.") == 2

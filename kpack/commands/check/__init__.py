@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kpack.diagnostics.notices import Notice, messages, notice
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.lists import expand_groups, refuse_conflicts, resolve_keys, split_list
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.gpus.target_id import TargetId, parse_target_id
-from kpack.notices import Notice, messages, note
 from kpack.results import StrPath
 
 
@@ -118,7 +118,7 @@ def _disputed_features(targets: list[TargetId], registry: Registry) -> list[Noti
         node = registry.nodes.get(target.processor)
         if node and set(target.features).intersection(node.disputed_features):
             message = f"some compilers, clang 22 among them, refuse {target}"
-            notices.append(note("disputed-feature", message))
+            notices.append(notice("disputed-feature", message))
     return notices
 
 

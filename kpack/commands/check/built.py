@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from pathlib import Path
 
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.data import FileAt
 from kpack.io.session import Resources
-from kpack.notices import Notice, note
 from kpack.scan.files import scan_file, scan_folder
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals, refuse_invalid_targets
@@ -33,10 +33,10 @@ def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId]
             targets |= _targets(inventory)
             if split := list(inventory.split_libraries):
                 message = f"{inventory.name}: the keys of {some_of(split)} are in kernel packs"
-                notices.append(note("not-checked", f"{message}; `kpack verify` checks those"))
+                notices.append(notice("not-checked", f"{message}; `kpack verify` checks those"))
             has_code = has_code or inventory.has_gpu_code or bool(split)
         if not has_code:
-            notices.append(note("not-checked", f"found no bundle or kernel database in {path}"))
+            notices.append(notice("not-checked", f"found no bundle or kernel database in {path}"))
     refusals.raise_if_any()
     order = [*registry.nodes, SPIRV]
     return sorted(targets, key=lambda target: (order.index(target.processor), target)), notices

@@ -79,7 +79,7 @@ def _close_report(subjects: Sequence[Subject], report: Report) -> None:
     examined = [subject for subject in subjects if subject.has_gpu_code]
     report.checked += [subject.name for subject in examined if not subject.is_device_wheel]
     if not examined:
-        report.note("no-gpu-code", "found no HIP library and no kernel database")
+        report.warn("no-gpu-code", "found no HIP library and no kernel database")
     if any(subject.package for subject in examined):
         report.skip("changes that RECORD was rewritten to match, unless kpack.json lists the file")
     if any(subject.package is None for subject in examined):

@@ -6,11 +6,11 @@ from dataclasses import replace
 
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
+from kpack.diagnostics.notices import about
 from kpack.gpus.databases import Database, find_databases
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.hazards import missing_tensile_files
-from kpack.notices import about
 
 # Names of per-GPU files. The rules claim them only in a database's folder.
 _SAMPLE_NAMES = ("TensileLibrary_gfx900.dat", "gfx900.db.txt")

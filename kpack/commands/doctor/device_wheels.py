@@ -87,7 +87,7 @@ def warn_of_leftovers(subject: Subject, report: Report) -> None:
         message = f"{advice.label(device)} is left from another build than {advice.label(host)}"
         if _sharing_files(subject, device):
             message += ", and uninstalling it alone would delete files that are now in use"
-        report.note("leftover-wheel", f"{message}; {removal_advice(subject, device)}")
+        report.warn("leftover-wheel", f"{message}; {removal_advice(subject, device)}")
 
 
 def removal_advice(subject: Subject, stale: Package) -> str:

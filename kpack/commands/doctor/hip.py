@@ -105,8 +105,8 @@ def _lacks_pack_loader(path: str) -> bool:
 def check_hip_runtime(subject: Subject, search: RuntimeSearch, report: Report) -> None:
     """Report each runtime that a split library would load, and that cannot read packs."""
     split = subject.inventory.split_libraries
-    for notice in old_runtime(split):
-        report.fault("runtime", subject.name, notice.message)
+    for one in old_runtime(split):
+        report.fault("runtime", subject.name, one.message)
     for name, binary in split.items():
         if not old_runtime({name: binary}):
             try:
@@ -120,14 +120,14 @@ def _judge(subject: Subject, paths: Sequence[str], search: RuntimeSearch, report
     mend = f"install {FIRST_WITH_PACKS} or later, or rebuild a fat wheel with `kpack merge`"
     if not paths:
         message = f"found no HIP runtime to check; packs need {FIRST_WITH_PACKS} or later"
-        report.note("no-runtime", message)
+        report.warn("no-runtime", message)
         report.skip("the HIP runtime")
     elif len(too_old) == len(paths):
         message = f"this HIP runtime cannot read the packs of {subject.name}; {mend}"
         report.fault("runtime", os.path.normpath(too_old[0]), message)
     elif too_old:
-        message = f"{subject.name} may load {too_old[0]}, which cannot read packs; {mend}"
-        report.hazard("old-runtime", message)
+        message = f"{subject.name}: it may load {too_old[0]}, which cannot read packs; {mend}"
+        report.warn("old-runtime", message)
         report.skip(f"whether {subject.name} loads the HIP runtime in LD_LIBRARY_PATH or its own")
 
 
@@ -139,4 +139,4 @@ def check_loader_variables(subject: Subject, report: Report) -> None:
         message = "it turns the pack loader off; run: unset ROCM_KPACK_DISABLE"
         report.fault("runtime", "ROCM_KPACK_DISABLE", message)
     if settings.instead:
-        report.note("pack-path", "ROCM_KPACK_PATH is set, so the loader looks in no other packs")
+        report.warn("pack-path", "ROCM_KPACK_PATH is set, so the loader looks in no other packs")

@@ -7,11 +7,11 @@ from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.comparison import damaged_pack
+from kpack.diagnostics.notices import about
 from kpack.formats.marker import PLACEHOLDER
 from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import TargetId
 from kpack.hazards import untried_generic_code
-from kpack.notices import about
 from kpack.runtime import Code
 from kpack.sizes import counted, some_of
 
@@ -83,7 +83,7 @@ def check_kernels(subject: Subject, gpus: Sequence[str], lookups: Lookups, repor
                 unserved.append(name)
         if unserved:
             lack = f"{counted(len(unserved), 'file')} without code for {gpu}"
-            report.hazard("missing-kernels", f"{subject.name}: {lack}: {', '.join(unserved)}")
+            report.warn("missing-kernels", f"{subject.name}: {lack}: {', '.join(unserved)}")
         _warn_of_generic_packs(subject, gpu, lookups, report)
     report.notices += about(subject.name, untried_generic_code(subject.inventory, gpus))
 
@@ -99,7 +99,7 @@ def _check_library(subject: Subject, name: str, gpu: str, lookups: Lookups, repo
     report.lookups += total
     if total and short_modes:
         message = f"{subject.name}: {name} lacks some kernels on {', '.join(short_modes)}"
-        report.hazard("missing-kernels", message)
+        report.warn("missing-kernels", message)
     return total > 0
 
 
@@ -116,5 +116,5 @@ def _warn_of_generic_packs(subject: Subject, gpu: str, lookups: Lookups, report:
                     f"{subject.name}: some kernels have only {generic} code for {gpu}."
                     " HIP 7.14 does not try it there, so they need a later runtime"
                 )
-                report.hazard("generic-only", message)
+                report.warn("generic-only", message)
                 return

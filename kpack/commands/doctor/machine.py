@@ -55,19 +55,19 @@ def check_gpus_together(
     for first, second in combinations(machine.listed or named, 2):
         if _get_different_packs(subject, first, second, lookups):
             message = (
-                f"{subject.name} is split, so where {first} and {second} are both visible, one of"
-                " them crashes; show one kind with HIP_VISIBLE_DEVICES, or install a wheel made"
-                " by `kpack merge`"
+                f"{subject.name}: it is split, so where {first} and {second} are both visible,"
+                " one of them crashes; show one kind with HIP_VISIBLE_DEVICES, or install a wheel"
+                " made by `kpack merge`"
             )
-            report.hazard("mixed-gpus", message)
+            report.warn("mixed-gpus", message)
             break
     for first, second in combinations(machine.listed, 2):
         if _blocks(subject, first, second, lookups):
             message = (
-                f"{subject.name} lacks code for {first}, which the runtime lists before {second},"
-                f" so {second} fails too; hide {first} with HIP_VISIBLE_DEVICES"
+                f"{subject.name}: it lacks code for {first}, which the runtime lists before"
+                f" {second}, so {second} fails too; hide {first} with HIP_VISIBLE_DEVICES"
             )
-            report.hazard("unserved-gpu", message)
+            report.warn("gpu-order", message)
 
 
 def _get_different_packs(subject: Subject, first: str, second: str, lookups: Lookups) -> bool:

@@ -2,8 +2,9 @@
 
 from collections import Counter
 
-from kpack.notices import Notice, hazard, in_report_order, messages, note
-from kpack.results import Finding, Verdict
+from kpack.diagnostics.gate import Gate
+from kpack.diagnostics.notices import Finding, Notice, messages, notice
+from kpack.results import Verdict
 from kpack.sizes import counted
 
 
@@ -28,11 +29,9 @@ class Report:
     def fault(self, kind: str, place: str, message: str) -> None:
         self.findings.append(Finding(kind, place, message))
 
-    def note(self, kind: str, message: str) -> None:
-        self.notices.append(note(kind, message))
-
-    def hazard(self, kind: str, message: str) -> None:
-        self.notices.append(hazard(kind, message))
+    def warn(self, kind: str, message: str, harmless: bool = False) -> None:
+        """Add a warning. One that may become a finding starts with its place and a colon."""
+        self.notices.append(notice(kind, message, harmless))
 
     def skip(self, phrase: str) -> None:
         """Record something that was not checked."""
@@ -47,8 +46,8 @@ class Report:
         for (noun, phrase), count in self._skipped_counts.items():
             unchecked.append(phrase.format(counted(count, noun)))
         unchecked += dict.fromkeys(self._skipped)
-        findings = tuple(dict.fromkeys(self.findings))
-        notices = in_report_order(self.notices)
+        faults, notices = Gate().judge(self.notices)
+        findings = tuple(dict.fromkeys([*self.findings, *faults]))
         return Verdict(
             ok=not findings,
             checked=tuple(self.checked),

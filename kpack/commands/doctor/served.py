@@ -7,8 +7,8 @@ from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.machine import Machine
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
+from kpack.diagnostics.notices import Finding
 from kpack.gpus.unknown import UnknownKeys
-from kpack.results import Finding
 from kpack.scan.choice import override_advice
 from kpack.scan.refusals import collect_unknown_keys
 
@@ -46,7 +46,7 @@ def check_served(
         finding = _why_unserved(subject, gpu, lookups)
         # Many processors have a built-in GPU that nobody builds for.
         if served and gpu in machine.detected and finding.kind != "missing-pack":
-            report.note("unserved-gpu", str(finding))
+            report.warn("unserved-gpu", str(finding), harmless=True)
         else:
             report.findings.append(finding)
     return served
@@ -57,7 +57,7 @@ def _warn_of_unknown_keys(subject: Subject, report: Report) -> None:
     collect_unknown_keys(subject.inventory, unknown)
     if unknown.keys:
         message = f"{subject.name} has code for unknown GPUs: {', '.join(unknown.keys)}"
-        report.note("unknown-key", message)
+        report.warn("unknown-key", message)
 
 
 def _is_served(subject: Subject, gpu: str, lookups: Lookups) -> bool:

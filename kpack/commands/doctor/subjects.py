@@ -103,7 +103,7 @@ def _package_subjects(
             subjects.append(_package_subject(package, site, family, registry))
         for package in site.hostless:
             message = f"{package.name} is installed, but no installed host wheel uses it"
-            report.note("unused-wheel", message)
+            report.warn("unused-wheel", message)
     return subjects
 
 

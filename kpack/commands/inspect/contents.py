@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 from kpack.commands.inspect.examine import Examined, binaries_among
 from kpack.commands.inspect.results import OtherGpuCode
+from kpack.diagnostics.notices import Notice
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import Pack
 from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
-from kpack.notices import Notice
 from kpack.scan.inventory import Inventory
 from kpack.wheels.inflation import Position
 

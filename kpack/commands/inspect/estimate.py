@@ -8,6 +8,7 @@ from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.download import Shares, archived_size, by_processor, packed_size
 from kpack.commands.inspect.results import Estimate
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import CodeObject, map_code_objects
@@ -17,7 +18,6 @@ from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.hazards import old_runtime
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
-from kpack.notices import Notice, hazard
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.wheels.compression import EFFORTS, deflate_piece
 from kpack.wheels.inflation import Position
@@ -99,7 +99,7 @@ def reasons_not_to_split(contents: Contents) -> list[Notice]:
     if contents.inventory.fat_libraries:
         for name in contents.old_runtimes:
             message = f"{name} cannot read kernel packs, so `kpack split` refuses this wheel"
-            notices.append(hazard("old-runtime", f"{message}. Use `kpack thin`"))
+            notices.append(notice("old-runtime", f"{message}. Use `kpack thin`"))
     return notices
 
 

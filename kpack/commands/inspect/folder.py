@@ -17,13 +17,13 @@ from kpack.commands.inspect.examine import (
     examine,
     may_hold_code,
 )
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError, located, os_errors_explained
 from kpack.formats import manifest, pack
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
-from kpack.notices import Notice, note
 from kpack.runtime import packs_sought
 from kpack.sizes import some_of
 from kpack.wheel_sets import is_device_wheel
@@ -40,7 +40,7 @@ def passed_over_if_unreadable(notices: list[Notice]) -> Iterator[None]:
         with os_errors_explained():
             yield
     except KpackError as error:
-        notices.append(note("unreadable", error.lines[0]))
+        notices.append(notice("unreadable", error.lines[0], harmless=True))
 
 
 def read_file(path: Path, registry: Registry) -> Contents:
@@ -155,7 +155,9 @@ def _outside_links(folder: Path, links: list[str]) -> list[Notice]:
             leaving.append(name)
     if not leaving:
         return []
-    return [note("outside-link", f"links out of the folder were not followed: {some_of(leaving)}")]
+    return [
+        notice("outside-link", f"links out of the folder were not followed: {some_of(leaving)}")
+    ]
 
 
 def _origins(folder: Path, files: Mapping[str, int], notices: list[Notice]) -> list[Origin]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from kpack.notices import Notice
+from kpack.diagnostics.notices import Notice
 
 State = Literal["fat", "split", "thinned", "mixed", "other GPU code", "no device code", "unknown"]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.results import Inspection, Library, OtherGpuCode, State
+from kpack.diagnostics.notices import Notice, in_report_order, messages, notice
 from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.notices import Notice, in_report_order, messages, note
 
 # kpack files a binary's code under a hash of that code. AMD's splitter uses the binary's path.
 _HASH = re.compile(r"[0-9a-f]{32}")
@@ -83,7 +83,7 @@ class Tally:
     def _add_binary(self, name: str, binary: FatBinary) -> None:
         if binary.obstacle:
             message = f"{name} cannot be rewritten: {binary.obstacle}"
-            self.notices.append(note("left-whole", message))
+            self.notices.append(notice("left-whole", message))
         seen = self._binaries[name]
         seen.size, seen.wrappers = binary.image.data.size, len(binary.wrappers)
         seen.kernel_names.update(marker.kernel_name for marker in binary.markers)

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 from kpack.commands.merge.plan import plan_merge
 from kpack.commands.merge.write import draft_merged
+from kpack.diagnostics.gate import Gate
+from kpack.diagnostics.notices import Notice, about, in_report_order, messages
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources, Session
-from kpack.notices import Notice, in_report_order, messages
 from kpack.output.delivery import Delivery, record_notes
 from kpack.output.writer import Draft, Writer
 from kpack.results import Effort, Progress, Result, StrPath, WheelResult
@@ -42,6 +43,7 @@ def merge(
     jobs: int | None = None,
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
+    allow: Iterable[str] = (),
 ) -> Result:
     """Turn each host wheel and its device wheels into one fat wheel. All appear, or none.
 
@@ -55,9 +57,10 @@ def merge(
         jobs: The number of threads.
         tmp_dir: Where scratch files go.
         progress: Is called with a step's name, and its bytes done and in all.
+        allow: The kinds of warning to accept, though they would be refused.
     """
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
-    paths = wheel_paths(wheels)
+    gate, paths = Gate(allow=allow), wheel_paths(wheels)
     delivery = Delivery(None if out is None else as_path(out), paths, dry_run)
     with resources.session() as session:
         sets = _sort([open_wheel(path, session.scratch) for path in paths])
@@ -65,6 +68,9 @@ def merge(
             delivery.claim(_merged_name(one), one.host.path)
         writer = Writer(session, effort)
         merged = [_merge(one, known, compress, resources, writer, len(sets) == 1) for one in sets]
+        gate.refuse(
+            found for one in merged for found in about(one.wheels.host.path.name, one.notices)
+        )
         with delivery.open():
             results = tuple(_deliver(one, delivery, session) for one in merged)
     return Result(results, dry_run, verified=False)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from kpack import hazards
 from kpack.binary.fatbin import FatBinary
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.marker import Marker
 from kpack.formats.pack import Kernel, Pack
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.io.scratch import Scratch
-from kpack.notices import Notice, hazard, note
 from kpack.runtime import installed_folder, open_packed, pack_paths, pack_targets
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
@@ -81,10 +81,10 @@ def plan_merge(
         notices += hazards.rewrite_notes(name, binary)
         if name in empty:
             message = f"{name} has no code in the device wheels that were given"
-            notices.append(hazard("missing-kernels", message))
+            notices.append(notice("missing-kernels", message))
     if missing:
         without = counted(len(missing), "device wheel")
-        notices.append(note("partial", f"without {without}, it serves only {', '.join(gpus)}"))
+        notices.append(notice("partial", f"without {without}, it serves only {', '.join(gpus)}"))
     partial = bool(missing) or bool(manifest and manifest.partial)
     return MergePlan(wheels, gpus, partial, binaries, frozenset(packs), tuple(notices))
 

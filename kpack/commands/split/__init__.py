@@ -9,12 +9,14 @@ from kpack.commands.split.options import SplitOptions, parse_default
 from kpack.commands.split.packing import pack_wheels
 from kpack.commands.split.release import plan_releases
 from kpack.commands.split.write import describe, write_outputs
+from kpack.diagnostics.gate import Gate
+from kpack.diagnostics.kinds import ALLOWABLE
+from kpack.diagnostics.notices import about
 from kpack.errors import os_errors_explained
 from kpack.gpus.detection import choose_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
-from kpack.notices import about, refuse_serious
 from kpack.output.delivery import Delivery, refuse_faulty
 from kpack.results import Effort, Grouping, Progress, Result, StrPath
 from kpack.sizes import parse_size
@@ -49,6 +51,7 @@ def split(
     share: bool = False,
     exclude: Iterable[str] = (),
     strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> Result:
     """Split each fat wheel into a host wheel and device wheels. All outputs appear, or none.
 
@@ -78,8 +81,10 @@ def split(
         share: Write one set of device wheels for all Python versions of a platform.
         exclude: Patterns of members that stay in the host untouched.
         strict: Refuse instead of warning that the output may not run, or is not worth having.
+        allow: The kinds of warning to accept, though they would be refused.
     """
     known = load_registry(registry)
+    gate = Gate(strict, (*_several(allow), *(["old-runtime"] if force else [])))
     budget = None if max_size is None else parse_size(max_size)
     options = SplitOptions(
         registry=known,
@@ -94,7 +99,6 @@ def split(
         compression_level=compression_level,
         variant_label=variant_label,
         unpacked=unpacked,
-        force=force,
         effort=effort,
         default=parse_default(default, known),
         share=share,
@@ -109,9 +113,7 @@ def split(
         releases = plan_releases(packed, options, session)
         drafted = [draft_release(release, options, session) for release in releases]
         notices = leftover_notices(folder, drafted, session.scratch)
-        if strict:
-            for wheel in packed:
-                refuse_serious(about(wheel.path.name, notices[wheel]))
+        gate.refuse(one for wheel in packed for one in about(wheel.path.name, notices[wheel]))
         with delivery.open(to_check=verify, tmp_dir=tmp_dir):
             outputs = write_outputs(drafted, delivery, session)
             if verify:
@@ -130,4 +132,6 @@ def _refuse_unless_verified(
     # Imported here, so that only --verify pays for it.
     from kpack.commands.verify import verify
 
-    refuse_faulty(verify(staged, against=inputs, registry=registry, **vars(resources)))
+    # The gate has passed the warnings already.
+    settings = {"registry": registry, "allow": ALLOWABLE, **vars(resources)}
+    refuse_faulty(verify(staged, against=inputs, **settings))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.packing import PackedWheel
 from kpack.commands.split.packs import plan_packs
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError, located
 from kpack.formats.marker import PLACEHOLDER
 from kpack.formats.pack import Kernel, write_pack
@@ -13,7 +14,6 @@ from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.io.streams import sha256
-from kpack.notices import Notice, note
 from kpack.output.writer import Item, Writer, renamed
 from kpack.sizes import format_size, some_of
 from kpack.split_metadata import LICENCE_FILE
@@ -240,11 +240,11 @@ def _differing_code_notes(gathered: _Gathered) -> tuple[Notice, ...]:
         f"the Python versions' device code differs: a host never loads {format_size(unused)} of the"
         f" {format_size(total)} of shared kernels. Without --share, each user downloads less"
     )
-    return (note("not-shared", message),)
+    return (notice("not-shared", message),)
 
 
 def _differing_notes(names: Sequence[str]) -> tuple[Notice, ...]:
     if not names:
         return ()
     message = f"{some_of(names)} stayed in the hosts: the Python versions' files are not the same"
-    return (note("not-shared", message),)
+    return (notice("not-shared", message),)

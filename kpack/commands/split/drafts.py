@@ -9,10 +9,10 @@ from kpack.commands.split.hosts import HostLines, draft_hosts
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.packing import PackedWheel
 from kpack.commands.split.release import ReleasePlan
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.io.session import Session
 from kpack.io.streams import sha256
-from kpack.notices import Notice, hazard, note
 from kpack.output.writer import Draft, Writer
 from kpack.sizes import format_size
 from kpack.split_metadata import default_lines
@@ -159,7 +159,7 @@ def _size_notices(
     """Warn if some GPU's owner would download more than the fat wheel."""
     if not fat.has_device_files:
         message = "it has no device code to take out, but gets the extras of its release"
-        return [note("no-device-code", message)]
+        return [notice("no-device-code", message)]
     if fat.wheel.archive is None or options.unpacked:
         return []  # a folder has no download size
     downloads = {}
@@ -177,7 +177,7 @@ def _size_notices(
     by_target = host.size + max(_own_bytes(gpu, devices) for gpu in downloads)
     if options.by != "target":
         message += f"; with --by target, up to about {format_size(by_target)}"
-    return [hazard("larger-download", message)]
+    return [notice("larger-download", message)]
 
 
 def _own_bytes(gpu: str, devices: DeviceSet) -> int:

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from kpack.commands.split.drafts import DraftedRelease
 from kpack.commands.split.packing import PackedWheel
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.io.scratch import Scratch
-from kpack.notices import Notice, hazard
 from kpack.wheel_sets import required_host, why_not_its_host
 from kpack.wheels.names import parse_wheel_name, sdist_stem
 from kpack.wheels.reader import Wheel, open_wheel
@@ -37,7 +37,7 @@ def leftover_notices(
         if stale:
             message = f"{out} still holds files of an earlier split, which do not fit this one"
             names = " ".join(sorted(stale))
-            notices[first].append(hazard("stale-files", f"{message}; delete them: {names}"))
+            notices[first].append(notice("stale-files", f"{message}; delete them: {names}"))
     return notices
 
 

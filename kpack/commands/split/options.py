@@ -41,7 +41,6 @@ class SplitOptions:
     compression_level: int | None
     variant_label: str | None
     unpacked: bool
-    force: bool
     effort: Effort
     default: tuple[str, ...]
     share: bool

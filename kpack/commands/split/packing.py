@@ -15,6 +15,7 @@ from kpack.commands.split import naming
 from kpack.commands.split.exclusion import Exclusions
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.plan import SplitPlan, plan_split
+from kpack.diagnostics.notices import Notice
 from kpack.errors import located
 from kpack.formats.code_objects import CodeObject, map_code_objects
 from kpack.formats.pack import Kernel, compress_kernel
@@ -22,7 +23,6 @@ from kpack.gpus.databases import Database
 from kpack.gpus.target_id import TargetId
 from kpack.io.session import Resources, Session
 from kpack.io.streams import Chunk, sha256, tapped
-from kpack.notices import Notice
 from kpack.output.delivery import Delivery, record_notes
 from kpack.output.writer import Item, Pending, Writer
 from kpack.scan.inventory import Inventory

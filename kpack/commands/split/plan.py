@@ -11,12 +11,12 @@ from kpack.binary import rewrite
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.rewrite import Payloads
 from kpack.commands.split.options import SplitOptions
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.formats.marker import PLACEHOLDER, Marker
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.notices import Notice, note
 from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -86,7 +86,7 @@ def plan_split(
         notices += hazards.missing_tensile_files(inventory, gpus)
     if binaries:
         _refuse_files_in_the_way(inventory, pack_path)
-        notices += _old_shipped_runtimes(inventory, options.force)
+        notices += hazards.old_shipped_runtimes(inventory)
         notices += hazards.old_runtime({name: inventory.binaries[name] for name in binaries})
         notices += hazards.untried_generic_code(inventory, gpus)
     notices += hazards.vendored_split_libraries(inventory)
@@ -140,7 +140,7 @@ def _spirv_notes(name: str, payloads: Payloads) -> list[Notice]:
     if not staying:
         return []
     wrappers = counted(len(staying), "wrapper")
-    return [note("code-kept", f"{name}: {wrappers} stayed in the host: {_SPIRV_REASON}")]
+    return [notice("code-kept", f"{name}: {wrappers} stayed in the host: {_SPIRV_REASON}")]
 
 
 def _bundles_by_key(
@@ -168,18 +168,6 @@ def _refuse_files_in_the_way(inventory: Inventory[Wheel], pack_path: str) -> Non
     for name in inventory.files:
         if start in name and (installed_path(name) or "").startswith(start):
             raise KpackError(f"{inventory.name} already has a file {name}, where a pack would go")
-
-
-def _old_shipped_runtimes(inventory: Inventory[Wheel], force: bool) -> list[Notice]:
-    """Refuse a wheel whose own HIP runtime cannot read packs. With `force`, only warn."""
-    notices = hazards.old_shipped_runtimes(inventory)
-    if notices and not force:
-        raise KpackError(
-            f"{inventory.name} ships a HIP runtime that cannot read kernel packs",
-            notices[0].message,
-            "pass --force to split it all the same",
-        )
-    return notices
 
 
 def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:

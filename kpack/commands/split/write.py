@@ -5,8 +5,8 @@ from pathlib import Path
 
 from kpack.commands.split.drafts import DraftedRelease
 from kpack.commands.split.packing import PackedWheel
+from kpack.diagnostics.notices import Notice, in_report_order, messages
 from kpack.io.session import Session
-from kpack.notices import Notice, in_report_order, messages
 from kpack.output.delivery import Delivery
 from kpack.results import Output, Project, Release, Result, WheelResult
 from kpack.runtime import FIRST_WITH_PACKS

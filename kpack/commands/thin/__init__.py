@@ -21,13 +21,15 @@ from kpack.commands.thin.libraries import draft_libraries, is_library
 from kpack.commands.thin.made import Made
 from kpack.commands.thin.results import EnvironmentResult, Saving, ThinResult, TreeResult
 from kpack.commands.thin.wheels import draft_wheels
+from kpack.diagnostics.gate import Gate
+from kpack.diagnostics.kinds import ALLOWABLE
+from kpack.diagnostics.notices import Notice, about, in_report_order
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.detection import choose_gpus, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.io.workers import Workers
-from kpack.notices import Notice, about, in_report_order, refuse_serious
 from kpack.output.delivery import Delivery, refuse_faulty
 from kpack.results import Effort, Progress, Result, StrPath
 from kpack.scan.refusals import Refusals
@@ -60,6 +62,7 @@ def thin(
     progress: Progress | None = None,
     compress: bool = False,
     strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> Result:
     """Write each fat wheel or binary to the folder `out`, with only the code that `gpus` need.
 
@@ -78,6 +81,7 @@ def thin(
         progress: Is called with a step's name, and its bytes done and in all.
         compress: Write compressed bundles, which need ROCm 6.2 or later.
         strict: Refuse on a warning that an output may not run, or is not worth having.
+        allow: The kinds of warning to accept, though they would be refused.
     """
     known = load_registry(registry)
     job = Job(
@@ -87,7 +91,7 @@ def thin(
         effort=effort,
         compress=compress,
         verify=verify,
-        strict=strict,
+        gate=Gate(strict, allow),
         dry_run=dry_run,
     )
     inputs = _inputs(wheels)
@@ -99,8 +103,7 @@ def thin(
         made = draft_wheels(archives, job, visible, delivery, refusals, lasting)
         made += draft_libraries(list(libraries), job, visible, delivery, refusals, lasting)
         refusals.raise_if_any()
-        if strict:
-            _refuse_serious(made)
+        job.gate.refuse(found for one in made for found in about(one.source.name, one.notices))
         with delivery.open(to_check=verify and bool(archives), tmp_dir=tmp_dir):
             results = _write(made, delivery, job)
             if not dry_run:
@@ -124,6 +127,7 @@ def thin_env(
     verify: bool = False,
     compress: bool = False,
     strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> EnvironmentResult:
     """Thin, in place, the packages that are installed in a Python environment.
 
@@ -141,7 +145,7 @@ def thin_env(
         effort=effort,
         compress=compress,
         verify=verify,
-        strict=strict,
+        gate=Gate(strict, allow),
         dry_run=dry_run,
     )
     prefix = real_folder(as_path(env))
@@ -166,6 +170,7 @@ def thin_tree(
     verify: bool = False,
     compress: bool = False,
     strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> TreeResult:
     """Thin, in place, every binary and kernel database below a folder.
 
@@ -183,7 +188,7 @@ def thin_tree(
         effort=effort,
         compress=compress,
         verify=verify,
-        strict=strict,
+        gate=Gate(strict, allow),
         dry_run=dry_run,
     )
     root = real_folder(as_path(tree))
@@ -203,8 +208,7 @@ def _thin_in_place(
     notices = [*survey.notices, *changed_meanwhile, *stale_checksum_notes(survey, changes)]
     for change in changes:
         notices += change.notices
-    if job.strict:
-        refuse_serious(notices)
+    job.gate.refuse(notices)
     if stage:
         commit(survey, changes, stage)
     return changes, in_report_order(notices)
@@ -216,13 +220,6 @@ def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
         return wheel_paths(paths)
     except KpackError as error:
         raise KpackError(*error.lines, "to thin a folder in place, use --tree") from None
-
-
-def _refuse_serious(made: Sequence[Made]) -> None:
-    notices = []
-    for one in made:
-        notices += about(one.source.name, one.notices)
-    refuse_serious(notices)
 
 
 def _write(made: Sequence[Made], delivery: Delivery, job: Job) -> dict[Path, ThinResult]:
@@ -251,6 +248,7 @@ def _check_wheels(
             delivery.staged(wheel.outputs[0]),
             against=wheel.source,
             registry=registry,
+            allow=ALLOWABLE,  # the gate has passed the warnings already
             jobs=job.resources.jobs,
             tmp_dir=job.resources.tmp_dir,
             progress=job.resources.progress,

@@ -7,13 +7,13 @@ from kpack import hazards
 from kpack.binary import rewrite
 from kpack.commands.thin.plan import Kept, ThinPlan
 from kpack.commands.thin.runtime_warnings import compression_warnings
+from kpack.diagnostics.notices import Notice
 from kpack.errors import located
 from kpack.formats.bundle import Bundle, Entry, write_bundle
 from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import ZSTD, Form, write_envelope
 from kpack.io.data import Data
 from kpack.io.session import Session
-from kpack.notices import Notice
 
 # For the rare bundle that grows at the usual level, because the compiler used a high one.
 _HARDER_LEVEL = 16

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kpack.diagnostics.gate import Gate
 from kpack.gpus.detection import Choice
 from kpack.gpus.registry import Registry
 from kpack.io.session import Resources
@@ -19,7 +20,7 @@ class Job:
         effort: How hard to compress.
         compress: Whether plain bundles become compressed ones.
         verify: Whether to check what is new against what it replaces.
-        strict: Whether a serious warning refuses the run.
+        gate: Decides which warnings stop the run.
         dry_run: Whether to write nothing.
     """
 
@@ -29,5 +30,5 @@ class Job:
     effort: Effort
     compress: bool
     verify: bool
-    strict: bool
+    gate: Gate
     dry_run: bool

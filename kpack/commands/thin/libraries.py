@@ -10,11 +10,11 @@ from kpack.commands.thin.job import Job
 from kpack.commands.thin.made import Made
 from kpack.commands.thin.plan import ThinPlan, plan_thin, taken_together
 from kpack.commands.thin.runtime_warnings import gpu_order_warnings
+from kpack.diagnostics.notices import notice
 from kpack.io.data import FileAt
 from kpack.io.scratch import Scratch
 from kpack.io.session import Session
 from kpack.io.workers import Workers
-from kpack.notices import hazard
 from kpack.output.delivery import Delivery
 from kpack.output.writer import Draft, Writer
 from kpack.scan.choice import Chosen, match_choice
@@ -78,7 +78,7 @@ def _make(plan: ThinPlan, path: Path, old: FileAt, job: Job, session: Session) -
     if content is None:
         draft = Draft(path.name, "copy", (), (), old)
         message = "the file was copied unchanged: it has no device code that kpack can take out"
-        notices.append(hazard("unchanged", message))
+        notices.append(notice("unchanged", message))
     else:
         draft = Draft(path.name, "thinned", plan.served_gpus, (), content)
         if job.verify:

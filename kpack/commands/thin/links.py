@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import PurePath, PurePosixPath
 
+from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
-from kpack.notices import Notice, note
 from kpack.sizes import some_of
 
 # Gives the text of the link at a path, or None if there is no link.
@@ -101,4 +101,4 @@ def link_target_notes(spared: Collection[str]) -> list[Notice]:
     if not spared:
         return []
     message = f"kept {some_of(sorted(spared))}, for other GPUs, because a symbolic link leads there"
-    return [note("link-target", message)]
+    return [notice("link-target", message)]

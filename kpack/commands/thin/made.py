@@ -6,8 +6,8 @@ from pathlib import Path
 
 from kpack.commands.thin.results import ThinResult
 from kpack.commands.thin.runtime_warnings import FIRST_WITH_COMPRESSION
+from kpack.diagnostics.notices import Notice, in_report_order, messages
 from kpack.io.data import FileAt
-from kpack.notices import Notice, in_report_order, messages
 from kpack.output.writer import Draft
 from kpack.results import Output
 

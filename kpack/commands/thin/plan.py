@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 
 from kpack import hazards
 from kpack.binary.fatbin import FatBinary
+from kpack.diagnostics.notices import Notice
 from kpack.formats.bundle import Bundle, Entry
 from kpack.formats.manifest import Manifest
 from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import parse_target_id
-from kpack.notices import Notice
 from kpack.runtime import packs_sought
 from kpack.scan.inventory import Inventory
 

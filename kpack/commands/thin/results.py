@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpack.notices import Notice
+from kpack.diagnostics.notices import Notice
 from kpack.results import WheelResult
 
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.hip_runtime import linked_runtime, runtime_major
 from kpack.commands.thin.plan import ThinPlan
+from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.target_id import SPIRV, parse_target_id
-from kpack.notices import Notice, hazard, note
 
 FIRST_WITH_COMPRESSION = "ROCm 6.2"
 _FIRST_MAJOR_WITH_COMPRESSION = 6
@@ -21,9 +21,9 @@ def compression_warnings(name: str, binary: FatBinary) -> list[Notice]:
     need = f"compressed bundles need {FIRST_WITH_COMPRESSION} or later"
     if major == _FIRST_MAJOR_WITH_COMPRESSION:
         message = f"{name} links {runtime}, which ROCm 6.0 and 6.1 have too, but {need}"
-        return [note("needs-rocm-6.2", message)]
+        return [notice("needs-rocm-6.2", message)]
     message = f"{name} links {runtime}, but {need}, so it will not run; leave out --compress"
-    return [hazard("old-runtime", message)]
+    return [notice("old-runtime", message)]
 
 
 def gpu_order_warnings(
@@ -48,7 +48,7 @@ def gpu_order_warnings(
                 f"this machine lists a {gpu}, whose code is not kept, before its {later[0]},"
                 f" which then finds no code either; hide the {gpu} with HIP_VISIBLE_DEVICES"
             )
-            notices.append(hazard("gpu-order", message))
+            notices.append(notice("gpu-order", message))
     return list(dict.fromkeys(notices))
 
 

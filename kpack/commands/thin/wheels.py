@@ -11,10 +11,10 @@ from kpack.commands.thin.links import link_target_notes, link_targets
 from kpack.commands.thin.made import Made
 from kpack.commands.thin.plan import ThinPlan, plan_thin
 from kpack.commands.thin.runtime_warnings import gpu_order_warnings
+from kpack.diagnostics.notices import Notice, notice
 from kpack.formats import manifest
 from kpack.io.scratch import Scratch
 from kpack.io.session import Session
-from kpack.notices import Notice, hazard
 from kpack.output.delivery import Delivery, record_notes
 from kpack.output.writer import Draft, Writer
 from kpack.results import Effort
@@ -170,4 +170,4 @@ def _not_smaller(plan: ThinPlan, growth: int, takes_out: bool) -> Notice:
         )
     else:
         reason = f"it holds nothing that can be taken out for {', '.join(plan.gpus)}"
-    return hazard("unchanged", f"the wheel was copied unchanged: {reason}")
+    return notice("unchanged", f"the wheel was copied unchanged: {reason}")

@@ -14,6 +14,7 @@ from kpack.commands.verify.manifests import check_host_manifest
 from kpack.commands.verify.release import check_auto, check_hosts_agree, pair_with_originals
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject, read_subject, sharers_by_host
+from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError, UnknownKeyError, os_errors_explained
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.scratch import Scratch
@@ -36,6 +37,7 @@ def verify(
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
     strict: bool = False,
+    allow: Iterable[str] = (),
 ) -> Verdict:
     """Check wheels that were split, thinned or merged. Faults are findings, not errors.
 
@@ -48,10 +50,11 @@ def verify(
         tmp_dir: Where scratch files go.
         progress: Is called with a step's name, and its bytes done and in all.
         strict: Make a finding of each warning that the wheels may not run.
+        allow: The kinds of warning that never become a finding.
     """
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
     given, fat_paths = wheel_paths(paths), [] if against is None else wheel_paths(against)
-    report = Report()
+    gate, report = Gate(strict, allow), Report()
     with resources.scratch() as scratch:
         originals = [open_wheel(path, scratch) for path in fat_paths]
         sets, strays = sort_into_sets(_open_readable(given, scratch, report))
@@ -74,7 +77,7 @@ def verify(
                     raise
                 except KpackError as error:
                     report.unreadable(wheels.host.path, error)
-    return report.verdict(strict)
+    return report.verdict(gate)
 
 
 def _open_readable(paths: Sequence[Path], scratch: Scratch, report: Report) -> list[Wheel]:

@@ -11,10 +11,9 @@ from wheel.wheelfile import WheelError, WheelFile
 
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
+from kpack.diagnostics.notices import Finding, notice
 from kpack.io.streams import CHUNK
 from kpack.io.workers import Workers
-from kpack.notices import note
-from kpack.results import Finding
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import record_faults
 from kpack.wheels.reader import Wheel
@@ -49,9 +48,9 @@ def check_archives(subject: Subject, workers: Workers, report: Report) -> None:
         report.findings += findings
         return
     # It was copied, and its faults with it.
-    report.notices.append(note("same-as-original", f"{subject.name} is the same as the original"))
+    report.notices.append(notice("same-as-original", f"{subject.name} is the same as the original"))
     for finding in findings[:_INHERITED_FAULTS_SHOWN]:
-        report.notices.append(note("same-as-original", str(finding)))
+        report.notices.append(notice("same-as-original", str(finding)))
 
 
 def _archive_faults(inventory: Inventory[Wheel]) -> Iterator[Finding]:

@@ -9,8 +9,8 @@ from kpack.binary.fatbin import FatBinary
 from kpack.binary.second_parser import disagreements
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
+from kpack.diagnostics.notices import about
 from kpack.gpus.databases import Database
-from kpack.notices import about
 from kpack.runtime import pack_targets
 
 

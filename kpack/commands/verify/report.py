@@ -4,9 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from kpack.diagnostics.gate import Gate
+from kpack.diagnostics.notices import Finding, Notice, messages
 from kpack.errors import KpackError
-from kpack.notices import Notice, in_report_order, messages
-from kpack.results import Finding, Verdict
+from kpack.results import Verdict
 
 
 @dataclass
@@ -34,13 +35,9 @@ class Report:
     def unreadable(self, path: Path, error: KpackError) -> None:
         self.add("unreadable", path.name, "; ".join(error.lines).removeprefix(f"{path.name}: "))
 
-    def verdict(self, strict: bool) -> Verdict:
-        notices = in_report_order(self.notices)
-        findings = list(self.findings)
-        if strict:
-            findings += [
-                Finding(one.kind, "--strict", one.message) for one in notices if one.serious
-            ]
+    def verdict(self, gate: Gate) -> Verdict:
+        faults, notices = gate.judge(self.notices)
+        findings = [*self.findings, *faults]
         return Verdict(
             ok=not findings,
             checked=tuple(dict.fromkeys(self.checked)),

@@ -44,6 +44,11 @@ def warned(verdict, kind):
     return "\n".join(notice.message for notice in verdict.notices if notice.kind == kind)
 
 
+def found(verdict, kind):
+    """The findings of one kind, as one text."""
+    return "\n".join(str(finding) for finding in verdict.findings if finding.kind == kind)
+
+
 def mend_record(site, name):
     """Make each RECORD that lists the file `name` agree with the disk."""
     for path in site.glob("*.dist-info/RECORD"):

@@ -71,8 +71,8 @@ def test_doctor_checks_the_runtime_and_its_variables(tmp_path, split, monkeypatc
 
 
 def test_doctor_on_fat_and_thinned_packages(torch):
-    assert kinds(torch, "gfx90a,gfx1100") == set()
+    assert kinds(torch, "gfx90a") == set()
     assert kinds(torch, "gfx803") == {"no-code"}
-    kpack.thin_env(torch.prefix, gpus="gfx1100")
-    assert kinds(torch, "gfx1100") == set()
-    assert kinds(torch, "gfx90a") == {"other-gpu"}
+    kpack.thin_env(torch.prefix, gpus="gfx90a")
+    assert kinds(torch, "gfx90a") == set()
+    assert kinds(torch, "gfx1100") == {"other-gpu"}

@@ -52,7 +52,8 @@ def test_a_deleted_tensile_folder(site):
     verdict = examine(site, "gfx90a")
     named = {finding.message.split()[0] for finding in verdict.findings}
     assert kinds(verdict) == {"missing-file"}
-    assert named == {OWN, SHARED, f"{TENSILE}/TensileManifest.txt"}
+    index = f"{TENSILE}/TensileLibrary_lazy_gfx90a.dat"
+    assert named == {OWN, SHARED, index, f"{TENSILE}/TensileManifest.txt"}
 
 
 @pytest.mark.parametrize("name", [OWN, SHARED, TORCH])
@@ -165,7 +166,7 @@ def test_what_the_first_release_stored(tmp_path, form):
     stored = BIN.parent / "stored/1"
     site = unpack(tmp_path / "env", *(stored / form).iterdir())
     options = {"registry": stored / "registry.toml"}
-    assert examine(site, **options).ok
+    assert kinds(examine(site, **options)) <= {"missing-database"}  # as its fat wheel has
     (site / "demo/new.so").unlink()
     assert kinds(examine(site, **options)) == {"missing-file"}
 

@@ -4,14 +4,14 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_wheel
-from tests.commands.doctor.installs import examine, kinds, unpack, warned
+from tests.commands.doctor.installs import examine, found, kinds, unpack, warned
 from tests.support import paths, wheel_of
 
 NEW, OLD = binary("runtime-with-loader.so"), binary("libstub.so")
 
 
 def install(tmp_path, fixture, path="demo/libdemo.so"):
-    result = kpack.split(wheel_of(tmp_path, fixture, path), tmp_path / "out")
+    result = kpack.split(wheel_of(tmp_path, fixture, path), tmp_path / "out", force=True)
     return unpack(tmp_path / "env", *paths(result))
 
 
@@ -56,5 +56,5 @@ def test_the_binarys_own_search_path_comes_before_the_system(tmp_path, monkeypat
     assert finding.place == str(site / "a/long/enough/path/libamdhip64.so.7")
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "rocm/lib"))
     verdict = examine(site)
-    assert verdict.ok and "a/long/enough/path" in warned(verdict, "old-runtime")
+    assert "a/long/enough/path" in found(verdict, "old-runtime")
     assert any("LD_LIBRARY_PATH" in phrase for phrase in verdict.unchecked)

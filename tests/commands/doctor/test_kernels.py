@@ -11,6 +11,7 @@ from tests.commands.doctor.installs import (
     FORMS,
     examine,
     follow_advice,
+    found,
     kinds,
     unpack,
     warned,
@@ -36,7 +37,7 @@ def test_a_tensile_folder_without_this_gpu(tmp_path, out, form):
     ]:
         site = unpack(tmp_path / gpu, *wheels_for(fat, form, gpu, out / gpu, **options))
         verdict = examine(site, gpu)
-        assert verdict.ok and warned(verdict, "missing-database") == warning
+        assert verdict.ok == (not warning) and found(verdict, "missing-database") == warning
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -165,11 +166,11 @@ def test_database_files_from_a_package_that_the_host_does_not_name(tmp_path):
     files = split_files(tmp_path, "plain.so", "blas")
     files["demo/rocblas/library/X_fallback.dat"] = b"shared"
     site = unpack(tmp_path / "env", make_wheel(tmp_path, files))
-    assert warned(examine(site), "missing-database")
+    assert found(examine(site), "missing-database")
     index = {"demo/rocblas/library/TensileLibrary_lazy_gfx1100.dat": b"index"}
     unpack(tmp_path / "env", make_wheel(tmp_path, index, name="sdk_device_gfx1100"))
-    assert not warned(examine(site), "missing-database")
-    assert examine(site, "gfx1100,gfx90a").ok
+    assert not found(examine(site), "missing-database")
+    assert kinds(examine(site, "gfx90a")) == {"missing-database"}
 
 
 @pytest.mark.parametrize("form", FORMS)

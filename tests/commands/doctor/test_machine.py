@@ -3,7 +3,7 @@
 import pytest
 
 import kpack
-from tests.commands.doctor.installs import examine, kinds, unpack, warned
+from tests.commands.doctor.installs import examine, found, kinds, unpack, warned
 from tests.gpus.samples import pretend_machine
 from tests.support import paths, wheel_of
 
@@ -15,22 +15,22 @@ def machine(monkeypatch, tmp_path):
 
 def test_a_split_package_and_two_different_gpus(tmp_path, out, machine, monkeypatch):
     site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path), out)))
-    assert warned(examine(site, "gfx90a,gfx1100"), "mixed-gpus")
+    assert found(examine(site, "gfx90a,gfx1100"), "mixed-gpus")
     machine("gfx90a", "gfx1100")
     for gpus in ("auto", "gfx1100"):
         verdict = examine(site, gpus)
-        warning = warned(verdict, "mixed-gpus")
-        assert verdict.ok and "HIP_VISIBLE_DEVICES" in warning and "kpack merge" in warning
+        warning = found(verdict, "mixed-gpus")
+        assert "HIP_VISIBLE_DEVICES" in warning and "kpack merge" in warning
     monkeypatch.setenv("HIP_VISIBLE_DEVICES", "1")
-    assert not warned(examine(site, "auto"), "mixed-gpus")
+    assert not found(examine(site, "auto"), "mixed-gpus")
     machine("gfx1100", "gfx1100")
-    assert not warned(examine(site, "auto"), "mixed-gpus")
+    assert not found(examine(site, "auto"), "mixed-gpus")
 
 
 def test_two_gpus_that_share_generic_code_or_a_fat_package(tmp_path, out, machine):
     machine("gfx1100", "gfx1151")
     site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path, "generic.so"), out)))
-    assert not warned(examine(site, "auto"), "mixed-gpus")
+    assert not found(examine(site, "auto"), "mixed-gpus")
     machine("gfx90a", "gfx1100")
     assert examine(unpack(tmp_path / "fat", wheel_of(tmp_path)), "auto").notices == ()
 
@@ -40,8 +40,7 @@ def test_a_dropped_gpu_listed_first(tmp_path, out, machine):
     machine("gfx90a", "gfx1100")
     for gpus in ("auto", "gfx1100"):
         verdict = examine(site, gpus)
-        assert verdict.ok and verdict.notices[0].serious
-        assert verdict.notices[0].message.endswith("hide gfx90a with HIP_VISIBLE_DEVICES")
+        assert found(verdict, "gpu-order").endswith("hide gfx90a with HIP_VISIBLE_DEVICES")
     machine("gfx1100", "gfx90a")
     verdict = examine(site, "auto")
     assert verdict.ok and not any(notice.serious for notice in verdict.notices)
@@ -56,7 +55,7 @@ def test_a_hidden_gpu_is_left_out(tmp_path, out, machine, monkeypatch, variable)
     result = kpack.split(wheel_of(tmp_path), out)
     site = unpack(tmp_path / "env", *paths(result, "host"), *out.glob("*gfx11*"))
     machine("gfx90a", "gfx1100")
-    assert kinds(examine(site, "auto")) == {"missing-pack"}
+    assert kinds(examine(site, "auto")) == {"missing-pack", "mixed-gpus"}
     monkeypatch.setenv(variable, "1")
     verdict = examine(site, "auto")
     assert verdict.ok and "gfx90a, hidden from the runtime" in verdict.unchecked

@@ -52,7 +52,7 @@ def test_excluded_files_are_checked_in_the_host(tmp_path, out):
     result = kpack.split(wheel_of(tmp_path, files=files), out, exclude=["demo/kept/*"])
     site = unpack(tmp_path / "env", *paths(result))
     assert examine(site).ok and examine(site).lookups == 4
-    assert examine(site, "gfx1030").ok
+    assert kinds(examine(site, "gfx1030")) == {"missing-database"}
     (site / database).unlink()
     assert kinds(examine(site)) == {"missing-file"}
 

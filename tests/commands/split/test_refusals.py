@@ -80,7 +80,7 @@ def test_features_in_a_binary(tmp_path, out):
 )
 def test_a_shipped_runtime_must_have_the_pack_loader(tmp_path, out, name, old, new):
     fat = wheel_of(tmp_path, files={name: binary(old)})
-    with pytest.raises(kpack.KpackError, match=r"(?s)cannot read kernel packs.*kpack thin"):
+    with pytest.raises(kpack.KpackError, match=r"(?s)old-runtime.*lacks the pack loader"):
         kpack.split(fat, out)
     assert not out.exists()
     assert len(paths(kpack.split(fat, out, force=True))) == 4

@@ -128,8 +128,12 @@ def test_files_of_an_earlier_grouping_are_named(tmp_path, out):
     kpack.split(fat, out, default="auto", variant_label="amd")
     assert not warnings_of(kpack.split(fat, out, default="auto", variant_label="amd"))
     with pytest.raises(kpack.KpackError, match="stale-files"):
-        kpack.split(fat, out, by="target", strict=True)
-    stale = warnings_of(kpack.split(fat, out, by="target")).rpartition(": ")[2].split()
+        kpack.split(fat, out, by="target")
+    stale = (
+        warnings_of(kpack.split(fat, out, by="target", allow="stale-files"))
+        .rpartition(": ")[2]
+        .split()
+    )
     assert stale == [
         f"demo-1.0-{LINUX_311}-amd.whl",
         "demo_device_auto-1.0.tar.gz",
@@ -140,7 +144,8 @@ def test_files_of_an_earlier_grouping_are_named(tmp_path, out):
 def test_a_host_is_named_if_its_shared_wheels_are_replaced(tmp_path, out):
     first, second = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ("gfx1100",)))
     kpack.split(first, out, share=True)
-    assert warnings_of(kpack.split(second, out, share=True)).endswith(f"delete them: {first.name}")
+    with pytest.raises(kpack.KpackError, match=f"delete them: {first.name}"):
+        kpack.split(second, out, share=True)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from tests.support import LIBRARY, assert_same_kernels, brought, paths, warnings
 TENSILE = {"demo/rocblas/library/TensileLibrary_lazy_gfx1100.dat": b"for gfx1100"}
 RELATIVES = ["gfx1100", "gfx1101", "gfx1102", "gfx1103"]
 SERIOUS = {
-    "old-runtime": {"content": "links-hip6.so"},
     "missing-database": {"content": library(bundle(["gfx1100", "gfx1101"])), "files": TENSILE},
     "generic-only": {"content": library(bundle(["gfx11-7-generic"]))},
     "unchanged": {"content": "libstub.so"},
@@ -49,21 +48,20 @@ def test_harmless_notes_pass_strict(tmp_path, out):
 
 
 @pytest.mark.parametrize("name", ["links-hip6.so", "windows/links-hip6.dll"])
-def test_verified_never_stands_beside_an_old_runtime_alone(tmp_path, out, cli, name):
+def test_an_old_runtime_is_refused_unless_forced(tmp_path, out, cli, name):
     fat = wheel_of(tmp_path, name)
-    lines = cli("split", fat, "-o", out, "--verify").out.splitlines()
-    assert lines[-3] == "The output needs the HIP runtime of ROCm 7.13 or later."
-    assert lines[-2].startswith("Verified") and "will crash" in lines[-1]
-    assert "kpack thin" in lines[-1]
-    checked = cli("verify", out, "--against", fat)
-    assert checked.status == 0 and "will crash" in checked.out
-    assert [one.kind for one in kpack.verify(out, strict=True).findings] == ["old-runtime"]
+    refused = cli("split", fat, "-o", out)
+    assert (refused.status, out.exists()) == (1, False) and "will crash" in refused.err
+    forced = cli("split", fat, "-o", out, "--verify", "--force")
+    assert forced.status == 0 and "will crash" in forced.err
+    assert [one.kind for one in kpack.verify(out, against=fat).findings] == ["old-runtime"]
+    assert kpack.verify(out, allow="old-runtime").ok
 
 
 def test_rocblas_is_named_with_the_gpu_that_it_lacks(tmp_path, out):
     fat = wheel_of(tmp_path, **SERIOUS["missing-database"])
     assert "no file for gfx1101, so rocBLAS will abort" in warnings_of(kpack.split(fat, out))
-    assert [notice.kind for notice in kpack.verify(out).notices] == ["missing-database"]
+    assert [finding.kind for finding in kpack.verify(out).findings] == ["missing-database"]
     assert not kinds(kpack.split(fat, out / "one", gpus="gfx1100"))
 
 

@@ -48,9 +48,10 @@ def test_compress_writes_version_2_and_keeps_other_forms(form):
 def test_compress_warns_of_an_older_runtime(form, major, expected):
     form.make(binary("links-hip6.so").replace(b"libamdhip64.so.6", b"libamdhip64.so." + major))
     assert kinds(form.run(gpus="gfx1100", dry_run=True)) == []
-    assert kinds(form.run(gpus="gfx1100", dry_run=True, compress=True)) == expected
+    allowed = form.run(gpus="gfx1100", dry_run=True, compress=True, allow="old-runtime")
+    assert kinds(allowed) == expected
     if major == b"5":
-        form.refuses("old-runtime", gpus="gfx1100", compress=True, strict=True)
+        form.refuses("old-runtime", gpus="gfx1100", compress=True)
 
 
 @pytest.mark.parametrize("dry_run", [False, True])
@@ -106,7 +107,9 @@ def test_a_tensile_database_without_the_gpu(form):
 def test_a_dropped_gpu_that_is_listed_first(form, monkeypatch, machine, expected):
     monkeypatch.setenv(kfd.FORCE, machine)
     form.make()
-    result = form.run(gpus="gfx1100")
+    if expected:
+        form.refuses("gpu-order", gpus="gfx1100")
+    result = form.run(gpus="gfx1100", allow="gpu-order")
     assert kinds(result) == expected
     assert ("HIP_VISIBLE_DEVICES" in messages(result)) == bool(expected)
 

@@ -224,10 +224,11 @@ def test_an_attribute_that_cannot_be_kept(site, monkeypatch):
     os.setxattr(site / LIBRARY, "user.origin", b"here")
     monkeypatch.setattr(os, "setxattr", refuse)
     before = state(site)
-    with pytest.raises(kpack.KpackError, match=r"cannot keep its attribute user\.origin"):
-        kpack.thin_tree(site, gpus="gfx1100")
+    for thin in (kpack.thin_tree, kpack.thin_env):
+        with pytest.raises(kpack.KpackError, match=r"cannot keep its attribute user\.origin"):
+            thin(site, gpus="gfx1100")
     assert state(site) == before
-    assert kinds(kpack.thin_env(site, gpus="gfx1100")) == ["attributes-lost"]
+    assert kinds(thin(site, gpus="gfx1100", allow="attributes-lost")) == ["attributes-lost"]
 
 
 def test_a_read_only_folder_is_refused_before_any_change(site, thin, monkeypatch):

@@ -23,7 +23,7 @@ from tests.support import LIBRARY, paths, wheel_of
 
 ROUNDS = int(os.environ.get("KPACK_FUZZ_ROUNDS", "300"))
 FILES = {
-    "demo/rocblas/library/TensileLibrary_lazy_gfx1100.dat": b"a database",
+    "demo/share/miopen/db/gfx110060.db.txt": b"a database",
     "demo/tool.py": b"print()\n",
     "demo-1.0.dist-info/licenses/LICENSE": b"terms",
 }

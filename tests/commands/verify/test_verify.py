@@ -30,10 +30,12 @@ from tests.support import (
     wheel_of,
 )
 
+DATABASE = "demo/share/miopen/db/gfx110060.db.txt"
+
 
 @pytest.fixture
 def fat(tmp_path):
-    return wheel_of(tmp_path, files={"demo/rocblas/library/a_gfx1100.co": b"database"})
+    return wheel_of(tmp_path, files={DATABASE: b"database"})
 
 
 # The wheel, the damage, and the finding with and without the fat wheel.
@@ -113,7 +115,7 @@ DAMAGE = {
     "file lost": (HOST, lambda files: files.pop("demo/__init__.py"), "missing-file", None),
     "database lost": (
         DEVICE,
-        lambda files: files.pop("demo/rocblas/library/a_gfx1100.co"),
+        lambda files: files.pop(DATABASE),
         "missing-file",
         None,
     ),

@@ -12,12 +12,12 @@ from kpack.commands.thin.checking import refuse_faulty_binary
 from kpack.commands.thin.in_place.replacing import Identity, Stage, changed_error, copy_attributes
 from kpack.commands.thin.in_place.survey import LeftAlone, Part, Survey
 from kpack.commands.thin.job import Job
+from kpack.diagnostics.notices import Notice, about, notice
 from kpack.errors import KpackError, located, os_errors_explained
 from kpack.io.data import ChangedFileError, Data, FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.notices import Notice, about, hazard
 from kpack.output.staging import write_file
 from kpack.output.writer import Writer
 from kpack.wheels.installed import read_package
@@ -81,7 +81,7 @@ def prepare_changes(
         except ChangedFileError as error:
             left_alone.add(KpackError(f"{part.plan.inventory.name}: {'; '.join(error.lines)}"))
 
-    preparer = _Preparer(stage, job, survey.keeps_attributes)
+    preparer = _Preparer(stage, job)
     prepared = []
     for part in survey.parts:
         with unless_changed(part):
@@ -103,8 +103,8 @@ def prepare_changes(
 class _Preparer:
     """Prepares one part after another. A file with several hard links is made only once."""
 
-    def __init__(self, stage: Stage | None, job: Job, keeps_attributes: bool) -> None:
-        self._stage, self._job, self._keeps_attributes = stage, job, keeps_attributes
+    def __init__(self, stage: Stage | None, job: Job) -> None:
+        self._stage, self._job = stage, job
         self._made: dict[object, NewFile | None] = {}
 
     def prepare(self, part: Part) -> Change:
@@ -172,9 +172,8 @@ class _Preparer:
         new_file.sha256 = write_file(place, workers.counted(content.chunks()), workers)
         if lost := copy_attributes(path, place):
             message = f"{path} cannot keep {' or '.join(lost)}"
-            if self._keeps_attributes:
-                raise KpackError(message, "run kpack as the file's owner, or as root")
-            new_file.notices.append(hazard("attributes-lost", message))
+            message += "; run kpack as the file's owner, or as root"
+            new_file.notices.append(notice("attributes-lost", message))
 
     def _hashes(
         self, part: Part, new_files: Mapping[str, NewFile], workers: Workers

@@ -55,4 +55,4 @@ def survey_environment(prefix: Path, job: Job) -> Survey:
 
     # This finds the symbolic links, which need not be in any RECORD.
     listing = list_folder(prefix) if parts else Listing()
-    return Survey(prefix, listing, packages, parts, left_alone.notices, keeps_attributes=False)
+    return Survey(prefix, listing, packages, parts, left_alone.notices)

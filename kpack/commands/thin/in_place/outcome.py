@@ -11,7 +11,7 @@ from kpack.commands.thin.in_place.commit import distinct_new_files
 from kpack.commands.thin.in_place.survey import Survey
 from kpack.commands.thin.job import Job
 from kpack.commands.thin.results import EnvironmentResult, Saving, TreeResult
-from kpack.notices import Notice, messages
+from kpack.diagnostics.notices import Notice, messages
 
 
 class _Sizes(NamedTuple):

@@ -9,7 +9,7 @@ from pathlib import Path
 from kpack.commands.thin.in_place.changes import Change
 from kpack.commands.thin.in_place.survey import Survey
 from kpack.commands.thin.links import follow
-from kpack.notices import Notice, note
+from kpack.diagnostics.notices import Notice, notice
 from kpack.wheels.record import read_record
 
 _RPM_FOLDERS = ("var/lib/rpm", "usr/lib/sysimage/rpm")
@@ -57,10 +57,10 @@ def stale_checksum_notes(survey: Survey, changes: Sequence[Change]) -> list[Noti
                     f"{manager}'s checksums no longer match for {', '.join(names)};"
                     " to reinstall or upgrade brings the full files back"
                 )
-                notices.append(note("stale-checksums", message))
+                notices.append(notice("stale-checksums", message))
         if _has_rpm_database(base):
             message = "rpm's checksums no longer match for any changed file that rpm installed"
-            notices.append(note("stale-checksums", message))
+            notices.append(notice("stale-checksums", message))
     return notices
 
 

@@ -15,9 +15,9 @@ from kpack.commands.thin.links import (
 )
 from kpack.commands.thin.plan import ThinPlan
 from kpack.commands.thin.runtime_warnings import gpu_order_warnings
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus import detection, kfd
-from kpack.notices import Notice
 from kpack.scan.files import Listing
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -49,8 +49,6 @@ class Survey:
         packages: Every package in it, thinned or not.
         parts: What will be thinned.
         notices: The warnings that belong to none of `parts`.
-        keeps_attributes: Whether to refuse, and not just warn, if a new file cannot have the old
-            one's owner or extended attributes.
     """
 
     root: Path
@@ -58,7 +56,6 @@ class Survey:
     packages: Sequence[Package]
     parts: Sequence[Part]
     notices: Sequence[Notice]
-    keeps_attributes: bool
 
 
 class LeftAlone:
@@ -73,7 +70,8 @@ class LeftAlone:
         self._lines: list[str] = []
 
     def add(self, reason: KpackError, serious: bool = True) -> None:
-        self.notices.append(Notice("left-alone", f"left alone: {'; '.join(reason.lines)}", serious))
+        message = f"left alone: {'; '.join(reason.lines)}"
+        self.notices.append(notice("left-alone", message, harmless=not serious))
         self._lines += reason.lines
 
     def refuse_unless(self, something_is_left: bool) -> None:

@@ -20,9 +20,9 @@ from kpack.commands.thin.in_place.survey import (
 from kpack.commands.thin.job import Job
 from kpack.commands.thin.links import follow
 from kpack.commands.thin.plan import ThinPlan, plan_thin
+from kpack.diagnostics.notices import notice
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database, find_databases
-from kpack.notices import hazard
 from kpack.scan.choice import Chosen, match_choice
 from kpack.scan.files import Listing, databases_below, list_folder, scan_listing
 from kpack.scan.inventory import Inventory
@@ -48,9 +48,9 @@ def survey_tree(root: Path, job: Job) -> Survey:
     left_alone.refuse_unless(bool(parts))
     parts = _keeping_hard_links(parts, whole)
 
-    unreadable = [hazard("unreadable", f"left alone: {problem}") for problem in problems]
+    unreadable = [notice("unreadable", f"left alone: {problem}") for problem in problems]
     notices = [*chosen.notices, *left_alone.notices, *unreadable]
-    return Survey(root, listing, packages, parts, notices, keeps_attributes=True)
+    return Survey(root, listing, packages, parts, notices)
 
 
 def _with_per_gpu_links(whole: Inventory[Path], listing: Listing) -> Inventory[Path]:

@@ -1,0 +1,1 @@
+"""Every kind of error, finding and warning, with its severity, and the one gate that acts on it."""

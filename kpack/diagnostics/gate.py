@@ -1,0 +1,60 @@
+"""The one place that acts on a warning's severity."""
+
+from collections.abc import Iterable
+
+from kpack.diagnostics.kinds import ALLOWABLE, KINDS
+from kpack.diagnostics.notices import Finding, Notice, in_report_order
+from kpack.errors import KpackError
+
+
+class Gate:
+    """Decides which warnings stop a command.
+
+    Args:
+        strict: Whether serious warnings stop it too.
+        allow: The kinds that never do. One text may hold several, between commas.
+    """
+
+    def __init__(self, strict: bool = False, allow: Iterable[str] = ()) -> None:
+        typed = allow if isinstance(allow, str) else " ".join(allow)
+        self._strict, self._allowed = strict, typed.lower().replace(",", " ").split()
+        for kind in self._allowed:
+            if kind not in ALLOWABLE:
+                known = f"these can be allowed: {', '.join(ALLOWABLE)}"
+                raise KpackError(f"'{kind}' is not a kind that can be allowed", known, kind="usage")
+
+    def refuse(self, notices: Iterable[Notice]) -> None:
+        """Raise if any of `notices` forbids writing the output."""
+        stopping = []
+        for one in filter(self._counts, in_report_order(notices)):
+            if one.severity == "refused" or self._strict:
+                stopping.append(one)
+        if not stopping:
+            return
+        stopping.sort(key=lambda one: one.severity != "refused")
+        headline = "--strict refuses these warnings"
+        if stopping[0].severity == "refused":
+            headline = "the output would fail, or lose something, where the input works"
+        flags = " ".join(dict.fromkeys(f"--allow {one.kind}" for one in stopping))
+        raise KpackError(
+            f"{headline}, so nothing was written",
+            *(f"{one.kind}: {one.message}" for one in stopping),
+            f"to accept that, pass {flags}",
+            kind=stopping[0].kind,
+        )
+
+    def judge(self, notices: Iterable[Notice]) -> tuple[list[Finding], tuple[Notice, ...]]:
+        """Divide the notices of `verify` or `doctor` into findings and warnings."""
+        findings, warnings = [], []
+        for one in in_report_order(notices):
+            if self._counts(one) and KINDS[one.kind].is_fault:
+                place, _, message = one.message.partition(": ")
+                findings.append(Finding(one.kind, place, message))
+                continue
+            warnings.append(one)
+            if self._counts(one) and self._strict:
+                findings.append(Finding(one.kind, "--strict", one.message))
+        return findings, tuple(warnings)
+
+    def _counts(self, one: Notice) -> bool:
+        return one.serious and one.kind not in self._allowed

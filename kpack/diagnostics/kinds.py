@@ -1,0 +1,118 @@
+"""The table of kinds. docs/findings.md explains each, and a test holds it to this table."""
+
+from typing import Literal, NamedTuple
+
+# error: the command cannot go on. finding: a fault that `verify` or `doctor` looks for.
+# The other three are warnings:
+#   refused: the output would fail, or lose something, where the input works.
+#   serious: the input has this fault too, or the output is not worth having.
+#   note:    harmless.
+Severity = Literal["error", "finding", "refused", "serious", "note"]
+
+
+class Kind(NamedTuple):
+    """One row of the table.
+
+    Attributes:
+        severity: What the gate does with it.
+        is_fault: Whether `verify` and `doctor` report it as a finding.
+        may_be_harmless: Whether the circumstances can make it only a note.
+    """
+
+    severity: Severity
+    is_fault: bool = False
+    may_be_harmless: bool = False
+
+
+_ERROR = Kind("error")
+_FINDING = Kind("finding", is_fault=True)
+_REFUSED = Kind("refused", is_fault=True)
+_SERIOUS = Kind("serious")
+_SERIOUS_FAULT = Kind("serious", is_fault=True)
+_NOTE = Kind("note")
+
+KINDS = {
+    "bad-input": _ERROR,
+    "builds-differ": _ERROR,
+    "interrupted": _ERROR,
+    "needs-combine": _ERROR,
+    "system": _ERROR,
+    "usage": _ERROR,
+    #
+    "altered": _FINDING,
+    "binary": _FINDING,
+    "changed-file": _FINDING,
+    "damaged-file": _FINDING,
+    "damaged-pack": _FINDING,
+    "extras": _FINDING,
+    "host-code": _FINDING,
+    "hosts-disagree": _FINDING,
+    "linked-files": _FINDING,
+    "manifest": _FINDING,
+    "metadata": _FINDING,
+    "missing-file": _FINDING,
+    "missing-kernel": _FINDING,
+    "missing-pack": _FINDING,
+    "missing-wheel": _FINDING,
+    "no-code": _FINDING,
+    "no-original": _FINDING,
+    "other-build": _FINDING,
+    "other-gpu": _FINDING,
+    "ownership": _FINDING,
+    "record": _FINDING,
+    "runtime": _FINDING,
+    "stale-file": _FINDING,
+    "stray-wheel": _FINDING,
+    "tags": _FINDING,
+    "wrong-index": _FINDING,
+    "wrong-kernel": _FINDING,
+    "zip": _FINDING,
+    #
+    "attributes-lost": _REFUSED,
+    "gpu-order": _REFUSED,
+    "old-runtime": _REFUSED,
+    "signature-dropped": _REFUSED,
+    "stale-files": _REFUSED,
+    #
+    "broken-library": _SERIOUS_FAULT,
+    "generic-only": _SERIOUS._replace(may_be_harmless=True),
+    "larger-download": _SERIOUS,
+    "left-alone": _SERIOUS._replace(may_be_harmless=True),
+    "missing-database": _SERIOUS_FAULT._replace(may_be_harmless=True),
+    "missing-kernels": _SERIOUS,
+    "mixed-gpus": _SERIOUS_FAULT,
+    "override-mismatch": _SERIOUS,
+    "pypi-refuses": _SERIOUS,
+    "split-without-packs": _SERIOUS_FAULT,
+    "unchanged": _SERIOUS,
+    "unreadable": _SERIOUS_FAULT._replace(may_be_harmless=True),
+    "unserved-gpu": _SERIOUS._replace(may_be_harmless=True),
+    #
+    "already-split": _NOTE,
+    "code-kept": _NOTE,
+    "disputed-feature": _NOTE,
+    "gfx1250-revision": _NOTE,
+    "left-whole": _NOTE,
+    "leftover-wheel": _NOTE,
+    "link-target": _NOTE,
+    "local-version": _NOTE,
+    "needs-rocm-6.2": _NOTE,
+    "no-device-code": _NOTE,
+    "no-gpu-code": _NOTE,
+    "no-runtime": _NOTE,
+    "not-checked": _NOTE,
+    "not-shared": _NOTE,
+    "outside-link": _NOTE,
+    "pack-path": _NOTE,
+    "partial": _NOTE,
+    "same-as-original": _NOTE,
+    "source-left": _NOTE,
+    "stale-checksums": _NOTE,
+    "too-large-for-pypi": _NOTE,
+    "unknown-key": _NOTE,
+    "unused-wheel": _NOTE,
+    "wrong-record": _NOTE,
+}
+
+# The kinds that the gate can stop at, and that `--allow` therefore takes.
+ALLOWABLE = tuple(name for name, kind in KINDS.items() if kind.severity in ("refused", "serious"))
