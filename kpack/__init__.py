@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from kpack.commands.targets import Component, Key, component, targets
     from kpack.commands.thin import (
         EnvironmentResult,
+        Leftover,
         Saving,
         ThinResult,
         TreeResult,
@@ -51,6 +52,7 @@ __all__ = [
     "Inspection",
     "Key",
     "KpackError",
+    "Leftover",
     "Library",
     "Notice",
     "OtherGpuCode",
@@ -102,6 +104,7 @@ _HOMES = {
         "thin_env",
         "thin_tree",
         "EnvironmentResult",
+        "Leftover",
         "Saving",
         "ThinResult",
         "TreeResult",

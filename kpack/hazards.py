@@ -1,19 +1,37 @@
 """Warnings about GPU code that several commands give, each in one wording."""
 
+import glob
+import os
 import posixpath
+import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
+from kpack.binary.elf import Elf
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.hip_runtime import lacks_pack_loader, linked_runtime, runtime_major
 from kpack.diagnostics.notices import Notice, notice
-from kpack.gpus.databases import TensileGap, tensile_gaps
+from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.runtime import FIRST_WITH_PACKS
+from kpack.runtime import FIRST_WITH_PACKS, pack_paths, packs_sought
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted, some_of
+from kpack.wheels.installed import Package
+from kpack.wheels.record import usual_spelling
 
 # A runtime of this major version or a lower one never has the pack loader.
 _LAST_MAJOR_WITHOUT_PACKS = 6
+_PAGE = 4096
+# The libraries that cannot work without a Tensile folder. auditwheel adds a hash to their names.
+_NEEDS_TENSILE = re.compile(r"(?:lib)?(rocblas|hipblaslt)(?:-\w+)*\.(?:so(?:\.\d+)*|dll)")
+# Where they look for it, from their own folder. Debian's builds put a version in between.
+_TENSILE_PLACES = (
+    "{}/library",
+    "{}/*/library",
+    "../{}/library",
+    "../../Tensile/library",
+    "library",
+)
 
 
 def old_runtime(binaries: Mapping[str, FatBinary]) -> list[Notice]:
@@ -45,6 +63,80 @@ def old_shipped_runtimes(inventory: Inventory[object]) -> list[Notice]:
             )
             notices.append(notice("old-runtime", message))
     return notices
+
+
+def input_faults(inventory: Inventory[object]) -> list[Notice]:
+    """Warn of each library that cannot work as it is. Each message starts with its name."""
+    notices = []
+    for name, binary in inventory.libraries.items():
+        if fault := _mapping_fault(binary):
+            notices.append(notice("broken-library", f"{name}: {fault}, so it cannot be loaded"))
+        match = _NEEDS_TENSILE.fullmatch(posixpath.basename(name))
+        if match and not _finds_tensile_folder(inventory, name, match[1]):
+            outcome = "abort" if match[1] == "rocblas" else "fail"
+            message = f"{name}: no {match[1]}/library folder has its kernels, so it will {outcome}"
+            notices.append(notice("missing-database", message))
+    # With no fat library and no manifest, it is a host wheel of AMD's, whose packs are elsewhere.
+    if inventory.fat_libraries or inventory.manifest:
+        for name in inventory.split_libraries:
+            if not _has_packs(inventory, name):
+                message = (
+                    f"{name}: it is already split and its packs are missing, so no kernel loads"
+                )
+                notices.append(notice("split-without-packs", message))
+    return notices
+
+
+def misspelled_hashes(package: Package, names: Iterable[str]) -> list[Notice]:
+    """Note those of the files `names` whose hash in `RECORD` is not in the wheel format's form."""
+    rows = (package.rows_by_path[name] for name in names if name in package.rows_by_path)
+    wrong = [row.path for row in rows if usual_spelling(row) != row]
+    if not wrong:
+        return []
+    message = f"{package.name}: RECORD is wrong about {some_of(wrong)}: it misspells the hash"
+    return [notice("wrong-record", message)]
+
+
+def _mapping_fault(binary: FatBinary) -> str | None:
+    """Say why the system cannot map the binary's segments, if it cannot."""
+    image = binary.image
+    for load in image.headers.loads if isinstance(image, Elf) else ():
+        if load.p_filesz and load.p_offset + load.p_filesz > image.data.size:
+            return f"the segment at {load.p_vaddr:#x} ends past the file"
+        if (load.p_vaddr - load.p_offset) % _PAGE:
+            return f"the segment at {load.p_vaddr:#x} is off by part of a page"
+    return None
+
+
+def _finds_tensile_folder(inventory: Inventory[object], name: str, library: str) -> bool:
+    """Whether the binary `name`, which is `library`, has a Tensile folder with kernels in it."""
+    if path := inventory.paths.get(name):
+        if os.path.isdir(os.environ.get(f"{library.upper()}_TENSILE_LIBPATH", "")):
+            return True
+        for folder in (path.parent, Path(os.path.realpath(path)).parent):
+            for place in _TENSILE_PLACES:
+                files = glob.iglob(f"{place.format(library)}/*", root_dir=folder)
+                if any(is_tensile_file(os.path.basename(file)) for file in files):
+                    return True
+        if isinstance(inventory.source, Path):
+            return False
+    # A Python package can keep the folder anywhere, and name it in that variable on import.
+    inside = re.compile(rf"(?:^|/)(?:{library}(?:/[\d.]+)?|torch/lib)/library/(.+)")
+    matches = (inside.search(file) for file in inventory.files if "library/" in file)
+    return any(match and is_tensile_file(match[1]) for match in matches)
+
+
+def _has_packs(inventory: Inventory[object], name: str) -> bool:
+    """Whether the split library `name` has a pack for any GPU, or its release has."""
+    binary = inventory.binaries[name]
+    listed = inventory.manifest.sha256 if inventory.manifest else {}
+    if packs_sought({name: binary}, [*inventory.files, *listed]):
+        return True
+    if name not in inventory.paths:
+        return False
+    folder = glob.escape(Path(os.path.realpath(inventory.paths[name])).parent.as_posix())
+    patterns = [path for marker in binary.markers for path in pack_paths(marker, folder, ["gfx*"])]
+    return any(map(glob.glob, patterns))
 
 
 def missing_tensile_files(

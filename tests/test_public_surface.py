@@ -15,7 +15,8 @@ SIGNATURES = {
     "split": "wheels out * by gpus max_size max_host_size prefix overlay_root "
     "device_requires databases compression_level variant_label unpacked force effort verify "
     f"dry_run {RESOURCES} default share exclude strict allow",
-    "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow",
+    "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
+    "local_version",
     "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow",
     "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict allow",
     "merge": f"wheels out * compress effort dry_run {RESOURCES} allow",
@@ -30,14 +31,14 @@ SIGNATURES = {
 }
 TYPES = """KpackError UnknownKeyError Capability CheckResult Component Download EnvironmentResult
 Estimate Finding Gpu Inspection Key Library Notice OtherGpuCode Output Project Release Result Saving
-TargetCapabilities ThinResult TreeResult Verdict WheelResult"""
+TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover"""
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--device-package-prefix --overlay-root --device-requires --device-requires-dist "
     "--compression-level --variant-label --force --verify --default --share --exclude "
     "--strict --allow",
-    "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow",
+    "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version",
     "merge": f"{WRITING} --compress --allow",
     "verify": "--against --strict --allow --jobs --tmp-dir",
     "inspect": "--jobs --tmp-dir",
@@ -92,7 +93,7 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     ):
         assert shape(found) == "wheels dry_run verified releases"
         assert (
-            shape(found["wheels"][0]).removesuffix(" installed_before installed_after")
+            shape(found["wheels"][0]).partition(" installed_before installed_after")[0]
             == "source size outputs downloads scratch_bytes warnings notices runtime"
         )
         assert shape(found["wheels"][0]["outputs"][0]) == "path role size sha256 gpus"
@@ -106,7 +107,7 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         assert shape(found) == "ok checked lookups findings warnings notices unchecked"
         assert shape(found["findings"][0]) == "kind place message"
     found = result("thin", "--env", environment, "--gpus", "gfx90a")
-    assert shape(found) == "packages dry_run warnings notices verified linked_bytes"
+    assert shape(found) == "packages dry_run warnings notices verified linked_bytes leftovers"
     assert (
         shape(found["packages"][0])
         == "package version gpus saved_bytes rewritten_files removed_files size_before"
@@ -114,7 +115,7 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     found = result("thin", "--tree", environment, "--gpus", "gfx90a")
     assert shape(found) == (
         "tree gpus size_before saved_bytes linked_bytes rewritten removed dry_run verified "
-        "warnings notices"
+        "warnings notices leftovers"
     )
     found = result("inspect", fat)
     assert shape(found["download"]) == "host_code code databases other_code rest"

@@ -19,6 +19,7 @@ _KINDS = {
     "code object": "loose files",
     "bundle": "loose bundles",
     "embedded": "embedded in binaries",
+    "archive": "in archives",
     "pack": "packs that no library reads",
 }
 
@@ -134,7 +135,7 @@ def _other_code(found: Sequence["OtherGpuCode"], verbose: bool) -> Iterator[str]
         by_file[one.file] += one.size
     rows = []
     for (kind, gpus), size in sizes.most_common():
-        count = counted(counts[kind, gpus], "code object")
+        count = counted(counts[kind, gpus], "item" if kind == "archive" else "code object")
         rows.append((_KINDS.get(kind, kind), format_size(size), count, gpus))
     title = "Other GPU code, unpacked; split and thin leave it as it is"
     yield from _section(title, _cut(rows, "<>><", verbose))

@@ -19,9 +19,11 @@ from kpack.cli.options import (
 )
 from kpack.cli.reports import call, closing_lines, keywords_from, warn_of
 from kpack.cli.terminal import report, table, warn
-from kpack.sizes import counted, format_size
+from kpack.sizes import counted, format_size, some_of
 
 _SHARED_FLAGS = ("gpus", "effort", "compress", "verify", "strict", "allow", "dry_run")
+_LEFTOVERS_SHOWN = 5
+_LEFTOVER_KINDS = {"library": "code for", "database": "database for", "named": "files named for"}
 
 
 def register(add_parser: AddParser) -> None:
@@ -33,6 +35,7 @@ def register(add_parser: AddParser) -> None:
     add("--tree", type=path, metavar="DIR", help="thin everything below this folder in place")
     add("--gpus", action="append", required=True, metavar="LIST", help=GPUS_HELP)
     add("--compress", action="store_true", help="write compressed bundles, for ROCm 6.2 and later")
+    add("--local-version", action="store_true", help="label each wheel with its GPUs: 2.9+gfx11")
     add_output(thin)
     add_verify(thin)
     add_strict(thin)
@@ -45,8 +48,8 @@ def _thin(options: Namespace) -> int:
         _thin_files(options)
     elif options.env and options.tree:
         options.parser.error("give either --env or --tree")
-    elif options.wheels or options.output:
-        options.parser.error("--env and --tree work in place, and take no wheels or -o")
+    elif options.wheels or options.output or options.local_version:
+        options.parser.error("--env and --tree take no wheels, -o or --local-version")
     elif options.env:
         _thin_environment(options)
     else:
@@ -55,7 +58,7 @@ def _thin(options: Namespace) -> int:
 
 
 def _thin_files(options: Namespace) -> None:
-    keywords = keywords_from(options, *_SHARED_FLAGS)
+    keywords = keywords_from(options, *_SHARED_FLAGS, "local_version")
     result = call(kpack.thin, options, options.wheels, options.output, **keywords)
     warn_of(result, options)
     lines: list[str] = []
@@ -67,11 +70,11 @@ def _thin_files(options: Namespace) -> None:
             wheels.append(output.path)
     lines += closing_lines(result)
     if wheels and not result.dry_run:
-        lines += _install_lines(wheels)
+        lines += _install_lines(wheels, options.local_version)
     report(result, lines, options)
 
 
-def _file_lines(one: "kpack.ThinResult", show_scratch: bool) -> Iterator[str]:
+def _file_lines(one: "kpack.ThinResult", verbose: bool) -> Iterator[str]:
     (output,) = one.outputs
     if output.role == "copy":
         yield f"{one.source.name} ({format_size(one.size)}): copied unchanged"
@@ -82,20 +85,40 @@ def _file_lines(one: "kpack.ThinResult", show_scratch: bool) -> Iterator[str]:
         yield f"  on disk: {_before_and_after(one.installed_before, one.installed_after)}"
     if one.runtime:
         yield f"  It needs {one.runtime} or later."
-    if show_scratch:
+    if one.size_with_compress:
+        size = format_size(one.size_with_compress)
+        yield f"  With --compress, for ROCm 6.2 and later, the wheel would be about {size}."
+    yield from _leftover_lines(one.leftovers, verbose)
+    if verbose:
         yield f"  Scratch space: {format_size(one.scratch_bytes)}"
+
+
+def _leftover_lines(leftovers: Sequence["kpack.Leftover"], verbose: bool) -> Iterator[str]:
+    if not leftovers:
+        return
+    yield f"  Still there for other GPUs: {format_size(sum(one.size for one in leftovers))}"
+    shown = leftovers if verbose else leftovers[:_LEFTOVERS_SHOWN]
+    rows = [
+        (format_size(one.size), one.path, f"{_LEFTOVER_KINDS[one.kind]} {some_of(one.gpus)}")
+        for one in shown
+    ]
+    yield from table(rows, "><<", indent="    ")
+    if len(shown) < len(leftovers):
+        yield f"    and {len(leftovers) - len(shown):,} more; -v shows them all"
 
 
 def _before_and_after(before: int, after: int) -> str:
     return f"{format_size(before)} -> {format_size(after)}"
 
 
-def _install_lines(wheels: Sequence[Path]) -> list[str]:
+def _install_lines(wheels: Sequence[Path], is_labelled: bool) -> list[str]:
     words = [_quoted(wheel) for wheel in wheels]
     files = " ".join(words) if all(words) else "WHEEL..."
+    lines = ["To install:", f"  pip install {files}"]
+    if is_labelled:
+        return lines
     return [
-        "To install:",
-        f"  pip install {files}",
+        *lines,
         "If the fat wheel is installed, pip would keep it, as the version is the same. Then:",
         f"  pip install --force-reinstall --no-deps {files}",
     ]
@@ -125,6 +148,7 @@ def _thin_environment(options: Namespace) -> None:
     lines = ["No installed package has GPU code."]
     if result.packages:
         lines = table(rows, "<<>>><", indent="")
+    lines += _leftover_lines(result.leftovers, options.verbose)
     total = sum(package.saved_bytes for package in result.packages)
     report(result, [*lines, *_in_place_closing(result, total)], options)
 
@@ -141,6 +165,7 @@ def _thin_tree(options: Namespace) -> None:
             f"  {rewritten} rewritten, {len(result.removed):,} removed",
             f"  GPU files on disk: {sizes}",
         ]
+    lines += _leftover_lines(result.leftovers, options.verbose)
     if options.verbose:
         lines += [f"  rewritten: {name}" for name in result.rewritten]
         lines += [f"  removed: {name}" for name in result.removed]
@@ -161,4 +186,4 @@ def _in_place_closing(
         yield f"Saved {format_size(saved)}."
     if result.linked_bytes:
         size = format_size(result.linked_bytes)
-        yield f"Hard links elsewhere, as in uv's or conda's cache, keep {size} of the old files."
+        yield f"Other places, such as uv's or conda's cache, keep {size} of the old files."

@@ -68,7 +68,8 @@ def find_databases(
     """The per-GPU files among `paths`, in the same order.
 
     Args:
-        paths: Files, with `/` between folders.
+        paths: Files, with `/` between folders. A path that ends in `/` is a folder, which is
+            found if all that it holds is one key's.
         registry: The GPUs, and each library's rules.
         names: The libraries whose rules apply. `None` means all of them.
     """
@@ -94,6 +95,25 @@ def find_databases(
                 found[path] = describe(key, library, layout.borrowers(path, key), folder)
                 break
     return found
+
+
+def database_folders(paths: Iterable[str], registry: Registry) -> dict[str, Database]:
+    """The folders of `paths` that belong to a database, even if only shared files are left there.
+
+    The values have no key and no GPUs.
+    """
+    folders = {}
+    for folder in dict.fromkeys(path.rpartition("/")[0] for path in paths):
+        for library, layout in registry.layouts.items():
+            if any(glob.match(f"{folder}/") for glob in layout.folders):
+                tensile_folder = _tensile_folder(f"{folder}/") if layout.is_tensile else None
+                folders[folder] = Database("", library, (), tensile_folder)
+    return folders
+
+
+def is_tensile_file(name: str) -> bool:
+    """Whether `name`, in a Tensile folder, is an index or some GPU's own file or folder."""
+    return "gfx" in name or bool(_INDEX.fullmatch(name))
 
 
 def tensile_gaps(

@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, notice
@@ -47,12 +47,14 @@ class Choice:
         detected: The keys that came only from `auto`. A package may lack code for them.
         hidden: The detected keys of which the runtime lists no GPU now.
         notices: Warnings about the detected GPUs.
+        overridden: The named keys that an override makes the runtime take for another one.
     """
 
     keys: tuple[str, ...]
     detected: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
+    overridden: tuple[str, ...] = ()
 
 
 def choose_gpus(gpus: TargetList, registry: Registry) -> Choice:
@@ -78,6 +80,46 @@ def choose_gpus(gpus: TargetList, registry: Registry) -> Choice:
     for sighting in sightings:
         notices += sighting.notices
     return Choice(keys, detected, hidden, tuple(dict.fromkeys(notices)))
+
+
+def under_override(choice: Choice, registry: Registry, any_version: bool = False) -> Choice:
+    """Add to `choice` the GPUs whose code HSA_OVERRIDE_GFX_VERSION makes the runtime load.
+
+    An override counts if it has the major version of a named GPU, or with `any_version` always:
+    before 7.14, ROCm took any.
+    """
+    try:
+        overrides = kfd.override_targets()
+    except kfd.BadOverrideError as error:
+        raise KpackError(str(error)) from None
+    named = [key for key in choice.keys if key not in choice.detected]
+    for variable, target in overrides.items():
+        covering = [key for key in named if target in registry.members(key)]
+        affected = []
+        for key in named:
+            majors = set(map(_major_version, registry.members(key)))
+            if key not in covering and _major_version(target) in majors:
+                affected.append(key)
+        if target not in registry.gpus or covering or not (affected or (named and any_version)):
+            continue
+        message = f"{variable} makes the runtime load {target}'s code, so {target} counts as chosen"
+        choice = replace(
+            choice,
+            keys=tuple(dict.fromkeys((*choice.keys, target))),
+            detected=(*choice.detected, target),
+            notices=(*choice.notices, notice("override", message)),
+            overridden=(*choice.overridden, *affected),
+        )
+    return choice
+
+
+def driver_gpus(registry: Registry) -> tuple[str, ...]:
+    """This machine's GPUs, hidden ones too, as far as they can be told without running a program.
+
+    A GPU that `registry` lacks is left out.
+    """
+    nodes = filter(None, map(registry.find, kfd.machine_targets(SYSFS)))
+    return tuple(gpu for node in nodes for gpu in registry.members(node.key))
 
 
 def expand_auto(entries: list[str], registry: Registry) -> list[str]:
@@ -126,9 +168,9 @@ def visible_gpus(registry: Registry) -> tuple[str, ...]:
 
 
 def override_value(gpu: str) -> str | None:
-    """What to set HSA_OVERRIDE_GFX_VERSION to, so that a GPU is taken for `gpu`."""
+    """What to set HSA_OVERRIDE_GFX_VERSION to, so that a GPU is taken for `gpu`, if that works."""
     match = re.fullmatch(r"gfx(\d+)([0-9a-f])([0-9a-f])", gpu)
-    if match is None:
+    if match is None or not kfd.obeys_override():
         return None
     return f"{match[1]}.{int(match[2], 16)}.{int(match[3], 16)}"
 
@@ -174,12 +216,16 @@ def _ask_programs() -> list[Device]:
     for root in (os.environ.get("ROCM_PATH"), os.environ.get("HIP_PATH"), "/opt/rocm"):
         if root:
             folders += [str(Path(root, "bin")), str(Path(root, "llvm/bin"))]
+    # Under WSL, ROCm may see no GPU without this.
+    environment = {"HSA_ENABLE_DXG_DETECTION": "1", **os.environ}
     for name in _PROGRAMS:
         program = shutil.which(name, path=os.pathsep.join(folders))
         if program is None:
             continue
         try:
-            run = subprocess.run([program], capture_output=True, encoding="latin-1", timeout=30)
+            run = subprocess.run(
+                [program], capture_output=True, encoding="latin-1", timeout=30, env=environment
+            )
         except (OSError, subprocess.TimeoutExpired):
             continue
         if targets := _PRINTED_TARGET.findall(run.stdout):

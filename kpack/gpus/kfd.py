@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,6 +109,18 @@ def with_override(devices: list[Device]) -> list[Device]:
     return result
 
 
+def override_targets() -> dict[str, str]:
+    """The target that each override variable names, whether it is for all nodes or for one."""
+    names = [name for name in sorted(os.environ) if re.fullmatch(rf"{OVERRIDE}(_\d+)?", name)]
+    targets = {name: _override_target(name) for name in names}
+    return {name: target for name, target in targets.items() if target}
+
+
+def obeys_override() -> bool:
+    """Whether the override has any effect. HIP on Windows does not read it."""
+    return sys.platform != "win32"
+
+
 def _variable(name: str) -> str:
     return os.environ.get(name, "").strip().strip("'\"")
 
@@ -125,7 +138,7 @@ def _target(major: int, minor: int, stepping: int) -> str:
 
 
 def _override_target(variable: str) -> str | None:
-    value = _variable(variable)
+    value = _variable(variable) if obeys_override() else ""
     target = version_target(value)
     if value and target is None:
         raise BadOverrideError(

@@ -32,6 +32,7 @@ class Layout:
         files: Patterns for per-GPU files. Each has a place for the GPU's name.
         shared: Patterns for the exceptions, which any GPU may read.
         fixed: Patterns for per-GPU files whose path does not spell their key, each with the key.
+        folders: Patterns for the folders that hold nothing but this database.
         loans: The files that more GPUs read than their key says.
         is_tensile: Whether Tensile generated the files, which then lie in a `library` folder.
     """
@@ -40,6 +41,7 @@ class Layout:
         self.files: list[Glob] = []
         self.shared: list[Glob] = []
         self.fixed: dict[Glob, str] = {}
+        self.folders: list[Glob] = []
         self.loans: list[Loan] = []
         self.is_tensile = is_tensile
 
@@ -84,6 +86,8 @@ def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> Layout
     layout = Layout(is_tensile="tensile-folders" in fields)
     for folder in fields.get("tensile-folders", ()):
         layout.files += [Glob(f"{folder}/{text}") for text in tensile_files]
+    for folder in (*fields.get("tensile-folders", ()), *fields.get("folders", ())):
+        layout.folders.append(Glob(f"{folder}/**"))
     layout.files += map(Glob, fields.get("files", ()))
     layout.shared += map(Glob, fields.get("shared", ()))
     for text, key in fields.get("fixed", {}).items():

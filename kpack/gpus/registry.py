@@ -116,6 +116,17 @@ class Registry:
         generics = {self.nodes[gpu].generic for gpu in self.members(key)}
         return generics.pop() if len(generics) == 1 else None
 
+    def neighbours(self, gpu: str) -> tuple[str, ...]:
+        """The other GPUs with the instruction set of `gpu`: same sub-family, same generic target.
+
+        An override, or a distribution's patched ROCm, runs their code on it.
+        """
+        node = self.nodes[gpu]
+        if node.generic is None or node.parent is None:
+            return ()
+        others = [other for other in self.members(node.parent) if other != gpu]
+        return tuple(other for other in others if self.nodes[other].generic == node.generic)
+
     def runtime_tries_generic(self, gpu: str) -> bool:
         """Whether HIP 7.14 falls back on generic code for `gpu`. The compiler is ahead of it."""
         node = self.nodes[gpu]

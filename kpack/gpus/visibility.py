@@ -10,23 +10,27 @@ from kpack.gpus.kfd import Device
 def visible_positions(devices: Sequence[Device]) -> list[int]:
     """The positions in `devices` of the GPUs that the runtime lists, in its order."""
     positions = [position for position, device in enumerate(devices) if device.can_be_opened]
+    if "ROCR_VISIBLE_DEVICES" in os.environ:
+        positions = _select("ROCR_VISIBLE_DEVICES", positions, devices)
+    # HIP's variable counts within what the first has left.
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
-    # The second variable counts within what the first has left.
-    for variable in ("ROCR_VISIBLE_DEVICES", hip):
-        if variable in os.environ:
-            positions = _select(os.environ[variable], positions, devices)
-    return positions
+    return _select(hip, positions, devices) if hip in os.environ else positions
 
 
-def _select(value: str, positions: list[int], devices: Sequence[Device]) -> list[int]:
-    by_token = {}
-    for index, position in enumerate(positions):
-        by_token[str(index)] = position
-        if devices[position].unique_id:
-            by_token[f"gpu-{devices[position].unique_id:016x}"] = position
-    selected = []
-    for token in re.split(r"\s*,\s*", value.strip().lower()):
-        if token not in by_token:
-            break  # a bad token ends the list
-        selected.append(by_token[token])
+def _select(variable: str, positions: list[int], devices: Sequence[Device]) -> list[int]:
+    """Those of `positions` that `variable` lists. A bad token ends the list."""
+    # Only ROCr takes the start of a UUID, and stops at a GPU that it has had already.
+    is_rocr = variable.startswith("ROCR")
+    selected: list[int] = []
+    for token in re.split(r"\s*,\s*", os.environ[variable].strip().lower()):
+        fitting = []
+        for index, position in enumerate(positions):
+            unique_id = devices[position].unique_id
+            uuid = f"gpu-{unique_id:016x}" if unique_id else None
+            is_start = is_rocr and uuid and len(token) > len("gpu-") and uuid.startswith(token)
+            if token in (str(index), uuid) or is_start:
+                fitting.append(position)
+        if len(fitting) != 1 or (is_rocr and fitting[0] in selected):
+            break
+        selected += fitting
     return list(dict.fromkeys(selected))

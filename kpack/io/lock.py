@@ -1,15 +1,16 @@
-"""A lock file, by which runs take turns. A kill releases it."""
+"""Locks by which runs take turns. A kill releases them."""
 
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 if sys.platform == "win32":
     import errno
     import msvcrt
+    import tempfile
 
     def _lock(file: IO[bytes]) -> None:
         while True:
@@ -19,11 +20,27 @@ if sys.platform == "win32":
                 if error.errno != errno.EDEADLOCK:  # its way of saying "still taken"
                     raise
 
+    def tree_locked(root: Path) -> AbstractContextManager[object]:
+        """Wait for all other runs in place, since Windows cannot lock a folder."""
+        return locked(Path(tempfile.gettempdir(), "kpack-in-place.lock"))
+
 else:
     import fcntl
 
     def _lock(file: IO[bytes]) -> None:
         fcntl.flock(file, fcntl.LOCK_EX)
+
+    def tree_locked(root: Path) -> AbstractContextManager[object]:
+        """Wait for any run on the folder `root`, on one above it or on one below it."""
+        with ExitStack() as held:
+            for folder in (*reversed(root.parents), root):
+                try:
+                    handle = os.open(folder, os.O_RDONLY)
+                except PermissionError:
+                    continue  # No run of this user's can list it either.
+                held.callback(os.close, handle)
+                fcntl.flock(handle, fcntl.LOCK_EX if folder == root else fcntl.LOCK_SH)
+            return held.pop_all()
 
 
 @contextmanager

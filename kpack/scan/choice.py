@@ -1,6 +1,6 @@
 """Match the GPUs that a user names with those that the input has code for."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from kpack.diagnostics.notices import Notice, notice
@@ -20,18 +20,19 @@ class Chosen(NamedTuple):
 def match_choice(inventory: Inventory[object], choice: Choice) -> Chosen:
     """The GPUs that `choice` stands for here.
 
-    A key without code is refused, unless it was only detected and another key has code: many
-    processors have a built-in GPU that nobody builds for.
+    A key without code is refused, unless another has code and it was only detected, or is
+    overridden: many processors have a built-in GPU that nobody builds for.
     """
     registry, servable = inventory.registry, set(inventory.servable_gpus)
     gpus: set[str] = set()
     lacking = []
     for key in choice.keys:
-        served = servable.intersection(registry.members(key))
-        gpus |= served
-        if not served:
+        with_code = servable.intersection(registry.members(key))
+        gpus |= with_code
+        if not with_code:
             lacking.append(key)
-    refused = [key for key in lacking if key not in choice.detected or not gpus]
+    optional = (*choice.detected, *choice.overridden)
+    refused = [key for key in lacking if key not in optional or not gpus]
     if refused:
         lines = [
             f"{inventory.name} has no code for {', '.join(refused)}",
@@ -42,21 +43,15 @@ def match_choice(inventory: Inventory[object], choice: Choice) -> Chosen:
         raise KpackError(*lines)
     notices = list(choice.notices)
     for key in lacking:
-        if key not in choice.hidden:
+        if key not in (*choice.hidden, *choice.overridden):
             advice = "hide it with HIP_VISIBLE_DEVICES, or it can keep the others from their code"
             notices.append(notice("unserved-gpu", f"there is no code for your {key}; {advice}"))
     return Chosen(registry.ordered(gpus), tuple(notices))
 
 
-def override_advice(gpu: str, available: Iterable[str], registry: Registry) -> list[str]:
-    """One line on how `gpu` can use the code of one of `available`, or none if it cannot.
-
-    GPUs of one sub-family that have the same generic target share an instruction set.
-    """
-    node = registry.nodes[gpu]
-    for key in available:
-        other = registry.nodes.get(key)
-        is_kin = other and (other.generic, other.parent) == (node.generic, node.parent)
-        if node.generic and is_kin and (value := override_value(key)):
+def override_advice(gpu: str, available: Collection[str], registry: Registry) -> list[str]:
+    """One line on how `gpu` can use the code of one of `available`, or none if it cannot."""
+    for key in registry.neighbours(gpu):
+        if key in available and (value := override_value(key)):
             return [f"{gpu} can use {key}'s code: set {OVERRIDE}={value} and choose {key}"]
     return []

@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Generic, TypeVar
 
 from kpack.binary.fatbin import FatBinary
@@ -32,6 +33,10 @@ class Inventory(Generic[Source]):
         runtimes: The content of each HIP runtime among the files.
         sha256: Each file's hash. Only a wheel's scan reads every byte, so only it gives them.
         manifest: What kpack recorded when it split or thinned the source, if it did.
+        paths: On a disk, where each binary and database file lies. Only its last name can be a
+            link.
+        links: For each binary that is a symbolic link, the file that it leads to.
+        problems: A line for each file or folder on a disk that is damaged or cannot be read.
         registry: The GPUs by which keys were resolved.
     """
 
@@ -43,6 +48,9 @@ class Inventory(Generic[Source]):
     runtimes: Mapping[str, Data]
     sha256: Mapping[str, bytes] = field(default_factory=dict)
     manifest: Manifest | None = None
+    paths: Mapping[str, Path] = field(default_factory=dict)
+    links: Mapping[str, Path] = field(default_factory=dict)
+    problems: tuple[str, ...] = ()
     registry: Registry
 
     @property
@@ -104,6 +112,15 @@ class Inventory(Generic[Source]):
         if TargetId(SPIRV) in self.targets:
             return self._not_left_out(self.registry.gpus)
         return self.gpus
+
+    def without(self, names: Collection[str]) -> "Inventory[Source]":
+        """This inventory, with the files `names` taken for ordinary ones."""
+        return replace(
+            self,
+            binaries={name: one for name, one in self.binaries.items() if name not in names},
+            databases={name: one for name, one in self.databases.items() if name not in names},
+            paths={name: one for name, one in self.paths.items() if name not in names},
+        )
 
     def _not_left_out(self, gpus: Iterable[str]) -> tuple[str, ...]:
         """Drop the GPUs that an earlier run left out. Their generic code may remain, but not their

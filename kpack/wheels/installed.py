@@ -1,7 +1,5 @@
 """The packages of a Python environment, found by reading files. None of their code is run."""
 
-import csv
-import io
 import os
 import sys
 from dataclasses import dataclass
@@ -16,7 +14,7 @@ from kpack.formats.manifest import FILE_NAME, Manifest, read_manifest
 from kpack.results import StrPath
 from kpack.wheels.metadata import Headers
 from kpack.wheels.paths import as_path
-from kpack.wheels.record import Row, read_record
+from kpack.wheels.record import Row, read_record, record_damage
 
 _SITE_FOLDERS = (
     "lib*/python*/*-packages",
@@ -89,35 +87,6 @@ class Package:
     def _folders(self) -> tuple[str, str]:
         return str(self.site), os.path.join(self.prefix, "")
 
-    @cached_property
-    def files(self) -> dict[str, Path]:
-        """The files in `RECORD` that exist, by their path there.
-
-        Links to folders are resolved, so a file may lie outside `prefix`.
-        """
-        real_folders: dict[str, Path] = {}
-        files = {}
-        for row in self.rows:
-            location = self.location(row.path)
-            if location is None or not os.path.isfile(location) or self._is_alias(location):
-                continue
-            folder, file_name = os.path.split(location)
-            if folder not in real_folders:
-                real_folders[folder] = Path(os.path.realpath(folder))
-            files[row.path] = real_folders[folder] / file_name
-        return files
-
-    def _is_alias(self, location: str) -> bool:
-        """Whether this is a link to another file of the environment, or of its own folder.
-
-        Any other link, such as one into uv's cache, stands for the file.
-        """
-        if not os.path.islink(location):
-            return False
-        target = Path(os.path.realpath(location))
-        folder = Path(os.path.realpath(os.path.dirname(location)))
-        return target.is_relative_to(self.prefix) or target.parent == folder
-
 
 def active_prefix() -> str:
     """The folder of the activated environment, or else of the running Python."""
@@ -185,35 +154,8 @@ def _read_rows(dist_info: Path) -> tuple[tuple[Row, ...], str | None]:
         content = _read(dist_info / "RECORD")
     except KpackError as error:
         return (), error.lines[0]
-    line = _first_damaged_line(content, dist_info.parent)
-    if line is None:
-        return tuple(read_record(content)), None
-    # Line by line, so that a stray quote does not swallow the rows after it.
-    rows: list[Row] = []
-    for text in content.splitlines():
-        rows += read_record(text)
-    return tuple(rows), f"RECORD is damaged at line {line}"
-
-
-def _first_damaged_line(record: bytes, site: Path) -> int | None:
-    text = io.StringIO(record.decode("utf-8-sig", "surrogateescape"), newline="")
-    reader = csv.reader(text, strict=True)
-    line = 1
-    try:
-        for fields in reader:
-            if fields and (len(fields) != len(Row._fields) or not fields[0]):
-                return line
-            # Two stray quotes make one row of many lines. So does a real name with a line break.
-            if reader.line_num > line and not _is_name_with_line_break(fields[0], site):
-                return line
-            line = reader.line_num + 1
-    except csv.Error:
-        return line
-    return None
-
-
-def _is_name_with_line_break(name: str, site: Path) -> bool:
-    return ("\n" in name or "\r" in name) and os.path.lexists(site / name)
+    damage = record_damage(content)
+    return tuple(read_record(content)), damage and f"RECORD is damaged: {damage}"
 
 
 def _read(path: Path) -> bytes:

@@ -3,6 +3,7 @@
 import base64
 import csv
 import io
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -33,11 +34,40 @@ def sha256_row(path: str, digest: bytes, size: int) -> Row:
     return Row(path, "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode(), str(size))
 
 
+def usual_spelling(row: Row) -> Row:
+    """Spell the row's hash as the wheel format does.
+
+    Some build tools pad it, use base64's other alphabet, or write it in hex. That is a wrong
+    `RECORD`, which the `wheel` library refuses, but no sign of a damaged file.
+    """
+    algorithm, equals, digest = row.hash.partition("=")
+    if re.fullmatch("[0-9a-f]{64}|[0-9a-f]{96}|[0-9a-f]{128}", digest):
+        digest = base64.b64encode(bytes.fromhex(digest)).decode()
+    digest = digest.rstrip("=").replace("+", "-").replace("/", "_")
+    return row._replace(hash=algorithm + equals + digest)
+
+
 def read_record(content: bytes) -> Iterator[Row]:
     """The rows, as far as they can be read: a wrong `RECORD` is no reason to refuse a wheel."""
-    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape", newline="")
     with suppress(csv.Error):
-        yield from (Row(*fields[:3]) for fields in csv.reader(lines) if fields and fields[0])
+        yield from (Row(*fields[:3]) for fields in _fields(content) if fields[0])
+
+
+def record_damage(content: bytes) -> str | None:
+    """Say why `read_record` may not give every line exactly, if it may not."""
+    try:
+        for fields in _fields(content):
+            # A line break in a name most likely comes from two stray quotes.
+            if len(fields) != len(Row._fields) or not fields[0] or "\n" in "".join(fields):
+                return f"the row for '{fields[0][:80]}' is not a path, a hash and a size"
+    except csv.Error as error:
+        return str(error)
+    return None
+
+
+def _fields(content: bytes) -> Iterator[list[str]]:
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape", newline="")
+    return filter(None, csv.reader(lines, strict=True))
 
 
 def wrong_paths(

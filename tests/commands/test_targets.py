@@ -27,6 +27,6 @@ def test_component_lists(cli):
 
 def test_a_product_name_may_come_as_several_arguments(cli):
     assert cli("targets", "RX", "7900", "XTX").out.startswith("gfx1100 (target)")
-    assert "MI300A, MI300X, MI325X" in cli("targets", "gfx942").out
+    assert "MI300A, MI300X, MI308X, MI325X" in cli("targets", "gfx942").out
     assert json.loads(cli("targets", "rdna4", "--json").out)[0]["products"] == ["RDNA4"]
     assert cli("targets", "rdna4,MI300X", "--cmake").out == "gfx1200;gfx1201;gfx942\n"

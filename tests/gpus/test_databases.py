@@ -101,8 +101,8 @@ def test_only_the_named_rules_apply():
     paths = ["rocblas/library/a_gfx942.co", "aiter_meta/hsa/gfx942/a.co"]
     assert list(find_databases(paths, REGISTRY, ["aiter"])) == paths[1:]
     assert find_databases(paths, REGISTRY, []) == {}
-    with pytest.raises(KpackError, match="unknown database 'rocfft'; known: rocblas"):
-        check_database_names(["rocblas", "rocfft"], REGISTRY)
+    with pytest.raises(KpackError, match="unknown database 'rocfoo'; known: rocblas"):
+        check_database_names(["rocblas", "rocfoo"], REGISTRY)
 
 
 @pytest.mark.parametrize(

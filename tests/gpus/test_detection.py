@@ -1,11 +1,15 @@
 """`auto`, and the GPUs that the runtime lists."""
 
+from types import SimpleNamespace
+
 import pytest
 
+import kpack
 from kpack import KpackError
-from kpack.gpus.detection import Choice, choose_gpus, visible_gpus
+from kpack.gpus.detection import Choice, choose_gpus, under_override, visible_gpus
 from kpack.gpus.registry_file import load_registry
-from tests.gpus.samples import pretend_machine
+from kpack.scan.choice import override_advice
+from tests.gpus.samples import pretend_machine, script
 
 REGISTRY = load_registry()
 
@@ -108,3 +112,40 @@ def test_the_revisions_of_gfx1250(tmp_path, monkeypatch, capability, setting, ke
     choice = choose_gpus("auto", REGISTRY)
     assert (choice.keys, [notice.kind for notice in choice.notices]) == (keys, kinds)
     assert visible_gpus(REGISTRY) == keys[:1]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "listed"),
+    [
+        ("ROCR", "GPU-ab1,0", "gfx942 gfx1036"),
+        ("ROCR", "GPU-ab,0", ""),
+        ("ROCR", "GPU-", ""),
+        ("ROCR", "0,0,1", "gfx1036"),
+        ("ROCR", "1,GPU-AB1,0", "gfx942"),
+        ("HIP", "GPU-ab1", ""),
+    ],
+)
+def test_the_start_of_a_uuid_and_a_repeated_gpu(tmp_path, monkeypatch, variable, value, listed):
+    first = {"gfx_target_version": 90402, "unique_id": 0xAB1 << 52}
+    second = {"gfx_target_version": 90010, "unique_id": 0xAB2 << 52}
+    pretend_machine(monkeypatch, tmp_path, "gfx1036", first, second)
+    monkeypatch.setenv(f"{variable}_VISIBLE_DEVICES", value)
+    assert visible_gpus(REGISTRY) == tuple(listed.split())
+
+
+def test_wsl_without_its_variable(tmp_path, monkeypatch):
+    script(tmp_path / "offload-arch", '[ "$HSA_ENABLE_DXG_DETECTION" = 1 ] && echo gfx1201')
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [gpu.target for gpu in kpack.detect(sysfs=tmp_path / "none")] == ["gfx1201"]
+
+
+def test_windows_ignores_the_override(tmp_path, monkeypatch):
+    pretend_machine(monkeypatch, tmp_path, "gfx1031")
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
+    named = Choice(("gfx1031",))
+    assert under_override(named, REGISTRY).keys == ("gfx1031", "gfx1030")
+    assert override_advice("gfx1031", ["gfx1030"], REGISTRY)
+    monkeypatch.setattr("kpack.gpus.kfd.sys", SimpleNamespace(platform="win32"))
+    assert choose_gpus("auto", REGISTRY).keys == ("gfx1031",)
+    assert under_override(named, REGISTRY, any_version=True) == named
+    assert override_advice("gfx1031", ["gfx1030"], REGISTRY) == []

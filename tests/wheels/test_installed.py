@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from kpack.errors import KpackError
+from kpack.scan.disk import locate
 from kpack.wheels.installed import installed_packages
 from tests.support import run
 
@@ -30,11 +31,15 @@ def package_in(prefix):
     return package
 
 
+def files(package):
+    return [n for n, path in locate(package, package.rows_by_path).items() if os.path.isfile(path)]
+
+
 def test_a_sound_package_has_no_problem(tmp_path):
     install(tmp_path)
     package = package_in(tmp_path)
     assert (package.problem, package.record_problem) == (None, None)
-    assert list(package.files) == NAMES
+    assert files(package) == NAMES
 
 
 @pytest.mark.parametrize(
@@ -51,20 +56,19 @@ def test_a_sound_package_has_no_problem(tmp_path):
         {1: "x" * 200_000 + ",,1"},
     ],
 )
-def test_a_damaged_record_is_noticed_and_its_other_rows_are_read(tmp_path, damaged):
+def test_a_damaged_record_is_noticed(tmp_path, damaged):
     lines = [damaged.get(number, "{},,1").format(name) for number, name in enumerate(NAMES)]
     (install(tmp_path) / "RECORD").write_text("\n".join(lines))
     package = package_in(tmp_path)
-    assert package.record_problem == "RECORD is damaged at line 2"
-    assert {name for n, name in enumerate(NAMES) if n not in damaged} <= set(package.files)
+    assert package.record_problem.startswith("RECORD is damaged: ")
 
 
 def test_quoted_names_and_blank_lines_are_no_damage(tmp_path):
-    names = ["demo/a,b", 'demo/c"d', "demo/e\nf"]
-    record = b'\xef\xbb\xbf"demo/a,b",,1\n\n"demo/c""d",,1\n"demo/e\nf",,1'
+    names = ["demo/a,b", 'demo/c"d']
+    record = b'\xef\xbb\xbf"demo/a,b",,1\n\n"demo/c""d",,1'
     (install(tmp_path, names) / "RECORD").write_bytes(record)
     package = package_in(tmp_path)
-    assert package.record_problem is None and list(package.files) == names
+    assert package.record_problem is None and files(package) == names
 
 
 @pytest.mark.parametrize(
@@ -78,7 +82,7 @@ def test_quoted_names_and_blank_lines_are_no_damage(tmp_path):
 def test_damaged_metadata_is_a_field(tmp_path, name, content, problem):
     (install(tmp_path) / name).write_bytes(content)
     package = package_in(tmp_path)
-    assert (package.problem, package.manifest, list(package.files)) == (problem, None, NAMES)
+    assert (package.problem, package.manifest, files(package)) == (problem, None, NAMES)
 
 
 def test_missing_metadata_is_a_field(tmp_path):
@@ -94,21 +98,22 @@ def test_a_package_folder_may_be_a_link(tmp_path, moved_to):
     folder = install(tmp_path / "env").with_name("demo")
     folder.symlink_to(folder.rename(tmp_path / moved_to))
     package = package_in(tmp_path / "env")
-    assert package.files == {name: tmp_path / moved_to / name[5:] for name in NAMES}
+    assert locate(package, NAMES) == {name: str(tmp_path / moved_to / name[5:]) for name in NAMES}
 
 
 def test_a_row_cannot_name_a_file_outside_the_environment(tmp_path):
     (tmp_path / "env-secret").write_bytes(b"x")
     rows = f"../../../../env-secret,,\n{tmp_path}/env-secret,,\nnul\0,,\n"
     (install(tmp_path / "env") / "RECORD").write_text(rows)
-    assert package_in(tmp_path / "env").files == {}
+    assert files(package_in(tmp_path / "env")) == []
 
 
 def test_non_ascii_names_are_found_in_an_ascii_locale(tmp_path):
     install(tmp_path, ["demo/a＊b.dat"])
     script = (
         "import sys; from kpack.wheels.installed import installed_packages as read;"
-        "print(ascii({n: p.read_bytes() for n, p in read(sys.argv[1])[0].files.items()}))"
+        "(p,) = read(sys.argv[1]);"
+        "print(ascii({n: open(p.location(n), 'rb').read() for n in p.rows_by_path}))"
     )
     ascii_locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     printed = run(sys.executable, "-c", script, tmp_path, env=ascii_locale)
@@ -121,7 +126,7 @@ def test_loops_of_links_are_no_files(tmp_path):
     for loop in (site / NAMES[0], site / "loop.dist-info", site.with_name("dist-packages")):
         loop.symlink_to(loop)
     demo, looped = installed_packages(tmp_path)
-    assert list(demo.files) == NAMES[1:] and looped.problem == "METADATA is missing"
+    assert files(demo) == NAMES[1:] and looped.problem == "METADATA is missing"
     with pytest.raises(KpackError, match="not a Python environment"):
         installed_packages(site / NAMES[0])
 

@@ -9,7 +9,8 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.data import FileAt
 from kpack.io.session import Resources
-from kpack.scan.files import scan_file, scan_folder
+from kpack.scan.disk import real_folder, scan_tree
+from kpack.scan.files import scan_file
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals, refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
@@ -43,12 +44,15 @@ def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId]
 
 
 def _scan(path: Path, registry: Registry) -> Iterator[Inventory[object]]:
-    """One inventory for `path`; for a folder, one more for each wheel directly in it."""
+    """Scan `path` and, if it is a folder, each wheel directly in it."""
     if path.suffix == ".whl" or is_unpacked_wheel(path):
         with Resources().session() as session:
             yield scan_wheel(open_wheel(path, session.scratch), registry, session)
     elif path.is_dir():
-        yield scan_folder(path, registry)
+        inventories = scan_tree(real_folder(path), registry).inventories
+        if problems := [f"{one.name}: {line}" for one in inventories for line in one.problems]:
+            raise KpackError(*problems)
+        yield from inventories
         for wheel in sorted(path.glob("*.whl")):
             yield from _scan(wheel, registry)
     elif FileAt(path).head(4).startswith(_BINARY_STARTS):

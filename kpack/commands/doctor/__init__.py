@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 
-from kpack.commands.doctor.databases import check_tensile_folders
+from kpack.commands.doctor.coverage import check_coverage, gpus_to_examine
+from kpack.commands.doctor.databases import check_libraries
 from kpack.commands.doctor.device_wheels import check_device_wheels, warn_of_leftovers
-from kpack.commands.doctor.files import check_files, check_metadata
+from kpack.commands.doctor.files import check_files, check_finished, check_metadata
 from kpack.commands.doctor.hip import RuntimeSearch, check_hip_runtime, check_loader_variables
 from kpack.commands.doctor.kernels import check_kernels, check_pack_paths
 from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.machine import Machine, check_gpus_together, read_machine
 from kpack.commands.doctor.report import Report
-from kpack.commands.doctor.served import check_served, gpus_to_examine
 from kpack.commands.doctor.subjects import Subject, find_subjects
 from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
@@ -57,6 +57,8 @@ def _examine(
     subject: Subject, machine: Machine, runtimes: RuntimeSearch, workers: Workers, report: Report
 ) -> None:
     """Run the passes. Each leaves out the GPUs for which an earlier one has found the cause."""
+    if subject.has_gpu_code and not check_finished(subject, report):
+        return
     if not check_metadata(subject, workers, report):
         return
     lookups = Lookups(subject)
@@ -68,9 +70,9 @@ def _examine(
     if not check_files(subject, gpus, lookups, workers, report):
         return
     gpus = check_pack_paths(subject, gpus, lookups, report)
-    gpus = check_served(subject, gpus, machine, lookups, report)
+    gpus = check_coverage(subject, gpus, machine, lookups, report)
     check_kernels(subject, gpus, lookups, report)
-    check_tensile_folders(subject, gpus, report)
+    check_libraries(subject, gpus, report)
     check_gpus_together(subject, machine, lookups, report)
 
 

@@ -1,38 +1,19 @@
-"""The folders of kernel databases, and the GPUs that a Tensile folder has nothing for."""
+"""Check that each library can be loaded, and finds its kernel database."""
 
-import posixpath
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.diagnostics.notices import about
-from kpack.gpus.databases import Database, find_databases
-from kpack.gpus.registry import Registry
+from kpack.gpus.databases import database_folders, find_databases
 from kpack.gpus.target_id import TargetId
-from kpack.hazards import missing_tensile_files
-
-# Names of per-GPU files. The rules claim them only in a database's folder.
-_SAMPLE_NAMES = ("TensileLibrary_gfx900.dat", "gfx900.db.txt")
+from kpack.hazards import input_faults, missing_tensile_files
 
 
-def database_folders(names: Iterable[str], registry: Registry) -> dict[str, Database]:
-    """The folders of `names` that belong to a database, even if only shared files are left there.
-
-    Each comes with its database, as a file there that no GPU reads would have it.
-    """
-    samples = []
-    for folder in dict.fromkeys(map(posixpath.dirname, names)):
-        samples += [f"{folder}/{name}" for name in _SAMPLE_NAMES]
-    folders = {}
-    for sample, database in find_databases(samples, registry).items():
-        folders[posixpath.dirname(sample)] = replace(database, gpus=())
-    return folders
-
-
-def check_tensile_folders(subject: Subject, gpus: Sequence[str], report: Report) -> None:
-    """Warn of each Tensile folder without a file for one of `gpus`, which all have kernels."""
-    if not subject.inventory.libraries:
+def check_libraries(subject: Subject, gpus: Sequence[str], report: Report) -> None:
+    """Report the libraries that cannot work on `gpus`, though they have kernels for them all."""
+    if not (gpus and subject.inventory.libraries):
         return
     registry, names = subject.inventory.registry, list(subject.inventory.files)
     for device in subject.family.current:
@@ -48,4 +29,4 @@ def check_tensile_folders(subject: Subject, gpus: Sequence[str], report: Report)
             databases[f"{folder}/"] = database
     installed = replace(subject.inventory, files=names, databases=databases)
     notices = missing_tensile_files(installed, gpus, in_packs=map(TargetId, gpus))
-    report.notices += about(subject.name, notices)
+    report.notices += about(subject.name, [*notices, *input_faults(installed)])

@@ -14,7 +14,9 @@ from kpack.commands.doctor.subjects import Subject
 from kpack.comparison import damaged_pack, decode_kernels
 from kpack.formats.manifest import FILE_NAME
 from kpack.gpus.databases import find_databases
+from kpack.hazards import misspelled_hashes
 from kpack.io.workers import Workers
+from kpack.scan.files import UNFINISHED
 from kpack.wheels.installed import Package
 
 _FAULTS = {
@@ -26,15 +28,30 @@ _FAULTS = {
 }
 
 
+def check_finished(subject: Subject, report: Report) -> bool:
+    """Whether no run of `thin` has left the subject half done."""
+    folders = {subject.folder, *(path.parent for path in subject.inventory.paths.values())}
+    folders.update(*(folder.parents for folder in list(folders)))
+    marked = sorted(folder for folder in folders if os.path.lexists(folder / UNFINISHED))
+    for folder in marked:
+        message = "`kpack thin` was stopped here; run the same command again to finish the job"
+        report.fault("unfinished", str(folder), message)
+    return not marked
+
+
 def check_metadata(subject: Subject, workers: Workers, report: Report) -> bool:
     """Whether the records that the other passes go by can be read, and are unchanged."""
     host = subject.package
     if host is None:
         return True
     if not subject.has_gpu_code:
-        if host.record_problem:
+        if not os.path.lexists(host.dist_info / "RECORD"):
             report.skip_one("package", "{} without a whole RECORD")
+        elif host.record_problem:
+            message = f"{host.record_problem}, and may list GPU code; {_mend(subject, host)}"
+            report.fault("unreadable", host.name, message)
         return True
+    report.notices += misspelled_hashes(host, subject.inventory.paths)
     is_sound = True
     for package in (host, *subject.family.current):
         if problem := package.problem or package.record_problem or _altered(package, workers):
@@ -77,7 +94,7 @@ def check_files(
         if subject.package and subject.package.location(name) is None:
             report.skip_one("database file", "{} outside the environment")
     if len(report.findings) == findings_before:
-        for error in subject.scan_errors:
+        for error in subject.inventory.problems:
             report.fault("unreadable", subject.name, error.removeprefix(f"{subject.name}: "))
     is_sound = len(report.findings) == findings_before
     if not is_sound:
@@ -150,10 +167,12 @@ def _check_stale_files(
     current = {need.path for need in needs if need.owner or need.sha256}
     opened_packs = {need.path for need in needs if need.is_pack}
     for device in subject.family.stale:
-        databases = find_databases(device.files, subject.inventory.registry)
+        databases = find_databases(device.rows_by_path, subject.inventory.registry)
         mend = removal_advice(subject, device)
-        for name in device.files:
+        for name in device.rows_by_path:
             path = device.location(name)
+            if path is None or not os.path.isfile(path):
+                continue
             is_read = name in databases and not set(databases[name].gpus).isdisjoint(gpus)
             if path not in current and (is_read or path in opened_packs):
                 message = f"{name} is left from another build; {mend}"

@@ -1,6 +1,5 @@
 """Compare a file with what `RECORD` and `kpack.json` say about it."""
 
-import base64
 import hashlib
 import os
 from enum import Enum, auto
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
-from kpack.wheels.record import ALGORITHMS, Row
+from kpack.wheels.record import ALGORITHMS, Row, usual_spelling
 
 
 class State(Enum):
@@ -43,12 +42,8 @@ def _state_by_record(content: FileAt, row: Row, workers: Workers) -> State:
     if algorithm not in ALGORITHMS or not recorded:
         has_other_size = row.size.isdecimal() and row.size != str(content.size)
         return State.CHANGED if has_other_size else State.NO_HASH
-    digest = _digest(content, algorithm, workers)
-    # Some build tools pad the hash, use base64's other alphabet, or write it in hex.
-    spellings = [base64.urlsafe_b64encode(digest).decode(), base64.b64encode(digest).decode()]
-    if recorded.rstrip("=") in [digest.hex(), *(text.rstrip("=") for text in spellings)]:
-        return State.INTACT
-    return State.CHANGED
+    actual = row._replace(hash=f"{algorithm}={_digest(content, algorithm, workers).hex()}")
+    return State.INTACT if usual_spelling(actual) == usual_spelling(row) else State.CHANGED
 
 
 def _digest(content: FileAt, algorithm: str, workers: Workers) -> bytes:

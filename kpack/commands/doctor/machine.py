@@ -8,7 +8,7 @@ from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
-from kpack.gpus.detection import choose_gpus, visible_gpus
+from kpack.gpus.detection import choose_gpus, under_override, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry import Registry
 from kpack.runtime import Code
@@ -31,8 +31,10 @@ class Machine:
 
 def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machine:
     """Resolve `gpus`. A detected GPU that the runtime does not list is left out."""
-    choice = choose_gpus(gpus, registry)
-    keys = tuple(key for key in choice.keys if key not in choice.hidden)
+    choice = under_override(choose_gpus(gpus, registry), registry)
+    # A group is still examined, for its other members.
+    left_out = (*choice.hidden, *(key for key in choice.overridden if key in registry.gpus))
+    keys = tuple(key for key in choice.keys if key not in left_out)
     hidden = ", ".join(choice.hidden)
     if not keys:
         raise KpackError(
@@ -43,7 +45,8 @@ def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machin
     if hidden:
         report.skip(f"{hidden}, hidden from the runtime")
     report.notices += choice.notices
-    return Machine(keys, choice.detected, tuple(dict.fromkeys(visible_gpus(registry))))
+    detected = () if choice.overridden else choice.detected
+    return Machine(keys, detected, tuple(dict.fromkeys(visible_gpus(registry))))
 
 
 def check_gpus_together(

@@ -2,27 +2,25 @@
 
 import os
 import posixpath
-import re
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from kpack.binary.fatbin import read_image
 from kpack.binary.hip_runtime import is_hip_runtime, linked_runtime
-from kpack.commands.doctor.databases import database_folders
 from kpack.commands.doctor.hashes import State, state_of
 from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.subjects import Subject
 from kpack.formats.pack import SUFFIX
-from kpack.gpus.databases import find_databases
+from kpack.gpus.databases import database_folders, find_databases
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
 from kpack.limits import MIB
+from kpack.scan.files import LIBRARY_NAME
 from kpack.wheels.installed import Package
 from kpack.wheels.names import installed_path
 from kpack.wheels.record import Row
 
-_LIBRARY_NAME = re.compile(r"\.(?:so(?:\.[0-9]+)*|dll|pyd)$", re.IGNORECASE)
 # Kernels that a library opens by itself, and whose GPU no database rule tells.
 _LOOSE_KERNELS = (".co", ".hsaco", "rocfft_kernel_cache.db")
 # Below this size, hashing a library takes less time than parsing its headers.
@@ -140,7 +138,7 @@ def _may_be_damaged_library(subject: Subject, need: Need, workers: Workers) -> b
     """
     if need.row is None:
         return False
-    is_named_so = bool(_LIBRARY_NAME.search(need.name))
+    is_named_so = bool(LIBRARY_NAME.search(need.name))
     may_be_program = posixpath.splitext(need.name)[1] in ("", ".exe")
     if not is_named_so and not (may_be_program and subject.has_gpu_code):
         return False

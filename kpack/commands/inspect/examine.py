@@ -40,9 +40,13 @@ def may_hold_code(start: bytes) -> bool:
 
 def examine(name: str, content: Data, place: str) -> Examined:
     """The GPU code in the file `name`. `place` goes into errors."""
+    return examine_besides(name, content, read_fat_binary(content, place))
+
+
+def examine_besides(name: str, content: Data, binary: FatBinary | None) -> Examined:
+    """Search the file `name` for the GPU code that is not in the bundles of `binary`."""
     if content.head(len(pack.MAGIC)) == pack.MAGIC:
         return Examined(None, _as_stray_pack(name, content))
-    binary = read_fat_binary(content, place)
     other_code = []
     for found in find_other_code(content, binary):
         other_code.append(OtherGpuCode(name, found.kind, found.size, found.count, found.targets))

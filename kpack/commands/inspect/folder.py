@@ -1,34 +1,33 @@
 """Read a folder or a single file for `inspect`. In a folder, a damaged file is only a warning."""
 
 import os
-import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from kpack import limits
+from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents, Origin, gather
 from kpack.commands.inspect.examine import (
     START_BYTES,
     Examined,
     binaries_among,
     examine,
+    examine_besides,
     may_hold_code,
 )
 from kpack.diagnostics.notices import Notice, notice
-from kpack.errors import KpackError, located, os_errors_explained
-from kpack.formats import manifest, pack
-from kpack.gpus.databases import find_databases
+from kpack.errors import KpackError, os_errors_explained
+from kpack.formats import pack
 from kpack.gpus.registry import Registry
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
 from kpack.runtime import packs_sought
+from kpack.scan.disk import locate, real_folder, scan_tree
 from kpack.sizes import some_of
 from kpack.wheel_sets import is_device_wheel
-from kpack.wheels.metadata import Headers
-from kpack.wheels.record import read_record
+from kpack.wheels.installed import Package
 
 _LIBRARY_NAME = re.compile(r"\.(so[.\d]*|dll|pyd|kpack|co|hsaco)$")
 
@@ -40,7 +39,7 @@ def passed_over_if_unreadable(notices: list[Notice]) -> Iterator[None]:
         with os_errors_explained():
             yield
     except KpackError as error:
-        notices.append(notice("unreadable", error.lines[0], harmless=True))
+        notices.append(_unreadable(error.lines[0]))
 
 
 def read_file(path: Path, registry: Registry) -> Contents:
@@ -62,14 +61,32 @@ def read_file(path: Path, registry: Registry) -> Contents:
 
 
 def read_folder(folder: Path, registry: Registry, workers: Workers) -> Contents:
-    """The contents of all the files below `folder`. Wheels among them are not opened."""
-    notices: list[Notice] = []
-    sizes, links = _list_files(folder, notices)
-    notices += _outside_links(folder, links)
-    databases = find_databases(sizes, registry)
+    """Read all the files below `folder`. Wheels among them are not opened."""
+    disk = scan_tree(real_folder(folder), registry)
+    assert disk.listing is not None
+    notices: list[Notice] = _outside_links(folder, disk.listing.links)
+    sizes = {}
+    for name in disk.listing.files:
+        try:
+            sizes[name] = os.lstat(f"{folder}/{name}").st_size
+        except OSError as error:
+            notices.append(_unreadable(f"{name} cannot be read: {error.strerror}"))
+    binaries, databases, origins = {}, {}, []
+    for inventory in disk.inventories:
+        package = inventory.source if isinstance(inventory.source, Package) else None
+        start = f"{package.name}: " if package else ""
+        notices += [_unreadable(start + problem) for problem in inventory.problems]
+        for name, path in inventory.paths.items():
+            if (below := _below(disk.root, path)) not in sizes:
+                continue  # Links have no bytes of their own.
+            if name in inventory.databases:
+                databases[below] = inventory.databases[name]
+            else:
+                binaries[below] = inventory.binaries[name]
+        if package and (origin := _origin(package, sizes, notices)):
+            origins.append(origin)
     ordinary = {name: size for name, size in sizes.items() if name not in databases}
-    examined = _examine_files(folder, ordinary, workers, notices)
-    origins = _origins(folder, sizes, notices)
+    examined = _examine_files(folder, ordinary, binaries, workers, notices)
 
     pack_names = set(packs_sought(binaries_among(examined), sizes))
     for origin in origins:
@@ -86,22 +103,20 @@ def read_folder(folder: Path, registry: Registry, workers: Workers) -> Contents:
 
 
 def _examine_files(
-    folder: Path, sizes: Mapping[str, int], workers: Workers, notices: list[Notice]
+    folder: Path,
+    sizes: Mapping[str, int],
+    binaries: Mapping[str, FatBinary],
+    workers: Workers,
+    notices: list[Notice],
 ) -> dict[str, Examined]:
-    """Examine those of the files in `sizes` whose first bytes allow for GPU code."""
+    """Search for other GPU code in those of the files whose first bytes allow for it."""
     promising = []
     workers.begin("looking for GPU code", sum(sizes.values()))
     for name, size in sizes.items():
-        try:
-            is_promising = size > 0 and may_hold_code(_start_of(os.path.join(folder, name)))
-        except OSError:
-            is_promising = True  # the attempt to examine it reports the cause
-        if is_promising:
+        if size > 0 and _may_hold_code(f"{folder}/{name}"):
             promising.append(name)
         else:
             workers.advance(size)
-
-    examined = {}
     failures: dict[str, list[Notice]] = {name: [] for name in promising}
 
     def examine_file(name: str) -> Examined | None:
@@ -109,38 +124,29 @@ def _examine_files(
         with passed_over_if_unreadable(failures[name]):
             content = FileAt(folder / name)
             with content.held():
-                return examine(name, content, name)
+                return examine_besides(name, content, binaries.get(name))
         return None
 
-    for name, found in workers.map(examine_file, promising, sizes.__getitem__).items():
-        notices += failures[name]
-        if found:
-            examined[name] = found
-    return examined
+    examined = workers.map(examine_file, promising, sizes.__getitem__)
+    notices += [failure for name in promising for failure in failures[name]]
+    return {name: found for name, found in examined.items() if found}
 
 
-def _start_of(path: str) -> bytes:
+def _may_hold_code(path: str) -> bool:
     # This runs for every file of a tree, where `FileAt` would take three times as long.
-    with open(path, "rb", buffering=0) as file:
-        return file.read(START_BYTES)
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return may_hold_code(file.read(START_BYTES))
+    except OSError:
+        return False  # The scan has reported it.
 
 
-def _list_files(folder: Path, notices: list[Notice]) -> tuple[dict[str, int], list[str]]:
-    """The size of each regular file, and the symbolic links, by their paths below `folder`."""
-    sizes, links = {}, []
-    # A list and not recursion, which a very deep folder would exhaust.
-    waiting = [""]
-    while waiting:
-        prefix = waiting.pop()
-        with passed_over_if_unreadable(notices), os.scandir(folder / prefix) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    waiting.append(f"{prefix}{entry.name}/")
-                elif entry.is_file(follow_symlinks=False):
-                    sizes[prefix + entry.name] = entry.stat().st_size
-                elif entry.is_symlink():
-                    links.append(prefix + entry.name)
-    return dict(sorted(sizes.items())), sorted(links)
+def _below(root: Path, path: str | Path) -> str:
+    return Path(path).as_posix().removeprefix(root.as_posix().removesuffix("/") + "/")
+
+
+def _unreadable(message: str) -> Notice:
+    return notice("unreadable", message, harmless=True)
 
 
 def _outside_links(folder: Path, links: list[str]) -> list[Notice]:
@@ -160,34 +166,15 @@ def _outside_links(folder: Path, links: list[str]) -> list[Notice]:
     ]
 
 
-def _origins(folder: Path, files: Mapping[str, int], notices: list[Notice]) -> list[Origin]:
-    """The installed or unpacked wheels in `folder` that a split or a thinning wrote."""
-    origins = []
-    for name in files:
-        if name.endswith(".dist-info/METADATA"):
-            with passed_over_if_unreadable(notices), located(posixpath.dirname(name)):
-                if origin := _origin(folder, posixpath.dirname(name), files):
-                    origins.append(origin)
-    return origins
-
-
-def _origin(folder: Path, dist_info: str, files: Mapping[str, int]) -> Origin | None:
-    def read(file: str) -> bytes:
-        name = f"{dist_info}/{file}"
-        if name not in files:
-            return b""
-        limits.enforce(f"the size of {file}", files[name], limits.METADATA_BYTES)
-        return (folder / name).read_bytes()
-
-    recorded = None
-    if f"{dist_info}/{manifest.FILE_NAME}" in files:
-        recorded = manifest.read_manifest(read(manifest.FILE_NAME))
-    listed = [row.path for row in read_record(read("RECORD"))]
-    is_device = is_device_wheel(Headers.parse(read("METADATA")), recorded, listed)
+def _origin(package: Package, files: Mapping[str, int], notices: list[Notice]) -> Origin | None:
+    """Describe `package`, if a split or a thinning wrote it."""
+    recorded, listed = package.manifest, list(package.rows_by_path)
+    if package.had_manifest and package.problem:
+        notices.append(_unreadable(f"{package.dist_info.name}: {package.problem}"))
+    is_device = is_device_wheel(package.metadata, recorded, listed)
     if not recorded and not is_device:
         return None
     if recorded:
         listed += recorded.sha256
-    site = posixpath.dirname(dist_info)
-    owned = {posixpath.normpath(posixpath.join(site, path)) for path in listed}
+    owned = {_below(package.prefix, path) for path in locate(package, listed).values()}
     return Origin(owned & files.keys(), recorded, is_device)

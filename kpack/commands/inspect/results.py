@@ -42,9 +42,10 @@ class OtherGpuCode:
     Attributes:
         file: The file's path.
         kind: `code object` or `bundle` if the file is one; `OpenMP`; `embedded` in a library's
-            data, an object file or an archive; or `pack`, for one that no marker leads to.
-        size: The bytes that it takes in the file.
-        count: How many code objects it holds.
+            data, an object file or a static library; `pack`, for one that no marker leads to; or
+            `archive`, for code and database files in a tar or ZIP archive.
+        size: The bytes that it takes in the file; in an archive, once unpacked.
+        count: How many code objects and database files it holds.
         targets: The processors that they are for, as far as they say.
     """
 

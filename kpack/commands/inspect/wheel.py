@@ -9,8 +9,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from kpack.binary.fatbin import may_be_host_binary, read_fat_binary
+from kpack.commands.inspect import archives
 from kpack.commands.inspect.contents import Contents, Origin, gather
 from kpack.commands.inspect.examine import Examined, binaries_among, examine, may_hold_code
+from kpack.commands.inspect.folder import passed_over_if_unreadable
+from kpack.diagnostics.notices import Notice
 from kpack.formats import pack
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
@@ -44,8 +47,20 @@ def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
     sizes = {name: member.size for name, member in members.items()}
     databases = find_databases(members, registry)
 
+    failures: dict[str, list[Notice]] = {}
+
     def read(name: str) -> _Read | None:
-        return _read_member(members[name], name in databases, session)
+        member = members[name]
+        if name in databases or member.is_link or not name.endswith(archives.SUFFIXES):
+            return _read_member(member, name in databases, session)
+        with session.scratch.new_file() as file:
+            spool = OpenFile(file)
+            for chunk in session.workers.counted(member.chunks()):
+                spool.append(chunk)
+            with passed_over_if_unreadable(failures.setdefault(name, [])):
+                code = archives.examine_archive(name, spool, registry, session.scratch)
+                return _Read(Examined(None, code), None)
+        return None
 
     examined, checkpoints = {}, {}
     with wheel.held():
@@ -68,7 +83,8 @@ def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
     if wheel.manifest or is_device:
         origins.append(Origin(members, wheel.manifest, is_device))
     contents = gather(wheel.path.name, sizes, examined, packs, databases, registry, wheel.manifest)
-    return replace(contents, checkpoints=checkpoints, origins=origins)
+    notices = [failure for name in sorted(failures) for failure in failures[name]]
+    return replace(contents, checkpoints=checkpoints, origins=origins, notices=notices)
 
 
 def _read_member(member: Member, is_database: bool, session: Session) -> _Read | None:

@@ -1,43 +1,38 @@
 """`thin`: keep only some GPUs' code, in wheels, libraries, an environment or any folder."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from kpack.commands.thin.in_place.changes import Change, prepare_changes
-from kpack.commands.thin.in_place.commit import commit
-from kpack.commands.thin.in_place.environment import survey_environment
+from kpack.commands.thin.earlier_outputs import overwrite_warnings
+from kpack.commands.thin.in_place import thin_in_place
 from kpack.commands.thin.in_place.outcome import environment_result, tree_result
-from kpack.commands.thin.in_place.package_managers import stale_checksum_notes
-from kpack.commands.thin.in_place.replacing import Stage, open_stage
-from kpack.commands.thin.in_place.survey import (
-    Survey,
-    real_folder,
-    spare_link_targets,
-    warn_of_gpu_order,
-)
-from kpack.commands.thin.in_place.tree import survey_tree
-from kpack.commands.thin.job import Job
 from kpack.commands.thin.libraries import draft_libraries, is_library
-from kpack.commands.thin.made import Made
-from kpack.commands.thin.results import EnvironmentResult, Saving, ThinResult, TreeResult
+from kpack.commands.thin.options import ThinOptions
+from kpack.commands.thin.results import EnvironmentResult, Leftover, Saving, ThinResult, TreeResult
+from kpack.commands.thin.thinned_file import ThinnedFile
 from kpack.commands.thin.wheels import draft_wheels
 from kpack.diagnostics.gate import Gate
 from kpack.diagnostics.kinds import ALLOWABLE
-from kpack.diagnostics.notices import Notice, about, in_report_order
+from kpack.diagnostics.notices import about
 from kpack.errors import KpackError, os_errors_explained
-from kpack.gpus.detection import choose_gpus, visible_gpus
+from kpack.gpus.detection import choose_gpus, under_override, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
+from kpack.io.scratch import Scratch
 from kpack.io.session import Resources
 from kpack.io.workers import Workers
 from kpack.output.delivery import Delivery, refuse_faulty
+from kpack.output.replacing import open_stage
 from kpack.results import Effort, Progress, Result, StrPath
+from kpack.scan.disk import real_folder, scan_environment, scan_tree
 from kpack.scan.refusals import Refusals
 from kpack.wheels.installed import site_folders
 from kpack.wheels.paths import as_path, as_paths, wheel_paths
 
 __all__ = [
     "EnvironmentResult",
+    "Leftover",
     "Saving",
     "ThinResult",
     "TreeResult",
@@ -63,6 +58,7 @@ def thin(
     compress: bool = False,
     strict: bool = False,
     allow: Iterable[str] = (),
+    local_version: bool = False,
 ) -> Result:
     """Write each fat wheel or binary to the folder `out`, with only the code that `gpus` need.
 
@@ -82,34 +78,36 @@ def thin(
         compress: Write compressed bundles, which need ROCm 6.2 or later.
         strict: Refuse on a warning that an output may not run, or is not worth having.
         allow: The kinds of warning to accept, though they would be refused.
+        local_version: Add the GPUs to each thinned wheel's version, as in `2.9+gfx11`.
     """
     known = load_registry(registry)
-    job = Job(
+    options = ThinOptions(
         registry=known,
-        choice=choose_gpus(gpus, known),
+        choice=under_override(choose_gpus(gpus, known), known),
         resources=Resources(jobs, tmp_dir, progress),
         effort=effort,
         compress=compress,
         verify=verify,
         gate=Gate(strict, allow),
         dry_run=dry_run,
+        local_version=local_version,
     )
     inputs = _inputs(wheels)
     libraries = {path: None for path in inputs if is_library(path)}
     archives = [path for path in inputs if path not in libraries]
     delivery = Delivery(None if out is None else as_path(out), inputs, dry_run)
     visible, refusals = visible_gpus(known), Refusals(known)
-    with job.resources.scratch() as lasting:
-        made = draft_wheels(archives, job, visible, delivery, refusals, lasting)
-        made += draft_libraries(list(libraries), job, visible, delivery, refusals, lasting)
+    with options.resources.scratch() as lasting:
+        made = draft_wheels(archives, options, visible, delivery, refusals, lasting)
+        made += draft_libraries(list(libraries), options, visible, delivery, refusals, lasting)
         refusals.raise_if_any()
-        job.gate.refuse(found for one in made for found in about(one.source.name, one.notices))
+        options.gate.refuse(found for one in made for found in about(one.source.name, one.notices))
         with delivery.open(to_check=verify and bool(archives), tmp_dir=tmp_dir):
-            results = _write(made, delivery, job)
+            results = _write(made, out, delivery, options, lasting)
             if not dry_run:
                 _copy_modes([results[path] for path in libraries], delivery)
             if verify and archives:
-                _check_wheels([results[path] for path in archives], delivery, registry, job)
+                _check_wheels([results[path] for path in archives], delivery, registry, options)
     return Result(tuple(results[path] for path in inputs), dry_run, verified=verify)
 
 
@@ -138,9 +136,9 @@ def thin_env(
     The other arguments are those of `thin`.
     """
     known = load_registry(registry)
-    job = Job(
+    options = ThinOptions(
         registry=known,
-        choice=choose_gpus(gpus, known),
+        choice=under_override(choose_gpus(gpus, known), known, any_version=True),
         resources=Resources(jobs, tmp_dir, progress),
         effort=effort,
         compress=compress,
@@ -150,10 +148,9 @@ def thin_env(
     )
     prefix = real_folder(as_path(env))
     # The lock is taken before anything is read, so that two runs do not plan on the same files.
-    with open_stage(site_folders(prefix)[0], dry_run) as stage:
-        survey = survey_environment(prefix, job)
-        changes, notices = _thin_in_place(survey, stage, job)
-    return environment_result(changes, notices, job)
+    with open_stage(prefix, site_folders(prefix)[0], dry_run) as stage:
+        outcome = thin_in_place(scan_environment(prefix, known), stage, options)
+        return environment_result(*outcome, options)
 
 
 @os_errors_explained()
@@ -181,9 +178,9 @@ def thin_tree(
     The other arguments are those of `thin`.
     """
     known = load_registry(registry)
-    job = Job(
+    options = ThinOptions(
         registry=known,
-        choice=choose_gpus(gpus, known),
+        choice=under_override(choose_gpus(gpus, known), known, any_version=True),
         resources=Resources(jobs, tmp_dir, progress),
         effort=effort,
         compress=compress,
@@ -192,26 +189,8 @@ def thin_tree(
         dry_run=dry_run,
     )
     root = real_folder(as_path(tree))
-    with open_stage(root, dry_run) as stage:
-        survey = survey_tree(root, job)
-        changes, notices = _thin_in_place(survey, stage, job)
-    return tree_result(survey, changes, notices, job)
-
-
-def _thin_in_place(
-    survey: Survey, stage: Stage | None, job: Job
-) -> tuple[list[Change], tuple[Notice, ...]]:
-    """Carry out `survey`. With no `stage`, only work out what would change."""
-    survey = spare_link_targets(survey, job)
-    survey = warn_of_gpu_order(survey, job)
-    changes, changed_meanwhile = prepare_changes(survey, stage, job)
-    notices = [*survey.notices, *changed_meanwhile, *stale_checksum_notes(survey, changes)]
-    for change in changes:
-        notices += change.notices
-    job.gate.refuse(notices)
-    if stage:
-        commit(survey, changes, stage)
-    return changes, in_report_order(notices)
+    with open_stage(root, root, dry_run) as stage:
+        return tree_result(*thin_in_place(scan_tree(root, known), stage, options), options)
 
 
 def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -222,11 +201,25 @@ def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
         raise KpackError(*error.lines, "to thin a folder in place, use --tree") from None
 
 
-def _write(made: Sequence[Made], delivery: Delivery, job: Job) -> dict[Path, ThinResult]:
+def _write(
+    files: Sequence[ThinnedFile],
+    out: StrPath | None,
+    delivery: Delivery,
+    options: ThinOptions,
+    scratch: Scratch,
+) -> dict[Path, ThinResult]:
     results = {}
-    with Workers(job.resources.jobs, job.resources.progress) as workers:
-        for one in made:
-            (output,) = delivery.write([one.draft()], one.source, one.read, workers)
+    with Workers(options.resources.jobs, options.resources.progress) as workers:
+        for one in files:
+            draft = one.draft()
+            if out is not None:
+                # Only now is the folder locked against other runs.
+                warnings = overwrite_warnings(
+                    draft, delivery.claim(draft.name, one.source), scratch
+                )
+                options.gate.refuse(warnings)
+                one = replace(one, notices=[*one.notices, *warnings])
+            (output,) = delivery.write([draft], one.source, one.read, workers)
             results[one.source] = one.result(output)
     return results
 
@@ -238,7 +231,7 @@ def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:
 
 
 def _check_wheels(
-    wheels: Sequence[ThinResult], delivery: Delivery, registry: RegistryFiles, job: Job
+    wheels: Sequence[ThinResult], delivery: Delivery, registry: RegistryFiles, options: ThinOptions
 ) -> None:
     # Imported here, so that only --verify pays for it.
     from kpack.commands.verify import verify
@@ -249,8 +242,8 @@ def _check_wheels(
             against=wheel.source,
             registry=registry,
             allow=ALLOWABLE,  # the gate has passed the warnings already
-            jobs=job.resources.jobs,
-            tmp_dir=job.resources.tmp_dir,
-            progress=job.resources.progress,
+            jobs=options.resources.jobs,
+            tmp_dir=options.resources.tmp_dir,
+            progress=options.resources.progress,
         )
         refuse_faulty(verdict)

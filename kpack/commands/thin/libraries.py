@@ -6,10 +6,11 @@ from pathlib import Path
 from kpack.binary.fatbin import may_be_host_binary
 from kpack.commands.thin.binaries import rebuild_binaries
 from kpack.commands.thin.checking import refuse_faulty_binary
-from kpack.commands.thin.job import Job
-from kpack.commands.thin.made import Made
+from kpack.commands.thin.leftovers import find_leftovers
+from kpack.commands.thin.options import ThinOptions
 from kpack.commands.thin.plan import ThinPlan, plan_thin, taken_together
 from kpack.commands.thin.runtime_warnings import gpu_order_warnings
+from kpack.commands.thin.thinned_file import ThinnedFile
 from kpack.diagnostics.notices import notice
 from kpack.io.data import FileAt
 from kpack.io.scratch import Scratch
@@ -31,12 +32,12 @@ def is_library(path: Path) -> bool:
 
 def draft_libraries(
     paths: Sequence[Path],
-    job: Job,
+    options: ThinOptions,
     visible: Sequence[str],
     delivery: Delivery,
     refusals: Refusals,
     lasting: Scratch,
-) -> list[Made]:
+) -> list[ThinnedFile]:
     """Thin the binaries at `paths`. The arguments are those of `draft_wheels`.
 
     One without code for the chosen GPUs is copied whole, unless that goes for all of them.
@@ -46,7 +47,7 @@ def draft_libraries(
     for path in paths:
         delivery.claim(path.name, path)
         files[path] = FileAt(path)
-        inventory: Inventory[object] = scan_file(path, job.registry)
+        inventory: Inventory[object] = scan_file(path, options.registry)
         inventories[path] = inventory
         if not refusals.has_unknown_keys(inventory):
             with refusals.collected():
@@ -57,22 +58,24 @@ def draft_libraries(
     if with_code and not refusals:
         names = some_of([inventory.name for inventory in with_code])
         with refusals.collected():
-            chosen = match_choice(taken_together(with_code, names), job.choice)
+            chosen = match_choice(taken_together(with_code, names), options.choice)
     if refusals:
         return []
     made = []
-    with Workers(job.resources.jobs, job.resources.progress) as workers:
+    with Workers(options.resources.jobs, options.resources.progress) as workers:
         for path, inventory in inventories.items():
-            plan = plan_thin(inventory, chosen.gpus, job.compress, spare_unserved=True)
-            order = gpu_order_warnings([plan], visible, job.choice.keys)
+            plan = plan_thin(inventory, chosen.gpus, options, leave_whole=True)
+            order = gpu_order_warnings([plan], visible, options.choice.keys)
             plan = plan.warning_of([*chosen.notices, *order])
-            made.append(_make(plan, path, files[path], job, Session(workers, lasting)))
+            made.append(_make(plan, path, files[path], options, Session(workers, lasting)))
     return made
 
 
-def _make(plan: ThinPlan, path: Path, old: FileAt, job: Job, session: Session) -> Made:
+def _make(
+    plan: ThinPlan, path: Path, old: FileAt, options: ThinOptions, session: Session
+) -> ThinnedFile:
     scratch_before = session.scratch.used()
-    rebuilt = rebuild_binaries(plan, session, Writer(session, job.effort).zstd_level)
+    rebuilt = rebuild_binaries(plan, session, Writer(session, options.effort).zstd_level)
     notices = [*plan.notices, *rebuilt.notices]
     content = rebuilt.contents.get(path.name)
     if content is None:
@@ -80,10 +83,10 @@ def _make(plan: ThinPlan, path: Path, old: FileAt, job: Job, session: Session) -
         message = "the file was copied unchanged: it has no device code that kpack can take out"
         notices.append(notice("unchanged", message))
     else:
-        draft = Draft(path.name, "thinned", plan.served_gpus, (), content)
-        if job.verify:
+        draft = Draft(path.name, "thinned", plan.gpus_with_code, (), content)
+        if options.verify:
             refuse_faulty_binary(plan, path.name, content, session.workers)
-    return Made(
+    return ThinnedFile(
         source=path,
         size=old.size,
         read=[old],
@@ -93,4 +96,5 @@ def _make(plan: ThinPlan, path: Path, old: FileAt, job: Job, session: Session) -
         scratch_bytes=session.scratch.used() - scratch_before,
         needs_compression=rebuilt.needs_compression,
         notices=notices,
+        leftovers=find_leftovers(plan, lambda _: old.size),
     )

@@ -7,6 +7,24 @@ from kpack.diagnostics.notices import Notice
 from kpack.results import WheelResult
 
 
+@dataclass(frozen=True)
+class Leftover:
+    """Code or files for other GPUs that are still there after a thinning.
+
+    Attributes:
+        path: The library, or the folder of the files.
+        kind: `library`; `database`; or `named`, for files that no database rule claims, but whose
+            path names only other GPUs.
+        size: The bytes that they take on disk.
+        gpus: The targets that they are for.
+    """
+
+    path: str
+    kind: str
+    size: int
+    gpus: tuple[str, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class ThinResult(WheelResult):
     """What `thin` made of one wheel or library.
@@ -14,10 +32,15 @@ class ThinResult(WheelResult):
     Attributes:
         installed_before: The bytes that the input's files take once they are installed.
         installed_after: The same for the output.
+        leftovers: What stays for other GPUs, the largest first.
+        size_with_compress: About how large the wheel would be with `compress`, if that saves a
+            tenth or more.
     """
 
     installed_before: int
     installed_after: int
+    leftovers: tuple[Leftover, ...]
+    size_with_compress: int | None
 
 
 @dataclass(frozen=True)
@@ -28,7 +51,8 @@ class Saving:
         package: Its name.
         version: Its version.
         gpus: The GPUs that it now serves.
-        saved_bytes: How much smaller its files are.
+        saved_bytes: How much smaller its files are. A file that hard links give to several
+            packages counts for the first.
         rewritten_files: How many binaries were replaced.
         removed_files: How many database files were deleted.
         size_before: The bytes that its binaries with GPU code and its database files took.
@@ -54,6 +78,7 @@ class EnvironmentResult:
         notices: The warnings, each with its kind. The serious ones come first.
         verified: Whether each new file passed a check against the old one.
         linked_bytes: The bytes of old files that hard links elsewhere keep on the disk.
+        leftovers: What stays for other GPUs, the largest first.
     """
 
     packages: tuple[Saving, ...]
@@ -62,6 +87,7 @@ class EnvironmentResult:
     notices: tuple[Notice, ...] = ()
     verified: bool = False
     linked_bytes: int = 0
+    leftovers: tuple[Leftover, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -81,6 +107,7 @@ class TreeResult:
         verified: Whether each new file passed a check against the old one.
         warnings: The messages of `notices`.
         notices: The warnings, each with its kind. The serious ones come first.
+        leftovers: What stays for other GPUs, the largest first.
     """
 
     tree: Path
@@ -94,3 +121,4 @@ class TreeResult:
     verified: bool
     warnings: tuple[str, ...]
     notices: tuple[Notice, ...]
+    leftovers: tuple[Leftover, ...]

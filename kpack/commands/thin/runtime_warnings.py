@@ -4,8 +4,10 @@ from collections.abc import Collection, Iterable, Sequence
 
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.hip_runtime import linked_runtime, runtime_major
+from kpack.commands.thin.options import ThinOptions
 from kpack.commands.thin.plan import ThinPlan
 from kpack.diagnostics.notices import Notice, notice
+from kpack.gpus.detection import driver_gpus, visible_gpus
 from kpack.gpus.target_id import SPIRV, parse_target_id
 
 FIRST_WITH_COMPRESSION = "ROCm 6.2"
@@ -24,6 +26,21 @@ def compression_warnings(name: str, binary: FatBinary) -> list[Notice]:
         return [notice("needs-rocm-6.2", message)]
     message = f"{name} links {runtime}, but {need}, so it will not run; leave out --compress"
     return [notice("old-runtime", message)]
+
+
+def own_gpu_warnings(plans: Sequence[ThinPlan], options: ThinOptions) -> list[Notice]:
+    """Warn where thinning in place takes from a GPU of this machine, which cannot be undone."""
+    # Only the driver is asked: ROCm's programs may be those of the very tree.
+    own = driver_gpus(options.registry)
+    if not own:
+        return []
+    notices = []
+    for gpu in dict.fromkeys(own):
+        if any(plan.takes_from(gpu) for plan in plans):
+            message = f"this deletes code that this machine's {gpu} uses; add auto to --gpus"
+            notices.append(notice("own-gpu", message))
+    visible = visible_gpus(options.registry)
+    return [*notices, *gpu_order_warnings(plans, visible, options.choice.keys)]
 
 
 def gpu_order_warnings(

@@ -113,7 +113,7 @@ def test_a_damaged_manifest_is_a_finding(tmp_path, out, content):
 def test_a_damaged_record_is_a_finding(site):
     (record,) = site.glob("torch-*/RECORD")
     record.write_bytes(b'"' + record.read_bytes())
-    assert only_finding(site).message.startswith("RECORD is damaged at line 1; ")
+    assert only_finding(site).message.startswith("RECORD is damaged: ")
 
 
 def test_packages_without_gpu_code_may_be_changed_or_lack_a_record(tmp_path):

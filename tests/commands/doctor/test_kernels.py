@@ -113,7 +113,8 @@ def test_a_vendored_split_library(tmp_path, out, form, with_packs):
     fat = wheel_of(tmp_path, files=files)
     site = unpack(tmp_path / "env", *wheels_for(fat, form, "gfx1100", out))
     verdict = examine(site)
-    assert verdict.ok and verdict.lookups == (4 if with_packs else 2)
+    assert kinds(verdict) == (set() if with_packs else {"split-without-packs"})
+    assert verdict.lookups == (4 if with_packs else 2)
     assert ("demo/vendor/lib.so" in warned(verdict, "missing-kernels")) != with_packs
     for pack in site.glob("demo/.kpack/vendor*gfx1100.kpack"):
         pack.unlink()

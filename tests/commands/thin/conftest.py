@@ -17,7 +17,9 @@ def form(request, tmp_path, out):
     name, site, source = request.param, tmp_path / "site", []
 
     def make(content="plain.so", files=()):
-        wheel = wheel_of(tmp_path / "in", content, files=BALLAST | dict(files))
+        wheel = wheel_of(
+            tmp_path / "in", content, files=(BALLAST if name == "wheel" else {}) | dict(files)
+        )
         installed(site, wheel)
         source[:] = [{"wheel": wheel, "library": site / LIBRARY}.get(name, site)]
 
@@ -31,10 +33,15 @@ def form(request, tmp_path, out):
             return files_of(*out.iterdir())[LIBRARY]
         return (out / "libdemo.so" if name == "library" else site / LIBRARY).read_bytes()
 
+    def names():
+        return files_of(*out.iterdir()) if name == "wheel" else state(site)
+
     def refuses(message, **options):
         before = state(tmp_path)
         with pytest.raises(kpack.KpackError, match=message):
             run(**options)
         assert state(tmp_path) == before
 
-    return SimpleNamespace(name=name, make=make, run=run, library=library, refuses=refuses)
+    return SimpleNamespace(
+        name=name, make=make, run=run, library=library, names=names, refuses=refuses
+    )

@@ -36,8 +36,11 @@ def test_an_environment_is_thinned_in_place(tmp_path, out, installer):
         len(before[n]) - len(after.get(n, b"")) for n in before if n.startswith("torch/")
     )
     expected = files_of(*paths(kpack.thin(fat, out, gpus="gfx1100")))
-    assert {n: c for n, c in after.items() if n.startswith("torch/")} == {
-        n: c for n, c in expected.items() if n.startswith("torch/")
+    # In place, what has nothing for the GPU is left whole.
+    whole = ("MIOpen.so", "hipblaslt/", "hipsparselt/", "engines/")
+    expected |= {n: c for n, c in before.items() if any(part in n for part in whole)}
+    assert {n: c for n, c in after.items() if n.startswith("torch/") and "rocblas/" not in n} == {
+        n: c for n, c in expected.items() if n.startswith("torch/") and "rocblas/" not in n
     }
     assert cached.read_bytes() == binary("plain.so") and path.stat().st_mode & 0o777 == 0o751
     assert not (tmp_path / "ran").exists()

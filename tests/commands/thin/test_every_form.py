@@ -109,8 +109,8 @@ def test_a_dropped_gpu_that_is_listed_first(form, monkeypatch, machine, expected
     form.make()
     if expected:
         form.refuses("gpu-order", gpus="gfx1100")
-    result = form.run(gpus="gfx1100", allow="gpu-order")
-    assert kinds(result) == expected
+    result = form.run(gpus="gfx1100", allow="gpu-order,own-gpu")
+    assert [kind for kind in kinds(result) if kind != "own-gpu"] == expected
     assert ("HIP_VISIBLE_DEVICES" in messages(result)) == bool(expected)
 
 
@@ -141,3 +141,32 @@ def test_an_empty_path_or_a_loop_of_links(tmp_path, monkeypatch, function):
     for path, message in (("", "empty"), ("loop", "symbolic links"), ("gone", "No such file")):
         with pytest.raises(kpack.KpackError, match=message):
             function(path, gpus="gfx1100", dry_run=True)
+
+
+@pytest.mark.parametrize("form", ["wheel", "env", "tree"], indirect=True)
+def test_what_stays_for_other_gpus_is_reported(form):
+    files = {
+        "demo/asm/gfx942/a.bin": bytes(300),
+        "demo/asm/gfx90a/deep/b.bin": bytes(400),
+        "demo/asm/gfx1100/c.bin": bytes(500),
+        "demo/tuning_gfx90a.json": bytes(20),
+        **{f"demo/rocfft_kernel_cache{end}.db": code(end) for end in ("", "_gfx90a", "_gfx1100")},
+    }
+    form.make(files=files)
+    result = form.run(gpus="gfx1100")
+    assert getattr(result, "wheels", [result])[0].leftovers == (
+        kpack.Leftover("demo/asm", "named", 700, ("gfx90a", "gfx942")),
+        kpack.Leftover("demo", "named", 20, ("gfx90a",)),
+    )
+    caches = {name for name in form.names() if "rocfft" in name}
+    assert caches == {"demo/rocfft_kernel_cache.db", "demo/rocfft_kernel_cache_gfx1100.db"}
+
+
+@pytest.mark.parametrize("form", ["wheel", "library"], indirect=True)
+def test_one_folder_takes_no_second_thinning_for_other_gpus(form):
+    form.make()
+    form.run(gpus="gfx1100")
+    assert kinds(form.run(gpus="gfx1100")) == []
+    form.refuses("other-thinning: .* is there already, with code for gfx1100", gpus="gfx90a")
+    form.run(gpus="gfx90a", allow="other-thinning")
+    assert any(code_for(form.library(), "gfx90a"))

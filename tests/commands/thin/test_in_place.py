@@ -8,6 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,7 @@ def test_a_package_folder_that_is_a_link_to_the_outside(tmp_path, site, thin):
 @pytest.mark.parametrize("flag", ["--env", "--tree"])
 def test_names_that_are_not_ascii_in_the_c_locale(tmp_path, flag):
     files = {"demo/é.txt": b"", "demo/aotriton.images/amd-gfx90a/＊.aks2": b"1"}
+    files["demo/aotriton.images/amd-gfx11xx/a.aks2"] = b"2"
     site = installed(tmp_path / "site", wheel_of(tmp_path, path="demo/é.so", files=files))
     rows = listed(site)
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
@@ -121,7 +123,7 @@ def test_names_that_are_not_ascii_in_the_c_locale(tmp_path, flag):
     subprocess.run(command, env=os.environ | locale, cwd=ROOT, check=True, capture_output=True)
     assert listed(site) ^ rows == {"demo/aotriton.images/amd-gfx90a/＊.aks2", f"{INFO}/kpack.json"}
     assert (site / "demo/é.so").read_bytes() != binary("plain.so")
-    assert sorted(os.listdir(site / "demo")) == ["__init__.py", "é.so", "é.txt"]
+    assert sorted(os.listdir(site / "demo")) == ["__init__.py", "aotriton.images", "é.so", "é.txt"]
     assert_records_are_true(site)
 
 
@@ -165,7 +167,7 @@ def test_after_a_failure_the_manifest_claims_only_what_was_done(
             manifest = json.loads((site / INFO / "kpack.json").read_text())
             for name, digest in manifest["sha256"].items():
                 assert hashlib.sha256((site / name).read_bytes()).hexdigest() == digest
-            assert "gfx90a" not in manifest["gpus"] or state(site) == state(pristine) | {
+            assert "gfx90a" not in manifest["gpus"] or demo(site) == demo(pristine) | {
                 f"{INFO}/RECORD": (site / INFO / "RECORD").read_bytes()
             }
             assert thinned_before or not (site / DATABASE).exists()
@@ -274,3 +276,69 @@ def test_a_split_package_is_left_alone(tmp_path, thin):
     before = demo(site)
     result = thin(site, gpus="gfx1100", strict=True)
     assert_only_other_was_thinned(site, before, result, "already split")
+
+
+def test_a_library_that_two_packages_hard_link_is_saved_once(site):
+    (site / "other/lib.so").unlink()
+    os.link(site / LIBRARY, site / "other/lib.so")
+    result = kpack.thin_env(site, gpus="gfx1100")
+    saved = len(binary("plain.so")) - (site / LIBRARY).stat().st_size + len(FILES[DATABASE])
+    assert sum(package.saved_bytes for package in result.packages) == saved
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("env", "."), (".", "env"), ("..", "."), (".", ".."), (".", "other")]
+)
+def test_runs_on_overlapping_folders_take_turns(tmp_path, first, second):
+    prefix = tmp_path / "image/venv"
+    site = installed(prefix / "lib/python3.11/site-packages", wheel_of(tmp_path, files=FILES))
+    (prefix / "other").mkdir()
+
+    def thin(place, **options):
+        if place == "env":
+            return kpack.thin_env(prefix, gpus="gfx1100", **options)
+        return kpack.thin_tree(prefix / place, gpus="gfx1100", **options)
+
+    with ThreadPoolExecutor(1) as pool:
+        started = []
+
+        def start_second(*_):
+            if not started:
+                started.append(pool.submit(thin, second))
+                started.append(wait(started, timeout=0.3).done)
+
+        thin(first, progress=start_second)
+        assert not started[1] and started[0].result().notices == ()
+    assert ",,\n" not in (site / INFO / "RECORD").read_text().replace("RECORD,,", "")
+    assert_records_are_true(site)
+
+
+@pytest.mark.parametrize("flag", ["--env", "--tree"])
+def test_an_interrupted_run_says_how_to_finish(site, cli, monkeypatch, flag):
+    replace = Path.replace
+
+    def interrupt_after_record(path, target):
+        replace(path, target)
+        if target.name == "RECORD":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "replace", interrupt_after_record)
+        stopped = cli("thin", flag, site, "--gpus", "gfx1100")
+    assert stopped.status == 130 and "run the same command again" in stopped.err
+    for place in ({"env": site}, {"paths": site.parent}, {"paths": site / "demo"}):
+        (finding,) = kpack.doctor(**place, gpus="gfx1100").findings
+        assert finding.kind == "unfinished" and "the same command" in finding.message
+    assert cli("thin", flag, site, "--gpus", "gfx1100").status == 0
+    assert kpack.doctor(site, gpus="gfx1100").ok
+
+
+def test_a_record_that_cannot_be_written_is_named(site):
+    with (site / INFO / "RECORD").open("a") as record:
+        record.writelines(f"demo/{number:0200}.py,,\n" for number in range(1000))
+    before = state(site)
+    limited = ["sh", "-c", 'ulimit -f 300; exec "$@"', "sh"]  # in blocks of 512 bytes
+    command = [*limited, *KPACK, "thin", "--env", site, "--gpus", "gfx1100"]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1 and f"cannot write {site / INFO}/RECORD" in done.stderr
+    assert state(site) == before

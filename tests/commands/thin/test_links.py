@@ -12,6 +12,7 @@ from tests.commands.thin.support import assert_records_are_true, installed, kind
 from tests.support import LIBRARY, paths, wheel_of
 
 FOLDER = "demo/rocblas/library"
+KEPT = f"{FOLDER}/a_gfx1100.dat"
 FILES = ["a_gfx90a.dat", "b_gfx90a.dat", "gfx1201/c.dat", "gfx1100/d.dat"]
 # Links, and which of them and of the other GPUs' files are left after thinning for gfx1100.
 CASES = {
@@ -62,7 +63,8 @@ def test_what_a_staying_link_leads_to_stays(tmp_path, out, form, case):
 def test_no_link_dangles_while_files_are_removed(tmp_path, monkeypatch, order):
     first, second = (f"{name}_gfx90a.dat" for name in "ab"[::order])
     links = {f"{FOLDER}/{first}": second, f"{FOLDER}/{second}": "c_gfx90a.dat"}
-    root = tree_of(tmp_path / "root", {LIBRARY: "plain.so", f"{FOLDER}/c_gfx90a.dat": b"c"}, links)
+    files = {LIBRARY: "plain.so", f"{FOLDER}/c_gfx90a.dat": b"c", f"{FOLDER}/d_gfx1100.dat": b"d"}
+    root = tree_of(tmp_path / "root", files, links)
     unlink, dangling = Path.unlink, []
 
     def watched(path, **options):
@@ -76,7 +78,7 @@ def test_no_link_dangles_while_files_are_removed(tmp_path, monkeypatch, order):
 
 def test_a_link_that_no_record_lists(tmp_path):
     target = f"{FOLDER}/a_gfx90a.dat"
-    site = installed(tmp_path / "site", wheel_of(tmp_path, files={target: b"1"}))
+    site = installed(tmp_path / "site", wheel_of(tmp_path, files={target: b"1", KEPT: b"2"}))
     (site / "mine").symlink_to(site / target)
     kpack.thin_env(site, gpus="gfx1100")
     assert (site / "mine").read_bytes() == b"1"
@@ -85,7 +87,11 @@ def test_a_link_that_no_record_lists(tmp_path):
 
 def test_an_absolute_link_in_an_unpacked_image(tmp_path):
     target = "opt/rocblas/library/a_gfx90a.dat"
-    root = tree_of(tmp_path, {"a.so": "plain.so", target: b"1"}, {"etc/link": f"/{target}"})
+    root = tree_of(
+        tmp_path,
+        {"a.so": "plain.so", target: b"1", target.replace("90a", "1100"): b"2"},
+        {"etc/link": f"/{target}"},
+    )
     assert kpack.thin_tree(root, gpus="gfx1100").removed == ()
 
 

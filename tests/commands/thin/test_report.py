@@ -1,12 +1,14 @@
 """The command line of `thin`: what it accepts, and what it prints."""
 
 import json
+import random
 import shlex
 
 import pytest
 
+import kpack
 from kpack.sizes import format_size
-from tests.bundles import files_of
+from tests.bundles import bundle, files_of, library
 from tests.commands.thin.support import installed, state, tree_of
 from tests.support import wheel_of
 
@@ -76,3 +78,27 @@ def test_in_place_reports(tmp_path, cli, flag):
     after = (site / "demo/libdemo.so").stat().st_size
     assert all(format_size(size) in report for size in (before, after))
     assert "Verified" in report and f"Saved {format_size(before - after)}." in report
+
+
+def test_the_report_says_when_compress_would_shrink_the_download(tmp_path, out, cli):
+    """Two GPUs' code repeats further apart than deflate can see."""
+    shared = random.Random(0).randbytes(100_000)
+    targets = {gpu: shared + gpu.encode() for gpu in ("gfx90a", "gfx1100", "gfx1101")}
+    fat = wheel_of(tmp_path, library(bundle(targets)))
+
+    def thinned(gpus, **options):
+        return kpack.thin(fat, gpus=gpus, dry_run=True, **options).wheels[0]
+
+    estimate, real = thinned("gfx11"), thinned("gfx11", compress=True)
+    assert estimate.size_with_compress == pytest.approx(real.outputs[0].size, rel=0.05)
+    assert real.size_with_compress is None and thinned("gfx90a").size_with_compress is None
+    report = cli("thin", fat, "--gpus", "gfx11", "-o", out).out
+    assert f"would be about {format_size(estimate.size_with_compress)}" in report
+
+
+def test_the_report_lists_what_stays_largest_first(tmp_path, cli):
+    files = {"a.so": "plain.so", "b.so": "xnack.so", "asm/gfx942/a": bytes(2_000_000)}
+    lines = cli("thin", "--tree", tree_of(tmp_path, files), "--gpus", "gfx1100").out.splitlines()
+    assert "Still there for other GPUs: 2.0 MB" in lines[3]
+    assert lines[4].split() == ["2.0", "MB", "asm", "files", "named", "for", "gfx942"]
+    assert lines[5].split()[2:5] == ["b.so", "code", "for"]

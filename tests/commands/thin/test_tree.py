@@ -1,7 +1,6 @@
 """`thin --tree`."""
 
 import itertools
-import json
 import os
 import shutil
 from pathlib import Path
@@ -29,6 +28,7 @@ ROCM = {
     f"{TENSILE}/TensileLibrary_lazy_gfx1100.dat": b"1100",
     f"{TENSILE}/TensileLibrary_fallback.dat": b"all",
     "lib/aotriton.images/amd-gfx90a/flash/kernel": b"flash",
+    "lib/aotriton.images/amd-gfx11xx/flash/kernel": b"flash",
     "share/notes_gfx90a.dat": b"notes",
 }
 
@@ -60,7 +60,9 @@ def test_a_rocm_install(rocm):
     assert result.saved_bytes == planned.saved_bytes == size(before) - size(after)
     untouched = before.keys() - {*result.rewritten, *result.removed}
     assert all(after[name] == before[name] for name in untouched if "aotriton" not in name)
-    assert after.keys() <= before.keys() and not os.listdir(rocm / "lib/aotriton.images")
+    assert after.keys() <= before.keys() and os.listdir(rocm / "lib/aotriton.images") == [
+        "amd-gfx11xx"
+    ]
 
     again = kpack.thin_tree(rocm, gpus="gfx1100")
     assert (again.saved_bytes, again.rewritten, state(rocm)) == (0, (), after)
@@ -103,7 +105,7 @@ def test_no_link_is_followed_out_of_the_tree(tmp_path, rocm):
     }
     tree_of(rocm, {}, links | {".kpack-lock": outside / "lock"})
     before = state(outside)
-    kpack.thin_tree(rocm, gpus="gfx1100")
+    kpack.thin_tree(rocm, gpus="gfx1100", allow="linked-libraries")
     assert state(outside) == before and (rocm / "lib/a.so").is_symlink()
 
 
@@ -123,7 +125,7 @@ def test_a_hard_link_into_a_package_that_is_left_alone(tmp_path, rocm):
     os.link(site / LIBRARY, rocm / "lib/linked.so")
     result = kpack.thin_tree(rocm, gpus="gfx1100")
     assert (site / LIBRARY).samefile(rocm / "lib/linked.so")
-    assert kinds(result) == ["left-alone", "left-whole"]
+    assert kinds(result) == ["left-alone", "left-whole", "stale-checksums"]
 
 
 @pytest.mark.parametrize("how", ["kill", "ctrl-c"])
@@ -184,7 +186,10 @@ def test_damaged_and_unreadable_files_are_named_and_passed_over(rocm, monkeypatc
     with pytest.raises(kpack.KpackError, match="--strict"):
         kpack.thin_tree(rocm, gpus="gfx1100", strict=True)
     result = kpack.thin_tree(rocm, gpus="gfx1100")
-    assert kinds(result) == ["unreadable"] * 2 and len(result.rewritten) == 2
+    assert (
+        kinds(result) == ["unreadable", "unreadable", "stale-checksums"]
+        and len(result.rewritten) == 2
+    )
     assert "secret/ cannot be read: Permission denied" in result.warnings[0]
     assert "lib/damaged.so: damaged bundle at offset" in result.warnings[1]
     assert (rocm / "lib/damaged.so").read_bytes() == damaged
@@ -207,45 +212,30 @@ def test_very_deep_folders(rocm, monkeypatch):
             os.chdir("..")
             os.rmdir("d")
     assert "d/" * 1101 + "a.so" in result.rewritten
-    assert kinds(result) == ["unreadable"] and "too long" in result.warnings[0]
+    assert kinds(result) == ["unreadable", "stale-checksums"] and "too long" in result.warnings[0]
 
 
-def test_the_package_managers_whose_checksums_no_longer_match(tmp_path):
-    conda = json.dumps({"files": ["lib/b.so"]}).encode()
-    files = {
-        "usr/lib/a.so": "plain.so",
-        "opt/conda/lib/b.so": "plain.so",
-        "opt/conda/conda-meta/hip-6.3-0.json": conda,
-        "opt/conda/conda-meta/damaged.json": b"{",
-        "var/lib/dpkg/info/liba:amd64.md5sums": b"0" * 32 + b"  lib/a.so\n",
-        "var/lib/dpkg/info/other.md5sums": b"0" * 32 + b"  usr/share/a.so\n",
-    }
-    root = tree_of(tmp_path, files, {"lib": "usr/lib"})
-
-    def warnings(folder):
-        result = kpack.thin_tree(folder, gpus="gfx1100", dry_run=True, strict=True)
-        return [warning.partition(";")[0] for warning in result.warnings]
-
-    dpkg = "dpkg's checksums no longer match for liba:amd64"
-    assert warnings(root) == [dpkg, "conda's checksums no longer match for hip-6.3-0"]
-    assert warnings(root / "usr") == [dpkg]
-    tree_of(root, {"var/lib/rpm/rpmdb.sqlite": b""})
-    assert warnings(root / "usr")[1].startswith("rpm's checksums")
-
-
-def test_a_record_above_the_tree_is_named(tmp_path):
-    site = installed(tmp_path / "site", wheel_of(tmp_path))
-    (warning,) = kpack.thin_tree(site / "demo", gpus="gfx1100").warnings
-    assert warning.startswith("pip's checksums no longer match for demo-1.0")
-
-
-def test_a_package_of_links_into_a_cache_is_for_env(tmp_path):
-    cache = installed(tmp_path / "cache", make_torch(tmp_path))
+@pytest.mark.parametrize("thin", [kpack.thin_env, kpack.thin_tree])
+def test_a_packages_links_into_a_cache_are_replaced(tmp_path, thin):
+    cache = installed(tmp_path / "cache", wheel_of(tmp_path))
     site = shutil.copytree(cache, tmp_path / "site", copy_function=os.symlink)
-    cached, before = state(cache), state(site)
-    with pytest.raises(kpack.KpackError, match=r"(?s)a link out of the tree.*--env"):
-        kpack.thin_tree(site, gpus="gfx1100")
-    assert state(site) == before
-    assert kpack.thin_env(site, gpus="gfx1100", verify=True).packages[0].rewritten_files == 4
-    assert state(cache) == cached
+    cached = state(cache)
+    result = thin(site, gpus="gfx1100", verify=True)
+    assert state(cache) == cached and result.linked_bytes == len(cached[LIBRARY])
+    assert not any(kernels(state(site), LIBRARY, "gfx90a"))
     assert_records_are_true(site)
+
+
+def test_a_prefix_of_links_into_a_store_is_refused(tmp_path, rocm):
+    prefix = shutil.copytree(rocm, tmp_path / "prefix", copy_function=os.symlink)
+    before = state(tmp_path)
+    with pytest.raises(kpack.KpackError, match=r"linked-libraries: bin/tool.*lead out of the tree"):
+        kpack.thin_tree(prefix, gpus="gfx1100", verify=True)
+    assert state(tmp_path) == before
+
+
+def test_an_images_absolute_link_is_not_followed_on_this_machine(tmp_path, rocm):
+    outside = tree_of(tmp_path / "outside", {"a.so": "plain.so"}) / "a.so"
+    tree_of(rocm, {str(outside)[1:]: "plain.so"}, {"lib/a.so": outside})
+    assert str(outside)[1:] in kpack.thin_tree(rocm, gpus="gfx1100").rewritten
+    assert outside.read_bytes() == binary("plain.so")

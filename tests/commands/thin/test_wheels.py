@@ -219,7 +219,9 @@ def test_a_vendored_split_library_stays_as_it_is(tmp_path, out, with_packs):
         for name, content in split.items()
         if name == LIBRARY or (with_packs and name.endswith(".kpack"))
     }
-    result = kpack.thin(wheel_of(tmp_path, files=vendored), out, gpus="gfx1100", strict=True)
+    result = kpack.thin(wheel_of(tmp_path, files=vendored), out, gpus="gfx1100")
+    serious = [one.kind for one in result.wheels[0].notices if one.serious]
+    assert serious == ([] if with_packs else ["split-without-packs"])
     assert vendored.items() <= files_of(*paths(result)).items()
     assert [list(entries(stored)) for stored in bundles_of(result)] == [["gfx1100"]] * 2
     assert "demo/vendor/libdemo.so is already split" in warnings_of(result)

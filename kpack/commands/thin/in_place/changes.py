@@ -9,15 +9,15 @@ from pathlib import Path
 
 from kpack.commands.thin.binaries import rebuild_binaries
 from kpack.commands.thin.checking import refuse_faulty_binary
-from kpack.commands.thin.in_place.replacing import Identity, Stage, changed_error, copy_attributes
 from kpack.commands.thin.in_place.survey import LeftAlone, Part, Survey
-from kpack.commands.thin.job import Job
+from kpack.commands.thin.options import ThinOptions
 from kpack.diagnostics.notices import Notice, about, notice
 from kpack.errors import KpackError, located, os_errors_explained
 from kpack.io.data import ChangedFileError, Data, FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
+from kpack.output.replacing import Identity, Stage, changed_error, copy_attributes
 from kpack.output.staging import write_file
 from kpack.output.writer import Writer
 from kpack.wheels.installed import read_package
@@ -66,7 +66,7 @@ class Change:
 
 
 def prepare_changes(
-    survey: Survey, stage: Stage | None, job: Job
+    survey: Survey, stage: Stage | None, options: ThinOptions
 ) -> tuple[list[Change], list[Notice]]:
     """The change to each part, and a warning for each part whose files have changed meanwhile.
 
@@ -81,7 +81,7 @@ def prepare_changes(
         except ChangedFileError as error:
             left_alone.add(KpackError(f"{part.plan.inventory.name}: {'; '.join(error.lines)}"))
 
-    preparer = _Preparer(stage, job)
+    preparer = _Preparer(stage, options)
     prepared = []
     for part in survey.parts:
         with unless_changed(part):
@@ -103,8 +103,8 @@ def prepare_changes(
 class _Preparer:
     """Prepares one part after another. A file with several hard links is made only once."""
 
-    def __init__(self, stage: Stage | None, job: Job) -> None:
-        self._stage, self._job = stage, job
+    def __init__(self, stage: Stage | None, options: ThinOptions) -> None:
+        self._stage, self._options = stage, options
         self._made: dict[object, NewFile | None] = {}
 
     def prepare(self, part: Part) -> Change:
@@ -119,9 +119,9 @@ class _Preparer:
                 first_names.setdefault(keys[name], name)
         unmade = replace(plan, binaries={n: plan.binaries[n] for n in first_names.values()})
 
-        with self._job.resources.session() as session:
+        with self._options.resources.session() as session:
             rebuilt = rebuild_binaries(
-                unmade, session, Writer(session, self._job.effort).zstd_level
+                unmade, session, Writer(session, self._options.effort).zstd_level
             )
             made = self._write(part, rebuilt.contents, session.workers)
             self._made |= {key: made.get(name) for key, name in first_names.items()}
@@ -156,7 +156,7 @@ class _Preparer:
 
             workers.map(write, contents, lambda name: contents[name].size)
             written = {name: FileAt(place) for name, place in places.items()}
-        if self._job.verify:
+        if self._options.verify:
             for name, content in written.items():
                 refuse_faulty_binary(part.plan, name, content, workers)
         return made
@@ -191,7 +191,8 @@ class _Preparer:
             unchanged,
             lambda name: unchanged[name].size,
         )
-        return hashes | {name: new_file.sha256 for name, new_file in new_files.items()}
+        hashes |= {name: new_file.sha256 for name, new_file in new_files.items()}
+        return {name: hashes[name] for name in part.plan.staying_binaries}
 
 
 def _may_be_linked_successor(place: Path, old: Path) -> bool:

@@ -1,43 +1,74 @@
 """Put prepared changes into effect.
 
-After each step every library works, every `RECORD` is true, and a rerun finds what is left to do.
+After each step every library works, and a rerun finds what is left to do.
 """
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kpack.commands.thin.in_place.changes import Change, NewFile
 from kpack.commands.thin.in_place.records import plan_bookkeeping
-from kpack.commands.thin.in_place.replacing import Identity, Stage, copy_attributes
 from kpack.commands.thin.in_place.survey import Survey
-from kpack.commands.thin.links import follow
+from kpack.errors import KpackError, located, os_errors_explained
+from kpack.output.replacing import Identity, Stage, copy_attributes
+from kpack.scan.files import UNFINISHED
+from kpack.scan.links import follow
+
+_UNFINISHED_ADVICE = "some files are thinned already; run the same command again to finish"
+_MARK_TEXT = "`kpack thin` is at work here, or was stopped. The same command finishes the job.\n"
 
 
 def commit(survey: Survey, changes: Sequence[Change], stage: Stage) -> None:
     """Replace and remove files as `changes` say, and keep the packages' books."""
-    books = plan_bookkeeping(survey, changes)
+    root, books = survey.disk.root, plan_bookkeeping(survey, changes)
     new_files = distinct_new_files(changes)
     removed = [path for change in changes for path in change.removed]
-    folders = _folders_that_may_go(changes, survey.root)
-    # What can still be refused is refused before the first change.
-    for path in (*removed, *books.after.records):
+    folders = _folders_that_may_go(changes, root)
+    packages = [change.part.package for change in changes]
+    marks = {(package.site if package else root) / UNFINISHED for package in packages}
+    if survey.disk.unowned:
+        marks.update(root / name for name in survey.listing.unfinished)
+    # What can still be refused, or fail to be written, comes before the first change.
+    for path in (*removed, *books.after.records, *marks):
         stage.will_change(path.parent)
     for new_file in new_files:
         stage.link(new_file.first_path, new_file.paths)
+    during = _stage_texts(books.during.records | books.during.manifests, ".during", stage)
+    after = _stage_texts(books.after.manifests | books.after.records, ".after", stage)
 
-    _put(books.during.records, stage)
-    _put(books.during.manifests, stage)
-    for new_file in new_files:
-        for path in new_file.paths:
-            new_file.old.refuse_unless_at(path)
-        stage.replace(new_file.paths)
-    _remove(removed)
-    _remove_if_empty(folders, stage)
-    _put(books.after.manifests, stage)
-    _put(books.after.records, stage)
+    with _marked_as_unfinished(marks):
+        for place, path in during.items():
+            place.replace(path)
+        for new_file in new_files:
+            for path in new_file.paths:
+                new_file.old.refuse_unless_at(path)
+            stage.replace(new_file.paths)
+        _remove(removed)
+        _remove_if_empty(folders, stage)
+        for place, path in after.items():
+            place.replace(path)
     _sweep(changes, stage)
+
+
+@contextmanager
+def _marked_as_unfinished(marks: Collection[Path]) -> Iterator[None]:
+    """Keep the files `marks` for `doctor` until the block is done, and say so if it stops."""
+    try:
+        with os_errors_explained():
+            for mark in marks:
+                if not os.path.lexists(mark):
+                    mark.write_text(_MARK_TEXT)
+            yield
+            for mark in marks:
+                mark.unlink()
+    except KpackError as error:
+        error.lines += (_UNFINISHED_ADVICE,)
+        raise
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(_UNFINISHED_ADVICE)
+        raise
 
 
 def distinct_new_files(changes: Sequence[Change]) -> list[NewFile]:
@@ -48,22 +79,29 @@ def distinct_new_files(changes: Sequence[Change]) -> list[NewFile]:
     return list(dict.fromkeys(new_files))
 
 
-def _put(texts: Mapping[Path, bytes], stage: Stage) -> None:
-    """Write files of `.dist-info` folders. A new one gets the attributes of its `RECORD`."""
-    linked: dict[tuple[Identity, bytes], list[Path]] = {}
+def _stage_texts(texts: Mapping[Path, bytes], suffix: str, stage: Stage) -> dict[Path, Path]:
+    """Write the successors of files in `.dist-info` folders. Returns where each of them belongs.
+
+    Each gets the attributes of its `RECORD`, and hard links stay hard links.
+    """
+    places = {}
+    firsts: dict[tuple[Identity, bytes], Path] = {}
     for path, text in texts.items():
-        linked.setdefault((Identity.of(path.with_name("RECORD")), text), []).append(path)
-    for (_, text), paths in linked.items():
-        place = stage.place_for(paths[0])
-        place.unlink(missing_ok=True)
-        place.write_bytes(text)
-        copy_attributes(paths[0].with_name("RECORD"), place)
-        stage.link(paths[0], paths)
-        stage.replace(paths)
+        place, record = stage.place_for(path).with_suffix(suffix), path.with_name("RECORD")
+        first = firsts.setdefault((Identity.of(record), text), place)
+        with located(f"cannot write {path}"), os_errors_explained():
+            place.unlink(missing_ok=True)
+            if first == place:
+                place.write_bytes(text)
+                copy_attributes(record, place)
+            else:
+                os.link(first, place)
+        places[place] = path
+    return places
 
 
 def _remove(paths: Sequence[Path]) -> None:
-    # The longest way of links goes first, so that no link is left without what it leads to.
+    # Delete the longest symlink chains first, so that no link ever dangles.
     for path in sorted(paths, key=_links_on_the_way, reverse=True):
         if path.is_symlink() or not path.is_dir():
             path.unlink(missing_ok=True)
@@ -104,6 +142,6 @@ def _sweep(changes: Sequence[Change], stage: Stage) -> None:
         part = change.part
         folders.update(part.paths[name].parent for name in part.plan.inventory.binaries)
         if part.package:
-            folders.add(part.package.dist_info)
+            folders.update((part.package.dist_info, part.package.site))
     for folder in folders:
         stage.sweep(folder)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kpack.commands.thin.in_place.changes import Change
-from kpack.commands.thin.in_place.survey import Survey, locate
-from kpack.commands.thin.links import follow
+from kpack.commands.thin.in_place.survey import Survey
 from kpack.formats import manifest
 from kpack.io.streams import sha256
+from kpack.scan.disk import locate
+from kpack.scan.links import follow
 from kpack.wheels.installed import Package
 from kpack.wheels.record import Row, sha256_row, write_record
 
@@ -51,8 +52,9 @@ def plan_bookkeeping(survey: Survey, changes: Sequence[Change]) -> Bookkeeping:
     file_names = {os.fsencode(path.name) for path in outcomes}
     file_names.update(os.fsencode(posixpath.basename(link)) for link in survey.listing.links)
     books = Bookkeeping(Texts(), Texts())
-    for package in survey.packages:
-        is_inside = Path(follow(str(package.dist_info))[-1]).is_relative_to(survey.root)
+    for inventory in survey.disk.packages:
+        package = inventory.source
+        is_inside = Path(follow(str(package.dist_info))[-1]).is_relative_to(survey.disk.root)
         if is_inside and not package.record_problem:
             own = _outcomes_by_row(package, outcomes, file_names)
             _add_package(books, package, by_package.get(package), own)
@@ -80,10 +82,10 @@ def _outcomes_by_row(
             candidates[row.path] = row
     found = {}
     for name, path in locate(package, candidates).items():
-        if path in outcomes:
-            found[name] = outcomes[path]
+        if Path(path) in outcomes:
+            found[name] = outcomes[Path(path)]
             continue
-        for step in follow(str(path)):
+        for step in follow(path):
             outcome = outcomes.get(Path(step))
             # A link's row describes either the file that it leads to, or the link's own text.
             if outcome and candidates[name].size in ("", str(outcome.old_size)):

@@ -32,24 +32,24 @@ def _offered(subject: Subject) -> tuple[str, ...]:
     return inventory.registry.ordered({*by_extras, *inventory.gpus})
 
 
-def check_served(
+def check_coverage(
     subject: Subject, gpus: Sequence[str], machine: Machine, lookups: Lookups, report: Report
 ) -> list[str]:
     """Report each of `gpus` that gets nothing from the subject. Returns the others."""
     if subject.is_device_wheel or not (lookups.libraries or _offered(subject)):
         return []
     _warn_of_unknown_keys(subject, report)
-    served = [gpu for gpu in gpus if _is_served(subject, gpu, lookups)]
+    with_code = [gpu for gpu in gpus if _has_code(subject, gpu, lookups)]
     for gpu in gpus:
-        if gpu in served:
+        if gpu in with_code:
             continue
-        finding = _why_unserved(subject, gpu, lookups)
+        finding = _why_no_code(subject, gpu, lookups)
         # Many processors have a built-in GPU that nobody builds for.
-        if served and gpu in machine.detected and finding.kind != "missing-pack":
+        if with_code and gpu in machine.detected and finding.kind != "missing-pack":
             report.warn("unserved-gpu", str(finding), harmless=True)
         else:
             report.findings.append(finding)
-    return served
+    return with_code
 
 
 def _warn_of_unknown_keys(subject: Subject, report: Report) -> None:
@@ -60,7 +60,7 @@ def _warn_of_unknown_keys(subject: Subject, report: Report) -> None:
         report.warn("unknown-key", message)
 
 
-def _is_served(subject: Subject, gpu: str, lookups: Lookups) -> bool:
+def _has_code(subject: Subject, gpu: str, lookups: Lookups) -> bool:
     manifest = subject.manifest
     if manifest and manifest.partial and gpu not in manifest.gpus:
         return False  # Its generic code may remain, but not its other files.
@@ -70,7 +70,7 @@ def _is_served(subject: Subject, gpu: str, lookups: Lookups) -> bool:
     return gpu in _offered(subject) or any(gpu in database.gpus for database in databases)
 
 
-def _why_unserved(subject: Subject, gpu: str, lookups: Lookups) -> Finding:
+def _why_no_code(subject: Subject, gpu: str, lookups: Lookups) -> Finding:
     manifest, offered = subject.manifest, _offered(subject)
     tips = "".join(f"; {tip}" for tip in override_advice(gpu, offered, subject.inventory.registry))
     if subject.package and manifest and manifest.role == "thinned" and gpu not in manifest.gpus:

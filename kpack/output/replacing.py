@@ -7,13 +7,13 @@ import shutil
 import stat
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from kpack.errors import KpackError
 from kpack.io.data import ChangedFileError
-from kpack.io.lock import locked
+from kpack.io.lock import locked, tree_locked
 from kpack.output.staging import LOCK_NAME, STAGE_NAME
 
 
@@ -112,22 +112,20 @@ class Stage:
 
 
 @contextmanager
-def open_stage(home: Path, dry_run: bool) -> Iterator[Stage | None]:
-    """The stage for a run, which waits here for any other run in `home`. A dry run has none."""
+def open_stage(root: Path, home: Path, dry_run: bool) -> Iterator[Stage | None]:
+    """Wait for other runs that touch `root`, and open a stage in `home`. A dry run has none."""
     if dry_run:
         yield None
         return
-    stage = Stage(home)
-    try:
+    with tree_locked(root), ExitStack() as cleanup:
+        stage = Stage(home)
+        cleanup.callback(stage.restore_folder_times)
         if (home / LOCK_NAME).is_symlink():
             (home / LOCK_NAME).unlink()
-        with locked(home / LOCK_NAME):
-            try:
-                yield stage
-            finally:
-                stage.clear()
-    finally:
-        stage.restore_folder_times()
+        # A run that writes its outputs into `home` has its stage in the same place.
+        cleanup.enter_context(locked(home / LOCK_NAME))
+        cleanup.callback(stage.clear)
+        yield stage
 
 
 def _is_one_file_system(home: Path, folder: Path) -> bool:

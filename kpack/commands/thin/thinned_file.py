@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpack.commands.thin.results import ThinResult
+from kpack.commands.thin.leftovers import largest_first
+from kpack.commands.thin.results import Leftover, ThinResult
 from kpack.commands.thin.runtime_warnings import FIRST_WITH_COMPRESSION
 from kpack.diagnostics.notices import Notice, in_report_order, messages
 from kpack.io.data import FileAt
@@ -13,7 +14,7 @@ from kpack.results import Output
 
 
 @dataclass(frozen=True, kw_only=True)
-class Made:
+class ThinnedFile:
     """A thinned wheel or library, and what to report about it.
 
     Attributes:
@@ -26,6 +27,8 @@ class Made:
         scratch_bytes: The scratch space that it took.
         needs_compression: Whether a plain bundle became a compressed one.
         notices: The warnings.
+        leftovers: What stays for other GPUs.
+        size_with_compress: As in `ThinResult`.
     """
 
     source: Path
@@ -37,6 +40,8 @@ class Made:
     scratch_bytes: int
     needs_compression: bool
     notices: Sequence[Notice]
+    leftovers: Sequence[Leftover]
+    size_with_compress: int | None = None
 
     def result(self, output: Output) -> ThinResult:
         """The report, once the draft has been written as `output`."""
@@ -52,4 +57,6 @@ class Made:
             runtime=FIRST_WITH_COMPRESSION if self.needs_compression else None,
             installed_before=self.installed_before,
             installed_after=self.installed_after,
+            leftovers=largest_first(self.leftovers),
+            size_with_compress=self.size_with_compress,
         )

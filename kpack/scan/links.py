@@ -1,8 +1,8 @@
-"""Keep what symbolic links lead to, so that thinning leaves none dangling."""
+"""Follow symbolic links, and find the files that they need."""
 
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
-from pathlib import PurePath, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.databases import find_databases
@@ -22,6 +22,18 @@ def read_link_on_disk(path: str) -> str | None:
         return os.readlink(path).removeprefix("\\\\?\\")
     except (OSError, ValueError):
         return None
+
+
+def reading_as_an_image(root: Path) -> ReadLink:
+    """The `ReadLink` for an unpacked image or package, in which `/` stands for `root`."""
+    start = root.as_posix().removesuffix("/")
+
+    def read_link(path: str) -> str | None:
+        text = read_link_on_disk(path)
+        is_inside = path.startswith(f"{start}/")
+        return start + text if is_inside and text and text.startswith("/") else text
+
+    return read_link
 
 
 def follow(path: str, read_link: ReadLink = read_link_on_disk) -> list[str]:

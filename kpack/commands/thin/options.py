@@ -10,7 +10,7 @@ from kpack.results import Effort
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class ThinOptions:
     """The arguments that every form of `thin` takes.
 
     Attributes:
@@ -22,6 +22,7 @@ class Job:
         verify: Whether to check what is new against what it replaces.
         gate: Decides which warnings stop the run.
         dry_run: Whether to write nothing.
+        local_version: Whether a wheel's version gets a label that names the GPUs.
     """
 
     registry: Registry
@@ -32,3 +33,4 @@ class Job:
     verify: bool
     gate: Gate
     dry_run: bool
+    local_version: bool = False

@@ -1,0 +1,63 @@
+"""Estimate what `--compress` would save of a thinned wheel's download."""
+
+from collections.abc import Iterable
+
+from kpack.commands.thin.plan import ThinPlan
+from kpack.commands.thin.runtime_warnings import compression_warnings
+from kpack.formats.compressed import ZSTD, Form, write_envelope
+from kpack.io.data import Data, Joined, Zeros
+from kpack.io.streams import Chunk
+from kpack.io.workers import Workers
+from kpack.wheels.compression import EFFORTS, deflate_piece
+
+_WORTH_SAYING = 0.1
+_SAMPLES, _SAMPLE_BYTES = 64, 64 * 1024
+
+
+def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int | None:
+    """Estimate the size that the wheel of `size` bytes would have, if it is a tenth smaller.
+
+    zstd finds what a bundle repeats across megabytes, and the wheel's deflate only within 32 KiB.
+    """
+    if plan.compress:
+        return None
+    bundles: list[Data] = []
+    for name, binary in plan.inventory.fat_libraries.items():
+        if any(one.serious for one in compression_warnings(name, binary)):
+            return None
+        for bundle in binary.bundles.values():
+            if not bundle.envelope and not binary.obstacle:
+                entries = plan.binaries.get(name, {}).get(bundle, bundle.entries)
+                bundles.append(Joined([bundle.stored(entry) for entry in entries]))
+    code = Joined(bundles)
+    if code.size < size * _WORTH_SAYING:
+        return None
+    deflated = _deflated_size(code)
+    if deflated < size * _WORTH_SAYING:
+        return None
+    workers.begin("trying --compress", code.size)
+
+    def zstd_size(number: int) -> int:
+        workers.advance(bundles[number].size)
+        return write_envelope(
+            bundles[number], Form(3, ZSTD), EFFORTS["default"].zstd, _measured
+        ).size
+
+    sizes = workers.map(zstd_size, range(len(bundles)), lambda number: bundles[number].size)
+    saving = deflated - sum(sizes.values())
+    return round(size - saving) if size * _WORTH_SAYING <= saving < size else None
+
+
+def _measured(chunks: Iterable[Chunk]) -> Data:
+    return Zeros(sum(map(len, chunks)))
+
+
+def _deflated_size(code: Data) -> float:
+    """Estimate from samples at even distances what `code` takes in a wheel."""
+    distance = max(code.size // _SAMPLES, _SAMPLE_BYTES)
+    samples = [
+        code.slice(offset, min(_SAMPLE_BYTES, code.size - offset))
+        for offset in range(0, code.size, distance)
+    ]
+    deflated = sum(deflate_piece(one, EFFORTS["default"].large_files).size for one in samples)
+    return code.size * deflated / sum(one.size for one in samples)

@@ -1,0 +1,223 @@
+"""The one scan of a disk, for `thin`, `doctor`, `inspect` and `check`.
+
+It works out what each file is, which GPUs need it, which package owns it and where a link leads.
+An environment is a folder in which only the installed packages are looked at.
+"""
+
+import os
+import posixpath
+import stat
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import TypeVar
+
+from kpack.binary.fatbin import FatBinary
+from kpack.binary.hip_runtime import is_hip_runtime
+from kpack.errors import KpackError
+from kpack.gpus.databases import Database, find_databases
+from kpack.gpus.registry import Registry
+from kpack.io.data import Data, FileAt
+from kpack.scan.files import KERNEL_FOLDERS, Listing, list_folder, read_binary
+from kpack.scan.inventory import Inventory
+from kpack.scan.links import follow, reading_as_an_image
+from kpack.wheels.installed import Package, installed_packages, read_package
+
+Source = TypeVar("Source")
+
+# A Python environment has tens of thousands of these, and opening them would take most of a scan.
+_NEVER_BINARY = (".py", ".pyc", ".pyi", ".h", ".hpp", ".txt")
+
+
+@dataclass(frozen=True, eq=False)
+class Disk:
+    """What a folder holds, by owner.
+
+    Attributes:
+        root: The folder, with links resolved.
+        packages: An inventory for each Python package. Files go by their names in its `RECORD`.
+        unowned: One for all other files, by their paths below `root`. An environment has none.
+        listing: All that lies below `root`. An environment is not walked, and has none.
+    """
+
+    root: Path
+    packages: Sequence[Inventory[Package]]
+    unowned: Inventory[Path] | None = None
+    listing: Listing | None = None
+
+    @property
+    def inventories(self) -> list[Inventory[object]]:
+        return [*self.packages, *filter(None, [self.unowned])]
+
+
+def real_folder(path: Path) -> Path:
+    """Resolve the links in `path`, which must be a folder."""
+    path.stat()  # This explains a missing folder, or a loop of links.
+    if not path.is_dir():
+        raise KpackError(f"{path} is a file, not a folder")
+    return Path(os.path.realpath(path))
+
+
+def scan_environment(prefix: Path, registry: Registry) -> Disk:
+    """Scan the packages that are installed in `prefix`, which has its links resolved."""
+    packages = installed_packages(prefix)
+    return Disk(prefix, [_scan_package(package, registry) for package in packages])
+
+
+def scan_tree(root: Path, registry: Registry) -> Disk:
+    """Scan everything below `root`, which has its links resolved."""
+    listing = list_folder(root)
+    packages = []
+    owned: set[str] = set()
+    for name in (*listing.files, *listing.links):
+        if name.endswith(".dist-info/RECORD"):
+            package = read_package(root, (root / name).parent)
+            packages.append(_scan_package(package, registry))
+            owned.update(locate(package, package.rows_by_path).values())
+
+    start = os.path.join(root, "")
+    files = [name for name in listing.files if _joined(start, name) not in owned]
+    links = [name for name in listing.links if _joined(start, name) not in owned]
+    names = dict.fromkeys([*files, *links])
+    databases = databases_below(root, names, registry) | per_gpu_folders(root, links, registry)
+    contents = _Contents(root, list(listing.problems))
+    for name in files:
+        contents.read(name, start + name)
+    for name in links:
+        contents.read_link(name, start + name, only_outward=True)
+    paths = {name: root / name for name in (*contents.binaries, *databases)}
+    unowned = contents.inventory(root, str(root), names, databases, paths, registry)
+    return Disk(root, packages, unowned, listing)
+
+
+def _joined(start: str, name: str) -> str:
+    return start + name.replace("/", os.sep)
+
+
+def _scan_package(package: Package, registry: Registry) -> Inventory[Package]:
+    """Scan the files in `RECORD`. A database file counts even if it is gone from the disk."""
+    names = package.rows_by_path
+    databases = find_databases(names, registry)
+    located = locate(package, (n for n in names if n in databases or not n.endswith(_NEVER_BINARY)))
+    contents = _Contents(package.prefix, [])
+    links = []
+    for name, path in located.items():
+        try:
+            mode = os.lstat(path).st_mode
+        except OSError:
+            continue  # What is missing is for `doctor` to judge.
+        if stat.S_ISREG(mode):
+            contents.read(name, path)
+        elif stat.S_ISLNK(mode):
+            links.append(name)
+    for name in links:
+        contents.read_link(name, located[name], only_outward=False)
+    paths = {n: Path(located[n]) for n in (*contents.binaries, *databases) if n in located}
+    inventory = contents.inventory(package, package.name, names, databases, paths, registry)
+    return replace(inventory, manifest=package.manifest)
+
+
+def locate(package: Package, names: Iterable[str]) -> dict[str, str]:
+    """Find where the files that `RECORD` calls `names` lie, with links to folders resolved.
+
+    A name that leads out of the environment by itself, through `..` or `/`, is left out.
+    """
+    real = cache(lambda folder: os.path.join(os.path.normpath(follow(folder)[-1]), ""))
+    paths = {}
+    for name in names:
+        if location := package.location(name):
+            folder, _, file_name = location.rpartition(os.sep)
+            paths[name] = real(folder + os.sep) + file_name
+    return paths
+
+
+def databases_below(folder: Path, names: Iterable[str], registry: Registry) -> dict[str, Database]:
+    """Find the per-GPU files among `names`, which are paths below `folder`.
+
+    The rules see whole paths, since `folder` may be a part of what they match, as
+    /opt/rocm/lib/rocblas is.
+    """
+    start = folder.as_posix().removesuffix("/") + "/"
+
+    @cache
+    def seen_from_folder(database: Database) -> Database:
+        if database.tensile_folder is None:
+            return database
+        return replace(database, tensile_folder=database.tensile_folder.removeprefix(start))
+
+    found = find_databases((start + name for name in names), registry)
+    return {path.removeprefix(start): seen_from_folder(one) for path, one in found.items()}
+
+
+def per_gpu_folders(root: Path, names: Iterable[str], registry: Registry) -> dict[str, Database]:
+    """Find those of `names` that, as folders, would hold only one key's files."""
+    found = databases_below(root, (f"{name}/" for name in names), registry)
+    return {posixpath.dirname(name): database for name, database in found.items()}
+
+
+class _Contents:
+    """Reads one owner's files, and notes those that it cannot read in `problems`."""
+
+    def __init__(self, root: Path, problems: list[str]) -> None:
+        self.binaries: dict[str, FatBinary] = {}
+        self._runtimes: dict[str, Data] = {}
+        self._links: dict[str, Path] = {}
+        self._binary_paths: set[Path] = set()
+        self._root, self._problems = root, problems
+
+    def read(self, name: str, path: str) -> None:
+        if name.endswith(_NEVER_BINARY):
+            return
+        try:
+            if is_hip_runtime(name):
+                self._runtimes[name] = FileAt(Path(path))
+            if binary := read_binary(path, name):
+                self.binaries[name] = binary
+                self._binary_paths.add(Path(path))
+        except OSError as error:
+            self._problems.append(f"{name} cannot be read: {error.strerror}")
+        except KpackError as error:
+            self._problems.append("; ".join(error.lines))
+
+    def read_link(self, name: str, path: str, only_outward: bool) -> None:
+        """Read the file behind a link, unless it is one of the owner's binaries already."""
+        if name.endswith(_NEVER_BINARY) or not os.path.isfile(path):
+            return
+        target = Path(follow(path)[-1])
+        is_outward = not target.is_relative_to(self._root)
+        if is_outward:
+            in_image = Path(follow(path, reading_as_an_image(self._root))[-1])
+            is_the_images = in_image.is_relative_to(self._root) and os.path.isfile(in_image)
+            if is_the_images or any(map(target.is_relative_to, KERNEL_FOLDERS)):
+                return
+        if (only_outward and not is_outward) or target in self._binary_paths:
+            return
+        self.read(name, path)
+        if name in self.binaries:
+            self._links[name] = target
+            # A package's links each stand for a file. Elsewhere they are names of one library.
+            if only_outward:
+                self._binary_paths.add(target)
+
+    def inventory(
+        self,
+        source: Source,
+        name: str,
+        files: Collection[str],
+        databases: Mapping[str, Database],
+        paths: Mapping[str, Path],
+        registry: Registry,
+    ) -> Inventory[Source]:
+        return Inventory(
+            source=source,
+            name=name,
+            files=files,
+            binaries=self.binaries,
+            databases=databases,
+            runtimes=self._runtimes,
+            paths=paths,
+            links=self._links,
+            problems=tuple(self._problems),
+            registry=registry,
+        )
