@@ -1,99 +1,56 @@
-"""`make index`: the manual's recipe publishes to a real index on loopback, and users install."""
+"""`make index`: the manual's recipes publish to real indexes on loopback, and users install.
+
+Each row of the switch's table prints the files that were downloaded.
+"""
 
 import os
 import re
 import shutil
-import socket
-import subprocess
 import sys
-import time
 import tomllib
-from contextlib import suppress
 
 import pytest
 
 import kpack
-from fixtures.wheels import make_wheel
+from checks.indexes import INSTALLERS, block, static_index, uploaded_index
+from checks.runtime.support import install, loaded, rebuilt
+from fixtures.wheels import binary
 from tests.bundles import files_of, kernels
 from tests.releases import WINDOWS, release_of
-from tests.support import LIBRARY, ROOT, Environment, packs_in, run
+from tests.support import LIBRARY, Environment, run, wheel_of
 
-RECIPE = re.search(r"```sh\n(.*?)```", (ROOT / "docs/releasing.md").read_text(), re.DOTALL)[1]
 MINOR = sys.version_info.minor
 HERE, NEXT = (f"cp3{n}-cp3{n}-manylinux_2_17_x86_64" for n in (MINOR, MINOR + 1))
 GPUS = {
-    HERE: ["gfx90a", "gfx1100"],
+    HERE: ["gfx90a", "gfx1100", "gfx1201"],
     NEXT: ["gfx90a", "gfx1100", "gfx1030"],
     WINDOWS: ["gfx1100", "gfx1201"],
 }
+EVERY_GPU = set(GPUS[HERE])
+FAMILY = {"gfx90a": "gfx9", "gfx1100": "gfx11", "gfx1201": "gfx12"}
 FORCE = "ROCM_BOOTSTRAP_FORCE_GFX_ARCH"
 
+each_installer = pytest.mark.parametrize("installer", INSTALLERS)
 
-class Index:
-    def __init__(self, folder, url):
-        self.folder, self.url, self.simple = folder, url, f"{url}/simple/"
 
-    def publish(self, version, default, share=True):
-        """Returns the files of the fat wheel for this machine."""
-        job = self.folder / f"job-{version}"
-        fat = release_of(job / "wheelhouse", GPUS, salt=version, version=version)
-        assert "--share --default all" in RECIPE
-        recipe = RECIPE.replace("--default all", f"--default {default}")
-        self._run(recipe if share else recipe.replace("--share ", ""), job)
-        return files_of(fat[0])
-
-    def publish_dependent(self):
-        headers = "Requires-Dist: demo\n"
-        wheel = make_wheel(
-            self.folder, {"app.py": b""}, name="app", tag="py3-none-any", headers=headers
-        )
-        self._run(f"twine upload {wheel.name}", self.folder)
-
-    def _run(self, script, folder):
-        twine = {"REPOSITORY_URL": self.url, "USERNAME": "any", "PASSWORD": "any"}
-        settings = os.environ | {f"TWINE_{name}": value for name, value in twine.items()}
-        run("bash", "-e", "-o", "pipefail", "-c", script, cwd=folder, env=settings)
+@pytest.fixture(autouse=True)
+def _settings(monkeypatch):
+    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)  # no other index
+    monkeypatch.setenv(FORCE, "gfx1100")
 
 
 @pytest.fixture
-def index(tmp_path, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    (packages := tmp_path / "packages").mkdir()
-    command = ["run", "-i", "127.0.0.1", "-p", port, "-a", ".", "-P", ".", "--disable-fallback"]
-    server = subprocess.Popen(
-        [sys.executable, "-m", "pypiserver", *map(str, command), packages],
-        stderr=subprocess.DEVNULL,
-    )
-    for _ in range(300):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            break
-        time.sleep(0.1)
-    monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)  # no other index
-    monkeypatch.setenv(FORCE, "gfx1100")
-    yield Index(tmp_path, f"http://127.0.0.1:{port}")
-    server.terminate()
-    server.wait()
+def index(tmp_path):
+    with static_index(tmp_path) as opened:
+        yield opened
 
 
-def install(index, installer, name, *arguments):
-    """Into the environment `name`. All of one installer's environments share a cache."""
-    environment, cache = Environment(index.folder / f"{installer}-{name}"), index.folder / installer
-    python = environment.prefix / "bin/python"
-    if installer == "pip":
-        command = [
-            "pip",
-            "--isolated",
-            "--python",
-            python,
-            "install",
-            "--disable-pip-version-check",
-        ]
-        command += ["--trusted-host", "127.0.0.1"]  # without it, pip caches nothing over HTTP
-    else:
-        command = ["uv", "--no-config", "pip", "install", "--python", python]
-    run(sys.executable, "-m", *command, "--cache-dir", cache, "-i", index.simple, *arguments)
-    return environment
+def publish(index, version, flags="", gpus=GPUS, **options):
+    """Returns the files of the fat wheel for this machine."""
+    job = index.job()
+    fat = release_of(job / "wheelhouse", gpus, salt=index.jobs, version=version, **options)
+    index.publish(job, flags)
+    return files_of(fat[0])
 
 
 def served(environment, fat):
@@ -107,72 +64,229 @@ def served(environment, fat):
     return gpus
 
 
+def families_in(file_names):
+    return set(re.findall(r"demo_device_(gfx\w+)-", " ".join(file_names)))
+
+
+@pytest.fixture(scope="module", params=[uploaded_index, static_index], ids=["twine", "static"])
+def filled(request, tmp_path_factory):
+    """1.0 has `auto`, 1.1 a list, and 1.2 the default. Three packages depend on it."""
+    with request.param(tmp_path_factory.mktemp("index")) as index:
+        index.has_metadata_files = request.param is static_index
+        index.fat = {
+            "1.0": publish(index, "1.0", "--default auto"),
+            "1.1": publish(index, "1.1", "--default gfx90a,gfx1201"),
+            "1.2": publish(index, "1.2"),
+        }
+        index.publish_dependents(app="demo", narrow="demo[device-gfx11]")
+        yield index
+
+
+# What is installed, one command after the other; the release; the GPUs that then have kernels.
+TABLE = [
+    ("demo", "1.2", EVERY_GPU),
+    ("app", "1.2", EVERY_GPU),
+    ("demo[device-gfx11]==1.1, -U demo", "1.2", EVERY_GPU),
+    ("demo[device-gfx11]", "1.2", {"gfx1100"}),
+    ("app demo[device-gfx11]", "1.2", {"gfx1100"}),
+    ("demo[device-gfx11], app", "1.2", {"gfx1100"}),
+    ("demo[device-gfx1100,device-gfx120x]", "1.2", {"gfx1100", "gfx1201"}),
+    ("app narrow", "1.2", {"gfx1100"}),
+    ("demo==1.1", "1.1", {"gfx90a", "gfx1201"}),
+    ("demo[device-gfx1100]==1.1", "1.1", {"gfx1100"}),
+    ("demo==1.0", "1.0", {"gfx1100"}),
+    ("--only-binary :all: demo==1.0", "1.0", EVERY_GPU),
+    ("demo[device-gfx90a]==1.0", "1.0", {"gfx90a"}),
+]
+
+
+@each_installer
+@pytest.mark.parametrize(("commands", "version", "gpus"), TABLE, ids=[row[0] for row in TABLE])
+def test_the_switch(filled, capsys, installer, commands, version, gpus):
+    name, fetched = re.sub(r"\W", "_", commands), set()
+    for command in commands.split(", "):
+        environment = filled.install(installer, name, *command.split())
+        fetched |= environment.fetched
+    with capsys.disabled():
+        kind = "static" if filled.has_metadata_files else "twine"
+        short = sorted("-".join(file.split("-")[:2]) for file in fetched)
+        print(f"\n{kind:6} {installer:3} {commands:38} {' '.join(short)}", end=" ")
+    assert served(environment, filled.fat[version]) == gpus
+    # Here pip meets plain `demo` first. Without metadata files, it must download to read them.
+    looks_first = (installer, commands, filled.has_metadata_files) == ("pip", "app narrow", False)
+    if not looks_first:
+        assert families_in(fetched) == {FAMILY[gpu] for gpu in gpus}
+
+
+def test_a_resolver_that_prefers_the_lowest_version(filled):
+    environment = filled.install("uv", "lowest", "--resolution", "lowest", "demo==1.2")
+    assert served(environment, filled.fat["1.2"]) == EVERY_GPU
+
+
 @pytest.mark.parametrize(
-    ("default", "gpus", "share"),
-    [
-        ("none", set(), True),
-        ("all", {"gfx90a", "gfx1100"}, True),
-        ("gfx90a,gfx1201", {"gfx90a"}, False),
-        ("auto", {"gfx1100"}, True),
-        ("auto", {"gfx1100"}, False),
-    ],
+    ("requirement", "gpus"), [("demo", EVERY_GPU), ("demo[device-gfx1100]", {"gfx1100"})]
 )
-def test_install_upgrade_and_depend(index, default, gpus, share):
-    old = index.publish("1.0", default, share)
-    for installer in ("pip", "uv"):
-        assert served(install(index, installer, "user", "demo"), old) == gpus
-        assert "gfx90a" in served(install(index, installer, "extra", "demo[device-gfx90a]"), old)
-    new = index.publish("1.1", default, share)
-    index.publish_dependent()
-    for installer in ("pip", "uv"):
-        for name, arguments in [("user", "-U demo"), ("extra", "-U demo"), ("app", "app")]:
-            environment = install(index, installer, name, *arguments.split())
-            assert (environment.site / "demo-1.1.dist-info").is_dir()
-            assert served(environment, new) == gpus, (installer, name)
+def test_pip_with_required_hashes(filled, tmp_path, requirement, gpus):
+    (tmp_path / "in.txt").write_text(requirement)
+    command = ["pip", "compile", tmp_path / "in.txt", "--generate-hashes", "-i", filled.simple]
+    locked = run(sys.executable, "-m", "uv", "--no-config", "--no-cache", *command)
+    (tmp_path / "locked.txt").write_text(locked)
+    arguments = ["--require-hashes", "-r", tmp_path / "locked.txt"]
+    environment = filled.install("pip", f"hashes-{len(gpus)}", *arguments)
+    assert served(environment, filled.fat["1.2"]) == gpus
 
 
-def locked_project(index, requirement):
+def test_the_switch_holds_back_no_kind_of_version(index):
+    """Each is installed over the one before, and has other kernels."""
+    versions = ["1.0", "2.0.dev1", "2.0rc1", "2.0", "2.0+rocm7.1", "2.0.post1", "2.0.0.1"]
+    for number, version in enumerate(versions):
+        fat = publish(index, version, gpus={HERE: GPUS[HERE]})
+        for installer in INSTALLERS:
+            upgrade = ["-U", "--pre"] if re.search("dev|rc1", version) else ["-U"]
+            plain = index.install(installer, "plain", *upgrade, "demo", cache=f"a{number}")
+            assert served(plain, fat) == EVERY_GPU, (installer, version)
+            extra = "demo[device-gfx1100]"
+            narrow = index.install(installer, "narrow", *upgrade, extra, cache=f"b{number}")
+            assert served(narrow, fat) == {"gfx1100"}, (installer, version)
+
+
+def test_a_rebuild_with_other_device_wheels(index):
+    publish(index, "1.0", "--default auto", build="1")
+    fat = publish(index, "1.0", "--by target", build="2")
+    for installer in INSTALLERS:
+        assert served(index.install(installer, "user", "demo"), fat) == EVERY_GPU
+
+
+@each_installer
+def test_upgrades_end_with_the_right_kernels_in_amds_runtime(index, installer):
+    """From the fat release to a split one, and on to another. No kernel is executed."""
+    builds = [binary("plain.so"), rebuilt(binary("plain.so")), binary("plain.so")]
+    before = None
+    for number, library in enumerate(builds):
+        job = index.job()
+        fat = wheel_of(job / "wheelhouse", library, version=f"1.{number}")
+        (index.publish if number else index.publish_unsplit)(job)
+        reference = install([fat], job / "fat") / LIBRARY
+        expected = {gpu: loaded(reference, gpu) for gpu in sorted(EVERY_GPU)}
+        assert expected != before
+        before = expected
+
+        plain = index.install(installer, "plain", "-U", "demo", cache=f"a{number}")
+        assert bool(families_in(plain.fetched)) == bool(number)
+        assert {gpu: loaded(plain.site / LIBRARY, gpu) for gpu in expected} == expected
+        narrow = index.install(
+            installer, "narrow", "-U", "demo[device-gfx1100]", cache=f"b{number}"
+        )
+        assert families_in(narrow.fetched) == ({"gfx11"} if number else set())
+        assert loaded(narrow.site / LIBRARY, "gfx1100") == expected["gfx1100"]
+
+
+def locked_project(index, text, default_index=None):
     project = index.folder / "project"
-    project.mkdir()
-    (project / "pyproject.toml").write_text(
-        f'[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.{MINOR}"\n'
-        f'dependencies = ["{requirement}"]\n'
-    )
+    project.mkdir(exist_ok=True)
+    (project / "pyproject.toml").write_text(text)
 
     def uv(*arguments):
-        options = ["--default-index", index.simple, "--cache-dir", index.folder / "uv"]
-        options += ["--python", sys.executable, "--no-config", "--project", project]
-        return run(sys.executable, "-m", "uv", *arguments, *options)
+        options = ["--default-index", default_index or index.simple, "--project", project]
+        options += ["--python", sys.executable, "--cache-dir", index.folder / "uv"]
+        # Unlike --no-config, these leave the project's own settings in force.
+        settings = {name: value for name, value in os.environ.items() if not name.startswith("UV_")}
+        settings |= {"XDG_CONFIG_HOME": str(project), "XDG_CONFIG_DIRS": str(project)}
+        if default_index is None:
+            options.append("--no-config")
+        return run(sys.executable, "-m", "uv", *arguments, *options, env=settings)
 
     uv("lock")
     return project, uv
 
 
-@pytest.mark.parametrize("share", [False, True])
+def depending_on(requirement):
+    return (
+        f'[project]\nname = "p"\nversion = "1"\nrequires-python = ">=3.{MINOR}"\n'
+        f'dependencies = ["{requirement}"]\n'
+    )
+
+
 @pytest.mark.parametrize(
-    ("default", "requirement"), [("all", "demo"), ("none", "demo[device-all]")]
+    ("flags", "requirement", "gpus"),
+    [
+        ("", "demo", EVERY_GPU),
+        ("--share", "demo", EVERY_GPU),
+        ("", "demo[device-gfx1100]", {"gfx1100"}),
+        ("--default none", "demo[device-all]", EVERY_GPU),
+        ("--default auto", "demo[device-all]", EVERY_GPU),
+    ],
 )
-def test_uv_locks_a_release_whose_platforms_differ(index, default, requirement, share):
-    fat = index.publish("1.0", default, share)
-    project, uv = locked_project(index, requirement)
+def test_uv_locks_a_release_whose_platforms_differ(index, flags, requirement, gpus):
+    fat = publish(index, "1.0", flags)
+    project, uv = locked_project(index, depending_on(requirement))
     uv("sync", "--locked")
-    assert served(Environment(project / ".venv"), fat) == {"gfx90a", "gfx1100"}
+    assert served(Environment(project / ".venv"), fat) == gpus
 
     # The same lock, on the release's other platform.
     exported = index.folder / "requirements.txt"
     exported.write_text(uv("export", "--locked"))
     windows = ["--python-platform", "windows", "--python-version", "3.12"]
-    install(index, "uv", "windows", *windows, "--target", index.folder / "win", "-r", exported)
-    found = [path.as_posix() for path in (index.folder / "win").rglob("*.kpack")]
-    assert set(packs_in(found)) == set(GPUS[WINDOWS])
+    index.install("uv", "windows", *windows, "--target", index.folder / "win", "-r", exported)
+    expected = {FAMILY[gpu] for gpu in gpus.intersection(GPUS[WINDOWS])}
+    assert families_in(os.listdir(index.folder / "win")) == expected
+
+    fat = publish(index, "1.1", flags)
+    uv("lock", "--upgrade-package", "demo")
+    uv("sync", "--locked")
+    assert served(Environment(project / ".venv"), fat) == gpus
+
+
+def test_an_explicit_index_as_the_manual_sets_it_up(index, tmp_path):
+    fat = publish(index, "1.0", gpus={HERE: ["gfx90a", "gfx1100"]})
+    text = block("publishing.md", "toml", "explicit").replace("https://example.org", index.url)
+    with static_index(tmp_path / "stands-in-for-pypi") as pypi:
+        for requirement, gpus in [
+            ("demo[device-gfx1100]", {"gfx1100"}),
+            ("demo", {"gfx90a", "gfx1100"}),
+        ]:
+            shutil.rmtree(index.folder / "project", ignore_errors=True)
+            own = text.replace("demo[device-gfx1100]", requirement)
+            project, uv = locked_project(index, own, pypi.simple)
+            uv("sync", "--locked")
+            assert served(Environment(project / ".venv"), fat) == gpus
+        assert pypi.log.read_text() == ""
+
+        # With a source for the host alone, uv asks the other index.
+        (project / "uv.lock").unlink()
+        with pytest.raises(AssertionError, match="demo-device"):
+            locked_project(index, re.sub(r"(?m)^(demo-device|kernels).*\n", "", text), pypi.simple)
+        assert "/simple/demo-device" in pypi.log.read_text()
+
+
+def test_the_workflow_publishes_with_the_hosts_last(tmp_path):
+    steps = re.findall(r"- run: (.*)", block("publishing.md", "yaml", "twine upload"))
+    recipe = "\n".join(step for step in steps if not step.startswith("pipx "))
+    with uploaded_index(tmp_path, recipe) as index:
+        fat = publish(index, "1.0", "--variant-label amd")
+        assert served(index.install("uv", "user", "demo"), fat) == EVERY_GPU
+    uploaded = sorted((tmp_path / "packages").iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    assert [path.name for path in uploaded[-3:]] == sorted(f"demo-1.0-{tag}.whl" for tag in GPUS)
+    assert len(list(tmp_path.glob("job-1/dist/*-amd.whl"))) == 3
+    assert not [path for path in uploaded if path.name.endswith("-amd.whl")]
+
+
+@each_installer
+def test_doctor_names_the_fallback_on_an_index_that_lacks_a_device_wheel(index, installer):
+    fat = publish(index, "1.0")
+    shutil.rmtree(index.folder / "site/simple/demo-device-gfx9")
+    environment = index.install(installer, "user", "demo")
+    assert served(environment, fat) == set()
+    (finding,) = kpack.doctor(environment.prefix).findings
+    assert "falls back" in finding.message
 
 
 @pytest.mark.parametrize("sees_a_gpu", [True, False])
 def test_a_lock_holds_the_choice_of_the_machine_that_wrote_it(index, monkeypatch, sees_a_gpu):
-    fat = index.publish("1.0", "auto")
+    fat = publish(index, "1.0", "--default auto")
     if not sees_a_gpu:
         monkeypatch.setenv("ROCM_BOOTSTRAP_DISABLE_DETECTION", "1")
-    project, uv = locked_project(index, "demo")
+    project, uv = locked_project(index, depending_on("demo"))
     locked = {
         package["name"] for package in tomllib.loads((project / "uv.lock").read_text())["package"]
     }
@@ -181,33 +295,21 @@ def test_a_lock_holds_the_choice_of_the_machine_that_wrote_it(index, monkeypatch
     monkeypatch.setenv(FORCE, "gfx90a")
     shutil.rmtree(index.folder / "uv")
     uv("sync", "--frozen")
-    assert served(Environment(project / ".venv"), fat) == {"gfx1100"} | (
-        set() if sees_a_gpu else {"gfx90a"}
-    )
+    assert served(Environment(project / ".venv"), fat) == ({"gfx1100"} if sees_a_gpu else EVERY_GPU)
 
 
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_a_cached_choice_is_named_by_doctor_and_mended_by_the_extra(index, monkeypatch, installer):
-    fat = index.publish("1.0", "auto")
-    install(index, installer, "first", "demo")
-    monkeypatch.setenv(FORCE, "gfx90a")
-    environment = install(index, installer, "second", "demo")
-    assert served(environment, fat) == {"gfx1100"}
-    (finding,) = kpack.doctor(environment.prefix).findings
-    assert "cache" in finding.message and "demo[device-gfx90a]" in finding.message
-    assert "gfx90a" in served(install(index, installer, "second", "demo[device-gfx90a]"), fat)
+@each_installer
+def test_a_cached_choice_is_named_by_doctor_and_mended_by_the_extra(
+    tmp_path, monkeypatch, installer
+):
+    with uploaded_index(tmp_path) as index:
+        fat = publish(index, "1.0", "--default auto")
+        index.install(installer, "first", "demo", cache="shared")
+        monkeypatch.setenv(FORCE, "gfx90a")
+        environment = index.install(installer, "second", "demo", cache="shared")
+        assert served(environment, fat) == {"gfx1100"}
+        (finding,) = kpack.doctor(environment.prefix).findings
+        assert "cache" in finding.message and "demo[device-gfx90a]" in finding.message
+        index.install(installer, "second", "demo[device-gfx90a]", cache="shared")
+    assert "gfx90a" in served(environment, fat)
     assert kpack.doctor(environment.prefix).ok
-
-
-@pytest.mark.parametrize("installer", ["pip", "uv"])
-def test_only_binary(index, installer):
-    only = ["--only-binary", ":all:"]
-    fat = index.publish("1.0", "all")
-    assert served(install(index, installer, "all", *only, "demo"), fat) == {"gfx90a", "gfx1100"}
-    fat = index.publish("1.1", "auto")
-    with pytest.raises(AssertionError, match="demo-device-auto"):
-        install(index, installer, "refused", *only, "demo==1.1")
-    allowed = install(
-        index, installer, "auto", *only, "--no-binary", "demo-device-auto", "demo==1.1"
-    )
-    assert served(allowed, fat) == {"gfx1100"}

@@ -9,12 +9,14 @@ import sys
 import pytest
 
 import kpack
+from checks.indexes import block
 from fixtures.wheels import BIN, DATABASES, make_torch
 from tests.bundles import HIPK, files_of, kernels
 from tests.commands.split.test_databases import GPUS, databases_in
 from tests.support import (
     KPACK,
     LIBRARY,
+    ROOT,
     Environment,
     load,
     packs_in,
@@ -86,6 +88,19 @@ def test_twine_accepts_every_output(tmp_path, out):
     kpack.split(fat, out, by="target", device_requires="sdk-@GFXARCH@")
     checked = run(sys.executable, "-m", "twine", "--no-color", "check", "--strict", *out.iterdir())
     assert checked.count("PASSED") == len(list(out.iterdir()))
+
+
+def test_actionlint_accepts_the_workflow(tmp_path):
+    actionlint = ROOT / "build/actionlint/bin/actionlint"
+    if not actionlint.exists():
+        prefix = actionlint.parents[1]
+        run("micromamba", "create", "-y", "-q", "-p", prefix, "-c", "conda-forge", "actionlint")
+    workflow, file = block("publishing.md", "yaml", "twine upload"), tmp_path / "release.yml"
+    file.write_text(workflow)
+    run(actionlint, file)
+    file.write_text(workflow.replace("needs: split", "needs: spilt"))
+    with pytest.raises(AssertionError, match="spilt"):
+        run(actionlint, file)
 
 
 def install_variant(tmp_path, out, variant):

@@ -1,7 +1,7 @@
 """What the commands that read or write wheels return. `--json` prints exactly these fields."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ StrPath = str | PathLike[str]
 Progress = Callable[[str, int, int], None]
 Effort = Literal["fast", "default", "small"]
 Grouping = Literal["family", "sub-family", "target"]
-Role = Literal["host", "variant", "device", "auto", "thinned", "merged", "copy"]
+Role = Literal["host", "variant", "device", "switch", "auto", "thinned", "merged", "copy"]
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,12 @@ class WheelResult:
         source: The input. For `merge`, the host wheel.
         size: The input's size in bytes. For `merge`, with its device wheels.
         outputs: What was made of it. A device wheel that hosts share is listed under each.
-        downloads: The bytes that each GPU's owner now downloads.
+        downloads: The bytes that each GPU's owner now downloads; after a split, with its extra.
         scratch_bytes: The scratch space that it took.
         warnings: The messages of `notices`.
         notices: The warnings, each with its kind. The serious ones come first.
         runtime: The oldest ROCm that can load the output, if it needs a newer one than the input.
+        installs: After a split, the bytes that `NAME` and each `NAME[extra]` download.
     """
 
     source: Path
@@ -58,6 +59,7 @@ class WheelResult:
     warnings: tuple[str, ...]
     notices: tuple[Notice, ...] = ()
     runtime: str | None = None
+    installs: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,9 @@ class Release:
         default: What a plain install brings: `none`, `all`, `auto`, or GPUs between commas.
         projects: The projects that the release needs, in upload order. The hosts' comes last.
         shareable_bytes: About how many bytes `share=True` would save; 0 if it was used.
+        variants: The variant wheels. PyPI takes none, so `projects` leaves them out.
+        pypi_objections: Why PyPI would refuse the release, if it would.
+        advice: A sentence for each option that would do better.
     """
 
     name: str
@@ -85,6 +90,9 @@ class Release:
     default: str
     projects: tuple[Project, ...]
     shareable_bytes: int
+    variants: tuple[Path, ...]
+    pypi_objections: tuple[str, ...]
+    advice: tuple[str, ...]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ import re
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
-from kpack.errors import KpackError
 from kpack.formats.marker import PLACEHOLDER
 from kpack.formats.variant import variant_marker
 from kpack.gpus.registry import Registry, spelling
+from kpack.release.switch import Switch
 from kpack.wheels.metadata import Field, Headers, conditional, under_extra
 from kpack.wheels.names import WheelName
 
@@ -26,13 +26,27 @@ INHERITED_FIELDS = (
 )
 # The files in the host's .dist-info of which each device wheel gets a copy.
 LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.IGNORECASE)
-# In the source distribution of `--default auto`: what each GPU requires. Its backend reads this.
-AUTO_DATA_FILE = "release.json"
+# What ROCm's build scripts append to a group, as in gfx94X-dcgpu.
+_BUILD_SUFFIXES = ("-all", "-dcgpu", "-dgpu", "-igpu")
 
 
 def extra_name(key: str) -> str:
     """The extra for a registry key, or for `all`."""
     return f"device-{spelling(key)}"
+
+
+def extra_names(key: str, registry: Registry) -> list[str]:
+    """The extra for `key` in each spelling, since installers only warn of an unknown extra."""
+    node = registry.nodes.get(key)
+    if node is None:
+        return [extra_name(key)]
+    names = [key, *node.aliases]
+    # Build scripts write a sub-family with an X, or as its GPU if it has only one.
+    in_scripts = [name for name in names if node.level == "sub-family" and name.endswith("x")]
+    if node.level == "target" and registry.members(node.parent or key) == (key,):
+        in_scripts.append(key)
+    names += [name + suffix for name in in_scripts for suffix in _BUILD_SUFFIXES]
+    return list(dict.fromkeys(extra_name(name) for name in names if registry.find(name) is node))
 
 
 @dataclass(frozen=True)
@@ -78,16 +92,16 @@ class SplitMetadata:
         extras = {}
         for key in self.registry.ordered(keys):
             members = [gpu for gpu in self.registry.members(key) if gpu in self.gpus]
-            holding = [self._pin(wheel) for wheel in self.wheels if key in wheel.keys]
+            holding = [self.pin(wheel) for wheel in self.wheels if key in wheel.keys]
             extras[key] = [*self._needs(members), *holding]
-        extras["all"] = [*map(self._pin, self.wheels), *self._needs(self.gpus)]
+        extras["all"] = [*map(self.pin, self.wheels), *self._needs(self.gpus)]
         return {key: list(dict.fromkeys(requirements)) for key, requirements in extras.items()}
 
-    def _pin(self, wheel: DeviceWheel) -> str:
+    def pin(self, wheel: DeviceWheel) -> str:
         return f"{wheel.project}=={self.host.first('Version')}"
 
     def _needs(self, gpus: Sequence[str]) -> list[str]:
-        requirements = [self._pin(one) for one in self.wheels if set(gpus).intersection(one.gpus)]
+        requirements = [self.pin(one) for one in self.wheels if set(gpus).intersection(one.gpus)]
         with_own_wheel = {wheel.group for wheel in self.wheels}
         for gpu in gpus:
             # A wheel for several GPUs cannot require one GPU's packages, so that GPU's extra does.
@@ -127,15 +141,21 @@ def filled_in(templates: Sequence[str], gpu: str, registry: Registry) -> list[st
     return [text.replace(PLACEHOLDER, registry.nodes[gpu].packaged_as) for text in templates]
 
 
-def extra_fields(extras: Mapping[str, Sequence[str]], declared: Container[str]) -> list[Field]:
-    """The lines that give a host `extras`, of which it has `declared` some already."""
+def host_fields(
+    extras: Mapping[str, Sequence[str]],
+    switch: Switch | None,
+    registry: Registry,
+    declared: Container[str] = (),
+) -> list[Field]:
+    """The lines that give a host `extras` and its `switch`. It has `declared` some already."""
     fields = []
+    narrowing = [switch.narrowed] if switch else []
     for key, requirements in extras.items():
-        extra = extra_name(key)
-        if extra not in declared:
-            fields.append(("Provides-Extra", extra))
-        fields += [under_extra(requirement, extra) for requirement in requirements]
-    return fields
+        for extra in extra_names(key, registry):
+            if extra not in declared:
+                fields.append(("Provides-Extra", extra))
+            fields += [under_extra(one, extra) for one in (*narrowing, *requirements)]
+    return [*fields, ("Requires-Dist", switch.any_position)] if switch else fields
 
 
 def variant_fields(extras: Mapping[str, Sequence[str]], registry: Registry) -> list[Field]:
@@ -147,19 +167,23 @@ def variant_fields(extras: Mapping[str, Sequence[str]], registry: Registry) -> l
     return [("Requires-Dist", line) for line in dict.fromkeys(lines)]
 
 
-def default_lines(
-    extras: Mapping[str, Sequence[str]], default: Sequence[str], release: str
-) -> list[str]:
-    """What a plain install of `release` brings, where `default` is `all` or some keys."""
-    requirements: list[str] = []
-    for key in default:
-        if key not in extras:
-            raise KpackError(
-                f"{key} cannot be the default: {release} has no code for it",
-                f"its extras are: {', '.join(map(extra_name, extras))}",
-            )
-        requirements += extras[key]
-    return list(dict.fromkeys(requirements))
+def variant_gpus(extras: Container[str], registry: Registry) -> set[str]:
+    """The GPUs in `variant.json`, from the names of a host's `extras`.
+
+    They are the whole release's, since a label must mean the same in each wheel (PEP 825).
+    """
+    return {registry.nodes[gpu].packaged_as for gpu in registry.gpus if extra_name(gpu) in extras}
+
+
+def default_keys(default: str) -> list[str]:
+    """The keys of the extras that a plain install brings. `auto` falls back on them all."""
+    return {"none": [], "auto": ["all"]}.get(default, default.split(","))
+
+
+def default_lines(extras: Mapping[str, Sequence[str]], default: str) -> list[str]:
+    """What a plain install requires."""
+    lines = [line for key in default_keys(default) for line in extras.get(key, ())]
+    return list(dict.fromkeys(lines))
 
 
 def inherited_lines(hosts: Sequence[Headers]) -> Headers:

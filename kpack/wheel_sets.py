@@ -15,6 +15,7 @@ from kpack.formats import variant
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry, spelling
+from kpack.release.switch import Switch
 from kpack.runtime import packs_sought
 from kpack.scan.inventory import Inventory
 from kpack.split_metadata import extra_name
@@ -64,8 +65,17 @@ class Extras:
         is_own = name in self.manifest.wheels if self.manifest else "-gfx" in name
         return is_own and pins(requirement, self.metadata.first("Version"))
 
+    @property
+    def switch(self) -> Switch | None:
+        return Switch.recorded_in(self.manifest)
+
+    def is_switch(self, requirement: Requirement) -> bool:
+        return bool(self.switch and self.switch.project == canonicalize_name(requirement.name))
+
     def is_of_the_release(self, requirement: Requirement) -> bool:
         """Whether `requirement` pins a project that the split made, for this host or another."""
+        if self.is_switch(requirement):
+            return True
         others = (*self.manifest.other_wheels, self.manifest.auto) if self.manifest else ()
         is_other = canonicalize_name(requirement.name) in others
         version = self.metadata.first("Version")
@@ -123,10 +133,11 @@ class Extras:
 
 @dataclass(frozen=True)
 class WheelSet:
-    """A host, and those of its device wheels that were given. An ordinary wheel has none."""
+    """A host, and those of its device wheels and of its switch's wheels that were given."""
 
     host: Wheel
     devices: tuple[Wheel, ...]
+    switches: tuple[Wheel, ...] = ()
 
     @cached_property
     def extras(self) -> Extras:
@@ -219,7 +230,9 @@ def required_host(wheel: Wheel) -> str | None:
 
 
 def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:
-    """The sets, and a finding for each device wheel that belongs to none of them."""
+    """The sets, and a finding for each device wheel or switch that belongs to none of them."""
+    switches = [wheel for wheel in wheels if wheel.manifest and wheel.manifest.role == "switch"]
+    wheels = [wheel for wheel in wheels if wheel not in switches]
     askers: dict[str, list[Wheel]] = {}
     for wheel in wheels:
         for project in Extras(wheel.metadata, wheel.manifest).projects:
@@ -244,7 +257,16 @@ def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Findin
             if hosts:
                 reason = f"its {why_not_its_host(device, hosts[0])} from {hosts[0].path.name}'s"
             strays.append(Finding("stray-wheel", device.path.name, reason))
-    return [WheelSet(host, tuple(own)) for host, own in devices_of.items()], strays
+    sets = [WheelSet(host, tuple(own), _own(switches, host)) for host, own in devices_of.items()]
+    for wheel in switches:
+        if not any(wheel in one.switches for one in sets):
+            strays.append(Finding("stray-wheel", wheel.path.name, "no host wheel here asks for it"))
+    return sets, strays
+
+
+def _own(switches: Sequence[Wheel], host: Wheel) -> tuple[Wheel, ...]:
+    switch = Switch.recorded_in(host.manifest)
+    return tuple(one for one in switches if switch and str(one.name) in switch.file_names)
 
 
 def why_not_its_host(device: Wheel, host: Wheel) -> str | None:

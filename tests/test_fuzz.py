@@ -153,7 +153,7 @@ def test_archive(tmp_path):
 
 @pytest.mark.parametrize("name", ["plain.so", "windows/lld.dll"])
 def test_a_split_binary_through_merge(tmp_path, name):
-    split = paths(kpack.split(wheel_of(tmp_path, name), tmp_path / "split"))
+    split = paths(kpack.split(wheel_of(tmp_path, name), tmp_path / "split", default="none"))
     without_manifest = []
     for wheel in split:
         files = {

@@ -35,7 +35,7 @@ TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover"""
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
-    "--device-package-prefix --overlay-root --device-requires --device-requires-dist "
+    "--overlay-root --device-requires "
     "--compression-level --variant-label --force --verify --default --share --exclude "
     "--strict --allow",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version",
@@ -94,10 +94,13 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         assert shape(found) == "wheels dry_run verified releases"
         assert (
             shape(found["wheels"][0]).partition(" installed_before installed_after")[0]
-            == "source size outputs downloads scratch_bytes warnings notices runtime"
+            == "source size outputs downloads scratch_bytes warnings notices runtime installs"
         )
         assert shape(found["wheels"][0]["outputs"][0]) == "path role size sha256 gpus"
-    assert shape(split["releases"][0]) == "name version default projects shareable_bytes"
+    assert (
+        shape(split["releases"][0])
+        == "name version default projects shareable_bytes variants pypi_objections advice"
+    )
     assert shape(split["releases"][0]["projects"][0]) == "name files"
     environment = Environment(tmp_path / "env").install(fat).prefix
     for found in (

@@ -1,6 +1,6 @@
 """Arguments that several commands share."""
 
-from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from collections.abc import Callable
 from typing import Any, get_args
 
@@ -9,6 +9,8 @@ from kpack.results import Effort
 from kpack.sizes import parse_size
 
 AddParser = Callable[..., ArgumentParser]
+# A parser, or one of its groups.
+Flags = _ActionsContainer
 GPUS_HELP = "targets, groups or products, such as gfx1100,MI300X; or auto, for this machine's"
 
 
@@ -33,7 +35,7 @@ def command(
     return parser
 
 
-def add_jobs(parser: ArgumentParser, default: int | None = None) -> None:
+def add_jobs(parser: Flags, default: int | None = None) -> None:
     help_text = (
         f"threads to use (default: {default or 'one for each core of the CPU quota, up to 16'})"
     )
@@ -42,12 +44,12 @@ def add_jobs(parser: ArgumentParser, default: int | None = None) -> None:
     )
 
 
-def add_resources(parser: ArgumentParser, default_jobs: int | None = None) -> None:
+def add_resources(parser: Flags, default_jobs: int | None = None) -> None:
     add_jobs(parser, default_jobs)
     parser.add_argument("--tmp-dir", metavar="DIR", help="where scratch files go")
 
 
-def add_output(parser: ArgumentParser) -> None:
+def add_output(parser: Flags) -> None:
     """The flags of a command that writes wheels."""
     add = parser.add_argument
     add("-o", "--output", type=path, metavar="DIR", help="the output folder")
@@ -56,18 +58,18 @@ def add_output(parser: ArgumentParser) -> None:
     add_resources(parser)
 
 
-def add_verify(parser: ArgumentParser) -> None:
+def add_verify(parser: Flags) -> None:
     help_text = "check the outputs against the input before they are kept"
     parser.add_argument("--verify", action="store_true", help=help_text)
 
 
-def add_strict(parser: ArgumentParser) -> None:
+def add_strict(parser: Flags) -> None:
     help_text = "fail on a warning that the output may not run, or is not worth having"
     parser.add_argument("--strict", action="store_true", help=help_text)
     add_allow(parser)
 
 
-def add_allow(parser: ArgumentParser) -> None:
+def add_allow(parser: Flags) -> None:
     help_text = "accept a warning of this kind, though it would be refused; may be repeated"
     parser.add_argument("--allow", action="append", default=[], metavar="KIND", help=help_text)
 

@@ -10,7 +10,7 @@ from kpack.errors import KpackError
 FILE_NAME = "kpack.json"
 FORMAT = 3
 
-Role = Literal["host", "device", "thinned", "auto"]
+Role = Literal["host", "device", "thinned", "switch", "auto"]
 
 # Each earlier format has the fields up to this one.
 _LAST_FIELDS = {1: "sha256", 2: "excluded"}
@@ -34,11 +34,13 @@ class Manifest:
         other_wheels: The device wheels that only other hosts of the release have.
         shared_by: The file names of the hosts that share one set of device wheels.
         default: What a plain install brings: `none`, `all`, `auto`, or GPUs between commas.
-        auto: The project that a host requires under `--default auto`.
-        auto_sha256: The hash of that project's source distribution.
+        auto: In format 2, the project that a host requires under `--default auto`.
+        auto_sha256: The hash of the source distribution of `--default auto`.
         device_requires: The templates of `--device-requires`.
         excluded: The members that `--exclude` left in the host.
         loader: What reads a host's packs: `kpack` or `rocm`. Before format 3 it was `rocm`.
+        switch: The project through which a plain install of a host brings its default.
+        switch_base: The start of that project's versions for this host.
         format: The version of this layout in which it was written.
     """
 
@@ -60,6 +62,8 @@ class Manifest:
     device_requires: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     loader: str = ""
+    switch: str = ""
+    switch_base: str = ""
     format: int = FORMAT
 
     def encode(self) -> bytes:

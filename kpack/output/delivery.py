@@ -12,7 +12,7 @@ from kpack.io.data import FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.output.staging import publish, staging_folder, write_file, write_folder
+from kpack.output.staging import Writing, publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
 from kpack.results import Output, StrPath, Verdict
 from kpack.scan.inventory import Inventory
@@ -103,15 +103,18 @@ class Delivery:
             )
         workers.begin(f"writing {source.name.partition('-')[0]}", sum(sizes.values()))
 
+        writing = Writing()
+
         def write_one(draft: Draft) -> Output:
-            with located(f"cannot write {paths[draft]}"), os_errors_explained():
-                digest = self._write(draft, paths[draft].name, workers)
+            with writing.task(), located(f"cannot write {paths[draft]}"), os_errors_explained():
+                digest = self._write(draft, paths[draft].name, workers, writing)
             return Output(paths[draft], draft.role, sizes[draft], digest, draft.gpus)
 
         self._sources += read
         with ExitStack() as stack:
             for file in read:
                 stack.enter_context(file.held())
+            stack.callback(writing.stop)
             outputs = tuple(workers.map(write_one, drafts, sizes.__getitem__).values())
         self._names += [output.path.name for output in reversed(outputs)]
         return outputs
@@ -126,13 +129,13 @@ class Delivery:
             return sum(member.size for member in draft.members)
         return draft.size
 
-    def _write(self, draft: Draft, name: str, workers: Workers) -> str | None:
+    def _write(self, draft: Draft, name: str, workers: Workers, writing: Writing) -> str | None:
         """Returns the SHA-256, which a folder does not have."""
         if self._unpacked and isinstance(draft.name, WheelName):
             if self._stage:
-                write_folder(self._stage / name, draft.members)
+                write_folder(self._stage / name, draft.members, writing)
             return None
-        chunks = workers.counted(draft.archive.chunks())
+        chunks = writing.until_stopped(workers.counted(draft.archive.chunks()))
         if self._stage is None:
             return sha256(chunks).hex()
         return write_file(self._stage / name, chunks, workers).hex()

@@ -3,7 +3,9 @@
 import os
 import shutil
 import stat
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -35,6 +37,39 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         raise
 
 
+class Writing:
+    """The threads that write into a stage. One that outlived its removal could bring it back."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._running, self._stopped = 0, False
+
+    @contextmanager
+    def task(self) -> Iterator[None]:
+        with self._changed:
+            if self._stopped:
+                raise CancelledError
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
+
+    def until_stopped(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        for chunk in chunks:
+            if self._stopped:
+                raise CancelledError
+            yield chunk
+
+    def stop(self) -> None:
+        """Start no more tasks, and wait for those that run."""
+        with self._changed:
+            self._stopped = True
+            self._changed.wait_for(lambda: not self._running)
+
+
 def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
     """Write under a name that no one takes for a wheel, then rename. Returns the SHA-256."""
     partial = path.with_name(path.name + ".part")
@@ -45,7 +80,7 @@ def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
     return digest
 
 
-def write_folder(folder: Path, members: Sequence[Member]) -> None:
+def write_folder(folder: Path, members: Sequence[Member], writing: Writing) -> None:
     """Write `members` below `folder`, as an unpacked wheel."""
     # Links come last, so that nothing is ever written through one.
     for member in sorted(members, key=lambda member: member.is_link):
@@ -58,7 +93,7 @@ def write_folder(folder: Path, members: Sequence[Member]) -> None:
             path.symlink_to(os.fsdecode(target))
             continue
         with path.open("xb") as file:
-            file.writelines(member.chunks())
+            file.writelines(writing.until_stopped(member.chunks()))
         if mode := stat.S_IMODE(member.stamp.mode) & 0o777:
             path.chmod(mode)
 

@@ -14,6 +14,7 @@ from kpack.errors import KpackError
 _HEADER = re.compile(rb"[!-9;-~]+:[^\r\n]*(?:(?:\r\n?|\n)[ \t][^\r\n]*)*(?:\r\n?|\n|\Z)")
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)["']""")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
+_SHOWN_OF_A_LINE = 100
 
 # A header's name and value.
 Field = tuple[str, str]
@@ -90,6 +91,19 @@ def _field(line: bytes) -> Field:
 def extra_of(requirement: str) -> str | None:
     match = _EXTRA.search(requirement)
     return canonicalize_name(match[1]) if match else None
+
+
+def extra_in(field: Field) -> str | None:
+    """The extra that a line declares, or for which it requires something."""
+    name, value = field
+    if name == "provides-extra":
+        return canonicalize_name(value)
+    return extra_of(value) if name == "requires-dist" else None
+
+
+def shown(field: Field) -> str:
+    """The start of a line, quoted for a message."""
+    return f"'{field[0]}: {field[1][:_SHOWN_OF_A_LINE]}'"
 
 
 @lru_cache(4096)  # the hosts of a release repeat each other's lines

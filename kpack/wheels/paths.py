@@ -30,8 +30,8 @@ def wheel_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     """`paths`, with each folder of wheels, packed or unpacked, replaced by those wheels."""
     wheels = []
     for path in as_paths(paths):
-        if path.name.endswith(SDIST_SUFFIX) and "_auto-" in path.name:
-            continue  # `dist/*` also names the source distribution of `--default auto`
+        if _is_sdist(path):
+            continue  # `dist/*` names these too
         if not path.is_dir() or is_unpacked_wheel(path):
             wheels.append(path)
             continue
@@ -42,6 +42,19 @@ def wheel_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     if not wheels:
         raise KpackError("no wheel was given")
     return _distinct(wheels)
+
+
+def sdist_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
+    """The source distributions that `wheel_paths` passes over."""
+    found: list[Path] = []
+    for path in as_paths(paths):
+        is_folder = path.is_dir() and not is_unpacked_wheel(path)
+        found += filter(_is_sdist, sorted(path.iterdir()) if is_folder else [path])
+    return _distinct(found)
+
+
+def _is_sdist(path: Path) -> bool:
+    return path.name.endswith(SDIST_SUFFIX) and path.is_file()
 
 
 def _distinct(paths: Iterable[Path]) -> list[Path]:

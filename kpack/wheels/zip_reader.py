@@ -55,6 +55,11 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
         if info.flag_bits & layout.ENCRYPTED:
             raise KpackError(f"member '{info.filename}' is encrypted")
         start = _content_start(data, info)
+        if not _headers_agree(data, info):
+            raise KpackError(
+                f"the local and central headers of member '{info.filename}' disagree",
+                "the archive is damaged, and installers would differ on what it holds",
+            )
         end = start + info.compress_size
         method, stored = info.compress_type, data.slice(start, info.compress_size)
         crc: int | None = info.CRC
@@ -104,7 +109,7 @@ def strict_faults(data: Data) -> Iterator[str]:
         _, _, flags, *_ = data.unpack(layout.LOCAL, info.header_offset)
         if flags & layout.HAS_DESCRIPTOR:
             yield f"'{info.filename}' has a data descriptor"
-        elif not _headers_agree(data, info):
+        elif flags != info.flag_bits:
             yield f"the local and central headers of '{info.filename}' disagree"
         elif info.header_offset != position:
             yield f"stray bytes lie before '{info.filename}'"
@@ -116,14 +121,18 @@ def strict_faults(data: Data) -> Iterator[str]:
 
 
 def _headers_agree(data: Data, info: zipfile.ZipInfo) -> bool:
-    """Whether a member's local header says what its central one, `info`, does."""
+    """Whether a member's local header describes the same file as its central one, `info`."""
     header = data.unpack(layout.LOCAL, info.header_offset)
     _, _, flags, method, _, _, crc, stored_size, size, name_size, _ = header
     name = data.read(info.header_offset + layout.LOCAL.size, name_size)
     encoding = "utf-8" if flags & layout.UTF8_NAME else "cp437"
-    return (
-        (flags, method, crc) == (info.flag_bits, info.compress_type, info.CRC)
-        and name.decode(encoding, "replace") == info.orig_filename
+    if name.decode(encoding, "replace") != info.orig_filename or method != info.compress_type:
+        return False
+    if (flags ^ info.flag_bits) & (layout.ENCRYPTED | layout.HAS_DESCRIPTOR):
+        return False
+    # With a descriptor, the CRC and the sizes come behind the content.
+    return bool(flags & layout.HAS_DESCRIPTOR) or (
+        crc == info.CRC
         and stored_size in (info.compress_size, layout.SEE_ZIP64)
         and size in (info.file_size, layout.SEE_ZIP64)
     )

@@ -19,7 +19,7 @@ def test_the_report_and_the_manifest(tmp_path, out, cli):
     assert not out.exists()
     text = cli("split", fat, "-o", out)
     assert (text.status, text.err) == (0, "")
-    assert "demo_device_gfx11-1.0" in text.out and "One GPU's owner downloads" in text.out
+    assert "demo_device_gfx11-1.0" in text.out and "Each install downloads" in text.out
     (wheel,) = json.loads(dry.out)["wheels"]
     for output in wheel["outputs"]:
         content = (out / output["path"]).read_bytes()
@@ -32,10 +32,9 @@ def test_the_report_and_the_manifest(tmp_path, out, cli):
         ["gfx90a"],
         ["gfx1100"],
         ["gfx1201"],
+        *[[]] * 3,
     ]
-    assert (
-        wheel["downloads"]["gfx1100"] == wheel["outputs"][0]["size"] + wheel["outputs"][2]["size"]
-    )
+    assert wheel["downloads"]["gfx1100"] == sum(wheel["outputs"][n]["size"] for n in (0, 2, 5))
 
 
 def test_progress_is_drawn_on_a_terminal(tmp_path, out):

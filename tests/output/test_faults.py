@@ -8,6 +8,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import zipfile
 
 import pytest
@@ -15,6 +16,8 @@ import pytest
 import kpack
 from fixtures.wheels import binary
 from kpack.cli.main import main
+from kpack.io.workers import Workers
+from kpack.output import delivery, staging
 from tests.bundles import code
 from tests.support import KPACK, LIBRARY, paths, snapshot, wheel_of
 
@@ -181,3 +184,31 @@ def test_the_output_folder_is_a_file(tmp_path, out):
     with pytest.raises(kpack.KpackError, match="is a file"):
         kpack.split(wheel_of(tmp_path), out)
     assert out.read_text() == "mine"
+
+
+def test_ctrl_c_while_another_output_is_being_staged(tmp_path, out, monkeypatch):
+    """The stage may go only once no thread writes into it."""
+    started, stopping, stop = threading.Event(), threading.Event(), staging.Writing.stop
+    stage_was_there = []
+
+    def write_late(folder, members, writing):
+        started.set()
+        stopping.wait(10)
+        stage_was_there.append(folder.parent.exists())
+        staging.write_folder(folder, members, writing)
+
+    def interrupted_map(workers, task, items, *_):
+        workers.submit(task, next(iter(items)))
+        started.wait()
+        raise KeyboardInterrupt
+
+    def write(self, *arguments, original=delivery.Delivery.write):
+        monkeypatch.setattr(Workers, "map", interrupted_map)
+        return original(self, *arguments)
+
+    monkeypatch.setattr(delivery.Delivery, "write", write)
+    monkeypatch.setattr(delivery, "write_folder", write_late)
+    monkeypatch.setattr(staging.Writing, "stop", lambda self: (stopping.set(), stop(self)))
+    with pytest.raises(KeyboardInterrupt):
+        kpack.split(wheel_of(tmp_path), out, unpacked=True)
+    assert stage_was_there == [True] and not out.exists()

@@ -95,7 +95,7 @@ def test_a_large_library_keeps_the_inputs_blocks(large, out):
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_installers_read_a_spliced_library(large, tmp_path, installer):
     _, host, _ = large
-    environment = Environment(tmp_path / "env", installer).install(host)
+    environment = Environment(tmp_path / "env", installer).install("--no-deps", host)
     assert environment.files()[LIBRARY] == files_of(host)[LIBRARY]
 
 

@@ -24,7 +24,7 @@ def test_zip64_fields(tmp_path, out, repack, monkeypatch):
     monkeypatch.setattr(zip_writer, "ZIP64_FROM", 1000)
     output = repack(wheel_of(tmp_path))
     assert b"PK\6\6" in output.read_bytes()
-    assert LIBRARY in Environment(tmp_path / "env").install(output).files()
+    assert LIBRARY in Environment(tmp_path / "env").install(output, links=out).files()
 
 
 def test_more_than_65535_members(tmp_path, out):
@@ -111,3 +111,18 @@ def test_files_that_are_not_wheels(tmp_path, refuses):
     refuses(fat, "not a wheel")
     refuses(fat.rename(tmp_path / "demo.zip"), "demo.zip is not a wheel")
     refuses(fat, "No such file")
+
+
+@pytest.mark.parametrize(
+    ("offset", "what"), [(46 + len("demo/"), "name"), (10, "method"), (16, "CRC"), (24, "size")]
+)
+def test_a_central_header_that_disagrees_with_the_local_one(tmp_path, out, cli, offset, what):
+    fat = wheel_of(tmp_path)
+    content = bytearray(fat.read_bytes())
+    content[content.index(b"PK\1\2") + offset] ^= 8
+    fat.write_bytes(content)
+    for command in ("split -o", "thin --gpus gfx1100 -o", "merge -o", "inspect", "verify", "check"):
+        name, *flags = command.split()
+        done = cli(name, fat, *flags, *([out] if flags else []))
+        assert done.status == 1 and "headers of member" in done.err + done.out, (what, name)
+    assert not out.exists()

@@ -37,8 +37,8 @@ def test_dist_info_in_another_case_and_a_vendored_one(tmp_path, repack):
 def test_only_new_lines_differ_in_metadata(tmp_path, repack, original):
     output = repack(wheel_of(tmp_path, files={f"{INFO}/METADATA": original}))
     lines = files_of(output)[f"{INFO}/METADATA"].splitlines(keepends=True)
-    assert b"".join(line for line in lines if b"device-" not in line) == original
-    added = [line for line in lines if b"device-" in line]
+    assert b"".join(line for line in lines if b"device" not in line) == original
+    added = [line for line in lines if b"device" in line]
     assert len(added) == len(
         metadata(output).get_all("Requires-Dist", [])
         + metadata(output).get_all("Provides-Extra", [])

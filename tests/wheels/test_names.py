@@ -25,7 +25,7 @@ def test_odd_names(tmp_path, repack):
 @pytest.mark.parametrize("package", [{"demo/__init__.py": b""}, {}], ids=["package", "alone"])
 def test_the_search_path_is_right_once_installed(tmp_path, repack, path, package):
     output = repack(make_wheel(tmp_path, {path: binary("plain.so"), **package}))
-    files = Environment(tmp_path / "env").install(*output.parent.iterdir()).files()
+    files = Environment(tmp_path / "env").install(output, links=output.parent).files()
     expected = kernels({"a": binary("plain.so")}, "a", "gfx1100")
     assert kernels(files, path.removeprefix("demo-1.0.data/platlib/"), "gfx1100") == expected
 
@@ -36,7 +36,9 @@ def test_build_tag_platform_tags_and_local_version(tmp_path, repack):
     )
     output = repack(fat.rename(fat.with_name(fat.name.replace("+", "%2B"))))
     assert all(
-        path.name.endswith(fat.name.removeprefix("demo")) for path in output.parent.iterdir()
+        path.name.endswith(fat.name.removeprefix("demo"))
+        for path in output.parent.iterdir()
+        if "demo_device-" not in path.name
     )
     files = (
         Environment(tmp_path / "env").install("demo[device-gfx1100]", links=output.parent).files()

@@ -7,6 +7,7 @@ from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
+from kpack.release.switch import Position
 from kpack.wheels.installed import Package
 
 
@@ -30,7 +31,7 @@ def check_device_wheels(subject: Subject, gpus: Sequence[str], report: Report) -
             _report_stale(subject, host, gpu, stale, report)
         else:
             mend = advice.install(host, family.extras.extra_for(gpu))
-            message = f"{gpu} needs {', '.join(missing)}{_auto_cause(subject, gpu)}; {mend}"
+            message = f"{gpu} needs {', '.join(missing)}{_switch_cause(subject, gpu)}; {mend}"
             report.fault("missing-pack", subject.name, message)
     return supplied
 
@@ -64,14 +65,22 @@ def _report_stale(
         report.fault("other-build", advice.label(device), f"{cause}; {mend}")
 
 
-def _auto_cause(subject: Subject, gpu: str) -> str:
-    """Why the `auto` package did not bring `gpu`'s wheels, as a clause; empty if it chose them."""
-    auto = subject.family.auto
-    if auto is None or auto.manifest is None or gpu in auto.manifest.gpus:
+def _switch_cause(subject: Subject, gpu: str) -> str:
+    """Why the switch did not bring `gpu`'s wheels, as a clause; empty if nothing tells."""
+    family = subject.family
+    switch, expected = family.switch, family.extras.switch
+    if switch is None or switch.manifest is None:
+        return ""
+    if expected and switch.version == expected.version(Position.NARROWED) and not family.current:
+        return (
+            f", but {advice.label(switch)} brings none: an installer falls back on that version"
+            " when it cannot install one of the default's device wheels"
+        )
+    if switch.manifest.role != "auto" or gpu in switch.manifest.gpus:
         return ""
     return (
-        f", but {auto.name} chose for {', '.join(auto.manifest.gpus)}: pip and uv cache its first"
-        " answer, so a changed GPU or a shared home folder keeps the old choice"
+        f", but {switch.name} chose for {', '.join(switch.manifest.gpus)}: pip and uv cache its"
+        " first answer, so a changed GPU or a shared home folder keeps the old choice"
     )
 
 

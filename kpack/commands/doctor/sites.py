@@ -21,13 +21,13 @@ class Family:
         extras: What the host's metadata says about its device wheels.
         current: Its device wheels.
         stale: Device wheels of another release, or of another build of this one.
-        auto: The package that chose device wheels for the machine when it was installed.
+        switch: The package that chose which device wheels a plain install brought.
     """
 
     extras: Extras = field(default_factory=lambda: Extras(Headers(), None))
     current: list[Package] = field(default_factory=list)
     stale: list[Package] = field(default_factory=list)
-    auto: Package | None = None
+    switch: Package | None = None
 
 
 class Site:
@@ -51,13 +51,14 @@ class Site:
             if package.manifest or _has_gpu_extras(package):
                 host_by_wheel.update(dict.fromkeys(families[package].extras.projects, package))
         for package in self._packages:
-            if package.manifest and package.manifest.role == "auto":
+            if package.manifest and package.manifest.role in ("switch", "auto"):
                 del families[package]
             elif package.project in host_by_wheel or _is_device_wheel(package):
                 self._join(package, host_by_wheel.get(package.project), families)
         for package, family in families.items():
-            if package.manifest and package.manifest.auto:
-                family.auto = self._by_project.get(package.manifest.auto)
+            if package.manifest:
+                project = package.manifest.switch or package.manifest.auto
+                family.switch = self._by_project.get(project)
         return families
 
     def _join(

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kpack.commands.split.drafts import draft_release
+from kpack.commands.split.inputs import refuse_early, refuse_rival_builds, sdist_notices
 from kpack.commands.split.leftovers import leftover_notices
 from kpack.commands.split.options import SplitOptions, parse_default
 from kpack.commands.split.packing import pack_wheels
@@ -20,7 +21,7 @@ from kpack.io.session import Resources
 from kpack.output.delivery import Delivery, refuse_faulty
 from kpack.results import Effort, Grouping, Progress, Result, StrPath
 from kpack.sizes import parse_size
-from kpack.wheels.paths import as_path, wheel_paths
+from kpack.wheels.paths import as_path, as_paths, sdist_paths, wheel_paths
 
 
 @os_errors_explained()
@@ -47,7 +48,7 @@ def split(
     jobs: int | None = None,
     tmp_dir: StrPath | None = None,
     progress: Progress | None = None,
-    default: TargetList = "none",
+    default: TargetList = "all",
     share: bool = False,
     exclude: Iterable[str] = (),
     strict: bool = False,
@@ -77,7 +78,8 @@ def split(
         jobs: The number of threads.
         tmp_dir: Where scratch files go.
         progress: Is called with a step's name, and its bytes done and in all.
-        default: What a plain install brings: `none`, `all`, `auto`, or a list of GPUs.
+        default: What a plain install brings: `all`, `auto`, `none`, or a list of GPUs. An extra
+            narrows it.
         share: Write one set of device wheels for all Python versions of a platform.
         exclude: Patterns of members that stay in the host untouched.
         strict: Refuse instead of warning that the output may not run, or is not worth having.
@@ -104,15 +106,19 @@ def split(
         share=share,
         exclude=_several(exclude),
     )
-    paths, resources = wheel_paths(wheels), Resources(jobs, tmp_dir, progress)
+    given, resources = as_paths(wheels), Resources(jobs, tmp_dir, progress)
+    paths = wheel_paths(given)
     folder = None if out is None else as_path(out)
     delivery = Delivery(folder, paths, dry_run, unpacked)
+    refuse_early(paths, options.exclude, resources)
 
     with resources.session() as session:
         packed = pack_wheels(paths, options, delivery, resources, session)
+        refuse_rival_builds(packed, known)
         releases = plan_releases(packed, options, session)
         drafted = [draft_release(release, options, session) for release in releases]
         notices = leftover_notices(folder, drafted, session.scratch)
+        notices[packed[0]] += sdist_notices(sdist_paths(given))
         gate.refuse(one for wheel in packed for one in about(wheel.path.name, notices[wheel]))
         with delivery.open(to_check=verify, tmp_dir=tmp_dir):
             outputs = write_outputs(drafted, delivery, session)

@@ -1,25 +1,25 @@
 """Draft every output of a release, and judge the sizes, before anything is written."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
 from kpack.commands.split.device_sets import DeviceSet
 from kpack.commands.split.device_wheels import draft_device_wheel
+from kpack.commands.split.downloads import Downloads, better_flags, count_downloads, size_notices
 from kpack.commands.split.hosts import HostLines, draft_hosts
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.packing import PackedWheel
 from kpack.commands.split.release import ReleasePlan
-from kpack.diagnostics.notices import Notice, notice
+from kpack.commands.split.switch import draft_switch
+from kpack.diagnostics.notices import Notice
 from kpack.errors import KpackError
 from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft, Writer
+from kpack.release import pypi
+from kpack.release.switch import Switch
 from kpack.sizes import format_size
-from kpack.split_metadata import default_lines
 from kpack.wheels.names import WheelName
-
-# Each wheel's metadata takes a few kilobytes, which outweigh the saving only in a toy.
-_NEGLIGIBLE_BYTES = 16_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,17 +43,21 @@ class DraftedRelease:
 
     Attributes:
         plan: What it was drafted from.
-        parcels: The drafts, in upload order: device wheels, then the rest, with the hosts last.
+        parcels: The drafts, in upload order: device wheels, the switch, and the hosts last.
         notices: The warnings about each input.
         default: What a plain install brings, as the result names it.
-        default_gpus: The GPUs whose device wheels everyone downloads, or None for all.
+        switch: Its switch, unless that default is `none`.
+        downloads: What the users of each host download.
+        advice: A sentence for each flag that would do better.
     """
 
     plan: ReleasePlan
     parcels: Sequence[Parcel]
     notices: Mapping[PackedWheel, Sequence[Notice]]
     default: str = "none"
-    default_gpus: frozenset[str] | None = frozenset()
+    switch: Switch | None = None
+    downloads: Mapping[PackedWheel, Downloads] = field(default_factory=dict)
+    advice: tuple[str, ...] = ()
 
 
 def draft_release(plan: ReleasePlan, options: SplitOptions, session: Session) -> DraftedRelease:
@@ -64,29 +68,58 @@ def draft_release(plan: ReleasePlan, options: SplitOptions, session: Session) ->
         return Parcel(tuple(wheels), names, session.scratch.park(drafts, plan.in_memory))
 
     if plan.copies:
-        copies = [parcel([wheel], [_copy(wheel, options)]) for wheel in plan.copies]
-        return DraftedRelease(plan, copies, {w: w.notices_if_copied for w in plan.copies})
+        copies = {wheel: [_copy(wheel, options)] for wheel in plan.copies}
+        return DraftedRelease(
+            plan,
+            [parcel([wheel], drafts) for wheel, drafts in copies.items()],
+            {w: [*w.notices_if_copied, *_pypi_notices(w, copies[w], options)] for w in copies},
+        )
 
-    lines, auto = _host_lines(plan, options)
+    lines, switch_files = _host_lines(plan, options, writer)
     device_parcels, host_parcels = [], []
-    notices = {}
+    notices, downloads, is_too_large = {}, {}, False
     for devices, metadata in plan.sets.items():
         files, wheels = devices.files(), []
         for planned in metadata.wheels:
             wheels.append(draft_device_wheel(planned, metadata, devices, files, writer))
             _refuse_large_device_wheel(planned.group, wheels[-1], devices, options)
+        is_too_large |= any(wheel.size > pypi.FILE_LIMIT for wheel in wheels)
         projects = [planned.project for planned in metadata.wheels]
         for host in devices.hosts:
             hosts = draft_hosts(host, devices, files, projects, lines, options, writer)
             _refuse_large_host(hosts, options)
             host_parcels.append(parcel([host], hosts))
-            notices[host] = [*host.notices, *devices.notices]
-            notices[host] += _size_notices(host, hosts[0], wheels, devices, options)
+            downloads[host] = count_downloads(
+                hosts[0], wheels, switch_files, metadata, devices, options.default
+            )
+            notices[host] = [
+                *host.notices,
+                *devices.notices,
+                *size_notices(host, downloads[host], options),
+                *_pypi_notices(host, [hosts[0], *wheels], options),
+            ]
         device_parcels.append(parcel(devices.hosts, wheels))
-    if auto:
-        device_parcels.append(parcel(notices, [auto]))
-    parcels, default = [*device_parcels, *host_parcels], ",".join(options.default)
-    return DraftedRelease(plan, parcels, notices, default, _default_gpus(options))
+    if switch_files:
+        device_parcels.append(parcel(notices, switch_files))
+    parcels = [*device_parcels, *host_parcels]
+    advice = list(better_flags(downloads, options))
+    if plan.shareable_bytes:
+        advice.append(f"--share would save about {format_size(plan.shareable_bytes)} on the index.")
+    if is_too_large and not options.unpacked:
+        advice.append("--max-size 100MB would divide the device wheels to fit PyPI's limit.")
+    return DraftedRelease(
+        plan, parcels, notices, options.default, lines.switch, downloads, tuple(advice)
+    )
+
+
+def _pypi_notices(fat: PackedWheel, drafts: Sequence[Draft], options: SplitOptions) -> list[Notice]:
+    if options.unpacked:
+        return []
+    notices = list(pypi.version_notices(fat.wheel.name))
+    for draft in drafts:
+        unpacked_size = sum(member.size for member in draft.members)
+        notices += pypi.file_notices(str(draft.name), draft.size, unpacked_size)
+    return notices
 
 
 def _copy(wheel: PackedWheel, options: SplitOptions) -> Draft:
@@ -96,33 +129,19 @@ def _copy(wheel: PackedWheel, options: SplitOptions) -> Draft:
     return draft
 
 
-def _host_lines(plan: ReleasePlan, options: SplitOptions) -> tuple[HostLines, Draft | None]:
-    """What each host gains and, under `--default auto`, the source distribution."""
-    hosts = [one.wheel for devices in plan.sets for one in devices.hosts]
-    host, own_name = hosts[0], hosts[0].name.project
+def _host_lines(
+    plan: ReleasePlan, options: SplitOptions, writer: Writer
+) -> tuple[HostLines, list[Draft]]:
+    """What each host gains, and the files of the switch."""
+    hosts = [one.wheel.name for devices in plan.sets for one in devices.hosts]
     projects = sorted({one.project for metadata in plan.sets.values() for one in metadata.wheels})
-    lines = HostLines(plan.extras, (), projects, tuple(sorted({one.name.tag for one in hosts})))
-    auto_project = options.project(own_name, "auto")
-    if own_name in projects or (own_name == auto_project and options.default == ("auto",)):
-        raise KpackError(f"with this prefix a device wheel would be named like {own_name}")
-    if options.default == ("none",):
-        return lines, None
-    if options.default != ("auto",):
-        default = default_lines(plan.extras, options.default, host.name.stem)
-        return replace(lines, default=default), None
-    # Imported here, so that other runs do not pay for tarfile.
-    from kpack.commands.split.auto import draft_auto
-
-    auto = draft_auto(auto_project, host, plan.extras, options.registry)
-    pin, digest = f"{auto_project}=={host.version}", sha256(auto.archive.chunks()).hex()
-    return replace(lines, default=[pin], auto=auto_project, auto_sha256=digest), auto
-
-
-def _default_gpus(options: SplitOptions) -> frozenset[str] | None:
-    if options.default == ("all",):
-        return None
-    keys = [key for key in options.default if key in options.registry.nodes]
-    return frozenset(gpu for key in keys for gpu in options.registry.members(key))
+    switch = None if options.default == "none" else Switch.for_release(hosts, options.prefix)
+    if hosts[0].project in (*projects, switch and switch.project):
+        raise KpackError(f"with this prefix a device wheel would be named like {hosts[0].project}")
+    files = draft_switch(switch, hosts[0], plan.extras, options, writer) if switch else []
+    digest = sha256(files[-1].archive.chunks()).hex() if options.default == "auto" else ""
+    tags = tuple(sorted({host.tag for host in hosts}))
+    return HostLines(plan.extras, projects, tags, switch, digest), files
 
 
 def _exceeding(size: int, budget: int) -> str:
@@ -147,39 +166,3 @@ def _refuse_large_host(hosts: Sequence[Draft], options: SplitOptions) -> None:
                 f"the host wheel {host.name} needs {_exceeding(host.size, options.max_host_size)}",
                 "nothing was written. Try --effort small, or give the host its own --max-host-size",
             )
-
-
-def _size_notices(
-    fat: PackedWheel,
-    host: Draft,
-    wheels: Sequence[Draft],
-    devices: DeviceSet,
-    options: SplitOptions,
-) -> list[Notice]:
-    """Warn if some GPU's owner would download more than the fat wheel."""
-    if not fat.has_device_files:
-        message = "it has no device code to take out, but gets the extras of its release"
-        return [notice("no-device-code", message)]
-    if fat.wheel.archive is None or options.unpacked:
-        return []  # a folder has no download size
-    downloads = {}
-    for gpu in fat.gpus:
-        size = host.size + sum(wheel.size for wheel in wheels if gpu in wheel.gpus)
-        if size > fat.size + _NEGLIGIBLE_BYTES:
-            downloads[gpu] = size
-    if not downloads:
-        return []
-    worst = max(downloads.values())
-    message = (
-        f"owners of {', '.join(downloads)} would download up to {format_size(worst)},"
-        f" {worst / fat.size:.0%} of the fat wheel"
-    )
-    by_target = host.size + max(_own_bytes(gpu, devices) for gpu in downloads)
-    if options.by != "target":
-        message += f"; with --by target, up to about {format_size(by_target)}"
-    return [notice("larger-download", message)]
-
-
-def _own_bytes(gpu: str, devices: DeviceSet) -> int:
-    """The compressed size of just the files that `gpu` needs."""
-    return sum(size for key, size in devices.stored_bytes.items() if gpu in devices.users[key])

@@ -13,8 +13,11 @@ from kpack.commands.split.packing import PackedWheel
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.io.scratch import Scratch
+from kpack.release.switch import Position, Switch
+from kpack.split_metadata import default_lines
 from kpack.wheel_sets import required_host, why_not_its_host
 from kpack.wheels.names import parse_wheel_name, sdist_stem
+from kpack.wheels.paths import SDIST_SUFFIX
 from kpack.wheels.reader import Wheel, open_wheel
 
 
@@ -32,8 +35,11 @@ def leftover_notices(
     earlier = _earlier_wheels(out, written, versions, scratch)
     for release in releases:
         first = next(iter(release.notices))
-        stale = _stale_wheels(earlier.get(first.wheel.name.release, []), written)
-        stale += _stale_auto(release, out, written)
+        wheels = earlier.get(first.wheel.name.release, [])
+        outdated = _hosts_of_another_switch(wheels, release, out, scratch)
+        stale = _stale_wheels(wheels, outdated, written)
+        staying = [wheel for wheel in wheels if wheel.path.name not in stale]
+        stale += _stale_switches(release, staying, out, written, scratch)
         if stale:
             message = f"{out} still holds files of an earlier split, which do not fit this one"
             names = " ".join(sorted(stale))
@@ -57,7 +63,9 @@ def _earlier_wheels(
     return earlier
 
 
-def _stale_wheels(earlier: Sequence[Wheel], written: Collection[str]) -> list[str]:
+def _stale_wheels(
+    earlier: Sequence[Wheel], outdated: Collection[Wheel], written: Collection[str]
+) -> list[str]:
     """Device wheels whose host is being replaced, and hosts whose device wheels are."""
     devices = [wheel for wheel in earlier if required_host(wheel)]
     whole_hosts, stale = [], []
@@ -65,7 +73,7 @@ def _stale_wheels(earlier: Sequence[Wheel], written: Collection[str]) -> list[st
         if host.manifest and host.manifest.role == "host":
             own = {one.name.project for one in devices if not why_not_its_host(one, host)}
             is_old_variant = str(host.name.without_variant()) in written
-            if is_old_variant or not own.issuperset(host.manifest.wheels):
+            if is_old_variant or host in outdated or not own.issuperset(host.manifest.wheels):
                 stale.append(host.path.name)
             else:
                 whole_hosts.append(host)
@@ -80,12 +88,52 @@ def _needs(host: Wheel, device: Wheel) -> bool:
     return is_listed and not why_not_its_host(device, host)
 
 
-def _stale_auto(release: DraftedRelease, out: Path, written: Collection[str]) -> list[str]:
-    """The source distribution that a host which is being replaced asked for."""
-    stale = set()
+def _hosts_of_another_switch(
+    earlier: Sequence[Wheel], release: DraftedRelease, out: Path, scratch: Scratch
+) -> list[Wheel]:
+    """The hosts whose plain install would change, since this run replaces their switch."""
+    if release.switch is None:
+        return []
+    old = _opened(out / str(release.switch.wheel_name(Position.DEFAULT)), scratch)
+    required = default_lines(release.plan.extras, release.default)
+    is_changed = old is not None and set(old.metadata.all("Requires-Dist")) != set(required)
+    hosts = []
+    for host in earlier:
+        is_its_switch = host.manifest and Switch.recorded_in(host.manifest) == release.switch
+        if (
+            host.manifest
+            and is_its_switch
+            and (is_changed or host.manifest.default != release.default)
+        ):
+            hosts.append(host)
+    return hosts
+
+
+def _stale_switches(
+    release: DraftedRelease,
+    staying: Sequence[Wheel],
+    out: Path,
+    written: Collection[str],
+    scratch: Scratch,
+) -> list[str]:
+    """The files of this release's switch, or of a replaced host's, that no host will need."""
+    names = set(release.switch.file_names if release.switch else ())
     for wheel in release.notices:
-        with suppress(KpackError, OSError), Scratch() as scratch:
-            old = open_wheel(out / str(wheel.wheel.name), scratch)
-            if old.manifest and old.manifest.auto:
-                stale.add(f"{sdist_stem(old.manifest.auto, old.version)}.tar.gz")
-    return [name for name in stale if name not in written and (out / name).exists()]
+        names.update(_switch_files(_opened(out / str(wheel.wheel.name), scratch)))
+    names.difference_update(written, *map(_switch_files, staying))
+    return [name for name in names if (out / name).exists()]
+
+
+def _switch_files(host: Wheel | None) -> list[str]:
+    if host is None or host.manifest is None:
+        return []
+    if switch := Switch.recorded_in(host.manifest):
+        return switch.file_names if host.manifest.default == "auto" else switch.file_names[:-1]
+    auto = host.manifest.auto
+    return [sdist_stem(auto, host.version) + SDIST_SUFFIX] if auto else []
+
+
+def _opened(path: Path, scratch: Scratch) -> Wheel | None:
+    with suppress(KpackError, OSError):
+        return open_wheel(path, scratch)
+    return None

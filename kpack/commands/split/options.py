@@ -26,7 +26,7 @@ class SplitOptions:
         by: None lets families share a wheel, which only a size budget asks for.
         choice: What `gpus` named, or None to keep every GPU.
         compression_level: None for the effort's own level.
-        default: One of `none`, `all` and `auto`, or the keys of some GPUs or groups.
+        default: One of `none`, `all` and `auto`, or keys between commas.
     """
 
     registry: Registry
@@ -42,7 +42,7 @@ class SplitOptions:
     variant_label: str | None
     unpacked: bool
     effort: Effort
-    default: tuple[str, ...]
+    default: str
     share: bool
     exclude: tuple[str, ...]
 
@@ -59,6 +59,7 @@ class SplitOptions:
             check_database_names(self.databases, self.registry)
         if not 0 <= (self.compression_level or 0) <= 22:
             raise KpackError(f"the compression level is {self.compression_level}, not 0 to 22")
+        self._refuse_default_without_code()
         label = self.variant_label
         if label is not None and not VARIANT_LABEL.fullmatch(label):
             raise KpackError(f"the variant label '{label}' may hold only 0-9, a-z, _ and .")
@@ -67,24 +68,32 @@ class SplitOptions:
                 "the variant label 'null' is reserved for a variant with no properties"
             )
 
+    def _refuse_default_without_code(self) -> None:
+        if self.choice is None or self.default in _DEFAULT_WORDS:
+            return
+        kept = {gpu for key in self.choice.keys for gpu in self.registry.members(key)}
+        for key in self.default.split(","):
+            if kept.isdisjoint(self.registry.members(key)):
+                raise KpackError(f"{key} cannot be the default: --gpus leaves it out")
+
     def project(self, host: str, key: str) -> str:
         """The name of the project that serves `key` for the host project `host`."""
         prefix = self.prefix or f"{host}-device"
         return canonicalize_name(f"{prefix}-{key}")
 
 
-def parse_default(typed: TargetList, registry: Registry) -> tuple[str, ...]:
-    """What `--default` names: one of its three words, or keys."""
+def parse_default(typed: TargetList, registry: Registry) -> str:
+    """What `--default` names: one of its three words, or keys between commas."""
     given = [typed] if isinstance(typed, str) else list(typed)
     words = split_list(given)
     if len(words) == 1 and words[0] in _DEFAULT_WORDS:
-        return (words[0],)
+        return words[0]
     if mixed := [word for word in words if word in _DEFAULT_WORDS]:
         raise KpackError(
             f"'{mixed[0]}' cannot be part of the default's list of GPUs",
             "give none, all, auto, or a list such as gfx942,gfx110X",
         )
-    return choose_gpus(given, registry).keys
+    return ",".join(choose_gpus(given, registry).keys)
 
 
 def _is_project_name(text: str) -> bool:

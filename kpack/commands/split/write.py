@@ -3,16 +3,21 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from kpack.commands.split.downloads import Downloads
 from kpack.commands.split.drafts import DraftedRelease
 from kpack.commands.split.packing import PackedWheel
 from kpack.diagnostics.notices import Notice, in_report_order, messages
 from kpack.io.session import Session
 from kpack.output.delivery import Delivery
+from kpack.release import pypi
 from kpack.results import Output, Project, Release, Result, WheelResult
 from kpack.runtime import FIRST_WITH_PACKS
+from kpack.split_metadata import extra_name
 from kpack.wheels.names import project_of_file
 
-_LISTING_ORDER = ("copy", "host", "variant", "device", "auto")
+_LISTING_ORDER = ("copy", "host", "variant", "device", "switch", "auto")
+# A plain install finds no kernels while a host is on the index without the rest.
+_UPLOAD_ORDER = ("device", "switch", "auto", "copy", "host")
 
 
 def write_outputs(
@@ -42,7 +47,7 @@ def describe(
     dry_run: bool,
     verified: bool,
 ) -> Result:
-    release_of = {wheel: release for release in releases for wheel in release.notices}
+    downloads = {wheel: one for release in releases for wheel, one in release.downloads.items()}
     wheels = []
     for wheel in packed:
         ordered = in_report_order(notices[wheel])
@@ -51,43 +56,47 @@ def describe(
                 source=wheel.path,
                 size=wheel.size,
                 outputs=tuple(outputs[wheel]),
-                downloads=_downloads(wheel, outputs[wheel], release_of[wheel]),
+                downloads={gpu: downloads[wheel].by_key[gpu] for gpu in wheel.gpus},
                 scratch_bytes=wheel.scratch_bytes,
                 warnings=messages(ordered),
                 notices=ordered,
                 runtime=FIRST_WITH_PACKS if wheel.rewritten else None,
+                installs=_installs(wheel, downloads.get(wheel)),
             )
         )
     described = tuple(_describe_release(release, outputs) for release in releases)
     return Result(tuple(wheels), dry_run, verified, described)
 
 
-def _downloads(
-    wheel: PackedWheel, outputs: Sequence[Output], release: DraftedRelease
-) -> dict[str, int]:
-    downloads = {}
-    for gpu in wheel.gpus:
-        downloads[gpu] = sum(one.size for one in outputs if _is_downloaded(one, gpu, release))
-    return downloads
-
-
-def _is_downloaded(output: Output, gpu: str, release: DraftedRelease) -> bool:
-    if output.role != "device":
-        return output.role != "variant"
-    if release.default_gpus is None:
-        return True
-    return gpu in output.gpus or not release.default_gpus.isdisjoint(output.gpus)
+def _installs(wheel: PackedWheel, downloads: Downloads | None) -> dict[str, int]:
+    if downloads is None or not wheel.gpus:
+        return {}
+    name = wheel.wheel.name.project
+    with_extras = {f"{name}[{extra_name(key)}]": size for key, size in downloads.by_key.items()}
+    return {name: downloads.plain, **with_extras}
 
 
 def _describe_release(
     release: DraftedRelease, outputs: Mapping[PackedWheel, Sequence[Output]]
 ) -> Release:
     distinct = dict.fromkeys(one for wheel in release.notices for one in outputs[wheel])
-    upload_order = ("device", "auto", "copy", "host", "variant")
     files: dict[str, list[Path]] = {}
-    for output in sorted(distinct, key=lambda output: upload_order.index(output.role)):
-        files.setdefault(project_of_file(output.path.name), []).append(output.path)
-    projects = tuple(Project(name, tuple(paths)) for name, paths in files.items())
-    host = next(iter(release.notices)).wheel
-    shareable = release.plan.shareable_bytes
-    return Release(host.name.project, host.version, release.default, projects, shareable)
+    for role in _UPLOAD_ORDER:
+        for output in distinct:
+            if output.role == role:
+                files.setdefault(project_of_file(output.path.name), []).append(output.path)
+    objections: list[str] = []
+    for fat, notices in release.notices.items():
+        objections += [one.message for one in notices if one.kind in pypi.KINDS]
+        objections += pypi.input_objections(fat.wheel.name, fat.wheel.metadata)
+    host = next(iter(release.notices)).wheel.name
+    return Release(
+        name=host.project,
+        version=host.version,
+        default=release.default,
+        projects=tuple(Project(name, tuple(paths)) for name, paths in files.items()),
+        shareable_bytes=release.plan.shareable_bytes,
+        variants=tuple(output.path for output in distinct if output.role == "variant"),
+        pypi_objections=tuple(dict.fromkeys(objections)),
+        advice=release.advice,
+    )

@@ -53,11 +53,16 @@ def check_archives(subject: Subject, workers: Workers, report: Report) -> None:
         report.notices.append(notice("same-as-original", str(finding)))
 
 
+def zip_faults(wheel: Wheel) -> list[str]:
+    """What PyPI or uv would refuse in the wheel's archive."""
+    if wheel.archive is None:
+        return []
+    return list(strict_faults(wheel.archive)) or directory_faults(wheel.archive)
+
+
 def _archive_faults(inventory: Inventory[Wheel]) -> Iterator[Finding]:
     wheel, name = inventory.wheel, inventory.name
-    if wheel.archive:
-        faults = list(strict_faults(wheel.archive)) or directory_faults(wheel.archive)
-        yield from (Finding("zip", name, fault) for fault in faults)
+    yield from (Finding("zip", name, fault) for fault in zip_faults(wheel))
     for path in record_faults(inventory):
         yield Finding("record", name, f"RECORD is wrong about {path}")
     if not wheel.agrees_with_its_name:

@@ -7,6 +7,7 @@ from packaging.utils import canonicalize_name
 
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
+from kpack.commands.verify.switch import check_switch
 from kpack.wheel_sets import pins
 from kpack.wheels.reader import Wheel
 
@@ -15,6 +16,7 @@ def check_extras(subject: Subject, report: Report) -> None:
     # A fat wheel's own extras are no business of ours.
     if not subject.host_manifest and not subject.split:
         return
+    check_switch(subject, report)
     wheels, extras, name = subject.wheels, subject.wheels.extras, subject.name
     present = {device.name.project for device in wheels.devices}
     for project in sorted(extras.projects - present):

@@ -7,19 +7,17 @@ from collections.abc import Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from kpack.commands.verify.device_wheels import expected_metadata
-from kpack.commands.verify.release_lines import release_line_faults
+from kpack.commands.verify.release_lines import check_release_lines
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
 from kpack.formats import manifest, variant
 from kpack.formats.manifest import Manifest
 from kpack.scan.inventory import Inventory
-from kpack.split_metadata import default_lines, extra_fields, variant_fields
+from kpack.split_metadata import variant_gpus
 from kpack.wheel_sets import DEVICE_EXTRA
-from kpack.wheels.metadata import Field, Headers, extra_of, normalized
+from kpack.wheels.metadata import Field, Headers, extra_in, extra_of, shown
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED
-
-_SHOWN_OF_A_LINE = 100
 
 
 def check_host_metadata(subject: Subject, report: Report) -> None:
@@ -36,10 +34,6 @@ def check_host_metadata(subject: Subject, report: Report) -> None:
         report.add_each("metadata", subject.name, _variant_file_faults(subject, found))
     elif added:
         _check_other_lines(subject, added, report)
-
-
-def _shown(field: Field) -> str:
-    return f"'{field[0]}: {field[1][:_SHOWN_OF_A_LINE]}'"
 
 
 def _dist_info_faults(subject: Subject, original: Inventory[Wheel]) -> Iterator[str]:
@@ -75,7 +69,7 @@ def _lost_lines(old: Headers, host: Wheel) -> Iterator[str]:
     new = host.metadata
     kept = Counter(new.fields())
     lost = [field for field in Counter(old.fields()) - kept if field[0] != "metadata-version"]
-    yield from (f"METADATA has lost {_shown(field)}" for field in lost)
+    yield from (f"METADATA has lost {shown(field)}" for field in lost)
     # Another splitter may write the lines afresh. kpack only appends to them.
     if host.manifest:
         allowed = [one.adding([]).lines for one in (old, old.allowing_extras())]
@@ -109,37 +103,7 @@ def _check_split_lines(
         declared = [canonicalize_name(value) for name, value in added if name == "provides-extra"]
         if sorted(declared) != sorted(found.extras):
             report.add("extras", subject.name, "its new extras are not those in its manifest")
-    if found.format == 1 or len(found.release_tags) > 1:
-        faults = release_line_faults(subject, found, metadata.extras(), added, report)
-        report.add_each("extras", subject.name, faults)
-        return
-    expected = Counter(map(normalized, _expected_fields(subject, found, metadata.extras())))
-    present = Counter(map(normalized, subject.wheels.host.metadata.fields()))
-    for field in expected - present:
-        report.add("extras", subject.name, f"METADATA lacks {_shown(field)}")
-    for field in Counter(map(normalized, added or ())) - expected:
-        kind = "extras" if _is_of_a_device_extra(field) else "metadata"
-        report.add(kind, subject.name, f"METADATA has gained {_shown(field)}")
-    if found.other_wheels:
-        report.add(
-            "manifest", subject.name, "it names the wheels of other hosts, but there are none"
-        )
-
-
-def _expected_fields(
-    subject: Subject, found: Manifest, extras: dict[str, list[str]]
-) -> list[Field]:
-    """Exactly what the only host of a release gains."""
-    host = subject.wheels.host
-    fields = extra_fields(extras, declared=())
-    if host.name.variant and subject.wheels.extras.has_added_variant:
-        fields += variant_fields(extras, subject.registry)
-    if found.default == "auto":
-        fields.append(("Requires-Dist", f"{found.auto}=={host.version}"))
-    elif found.default != "none":
-        lines = default_lines(extras, found.default.split(","), host.name.stem)
-        fields += [("Requires-Dist", line) for line in lines]
-    return fields
+    check_release_lines(subject, found, metadata.extras(), added, report)
 
 
 def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report) -> None:
@@ -149,24 +113,13 @@ def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report)
     required_by = {extra_of(value) for name, value in added if name == "requires-dist"}
     in_use = required_by.intersection(subject.wheels.host.metadata.extras)
     for field in added:
+        extra = extra_in(field) or ""
         if subject.split:
             report.unchecked.append("the METADATA lines that another splitter added")
-        elif _is_of_a_device_extra(field) and _extra_in(field) in in_use and not was_thinned:
+        elif DEVICE_EXTRA.fullmatch(extra) and extra in in_use and not was_thinned:
             report.unchecked.append("what a merged wheel's extras took over from device wheels")
         else:
-            report.add("metadata", subject.name, f"METADATA has gained {_shown(field)}")
-
-
-def _extra_in(field: Field) -> str | None:
-    """The extra that a line declares, or for which it requires something."""
-    name, value = field
-    if name == "provides-extra":
-        return canonicalize_name(value)
-    return extra_of(value) if name == "requires-dist" else None
-
-
-def _is_of_a_device_extra(field: Field) -> bool:
-    return bool(DEVICE_EXTRA.fullmatch(_extra_in(field) or ""))
+            report.add("metadata", subject.name, f"METADATA has gained {shown(field)}")
 
 
 def _variant_file_faults(subject: Subject, found: Manifest) -> Iterator[str]:
@@ -176,7 +129,9 @@ def _variant_file_faults(subject: Subject, found: Manifest) -> Iterator[str]:
         if host.name.variant and not is_publishers:
             yield "it is named as a variant wheel, but has no marker for a device wheel"
         return
-    gpus = {subject.registry.nodes[gpu].packaged_as for gpu in found.gpus}
+    gpus = variant_gpus(host.metadata.extras, subject.registry)
+    if found.format <= 2:  # which gave each host only its own GPUs
+        gpus = {subject.registry.nodes[gpu].packaged_as for gpu in found.gpus}
     try:
         described = json.loads(host.read_dist_info(variant.FILE_NAME))
     except (ValueError, RecursionError):

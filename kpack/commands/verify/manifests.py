@@ -43,14 +43,17 @@ def _true_host(subject: Subject, found: Manifest) -> Manifest:
     if found.format == 1:
         return expected
     is_auto = found.default == "auto"
+    has_switch = found.default != "none" and found.format > 2
     is_sharer = {str(name), str(name.without_variant())}.intersection(found.shared_by)
     return replace(
         expected,
         tag=name.tag,
         release_tags=tuple(sorted({*found.release_tags, name.tag})),
         shared_by=found.shared_by if is_sharer else (),
-        auto=found.auto if is_auto else "",
+        auto=found.auto if is_auto and found.format == 2 else "",
         auto_sha256=found.auto_sha256 if is_auto else "",
+        switch=(found.switch or "missing") if has_switch else "",
+        switch_base=found.switch_base if has_switch else "",
     )
 
 

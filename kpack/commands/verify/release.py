@@ -12,7 +12,7 @@ from kpack.commands.verify.subject import Subject
 from kpack.formats.manifest import Manifest
 from kpack.io.data import FileAt
 from kpack.io.streams import sha256
-from kpack.split_metadata import AUTO_DATA_FILE
+from kpack.release.auto_backend import DATA_FILE
 from kpack.wheel_sets import WheelSet
 from kpack.wheels.metadata import Field, extra_of, normalized, without_marker
 from kpack.wheels.names import WheelName, sdist_stem
@@ -81,12 +81,14 @@ def _device_lines(wheels: WheelSet) -> set[Field]:
     """The lines of the host's METADATA that concern device wheels."""
     # Only for AMD's splitter is `all` a device extra. Its pins are noticed all the same.
     extras = set(wheels.extras.brings) - {"all"}
+    base = wheels.extras.switch.base if wheels.extras.switch else ""
     lines = {("provides-extra", extra) for extra in extras}
     for text in wheels.host.metadata.all("Requires-Dist"):
         requirement = without_marker(text)
         is_pin = requirement is not None and wheels.extras.is_of_the_release(requirement)
         if is_pin or extra_of(text) in extras:
-            lines.add(normalized(("requires-dist", text)))
+            # Each build tag has a switch of its own, and any of them serves.
+            lines.add(normalized(("requires-dist", text.replace(base, "0") if base else text)))
     return lines
 
 
@@ -95,7 +97,8 @@ def check_auto(subject: Subject, report: Report) -> None:
     found, host = subject.host_manifest, subject.wheels.host
     if found is None or found.default != "auto":
         return
-    stem = sdist_stem(found.auto, host.version)
+    switch = subject.wheels.extras.switch
+    stem = switch.sdist_stem if switch else sdist_stem(found.auto, host.version)
     path = host.path.with_name(Path(stem + SDIST_SUFFIX).name)
     if not path.is_file():
         report.add("missing-wheel", subject.name, f"its source distribution {path.name} is missing")
@@ -108,7 +111,7 @@ def check_auto(subject: Subject, report: Report) -> None:
 def _chooses_rightly(path: Path, stem: str, found: Manifest, subject: Subject) -> bool:
     try:
         with tarfile.open(path) as archive:
-            file = archive.extractfile(f"{stem}/{AUTO_DATA_FILE}")
+            file = archive.extractfile(f"{stem}/{DATA_FILE}")
             release = json.loads(file.read(limits.METADATA_BYTES) if file else b"")
         chosen = {key: release["gpus"][key] for key in found.gpus} | {"all": release["all"]}
         for key, requirements in chosen.items():

@@ -13,7 +13,7 @@ DROPPED = "demo/rocblas/library/Kernels.so-000-gfx1100.hsaco"
 def release(tmp_path, version, by="family", files=(), content="plain.so", out="out"):
     files = {DATABASE: version.encode(), **dict(files)}
     fat = wheel_of(tmp_path / f"fat-{out}", content, files=files, version=version)
-    return kpack.split(fat, tmp_path / out, by=by)
+    return kpack.split(fat, tmp_path / out, by=by, default="none")
 
 
 def mended_by(environment, message, links):

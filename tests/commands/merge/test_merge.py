@@ -45,7 +45,7 @@ def test_merging_some_of_the_device_wheels(tmp_path, out):
 
 
 def test_wheels_that_do_not_belong_together_are_refused(tmp_path, fat, out):
-    host, _, device, _ = paths(kpack.split(fat, out))
+    host, _, device, *_ = paths(kpack.split(fat, out))
     others = {
         "another build": wheel_of(tmp_path / "a", "mixed-targets.so"),
         "version differs": wheel_of(tmp_path / "b", version="1.1"),

@@ -32,7 +32,8 @@ def budgeted(folder, budget, size=40_000, **options):
     assert_same_kernels(fat, result, BUDGETED)
     return {
         o.path.name.split("-")[0][len("demo_device_") :]: o.gpus
-        for o in result.wheels[0].outputs[1:]
+        for o in result.wheels[0].outputs
+        if o.role == "device"
     }
 
 

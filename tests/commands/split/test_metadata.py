@@ -21,7 +21,10 @@ def test_no_requirement_names_a_group(tmp_path, out):
     template = 'sdk-@GFXARCH@ == 7.13; os_name == "posix"'
     result = kpack.split(make_torch(tmp_path), out, by="target", device_requires=template)
     required = {
-        r for wheel in paths(result) for r in metadata(wheel).get_all("Requires-Dist") if "sdk" in r
+        r
+        for wheel in paths(result)
+        for r in metadata(wheel).get_all("Requires-Dist", [])
+        if "sdk" in r
     }
     assert required == {template.replace("@GFXARCH@", gpu) for gpu in GPUS}
 
@@ -58,8 +61,15 @@ def test_extras_and_device_metadata(tmp_path, out):
     result = kpack.split(wheel_of(tmp_path, headers=headers, files=licence), out)
     (host,) = paths(result, "host")
     names = "gfx9 gfx11 gfx12 gfx9-0 gfx110x gfx12-0 gfx90a gfx1100 gfx1201 all"
-    assert metadata(host).get_all("Provides-Extra") == [f"device-{name}" for name in names.split()]
-    assert brought(result, "device-all") == paths(result)
+    expected, extras = (
+        [f"device-{n}" for n in names.split()],
+        metadata(host).get_all("Provides-Extra"),
+    )
+    assert [extra for extra in extras if extra in expected] == expected
+    assert {kpack.targets(extra[7:])[0].key.replace("_", "-") for extra in extras[:-1]} < {
+        *names.split()
+    }
+    assert brought(result, "device-all") == [host, *paths(result, "device")]
     _, device = brought(result, "device-gfx1100")
     assert metadata(device).get_all("Requires-Dist") == ["demo == 1.0"]
     assert (metadata(device)["Requires-Python"], metadata(device)["License"]) == (">=3.9", "BSD")

@@ -24,7 +24,8 @@ def required(host, tag, extra=""):
     """What the metadata of `host` brings on the machine of the wheel with `tag`."""
     listed = map(Requirement, metadata(host).get_all("Requires-Dist"))
     values = machine(tag) | {"extra": extra}
-    return {one.name for one in listed if not one.marker or one.marker.evaluate(values)}
+    names = {one.name for one in listed if not one.marker or one.marker.evaluate(values)}
+    return names - {"demo-device"}
 
 
 DIFFERING = {
@@ -46,6 +47,7 @@ def test_hosts_agree_and_each_requires_only_wheels_that_it_has(tmp_path, out):
         }
         assert required(first, tag, "device-all") == own == {f"demo-device-{gpu}" for gpu in gpus}
         assert required(first, tag) == set()
+        assert required(paths(result, "switch")[2], tag) == own
     assert 'demo-device-gfx1100==1.0; extra == "device-gfx1100"' not in lines_of(first)[1]
     merged = kpack.merge(out, tmp_path / "merged")
     assert [metadata(path).items() for path in paths(merged)] == [metadata(fat[0]).items()] * 4
@@ -85,10 +87,19 @@ def test_a_budget_groups_the_release_as_a_whole(tmp_path, out):
         for tag, size in ((LINUX_311, 10_000), (LINUX_312, 60_000))
     ]
     alone = kpack.split(fat[0], max_size="40kB", dry_run=True)
-    assert [project.name for project in alone.releases[0].projects] == ["demo-device-all", "demo"]
+    assert [project.name for project in alone.releases[0].projects] == [
+        "demo-device-all",
+        "demo-device",
+        "demo",
+    ]
     result = kpack.split(fat, out, max_size="40kB", verify=True)
     projects = [(project.name, len(project.files)) for project in result.releases[0].projects]
-    assert projects == [("demo-device-gfx1100", 2), ("demo-device-gfx1101", 2), ("demo", 2)]
+    assert projects == [
+        ("demo-device-gfx1100", 2),
+        ("demo-device-gfx1101", 2),
+        ("demo-device", 3),
+        ("demo", 2),
+    ]
 
 
 def test_the_report_says_what_to_publish(tmp_path, out, cli):
@@ -103,14 +114,14 @@ def test_the_report_says_what_to_publish(tmp_path, out, cli):
         ),
     )
     report = cli("split", tmp_path / "in", "-o", out).out
-    assert "A plain install brings only the host, with no kernels. --default" in report
-    assert "Upload in this order: demo-device-gfx9 demo-device-gfx11 demo\n" in report
+    assert "A plain install brings every device wheel" in report
+    assert "Upload in this order: demo-device-gfx9 demo-device-gfx11 demo-device demo\n" in report
     assert report.count("a stranger can take") == 1 and "--share would save about 5.1 kB" in report
     found = json.loads(cli("split", tmp_path / "in", "--dry-run", "--default=auto", "--json").out)
     (release,) = found["releases"]
     names = [project["name"] for project in release["projects"]]
-    assert names == ["demo-device-gfx9", "demo-device-gfx11", "demo-device-auto", "demo"]
-    assert release["projects"][2]["files"] == ["demo_device_auto-1.0.tar.gz"]
+    assert names == ["demo-device-gfx9", "demo-device-gfx11", "demo-device", "demo"]
+    assert release["projects"][2]["files"][-1] == "demo_device-1.0.0.4.3.tar.gz"
 
 
 def test_a_dry_run_needs_no_folder_and_verifies(tmp_path, cli, monkeypatch):
@@ -121,22 +132,22 @@ def test_a_dry_run_needs_no_folder_and_verifies(tmp_path, cli, monkeypatch):
     assert cli("split", fat).status == cli("split", fat, "-o", "").status == 2
 
 
+def stale_files(*arguments, **options):
+    with pytest.raises(kpack.KpackError) as refusal:
+        kpack.split(*arguments, **options)
+    assert refusal.value.kind == "stale-files"
+    return refusal.value.lines[1].rpartition(": ")[2].split()
+
+
 def test_files_of_an_earlier_grouping_are_named(tmp_path, out):
     fat, other = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ("gfx1100",)))
-    kpack.split(other, out)
+    kpack.split(other, out, default="none")
     kpack.split(wheel_of(tmp_path, version="0.9"), out)
     kpack.split(fat, out, default="auto", variant_label="amd")
     assert not warnings_of(kpack.split(fat, out, default="auto", variant_label="amd"))
-    with pytest.raises(kpack.KpackError, match="stale-files"):
-        kpack.split(fat, out, by="target")
-    stale = (
-        warnings_of(kpack.split(fat, out, by="target", allow="stale-files"))
-        .rpartition(": ")[2]
-        .split()
-    )
-    assert stale == [
+    assert stale_files(fat, out, by="target") == [
         f"demo-1.0-{LINUX_311}-amd.whl",
-        "demo_device_auto-1.0.tar.gz",
+        "demo_device-1.0.0.4.3.tar.gz",
         f"demo_device_gfx11-1.0-{LINUX_311}.whl",
     ]
 
@@ -144,8 +155,7 @@ def test_files_of_an_earlier_grouping_are_named(tmp_path, out):
 def test_a_host_is_named_if_its_shared_wheels_are_replaced(tmp_path, out):
     first, second = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ("gfx1100",)))
     kpack.split(first, out, share=True)
-    with pytest.raises(kpack.KpackError, match=f"delete them: {first.name}"):
-        kpack.split(second, out, share=True)
+    assert stale_files(second, out, share=True) == [first.name]
 
 
 @pytest.mark.parametrize(

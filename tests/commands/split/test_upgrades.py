@@ -28,13 +28,13 @@ def marker_of(result, name=LIBRARY):
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 def test_an_upgrade_without_the_extra_finds_no_kernel(tmp_path, out, installer):
-    kpack.split(build(tmp_path, "old"), out)
+    kpack.split(build(tmp_path, "old"), out, default="none")
     environment = Environment(tmp_path / "env", installer).install(
         "demo[device-gfx1100]", links=out
     )
     assert all(kernels(environment.files(), LIBRARY, "gfx1100"))
     new = build(tmp_path, "new", version="1.1")
-    kpack.split(new, out)
+    kpack.split(new, out, default="none")
     files = environment.install("-U", "demo", links=out).files()
     assert "demo-1.1.dist-info/RECORD" in files and packs_in(files)
     assert kernels(files, LIBRARY, "gfx1100") == NOTHING

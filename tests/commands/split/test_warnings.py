@@ -74,7 +74,8 @@ def test_generic_code_that_other_gpus_use_is_only_a_note(tmp_path, out):
 
 def test_a_larger_download_is_told_the_size_by_target(tmp_path, out):
     fat = wheel_of(tmp_path, **SERIOUS["larger-download"])
-    by_target = kpack.split(fat, out / "t", by="target", strict=True).wheels[0].downloads["gfx1100"]
+    options = {"by": "target", "default": "auto", "strict": True}
+    by_target = kpack.split(fat, out / "t", **options).wheels[0].downloads["gfx1100"]
     told = warnings_of(kpack.split(fat, out)).rpartition("up to about ")[2]
     assert float(told.removesuffix(" kB")) * 1000 == pytest.approx(by_target, rel=0.05)
 

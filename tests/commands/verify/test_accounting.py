@@ -178,7 +178,7 @@ def test_a_record_that_an_index_would_refuse(tmp_path, out, old, new):
 def test_a_manifest_with_a_malformed_requirement(tmp_path, out):
     kpack.split(fat := wheel_of(tmp_path), out, device_requires="sdk-@GFXARCH@")
     rewrite_wheel(next(out.glob(HOST)), replace_in("kpack.json", b"@GFXARCH@", b"@GFX@"))
-    assert kinds(out, fat) == {"unreadable"}
+    assert kinds(out, fat) == {"unreadable", "extras"}
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,7 @@ DIFFERING = {LINUX_311: ["gfx90a", "gfx1100"], WINDOWS: ["gfx1100"]}
 
 def test_hosts_that_were_split_in_separate_runs(tmp_path, out):
     for fat in release_of(tmp_path, DIFFERING):
-        kpack.split(fat, out)
+        kpack.split(fat, out, default="none")
     assert kinds(out) == {"hosts-disagree"}
     for fat in release_of(tmp_path, dict.fromkeys(DIFFERING, ("gfx1100",))):
         kpack.split(fat, tmp_path / "alike")

@@ -158,7 +158,7 @@ def test_whole_wheels_missing_foreign_or_broken(tmp_path, fat, out, cli):
     for content, kind in [
         (whole[:-9], "unreadable"),
         (whole + b"tail", "zip"),
-        (whole[:8] + b"\x08" + whole[9:], "zip"),
+        (whole[:8] + b"\x08" + whole[9:], "unreadable"),
     ]:
         device.write_bytes(content)
         assert kind in kinds(out)
@@ -208,7 +208,7 @@ def test_outputs_that_fail_their_check_are_not_kept(fat, out, monkeypatch):
 
 
 def test_wheels_without_a_manifest(tmp_path, fat, out):
-    kpack.split(fat, out, by="target")
+    kpack.split(fat, out, by="target", default="none")
     as_amd_would_write(out)
     assert kinds(out, fat) == kinds(out) == set()
     assert_same_kernels(fat, kpack.merge(out, tmp_path / "merged"), ["gfx90a", "gfx1100"])
@@ -223,6 +223,6 @@ def test_a_good_verdict_prints_one_line_and_nothing_else(tmp_path, out):
     done = subprocess.run([*KPACK, "verify", out, "--against", fat], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout == (
-        "ok: 4 wheels, 6 kernel lookups, and every file and metadata line against the fat wheel."
+        "ok: 7 wheels, 6 kernel lookups, and every file and metadata line against the fat wheel."
         " Not checked: whether the kernels run\n"
     )

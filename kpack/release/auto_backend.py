@@ -1,4 +1,4 @@
-"""The build backend of the `PREFIX-auto` source distribution, into which this file is copied.
+"""The build backend of the switch's source distribution, into which this file is copied.
 
 An installer runs it on the user's machine. It builds an empty wheel that requires the device wheels
 for that machine's GPUs. So it uses only the standard library, and runs on Python 3.8 and later.
@@ -16,9 +16,7 @@ from typing import Any
 from kpack.gpus.kfd import machine_targets
 
 # The names, versions and requirements of the release, beside pyproject.toml.
-_DATA_FILE = "release.json"
-
-_WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: kpack\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+DATA_FILE = "release.json"
 
 
 class UnsupportedOperation(Exception):
@@ -28,12 +26,13 @@ class UnsupportedOperation(Exception):
 def choose(release: dict[str, Any], found: list[str]) -> tuple[list[str], list[str]]:
     """The GPUs to serve, and their requirements.
 
-    With no GPU in sight, as in an image build, or with one that the release lacks, it is all.
+    A GPU that the release lacks, such as one built into the processor, is passed over. If that
+    leaves none, as in an image build, all are served.
     """
     by_gpu = release["gpus"]
-    if not found or any(gpu not in by_gpu for gpu in found):
-        return list(by_gpu), release["all"]
     gpus = [gpu for gpu in by_gpu if gpu in found]
+    if not gpus:
+        return list(by_gpu), release["all"]
     requirements = [requirement for gpu in gpus for requirement in by_gpu[gpu]]
     return gpus, list(dict.fromkeys(requirements))
 
@@ -41,7 +40,7 @@ def choose(release: dict[str, Any], found: list[str]) -> tuple[list[str], list[s
 def build_wheel(
     wheel_directory: str, config_settings: object = None, metadata_directory: object = None
 ) -> str:
-    release = json.loads(Path(_DATA_FILE).read_bytes())
+    release = json.loads(Path(DATA_FILE).read_bytes())
     gpus, requirements = choose(release, machine_targets())
     print(f"{release['stem']}: choosing the device wheels for {', '.join(gpus)}")
     # `kpack doctor` reads this, to notice a choice that was made for another GPU.
@@ -49,7 +48,7 @@ def build_wheel(
     required = "".join(f"Requires-Dist: {requirement}\n" for requirement in requirements)
     files = {
         "METADATA": release["metadata"] + required,
-        "WHEEL": _WHEEL_FILE,
+        "WHEEL": release["wheel"],
         "kpack.json": json.dumps(manifest, indent=1) + "\n",
     }
     dist_info, name = f"{release['stem']}.dist-info/", f"{release['stem']}-py3-none-any.whl"

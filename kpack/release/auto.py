@@ -5,19 +5,14 @@ import io
 import json
 import tarfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from kpack.commands.split import auto_backend
 from kpack.formats.manifest import Manifest
 from kpack.gpus import kfd
 from kpack.gpus.registry import Registry
-from kpack.io.data import Memory
-from kpack.output.writer import Draft
-from kpack.split_metadata import AUTO_DATA_FILE
-from kpack.wheels.metadata import Headers
-from kpack.wheels.names import sdist_stem
-from kpack.wheels.paths import SDIST_SUFFIX
-from kpack.wheels.reader import Wheel
+from kpack.release import auto_backend
+from kpack.release.switch import WHEEL_FILE, Position, Switch
 
 # Without a [project] table, no installer takes the requirements for static.
 _PYPROJECT = f"""[build-system]
@@ -29,31 +24,28 @@ backend-path = ["."]
 _TIME = 315_532_800
 
 
-def draft_auto(
-    project: str, host: Wheel, extras: Mapping[str, Sequence[str]], registry: Registry
-) -> Draft:
-    """The source distribution `project`, which chooses among `extras`, given by key."""
-    stem, host_name = sdist_stem(project, host.version), host.metadata.first("Name")
-    by_gpu = {gpu: extras[gpu] for gpu in registry.gpus if gpu in extras}
-    summary = f"Installs the GPU code of {host_name} for this machine's GPUs"
-    fields = [("Name", project), ("Version", host.version), ("Summary", summary)]
+def auto_sdist(
+    switch: Switch, host: str, extras: Mapping[str, Sequence[str]], registry: Registry
+) -> bytes:
+    """The switch's source distribution, which chooses among the `extras` of `host`, by key."""
+    metadata = switch.metadata(Position.AUTO, host)
     release = {
-        "stem": stem,
-        "metadata": Headers().adding([("Metadata-Version", "2.1"), *fields]).encode().decode(),
+        "stem": switch.sdist_stem,
+        "metadata": replace(metadata, body=b"").encode().decode(),
+        "wheel": WHEEL_FILE,
         "manifest": json.loads(Manifest("auto", ()).encode()),
-        "gpus": by_gpu,
+        "gpus": {gpu: extras[gpu] for gpu in registry.gpus if gpu in extras},
         "all": extras["all"],
     }
-    fields += [("Dynamic", "Requires-Dist"), ("Description-Content-Type", "text/markdown")]
-    body = f"\n{summary}.\n\n`{host_name}` requires this package, so you need not name it.\n"
-    package_info = Headers((), body.encode()).adding([("Metadata-Version", "2.2"), *fields])
+    # `Dynamic` came with version 2.2.
+    package_info = metadata.adding([("Dynamic", "Requires-Dist")]).encode()
     files = {
-        "PKG-INFO": package_info.encode(),
+        "PKG-INFO": package_info.replace(b"Metadata-Version: 2.1", b"Metadata-Version: 2.2", 1),
         "pyproject.toml": _PYPROJECT.encode(),
-        AUTO_DATA_FILE: json.dumps(release, indent=1).encode() + b"\n",
+        auto_backend.DATA_FILE: json.dumps(release, indent=1).encode() + b"\n",
         **_backend_files(),
     }
-    return Draft(stem + SDIST_SUFFIX, "auto", tuple(by_gpu), (), Memory(_tar_gz(stem, files)))
+    return _tar_gz(switch.sdist_stem, files)
 
 
 def _backend_files() -> dict[str, bytes]:
