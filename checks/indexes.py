@@ -114,6 +114,10 @@ def static_index(folder):
             with index.log.open("a") as log:
                 print(self.command, self.path, file=log)
 
+        def end_headers(self):
+            self.send_header("Cache-Control", "no-cache")  # as the manual advises
+            super().end_headers()
+
         def send_head(self):
             # Its dates are whole seconds, which would hide a page that changed just now.
             del self.headers["If-Modified-Since"]
