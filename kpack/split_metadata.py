@@ -49,6 +49,15 @@ def extra_names(key: str, registry: Registry) -> list[str]:
     return list(dict.fromkeys(extra_name(name) for name in names if registry.find(name) is node))
 
 
+def group_of(project: str, registry: Registry) -> str:
+    """The group in which a device wheel's name ends; empty if it ends in none."""
+    name, part = project, ""
+    if numbered := re.fullmatch(r"(.+)(-part\d+)", project):
+        name, part = numbered.groups()
+    keys = [key for key in (*registry.nodes, "all") if name.endswith(f"-{spelling(key)}")]
+    return max(keys, key=len) + part if keys else ""
+
+
 @dataclass(frozen=True)
 class DeviceWheel:
     """A device wheel, as far as metadata is concerned.

@@ -62,7 +62,7 @@ class Extras:
     def is_device_wheel(self, requirement: Requirement) -> bool:
         """Whether `requirement` pins one of this host's own device wheels."""
         name = canonicalize_name(requirement.name)
-        is_own = name in self.manifest.wheels if self.manifest else "-gfx" in name
+        is_own = name in self.manifest.wheels if self.manifest else _is_named_for_a_gpu(name)
         return is_own and pins(requirement, self.metadata.first("Version"))
 
     @property
@@ -203,8 +203,13 @@ def is_device_wheel(metadata: Headers, manifest: Manifest | None, files: Iterabl
     """Whether a wheel or an installed package with `files` is a device wheel."""
     if manifest:
         return manifest.role == "device"
-    named_for_a_gpu = "-gfx" in canonicalize_name(metadata.first("Name"))
+    named_for_a_gpu = _is_named_for_a_gpu(metadata.first("Name"))
     return named_for_a_gpu and bool(_pinned_projects(metadata)) and _has_only_device_files(files)
+
+
+def _is_named_for_a_gpu(project: str) -> bool:
+    """AMD's device wheels have no manifest, and are known by their names."""
+    return "-gfx" in canonicalize_name(project)
 
 
 def _has_only_device_files(files: Iterable[str]) -> bool:

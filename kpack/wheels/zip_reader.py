@@ -55,11 +55,6 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
         if info.flag_bits & layout.ENCRYPTED:
             raise KpackError(f"member '{info.filename}' is encrypted")
         start = _content_start(data, info)
-        if not _headers_agree(data, info):
-            raise KpackError(
-                f"the local and central headers of member '{info.filename}' disagree",
-                "the archive is damaged, and installers would differ on what it holds",
-            )
         end = start + info.compress_size
         method, stored = info.compress_type, data.slice(start, info.compress_size)
         crc: int | None = info.CRC
@@ -75,12 +70,31 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
 
 
 def _content_start(data: Data, info: zipfile.ZipInfo) -> int:
-    """The offset of a member's stored bytes, which follow its local header."""
-    if info.header_offset + layout.LOCAL.size + info.compress_size <= data.size:
-        signature, *_, name_size, extra_size = data.unpack(layout.LOCAL, info.header_offset)
-        if signature == layout.LOCAL_SIGNATURE:
-            return int(info.header_offset + layout.LOCAL.size + name_size + extra_size)
-    raise KpackError(f"member '{info.filename}' is not where the archive's directory says")
+    """The offset of a member's stored bytes, behind a local header that must agree with `info`."""
+    name_offset, header = info.header_offset + layout.LOCAL.size, None
+    if name_offset + info.compress_size <= data.size:
+        header = data.unpack(layout.LOCAL, info.header_offset)
+    if header is None or header[0] != layout.LOCAL_SIGNATURE:
+        raise KpackError(f"member '{info.filename}' is not where the archive's directory says")
+    _, _, flags, method, _, _, crc, stored_size, size, name_size, extra_size = header
+    encoding = "utf-8" if flags & layout.UTF8_NAME else "cp437"
+    name = data.read(name_offset, min(name_size, data.size - name_offset))
+    # With a descriptor, the CRC and the sizes come behind the content.
+    has_same_content = flags & layout.HAS_DESCRIPTOR or (
+        crc == info.CRC
+        and stored_size in (info.compress_size, layout.SEE_ZIP64)
+        and size in (info.file_size, layout.SEE_ZIP64)
+    )
+    if (
+        not has_same_content
+        or (name.decode(encoding, "replace"), method) != (info.orig_filename, info.compress_type)
+        or (flags ^ info.flag_bits) & (layout.ENCRYPTED | layout.HAS_DESCRIPTOR)
+    ):
+        raise KpackError(
+            f"the local and central headers of member '{info.filename}' disagree",
+            "the archive is damaged, and installers would differ on what it holds",
+        )
+    return int(name_offset + name_size + extra_size)
 
 
 def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo, stored: Data) -> Iterator[bytes]:
@@ -118,21 +132,3 @@ def strict_faults(data: Data) -> Iterator[str]:
         if info.compress_type not in (STORED, DEFLATED):
             yield f"'{info.filename}' is neither stored nor deflated"
         position = start + info.compress_size
-
-
-def _headers_agree(data: Data, info: zipfile.ZipInfo) -> bool:
-    """Whether a member's local header describes the same file as its central one, `info`."""
-    header = data.unpack(layout.LOCAL, info.header_offset)
-    _, _, flags, method, _, _, crc, stored_size, size, name_size, _ = header
-    name = data.read(info.header_offset + layout.LOCAL.size, name_size)
-    encoding = "utf-8" if flags & layout.UTF8_NAME else "cp437"
-    if name.decode(encoding, "replace") != info.orig_filename or method != info.compress_type:
-        return False
-    if (flags ^ info.flag_bits) & (layout.ENCRYPTED | layout.HAS_DESCRIPTOR):
-        return False
-    # With a descriptor, the CRC and the sizes come behind the content.
-    return bool(flags & layout.HAS_DESCRIPTOR) or (
-        crc == info.CRC
-        and stored_size in (info.compress_size, layout.SEE_ZIP64)
-        and size in (info.file_size, layout.SEE_ZIP64)
-    )

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 
 from kpack.commands.split.device_sets import DeviceFiles, DeviceSet
-from kpack.commands.split.grouping import Group
 from kpack.commands.split.options import SplitOptions
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
 from kpack.output.writer import Draft, Writer, renamed
+from kpack.release.grouping import Group
 from kpack.split_metadata import DeviceWheel, SplitMetadata, device_wheel_file, inherited_lines
 from kpack.wheels.names import under_distribution
 from kpack.wheels.zip_writer import ZIP64_FROM

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from kpack.commands.split.device_sets import DeviceSet, gather_device_set
 from kpack.commands.split.device_wheels import metadata_of, size_estimator
 from kpack.commands.split.extras import lookalikes, release_extras
-from kpack.commands.split.grouping import Group, Grouper
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.packing import PackedWheel, SharingKey, sharing_key
 from kpack.io.session import Session
 from kpack.output.writer import Writer
+from kpack.release.grouping import Group, Grouper
 from kpack.split_metadata import SplitMetadata
 
 

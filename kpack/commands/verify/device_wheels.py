@@ -7,13 +7,14 @@ from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
-from kpack.gpus.registry import spelling
+from kpack.gpus.registry import Registry
 from kpack.scan.inventory import Inventory
 from kpack.split_metadata import (
     LICENCE_FILE,
     DeviceWheel,
     SplitMetadata,
     device_wheel_file,
+    group_of,
     inherited_lines,
 )
 from kpack.wheels.metadata import Headers
@@ -28,14 +29,14 @@ def expected_metadata(subject: Subject, gpus: Sequence[str]) -> SplitMetadata | 
     given = {device.name.project: device for device in subject.wheels.devices if device.manifest}
     if found is None or not set(found.wheels) <= given.keys():
         return None
-    wheels = [_described(given[project]) for project in found.wheels]
+    wheels = [_described(given[project], subject.registry) for project in found.wheels]
     host = subject.sharers[0].metadata
     return SplitMetadata(host, gpus, wheels, found.device_requires, subject.registry)
 
 
-def _described(device: Wheel) -> DeviceWheel:
+def _described(device: Wheel, registry: Registry) -> DeviceWheel:
     assert device.manifest is not None
-    group = device.metadata.first("Summary").rpartition(" ")[2]
+    group = group_of(device.name.project, registry)
     return DeviceWheel(device.name.project, group, device.manifest.keys, device.manifest.gpus)
 
 
@@ -90,9 +91,7 @@ def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> t
 def _metadata_faults(
     device: Wheel, metadata: SplitMetadata, subject: Subject, report: Report
 ) -> Iterator[str]:
-    described, found = _described(device), device.metadata
-    if not device.name.project.endswith(f"-{spelling(described.group)}"):
-        yield "its summary does not name its group"
+    described, found = _described(device, subject.registry), device.metadata
     inherited = inherited_lines([host.metadata for host in subject.sharers])
     if not subject.has_all_sharers:
         inherited = inherited.keeping(lambda name, value: value in found.all(name))

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from packaging.utils import canonicalize_name
 
 from kpack.commands.verify.device_wheels import expected_metadata
+from kpack.commands.verify.labels import label_faults
 from kpack.commands.verify.release_lines import check_release_lines
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
@@ -28,6 +29,7 @@ def check_host_metadata(subject: Subject, report: Report) -> None:
     if original:
         report.add_each("metadata", subject.name, _dist_info_faults(subject, original))
         report.add_each("metadata", subject.name, _lost_lines(original.wheel.metadata, host))
+        report.add_each("metadata", subject.name, label_faults(subject))
         added = _added_fields(original.wheel.metadata, host.metadata)
     if found := subject.host_manifest:
         _check_split_lines(subject, found, added, report)

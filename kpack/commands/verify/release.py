@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kpack import limits
+from kpack.commands.verify.labels import unlabelled_original, with_label_of
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
 from kpack.formats.manifest import Manifest
@@ -28,15 +29,18 @@ def pair_with_originals(
         report.unchecked.append("what differs from the fat wheel, which takes --against")
         return {}
     by_name = {_identity(wheel.name): wheel for wheel in originals}
-    paired = {}
+    paired, matched = {}, set()
     for host in (wheels.host for wheels in sets):
         own, plain = _identity(host.name), _identity(host.name.without_variant())
         if fat := by_name.get(own) or by_name.get(plain):
             paired[host] = fat
+        elif fat := unlabelled_original(host, originals):
+            paired[host] = with_label_of(host, fat)
         else:
             message = "none of the fat wheels has its name, version and tags"
             report.add("no-original", host.path.name, message)
-    matched = {_identity(fat.name) for fat in paired.values()}
+            continue
+        matched.add(_identity(fat.name))
     for fat in originals:
         if _identity(fat.name) not in matched:
             report.add(

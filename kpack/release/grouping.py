@@ -20,7 +20,7 @@ class Group:
 
 @dataclass(frozen=True)
 class Grouper:
-    """Relatives part only when `by` says so, or when they do not fit in one wheel.
+    """Keeps related GPUs in one wheel, unless `by` asks for smaller groups or they do not fit.
 
     A group's name is a registry key or a numbered part of one, never a list of members, so that it
     outlasts changes in size.
