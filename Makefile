@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint fuzz runtime index corpus trees conformance registry ship bench scale tools fixtures lock compiled
+.PHONY: demo test lint fuzz runtime index corpus trees conformance registry ship bench scale bench-trees tools fixtures lock compiled
 
 demo: $(READY)
 	$(BIN)/kpack split "$$($(BIN)/python -m fixtures.wheels build)" -o out --verify
@@ -33,7 +33,7 @@ corpus: $(READY)
 	$(BIN)/pytest -q -s checks/test_corpus.py checks/test_installed.py
 
 trees: $(READY) build/hip
-	$(BIN)/pytest -q -s checks/test_trees.py
+	$(BIN)/pytest -q -s checks/test_trees.py checks/real_rocm
 
 conformance: $(READY) build/hip build/windows-python
 	$(BIN)/pytest -q -rs $(addprefix checks/test_,conformance.py release_tools.py windows.py caps.py docs.py)
@@ -50,6 +50,9 @@ bench: compiled
 scale: compiled
 	$(BIN)/python -m benchmarks.scale
 
+bench-trees: compiled
+	$(BIN)/python -m benchmarks.trees $(PARTS)
+
 # An installer compiles bytecode; an editable install may have none.
 compiled: $(READY)
 	$(BIN)/python -m compileall -q kpack
@@ -57,7 +60,7 @@ compiled: $(READY)
 tools:
 	apt-get update
 	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 libclang-rt-22-dev patchelf jq \
-		gcc-aarch64-linux-gnu mingw-w64 qemu-user wine wine64
+		gcc-aarch64-linux-gnu mingw-w64 qemu-user wine wine64 buildah mmdebstrap
 
 fixtures:
 	fixtures/build.sh

@@ -30,7 +30,7 @@ def healthy_torch(folder):
 def test_commands(tmp_path, page):
     Environment(tmp_path / "venv").install(healthy_torch(tmp_path / "wheelhouse"))
     (tmp_path / "rocm").mkdir()
-    for library in ("rocm/librocblas.so", "libfoo.so"):
+    for library in ("rocm/librocrand.so", "libfoo.so"):
         (tmp_path / library).write_bytes(binary("plain.so"))
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     lines += re.findall(r"- run: (.*)", "".join(blocks(page, "yaml")))

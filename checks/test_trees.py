@@ -7,12 +7,8 @@ import base64
 import csv
 import hashlib
 import mmap
-import re
 import shutil
 import struct
-import subprocess
-import sys
-import time
 
 import pytest
 import zstandard
@@ -21,7 +17,7 @@ import kpack
 from checks import public
 from checks.test_conformance import comgr_lookup
 from tests.bundles import Binary, form_of
-from tests.support import ROOT, Environment, run
+from tests.support import Environment, run
 
 DEVICES = ("gfx90a:sramecc+:xnack-", "gfx90a:sramecc+:xnack+", "gfx1030")
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -122,45 +118,3 @@ def test_a_virtual_environment(tmp_path):
     assert kpack.doctor(environment.prefix, gpus="gfx1100").findings == ()
     environment.uninstall_all()
     assert not environment.files()
-
-
-def test_200_000_files_without_gpu_code(tmp_path):
-    for folder in (tmp_path / str(number) for number in range(400)):
-        folder.mkdir()
-        for number in range(500):
-            (folder / f"{number}.dat").write_bytes(b"x" * 100)
-    start = time.process_time()
-    result = kpack.thin_tree(tmp_path, gpus="gfx1100")
-    seconds = time.process_time() - start
-    print(f"200,000 files: {seconds:.1f} CPU seconds")
-    assert (result.gpus, result.warnings) == ((), ()) and seconds < 10
-
-
-def test_the_manuals_dockerfile(tmp_path):
-    """Run the recipe's `RUN` lines, with Debian's rocRAND standing in for /opt/rocm."""
-    manual = (ROOT / "docs/thinning.md").read_text()
-    recipe = re.search(r"```dockerfile\n(.*?)```", manual, re.DOTALL)[1].replace("\\\n", "")
-    rocm = tmp_path / "opt/rocm-7.0.0"
-    rocm.parent.mkdir()
-    unpack_debian(["librocrand1"], tmp_path, rocm)
-    (tmp_path / "opt/rocm").symlink_to(rocm)
-    before = size_of(rocm)
-    # The build context, as the recipe mounts it.
-    source = tmp_path / "context"
-    shutil.copytree(ROOT / "kpack", source / "kpack")
-    for name in ("pyproject.toml", "README.md", "LICENSE"):
-        shutil.copy(ROOT / name, source)
-
-    (command,) = re.findall(r"^RUN (?:--\S+ +)*(.*)", recipe, re.MULTILINE)
-    places = {
-        "python3": sys.executable,
-        "/tmp/kpack-env": tmp_path / "kpack-env",
-        "/tmp/kpack-src": source,
-        "/opt/rocm": tmp_path / "opt/rocm",
-        "gfx1100": "gfx1030",
-    }
-    command = re.sub("|".join(places), lambda match: str(places[match[0]]), command)
-    subprocess.run(["sh", "-c", command], check=True)
-    assert size_of(rocm) < before * 0.75 and not (tmp_path / "kpack-env").exists()
-    # Only a new first layer leaves the fat files behind.
-    assert re.search(r"^FROM scratch\nCOPY --from=fat / /$", recipe, re.MULTILINE)

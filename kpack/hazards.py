@@ -13,7 +13,7 @@ from kpack.binary.hip_runtime import lacks_pack_loader, linked_runtime, runtime_
 from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.runtime import FIRST_WITH_PACKS, pack_paths, packs_sought
+from kpack.runtime import FIRST_WITH_PACKS, LoaderSettings, pack_paths, packs_sought
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted, some_of
 from kpack.wheels.installed import Package
@@ -71,10 +71,10 @@ def input_faults(inventory: Inventory[object]) -> list[Notice]:
     for name, binary in inventory.libraries.items():
         if fault := _mapping_fault(binary):
             notices.append(notice("broken-library", f"{name}: {fault}, so it cannot be loaded"))
-        match = _NEEDS_TENSILE.fullmatch(posixpath.basename(name))
-        if match and not _finds_tensile_folder(inventory, name, match[1]):
-            outcome = "abort" if match[1] == "rocblas" else "fail"
-            message = f"{name}: no {match[1]}/library folder has its kernels, so it will {outcome}"
+    for (_, library), name in _tensile_users(inventory).items():
+        if not _finds_tensile_folder(inventory, name, library):
+            outcome = "abort" if library == "rocblas" else "fail"
+            message = f"{name}: no {library}/library folder has its kernels, so it will {outcome}"
             notices.append(notice("missing-database", message))
     # With no fat library and no manifest, it is a host wheel of AMD's, whose packs are elsewhere.
     if inventory.fat_libraries or inventory.manifest:
@@ -108,9 +108,29 @@ def _mapping_fault(binary: FatBinary) -> str | None:
     return None
 
 
+def _tensile_users(inventory: Inventory[object]) -> dict[tuple[str, str], str]:
+    """Find one name for each library that needs a Tensile folder, by its folder and its kind."""
+    users = {}
+    for name in inventory.files:
+        if "blas" in name and (match := _NEEDS_TENSILE.fullmatch(posixpath.basename(name))):
+            # Some builds of hipBLASLt hold no device code of their own.
+            path = _on_disk(inventory, name)
+            is_there = path is None or os.path.isfile(path)
+            if name in inventory.libraries or (match[1] == "hipblaslt" and is_there):
+                users[posixpath.dirname(name), match[1]] = name
+    return users
+
+
+def _on_disk(inventory: Inventory[object], name: str) -> Path | None:
+    source = inventory.source
+    if isinstance(source, Package) and (location := source.location(name)):
+        return Path(location)
+    return inventory.paths.get(name) or (source / name if isinstance(source, Path) else None)
+
+
 def _finds_tensile_folder(inventory: Inventory[object], name: str, library: str) -> bool:
     """Whether the binary `name`, which is `library`, has a Tensile folder with kernels in it."""
-    if path := inventory.paths.get(name):
+    if path := _on_disk(inventory, name):
         if os.path.isdir(os.environ.get(f"{library.upper()}_TENSILE_LIBPATH", "")):
             return True
         for folder in (path.parent, Path(os.path.realpath(path)).parent):
@@ -134,6 +154,9 @@ def _has_packs(inventory: Inventory[object], name: str) -> bool:
         return True
     if name not in inventory.paths:
         return False
+    settings = LoaderSettings.from_environment()
+    if settings.instead or settings.first:
+        return True  # The user keeps packs elsewhere, and `doctor` follows those variables.
     folder = glob.escape(Path(os.path.realpath(inventory.paths[name])).parent.as_posix())
     patterns = [path for marker in binary.markers for path in pack_paths(marker, folder, ["gfx*"])]
     return any(map(glob.glob, patterns))

@@ -50,6 +50,13 @@ def test_a_library_needs_its_tensile_folder(tmp_path, name, database, in_a_wheel
     assert findings(paths=tree) == findings(paths=tree / next(iter(files))) == expected
 
 
+def test_a_hipblaslt_without_device_code_needs_one_too(tmp_path):
+    files = {"a.so": "plain.so", "libhipblaslt.so.1.1": "libstub.so"}
+    tree = tree_of(tmp_path, files, {"libhipblaslt.so.1": "libhipblaslt.so.1.1"})
+    assert findings(paths=tree) == ["missing-database"]
+    assert findings(paths=tree_of(tree, {f"hipblaslt/library/{INDEX}": b"1"})) == []
+
+
 def test_the_variable_that_names_a_tensile_folder(tmp_path, monkeypatch):
     tree = tree_of(tmp_path / "tree", {"librocblas.so": "plain.so"})
     monkeypatch.setenv("ROCBLAS_TENSILE_LIBPATH", str(tree_of(tmp_path / "db", {INDEX: b"1"})))

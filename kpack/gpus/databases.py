@@ -140,8 +140,11 @@ def tensile_gaps(
     for (folder, library), files in sorted(folders.items()):
         for gpu in wanted:
             own = [path for path, database in files.items() if gpu in database.gpus]
-            aborts = library == "rocblas" and _lacks_index(folder, gpu, own, indexes)
-            if aborts or not own:
+            # Where this file lies, the lookup is known, even if every index is gone.
+            is_flat = any(path.startswith(f"{folder}/Kernels.so-000-{gpu}") for path in own)
+            has_indexes = any(f"{place}/".startswith(f"{folder}/") for place in indexes)
+            needs_index = is_flat or (library == "rocblas" and has_indexes)
+            if not own or (needs_index and _lacks_index(folder, gpu, own, indexes)):
                 gaps.append(TensileGap(folder, library, gpu))
     return gaps
 
@@ -175,9 +178,7 @@ def _indexes(paths: Iterable[str]) -> dict[str, set[str | None]]:
 def _lacks_index(
     folder: str, gpu: str, own_files: list[str], indexes: Mapping[str, set[str | None]]
 ) -> bool:
-    """Whether rocBLAS finds no index: it looks in the GPU's subfolder, if any, else in `folder`."""
-    if not any(f"{place}/".startswith(f"{folder}/") for place in indexes):
-        return False  # no GPU has one, so this is not a layout whose lookup is known
+    """Whether there is no index in the GPU's subfolder or, without one, in `folder`."""
     places = set()
     for path in own_files:
         name, separator, _ = path.removeprefix(f"{folder}/").partition("/")

@@ -21,6 +21,8 @@ INDEX = "TensileLibrary_lazy_gfx1100.dat"
         ("rocblas", [INDEX, "gfx1101/TensileLibrary.dat"], []),
         ("rocblas", [INDEX, "TensileLibrary_gfx1101.dat", "gfx1101/a.co"], ["gfx1101"]),
         ("rocblas", ["a_gfx1101.co"], ["gfx1100"]),
+        ("rocblas", ["Kernels.so-000-gfx1101.hsaco"], ["gfx1100", "gfx1101"]),
+        ("hipblaslt", [INDEX, "Kernels.so-000-gfx1101.hsaco"], ["gfx1101"]),
         ("hipblaslt", [INDEX], ["gfx1101"]),
         ("hipblaslt", ["TensileLibrary_lazy_gfx11-generic.dat"], []),
     ],

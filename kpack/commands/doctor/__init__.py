@@ -73,7 +73,7 @@ def _examine(
     gpus = check_coverage(subject, gpus, machine, lookups, report)
     check_kernels(subject, gpus, lookups, report)
     check_libraries(subject, gpus, report)
-    check_gpus_together(subject, machine, lookups, report)
+    check_gpus_together(subject, machine, lookups, runtimes, report)
 
 
 def _close_report(subjects: Sequence[Subject], report: Report) -> None:

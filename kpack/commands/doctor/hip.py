@@ -1,5 +1,6 @@
 """Find the HIP runtime that each split library would load, and check that it reads packs."""
 
+import mmap
 import os
 import platform
 from collections.abc import Iterable, Sequence
@@ -13,6 +14,7 @@ from kpack.binary.hip_runtime import (
     library_search_paths,
     linked_runtime,
 )
+from kpack.commands.doctor.linker import configured_folders
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError, os_errors_explained
@@ -20,7 +22,9 @@ from kpack.hazards import old_runtime
 from kpack.io.data import FileAt
 from kpack.runtime import FIRST_WITH_PACKS, LoaderSettings
 
-_SYSTEM_ROOTS = ("/opt/rocm", "/usr")
+_SYSTEM_ROOTS = ("/usr", "/opt/rocm")
+# In the runtimes that give each GPU its own code from AMD's packs, as that of ROCm 10.1 does.
+_SIGN_OF_MIXED_GPUS = b"device type specific kpack"
 _BELOW_A_ROOT = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu", "bin")
 
 
@@ -45,6 +49,13 @@ class RuntimeSearch:
         # A package that ships a runtime loads it before its other libraries.
         shipped = [path for path in (*_shipped_by(subject), *self._shipped) if _fits(path, linked)]
         return shipped[:1] or by_variable or self._first(_system_folders(subject), linked)
+
+    def serves_mixed_gpus(self, subject: Subject) -> bool:
+        """Whether the runtime of each split library is known to cope with different GPUs."""
+        split = subject.inventory.split_libraries
+        found = [self.candidates(subject, name, binary) for name, binary in split.items()]
+        paths = {path for candidates in found for path in candidates}
+        return all(found) and all(map(_serves_mixed_gpus, paths))
 
     def _first(self, folders: Iterable[str], linked: str | None) -> list[str]:
         for folder in folders:
@@ -86,15 +97,25 @@ def _own_folders(path: str, binary: FatBinary) -> list[str]:
 
 def _system_folders(subject: Subject) -> list[str]:
     prefix = subject.package.prefix if subject.package else subject.folder
-    roots = [str(prefix), str(prefix / "Library"), *_listed("ROCM_PATH"), *_listed("HIP_PATH")]
-    folders = []
-    for root in (*roots, *_SYSTEM_ROOTS):
-        folders += [os.path.join(root, below) for below in _BELOW_A_ROOT]
-    return folders
+
+    def below(*roots: str) -> list[str]:
+        return [os.path.join(root, folder) for root in roots for folder in _BELOW_A_ROOT]
+
+    own = below(str(prefix), str(prefix / "Library"))
+    others = below(*_listed("ROCM_PATH"), *_listed("HIP_PATH"), *_SYSTEM_ROOTS)
+    return [*own, *configured_folders(), *others]
 
 
 def _listed(variable: str) -> list[str]:
     return [path for path in os.environ.get(variable, "").split(os.pathsep) if path]
+
+
+def _serves_mixed_gpus(path: str) -> bool:
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            return text.find(_SIGN_OF_MIXED_GPUS) >= 0
+    except (OSError, ValueError):
+        return False
 
 
 def _lacks_pack_loader(path: str) -> bool:

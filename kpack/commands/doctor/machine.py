@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from kpack.commands.doctor.hip import RuntimeSearch
 from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
@@ -50,13 +51,15 @@ def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machin
 
 
 def check_gpus_together(
-    subject: Subject, machine: Machine, lookups: Lookups, report: Report
+    subject: Subject, machine: Machine, lookups: Lookups, runtimes: RuntimeSearch, report: Report
 ) -> None:
     """Warn where one GPU keeps another from its code. Only a later runtime can mend either."""
     # With no GPU here, those that the user names may be meant for one machine.
     named = [key for key in machine.keys if key in subject.inventory.registry.gpus]
     for first, second in combinations(machine.listed or named, 2):
         if _get_different_packs(subject, first, second, lookups):
+            if runtimes.serves_mixed_gpus(subject):
+                break
             message = (
                 f"{subject.name}: it is split, so where {first} and {second} are both visible,"
                 " one of them crashes; show one kind with HIP_VISIBLE_DEVICES, or install a wheel"

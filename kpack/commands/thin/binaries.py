@@ -57,7 +57,7 @@ def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebui
         notices += hazards.rewrite_notes(name, binary)
         if not compressed.isdisjoint(changes):
             needs_compression = True
-            notices += compression_warnings(name, binary)
+            notices += compression_warnings(name, plan.inventory)
     return Rebuilt(contents, notices, needs_compression)
 
 

@@ -11,7 +11,7 @@ from kpack.io.workers import Workers
 from kpack.wheels.compression import EFFORTS, deflate_piece
 
 _WORTH_SAYING = 0.1
-_SAMPLES, _SAMPLE_BYTES = 64, 64 * 1024
+_SAMPLES, _SAMPLE_BYTES = 16, 512 * 1024
 
 
 def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int | None:
@@ -23,7 +23,7 @@ def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int |
         return None
     bundles: list[Data] = []
     for name, binary in plan.inventory.fat_libraries.items():
-        if any(one.serious for one in compression_warnings(name, binary)):
+        if any(one.serious for one in compression_warnings(name, plan.inventory)):
             return None
         for bundle in binary.bundles.values():
             if not bundle.envelope and not binary.obstacle:

@@ -83,8 +83,10 @@ def plan_thin(
     With `leave_whole`, a library or a database that has nothing for any of them is not emptied.
     """
     registry, compress = inventory.registry, options.compress and bool(gpus)
-    # A chosen GPU that has no code of its own may still run a neighbour's.
-    meant = {*gpus, *(key for key in options.choice.keys if key in registry.gpus)}
+    meant = set(gpus)
+    if leave_whole:
+        # A chosen GPU that has no code of its own may still run a neighbour's.
+        meant.update(key for key in options.choice.keys if key in registry.gpus)
     notices = [
         *hazards.missing_kernels(inventory, gpus),
         *hazards.missing_tensile_files(inventory, gpus),

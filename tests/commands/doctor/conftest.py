@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 
@@ -7,3 +9,4 @@ def _nothing_from_this_machine(monkeypatch, tmp_path):
     (tmp_path / "no-gpus/class/kfd/kfd/topology/nodes").mkdir(parents=True)
     monkeypatch.setattr("kpack.gpus.detection.SYSFS", tmp_path / "no-gpus")
     monkeypatch.setattr("kpack.commands.doctor.hip._SYSTEM_ROOTS", ())
+    monkeypatch.setattr("kpack.commands.doctor.linker.CONFIGURATION", Path("no such file"))

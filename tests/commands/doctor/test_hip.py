@@ -58,3 +58,27 @@ def test_the_binarys_own_search_path_comes_before_the_system(tmp_path, monkeypat
     verdict = examine(site)
     assert "a/long/enough/path" in found(verdict, "old-runtime")
     assert any("LD_LIBRARY_PATH" in phrase for phrase in verdict.unchecked)
+
+
+@pytest.mark.parametrize(
+    ("configured", "other", "ok"), [(NEW, OLD, True), (OLD, NEW, False)], ids=["new", "old"]
+)
+def test_a_runtime_that_only_ld_so_conf_leads_to(tmp_path, monkeypatch, configured, other, ok):
+    site = install(tmp_path, "links-hip7.so")
+    first = put(tmp_path / "first", "libamdhip64.so.7", configured)
+    second = put(tmp_path / "rocm/lib", "libamdhip64.so.7", other)
+    put(tmp_path / "etc", "ld.so.conf", f"include conf.d/*.conf\n{second}\n".encode())
+    put(tmp_path / "etc/conf.d", "a.conf", f"include ../*.conf\n{first} # ROCm\n".encode())
+    monkeypatch.setattr("kpack.commands.doctor.linker.CONFIGURATION", tmp_path / "etc/ld.so.conf")
+    monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
+    verdict = examine(site)
+    assert verdict.ok == ok and not warned(verdict, "no-runtime")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [(b"device type specific kpack", set()), (b"", {"mixed-gpus"})]
+)
+def test_the_runtime_that_copes_with_two_different_gpus(tmp_path, monkeypatch, text, expected):
+    site = install(tmp_path, "links-hip7.so")
+    monkeypatch.setenv("LD_LIBRARY_PATH", put(tmp_path / "rocm", "libamdhip64.so.7", NEW + text))
+    assert kinds(examine(site, "gfx90a,gfx1100")) == expected

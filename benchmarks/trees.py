@@ -1,0 +1,115 @@
+"""`make bench-trees`: what trees cost, and the sizes and times of a wheel of real ROCm libraries.
+
+`python -m benchmarks.trees [PART ...] [--released DIR]`. The parts are `debian`, `files`, `wheel`
+and `repack`. `python -m checks.real_rocm.debian` makes the inputs beforehand.
+"""
+
+import argparse
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+from benchmarks import released
+from benchmarks.measure import ROOT, Cost, kpack, measure, print_table
+from checks.real_rocm import debian
+
+GPU = "gfx1100"
+Rows = Iterator[dict[str, str]]
+
+
+def debians_rocm(work: Path, old: Path) -> Rows:
+    """Each command on Debian's ROCm."""
+
+    def run(command: str, source: Path) -> Cost:
+        tree = debian.linked_copy(work / "tree")
+        os.sync()
+        cost = kpack(*_arguments(command, tree), tree=source)
+        shutil.rmtree(tree)
+        return cost
+
+    for command in ("thin", "doctor", "inspect"):
+        before, now = released.in_turns(partial(run, command), old)
+        yield {"command": command, "released": str(before), "now": str(now)}
+
+
+def many_files(work: Path, old: Path) -> Rows:
+    """Each command on a tree, and on one with ten times the files. A tenth are database files."""
+    trees = [_tree_of(work / str(count), count) for count in (10_000, 100_000)]
+
+    def run(command: str, tree: Path, source: Path) -> Cost:
+        dry_run = ["--dry-run"] if command == "thin" else []
+        return kpack(*_arguments(command, tree), *dry_run, tree=source)
+
+    for command in ("thin", "doctor", "inspect"):
+        (_, small), (before, large) = (
+            released.in_turns(partial(run, command, tree), old) for tree in trees
+        )
+        yield {
+            "command": command,
+            "10,000 files": str(small),
+            "100,000 files": str(large),
+            "ratio": f"{large.seconds / small.seconds:.1f}",
+            "100,000, released": str(before),
+        }
+
+
+def _arguments(command: str, tree: Path) -> list[object]:
+    if command == "inspect":
+        return [command, tree]
+    return [command, *(["--tree"] if command == "thin" else []), tree, "--gpus", GPU]
+
+
+def _tree_of(root: Path, count: int) -> Path:
+    for number in range(count):
+        if number % 10:
+            path = root / f"share/{number // 500}/{number}.dat"
+        else:
+            path = root / f"rocblas/library/{number}_{('gfx90a', GPU)[number // 10 % 2]}.co"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(b"x" * 100)
+    return root
+
+
+def torch_wheel(work: Path, _: Path) -> Rows:
+    """Split and thin the wheel with no flags. The download is that of one GPU's owner."""
+    wheel = debian.torch_wheel()
+    yield {"command": "fat", "download": _megabytes([wheel]), "cost": ""}
+    for command in (["split"], ["thin", "--gpus", GPU]):
+        cost = kpack(*command, wheel, "-o", work / "out")
+        wheels = [work / "out" / wheel.name, *work.glob(f"out/*_device_{GPU[:5]}*.whl")]
+        yield {"command": command[0], "download": _megabytes(wheels), "cost": str(cost)}
+        shutil.rmtree(work / "out")
+
+
+def plain_repack(work: Path, _: Path) -> Rows:
+    """Unpack the same wheel and pack it again, with the usual tools. This is the slowest part."""
+    unpack = measure(sys.executable, "-m", "zipfile", "-e", debian.torch_wheel(), work / "tree")
+    pack = measure(sys.executable, "-m", "wheel", "pack", work / "tree", "-d", work)
+    yield {"unpack": unpack.time, "pack": pack.time}
+
+
+def _megabytes(files: list[Path]) -> str:
+    return f"{sum(file.stat().st_size for file in files) / 1e6:,.1f} MB"
+
+
+PARTS = {"debian": debians_rocm, "files": many_files, "wheel": torch_wheel, "repack": plain_repack}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--released", type=Path, help="the source to compare with")
+    options = parser.parse_args()
+    for name in options.parts or PARTS:
+        # Beside the cached tree, so that copies of it can be hard links.
+        with tempfile.TemporaryDirectory(dir=debian.tree().parent, prefix="work-") as work:
+            old = options.released or released.unpack(Path(work))
+            print_table(name, PARTS[name](Path(work), ROOT / old))
+
+
+if __name__ == "__main__":
+    main()

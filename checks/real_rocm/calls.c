@@ -1,0 +1,116 @@
+/* Makes one real call into a ROCm library: `calls NAME FILE`. It is linked with the pretend driver,
+   so no kernel runs. Each code object that the call loads is saved in the working folder. */
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { N = 256, NO_TRANSPOSE = 111, HALF = 2, FLOAT = 0, COMPUTE_FLOAT = 2, PHILOX = 404 };
+
+static void *library, *a, *b, *c;
+static const float one = 1;
+static const void *code;
+static size_t code_size;
+static int recording;
+
+static void *symbol(void *scope, const char *name) {
+  void *found = dlsym(scope, name);
+  if (!found) exit(fprintf(stderr, "%s\n", dlerror()) > 0);
+  return found;
+}
+
+/* The libraries' headers are not needed: each function is given its parameters' types here. */
+#define CALL(name, types, ...) require(#name, ((int(*) types)symbol(library, #name))(__VA_ARGS__))
+#define REAL(function) ((__typeof__(&function))symbol(RTLD_NEXT, #function))
+
+static void require(const char *name, int status) {
+  if (status) exit(fprintf(stderr, "%s gave status %d\n", name, status) > 0);
+}
+
+int hsa_code_object_reader_create_from_memory(const void *start, size_t size, void *reader) {
+  code = start, code_size = size;
+  return REAL(hsa_code_object_reader_create_from_memory)(start, size, reader);
+}
+
+int hsa_executable_load_agent_code_object(uint64_t executable, uint64_t gpu, uint64_t reader,
+                                          const char *options, void *loaded) {
+  static int count;
+  int status = REAL(hsa_executable_load_agent_code_object)(executable, gpu, reader, options, loaded);
+  if (status || !recording) return status;
+  char name[32];
+  sprintf(name, "%d.co", count++);
+  FILE *copy = fopen(name, "w");
+  if (!copy || fwrite(code, code_size, 1, copy) != 1 || fclose(copy)) abort();
+  return status;
+}
+
+static void rocblas(void) {
+  void *handle;
+  CALL(rocblas_create_handle, (void **), &handle);
+  CALL(rocblas_sgemm,
+       (void *, int, int, int, int, int, const float *, void *, int, void *, int, const float *, void *, int),
+       handle, NO_TRANSPOSE, NO_TRANSPOSE, N, N, N, &one, a, N, b, N, &one, c, N);
+  /* A matrix product comes from the database; this comes from the library itself. */
+  CALL(rocblas_saxpy, (void *, int, const float *, void *, int, void *, int), handle, N, &one, a, 1, b, 1);
+}
+
+static void hipblaslt(void) {
+  void *handle, *layout, *product, *preference;
+  uint64_t algorithm[32] = {0};
+  int found = 0;
+  CALL(hipblasLtCreate, (void **), &handle);
+  CALL(hipblasLtMatrixLayoutCreate, (void **, int, uint64_t, uint64_t, int64_t), &layout, HALF, N, N, N);
+  CALL(hipblasLtMatmulDescCreate, (void **, int, int), &product, COMPUTE_FLOAT, FLOAT);
+  CALL(hipblasLtMatmulPreferenceCreate, (void **), &preference);
+  CALL(hipblasLtMatmulAlgoGetHeuristic, (void *, void *, void *, void *, void *, void *, void *, int, void *, int *),
+       handle, product, layout, layout, layout, layout, preference, 1, algorithm, &found);
+  require("the search for an algorithm", found != 1);
+  CALL(hipblasLtMatmul,
+       (void *, void *, const float *, void *, void *, void *, void *, const float *, void *, void *, void *,
+        void *, void *, void *, size_t, void *),
+       handle, product, &one, a, layout, b, layout, &one, c, layout, c, layout, algorithm, NULL, 0, NULL);
+}
+
+static void rocsolver(void) {
+  void *handle;
+  CALL(rocblas_create_handle, (void **), &handle);
+  CALL(rocsolver_sgetrf, (void *, int, int, void *, int, void *, void *), handle, N, N, a, N, b, c);
+}
+
+static void rocsparse(void) {
+  void *handle;
+  CALL(rocsparse_create_handle, (void **), &handle);
+  CALL(rocsparse_saxpyi, (void *, int, const float *, void *, void *, void *, int), handle, N, &one, a, b, c, 0);
+}
+
+static void rocrand(void) {
+  void *generator;
+  CALL(rocrand_create_generator, (void **, int), &generator, PHILOX);
+  CALL(rocrand_generate_uniform, (void *, void *, size_t), generator, a, N);
+}
+
+int main(int argc, char **argv) {
+  static const struct { const char *name; void (*call)(void); } calls[] = {
+      {"rocblas", rocblas},     {"hipblaslt", hipblaslt}, {"rocsolver", rocsolver},
+      {"rocsparse", rocsparse}, {"rocrand", rocrand},
+  };
+  if (argc != 3) return 2;
+  library = dlopen(argv[2], RTLD_LAZY | RTLD_GLOBAL);
+  if (!library) return fprintf(stderr, "%s\n", dlerror()) > 0;
+  CALL(hipMalloc, (void **, size_t), &a, N * N * sizeof(float));
+  CALL(hipMalloc, (void **, size_t), &b, N * N * sizeof(float));
+  CALL(hipMalloc, (void **, size_t), &c, N * N * sizeof(float));
+  /* This makes the runtime load its own kernels, which are not the library's. */
+  CALL(hipMemset, (void *, int, size_t), a, 0, 64);
+  CALL(hipDeviceSynchronize, (void));
+  recording = 1;
+  for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
+    if (!strcmp(argv[1], calls[i].name)) calls[i].call();
+  CALL(hipDeviceSynchronize, (void));
+  /* A launch that finds no code is often reported only here. */
+  CALL(hipGetLastError, (void));
+  _exit(0);
+}
