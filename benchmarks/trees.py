@@ -1,7 +1,8 @@
 """`make bench-trees`: what trees cost, and the sizes and times of a wheel of real ROCm libraries.
 
 `python -m benchmarks.trees [PART ...] [--released DIR]`. The parts are `debian`, `files`, `wheel`
-and `repack`. `python -m checks.real_rocm.debian` makes the inputs beforehand.
+and `repack`. `python -m checks.real_rocm.debian` makes the inputs beforehand. `ROUNDS=1` in the
+environment shortens the comparisons.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from benchmarks.measure import ROOT, Cost, kpack, measure, print_table
 from checks.real_rocm import debian
 
 GPU = "gfx1100"
+ROUNDS = int(os.environ.get("ROUNDS", released.ROUNDS))
 Rows = Iterator[dict[str, str]]
 
 
@@ -32,7 +34,7 @@ def debians_rocm(work: Path, old: Path) -> Rows:
         return cost
 
     for command in ("thin", "doctor", "inspect"):
-        before, now = released.in_turns(partial(run, command), old)
+        before, now = released.in_turns(partial(run, command), old, ROUNDS)
         yield {"command": command, "released": str(before), "now": str(now)}
 
 
@@ -46,7 +48,7 @@ def many_files(work: Path, old: Path) -> Rows:
 
     for command in ("thin", "doctor", "inspect"):
         (_, small), (before, large) = (
-            released.in_turns(partial(run, command, tree), old) for tree in trees
+            released.in_turns(partial(run, command, tree), old, ROUNDS) for tree in trees
         )
         yield {
             "command": command,

@@ -56,6 +56,21 @@ def test_an_rx_6700_xt_under_the_override(work, program, monkeypatch):
     assert "gfx1030" in result.gpus and loaded() == before
 
 
+def test_debians_runtime_still_finds_a_neighbours_code(work, program):
+    """Debian patches HIP to run gfx1030's code on a gfx1031, with no override."""
+    tree = debian.linked_copy(work / "tree")
+
+    def loaded():
+        return [
+            calls.call(program, tree / debian.LIB, one, "gfx1031")[:2] for one in debian.LIBRARIES
+        ]
+
+    before = loaded()
+    assert any(code_objects for _, code_objects in before)
+    result = kpack.thin_tree(tree, gpus="gfx1031,gfx1100")
+    assert any("gfx1030" in one.gpus for one in result.leftovers) and loaded() == before
+
+
 def test_four_commands_agree_on_each_file(work):
     gpu, tree = "gfx1100", debian.linked_copy(work / "tree")
     owners, sizes = {}, Counter()

@@ -15,10 +15,8 @@ def test_the_same_code_loads_from_the_split_wheel(work, program, fat_code):
     environment = Environment(work / "env").install(f"torch[device-{GPU}]", links=out)
     installed = {folder.name.partition("-")[0] for folder in environment.site.glob("*.dist-info")}
     wheels = [wheel for wheel in out.glob("*.whl") if wheel.name.partition("-")[0] in installed]
-    print(
-        f"wheel: {fat.stat().st_size:,} bytes; for {GPU}, {sorted(installed)}:"
-        f" {sum(wheel.stat().st_size for wheel in wheels):,}, installed {size_of(environment.site):,}"
-    )
+    download, on_disk = sum(wheel.stat().st_size for wheel in wheels), size_of(environment.site)
+    print(f"wheel: {fat.stat().st_size:,} bytes; for {GPU}: {download:,}, installed {on_disk:,}")
     assert [name for name in installed if "gfx" in name] == ["torch_device_gfx11"]
 
     lib = environment.site / "torch/lib"

@@ -20,13 +20,12 @@ from tests.support import Environment, assert_record_is_right, metadata, paths, 
 def test_the_label(tmp_path, out, version, gpus, labelled):
     files = {f"demo-{version}.data/platlib/more.so": binary("plain.so")}
     fat = wheel_of(tmp_path, version=version, files=files)
-    (thin,) = paths(kpack.thin(fat, out, gpus=gpus, local_version=True))
+    (thin,) = paths(kpack.thin(fat, out, gpus=gpus, local_version=True, verify=True))
     assert thin.name == fat.name.replace(version, labelled)
     assert metadata(thin)["Version"] == labelled
     folders = {name.partition("/")[0] for name in files_of(thin)}
     assert folders == {"demo", f"demo-{labelled}.data", f"demo-{labelled}.dist-info"}
     assert_record_is_right(thin)
-    assert kpack.verify(thin).findings == ()
 
 
 def test_two_families_share_a_folder_and_install_by_label(tmp_path, out, cli):
