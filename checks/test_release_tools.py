@@ -130,7 +130,8 @@ def install_variant(tmp_path, out, variant):
 
 def test_what_stops_uv_from_picking_the_device_wheels(tmp_path, out):
     """When this fails with a newer uv, docs/releasing.md needs its good news."""
-    (variant,) = paths(kpack.split(wheel_of(tmp_path), out, variant_label="amd"), "variant")
+    result = kpack.split(wheel_of(tmp_path), out, variant_label="amd", default="none")
+    (variant,) = paths(result, "variant")
     log, packs = install_variant(tmp_path, out, variant)
     assert packs == [], log
 
