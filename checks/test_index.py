@@ -252,6 +252,13 @@ def test_an_explicit_index_as_the_manual_sets_it_up(index, tmp_path):
             assert served(Environment(project / ".venv"), fat) == gpus
         assert pypi.log.read_text() == ""
 
+        # With one device project left out, a plain install falls back on the empty switch.
+        shutil.rmtree(project)
+        lacking = re.sub(r'"demo-device-gfx9", |demo-device-gfx9 = .*', "", own)
+        _, uv = locked_project(index, lacking, pypi.simple)
+        uv("sync", "--locked")
+        assert served(Environment(project / ".venv"), fat) == set()
+
         # With a source for the host alone, uv asks the other index.
         (project / "uv.lock").unlink()
         with pytest.raises(AssertionError, match="demo-device"):
