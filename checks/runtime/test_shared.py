@@ -27,7 +27,7 @@ def test_each_python_gets_its_own_code(tmp_path, installer):
         abi = f"cp{python.replace('.', '')}"
         files, tag = {COMMON: binary("mixed-targets.so")}, f"{abi}-{abi}-manylinux_2_28_x86_64"
         fat[python] = wheel_of(tmp_path / "fat", content, files=files, tag=tag)
-    written = write("split", tmp_path / "fat", tmp_path / "split", "--share")
+    written = write("split", tmp_path / "fat", tmp_path / "split", "--share", "--default=none")
     devices = [wheel for wheel in written if "-py3-none-" in wheel.name]
     assert len(written) == len(devices) + 2
 
