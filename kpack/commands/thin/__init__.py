@@ -98,12 +98,14 @@ def thin(
     delivery = Delivery(None if out is None else as_path(out), inputs, dry_run)
     visible, refusals = visible_gpus(known), Refusals(known)
     with options.resources.scratch() as lasting:
-        made = draft_wheels(archives, options, visible, delivery, refusals, lasting)
-        made += draft_libraries(list(libraries), options, visible, delivery, refusals, lasting)
+        thinned = draft_wheels(archives, options, visible, delivery, refusals, lasting)
+        thinned += draft_libraries(list(libraries), options, visible, delivery, refusals, lasting)
         refusals.raise_if_any()
-        options.gate.refuse(found for one in made for found in about(one.source.name, one.notices))
+        options.gate.refuse(
+            found for one in thinned for found in about(one.source.name, one.notices)
+        )
         with delivery.open(to_check=verify and bool(archives), tmp_dir=tmp_dir):
-            results = _write(made, out, delivery, options, lasting)
+            results = _write(thinned, out, delivery, options, lasting)
             if not dry_run:
                 _copy_modes([results[path] for path in libraries], delivery)
             if verify and archives:

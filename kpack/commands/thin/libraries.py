@@ -61,14 +61,14 @@ def draft_libraries(
             chosen = match_choice(taken_together(with_code, names), options.choice)
     if refusals:
         return []
-    made = []
+    thinned = []
     with Workers(options.resources.jobs, options.resources.progress) as workers:
         for path, inventory in inventories.items():
             plan = plan_thin(inventory, chosen.gpus, options, leave_whole=True)
             order = gpu_order_warnings([plan], visible, options.choice.keys)
             plan = plan.warning_of([*chosen.notices, *order])
-            made.append(_make(plan, path, files[path], options, Session(workers, lasting)))
-    return made
+            thinned.append(_make(plan, path, files[path], options, Session(workers, lasting)))
+    return thinned
 
 
 def _make(

@@ -58,7 +58,7 @@ def draft_wheels(
         refusals: Takes the reasons to refuse. After the first, wheels are only examined.
         lasting: Holds the drafts.
     """
-    made = []
+    thinned = []
     for path in paths:
         wheel = open_wheel(path, lasting)
         if not options.local_version:
@@ -70,8 +70,8 @@ def draft_wheels(
             with refusals.collected():
                 plan = _plan_wheel(inventory, options, visible)
             if not refusals:
-                made.append(_make(plan, inventory, options, session, lasting, len(paths) == 1))
-    return made
+                thinned.append(_make(plan, inventory, options, session, lasting, len(paths) == 1))
+    return thinned
 
 
 def _plan_wheel(
