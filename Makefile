@@ -32,7 +32,7 @@ index: $(READY)
 corpus: $(READY)
 	$(BIN)/pytest -q -s checks/test_corpus.py checks/test_installed.py
 
-trees: $(READY) build/hip
+trees: $(READY) build/hip build/windows-python
 	$(BIN)/pytest -q -s checks/test_trees.py checks/real_rocm
 
 conformance: $(READY) build/hip build/windows-python

@@ -15,9 +15,11 @@ import zstandard
 
 import kpack
 from checks import public
-from checks.test_conformance import comgr_lookup
+from checks.test_conformance import WINE, comgr_lookup
+from checks.test_windows import on_windows
 from tests.bundles import Binary, form_of
-from tests.support import Environment, run
+from tests.commands.thin.support import installed, state, tree_of
+from tests.support import Environment, run, wheel_of
 
 DEVICES = ("gfx90a:sramecc+:xnack-", "gfx90a:sramecc+:xnack+", "gfx1030")
 PLAIN = b"__CLANG_OFFLOAD_BUNDLE__"
@@ -118,3 +120,20 @@ def test_a_virtual_environment(tmp_path):
     assert kpack.doctor(environment.prefix, gpus="gfx1100").findings == ()
     environment.uninstall_all()
     assert not environment.files()
+
+
+@pytest.mark.parametrize("flag", ["--env", "--tree"])
+def test_in_place_on_windows_python(tmp_path, flag):
+    """It gives what it gives on Linux, though the override is set: Windows ignores that."""
+    index = "demo/rocblas/library/TensileLibrary_lazy_{}.dat"
+    files = {index.format(gpu): b"1" for gpu in ("gfx90a", "gfx1100")}
+    wheel = wheel_of(tmp_path, "windows/compressed.dll", "demo/rocblas.dll", files)
+    for name in ("linux", "windows"):
+        installed(tmp_path / name / "Lib/site-packages", wheel)
+        tree_of(tmp_path / name, {"bin/loose.dll": "windows/lld.dll"})
+    (kpack.thin_env if flag == "--env" else kpack.thin_tree)(tmp_path / "linux", gpus="gfx1100")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(WINE, "HSA_OVERRIDE_GFX_VERSION", "9.0.10")
+        on_windows(tmp_path, "thin", flag, "windows", "--gpus", "gfx1100", "--verify")
+    assert state(tmp_path / "windows") == state(tmp_path / "linux")
+    assert "ok: 2 places" in on_windows(tmp_path, "doctor", "windows", "--gpus", "gfx1100")
