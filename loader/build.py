@@ -1,0 +1,57 @@
+"""`make loader`: compile the loader for each platform, into the package.
+
+The result is the same on every machine, with the `ziglang` that requirements-dev.lock pins.
+`python -m loader.build DIR` writes to another folder.
+"""
+
+import hashlib
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+SOURCE = Path(__file__).parent
+BINARIES = SOURCE.parent / "kpack/loaders/native/bin"
+# A release that changes the loader needs the next name, here and in kpack/formats/marker.py.
+ENTRY_POINT = "kpack1"
+
+FLAGS = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", f"-DENTRY_POINT={ENTRY_POINT}"]
+_SMALL_LIBRARY = ["-Os", "-s", "-shared", "-fvisibility=hidden", "-fno-stack-protector"]
+# The loader stays in memory, because the runtime goes on reading what it has handed out.
+_LINUX = ["linux.c", "-fPIC", "-ldl", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
+# Each asks for the oldest C library of its processor, so that no wheel's policy changes.
+PLATFORMS = {
+    "linux-x86_64.so": ["-target", "x86_64-linux-gnu.2.2.5", *_LINUX],
+    "linux-aarch64.so": ["-target", "aarch64-linux-gnu.2.17", *_LINUX],
+    "windows-x86_64.dll": ["-target", "x86_64-windows-gnu", "windows.c"],
+}
+PORTABLE = [
+    *("register.c", "marker.c", "choice.c", "machine.c"),
+    *("pack.c", "join.c", "search_path.c", "report.c"),
+]
+
+
+def fingerprints(folder: Path = BINARIES) -> dict[str, str]:
+    """The hash of all that goes into the binaries, and the hash of each binary in `folder`."""
+    sources = hashlib.sha256()
+    for path in sorted([*SOURCE.glob("*.[ch]"), Path(__file__)]):
+        sources.update(path.read_text(encoding="utf-8").encode())
+    built = {name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in PLATFORMS}
+    return {"sources": sources.hexdigest(), **built}
+
+
+def build(folder: Path) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, flags in PLATFORMS.items():
+        # The linker writes more files than the one that is wanted.
+        with tempfile.TemporaryDirectory() as work:
+            command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, *_SMALL_LIBRARY]
+            output = Path(work, "kpack").with_suffix(Path(name).suffix)
+            subprocess.run([*command, *PORTABLE, *flags, "-o", output], cwd=SOURCE, check=True)
+            (folder / name).write_bytes(output.read_bytes())
+    (folder / "built.json").write_text(json.dumps(fingerprints(folder), indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    build(Path(sys.argv[1]) if sys.argv[1:] else BINARIES)

@@ -1,0 +1,47 @@
+/* A marker is a row of zero-terminated strings. It is part of the binary, and so is trusted. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "loader.h"
+
+static const char *take(const char **next) {
+  const char *field = *next;
+  *next += strlen(field) + 1;
+  return field;
+}
+
+static struct pack_listing take_listing(const char **next) {
+  struct pack_listing listing;
+  listing.file_name = take(next);
+  listing.identity = take(next);
+  listing.majors = take(next);
+  listing.gpus = take(next);
+  return listing;
+}
+
+bool read_marker(const char *text, struct marker *marker) {
+  const char *next = text;
+  take(&next); /* the name of the format */
+  marker->project = take(&next);
+  marker->version = take(&next);
+  marker->folder_from_binary = take(&next);
+  marker->folder_from_site = take(&next);
+  marker->dropped_gpus = take(&next);
+  take(&next); /* the size of what follows the marker, which only kpack needs */
+  const char *listings = next;
+  for (marker->pack_count = 0; *next; marker->pack_count++) take_listing(&next);
+  marker->size = (size_t)(next + 1 - text);
+  marker->packs = calloc(marker->pack_count + 1, sizeof *marker->packs);
+  if (!marker->packs) return false;
+  for (size_t i = 0; i < marker->pack_count; i++) marker->packs[i] = take_listing(&listings);
+  return true;
+}
+
+bool list_has(const char *list, const char *item) {
+  while (*list) {
+    size_t length = strcspn(list, ",");
+    if (length == strlen(item) && !memcmp(list, item, length)) return true;
+    list += length + (list[length] == ',');
+  }
+  return false;
+}
