@@ -1,18 +1,22 @@
 """Follow every wrapper on every GPU as the runtime would, and compare what comes out by content."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, Wrapper
 from kpack.diagnostics.notices import Finding
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
-from kpack.formats.code_objects import CodeObject, map_code_objects
-from kpack.formats.pack import Kernel, Pack
+from kpack.formats.bundle_pack import PackedBundle
+from kpack.formats.code_objects import Code, CodeObject, map_code_objects
+from kpack.formats.marker import Marker, entry_names
+from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import SPIRV, TargetId, parse_target_id
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.runtime import Code, Runtime
+from kpack.loaders.interface import Pack
+from kpack.loaders.lookup import Runtime, distinct_code
 from kpack.sizes import counted
 
 # Bounds the bookkeeping for a library with thousands of wrappers.
@@ -22,21 +26,18 @@ _WRAPPERS_AT_ONCE = 256
 class Decoded(NamedTuple):
     """The SHA-256 of each kernel that decodes, and a finding for each way that others do not."""
 
-    digests: dict[Kernel, bytes]
+    digests: dict[Code, bytes]
     damage: list[Finding]
 
 
-def decode_kernels(kernels: Iterable[Kernel], workers: Workers) -> Decoded:
-    digests: dict[Kernel, bytes] = {}
+def decode_kernels(kernels: Iterable[Code], workers: Workers) -> Decoded:
+    """Hash code objects that lie in packs."""
     damage: set[Finding] = set()
 
-    def decode(kernel: Kernel) -> None:
-        try:
-            digests[kernel] = sha256(workers.counted(kernel.decode()))
-        except KpackError as error:
-            damage.add(damaged_pack(kernel.place, error))
+    def report(place: str, error: KpackError) -> None:
+        damage.add(damaged_pack(place, error))
 
-    workers.map(decode, kernels, lambda kernel: kernel.size)
+    digests = map_code_objects(kernels, lambda chunks, _: sha256(chunks), workers, report)
     return Decoded(digests, sorted(damage, key=str))
 
 
@@ -72,8 +73,11 @@ class Comparison:
         packs: Collection[Pack] = (),
     ) -> None:
         self._reference, self._runtimes, self._workers = reference, runtimes, workers
-        self._packs = packs
-        self._decoded: set[Kernel] = set()
+        self._packs_by_name: dict[str, list[Pack]] = {}
+        for pack in packs:
+            for name in {entry.rpartition("#")[0] for entry in pack.kernels}:
+                self._packs_by_name.setdefault(name, []).append(pack)
+        self._decoded: set[Code] = set()
         self._damage: dict[Finding, None] = {}
         self.lookups = 0
 
@@ -101,7 +105,7 @@ class Comparison:
     def damage(self, packs: Iterable[Pack]) -> Iterator[Finding]:
         """The kernels of `packs` that do not decode, those that no lookup has reached included."""
         for pack in packs:
-            self._digests(list(pack.distinct_kernels() - self._decoded))
+            self._digests(list(distinct_code(pack) - self._decoded))
         yield from self._damage
 
     def _look_up(
@@ -141,10 +145,13 @@ class Comparison:
                 (target, (content, entry)) for target, entry in content.code_objects.items()
             )
         elif content is not None:
-            for pack in self._packs:
-                for target, kernel in pack.kernels.get(content.key(wrapper.index), {}).items():
+            for pack, name in product(self._packs_of(content), entry_names(content, wrapper.index)):
+                for target, kernel in pack.kernels.get(name, {}).items():
                     if target in pack.targets:
                         yield parse_target_id(target), kernel
+
+    def _packs_of(self, marker: Marker) -> list[Pack]:
+        return [pack for name in marker.code_names for pack in self._packs_by_name.get(name, ())]
 
     def _without_copies(self, lookups: Sequence[_Lookup]) -> list[_Lookup]:
         """Drop the lookups whose kernel equals the code in a plain bundle, byte for byte.
@@ -176,13 +183,11 @@ class Comparison:
         return position == original.size
 
     def _digests(self, codes: Sequence[Code | None]) -> dict[Code | None, bytes]:
-        in_packs: list[Kernel] = []
-        in_bundles: list[CodeObject] = []
-        for code in codes:
-            if isinstance(code, Kernel):
-                in_packs.append(code)
-            elif code is not None:
-                in_bundles.append(code)
+        in_packs: list[Code] = []
+        in_bundles: list[Code] = []
+        for code in filter(None, codes):
+            is_packed = isinstance(code, Kernel) or isinstance(code[0], PackedBundle)
+            (in_packs if is_packed else in_bundles).append(code)
         decoded = decode_kernels(in_packs, self._workers)
         self._decoded.update(in_packs)
         self._damage.update(dict.fromkeys(decoded.damage))

@@ -4,23 +4,22 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from kpack.binary.elf import Elf
 from kpack.binary.fatbin import FatBinary
-from kpack.binary.hip_runtime import lacks_pack_loader, linked_runtime, runtime_major
 from kpack.diagnostics.notices import Notice, notice
+from kpack.formats.marker import pack_paths
 from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.runtime import FIRST_WITH_PACKS, LoaderSettings, pack_paths, packs_sought
+from kpack.loaders.interface import LoaderSettings
+from kpack.loaders.lookup import packs_sought, search_folder
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted, some_of
 from kpack.wheels.installed import Package
 from kpack.wheels.record import usual_spelling
 
-# A runtime of this major version or a lower one never has the pack loader.
-_LAST_MAJOR_WITHOUT_PACKS = 6
 _PAGE = 4096
 # The libraries that cannot work without a Tensile folder. auditwheel adds a hash to their names.
 _NEEDS_TENSILE = re.compile(r"(?:lib)?(rocblas|hipblaslt)(?:-\w+)*\.(?:so(?:\.\d+)*|dll)")
@@ -32,37 +31,6 @@ _TENSILE_PLACES = (
     "../../Tensile/library",
     "library",
 )
-
-
-def old_runtime(binaries: Mapping[str, FatBinary]) -> list[Notice]:
-    """A warning for each runtime, linked by `binaries`, that cannot load them once split."""
-    names_by_runtime: dict[str, list[str]] = {}
-    for name, binary in binaries.items():
-        runtime = linked_runtime(binary.image)
-        major = runtime_major(runtime) if runtime else None
-        if runtime and major is not None and major <= _LAST_MAJOR_WITHOUT_PACKS:
-            names_by_runtime.setdefault(runtime, []).append(name)
-    notices = []
-    for runtime, names in names_by_runtime.items():
-        message = (
-            f"{runtime} never reads kernel packs, so {some_of(names)} will crash at the first"
-            f" launch once split. Use `kpack thin`, or build against {FIRST_WITH_PACKS} or later"
-        )
-        notices.append(notice("old-runtime", message))
-    return notices
-
-
-def old_shipped_runtimes(inventory: Inventory[object]) -> list[Notice]:
-    """A warning for each HIP runtime among the files that cannot read packs."""
-    notices = []
-    for name, runtime in inventory.runtimes.items():
-        if lacks_pack_loader(runtime):
-            message = (
-                f"{name} lacks the pack loader of {FIRST_WITH_PACKS} and later, so no kernel would"
-                " load. Use `kpack thin`, whose output runs on any runtime"
-            )
-            notices.append(notice("old-runtime", message))
-    return notices
 
 
 def input_faults(inventory: Inventory[object]) -> list[Notice]:
@@ -157,7 +125,7 @@ def _has_packs(inventory: Inventory[object], name: str) -> bool:
     settings = LoaderSettings.from_environment()
     if settings.instead or settings.first:
         return True  # The user keeps packs elsewhere, and `doctor` follows those variables.
-    folder = glob.escape(Path(os.path.realpath(inventory.paths[name])).parent.as_posix())
+    folder = glob.escape(search_folder(binary, inventory.paths[name]))
     patterns = [path for marker in binary.markers for path in pack_paths(marker, folder, ["gfx*"])]
     return any(map(glob.glob, patterns))
 

@@ -12,6 +12,7 @@ StrPath = str | PathLike[str]
 # Called, from any thread, with a step's name and its bytes done and in all.
 Progress = Callable[[str, int, int], None]
 Effort = Literal["fast", "default", "small"]
+LoaderName = Literal["kpack", "rocm"]
 Grouping = Literal["family", "sub-family", "target"]
 Role = Literal["host", "variant", "device", "switch", "auto", "thinned", "merged", "copy"]
 

@@ -15,8 +15,8 @@ from kpack.formats import variant
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry, spelling
+from kpack.loaders.lookup import packs_sought
 from kpack.release.switch import Switch
-from kpack.runtime import packs_sought
 from kpack.scan.inventory import Inventory
 from kpack.split_metadata import extra_name
 from kpack.wheels.audience import Audience
@@ -171,7 +171,8 @@ class WheelSet:
         for inventory in inventories:
             for member in inventory.wheel.payload:
                 name = member.name
-                if name in recorded and recorded[name] != inventory.sha256[name].hex():
+                digest = recorded.get(under_distribution(name, self.host.name))
+                if digest is not None and digest != inventory.sha256[name].hex():
                     message = "it is not the file that kpack wrote for this host"
                     yield Finding("altered", member.place, message)
                 path = installed_path(name) or under_distribution(name, self.host.name)
@@ -186,7 +187,10 @@ class WheelSet:
         # A shared wheel may also hold packs that only another of its hosts looks for.
         recorded = self.host.manifest.sha256 if self.host.manifest else {}
         if wheel is not self.host:
-            names += [name for name in wheel.members if name in recorded]
+            host_name = self.host.name
+            names += [
+                one for one in wheel.members if under_distribution(one, host_name) in recorded
+            ]
         return [name for name in dict.fromkeys(names) if not wheel.members[name].is_link]
 
     def own_split_libraries(self, host: Inventory[Wheel]) -> list[str]:

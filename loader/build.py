@@ -1,6 +1,6 @@
 """`make loader`: compile the loader for each platform, into the package.
 
-The result is the same on every machine, with the `ziglang` that requirements-dev.lock pins.
+The result is the same on every machine, with the `ziglang` that requirements.txt pins.
 `python -m loader.build DIR` writes to another folder.
 """
 

@@ -128,8 +128,9 @@ static void review_gpus(const struct marker *marker, const struct machine *machi
 
 static void explain_machine(const struct machine *machine) {
   if (machine->knowledge == NO_GPU) explain("finds no GPU driver");
-  if (machine->knowledge == SOME_GPU) explain("cannot tell which GPUs there are, so wants all packs");
-  for (size_t i = 0; i < machine->count; i++) explain("finds GPU %d, a %s", (int)i, machine->gpus[i]);
+  if (machine->knowledge == SOME_GPU) explain("cannot list the GPUs, so wants all packs");
+  for (size_t i = 0; i < machine->count; i++)
+    explain("finds GPU %d, a %s", (int)i, machine->gpus[i]);
 }
 
 bool choose_packs(const struct marker *marker, const struct binary *binary, struct choice *choice) {

@@ -21,13 +21,14 @@ static struct pack_listing take_listing(const char **next) {
 
 bool read_marker(const char *text, struct marker *marker) {
   const char *next = text;
-  take(&next); /* the name of the format */
+  take(&next); /* the generation, which is this loader's */
   marker->project = take(&next);
   marker->version = take(&next);
   marker->folder_from_binary = take(&next);
   marker->folder_from_site = take(&next);
   marker->dropped_gpus = take(&next);
-  take(&next); /* the size of what follows the marker, which only kpack needs */
+  take(&next); /* only kpack needs the loader's path, */
+  take(&next); /* and the size of the room behind the marker */
   const char *listings = next;
   for (marker->pack_count = 0; *next; marker->pack_count++) take_listing(&next);
   marker->size = (size_t)(next + 1 - text);

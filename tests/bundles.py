@@ -15,7 +15,8 @@ from elftools.elf.elffile import ELFFile
 
 from fixtures.wheels import binary
 
-HIPF, HIPK = 0x48495046, 0x4B504948
+# A wrapper leads to a bundle, to a marker for AMD's loader, or to one for kpack's.
+HIPF, HIPK, KPKW = 0x48495046, 0x4B504948, 0x574B504B
 GENERICS = {
     "gfx900": "gfx9-generic",
     "gfx906": "gfx9-generic",
@@ -107,7 +108,7 @@ class Binary:
         found = []
         for at in range(0, size - 23, 8):
             magic, _, pointer, index = struct.unpack_from("<IIQQ", self.content, offset + at)
-            if magic in (HIPF, HIPK):
+            if magic in (HIPF, HIPK, KPKW):
                 _, target = self.addends.get(address + at + 8, (None, pointer - self.base))
                 found.append((magic, self.at(target), index))
         return found
@@ -156,7 +157,9 @@ def entries(stored):
         offset, size, length = struct.unpack_from("<QQQ", stored, at)
         name = stored[at + 24 : at + 24 + length].decode()
         if not name.startswith("host"):
-            found[name.partition("amdhsa-")[2].lstrip("-")] = stored[offset : offset + size]
+            found[name.partition("amdhsa-")[2].removeprefix("unknown").lstrip("-")] = stored[
+                offset : offset + size
+            ]
         at += 24 + length
     return found
 
@@ -180,6 +183,42 @@ def pack_contents(pack):
     return toc, objects
 
 
+def listed_packs(stored):
+    """The folder, and the (file name, identity) of each pack, in a marker for kpack's loader."""
+    fields = stored.split(b"\0", 4000)
+    rows = itertools.takewhile(lambda row: row[0], zip(fields[8::4], fields[9::4], strict=False))
+    return fields[3].decode(), [(name.decode(), identity) for name, identity in rows]
+
+
+def packed_bundle(pack, index):
+    """The plain bundle that a pack for kpack's loader holds for a wrapper, or None."""
+    assert pack[:8] == b"KPBN\1\0\0\0"
+    offset, size = struct.unpack_from("<QQ", pack, 56 + 24 * index)
+    return unwrapped(pack[offset : offset + size]) if size else None
+
+
+def unwrapped(stored):
+    """Decode all of a bundle's zstd frames at once, as the runtime does."""
+    if not form_of(stored):
+        return stored
+    total, raw_size = struct.unpack_from("<II", stored, 8)
+    frames = zstandard.ZstdDecompressor().stream_reader(stored[24:total], read_across_frames=True)
+    raw = frames.read()
+    assert len(raw) == raw_size
+    return raw
+
+
+def _offer(files, name, marker, index):
+    """What the installed packs hold for one wrapper of the library `name`."""
+    folder, listed = listed_packs(marker)
+    offer = {}
+    for file_name, identity in listed:
+        path = posixpath.normpath(posixpath.join(posixpath.dirname(name), folder, file_name))
+        if files.get(path, b"")[24:56] == identity and (one := packed_bundle(files[path], index)):
+            offer |= entries(one)
+    return offer
+
+
 def _preferences(device):
     gpu, *flags = device.split(":")
     # The order of AMD's loader: subsets of the features by falling bit mask.
@@ -195,8 +234,8 @@ def kernels(files, name, device):
     """What each wrapper of the library `name` gives `device`, when `files` are installed."""
     wanted, results = _preferences(device), []
     for magic, target, index in parsed(files[name]):
-        if magic == HIPF:
-            offer = entries(target)
+        if magic != HIPK:
+            offer = entries(target) if magic == HIPF else _offer(files, name, target, index)
             results.append(next((offer[t] for t in (*wanted, "amdgcnspirv") if t in offer), None))
             continue
         marker = unpack_marker(target)

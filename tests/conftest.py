@@ -6,6 +6,7 @@ import pytest
 
 import kpack
 from kpack.cli.main import main
+from kpack.loaders import LOADERS
 from tests.repacking import merge, thin
 from tests.support import (
     paths,
@@ -19,6 +20,20 @@ def _no_settings_from_outside(monkeypatch):
     for name in list(os.environ):
         if name.startswith(starts):
             monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def amds_loader(monkeypatch):
+    """Every split of this test is as if `--loader rocm` had been given."""
+    monkeypatch.setitem(LOADERS, "kpack", LOADERS["rocm"])
+
+
+@pytest.fixture(params=["kpack", "rocm"])
+def each_loader(request):
+    """Runs a test once for each format."""
+    if request.param == "rocm":
+        request.getfixturevalue("amds_loader")
+    return request.param
 
 
 @pytest.fixture

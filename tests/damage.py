@@ -6,9 +6,11 @@ import msgpack
 import zstandard
 
 import kpack
+from kpack.formats.bundle import read_entries
+from kpack.formats.bundle_pack import lay_out, plain_bundle, write_bundle_pack
 from kpack.formats.pack import Kernel, read_pack, write_pack
 from kpack.io.data import Memory
-from tests.bundles import Binary
+from tests.bundles import Binary, bundle, entries, packed_bundle
 from tests.support import (
     packs_in,
     rewrite_wheel,
@@ -16,10 +18,14 @@ from tests.support import (
 
 
 def pack_name(files, processor="gfx1100"):
-    return packs_in(files)[processor]
+    """The one pack that holds `processor`'s code: its own, or its family's."""
+    packs = packs_in(files)
+    return packs.get(processor) or packs[processor[:-2]]
 
 
 def edit_toc(change, processor="gfx1100"):
+    """Change the table of a pack in AMD's format."""
+
     def edit(files):
         name = pack_name(files, processor)
         (start,) = struct.unpack_from("<Q", files[name], 8)
@@ -30,24 +36,50 @@ def edit_toc(change, processor="gfx1100"):
     return edit
 
 
-def edit_kernel(change):
-    """Put a sound kernel with other content in the place of the pack's first."""
+def edit_code(change, processor="gfx1100"):
+    """Write a sound pack anew, once `change` has edited its code: a dict for each wrapper."""
 
     def edit(files):
-        name = pack_name(files)
-        pack = read_pack(Memory(files[name]), name)
-        by_target = next(iter(pack.kernels.values()))
-        target, kernel = next(iter(by_target.items()))
-        code = change(b"".join(kernel.decode()))
-        by_target[target] = Kernel(Memory(zstandard.compress(code)), len(code), compressed=True)
-        files[name] = b"".join(write_pack(pack, pack.group_name, compressed=True).chunks())
+        name = pack_name(files, processor)
+        rewritten = _amds_pack if files[name].startswith(b"KPAK") else _kpacks_pack
+        files[name] = rewritten(files[name], change)
 
     return edit
 
 
-def swap_kernels(toc):
-    first, second = toc["toc"]
-    toc["toc"][first], toc["toc"][second] = toc["toc"][second], toc["toc"][first]
+def _amds_pack(content, change):
+    pack = read_pack(Memory(content), "pack")
+    tables = list(pack.kernels.values())
+    offers = [{t: b"".join(kernel.decode()) for t, kernel in one.items()} for one in tables]
+    change(offers)
+    for table, offer in zip(tables, offers, strict=True):
+        table.clear()
+        for target, code in offer.items():
+            table[target] = Kernel(Memory(zstandard.compress(code)), len(code), compressed=True)
+    return b"".join(write_pack(pack, pack.group_name, compressed=True).chunks())
+
+
+def _kpacks_pack(content, change):
+    (count,) = struct.unpack_from("<I", content, 8)
+    offers = [entries(packed_bundle(content, index)) for index in range(count)]
+    change(offers)
+    stored = []
+    for offer in offers:
+        whole = Memory(bundle(offer))
+        layout = lay_out(read_entries(whole, whole.size)[0][1:])
+        code = [whole.slice(entry.offset, entry.size) for entry in layout.sources]
+        stored.append(plain_bundle(layout, code) if offer else None)
+    new = b"".join(write_bundle_pack(stored)[0].chunks())
+    # It still states the identity that the host asks for.
+    return new[:24] + content[24:56] + new[56:]
+
+
+def edit_kernel(change):
+    """Put a kernel with other content in the place of the pack's first."""
+    return edit_code(lambda offers: offers[0].update(gfx1100=change(offers[0]["gfx1100"])))
+
+
+swap_kernels = edit_code(list.reverse)
 
 
 def poke(member, where, value=None):

@@ -25,6 +25,7 @@ runs_fixtures = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"),
     reason="the fixtures are for x86-64 Linux",
 )
+with_amds_loader = pytest.mark.usefixtures("amds_loader")
 
 
 class Like:
@@ -47,7 +48,7 @@ MARKER = {
 
 
 def packs_in(names):
-    """The names of the packs among `names`, by processor."""
+    """The names of the packs among `names`, by group: in AMD's format, by processor."""
     found = (re.search(r"\.kpack/\w+_[0-9a-f]{12}_([\w-]+)\.kpack$", name) for name in names)
     return {match[1]: match.string for match in found if match}
 
@@ -151,8 +152,10 @@ def load(path, is_program=False, **environment):
 
 
 def extract(wheel, name, folder):
+    """Unpack a wheel, so that the binary `name` has its loader. Returns the binary's path."""
     with zipfile.ZipFile(wheel) as archive:
-        return Path(archive.extract(name, folder))
+        archive.extractall(folder)
+    return Path(folder, name)
 
 
 class Environment:

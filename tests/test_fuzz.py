@@ -16,7 +16,7 @@ from kpack.binary import rewrite
 from kpack.binary.fatbin import read_fat_binary
 from kpack.formats.bundle import read_bundle
 from kpack.formats.manifest import read_manifest
-from kpack.formats.marker import Marker, read_marker
+from kpack.formats.marker import RocmMarker
 from kpack.formats.pack import read_pack
 from kpack.gpus.lists import refuse_conflicts, resolve_keys, split_list
 from kpack.gpus.registry_file import load_registry
@@ -24,7 +24,7 @@ from kpack.io.buffers import Buffers
 from kpack.io.data import Memory
 from tests.bundles import FORMS, Binary, bundle, files_of
 from tests.gpus.samples import MORE
-from tests.support import LIBRARY, pack_of, paths, wheel_of
+from tests.support import LIBRARY, pack_of, paths, wheel_of, with_amds_loader
 
 ROUNDS = int(os.environ.get("KPACK_FUZZ_ROUNDS", "300"))
 ONCE_FAILED = (609, 1883, 10514)
@@ -78,6 +78,7 @@ def test_bundle(form):
 
 
 @pytest.mark.parametrize("level", [0, 3])
+@with_amds_loader
 def test_pack(tmp_path, out, level):
     def parse(content):
         for entries in read_pack(Memory(content), "pack").kernels.values():
@@ -90,7 +91,7 @@ def test_pack(tmp_path, out, level):
 
 def test_marker():
     content = msgpack.packb({"kernel_name": "a/b.so", "kpack_search_paths": ["../@GFXARCH@"]})
-    fuzz(lambda mutant: read_marker(Memory(mutant)), content)
+    fuzz(lambda mutant: RocmMarker.read(Memory(mutant)), content)
 
 
 def test_manifest(tmp_path, out):
@@ -115,7 +116,7 @@ def test_wrappers_and_headers(name):
         found = read_fat_binary(Memory(content), name)
         if found is None or found.obstacle or found.is_split:
             return
-        payloads = [Marker("a", ("b",))] * len(found.wrappers)
+        payloads = [RocmMarker("a", ("b",))] * len(found.wrappers)
         if rewrite.fits(found, payloads):
             assert 0 < rewrite.shrunk(found, payloads).size < len(content) + 65536
 

@@ -11,6 +11,7 @@ from kpack import limits
 from tests.bundles import bundle, library
 from tests.support import (
     wheel_of,
+    with_amds_loader,
 )
 
 
@@ -33,6 +34,7 @@ def test_limits(tmp_path, refuses, monkeypatch, limit):
 
 
 @pytest.mark.parametrize("limit", ["PACK_KERNELS", "PACK_KERNEL_BYTES", "PACK_TOC_BYTES"])
+@with_amds_loader
 def test_a_pack_past_the_loaders_limits_is_refused(tmp_path, out, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 1)
     with pytest.raises(kpack.KpackError, match=r"gfx90a.*past the limit of 1"):

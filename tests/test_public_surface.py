@@ -14,7 +14,7 @@ RESOURCES = "registry jobs tmp_dir progress"
 SIGNATURES = {
     "split": "wheels out * by gpus max_size max_host_size prefix overlay_root "
     "device_requires databases compression_level variant_label unpacked force effort verify "
-    f"dry_run {RESOURCES} default share exclude strict allow",
+    f"dry_run {RESOURCES} default share exclude strict allow loader compress",
     "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
     "local_version",
     "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow",
@@ -37,7 +37,7 @@ FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--overlay-root --device-requires "
     "--compression-level --variant-label --force --verify --default --share --exclude "
-    "--strict --allow",
+    "--strict --allow --loader --compress",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version",
     "merge": f"{WRITING} --compress --allow",
     "verify": "--against --strict --allow --jobs --tmp-dir",

@@ -26,22 +26,27 @@ def launch_each(
     machines: Sequence[str],
     *,
     only: int | None = None,
-    runtime: Path | None = None,
+    runtime: str | Path = "7.14",
     environment: Mapping[str, str] | None = None,
     timeout: int = 300,
 ) -> list[LibraryResult]:
     """Launch each kernel of a library on each pretend machine, in a process for each.
 
+    Several machines share one opening of the library, before any has its GPUs. kpack's loader then
+    joins all installed packs. With one machine, it chooses among them.
+
     Args:
         library: a shared library, where it is installed.
         machines: for each, its GPUs, all visible at once, such as `gfx1100,gfx90a:xnack-`.
         only: launch on this GPU of a machine alone, counted from 0.
-        runtime: a `libamdhip64` to use in place of ROCm 7.14's.
-        environment: more variables for the runtime, such as `HIP_VISIBLE_DEVICES`.
+        runtime: one of `tools.VERSIONS`, or the path of a `libamdhip64`.
+        environment: more variables for the runtime, such as `HIP_VISIBLE_DEVICES`. The one in
+            `PRETEND_LATE_SETTING`, as `NAME=VALUE`, is set after the library has been opened.
         timeout: the seconds after which a process counts as crashed.
     """
-    runtime = Path(runtime or tools.default_runtime()).absolute()
-    programs = tools.programs(runtime)
+    is_version = runtime in tools.VERSIONS
+    hip = tools.fetch_runtime(runtime) if is_version else tools.Runtime(Path(runtime).absolute())
+    programs = tools.programs(hip)
     settings = {
         **os.environ,
         **(environment or {}),
@@ -50,13 +55,14 @@ def launch_each(
         "AMD_COMGR_CACHE_DIR": str(tools.CACHE / "comgr"),
         "LD_AUDIT": str(programs / "isolate.so"),
         "PRETEND_LIBRARY": str(Path(library).absolute()),  # Not resolved: links are worth testing.
-        "PRETEND_RUNTIME": str(runtime),
+        "PRETEND_RUNTIME": str(hip.library),
         "PRETEND_SECONDS": str(timeout),
         "PRETEND_STAND_IN": str(tools.stand_in(library)),
     }
     if only is not None:
         settings["PRETEND_ONLY"] = str(only)
-    sees_all = only is None and not any(name.endswith("_VISIBLE_DEVICES") for name in settings)
+    names = [*settings, settings.get("PRETEND_LATE_SETTING", "").partition("=")[0]]
+    sees_all = only is None and not any(name.endswith("_VISIBLE_DEVICES") for name in names)
 
     results = []
     with tempfile.TemporaryDirectory(prefix="pretend-gpu-") as name:

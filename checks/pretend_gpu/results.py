@@ -18,6 +18,7 @@ class GpuResult:
     crashed: bool = False  # the process died while launching on this GPU
     code_objects: dict[str, int] = field(default_factory=dict)  # those loaded, by target
     digest: str | None = None  # of the loaded code objects' bytes, in order of loading
+    variables: list[str] = field(default_factory=list)  # each one's first byte, or why it has none
 
 
 @dataclass
@@ -46,6 +47,8 @@ def read_events(work: Path, result: LibraryResult) -> None:
             result.gpus.append(GpuResult(text))
         elif kind == "launch":
             _add_launch(result.gpus[-1], text)
+        elif kind == "variable":
+            result.gpus[-1].variables.append(text)
         elif kind == "code":
             _add_code_object(result.gpus[-1], (work / text).read_bytes())
 

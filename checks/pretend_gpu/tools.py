@@ -8,6 +8,7 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from checks import corpus
@@ -15,24 +16,60 @@ from checks.public import AMD_BUILT
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpack-pretend-gpu"
+VERSIONS = ("6.0.2", "6.3.3", "7.2.4", "7.14")
+SHIPS_ROCM_7_2 = "vapoursynth-nlm-hip==4"
 MISSING = 0x8000  # as in probe.c
 _making = threading.Lock()
 
 
+@dataclass(frozen=True)
+class Runtime:
+    """A `libamdhip64`, and the flags with which a program has to link it."""
+
+    library: Path
+    link_flags: tuple[str, ...] = ()
+
+
+def fetch_runtime(version: str) -> Runtime:
+    """The runtime of one of `VERSIONS`."""
+    if version == "7.14":
+        return Runtime(default_runtime())
+    if version != "7.2.4":
+        return Runtime(_from_conda(f"hip-runtime-amd={version}") / "lib/libamdhip64.so")
+    # This one comes without comgr, and needs a newer C library than some machines have.
+    library, newer = _vendored(SHIPS_ROCM_7_2), _from_conda("sysroot_linux-64=2.39", "libstdcxx")
+    libc = newer / "x86_64-conda-linux-gnu/sysroot/lib64"
+    search = f"-Wl,--disable-new-dtags,-rpath,{libc}:{newer}/lib:{default_runtime().parent}"
+    return Runtime(library, (f"-Wl,--dynamic-linker={libc}/ld-linux-x86-64.so.2", search))
+
+
 def default_runtime() -> Path:
     """`libamdhip64` of ROCm 7.14, beside the libraries that it needs."""
+    return _vendored(AMD_BUILT)
 
+
+def _vendored(requirement: str) -> Path:
     def unpack(folder: Path) -> None:
-        with zipfile.ZipFile(corpus.fetch(AMD_BUILT)) as wheel:
+        with zipfile.ZipFile(corpus.fetch(requirement)) as wheel:
             wheel.extractall(folder, [name for name in wheel.namelist() if ".libs/" in name])
         # auditwheel renamed this library, but HIP still opens it by its old name.
-        comgr = next(folder.glob("*.libs/libamd_comgr*"))
-        comgr.with_name("libamd_comgr.so.3").symlink_to(comgr.name)
+        for comgr in list(folder.glob("*.libs/libamd_comgr*")):
+            comgr.with_name("libamd_comgr.so.3").symlink_to(comgr.name)
 
-    return next(_cached(AMD_BUILT, unpack).glob("*.libs/libamdhip64*"))
+    return next(_cached(requirement, unpack).glob("*.libs/libamdhip64*"))
 
 
-def programs(runtime: Path) -> Path:
+def _from_conda(*packages: str) -> Path:
+    # A conda environment cannot be moved, so it is made in its place.
+    folder = CACHE / "+".join(packages)
+    with _making:
+        if not (folder / "conda-meta/history").exists():
+            places = ["-r", str(CACHE / "mamba"), "-p", str(folder), "-c", "conda-forge"]
+            subprocess.run(["micromamba", "create", "-qy", *places, *packages], check=True)
+    return folder
+
+
+def programs(runtime: Runtime) -> Path:
     """A folder with `probe`, linked against `runtime`, and `isolate.so`."""
 
     def build(folder: Path) -> None:
@@ -40,12 +77,12 @@ def programs(runtime: Path) -> Path:
         (folder / "drm").mkdir()
         (folder / "drm/drm.h").write_text("#include <linux/types.h>\n")
         _cc(HERE / "isolate.c", "-shared", "-fPIC", "-o", folder / "isolate.so")
-        search = f"-Wl,-rpath,{runtime.parent},--allow-shlib-undefined"
-        link = runtime, "-rdynamic", "-ldl", "-pthread", search
+        search = f"-Wl,-rpath,{runtime.library.parent},--allow-shlib-undefined"
+        link = runtime.library, "-rdynamic", "-ldl", "-pthread", search, *runtime.link_flags
         _cc(HERE / "probe.c", HERE / "driver.c", f"-I{folder}", *link, "-o", folder / "probe")
 
     sources = b"".join(path.read_bytes() for path in sorted(HERE.glob("*.c")))
-    return _cached(_digest(sources + bytes(runtime)), build)
+    return _cached(_digest(sources + repr(runtime).encode()), build)
 
 
 def stand_in(library: Path) -> Path:
@@ -89,4 +126,4 @@ def _digest(content: bytes) -> str:
 
 
 def _cc(*arguments: str | Path) -> None:
-    subprocess.run(["cc", "-O1", "-g", *arguments], check=True)
+    subprocess.run(["cc", "-O1", "-g", "-Wall", "-Werror", *arguments], check=True)

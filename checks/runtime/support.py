@@ -23,6 +23,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from checks.pretend_gpu import launch, launch_each
+from checks.pretend_gpu.tools import VERSIONS
 from tests.bundles import Binary, entries
 from tests.support import KPACK, ROOT, run
 
@@ -97,14 +98,19 @@ def wheels_for(name, wheels, gpus):
 
 
 def install(wheels, folder, installer="uv", python="3.12"):
-    """Have pip or uv install wheels for any Python into `folder`, without their dependencies."""
+    """Have pip or uv install wheels for any Python into `folder`, without their dependencies.
+
+    The installer `links` is uv, which makes each file a symbolic link into its cache.
+    """
     options = ["--no-index", "--no-deps", "--target", folder, "--python-version", python]
     if installer == "pip":
         command = ["pip", "--isolated", "install", "--no-compile", "--no-cache-dir"]
         for wheel in wheels:
             options += [f"--platform={tag.platform}" for tag in parse_wheel_filename(wheel.name)[3]]
     else:
-        command = ["uv", "--no-config", "--offline", "--no-cache", "pip", "install"]
+        linking = ["--link-mode", "symlink", "--cache-dir", f"{folder}-cache"]
+        command = ["uv", "--no-config", "--offline", "pip", "install"]
+        options += linking if installer == "links" else ["--no-cache"]
         options += ["--python", sys.executable, "--python-platform", "x86_64-manylinux_2_39"]
     run(sys.executable, "-m", *command, *options, *wheels)
     return folder
@@ -127,16 +133,16 @@ def _files(folder):
 # Launching
 
 
-def observe(folder, libraries, gpus):
-    """Launch each library's kernels on each GPU alone: {(library, gpu): LibraryResult}.
+def observe(folder, libraries, gpus, runtime="7.14"):
+    """Launch each library's kernels on each of the machines `gpus`: {(library, gpu): result}.
 
     A folder with the same bytes as an earlier one gets the earlier results.
     """
     fingerprint, gpus, found = _fingerprint(folder), tuple(gpus), {}
     for library in libraries:
-        key = fingerprint, library, gpus
+        key = fingerprint, library, gpus, runtime
         if key not in _seen:
-            _seen[key] = launch_each(folder / library, gpus)
+            _seen[key] = launch_each(folder / library, gpus, runtime=runtime)
             _count("launches made", sum(_launches(result) for result in _seen[key]))
         for gpu, result in zip(gpus, _seen[key], strict=True):
             found[library, gpu] = result
@@ -198,7 +204,7 @@ def differences(expected, found):
 def _facts(result):
     # Error names are left out: a GPU without code gets another one from a pack than from a bundle.
     facts = {"kernels": result.kernels, "crash": result.crash, "error": result.error}
-    for fact in ("gpu", "launched", "failed", "code_objects", "digest"):
+    for fact in ("gpu", "launched", "failed", "code_objects", "digest", "variables"):
         facts[fact] = [getattr(gpu, fact) for gpu in result.gpus]
     return facts
 
@@ -223,6 +229,32 @@ def assert_fat_form_loads(fat):
     with_code = [key for key, result in fat.items() if _has_code(result)]
     assert {library for library, _ in with_code} == {library for library, _ in fat}
     assert {gpu for _, gpu in with_code} == {gpu for _, gpu in fat}
+
+
+def assert_runs_on_every_runtime(wheel, folder, gpus, *, python="3.12", split_options=()):
+    """On a machine with all of `gpus`, each runtime that loads a fat library loads it split.
+
+    Returns the runtimes that loaded any.
+    """
+    name, machine = parse_wheel_filename(wheel.name)[0], [",".join(gpus)]
+    written = write("split", wheel, folder / "split", *split_options)
+    wheels = wheels_for(name, written, map(processor, gpus))
+    fat_site = install([wheel], folder / "fat", "uv", python)
+    sites = [install(wheels, folder / one, one, python) for one in (*INSTALLERS, "links")]
+    libraries = fat_libraries(fat_site)
+    assert all((sites[-1] / library).is_symlink() for library in libraries)
+
+    def compare(runtime):
+        fat = observe(fat_site, libraries, machine, runtime)
+        loadable = [key[0] for key, one in fat.items() if _has_code(one) and not one.crash]
+        for site in sites if loadable else ():
+            found = observe(site, loadable, machine, runtime)
+            assert_same(fat, found, f"on {runtime}, the split form, installed by {site.name},")
+        _count(f"libraries on HIP {runtime}", len(loadable))
+        return bool(loadable)
+
+    with ThreadPoolExecutor(min(os.cpu_count(), 4)) as pool:
+        return list(itertools.compress(VERSIONS, pool.map(compare, VERSIONS)))
 
 
 def assert_forms_agree(

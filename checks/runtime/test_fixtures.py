@@ -3,7 +3,8 @@
 import pytest
 
 from checks.pretend_gpu import launch
-from checks.runtime.support import assert_forms_agree, modes
+from checks.pretend_gpu.tools import VERSIONS
+from checks.runtime.support import assert_forms_agree, assert_runs_on_every_runtime, modes
 from fixtures.wheels import BIN, binary, make_wheel
 from tests.support import wheel_of
 
@@ -53,16 +54,29 @@ CANNOT_LOAD = {
     "runtime-with-loader.so": NO_KERNEL,
 }
 # Folders, with the files for other systems and more stubs of the runtime.
-FOLDERS = {"aarch64", "windows", "hip"}
+FOLDERS = {"aarch64", "windows", "hip", "recorders"}
 LOADABLE = sorted({path.name for path in BIN.iterdir()} - set(CANNOT_LOAD) - FOLDERS)
 
 
-def test_all_fixtures_in_one_wheel(tmp_path):
+@pytest.mark.parametrize("loader", ["kpack", "rocm"])
+def test_all_fixtures_in_one_wheel(tmp_path, loader):
     """They share packs, which must then serve plain, generic and xnack code side by side."""
     wheel = make_wheel(tmp_path, {f"demo/{name}": binary(name) for name in LOADABLE})
     groups = [modes("gfx90a", "gfx1151"), modes("gfx1030", "gfx1100", "gfx1201")]
-    fat = assert_forms_agree(wheel, tmp_path, groups)
+    options = ["--loader", loader, "--allow", "old-runtime"]
+    fat = assert_forms_agree(wheel, tmp_path, groups, split_options=options)
     assert {library for library, _ in fat} == {f"demo/{name}" for name in LOADABLE}
+
+
+@pytest.mark.parametrize("gpus", [("gfx1100", "gfx90a"), ("gfx90a", "gfx1100")], ids=",".join)
+def test_all_fixtures_on_every_runtime(tmp_path, gpus):
+    wheel = make_wheel(tmp_path, {f"demo/{name}": binary(name) for name in LOADABLE})
+    assert assert_runs_on_every_runtime(wheel, tmp_path, gpus) == list(VERSIONS)
+
+
+def test_device_variables_are_really_read():
+    (gpu,) = launch(BIN / "plain.so", "gfx1100").gpus
+    assert gpu.variables == ["1", "2"]
 
 
 @pytest.mark.parametrize(

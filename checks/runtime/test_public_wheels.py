@@ -6,7 +6,13 @@ import pytest
 
 import kpack
 from checks import corpus
-from checks.runtime.support import FULL, assert_forms_agree, fat_libraries, modes
+from checks.runtime.support import (
+    FULL,
+    assert_forms_agree,
+    assert_runs_on_every_runtime,
+    fat_libraries,
+    modes,
+)
 
 WINDOWS = "its libraries are DLLs, and the runtime here is for Linux"
 CANNOT_LOAD = {
@@ -45,9 +51,6 @@ def test_every_form_loads_the_same_code(row, tmp_path):
     name = name_of(row)
     wheel = corpus.fetch(name, row["platform"])
     options = {"python": row["python"], "split_options": []}
-    if name == "vapoursynth-nlm-hip":
-        # It ships a runtime that cannot read packs. The probe uses its own.
-        options["split_options"].append("--force")
     if name == "jax-rocm7-pjrt" and FULL:
         options["merge_options"] = ["--compress"]  # Its plain bundles take 2.3 GiB.
 
@@ -63,6 +66,18 @@ def test_every_form_loads_the_same_code(row, tmp_path):
             options["pip_forms"] = ["split"]
 
     assert_forms_agree(wheel, tmp_path, groups, **options)
+    shutil.rmtree(tmp_path)
+
+
+@pytest.mark.parametrize("row", LOADABLE, ids=name_of)
+def test_two_gpus_and_links_on_every_runtime(row, tmp_path):
+    wheel = corpus.fetch(name_of(row), row["platform"])
+    served = list(kpack.inspect(wheel).code)
+    usual = [gpu for gpu in (RDNA, CDNA) if gpu.partition(":")[0] in served]
+    gpus = usual if len(usual) == 2 else [modes(gpu)[-1] for gpu in (served[-1], served[0])]
+    runtimes = assert_runs_on_every_runtime(wheel, tmp_path, gpus, python=row["python"])
+    print(name_of(row), *gpus, *runtimes)
+    assert "7.14" in runtimes
     shutil.rmtree(tmp_path)
 
 

@@ -20,6 +20,10 @@ def release(folder, library, version, *options):
     return loaded(install([fat], folder / "site") / LIBRARY, GPU)
 
 
+def packs_of(environment):
+    return sorted(path for path in environment.site.rglob("*.kpack") if path.is_file())
+
+
 def device_wheels(environment):
     return {path.name.split("-")[0] for path in environment.site.glob("demo_device_*.dist-info")}
 
@@ -41,17 +45,17 @@ def environment(request, tmp_path):
 )
 def test_a_new_host_beside_the_old_device_wheel_gets_an_error(environment, tmp_path, version, flag):
     library = environment.site / LIBRARY
-    old_code, old_packs = loaded(library, GPU), sorted(environment.site.rglob("*.kpack"))
+    old_code, old_packs = loaded(library, GPU), packs_of(environment)
     new_code = release(tmp_path / "new", NEW, version)
     assert new_code != old_code
 
-    environment.install(flag, "demo", links=tmp_path / "new")
+    environment.install(flag, "--no-deps", "demo", links=tmp_path / "new")
     assert old_packs
-    assert sorted(environment.site.rglob("*.kpack")) == old_packs
+    assert packs_of(environment) == old_packs
     result = launch(library, GPU)
     assert result.gpus[0].digest != old_code, "the new host loaded the old kernels"
     assert result.gpus[0].digest is None
-    assert result.gpus[0].errors == {"hipErrorInvalidImage": 2}
+    assert result.gpus[0].failed == 2
     assert result.crash is None
 
     environment.install(flag, WITH_EXTRA, links=tmp_path / "new")

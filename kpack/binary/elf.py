@@ -9,7 +9,7 @@ from kpack import limits
 from kpack.binary import elf_layout
 from kpack.binary.elf_headers import Headers, Row, file_size, is_mapped, records
 from kpack.binary.elf_pointers import POINTER_TYPES, PointerSearch
-from kpack.binary.image import POINTER, Image, Pointer, Section, read_string
+from kpack.binary.image import PAGE, POINTER, Image, Pointer, Section, read_string
 from kpack.io.data import Data, Edit
 
 # Tag and value.
@@ -130,7 +130,8 @@ class Elf(Image):
             where = f"the segment at {load.p_vaddr:#x}"
             if load.p_align.bit_count() > 1 or load.p_align > limits.GIB:
                 yield f"{where} has an impossible alignment"
-            elif (load.p_vaddr - load.p_offset) % max(load.p_align, 1):
+            elif (load.p_vaddr - load.p_offset) % min(max(load.p_align, 1), PAGE):
+                # Loaders ask only for the page, and patchelf has written segments that rely on it.
                 yield f"{where} is misaligned in the file"
             if load.p_filesz > load.p_memsz or load.p_vaddr + load.p_memsz >= _ADDRESS_SPACE:
                 yield f"{where} has an impossible size"

@@ -27,6 +27,7 @@ MARKER_NAME = ".rocm_kpack_ref"
 # What a merge calls the section that it leaves behind.
 RETIRED_NAME = ".unused"
 _PF_R = 4
+_IDENT_BYTES = 16
 _TABLE_ALIGNMENT = 8
 # patchelf grows the program header table in place, over whatever follows it.
 _SPARE_HEADERS = 8
@@ -89,7 +90,7 @@ def shrink(
         e_phnum=len(cut.segments),
         e_shoff=moved(headers.file.e_shoff),
     )
-    edits.append(Edit.overwrite(0, structs().Elf_Ehdr.build(file)))
+    edits.append(_file_header(file))
     return edited(data, edits)
 
 
@@ -205,6 +206,11 @@ def without_table_segment(headers: Headers) -> list[Row]:
     return [row for row in headers.segments if not _holds_only_the_table(headers, row)]
 
 
+def _file_header(file: Row) -> Edit:
+    """Write all of the header but its identification, whose padding the parser does not keep."""
+    return Edit.overwrite(_IDENT_BYTES, structs().Elf_Ehdr.build(file)[_IDENT_BYTES:])
+
+
 def _page(loads: list[Row]) -> int:
     """The step by which all of `loads` can move and stay aligned."""
     return int(max([PAGE, *(load.p_align for load in loads)]))
@@ -267,7 +273,7 @@ def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
         e_shnum=len(sections),
     )
     addition = Joined([Zeros(offset - end), code, segment_table, encode_sections(sections), names])
-    header = Edit.overwrite(0, structs().Elf_Ehdr.build(file))
+    header = _file_header(file)
     return edited(data, [*edits, header, Edit(end, 0, addition)])
 
 

@@ -12,12 +12,12 @@ from kpack.binary.image import Image, Pointer, Section
 from kpack.binary.pe import Pe
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import HIP_KINDS, Bundle, read_bundle
-from kpack.formats.marker import Marker, read_marker
+from kpack.formats.marker import MARKER_TYPES, Marker
 from kpack.gpus.target_id import SPIRV
 from kpack.io.data import Data
 
-# A wrapper's magic number: it leads to a bundle, or to a marker.
-HIPF, HIPK = 0x48495046, 0x4B504948
+# The magic number of a wrapper that leads to a bundle. Each kind of marker has its own.
+HIPF = 0x48495046
 # Magic, version, pointer, index.
 WRAPPER = Struct("<IIQQ")
 POINTER_OFFSET = 8
@@ -35,7 +35,7 @@ class Wrapper:
         address: Where it is in memory.
         offset: Where it is in the file.
         pointer: Its pointer.
-        index: With a marker, the number in its pack key; otherwise 0.
+        index: With a marker, the number under which packs hold its code; otherwise 0.
         content: What the pointer leads to; None if kpack cannot follow it.
     """
 
@@ -175,9 +175,9 @@ class _Contents:
                 self._code_bytes = image.content(code)
 
     def at(self, target: int | None, magic: int) -> Bundle | Marker | None:
-        if magic == HIPK:
+        if magic != HIPF:
             with located(self._place):
-                return self._marker(target)
+                return self._marker(target, magic)
         code = self._code
         if target is None or code is None or not code.holds(target):
             return None
@@ -186,11 +186,13 @@ class _Contents:
             self.bundles[target] = read_bundle(self._code_bytes.slice(target - code.address), where)
         return self.bundles[target]
 
-    def _marker(self, target: int | None) -> Marker:
+    def _marker(self, target: int | None, magic: int) -> Marker:
         if target is None:
             raise KpackError("damaged: a split wrapper does not lead to a marker")
         if target not in self.markers:
-            self.markers[target] = read_marker(self._image.view(target))
+            self.markers[target] = MARKER_TYPES[magic].read(self._image.view(target))
+        if magic != self.markers[target].WRAPPER_MAGIC:
+            raise KpackError("damaged: wrappers of two kinds lead to one marker")
         return self.markers[target]
 
 
@@ -201,7 +203,7 @@ def _wrapper_rows(table: Data) -> tuple[list[_Row], bool]:
     rows, position, is_clean = [], 0, True
     while position + WRAPPER.size <= len(content):
         magic, version, _, index = WRAPPER.unpack_from(content, position)
-        if magic in (HIPF, HIPK):
+        if magic == HIPF or magic in MARKER_TYPES:
             rows.append(_Row(position, magic, index))
             if version != 1 or (magic == HIPF and index != 0):
                 is_clean = False

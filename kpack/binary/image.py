@@ -5,12 +5,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from struct import Struct
+from typing import NamedTuple
 
 from kpack.errors import KpackError
 from kpack.io.data import Data, Edit
 
 POINTER = Struct("<Q")
 PAGE = 4096
+# The HIP runtime's function to which a binary hands its wrappers.
+REGISTER = "__hipRegisterFatBinary"
 
 # Compilers give every bundle such a name, and linkers mark the ends of sections with the rest.
 _TOOLCHAIN_SYMBOL = re.compile(r"__hip_fatbin(_\w+)?|_{0,2}(end|edata|etext|bss_start|bss_end)_*")
@@ -69,6 +72,20 @@ class Pointer:
 
     target: int | None
     relocation: int | None = None
+
+
+class Redirection(NamedTuple):
+    """The changes that send a binary's wrappers to another library than the HIP runtime.
+
+    Attributes:
+        edits: Fields to overwrite.
+        tables: New tables, for the place that was given.
+        vacated: The offsets of an old table with which those start, and which is no longer needed.
+    """
+
+    edits: list[Edit]
+    tables: Data
+    vacated: range
 
 
 class Image(ABC):

@@ -26,6 +26,12 @@ _LARGEST_IMAGE = 0x77000000
 _LARGEST_ALIGNMENT = 1 << 21
 
 
+def with_checksum(data: Data, headers: Headers) -> Data:
+    """The file `data`, which was made from the one with `headers`, with its checksum mended."""
+    field = headers.start + pe.CHECKSUM
+    return edited(data, [Edit.overwrite(field, U32.pack(pe.checksum(data, field)))])
+
+
 class Pe(Image):
     """A 64-bit PE file, whose tables are `headers`."""
 
@@ -170,9 +176,7 @@ class Pe(Image):
             edits.append(Edit(*headers.directory(pe.CERTIFICATES), b""))
             entry = headers.directory_offset(pe.CERTIFICATES)
             edits.append(Edit.overwrite(entry, bytes(pe.DIRECTORY.size)))
-        result = edited(self.data, edits)
-        total = pe.checksum(result, headers.start + pe.CHECKSUM)
-        return edited(result, [self._set(pe.CHECKSUM, total)])
+        return with_checksum(edited(self.data, edits), headers)
 
     def offset_fields(self) -> list[int]:
         # Each entry of the debug directory says where in the file its data is.

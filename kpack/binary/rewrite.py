@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from itertools import pairwise
 from struct import Struct
 
-from kpack.binary.fatbin import HIPF, HIPK, POINTER_OFFSET, FatBinary
-from kpack.formats.bundle import ALIGNMENT
+from kpack.binary.fatbin import HIPF, POINTER_OFFSET, FatBinary
+from kpack.formats.bundle import ALIGNMENT, Bundle
 from kpack.formats.marker import Marker
 from kpack.io.data import Data, Edit, Joined, Memory, Zeros, align_up, edited
 
@@ -14,6 +14,23 @@ Payloads = Sequence[Data | Marker]
 
 _U32, _U64 = Struct("<I"), Struct("<Q")
 _INDEX_OFFSET = 16
+
+
+def with_marker(binary: FatBinary, moving: Sequence[Bundle | None], marker: Marker) -> Payloads:
+    """Give `marker` to each wrapper whose bundle is `moving`. The others keep theirs."""
+    pairs = zip(binary.bundle_of_each_wrapper, moving, strict=True)
+    return [marker if moves else bundle.data for bundle, moves in pairs]
+
+
+def keeps_its_end(binary: FatBinary) -> bool:
+    """Whether pinned bytes will follow the payloads in the device-code section."""
+    assert binary.code is not None
+    return _room(binary).stop != binary.code.end
+
+
+def address_of(marker: Marker, binary: FatBinary, payloads: Payloads) -> int:
+    """Where `shrunk` puts `marker`, which is one of `payloads`."""
+    return _lay_out(payloads, _room(binary).start, _alignment(binary))[1][marker]
 
 
 def fits(binary: FatBinary, payloads: Payloads) -> bool:
@@ -30,7 +47,7 @@ def shrunk(binary: FatBinary, payloads: Payloads) -> Data:
     content, addresses = _lay_out(payloads, room.start, _alignment(binary))
     content_end = room.start + content.size
     # Pinned bytes behind the new content keep the section at its full size.
-    end = content_end if room.stop == code.end else code.end
+    end = code.end if keeps_its_end(binary) else content_end
     edits = [Edit.overwrite(code.offset_of(room.start), content)]
     for run in _free_runs(binary):
         start = content_end if run == room else run.start
@@ -115,7 +132,7 @@ def _wrapper_edits(
     edits = []
     for number, (wrapper, payload) in enumerate(zip(binary.wrappers, payloads, strict=True)):
         if isinstance(payload, Marker):
-            magic, index = HIPK, number
+            magic, index = payload.WRAPPER_MAGIC, number
         else:
             magic, index = HIPF, 0
         slot = wrapper.offset + POINTER_OFFSET

@@ -46,6 +46,7 @@ def _run(options: Namespace) -> int:
         options.input,
         options.output_dir,
         by="target",
+        loader="rocm",
         default="none",
         prefix=options.device_package_prefix,
         overlay_root=options.overlay_root,

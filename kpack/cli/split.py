@@ -16,12 +16,13 @@ from kpack.cli.options import (
 )
 from kpack.cli.reports import call, keywords_from, warn_of, wheel_lines
 from kpack.cli.terminal import report, table
-from kpack.results import Grouping, Release, Result, WheelResult
+from kpack.results import Grouping, LoaderName, Release, Result, WheelResult
 from kpack.sizes import format_size
 
 _KEYWORDS = (
     *("by", "gpus", "max_size", "max_host_size", "share", "default", "exclude"),
     *("prefix", "overlay_root", "device_requires", "variant_label"),
+    *("loader", "compress"),
     *("compression_level", "effort", "force", "verify", "strict", "allow", "dry_run"),
 )
 
@@ -53,7 +54,7 @@ def _add_checks(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("what to check")
     add_verify(group)
     add_strict(group)
-    help_text = "split even if the wheel's own HIP runtime cannot read packs"
+    help_text = "write AMD's format even for a HIP runtime that cannot read it"
     group.add_argument("--force", action="store_true", help=help_text)
 
 
@@ -98,6 +99,17 @@ def _add_contents(parser: ArgumentParser) -> None:
         default=[],
         metavar="GLOB",
         help="leave matching members in the host, untouched",
+    )
+    add(
+        "--loader",
+        choices=get_args(LoaderName),
+        default="kpack",
+        help="what reads the packs: kpack (the default; any ROCm), or rocm (ROCm 7.13 and later)",
+    )
+    add(
+        "--compress",
+        action="store_true",
+        help="compress the packs of binaries that link ROCm 6 too; they then need 6.2 or later",
     )
     add("--overlay-root", metavar="DIR", help="the package folder that gets .kpack/")
     add(

@@ -21,6 +21,7 @@ MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 ALIGNMENT = 4096
 # Nearly every code object is read in one piece.
 CODE_OBJECT_CHUNK = 16 * limits.MIB
+HOST_ID = "host-x86_64-unknown-linux-gnu-"
 HIP_KINDS = ("hipv4", "hip", "hcc")
 
 _HEADER = Struct("<24sQ")
@@ -124,17 +125,17 @@ def read_bundle(data: Data, place: str) -> Bundle:
     """The bundle at the start of `data`, which may run on past it. `place` goes into errors."""
     with located(place):
         if data.head(4) != compressed.MAGIC:
-            entries, size = _read_entries(data, data.size)
+            entries, size = read_entries(data, data.size)
             limits.enforce("its size", size, limits.BUNDLE_BYTES)
             return Bundle(place, data.slice(0, size), entries, None)
         envelope = compressed.read_envelope(data)
         longest_table = _HEADER.size + limits.BUNDLE_ENTRIES * (_ENTRY.size + _LONGEST_ID)
         start = envelope.head(longest_table)
-        entries, _ = _read_entries(Memory(start), envelope.raw_size)
+        entries, _ = read_entries(Memory(start), envelope.raw_size)
         return Bundle(place, data.slice(0, envelope.size), entries, envelope)
 
 
-def _read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
+def read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
     """The table at the start of `data`, and the size of its bundle, which must fit in `room`."""
     if data.head(len(MAGIC)) != MAGIC:
         raise KpackError("it does not start as an offload bundle does")
@@ -168,7 +169,7 @@ def table_size(code_objects: Sequence[tuple[str, Data]]) -> int:
 
 def write_bundle(code_objects: Sequence[tuple[str, Data]]) -> Data:
     """A plain bundle of (id, code object) pairs. Ids given one `Data` share its bytes."""
-    table = [_HEADER.pack(MAGIC, len(code_objects))]
+    entries = []
     end = table_size(code_objects)
     parts: list[Data] = []
     offsets: dict[Data, int] = {}
@@ -177,5 +178,11 @@ def write_bundle(code_objects: Sequence[tuple[str, Data]]) -> Data:
             offsets[code] = align_up(end, ALIGNMENT)
             parts += [Zeros(offsets[code] - end), code]
             end = offsets[code] + code.size
-        table += [_ENTRY.pack(offsets[code], code.size, len(name)), name.encode("latin-1")]
-    return Joined([b"".join(table), *parts])
+        entries.append(Entry(name, offsets[code], code.size))
+    return Joined([encode_table(entries), *parts])
+
+
+def encode_table(entries: Sequence[Entry]) -> bytes:
+    """The start of a plain bundle: its header, and its table of `entries`."""
+    rows = [_ENTRY.pack(*one[1:], len(one.id)) + one.id.encode("latin-1") for one in entries]
+    return b"".join([_HEADER.pack(MAGIC, len(entries)), *rows])

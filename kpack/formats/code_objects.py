@@ -1,56 +1,85 @@
-"""Stream code objects out of their bundles, in parallel."""
+"""Stream code objects out of their bundles and packs, in parallel."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeVar
 
+from kpack.errors import KpackError
 from kpack.formats.bundle import CODE_OBJECT_CHUNK, Bundle, Entry
+from kpack.formats.pack import Kernel
 from kpack.io.buffers import Buffers
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
 
 T = TypeVar("T")
 CodeObject = tuple[Bundle, Entry]
+# A code object, where it lies: in a bundle, or by itself in one of AMD's packs.
+Code = CodeObject | Kernel
+C = TypeVar("C", bound=Code)
 
 
 class _Task(NamedTuple):
-    """One thread's work: a whole compressed bundle, or one code object of a plain one."""
+    """One thread's work: a whole compressed bundle, or one code object."""
 
-    bundle: Bundle
-    offset: int  # of the code object; 0 for a compressed bundle, which is one stream
+    holder: Bundle | Kernel
+    offset: int  # of a code object in a plain bundle; otherwise 0
+
+
+def size_of(code: Code) -> int:
+    return code.size if isinstance(code, Kernel) else code[1].size
 
 
 def map_code_objects(
-    wanted: Iterable[CodeObject], consume: Callable[[Iterator[Chunk], int], T], workers: Workers
-) -> dict[CodeObject, T]:
+    wanted: Iterable[C],
+    consume: Callable[[Iterator[Chunk], int], T],
+    workers: Workers,
+    on_damage: Callable[[str, KpackError], None] | None = None,
+) -> dict[C, T]:
     """The result of `consume` for each of `wanted`.
 
-    `consume` gets a code object's chunks, none of which it may keep, and its size.
+    `consume` gets a code object's chunks, none of which it may keep, and its size. What does not
+    decode raises or, if there is an `on_damage`, is left out and reported to it with its place.
     """
-    entries: dict[_Task, list[Entry]] = {}
-    for bundle, entry in dict.fromkeys(wanted):
-        task = _Task(bundle, 0 if bundle.envelope else entry.offset)
-        entries.setdefault(task, []).append(entry)
+    codes: dict[_Task, list[C]] = {}
+    for code in dict.fromkeys(wanted):
+        codes.setdefault(_task_of(code), []).append(code)
     buffers = Buffers()
 
     def counted(chunks: Iterator[Chunk], size: int) -> T:
         return consume(workers.counted(chunks), size)
 
-    def run(task: _Task) -> dict[Entry, T]:
-        return task.bundle.extract(entries[task], counted, buffers)
+    def run(task: _Task) -> dict[C, T]:
+        try:
+            if isinstance(task.holder, Kernel):
+                return {codes[task][0]: counted(task.holder.decode(), task.holder.size)}
+            entries = {code[1]: code for code in codes[task] if isinstance(code, tuple)}
+            extracted = task.holder.extract(entries, counted, buffers)
+            return {entries[entry]: result for entry, result in extracted.items()}
+        except KpackError as error:
+            if on_damage is None:
+                raise
+            on_damage(task.holder.place, error)
+            return {}
 
     def size(task: _Task) -> int:
-        envelope = task.bundle.envelope
-        return envelope.raw_size if envelope else entries[task][0].size
+        if isinstance(task.holder, Bundle) and task.holder.envelope:
+            return task.holder.envelope.raw_size
+        return size_of(codes[task][0])
 
     def memory(task: _Task) -> int:
-        chunk = min(max(entry.size for entry in entries[task]), CODE_OBJECT_CHUNK)
-        if envelope := task.bundle.envelope:
-            return envelope.window + task.bundle.data.size + chunk
+        chunk = min(max(map(size_of, codes[task])), CODE_OBJECT_CHUNK)
+        if isinstance(task.holder, Bundle) and task.holder.envelope:
+            return task.holder.envelope.window + task.holder.data.size + chunk
         # The chunk that is read, and what `consume` makes of it.
         return 2 * chunk
 
-    results = {}
-    for task, by_entry in workers.map(run, entries, size, memory).items():
-        for entry, result in by_entry.items():
-            results[task.bundle, entry] = result
+    results: dict[C, T] = {}
+    for done in workers.map(run, codes, size, memory).values():
+        results |= done
     return results
+
+
+def _task_of(code: Code) -> _Task:
+    if isinstance(code, Kernel):
+        return _Task(code, 0)
+    bundle, entry = code
+    return _Task(bundle, 0 if bundle.envelope else entry.offset)

@@ -1,6 +1,7 @@
 """The `CCOB` envelope around a compressed offload bundle."""
 
 import hashlib
+import threading
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -28,6 +29,12 @@ _BLOCK_HEADER_BYTES = 3
 _CHECKSUM_BYTES = 4
 _RUN_BLOCK = 1  # a zstd block that stores one byte, to be repeated
 
+# Kernels repeat from far apart, and a longer reach costs no time.
+USUAL_WINDOW_LOG = 24
+# GPU instructions take four bytes. So set, the usual level packs them tighter in the same time.
+_TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 18, "chain_log": 14}
+_per_thread = threading.local()
+
 # Keeps a stream of chunks, and returns them as one.
 Store = Callable[[Iterable[bytes]], Data]
 
@@ -38,6 +45,10 @@ class Form:
 
     version: int  # of its header: 1, 2 or 3
     method: int  # ZLIB or ZSTD
+
+
+# Version 2 is the oldest that states its own size, and ROCm 6.2 and later all read it.
+WIDELY_READ = Form(version=2, method=ZSTD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,6 +147,34 @@ def write_envelope(raw: Data, form: Form, level: int, store: Store) -> Data:
     total = [_PREFIX.size + fields.size + body.size] if form.version > 1 else []
     prefix = _PREFIX.pack(MAGIC, form.version, form.method)
     return Joined([prefix, fields.pack(*total, raw.size, digest.digest()[:8]), body])
+
+
+@contextmanager
+def code_compressor(level: int, window_log: int) -> Iterator[zstandard.ZstdCompressor]:
+    """Lend a compressor for code objects. Making one takes as long as compressing a small one."""
+    idle = vars(_per_thread).setdefault("idle", {})
+    compressor = idle.pop((level, window_log), None)
+    if compressor is None:
+        # The checksum makes a damaged kernel fail to load, so that it never runs.
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            level,
+            window_log=max(
+                zstandard.ZstdCompressionParameters.from_level(level).window_log, window_log
+            ),
+            write_content_size=1,
+            write_checksum=1,
+            **(_TUNED if level == _TUNED_LEVEL else {}),
+        )
+        compressor = zstandard.ZstdCompressor(compression_params=parameters)
+    yield compressor
+    # Only one is kept, since each holds on to its window.
+    _per_thread.idle = {(level, window_log): compressor}
+
+
+def frame_content_size(frame: Data) -> int:
+    """The size that a zstd frame's header states for its content."""
+    with _decoding():
+        return zstandard.get_frame_parameters(frame.head(_FRAME_HEADER_BYTES)).content_size
 
 
 def _decoder() -> zstandard.ZstdDecompressor:

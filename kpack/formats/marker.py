@@ -1,6 +1,9 @@
-"""The marker: what a split binary's wrappers point to, and how the loader finds the packs."""
+"""Markers: what a split binary's wrappers point to, and how its loader finds the packs."""
 
+import posixpath
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
 
 import msgpack
 
@@ -9,31 +12,157 @@ from kpack.errors import KpackError
 from kpack.io.data import Data
 
 PLACEHOLDER = "@GFXARCH@"
+# The function that kpack's loader exports. The number is the loader's generation.
+ENTRY_POINT = "kpack1"
 
 
 @dataclass(frozen=True, slots=True)
-class Marker:
+class RocmMarker:
+    """The marker that AMD's loader reads.
+
+    Attributes:
+        kernel_name: The name under which packs hold the binary's code.
+        search_paths: Where the packs are, from the binary's folder, with a placeholder for the GPU.
+    """
+
+    WRAPPER_MAGIC: ClassVar[int] = 0x4B504948
+
     kernel_name: str
     search_paths: tuple[str, ...]
 
-    def key(self, index: int) -> str:
-        return f"{self.kernel_name}#{index}"
+    @property
+    def code_names(self) -> tuple[str, ...]:
+        return (self.kernel_name,)
 
     def encode(self) -> bytes:
         fields = {"kernel_name": self.kernel_name, "kpack_search_paths": self.search_paths}
         return bytes(msgpack.packb(fields))
 
+    @classmethod
+    def read(cls, data: Data) -> "RocmMarker":
+        unpacker = msgpack.Unpacker(max_buffer_size=limits.MARKER_BYTES)
+        unpacker.feed(data.head(limits.MARKER_BYTES))
+        try:
+            fields = unpacker.unpack()
+        except (ValueError, msgpack.UnpackException):
+            raise KpackError("damaged marker: it is not MessagePack") from None
+        match fields:
+            case {"kernel_name": str(name), "kpack_search_paths": [_, *_] as paths} if all(
+                isinstance(path, str) and "\0" not in path for path in paths
+            ):
+                return cls(name, tuple(paths))
+        raise KpackError("damaged marker: it lacks a kernel name or search paths")
 
-def read_marker(data: Data) -> Marker:
-    unpacker = msgpack.Unpacker(max_buffer_size=limits.MARKER_BYTES)
-    unpacker.feed(data.head(limits.MARKER_BYTES))
-    try:
-        fields = unpacker.unpack()
-    except (ValueError, msgpack.UnpackException):
-        raise KpackError("damaged marker: it is not MessagePack") from None
-    match fields:
-        case {"kernel_name": str(name), "kpack_search_paths": [_, *_] as paths} if all(
-            isinstance(path, str) and "\0" not in path for path in paths
-        ):
-            return Marker(name, tuple(paths))
-    raise KpackError("damaged marker: it lacks a kernel name or search paths")
+
+class PackListing(NamedTuple):
+    """What a `NativeMarker` says about one pack.
+
+    Attributes:
+        file_name: The pack's name.
+        identity: The hash of its content, which its header repeats.
+        majors: The major versions of its targets, such as 11 for gfx1100. Empty for any.
+        gpus: The GPUs that need it.
+    """
+
+    file_name: str
+    identity: str
+    majors: tuple[str, ...]
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class NativeMarker:
+    """The marker that kpack's own loader reads: a row of zero-terminated strings.
+
+    Attributes:
+        project: The host's name, for the loader's messages.
+        version: The host's version.
+        folder_from_binary: Where the packs are, from the binary's folder.
+        folder_from_site: The same, from site-packages.
+        dropped_gpus: The GPUs that the fat binary served, and that the release does not.
+        loader_path: Where the loader is, from the binary's folder.
+        room: The size of the space behind the marker, for the tables that lead to the loader.
+        packs: The binary's packs.
+        generation: The name of the loader's function.
+    """
+
+    WRAPPER_MAGIC: ClassVar[int] = 0x574B504B
+
+    project: str
+    version: str
+    folder_from_binary: str
+    folder_from_site: str
+    dropped_gpus: tuple[str, ...]
+    loader_path: str
+    room: int
+    packs: tuple[PackListing, ...]
+    generation: str = ENTRY_POINT
+
+    @property
+    def code_names(self) -> tuple[str, ...]:
+        return tuple(pack.identity for pack in self.packs)
+
+    @property
+    def search_paths(self) -> tuple[str, ...]:
+        return tuple(posixpath.join(self.folder_from_binary, one.file_name) for one in self.packs)
+
+    def text(self) -> bytes:
+        """The marker without its room."""
+        fields = [self.generation, self.project, self.version]
+        fields += [self.folder_from_binary, self.folder_from_site, ",".join(self.dropped_gpus)]
+        fields += [self.loader_path, str(self.room)]
+        for pack in self.packs:
+            fields += [pack.file_name, pack.identity, ",".join(pack.majors), ",".join(pack.gpus)]
+        return "".join(f"{field}\0" for field in (*fields, "")).encode()
+
+    def encode(self) -> bytes:
+        return self.text() + bytes(self.room)
+
+    @classmethod
+    def read(cls, data: Data) -> "NativeMarker":
+        # What follows the last zero may be cut off.
+        fields = (field.decode() for field in data.head(limits.MARKER_BYTES).split(b"\0")[:-1])
+
+        def items() -> tuple[str, ...]:
+            return tuple(filter(None, next(fields).split(",")))
+
+        try:
+            generation, project, version, from_binary, from_site = [next(fields) for _ in range(5)]
+            dropped, loader_path, room = items(), next(fields), int(next(fields))
+            packs = []
+            while file_name := next(fields):
+                packs.append(PackListing(file_name, next(fields), items(), items()))
+            if not 0 <= room <= limits.GIB:
+                raise ValueError(room)
+        except (ValueError, StopIteration):
+            raise KpackError("damaged marker: it is cut short, or is not text") from None
+        places = (from_binary, from_site, dropped, loader_path)
+        return cls(project, version, *places, room, tuple(packs), generation)
+
+
+Marker = RocmMarker | NativeMarker
+# By the magic number of the wrappers that lead to them.
+MARKER_TYPES: dict[int, type[Marker]] = {
+    RocmMarker.WRAPPER_MAGIC: RocmMarker,
+    NativeMarker.WRAPPER_MAGIC: NativeMarker,
+}
+
+
+def entry_name(code_name: str, wrapper_index: int) -> str:
+    """The name under which a pack holds one wrapper's code."""
+    return f"{code_name}#{wrapper_index}"
+
+
+def entry_names(marker: Marker, wrapper_index: int) -> list[str]:
+    """Each name under which one of the marker's packs may hold that wrapper's code."""
+    return [entry_name(name, wrapper_index) for name in marker.code_names]
+
+
+def pack_paths(marker: Marker, folder: str, targets: Sequence[object] = ("",)) -> list[str]:
+    """The marker's search paths from `folder`, with each of `targets` filled in."""
+    paths = []
+    for pattern in marker.search_paths:
+        for target in targets:
+            filled = pattern.replace(PLACEHOLDER, str(target), 1)
+            paths.append(posixpath.normpath(posixpath.join(folder, filled)))
+    return paths

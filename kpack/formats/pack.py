@@ -1,18 +1,16 @@
 """Kernel packs, in the form that AMD's loader reads."""
 
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
 import msgpack
-import zstandard
 
 from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import CODE_OBJECT_CHUNK
-from kpack.formats.compressed import require_one_frame, unzstd
+from kpack.formats.compressed import USUAL_WINDOW_LOG, code_compressor, require_one_frame, unzstd
 from kpack.formats.pack_contents import KERNEL_TYPE, Contents, Listing, read_contents
 from kpack.io.data import Data, Joined, Memory
 from kpack.io.streams import CHUNK, Chunk
@@ -26,9 +24,6 @@ ZSTD_SCHEME = "zstd-per-kernel"
 _PLAIN_SCHEME = "none"
 _VERSION = 1
 _U32 = Struct("<I")
-# GPU instructions take four bytes. So set, the usual level packs them tighter in the same time.
-_TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 18, "chain_log": 14}
-_per_thread = threading.local()
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -67,41 +62,19 @@ class Pack:
     kernels: Mapping[str, Mapping[str, Kernel]]  # by key, then by target
     group_name: str = ""  # as read from a file; the loader ignores it
 
-    def distinct_kernels(self) -> set[Kernel]:
-        """Each kernel once, however many entries share it."""
-        distinct: set[Kernel] = set()
-        for by_target in self.kernels.values():
-            distinct.update(by_target.values())
-        return distinct
-
-
-def _compressor(level: int) -> zstandard.ZstdCompressor:
-    """This thread's compressor. Making one takes as long as compressing a small kernel."""
-    made: dict[int, zstandard.ZstdCompressor] = vars(_per_thread).setdefault("compressors", {})
-    if level not in made:
-        tuning = _TUNED if level == _TUNED_LEVEL else {}
-        # Kernels repeat from far apart, and a longer reach costs no time. The checksum makes the
-        # loader refuse a damaged kernel instead of running it.
-        window_log = max(zstandard.ZstdCompressionParameters.from_level(level).window_log, 24)
-        parameters = zstandard.ZstdCompressionParameters.from_level(
-            level, window_log=window_log, write_content_size=1, write_checksum=1, **tuning
-        )
-        made[level] = zstandard.ZstdCompressor(compression_params=parameters)
-    return made[level]
-
 
 def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[bytes]:
     """One zstd frame, at `level`, for the code object whose `size` bytes are in `chunks`."""
-    compressor = _compressor(level)
-    if size <= CODE_OBJECT_CHUNK:
-        # In one call, zstd needs no copy of its own.
-        pieces = list(chunks)
-        yield compressor.compress(pieces[0] if len(pieces) == 1 else b"".join(pieces))
-        return
-    stream = compressor.compressobj(size)
-    for chunk in chunks:
-        yield stream.compress(chunk)
-    yield stream.flush()
+    with code_compressor(level, USUAL_WINDOW_LOG) as compressor:
+        if size <= CODE_OBJECT_CHUNK:
+            # In one call, zstd needs no copy of its own.
+            pieces = list(chunks)
+            yield compressor.compress(pieces[0] if len(pieces) == 1 else b"".join(pieces))
+            return
+        stream = compressor.compressobj(size)
+        for chunk in chunks:
+            yield stream.compress(chunk)
+        yield stream.flush()
 
 
 def write_pack(pack: Pack, group_name: str, compressed: bool) -> Data:

@@ -1,5 +1,6 @@
 """Wheel file names, and where a wheel's members are installed."""
 
+import posixpath
 import re
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -106,6 +107,28 @@ def installed_path(member: str) -> str | None:
     if match is None:
         return member
     return match[2] if match[1] in ("platlib", "purelib") else None
+
+
+def install_scheme(member: str) -> str:
+    """`purelib`, `platlib` or the like for a member below `.data`. Empty for any other."""
+    match = _DATA_FOLDER.fullmatch(member)
+    return match[1] if match else ""
+
+
+def installed_folder(member: str) -> str:
+    """The folder, below site-packages, into which `member` is installed."""
+    return posixpath.dirname(installed_path(member) or member)
+
+
+def relative_path(path: str, member: str) -> str:
+    """The way from the installed folder of `member` to `path`, which starts at site-packages."""
+    # Both are made absolute, or relpath would consult the working directory.
+    return posixpath.relpath(f"/{path}", f"/{installed_folder(member)}")
+
+
+def installed_like(path: str, member: str) -> str:
+    """Name a file for `path`, so that it follows `member` where purelib and platlib differ."""
+    return member.removesuffix(installed_path(member) or member) + path
 
 
 def under_distribution(member: str, name: WheelName) -> str:

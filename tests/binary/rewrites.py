@@ -4,11 +4,11 @@ from kpack.binary import rewrite
 from kpack.binary.fatbin import read_fat_binary
 from kpack.formats.bundle import write_bundle
 from kpack.formats.compressed import ZSTD, Form, write_envelope
-from kpack.formats.marker import Marker
+from kpack.formats.marker import RocmMarker
 from kpack.io.buffers import Buffers
 from kpack.io.data import Memory
 
-MARKER = Marker("0123456789abcdef", (".kpack/demo_@GFXARCH@.kpack",))
+MARKER = RocmMarker("0123456789abcdef", (".kpack/demo_@GFXARCH@.kpack",))
 
 
 def parsed(content):

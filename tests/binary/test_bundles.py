@@ -17,6 +17,7 @@ from tests.support import (
     runs_fixtures,
     warnings_of,
     wheel_of,
+    with_amds_loader,
 )
 
 
@@ -38,19 +39,23 @@ def test_a_generic_library_loads_beside_a_specific_one(tmp_path, out, by):
 
 
 @runs_fixtures
-def test_a_wrapper_with_spirv_stays_in_the_host(tmp_path, out):
+def test_a_wrapper_with_spirv_stays_in_the_host(tmp_path, out, each_loader):
     fat = wheel_of(tmp_path, "spirv.so")
     result = kpack.split(fat, out, verify=True)
     assert f"{LIBRARY}: 1 wrapper stayed in the host: SPIR-V" in warnings_of(result)
     assert_same_kernels(fat, result, ["gfx90a", "gfx1100", "gfx1201"])
     (host,) = paths(result, "host")
     assert kernels(files_of(host), LIBRARY, "gfx1030") == kernels(files_of(fat), LIBRARY, "gfx1030")
-    assert [magic for magic, _, _ in load(extract(host, LIBRARY, out))] == [HIPK, HIPF]
+    assert [magic for magic, _, _ in load(extract(host, LIBRARY, out))] == [
+        HIPK if each_loader == "rocm" else HIPF,
+        HIPF,
+    ]
     merged = kpack.merge(paths(result), tmp_path / "merged")
     assert_same_kernels(fat, merged, GPUS)
     assert len(load(extract(*paths(merged), LIBRARY, out))) == 2
 
 
+@with_amds_loader
 def test_spirv_is_not_needed_when_the_chosen_gpus_have_code(tmp_path, out):
     result = kpack.split(wheel_of(tmp_path, "spirv.so"), out, gpus="gfx1100", verify=True)
     host = files_of(*paths(result, "host"))[LIBRARY]

@@ -53,7 +53,7 @@ def test_every_chain_of_rewrites_is_explained(name):
 @pytest.mark.parametrize("name", ["mixed-forms.so", "xnack.so", "spirv.so", "windows/bfd.dll"])
 def test_what_the_commands_write_is_explained(tmp_path, name):
     fat = wheel_of(tmp_path, name)
-    host = kpack.split(fat, tmp_path / "split")
+    host = kpack.split(fat, tmp_path / "split", loader="rocm")
     results = [
         host,
         kpack.thin(fat, tmp_path / "thin", gpus="gfx90a"),

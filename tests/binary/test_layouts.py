@@ -1,11 +1,15 @@
 """Binaries as real toolchains link them."""
 
+import io
+import struct
+
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import kpack
 from fixtures.wheels import binary
-from tests.binary.samples import EVERY, GPUS, LIBRARIES, PROGRAMS
-from tests.bundles import HIPF, HIPK, Binary, files_of
+from tests.binary.samples import EVERY, GPUS, LIBRARIES, PROGRAMS, patched
+from tests.bundles import HIPF, HIPK, KPKW, Binary, files_of
 from tests.support import (
     LIBRARY,
     MARKER,
@@ -18,9 +22,11 @@ from tests.support import (
     wheel_of,
 )
 
+MAGICS = {"kpack": KPKW, "rocm": HIPK}
+
 
 @pytest.mark.parametrize("name", EVERY)
-def test_split_thin_and_merge_keep_every_kernel(tmp_path, name):
+def test_split_thin_and_merge_keep_every_kernel(tmp_path, name, each_loader):
     fat = wheel_of(tmp_path, name)
     split = kpack.split(fat, tmp_path / "split", verify=True)
     thin = kpack.thin(fat, tmp_path / "thin", gpus="gfx1100", verify=True)
@@ -32,7 +38,7 @@ def test_split_thin_and_merge_keep_every_kernel(tmp_path, name):
     assert not warnings_of(split)
 
     host = files_of(*paths(split, "host"))[LIBRARY]
-    assert {magic for magic, _, _ in Binary(host).wrappers()} == {HIPK}
+    assert {magic for magic, _, _ in Binary(host).wrappers()} == {MAGICS[each_loader]}
     assert {".rocm_kpack_ref", ".kpackrf"} & Binary(host).sections.keys()
     # A compressed fixture's device code fills too few pages for one to be freed.
     if "compressed" not in name:
@@ -48,8 +54,9 @@ def test_the_system_loads_every_rewrite(tmp_path, name):
 
     fat = wheel_of(tmp_path, name)
     count = len(handed(fat))
+    (amds,) = paths(kpack.split(fat, tmp_path / "amds", loader="rocm"), "host")
+    assert sorted(handed(amds)) == [(HIPK, n, MARKER) for n in range(count)]
     split = kpack.split(fat, tmp_path / "split")
-    assert sorted(handed(paths(split, "host")[0])) == [(HIPK, n, MARKER) for n in range(count)]
 
     (thin,) = paths(kpack.thin(fat, tmp_path / "thin", gpus="gfx1100,gfx90a"))
     (merged,) = paths(kpack.merge(paths(split), tmp_path / "merged"))
@@ -63,3 +70,19 @@ def test_the_system_loads_every_rewrite(tmp_path, name):
 def test_data_appended_to_an_executable_stays_last(tmp_path, out):
     result = kpack.split(wheel_of(tmp_path, binary("pie") + b"an archive"), out)
     assert files_of(*paths(result, "host"))[LIBRARY].endswith(b"an archive")
+
+
+def test_a_segment_that_is_aligned_only_by_page(tmp_path, repack):
+    """patchelf 0.18 writes such segments, and the system loads them."""
+    content = binary("lld.so")
+    elf = ELFFile(io.BytesIO(content))
+    rows = enumerate(elf.iter_segments())
+    number = next(n for n, row in rows if row["p_vaddr"] - row["p_offset"] == 0x1000)
+    content = patched(content, elf["e_phoff"] + 56 * number + 48, struct.pack("<Q", 0x10000))
+    assert files_of(repack(wheel_of(tmp_path, content)))[LIBRARY] != content
+
+
+def test_a_mark_in_the_headers_padding_is_kept(tmp_path, repack):
+    content = patched(binary("plain.so"), 9, b"AI\2")
+    after = files_of(repack(wheel_of(tmp_path, content)))[LIBRARY]
+    assert after != content and after[:16] == content[:16]

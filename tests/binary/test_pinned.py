@@ -12,7 +12,7 @@ from kpack.binary.elf_pointers import unpacked_slots
 from kpack.binary.fatbin import read_fat_binary
 from kpack.io.data import Memory
 from tests.binary.samples import GPUS
-from tests.bundles import HIPK, Binary, entries, files_of
+from tests.bundles import HIPF, HIPK, Binary, entries, files_of
 from tests.support import (
     LIBRARY,
     MARKER,
@@ -24,6 +24,7 @@ from tests.support import (
     runs_fixtures,
     warnings_of,
     wheel_of,
+    with_amds_loader,
 )
 
 
@@ -37,7 +38,9 @@ from tests.support import (
         ("second-pointer", 0),
     ],
 )
-def test_a_bundle_that_may_be_used_without_a_wrapper_keeps_its_address(tmp_path, out, name, kept):
+def test_a_bundle_that_may_be_used_without_a_wrapper_keeps_its_address(
+    tmp_path, out, name, kept, each_loader
+):
     fat = wheel_of(tmp_path, f"{name}.so")
     result = kpack.split(fat, out, verify=True)
     assert "may be used without a wrapper" in warnings_of(result)
@@ -46,7 +49,7 @@ def test_a_bundle_that_may_be_used_without_a_wrapper_keeps_its_address(tmp_path,
     start += kept * before.at(start).rindex(b"__CLANG_OFFLOAD_BUNDLE__")
     host = extract(paths(result, "host")[0], LIBRARY, out)
     assert Binary(host.read_bytes()).at(start)[:15000] == before.at(start)[:15000]
-    assert {magic for magic, _, _ in load(host)} == {HIPK}
+    assert {magic for magic, _, _ in load(host)} == {HIPK if each_loader == "rocm" else HIPF}
 
 
 @pytest.mark.parametrize("name", ["unwrapped-first.so", "unwrapped-last.so"])
@@ -113,6 +116,7 @@ def test_the_names_that_compilers_export_pin_nothing(name):
 
 
 @runs_fixtures
+@with_amds_loader
 def test_wrappers_that_point_through_exported_names(tmp_path, out):
     fat = wheel_of(tmp_path, "shared-bundle.so")
     result = kpack.split(fat, out, verify=True)

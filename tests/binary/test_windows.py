@@ -23,7 +23,7 @@ from tests.support import (
 
 
 @pytest.mark.parametrize("name", WINDOWS)
-def test_windows_headers_stay_right(tmp_path, out, name):
+def test_windows_headers_stay_right(tmp_path, out, name, each_loader):
     fat = wheel_of(tmp_path, name, "demo/lib/a.dll", tag="cp312-cp312-win_amd64")
     content = files_of(*paths(kpack.split(fat, out), "host"))["demo/lib/a.dll"]
     before, after = lief.PE.parse(binary(name)), lief.PE.parse(content)
@@ -37,7 +37,7 @@ def test_windows_headers_stay_right(tmp_path, out, name):
         bytes(e.payload) for e in before.debug
     ]
     assert [symbol.name for symbol in after.symbols] == [symbol.name for symbol in before.symbols]
-    assert re.search(rb"\.\./\.kpack/demo_\w+_@GFXARCH@\.kpack", content)
+    assert re.search(rb"\.\./\.kpack[/\0]", content)
 
 
 def test_a_signature_is_dropped_and_trailing_debug_data_is_followed(tmp_path, out):
@@ -51,9 +51,9 @@ def test_a_signature_is_dropped_and_trailing_debug_data_is_followed(tmp_path, ou
         patched(content, directory, struct.pack("<II", len(content), 16))
         + b"\x10\0\0\0\0\2\2\0SIGNED!!"
     )
-    result = kpack.split(wheel_of(tmp_path, content), out, verify=True)
+    result = kpack.split(wheel_of(tmp_path, content), out, verify=True, allow="signature-dropped")
     after = files_of(*paths(result, "host"))[LIBRARY]
-    assert "signature was dropped" in warnings_of(result)
+    assert "loses its Authenticode signature" in warnings_of(result)
     assert after[directory : directory + 8] == bytes(8)
     assert after[struct.unpack_from("<I", after, entry + 24)[0] :] == b"DEBUGGED"
 

@@ -13,7 +13,7 @@ from kpack.formats.pack import read_pack
 from kpack.formats.pack_faults import pack_faults
 from kpack.io.data import Memory
 from tests.bundles import files_of
-from tests.support import ROOT, paths, wheel_of
+from tests.support import ROOT, paths, wheel_of, with_amds_loader
 
 CODE = [b"first kernel" * 50, b"second kernel" * 30_000]
 FRAMES = [zstandard.ZstdCompressor(write_checksum=True).compress(code) for code in CODE]
@@ -87,6 +87,7 @@ def test_a_good_pack_is_read_and_has_no_fault(case):
 
 @pytest.mark.parametrize("level", [0, 3])
 @pytest.mark.parametrize("library", ["plain.so", "xnack.so", "generic.so", "mixed-targets.so"])
+@with_amds_loader
 def test_what_kpack_writes_and_wrote_has_no_fault(tmp_path, out, library, level):
     result = kpack.split(wheel_of(tmp_path, library), out, compression_level=level)
     for wheels in (paths(result), (ROOT / "fixtures/stored/1/split").iterdir()):

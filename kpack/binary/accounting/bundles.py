@@ -6,16 +6,13 @@ from collections.abc import Iterator
 
 from kpack.binary.accounting.ledger import are_equal
 from kpack.binary.ranges import span, subtract
-from kpack.formats.bundle import ALIGNMENT, Bundle, Entry
-from kpack.formats.compressed import ZLIB, ZSTD, Form
+from kpack.formats.bundle import ALIGNMENT, HOST_ID, Bundle, Entry
+from kpack.formats.compressed import WIDELY_READ, ZLIB
 from kpack.io.buffers import Buffers
 from kpack.io.data import Data, align_up
 from kpack.io.streams import Chunk
 
 _HEADER_SIZE, _ENTRY_SIZE = 32, 24
-# What `--compress` writes.
-_COMPRESSED = Form(version=2, method=ZSTD)
-_MERGED_HOST_ID = "host-x86_64-unknown-linux-gnu-"
 _MERGED_PREFIXES = ("hipv4-amdgcn-amd-amdhsa--", "hip-amdgcn-amd-amdhsa--")
 
 
@@ -57,7 +54,7 @@ def _has_thinned_entries(old: Bundle, new: Bundle) -> bool:
 
 def _has_merged_entries(old: Bundle, new: Bundle) -> bool:
     """Whether `new` lists an empty host entry, and then code objects that `old` can supply."""
-    if [(entry.id, entry.size) for entry in new.entries[:1]] != [(_MERGED_HOST_ID, 0)]:
+    if [(entry.id, entry.size) for entry in new.entries[:1]] != [(HOST_ID, 0)]:
         return False
     for target, entry in new.code_objects.items():
         if entry.id not in [f"{prefix}{target}" for prefix in _MERGED_PREFIXES]:
@@ -79,9 +76,9 @@ def _has_allowed_form(old: Bundle, new: Bundle, is_merged: bool) -> bool:
     if new_form == old_form:
         return True
     if is_merged:
-        return new_form in (None, _COMPRESSED)
+        return new_form in (None, WIDELY_READ)
     # A runtime that reads the old version may not read a newer one.
-    return new_form == _COMPRESSED and (old_form is None or old_form.version >= _COMPRESSED.version)
+    return new_form == WIDELY_READ and (old_form is None or old_form.version >= WIDELY_READ.version)
 
 
 def _table_end(bundle: Bundle) -> int:

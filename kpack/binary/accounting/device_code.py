@@ -5,12 +5,12 @@ from contextlib import suppress
 
 from kpack.binary.accounting.bundles import bundle_fault, padded_end
 from kpack.binary.accounting.ledger import Field, Ledger, are_equal
-from kpack.binary.fatbin import HIPF, HIPK, WRAPPER, FatBinary
+from kpack.binary.fatbin import HIPF, WRAPPER, FatBinary
 from kpack.binary.image import Section
 from kpack.binary.ranges import span, subtract
 from kpack.errors import KpackError
 from kpack.formats.bundle import ALIGNMENT, Bundle
-from kpack.formats.marker import Marker, read_marker
+from kpack.formats.marker import Marker, RocmMarker
 from kpack.io.buffers import Buffers
 from kpack.io.data import Data
 
@@ -68,7 +68,7 @@ class DeviceCode:
         for number, wrapper in enumerate(self._after.wrappers):
             pointer = self._after.image.base + (wrapper.pointer.target or 0)
             if isinstance(wrapper.content, Marker):
-                value = WRAPPER.pack(HIPK, 1, pointer, number)
+                value = WRAPPER.pack(wrapper.content.WRAPPER_MAGIC, 1, pointer, number)
             else:
                 value = WRAPPER.pack(HIPF, 1, pointer, 0)
             yield Field(wrapper.offset, value, f"wrapper {number}")
@@ -129,7 +129,7 @@ class DeviceCode:
 def _old_marker(data: Data, position: int) -> range | None:
     """The marker of the split that a merge has undone. No wrapper leads to it any more."""
     with suppress(KpackError):
-        encoded = read_marker(data.slice(position)).encode()
+        encoded = RocmMarker.read(data.slice(position)).encode()
         if data.slice(position).head(len(encoded)) == encoded:
             return span(position, len(encoded))
     return None

@@ -16,6 +16,7 @@ from kpack.formats.manifest import FILE_NAME
 from kpack.gpus.databases import find_databases
 from kpack.hazards import misspelled_hashes
 from kpack.io.workers import Workers
+from kpack.loaders.lookup import distinct_code
 from kpack.scan.files import UNFINISHED
 from kpack.wheels.installed import Package
 
@@ -157,7 +158,7 @@ def _check_pack(need: Need, lookups: Lookups, workers: Workers, report: Report) 
     if path in lookups.errors:
         report.findings.append(damaged_pack(path, lookups.errors[path]))
     elif pack and not need.sha256:
-        report.findings += decode_kernels(pack.distinct_kernels(), workers).damage
+        report.findings += decode_kernels(distinct_code(pack), workers).damage
 
 
 def _check_stale_files(

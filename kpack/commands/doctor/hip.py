@@ -18,9 +18,10 @@ from kpack.commands.doctor.linker import configured_folders
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError, os_errors_explained
-from kpack.hazards import old_runtime
 from kpack.io.data import FileAt
-from kpack.runtime import FIRST_WITH_PACKS, LoaderSettings
+from kpack.loaders import loader_of_binary, needing_runtime_support
+from kpack.loaders.interface import LoaderSettings
+from kpack.loaders.rocm import FIRST_WITH_PACKS
 
 _SYSTEM_ROOTS = ("/usr", "/opt/rocm")
 # In the runtimes that give each GPU its own code from AMD's packs, as that of ROCm 10.1 does.
@@ -125,11 +126,10 @@ def _lacks_pack_loader(path: str) -> bool:
 
 def check_hip_runtime(subject: Subject, search: RuntimeSearch, report: Report) -> None:
     """Report each runtime that a split library would load, and that cannot read packs."""
-    split = subject.inventory.split_libraries
-    for one in old_runtime(split):
-        report.fault("runtime", subject.name, one.message)
-    for name, binary in split.items():
-        if not old_runtime({name: binary}):
+    for name, binary in needing_runtime_support(subject.inventory.split_libraries).items():
+        if too_old := loader_of_binary(binary).runtime_warnings({name: binary}, {}, False):
+            report.fault("runtime", subject.name, too_old[0].message)
+        else:
             try:
                 _judge(subject, search.candidates(subject, name, binary), search, report)
             except KpackError as error:
@@ -153,7 +153,7 @@ def _judge(subject: Subject, paths: Sequence[str], search: RuntimeSearch, report
 
 
 def check_loader_variables(subject: Subject, report: Report) -> None:
-    if not subject.inventory.split_libraries:
+    if not needing_runtime_support(subject.inventory.split_libraries):
         return
     settings = LoaderSettings.from_environment()
     if settings.disabled:

@@ -8,11 +8,10 @@ from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.comparison import damaged_pack
 from kpack.diagnostics.notices import about
+from kpack.formats.code_objects import Code
 from kpack.formats.marker import PLACEHOLDER
-from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import TargetId
 from kpack.hazards import untried_generic_code
-from kpack.runtime import Code
 from kpack.sizes import counted, some_of
 
 
@@ -110,8 +109,8 @@ def _warn_of_generic_packs(subject: Subject, gpu: str, lookups: Lookups, report:
     if not generic or registry.runtime_tries_generic(gpu):
         return
     for name in subject.inventory.split_libraries:
-        for code in lookups.codes(name, lookups.devices(gpu)[0]):
-            if isinstance(code, Kernel) and lookups.packs[code.place].processor == generic:
+        for found in lookups.found(name, lookups.devices(gpu)[0]):
+            if found.target.processor == generic:
                 message = (
                     f"{subject.name}: some kernels have only {generic} code for {gpu}."
                     " HIP 7.14 does not try it there, so they need a later runtime"

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError, os_errors_explained
-from kpack.formats.pack import Pack, read_pack
+from kpack.formats.code_objects import Code
 from kpack.gpus.target_id import TargetId, modes
-from kpack.io.data import FileAt
-from kpack.runtime import Code, LoaderSettings, Runtime
+from kpack.io.data import Data, FileAt
+from kpack.loaders import loader_of, loader_of_pack
+from kpack.loaders.interface import Found, LoaderSettings, Pack
+from kpack.loaders.lookup import Runtime, search_folder
 
 
 class Lookups:
@@ -47,6 +49,16 @@ class Lookups:
         """What it would get if the library were a file where it seems to be."""
         return self._load(self._runtime, name, self.apparent_folder(name), device)
 
+    def found(self, name: str, device: TargetId) -> list[Found]:
+        """The code that `device` gets from the library `name`, each with its target."""
+        folder, wrappers = self.real_folder(name), self._binaries[name].wrappers
+        return [one for wrapper in wrappers if (one := self._runtime.find(wrapper, folder, device))]
+
+    def was_built_for(self, name: str, gpu: str) -> bool:
+        """Whether the library `name` is split, and may have had code for `gpu` before that."""
+        markers = self._binaries[name].markers
+        return any(loader_of(marker).was_built_for(marker, gpu) for marker in markers)
+
     def serves(self, name: str, gpu: str) -> bool:
         """Whether `gpu` gets any code from the library `name`, in any mode."""
         return any(any(self.codes(name, device)) for device in self.devices(gpu))
@@ -60,8 +72,8 @@ class Lookups:
         return list(dict.fromkeys(paths))
 
     def real_folder(self, name: str) -> str:
-        """Where the loader starts: at the file that the system mapped, with links resolved."""
-        return Path(os.path.realpath(self._subject.path(name))).parent.as_posix()
+        """Where the loader starts. AMD's resolves links first."""
+        return search_folder(self._binaries[name], self._subject.path(name))
 
     def apparent_folder(self, name: str) -> str:
         return Path(self._subject.path(name)).parent.as_posix()
@@ -72,7 +84,7 @@ class Lookups:
                 with os_errors_explained():
                     content = FileAt(Path(path))
                     with content.held():
-                        self.packs[path] = read_pack(content, path)
+                        self.packs[path] = _intact_pack(content, path)
             except KpackError as error:
                 self.errors[path] = error
         return self.packs.get(path)
@@ -81,3 +93,11 @@ class Lookups:
         self, runtime: Runtime, name: str, folder: str, device: TargetId
     ) -> list[Code | None]:
         return [runtime.load(wrapper, folder, device) for wrapper in self._binaries[name].wrappers]
+
+
+def _intact_pack(content: Data, path: str) -> Pack:
+    loader = loader_of_pack(content)
+    pack = loader.read_pack(content, path)
+    if not loader.is_intact(content, pack):
+        raise KpackError(f"{path}: damaged pack: its content does not have the hash in its header")
+    return pack

@@ -9,10 +9,11 @@ from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
+from kpack.formats.code_objects import Code
 from kpack.gpus.detection import choose_gpus, under_override, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry import Registry
-from kpack.runtime import Code
+from kpack.loaders import needing_runtime_support
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,9 @@ def check_gpus_together(
             if runtimes.serves_mixed_gpus(subject):
                 break
             message = (
-                f"{subject.name}: it is split, so where {first} and {second} are both visible,"
-                " one of them crashes; show one kind with HIP_VISIBLE_DEVICES, or install a wheel"
-                " made by `kpack merge`"
+                f"{subject.name}: it has AMD's packs, so where {first} and {second} are both"
+                " visible, one of them crashes; show one kind with HIP_VISIBLE_DEVICES, or install"
+                " a wheel made by `kpack merge`"
             )
             report.warn("mixed-gpus", message)
             break
@@ -77,8 +78,8 @@ def check_gpus_together(
 
 
 def _get_different_packs(subject: Subject, first: str, second: str, lookups: Lookups) -> bool:
-    """Whether the two need different code from packs. The loader gives both the same."""
-    for name in subject.inventory.split_libraries:
+    """Whether the two need different code from packs. AMD's loader gives both the same."""
+    for name in needing_runtime_support(subject.inventory.split_libraries):
         if _codes(name, first, lookups) != _codes(name, second, lookups):
             return True
     return False
@@ -86,7 +87,9 @@ def _get_different_packs(subject: Subject, first: str, second: str, lookups: Loo
 
 def _blocks(subject: Subject, first: str, second: str, lookups: Lookups) -> bool:
     """Whether a bundle has code for `second`, but not for `first`, at which the runtime stops."""
-    for name in subject.inventory.fat_libraries:
+    for name in subject.inventory.libraries:
+        if lookups.was_built_for(name, first):
+            continue  # Its loader leads the runtime past that GPU.
         pairs = zip(_codes(name, first, lookups), _codes(name, second, lookups), strict=True)
         if any(early is None and late is not None for early, late in pairs):
             return True

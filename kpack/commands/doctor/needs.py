@@ -16,6 +16,7 @@ from kpack.gpus.databases import database_folders, find_databases
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
 from kpack.limits import MIB
+from kpack.loaders.lookup import support_files
 from kpack.scan.files import LIBRARY_NAME
 from kpack.wheels.installed import Package
 from kpack.wheels.names import installed_path
@@ -59,9 +60,14 @@ def needed_files(
     databases = {**find_databases(names, registry), **subject.inventory.databases}
     shared_folders = database_folders(names, registry) if subject.has_gpu_code else {}
     needs = list(packs.values())
+    loaders = {
+        os.path.normpath(subject.path(name))
+        for name in support_files(subject.inventory.split_libraries)
+    }
+    needs += [listed.get(path) or Need(path, path) for path in sorted(loaders)]
     for path, need in listed.items():
         name = need.name
-        if path in packs:
+        if path in packs or path in loaders:
             continue
         if name in databases:
             is_needed = not set(databases[name].gpus).isdisjoint(gpus)
@@ -117,7 +123,7 @@ def _needed_packs(
     owners = subject.site.pack_owners if subject.site and gpus else {}
     for name in subject.inventory.split_libraries:
         for gpu in gpus:
-            expects_a_pack = not subject.was_made_without(gpu)
+            expects_a_pack = lookups.was_built_for(name, gpu) and not subject.was_made_without(gpu)
             for tried in lookups.paths_tried(name, lookups.apparent_folder(name), gpu):
                 path = os.path.normpath(tried)
                 need = listed.get(path) or Need(path, path)

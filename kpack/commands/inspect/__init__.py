@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kpack.commands.inspect.download import break_down, code_shares, is_downloadable
-from kpack.commands.inspect.estimate import estimate, reasons_not_to_split
+from kpack.commands.inspect.estimate import estimate
 from kpack.commands.inspect.folder import passed_over_if_unreadable, read_file, read_folder
 from kpack.commands.inspect.results import Download, Estimate, Inspection, Library, OtherGpuCode
 from kpack.commands.inspect.tally import Tally
@@ -58,8 +58,6 @@ def _inspect_wheel(path: Path, registry: Registry, resources: Resources) -> Insp
         shares = code_shares(contents)
         download = break_down(wheel, contents, shares)
         estimates = estimate(wheel, contents, shares, session.workers)
-        if estimates:
-            tally.notices += reasons_not_to_split(contents)
     return replace(tally.result(path, wheel.size), download=download, estimates=estimates)
 
 

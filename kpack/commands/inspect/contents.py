@@ -7,9 +7,9 @@ from kpack.commands.inspect.examine import Examined, binaries_among
 from kpack.commands.inspect.results import OtherGpuCode
 from kpack.diagnostics.notices import Notice
 from kpack.formats.manifest import Manifest
-from kpack.formats.pack import Pack
 from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
+from kpack.loaders.interface import Pack
 from kpack.scan.inventory import Inventory
 from kpack.wheels.inflation import Position
 
@@ -38,7 +38,6 @@ class Contents:
         sizes: The unpacked size of each file.
         packs: The packs that a binary or a device wheel accounts for, by file name.
         other_code: The GPU code that is in no library's bundles, pack or database, by file name.
-        old_runtimes: The HIP runtimes among the files that cannot read packs.
         checkpoints: For each host binary of a wheel, places in its stream, from start to end.
         origins: The packages among the files that were split or thinned.
         notices: What could not be read.
@@ -48,7 +47,6 @@ class Contents:
     sizes: Mapping[str, int]
     packs: Mapping[str, Pack]
     other_code: Mapping[str, Sequence[OtherGpuCode]]
-    old_runtimes: Sequence[str]
     checkpoints: Mapping[str, Sequence[Position]] = field(default_factory=dict)
     origins: Sequence[Origin] = ()
     notices: Sequence[Notice] = ()
@@ -74,16 +72,13 @@ def gather(
         manifest=manifest,
         registry=registry,
     )
-    other_code, old_runtimes = {}, []
+    other_code = {}
     for file, found in examined.items():
         if found.other_code and file not in packs:
             other_code[file] = found.other_code
-        if found.is_old_runtime:
-            old_runtimes.append(file)
     return Contents(
         inventory=inventory,
         sizes=sizes,
         packs=packs,
         other_code=other_code,
-        old_runtimes=old_runtimes,
     )

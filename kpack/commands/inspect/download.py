@@ -13,6 +13,8 @@ from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.results import Download
 from kpack.commands.inspect.tally import in_gpu_order
 from kpack.formats.code_objects import CodeObject
+from kpack.loaders.interface import Pack
+from kpack.loaders.lookup import processors_of
 from kpack.wheels import zip_layout
 from kpack.wheels.inflation import Position
 from kpack.wheels.members import Member
@@ -90,7 +92,7 @@ def break_down(wheel: Wheel, contents: Contents, shares: Shares) -> Download:
     host_code = other_code = 0
     for name, member in wheel.members.items():
         if name in contents.packs:
-            code[contents.packs[name].processor] += archived_size(member)
+            code.update(_divided(archived_size(member), contents.packs[name]))
         elif name in inventory.databases:
             databases[inventory.databases[name].key] += archived_size(member)
         elif name in contents.checkpoints:
@@ -109,6 +111,12 @@ def break_down(wheel: Wheel, contents: Contents, shares: Shares) -> Download:
         other_code=other_code,
         rest=wheel.size - host_code - code.total() - databases.total() - other_code,
     )
+
+
+def _divided(size: int, pack: Pack) -> dict[str, int]:
+    """Divide `size` evenly among the pack's processors, whose code is compressed together."""
+    processors = processors_of(pack)
+    return {processor: size // len(processors) for processor in processors}
 
 
 def by_processor(binary: FatBinary | None, shares: Shares) -> Counter[str]:

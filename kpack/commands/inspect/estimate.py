@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from kpack.binary.fatbin import FatBinary
+from kpack.binary.hip_runtime import surely_reads_compressed
 from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.download import Shares, archived_size, by_processor, packed_size
 from kpack.commands.inspect.results import Estimate
-from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import CodeObject, map_code_objects
 from kpack.formats.pack import compress_kernel
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.hazards import old_runtime
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -25,8 +24,8 @@ from kpack.wheels.reader import Wheel
 
 # One code object in so many is compressed as a pack would hold it, and stands for the rest.
 _ONE_IN, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 3, 12
-# A device wheel's metadata, and what a split adds to the host's.
-_METADATA_BYTES = 3000
+# A device wheel's metadata, the switch, and the loader and the metadata that the host gains.
+_METADATA_BYTES = 15_000
 _HOST_SAMPLES, _HOST_SAMPLE_BYTES = 8, 256 * 1024
 # Host code that deflates to less than this part of its present size was weakly compressed.
 _WEAK = 0.95
@@ -40,16 +39,20 @@ class _Movable:
         shares: The bytes of the download that each of its code objects takes now.
         packed: The bytes that each would take in a pack.
         is_compressed: Whether the bundle itself is compressed.
+        may_be_compressed: Whether its runtime reads compressed bundles, so that packs hold those.
     """
 
     shares: Mapping[TargetId, float]
     packed: Mapping[TargetId, float]
     is_compressed: bool
+    may_be_compressed: bool
 
-    def change_by_split(self, picked: set[TargetId]) -> float:
+    def change_by_split(self, picked: set[TargetId], is_input_weak: bool) -> float:
         """What the download gains, or loses, for a GPU that needs the `picked` code objects."""
         if TargetId(SPIRV) in self.shares:
             return 0  # no pack can hold SPIR-V, so the bundle stays in the host
+        if not self.may_be_compressed:
+            return self.change_by_thin(picked, is_input_weak)
         return sum(self.packed[target] for target in picked) - sum(self.shares.values())
 
     def change_by_thin(self, picked: set[TargetId], is_input_weak: bool) -> float:
@@ -87,20 +90,10 @@ def estimate(
         thin = size - host_saving
         for bundle in bundles:
             picked = _picked(bundle, gpu, inventory.registry)
-            split += bundle.change_by_split(picked)
+            split += bundle.change_by_split(picked, is_input_weak=host_saving > 0)
             thin += bundle.change_by_thin(picked, is_input_weak=host_saving > 0)
         estimates.append(Estimate(gpu, split=round(split), thin=min(round(thin), wheel.size)))
     return tuple(estimates)
-
-
-def reasons_not_to_split(contents: Contents) -> list[Notice]:
-    """Warnings that the wheel, once split, could not run, however small it would be."""
-    notices = old_runtime(contents.inventory.fat_libraries)
-    if contents.inventory.fat_libraries:
-        for name in contents.old_runtimes:
-            message = f"{name} cannot read kernel packs, so `kpack split` refuses this wheel"
-            notices.append(notice("old-runtime", f"{message}. Use `kpack thin`"))
-    return notices
 
 
 def _picked(bundle: _Movable, gpu: str, registry: Registry) -> set[TargetId]:
@@ -148,7 +141,10 @@ def _movable_bundles(
     libraries: Iterable[FatBinary], shares: Shares, workers: Workers
 ) -> list[_Movable]:
     bundles = []
+    may_be_compressed: set[Bundle] = set()
     for binary in libraries:
+        if surely_reads_compressed(binary):
+            may_be_compressed.update(binary.bundles.values())
         for address, bundle in binary.bundles.items():
             if bundle.code_objects and not any(address in kept for kept in binary.pinned):
                 bundles.append(bundle)
@@ -163,7 +159,9 @@ def _movable_bundles(
             for target, entry in bundle.code_objects.items():
                 now[target] = shares.get((bundle, entry), 0)
                 packed[target] = factor * now[target]
-            movable.append(_Movable(now, packed, is_compressed=bool(bundle.envelope)))
+            movable.append(
+                _Movable(now, packed, bool(bundle.envelope), bundle in may_be_compressed)
+            )
     return movable
 
 

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, read_fat_binary
 from kpack.binary.gpu_objects import OFFLOAD_MAGIC
-from kpack.binary.hip_runtime import is_hip_runtime, lacks_pack_loader
 from kpack.binary.other_code import find_other_code
 from kpack.commands.inspect.results import OtherGpuCode
 from kpack.errors import KpackError
-from kpack.formats import bundle, compressed, pack
+from kpack.formats import bundle, compressed
 from kpack.io.data import Data
+from kpack.loaders import PACK_MAGICS, read_pack
+from kpack.loaders.lookup import distinct_code, processors_of
 
 _ELF_MAGIC, _PE_MAGIC, _ARCHIVE_MAGIC = b"\x7fELF", b"MZ", b"!<arch>\n"
 _STARTS = (
@@ -20,7 +21,7 @@ _STARTS = (
     OFFLOAD_MAGIC,
     bundle.MAGIC,
     compressed.MAGIC,
-    pack.MAGIC,
+    *PACK_MAGICS,
 )
 START_BYTES = max(map(len, _STARTS))
 
@@ -30,7 +31,6 @@ class Examined(NamedTuple):
 
     binary: FatBinary | None  # if it has wrappers or a device-code section
     other_code: list[OtherGpuCode]
-    is_old_runtime: bool = False  # whether it is a HIP runtime that cannot read packs
 
 
 def may_hold_code(start: bytes) -> bool:
@@ -45,22 +45,22 @@ def examine(name: str, content: Data, place: str) -> Examined:
 
 def examine_besides(name: str, content: Data, binary: FatBinary | None) -> Examined:
     """Search the file `name` for the GPU code that is not in the bundles of `binary`."""
-    if content.head(len(pack.MAGIC)) == pack.MAGIC:
+    if content.head(START_BYTES).startswith(PACK_MAGICS):
         return Examined(None, _as_stray_pack(name, content))
     other_code = []
     for found in find_other_code(content, binary):
         other_code.append(OtherGpuCode(name, found.kind, found.size, found.count, found.targets))
-    return Examined(binary, other_code, is_hip_runtime(name) and lacks_pack_loader(content))
+    return Examined(binary, other_code)
 
 
 def _as_stray_pack(name: str, content: Data) -> list[OtherGpuCode]:
     """What a pack amounts to if no marker leads to it: an ordinary file that holds GPU code."""
     try:
-        found = pack.read_pack(content, name)
+        found = read_pack(content, name)
     except KpackError:
         return []
-    count = len(found.distinct_kernels())
-    return [OtherGpuCode(name, "pack", content.size, count, (found.processor,))]
+    count = len(distinct_code(found))
+    return [OtherGpuCode(name, "pack", content.size, count, processors_of(found))]
 
 
 def binaries_among(examined: Mapping[str, Examined]) -> dict[str, FatBinary]:

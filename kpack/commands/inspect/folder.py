@@ -23,7 +23,8 @@ from kpack.formats import pack
 from kpack.gpus.registry import Registry
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
-from kpack.runtime import packs_sought
+from kpack.loaders import PACK_MAGICS, read_pack
+from kpack.loaders.lookup import packs_sought
 from kpack.scan.disk import locate, real_folder, scan_tree
 from kpack.sizes import some_of
 from kpack.wheel_sets import is_device_wheel
@@ -51,8 +52,8 @@ def read_file(path: Path, registry: Registry) -> Contents:
     packs, examined = {}, {}
     with content.held():
         start = content.head(START_BYTES)
-        if start.startswith(pack.MAGIC):
-            packs[name] = pack.read_pack(content, name)
+        if start.startswith(PACK_MAGICS):
+            packs[name] = read_pack(content, name)
         else:
             examined[name] = examine(name, content, name)
             if not may_hold_code(start) and not examined[name].other_code:
@@ -97,7 +98,7 @@ def read_folder(folder: Path, registry: Registry, workers: Workers) -> Contents:
         with passed_over_if_unreadable(notices):
             content = FileAt(folder / name)
             with content.held():
-                packs[name] = pack.read_pack(content, name)
+                packs[name] = read_pack(content, name)
     contents = gather(str(folder), sizes, examined, packs, databases, registry)
     return replace(contents, origins=origins, notices=notices)
 

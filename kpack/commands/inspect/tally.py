@@ -10,9 +10,10 @@ from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.results import Inspection, Library, OtherGpuCode, State
 from kpack.diagnostics.notices import Notice, in_report_order, messages, notice
-from kpack.formats.pack import Kernel, Pack
+from kpack.formats.code_objects import Code, size_of
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.loaders.interface import Pack
 
 # kpack files a binary's code under a hash of that code. AMD's splitter uses the binary's path.
 _HASH = re.compile(r"[0-9a-f]{32}")
@@ -27,12 +28,14 @@ class _Binary:
         wrappers: How many wrappers it has.
         code: The bytes in its own bundles, by processor.
         kernel_names: The names under which its markers look for code in packs.
+        is_split: Whether it has a marker.
     """
 
     size: int = 0
     wrappers: int = 0
     code: Counter[str] = field(default_factory=Counter)
     kernel_names: set[str] = field(default_factory=set)
+    is_split: bool = False
 
 
 class Tally:
@@ -85,18 +88,19 @@ class Tally:
             message = f"{name} cannot be rewritten: {binary.obstacle}"
             self.notices.append(notice("left-whole", message))
         seen = self._binaries[name]
+        seen.is_split |= binary.is_split
         seen.size, seen.wrappers = binary.image.data.size, len(binary.wrappers)
-        seen.kernel_names.update(marker.kernel_name for marker in binary.markers)
+        seen.kernel_names.update(name for marker in binary.markers for name in marker.code_names)
         for bundle in binary.bundles.values():
             for target, entry in bundle.code_objects.items():
                 seen.code[target.processor] += entry.size
 
     def _add_pack(self, pack: Pack) -> None:
         # One code object can be listed for several wrappers and feature settings.
-        distinct: dict[tuple[str, str, Kernel], int] = {}
+        distinct: dict[tuple[str, str, Code], int] = {}
         for key, by_target in pack.kernels.items():
             for target, kernel in by_target.items():
-                distinct[key.rpartition("#")[0], target.partition(":")[0], kernel] = kernel.size
+                distinct[key.rpartition("#")[0], target.partition(":")[0], kernel] = size_of(kernel)
         for (kernel_name, processor, _), size in distinct.items():
             self._packed[kernel_name][processor] += size
 
@@ -157,7 +161,7 @@ class Tally:
                 code=in_gpu_order(counts, self._registry),
                 lacks=self._lacking(counts, gpus),
                 shares_code_with=tuple(sorted(sharing - {name})),
-                is_split=bool(binary.kernel_names),
+                is_split=binary.is_split,
             )
             libraries.append(library)
         for kernel_name, counts in self._packed.items():

@@ -21,7 +21,7 @@ from kpack.io.data import Memory, OpenFile
 from kpack.io.session import Session
 from kpack.io.streams import gathered
 from kpack.limits import MIB
-from kpack.runtime import open_packed, packs_sought
+from kpack.loaders.lookup import open_packed, packs_sought
 from kpack.wheel_sets import is_device_wheel
 from kpack.wheels.inflation import Position
 from kpack.wheels.members import Member

@@ -1,59 +1,55 @@
 """Build offload bundles from the kernels in packs."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from kpack import limits
-from kpack.formats.bundle import ALIGNMENT, table_size, write_bundle
-from kpack.formats.compressed import ZSTD, Form, write_envelope
-from kpack.formats.pack import Kernel
+from kpack.formats.bundle import ALIGNMENT, HOST_ID, table_size, write_bundle
+from kpack.formats.code_objects import Code, map_code_objects, size_of
+from kpack.formats.compressed import WIDELY_READ, write_envelope
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data, Zeros
 from kpack.io.session import Session
-from kpack.io.streams import tapped
-
-_HOST_ENTRY = "host-x86_64-unknown-linux-gnu-"
-# Version 2 is the oldest that states its own size, and ROCm 6.2 and later all read it.
-_COMPRESSED = Form(version=2, method=ZSTD)
+from kpack.io.streams import Chunk, tapped
 
 # A bundle's entries: each one's id, and its code object.
 _Entries = tuple[tuple[str, Data], ...]
 
 
-class _Code(NamedTuple):
+class _Unpacked(NamedTuple):
     content: Data
     sha256: bytes
 
 
 def build_bundles(
-    wanted: Mapping[tuple[str, str], Mapping[TargetId, Kernel]],
+    wanted: Mapping[tuple[str, int], Mapping[TargetId, Code]],
     zstd_level: int | None,
     registry: Registry,
     session: Session,
-) -> dict[tuple[str, str], Data]:
-    """A bundle for each binary's name and pack key. Without a `zstd_level`, they are plain."""
+) -> dict[tuple[str, int], Data]:
+    """A bundle for each binary's name and wrapper. Without a `zstd_level`, they are plain."""
     workers, scratch = session.workers, session.scratch
     kernels = dict.fromkeys(kernel for code in wanted.values() for kernel in code.values())
-    total = sum(kernel.size for kernel in kernels)
+    total = sum(map(size_of, kernels))
     scratch.require(total)
     workers.begin("unpacking kernels", total)
 
-    def decode(kernel: Kernel) -> _Code:
+    def decode(chunks: Iterator[Chunk], size: int) -> _Unpacked:
         digest = hashlib.sha256()
-        content = scratch.store(tapped(workers.counted(kernel.decode()), digest.update))
-        return _Code(content, digest.digest())
+        content = scratch.store(tapped(chunks, digest.update))
+        return _Unpacked(content, digest.digest())
 
     def build(listed: _Entries) -> Data:
-        with_host = [(_HOST_ENTRY, Zeros(0)), *listed]
+        with_host = [(HOST_ID, Zeros(0)), *listed]
         limits.enforce("the size of a bundle's entry table", table_size(with_host), ALIGNMENT)
         raw = write_bundle(with_host)
         if zstd_level is None:
             return raw
-        return write_envelope(raw, _COMPRESSED, zstd_level, scratch.store)
+        return write_envelope(raw, WIDELY_READ, zstd_level, scratch.store)
 
-    decoded = workers.map(decode, kernels, lambda kernel: kernel.size)
+    decoded = map_code_objects(kernels, decode, workers)
     entries = {}
     for where, by_target in wanted.items():
         code = {target: decoded[kernel] for target, kernel in by_target.items()}
@@ -63,7 +59,7 @@ def build_bundles(
     return {where: built[listed] for where, listed in entries.items()}
 
 
-def _entries(code: Mapping[TargetId, _Code], registry: Registry) -> _Entries:
+def _entries(code: Mapping[TargetId, _Unpacked], registry: Registry) -> _Entries:
     """Leave out what a pack repeats only to be complete: the runtime falls back on it anyway."""
 
     def general_first(target: TargetId) -> tuple[object, ...]:
@@ -72,7 +68,7 @@ def _entries(code: Mapping[TargetId, _Code], registry: Registry) -> _Entries:
     def specific_first(target: TargetId) -> tuple[object, ...]:
         return target.processor not in registry.gpus, -len(target.flags), target
 
-    kept: dict[TargetId, _Code] = {}
+    kept: dict[TargetId, _Unpacked] = {}
     for target in sorted(code, key=general_first):
         fallbacks = [kept[other] for other in registry.candidates(target) if other in kept]
         if not fallbacks or fallbacks[0].sha256 != code[target].sha256:

@@ -7,19 +7,20 @@ from kpack import hazards
 from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
-from kpack.formats.marker import Marker
-from kpack.formats.pack import Kernel, Pack
+from kpack.formats.code_objects import Code
+from kpack.formats.marker import Marker, entry_names, pack_paths
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.io.scratch import Scratch
-from kpack.runtime import installed_folder, open_packed, pack_paths, pack_targets
+from kpack.loaders.interface import Pack
+from kpack.loaders.lookup import open_packed, pack_targets, support_files
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 from kpack.wheel_sets import WheelSet
-from kpack.wheels.names import installed_path
+from kpack.wheels.names import installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
-# The code objects of each pack key, by target.
-KernelsByKey = dict[str, dict[TargetId, Kernel]]
+# For each split wrapper, by its position in the table, its code objects by target.
+KernelsByWrapper = dict[int, dict[TargetId, Code]]
 
 
 @dataclass(frozen=True)
@@ -31,15 +32,15 @@ class MergePlan:
         gpus: The GPUs that the merged wheel serves.
         partial: Whether other GPUs' code is left out, by the split or for want of device wheels.
         binaries: The kernels that go back into each split binary.
-        packs: The members that were packs, and that the merged wheel does without.
+        dropped: The packs and the loader, which the merged wheel does without.
         notices: The warnings.
     """
 
     wheels: WheelSet
     gpus: tuple[str, ...]
     partial: bool
-    binaries: Mapping[str, KernelsByKey]
-    packs: frozenset[str]
+    binaries: Mapping[str, KernelsByWrapper]
+    dropped: frozenset[str]
     notices: tuple[Notice, ...]
 
 
@@ -59,7 +60,7 @@ def plan_merge(
     targets = pack_targets(packs, host.registry)
     binaries = {name: _kernels(name, binary, packs, host.name) for name, binary in split.items()}
     if not (manifest and manifest.shared_by):
-        _refuse_foreign_keys(packs, binaries, host.name)
+        _refuse_foreign_keys(packs, split, host.name)
     empty = [name for name, keys in binaries.items() if not any(keys.values())]
     if not wheels.devices and len(empty) == len(split) and (split or wheels.extras.projects):
         sought = [f"{n} looks for {', '.join(b.markers[0].search_paths)}" for n, b in split.items()]
@@ -86,7 +87,8 @@ def plan_merge(
         without = counted(len(missing), "device wheel")
         notices.append(notice("partial", f"without {without}, it serves only {', '.join(gpus)}"))
     partial = bool(missing) or bool(manifest and manifest.partial)
-    return MergePlan(wheels, gpus, partial, binaries, frozenset(packs), tuple(notices))
+    dropped = frozenset({*packs, *support_files(split)})
+    return MergePlan(wheels, gpus, partial, binaries, dropped, tuple(notices))
 
 
 def _open_packs(
@@ -100,40 +102,44 @@ def _open_packs(
 
 
 def _refuse_foreign_keys(
-    packs: Mapping[str, Pack], binaries: Mapping[str, KernelsByKey], source: str
+    packs: Mapping[str, Pack], split: Mapping[str, FatBinary], source: str
 ) -> None:
-    used = {key for keys in binaries.values() for key in keys}
+    used = set()
+    for wrapper in (wrapper for binary in split.values() for wrapper in binary.wrappers):
+        if isinstance(wrapper.content, Marker):
+            used.update(entry_names(wrapper.content, wrapper.index))
+    own = {key.rpartition("#")[0] for key in used}
     for name, pack in packs.items():
-        for key in pack.kernels:
-            if key not in used:
+        for key, code in pack.kernels.items():
+            if key not in used and (code or key.rpartition("#")[0] not in own):
                 raise KpackError(f"{name} is from another build: {source} has no wrapper {key}")
 
 
-def _kernels(name: str, binary: FatBinary, packs: Mapping[str, Pack], source: str) -> KernelsByKey:
+def _kernels(
+    name: str, binary: FatBinary, packs: Mapping[str, Pack], source: str
+) -> KernelsByWrapper:
     if binary.obstacle:
         raise KpackError(f"{source}: {name} cannot be rewritten: {binary.obstacle}")
-    found: KernelsByKey = {}
+    found: KernelsByWrapper = {}
+    takers: dict[tuple[int, TargetId], str] = {}
     for marker in binary.markers:
-        keys = [marker.key(one.index) for one in binary.wrappers if one.content == marker]
-        found |= {key: {} for key in keys}
+        wrappers = {n: one for n, one in enumerate(binary.wrappers) if one.content == marker}
+        keys = [(n, key) for n, one in wrappers.items() for key in entry_names(marker, one.index)]
+        found |= {number: {} for number in wrappers}
         for path, pack in packs.items():
-            for target in map(parse_target_id, pack.targets):
-                if _reaches(marker, name, target, path):
-                    _take(pack, path, target, keys, found)
-                elif any(key in pack.kernels for key in keys):
+            installed = installed_path(path) or path
+            held = [(number, key) for number, key in keys if key in pack.kernels]
+            for listed in pack.targets if held else ():
+                target = parse_target_id(listed)
+                if not _reaches(marker, name, target, path):
                     raise KpackError(f"{source}: {name} would not look for its kernels in {path}")
+                for number, key in held:
+                    code = pack.kernels[key].get(listed)
+                    if code and takers.setdefault((number, target), installed) != installed:
+                        raise KpackError(f"two packs hold {key} for {target}; one is {path}")
+                    if code:
+                        found[number][target] = code
     return found
-
-
-def _take(
-    pack: Pack, path: str, target: TargetId, keys: Sequence[str], found: KernelsByKey
-) -> None:
-    """Add to `found` what `pack` holds for `target` under `keys`."""
-    listed = next(text for text in pack.targets if parse_target_id(text) == target)
-    for key in keys:
-        kernel = pack.kernels.get(key, {}).get(listed)
-        if kernel and found[key].setdefault(target, kernel) is not kernel:
-            raise KpackError(f"two packs hold {key} for {target}; one is {path}")
 
 
 def _reaches(marker: Marker, binary: str, target: TargetId, pack: str) -> bool:

@@ -8,12 +8,13 @@ from kpack.commands.merge.metadata import merged_metadata
 from kpack.commands.merge.plan import MergePlan
 from kpack.errors import located
 from kpack.formats import manifest, variant
+from kpack.formats.code_objects import Code
 from kpack.formats.manifest import Manifest
 from kpack.formats.marker import Marker
-from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.io.session import Session
+from kpack.loaders import loader_of_binary
 from kpack.output.writer import Draft, Pending, Writer, renamed
 from kpack.scan.inventory import Inventory
 from kpack.wheels.names import WheelName, under_distribution
@@ -30,15 +31,15 @@ def draft_merged(
 ) -> Draft:
     """The bundles are built in the scratch space of `session`, which the draft does not need."""
     host, wheel = inventories[0], inventories[0].wheel
-    wanted: dict[tuple[str, str], Mapping[TargetId, Kernel]] = {}
-    for binary, keys in plan.binaries.items():
-        wanted |= {(binary, key): kernels for key, kernels in keys.items()}
+    wanted: dict[tuple[str, int], Mapping[TargetId, Code]] = {}
+    for binary, by_wrapper in plan.binaries.items():
+        wanted |= {(binary, number): kernels for number, kernels in by_wrapper.items()}
     level = writer.zstd_level if compress else None
     bundles = build_bundles(wanted, level, host.registry, session)
     writer.workers.begin(f"packing {name.distribution}", sum(b.size for b in bundles.values()))
     pending = {binary: _start(binary, host, bundles, writer) for binary in plan.binaries}
 
-    dropped = {*plan.packs, wheel.dist_info + manifest.FILE_NAME}
+    dropped = {*plan.dropped, wheel.dist_info + manifest.FILE_NAME}
     if plan.wheels.extras.has_added_variant:
         dropped.add(wheel.dist_info + variant.FILE_NAME)
     items = list(writer.carry(host, pending, dropped).values())
@@ -55,14 +56,15 @@ def draft_merged(
 
 
 def _start(
-    name: str, host: Inventory[Wheel], bundles: Mapping[tuple[str, str], Data], writer: Writer
+    name: str, host: Inventory[Wheel], bundles: Mapping[tuple[str, int], Data], writer: Writer
 ) -> Pending:
     binary, member = host.binaries[name], host.wheel.members[name]
     payloads = []
-    for wrapper in binary.wrappers:
+    for number, wrapper in enumerate(binary.wrappers):
         if isinstance(wrapper.content, Marker):
-            payloads.append(bundles[name, wrapper.content.key(wrapper.index)])
+            payloads.append(bundles[name, number])
         elif wrapper.content:
             payloads.append(wrapper.content.data)
     with located(member.place):
-        return writer.start(name, member.stamp, rewrite.extended(binary, payloads))
+        cleared = loader_of_binary(binary).cleared(binary)
+        return writer.start(name, member.stamp, rewrite.extended(cleared, payloads))

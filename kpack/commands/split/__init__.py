@@ -6,7 +6,7 @@ from pathlib import Path
 from kpack.commands.split.drafts import draft_release
 from kpack.commands.split.inputs import refuse_early, refuse_rival_builds, sdist_notices
 from kpack.commands.split.leftovers import leftover_notices
-from kpack.commands.split.options import SplitOptions, parse_default
+from kpack.commands.split.options import SplitOptions, parse_default, parse_loader
 from kpack.commands.split.packing import pack_wheels
 from kpack.commands.split.release import plan_releases
 from kpack.commands.split.write import describe, write_outputs
@@ -19,7 +19,7 @@ from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.output.delivery import Delivery, refuse_faulty
-from kpack.results import Effort, Grouping, Progress, Result, StrPath
+from kpack.results import Effort, Grouping, LoaderName, Progress, Result, StrPath
 from kpack.sizes import parse_size
 from kpack.wheels.paths import as_path, as_paths, sdist_paths, wheel_paths
 
@@ -53,6 +53,8 @@ def split(
     exclude: Iterable[str] = (),
     strict: bool = False,
     allow: Iterable[str] = (),
+    loader: LoaderName = "kpack",
+    compress: bool = False,
 ) -> Result:
     """Split each fat wheel into a host wheel and device wheels. All outputs appear, or none.
 
@@ -70,7 +72,7 @@ def split(
         compression_level: The zstd level for packs, up to 22; 0 for none.
         variant_label: Also write each host as a variant wheel (PEP 825) with this label.
         unpacked: Write each wheel as a folder.
-        force: Split even if a wheel ships a HIP runtime that cannot read packs.
+        force: Write AMD's format even for a HIP runtime that cannot read it.
         effort: Trades time for size.
         verify: Check the outputs against the inputs before they get their names.
         dry_run: Work out the result, but write nothing.
@@ -84,12 +86,17 @@ def split(
         exclude: Patterns of members that stay in the host untouched.
         strict: Refuse instead of warning that the output may not run, or is not worth having.
         allow: The kinds of warning to accept, though they would be refused.
+        loader: What reads the packs: `kpack`, a library in the host that works with any runtime,
+            or `rocm`, which is part of ROCm 7.13 and later.
+        compress: Compress the packs even if the binaries may meet a runtime before ROCm 6.2.
     """
     known = load_registry(registry)
     gate = Gate(strict, (*_several(allow), *(["old-runtime"] if force else [])))
     budget = None if max_size is None else parse_size(max_size)
     options = SplitOptions(
         registry=known,
+        loader=parse_loader(loader),
+        compress=compress,
         by=by or (None if budget else "family"),
         choice=None if gpus is None else choose_gpus(gpus, known),
         max_size=budget,
@@ -125,7 +132,7 @@ def split(
             if verify:
                 staged = [delivery.staged(one) for own in outputs.values() for one in own]
                 _refuse_unless_verified(staged, paths, registry, resources)
-    return describe(packed, drafted, outputs, notices, dry_run, verify)
+    return describe(packed, drafted, outputs, notices, options, dry_run, verify)
 
 
 def _several(texts: Iterable[str]) -> tuple[str, ...]:

@@ -1,23 +1,21 @@
 """Gather the files of one set of device wheels: one host's or, with --share, one platform's."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.packing import PackedWheel
-from kpack.commands.split.packs import plan_packs
 from kpack.diagnostics.notices import Notice, notice
-from kpack.errors import KpackError, located
-from kpack.formats.marker import PLACEHOLDER
-from kpack.formats.pack import Kernel, write_pack
+from kpack.errors import KpackError
 from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
-from kpack.gpus.target_id import TargetId
 from kpack.io.streams import sha256
+from kpack.loaders.interface import PackedCode, PackFile, PackSet
 from kpack.output.writer import Item, Writer, renamed
 from kpack.sizes import format_size, some_of
 from kpack.split_metadata import LICENCE_FILE
-from kpack.wheels.names import WheelName, escaped
+from kpack.wheels.names import WheelName
 
 # The share of the kernels that a host may leave unused before the report mentions it.
 _NEGLIGIBLE_SHARE = 0.2
@@ -50,7 +48,7 @@ class DeviceSet:
         gpus: The GPUs that any of the hosts serves.
         users: For each key that has files, the GPUs that need them. A key is a target's, a
             generic target's or a group's.
-        stored_bytes: For each key, the compressed size of its files.
+        own_bytes: For each GPU, about the size of its files if no other GPU's came with them.
         pack_hashes: The SHA-256 of each pack, by member name.
         files: Fetches the rest from scratch space.
         notices: The warnings that concern all of the hosts.
@@ -62,7 +60,7 @@ class DeviceSet:
     build: str
     gpus: tuple[str, ...]
     users: Mapping[str, frozenset[str]]
-    stored_bytes: Mapping[str, int]
+    own_bytes: Mapping[str, int]
     pack_hashes: Mapping[str, str]
     files: Callable[[], DeviceFiles]
     notices: tuple[Notice, ...]
@@ -72,23 +70,18 @@ class _Gathered:
     """The hosts' device files, taken in one host at a time."""
 
     def __init__(self) -> None:
-        self.offers: dict[str, dict[str, dict[TargetId, Kernel]]] = {}  # by pack path, then key
         self.databases: dict[str, Database] = {}
         # The database files that every host has, with the same bytes.
         self.common: dict[str, Item] = {}
         self.licences: list[Item] = []
-        self.kernels: dict[bytes, Kernel] = {}
+        self.code_sizes: dict[bytes, int] = {}
         self.most_bytes_of_one_host = 0
 
-    def add(self, host: PackedWheel, is_first: bool) -> None:
+    def add(self, host: PackedWheel, is_first: bool) -> PackedCode:
         contents = host.contents()
-        offers = self.offers.setdefault(host.pack_path, {})
-        for key, hashes in contents.offers.items():
-            for target, digest in hashes.items():
-                kernel = self.kernels.setdefault(digest, contents.kernels[digest])
-                offers.setdefault(key, {})[target] = kernel
-        own_bytes = _kernel_bytes(contents.kernels)
-        self.most_bytes_of_one_host = max(self.most_bytes_of_one_host, own_bytes)
+        sizes = contents.code.sizes
+        self.code_sizes |= sizes
+        self.most_bytes_of_one_host = max(self.most_bytes_of_one_host, sum(sizes.values()))
         self.databases |= contents.databases
         if is_first:
             self.common = {name: contents.items[name] for name in contents.databases}
@@ -96,6 +89,7 @@ class _Gathered:
         for name, item in list(self.common.items()):
             if name not in contents.databases or contents.items[name].sha256 != item.sha256:
                 del self.common[name]
+        return contents.code
 
 
 class _Shares:
@@ -104,23 +98,40 @@ class _Shares:
     def __init__(self) -> None:
         self.files: dict[str, list[Item]] = {}
         self.users: dict[str, set[str]] = {}
+        self.own_bytes: Counter[str] = Counter()
 
-    def add(self, key: str, items: Iterable[Item], gpus: Iterable[str]) -> None:
+    def add(self, key: str, items: Iterable[Item], gpus: Collection[str], size: int) -> None:
+        """`size` is what each of `gpus` would download for this, if it had a wheel of its own."""
         self.files.setdefault(key, []).extend(items)
         self.users.setdefault(key, set()).update(gpus)
+        self.own_bytes.update(dict.fromkeys(gpus, size))
+
+    def add_pack(self, pack: PackFile) -> None:
+        """A pack of several processors goes with the first, which all its users then need."""
+        for processor, gpus in pack.users.items():
+            self.add(processor, [], gpus, pack.processor_bytes)
+        everyone = {gpu for gpus in pack.users.values() for gpu in gpus}
+        self.add(next(iter(pack.users)), [pack.item], everyone, 0)
 
 
 def gather_device_set(
     hosts: Sequence[PackedWheel], options: SplitOptions, writer: Writer, in_memory: bool
 ) -> DeviceSet:
     """Write the packs of `hosts`, and sort their database files by the GPUs that read them."""
-    gpus = options.registry.ordered({gpu for host in hosts for gpu in host.gpus})
-    gathered = _Gathered()
-    for host in hosts:
-        gathered.add(host, is_first=host is hosts[0])
-
-    shares = _Shares()
-    pack_hashes = _add_packs(gathered, gpus, hosts, options, writer, shares)
+    registry = options.registry
+    gpus = registry.ordered({gpu for host in hosts for gpu in host.gpus})
+    wanted = PackSet(
+        host=hosts[0].wheel,
+        gpus=gpus if options.choice else registry.gpus,
+        is_shared=options.share,
+        is_compressed=options.compression_level != 0,
+        registry=registry,
+    )
+    gathered, shares = _Gathered(), _Shares()
+    codes = (gathered.add(host, is_first=host is hosts[0]) for host in hosts)
+    packs = options.loader.write_packs(codes, wanted, writer)
+    for pack in packs:
+        shares.add_pack(pack)
     leaving, differing = _add_databases(gathered, gpus, options, shares)
 
     files = DeviceFiles(shares.files, gathered.licences, frozenset(leaving))
@@ -131,39 +142,11 @@ def gather_device_set(
         build=_build_of(hosts),
         gpus=gpus,
         users={key: frozenset(own) for key, own in shares.users.items()},
-        stored_bytes={key: _stored_size(items) for key, items in shares.files.items()},
-        pack_hashes=pack_hashes,
+        own_bytes=dict(shares.own_bytes),
+        pack_hashes={pack.item.member.name: pack.item.sha256.hex() for pack in packs},
         files=writer.scratch.park(files, in_memory),
         notices=(*_differing_code_notes(gathered), *_differing_notes(differing)),
     )
-
-
-def _add_packs(
-    gathered: _Gathered,
-    gpus: Sequence[str],
-    hosts: Sequence[PackedWheel],
-    options: SplitOptions,
-    writer: Writer,
-    shares: _Shares,
-) -> dict[str, str]:
-    """Returns the SHA-256 of each pack, by member name."""
-    registry, first = options.registry, hosts[0].wheel
-    compressed = options.compression_level != 0
-    started = []
-    for pack_path, offers in gathered.offers.items():
-        # Which host brought a key depends on the order of the inputs.
-        in_order = dict(sorted(offers.items())) if options.share else offers
-        for planned in plan_packs(in_order, gpus if options.choice else registry.gpus, registry):
-            with located(first.path.name):
-                content = write_pack(planned.pack, escaped(first.name.project), compressed)
-            name = pack_path.replace(PLACEHOLDER, planned.pack.processor)
-            started.append((planned, writer.start(name, first.new_stamp, content, not compressed)))
-    hashes = {}
-    for planned, finish in started:
-        item = finish()
-        shares.add(planned.pack.processor, [item], planned.gpus)
-        hashes[item.member.name] = item.sha256.hex()
-    return hashes
 
 
 def _add_databases(
@@ -180,19 +163,12 @@ def _add_databases(
         if options.choice and not readers[database]:
             leaving.add(name)
         elif name in gathered.common:
-            shares.add(keys[database], [gathered.common[name]], readers[database])
+            item = gathered.common[name]
+            shares.add(keys[database], [item], readers[database], item.member.stored.size)
             leaving.add(name)
         else:
             differing.append(name)
     return leaving, differing
-
-
-def _stored_size(items: Iterable[Item]) -> int:
-    return sum(item.member.stored.size for item in items)
-
-
-def _kernel_bytes(kernels: Mapping[bytes, Kernel]) -> int:
-    return sum(kernel.stored.size for kernel in kernels.values())
 
 
 def _licences(items: Mapping[str, Item], dist_info: str) -> list[Item]:
@@ -232,7 +208,7 @@ def _build_of(hosts: Sequence[PackedWheel]) -> str:
 
 
 def _differing_code_notes(gathered: _Gathered) -> tuple[Notice, ...]:
-    total = _kernel_bytes(gathered.kernels)
+    total = sum(gathered.code_sizes.values())
     unused = total - gathered.most_bytes_of_one_host
     if unused <= total * _NEGLIGIBLE_SHARE:
         return ()

@@ -12,8 +12,8 @@ from kpack.release.switch import Position
 from kpack.sizes import format_size
 from kpack.split_metadata import SplitMetadata, default_lines
 
-# Each wheel's metadata takes a few kilobytes, which outweigh the saving only in a toy.
-_NEGLIGIBLE_BYTES = 16_000
+# The loader and each wheel's metadata take some kilobytes, which outweigh the saving only in a toy.
+_NEGLIGIBLE_BYTES = 64_000
 # All device wheels together are often a little larger than the fat wheel's kernels.
 _NEGLIGIBLE_GROWTH = 1.05
 # More projects on the index are worth it only for a saving of this share.
@@ -53,14 +53,10 @@ def count_downloads(
         return always + sum(sizes.get(requirement, 0) for requirement in requirements)
 
     extras = metadata.extras()
-    own_bytes = [
-        sum(size for key, size in devices.stored_bytes.items() if gpu in devices.users[key])
-        for gpu in devices.gpus
-    ]
     return Downloads(
         plain=total(default_lines(extras, default), Position.DEFAULT),
         by_key={key: total(required, Position.NARROWED) for key, required in extras.items()},
-        by_target=total([], Position.NARROWED) + max(own_bytes, default=0),
+        by_target=total([], Position.NARROWED) + max(devices.own_bytes.values(), default=0),
     )
 
 

@@ -66,6 +66,7 @@ def draft_hosts(
         auto_sha256=lines.auto_sha256,
         device_requires=options.device_requires,
         excluded=host.excluded,
+        loader=options.loader.name,
         switch=switch.project if switch else "",
         switch_base=switch.base if switch else "",
     )

@@ -11,6 +11,7 @@ from kpack.gpus.databases import check_database_names
 from kpack.gpus.detection import Choice, choose_gpus
 from kpack.gpus.lists import TargetList, split_list
 from kpack.gpus.registry import Registry
+from kpack.loaders import LOADERS, AnyLoader
 from kpack.results import Effort, Grouping
 from kpack.wheels.metadata import parse_requirement
 from kpack.wheels.names import VARIANT_LABEL
@@ -30,6 +31,8 @@ class SplitOptions:
     """
 
     registry: Registry
+    loader: AnyLoader
+    compress: bool
     by: Grouping | None
     choice: Choice | None
     max_size: int | None
@@ -59,6 +62,8 @@ class SplitOptions:
             check_database_names(self.databases, self.registry)
         if not 0 <= (self.compression_level or 0) <= 22:
             raise KpackError(f"the compression level is {self.compression_level}, not 0 to 22")
+        if self.compress and self.compression_level == 0:
+            raise KpackError("--compress and a compression level of 0 contradict each other")
         self._refuse_default_without_code()
         label = self.variant_label
         if label is not None and not VARIANT_LABEL.fullmatch(label):
@@ -80,6 +85,12 @@ class SplitOptions:
         """The name of the project that serves `key` for the host project `host`."""
         prefix = self.prefix or f"{host}-device"
         return canonicalize_name(f"{prefix}-{key}")
+
+
+def parse_loader(name: str) -> AnyLoader:
+    if name not in LOADERS:
+        raise KpackError(f"unknown loader '{name}'; known: {', '.join(LOADERS)}")
+    return LOADERS[name]
 
 
 def parse_default(typed: TargetList, registry: Registry) -> str:

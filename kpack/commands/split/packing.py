@@ -3,28 +3,24 @@
 The wheels' metadata depends on the whole release, so it is written later, from what is kept here.
 """
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from kpack import hazards
-from kpack.binary import rewrite
 from kpack.commands.split import naming
 from kpack.commands.split.exclusion import Exclusions
 from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.plan import SplitPlan, plan_split
 from kpack.diagnostics.notices import Notice
-from kpack.errors import located
-from kpack.formats.code_objects import CodeObject, map_code_objects
-from kpack.formats.pack import Kernel, compress_kernel
 from kpack.gpus.databases import Database
-from kpack.gpus.target_id import TargetId
 from kpack.io.session import Resources, Session
-from kpack.io.streams import Chunk, sha256, tapped
+from kpack.io.streams import sha256
+from kpack.loaders.interface import PackedCode
 from kpack.output.delivery import Delivery, record_notes
-from kpack.output.writer import Item, Pending, Writer
+from kpack.output.writer import Item, Writer
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
 from kpack.scan.wheel import scan_wheel
@@ -43,15 +39,12 @@ class Contents:
     Attributes:
         items: Every member, compressed, with the binaries rewritten.
         databases: The members that belong to some GPUs only.
-        offers: For each pack key, the hash of each target's kernel. With --share, keys that an
-            earlier wheel has are left out.
-        kernels: The kernels, by that hash.
+        code: What goes into packs.
     """
 
     items: Mapping[str, Item]
     databases: Mapping[str, Database]
-    offers: Mapping[str, Mapping[TargetId, bytes]]
-    kernels: Mapping[bytes, Kernel]
+    code: PackedCode
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -65,8 +58,7 @@ class PackedWheel:
         gpus: The GPUs that its outputs serve.
         partial: Whether other GPUs' code is left out on purpose.
         build: A hash of its files, whatever their order, dates or metadata.
-        pack_path: Where its packs are installed, with a placeholder for the GPU.
-        rewritten: The binaries that now have a marker.
+        rewritten: The binaries that now have a marker, and any new files that they need.
         excluded: The members that --exclude matched.
         contents: Fetches the rest from scratch space.
         scratch_bytes: The scratch space that it took.
@@ -80,7 +72,6 @@ class PackedWheel:
     gpus: tuple[str, ...]
     partial: bool
     build: str
-    pack_path: str
     rewritten: tuple[str, ...]
     excluded: tuple[str, ...]
     contents: Callable[[], Contents]
@@ -124,7 +115,7 @@ class _Packer:
         self._options, self._resources, self._session = options, resources, session
         self._is_alone = len(paths) == 1
         self._writer = Writer(session, options.effort, deflate=not options.unpacked)
-        self._packed_keys: defaultdict[SharingKey, set[tuple[str, str]]] = defaultdict(set)
+        self._already_packed: defaultdict[SharingKey, set[tuple[str, str]]] = defaultdict(set)
         self._fingerprints: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         if options.share or options.max_size:
             for path in paths:
@@ -148,7 +139,7 @@ class _Packer:
             plan = self._plan(inventory)
             if plan is None or self.refusals:
                 return None
-            contents = self._compress(inventory, plan)
+            contents, rewritten = self._compress(inventory, plan)
             scratch_bytes = own.used() + kept.used() - used_before
         has_device_files = bool(plan.binaries or inventory.databases)
         if_copied = []
@@ -162,8 +153,7 @@ class _Packer:
             gpus=plan.gpus if has_device_files else (),
             partial=bool(plan.chosen or inventory.manifest),
             build=_build_id(inventory),
-            pack_path=plan.pack_path,
-            rewritten=tuple(plan.binaries),
+            rewritten=rewritten,
             excluded=tuple(sorted(excluded)),
             contents=kept.park(contents, in_memory=self._is_alone),
             scratch_bytes=scratch_bytes,
@@ -175,72 +165,21 @@ class _Packer:
         if self.refusals.has_unknown_keys(inventory):
             return None
         host = inventory.wheel.name
-        usable = {name: one for name, one in inventory.fat_libraries.items() if not one.obstacle}
-        names = naming.kernel_names(usable, self._session.workers)
-        release = self._fingerprints[host.release]
-        file_name = naming.pack_file_name(host, names.values(), release, self._options)
+        tag = partial(naming.release_tag, host, self._fingerprints[host.release], self._options)
+        already = self._already_packed[sharing_key(host)] if self._options.share else set()
         with self.refusals.collected():
-            return plan_split(inventory, names, file_name, self._options)
+            return plan_split(inventory, self._options, tag, already, self._writer)
         return None
 
-    def _compress(self, inventory: Inventory[Wheel], plan: SplitPlan) -> Contents:
+    def _compress(
+        self, inventory: Inventory[Wheel], plan: SplitPlan
+    ) -> tuple[Contents, tuple[str, ...]]:
+        """Returns the wheel's contents, and the names of the files that are new in them."""
         wheel, writer = inventory.wheel, self._writer
         size = sum(inventory.binaries[name].unpacked_size for name in plan.binaries)
         writer.workers.begin(f"packing {wheel.name.distribution}", size)
-        pending: dict[str, Pending] = {}
-        for name, payloads in plan.binaries.items():
-            with located(wheel.members[name].place):
-                content = rewrite.shrunk(inventory.binaries[name], payloads)
-            pending[name] = writer.start(name, wheel.members[name].stamp, content)
-        wanted = self._wanted_code_objects(wheel.name, plan)
-        offers, kernels = self._compress_kernels(wanted)
-        return Contents(writer.carry(inventory, pending), inventory.databases, offers, kernels)
-
-    def _wanted_code_objects(
-        self, host: WheelName, plan: SplitPlan
-    ) -> dict[str, dict[TargetId, CodeObject]]:
-        """By pack key, the code objects that a GPU which is kept could get."""
-        registry = self._options.registry
-        processors = set(registry.nodes)
-        if plan.chosen:
-            processors = {*plan.chosen, *(registry.nodes[gpu].generic or "" for gpu in plan.chosen)}
-        already = self._packed_keys[sharing_key(host)] if self._options.share else set()
-        # A key stands for its code, so an earlier wheel's will do if that kept the same GPUs.
-        scope = f"{plan.pack_path} {plan.chosen}"
-        wanted = {}
-        for key, bundle in plan.bundles.items():
-            if (scope, key) not in already:
-                already.add((scope, key))
-                wanted[key] = {
-                    target: (bundle, entry)
-                    for target, entry in bundle.code_objects.items()
-                    if target.processor in processors
-                }
-        return wanted
-
-    def _compress_kernels(
-        self, wanted: Mapping[str, Mapping[TargetId, CodeObject]]
-    ) -> tuple[dict[str, dict[TargetId, bytes]], dict[bytes, Kernel]]:
-        """The `offers` and the `kernels` of `Contents`."""
-        writer, level = self._writer, self._options.compression_level
-        if level is None:
-            level = writer.zstd_level
-        kernels: dict[bytes, Kernel] = {}
-
-        def keep(chunks: Iterator[Chunk], size: int) -> bytes:
-            # Equal code objects compress to equal bytes, which are fewer to hash.
-            frame = compress_kernel(chunks, size, level) if level else chunks
-            digest = hashlib.sha256()
-            stored = writer.scratch.store(tapped(frame, digest.update))
-            kernels.setdefault(name := digest.digest(), Kernel(stored, size, bool(level)))
-            return name
-
-        code_objects = [one for by_target in wanted.values() for one in by_target.values()]
-        hashes = map_code_objects(code_objects, keep, writer.workers)
-        offers = {}
-        for key, by_target in wanted.items():
-            offers[key] = {target: hashes[one] for target, one in by_target.items()}
-        return offers, kernels
+        files, code = plan.splitter.split(plan.binaries, writer)
+        return Contents(writer.carry(inventory, files), inventory.databases, code), tuple(files)
 
 
 def _build_id(inventory: Inventory[Wheel]) -> str:

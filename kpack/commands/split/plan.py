@@ -3,20 +3,19 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from kpack import hazards
-from kpack.binary import rewrite
 from kpack.binary.fatbin import FatBinary
-from kpack.binary.rewrite import Payloads
 from kpack.commands.split.options import SplitOptions
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
-from kpack.formats.marker import PLACEHOLDER, Marker
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.loaders.interface import Moving, SplitRequest, Splitter
+from kpack.output.writer import Writer
 from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -34,49 +33,58 @@ class SplitPlan:
     Attributes:
         gpus: The GPUs that its outputs serve.
         chosen: The same, if the user chose them. The code of other GPUs is then dropped.
-        binaries: For each binary that changes, what each of its wrappers will point to.
-        bundles: The bundles that markers replace, by their key in the packs.
-        pack_path: Where the packs are installed, with a placeholder for the GPU.
+        binaries: For each binary that changes, the bundles that go into packs.
+        splitter: What will take them out.
         notices: The warnings so far.
     """
 
     gpus: tuple[str, ...]
     chosen: tuple[str, ...] | None
-    binaries: Mapping[str, Payloads]
-    bundles: Mapping[str, Bundle]
-    pack_path: str
+    binaries: Mapping[str, Moving]
+    splitter: Splitter
     notices: tuple[Notice, ...]
-
-
-@dataclass(frozen=True)
-class _LeftWhole:
-    reason: str
 
 
 def plan_split(
     inventory: Inventory[Wheel],
-    kernel_names: Mapping[str, str],
-    pack_file_name: str,
     options: SplitOptions,
+    release_tag: Callable[[Iterable[str]], str],
+    already_packed: set[tuple[str, str]],
+    writer: Writer,
 ) -> SplitPlan:
-    """Raises if the wheel cannot be split. `kernel_names` covers the binaries that can be."""
+    """Raises if the wheel cannot be split. `SplitRequest` explains the other arguments."""
     refuse_invalid_targets(inventory)
     refuse_if_split(inventory)
     chosen, notices = None, []
     if options.choice and inventory.has_gpu_code:
         chosen, choice_notices = match_choice(inventory, options.choice)
         notices += [*choice_notices, *hazards.missing_kernels(inventory, chosen)]
-    root = _overlay_root(inventory, options.overlay_root)
-    pack_path = posixpath.join(root, ".kpack", pack_file_name)
+    level = options.compression_level
+    request = SplitRequest(
+        inventory=inventory,
+        root=_overlay_root(inventory, options.overlay_root),
+        release_tag=release_tag,
+        chosen=chosen,
+        by=options.by,
+        max_size=options.max_size,
+        level=writer.zstd_level if level is None else level,
+        compress=options.compress,
+        is_shared=options.share,
+        already_packed=already_packed,
+    )
+    splitter = options.loader.splitter(request, writer)
 
     binaries = {}
     for name, binary in inventory.fat_libraries.items():
-        outcome = _payloads(name, binary, kernel_names, pack_path, chosen, options.registry)
-        if isinstance(outcome, _LeftWhole):
-            notices.append(hazards.left_whole(name, outcome.reason))
+        moving = [
+            None if _needs_spirv(bundle, chosen, options.registry) else bundle
+            for bundle in binary.bundle_of_each_wrapper
+        ]
+        if obstacle := _obstacle(name, binary, moving) or splitter.obstacle(name, moving):
+            notices.append(hazards.left_whole(name, obstacle))
         else:
-            binaries[name] = outcome
-            notices += [*hazards.rewrite_notes(name, binary), *_spirv_notes(name, outcome)]
+            binaries[name] = moving
+            notices += [*hazards.rewrite_notes(name, binary), *_spirv_notes(name, moving)]
 
     gpus = chosen or inventory.gpus
     if binaries or inventory.databases:
@@ -85,43 +93,20 @@ def plan_split(
             raise KpackError(f"{inventory.name} is a variant wheel already: drop --variant-label")
         notices += hazards.missing_tensile_files(inventory, gpus)
     if binaries:
-        _refuse_files_in_the_way(inventory, pack_path)
-        notices += hazards.old_shipped_runtimes(inventory)
-        notices += hazards.old_runtime({name: inventory.binaries[name] for name in binaries})
+        split = {name: inventory.binaries[name] for name in binaries}
+        notices += options.loader.runtime_warnings(split, inventory.runtimes, options.compress)
         notices += hazards.untried_generic_code(inventory, gpus)
-    notices += hazards.vendored_split_libraries(inventory)
-    bundles = _bundles_by_key(binaries, inventory)
-    return SplitPlan(gpus, chosen, binaries, bundles, pack_path, tuple(notices))
+    notices += [*hazards.vendored_split_libraries(inventory), *hazards.input_faults(inventory)]
+    return SplitPlan(gpus, chosen, binaries, splitter, tuple(notices))
 
 
-def _payloads(
-    name: str,
-    binary: FatBinary,
-    kernel_names: Mapping[str, str],
-    pack_path: str,
-    chosen: tuple[str, ...] | None,
-    registry: Registry,
-) -> Payloads | _LeftWhole:
-    """What each wrapper will point to: the marker, or the bundle that it has."""
-    installed = installed_path(name)
+def _obstacle(name: str, binary: FatBinary, moving: Moving) -> str | None:
+    """Say why no loader could split the binary `name`, if none could."""
     if binary.obstacle:
-        return _LeftWhole(binary.obstacle)
-    if installed is None:
-        return _LeftWhole(
-            "the installer decides where it goes, so no search path could lead to the packs"
-        )
-    # Both are made absolute, or relpath would consult the working directory.
-    search_path = posixpath.relpath(f"/{pack_path}", posixpath.dirname(f"/{installed}"))
-    marker = Marker(kernel_names[name], (search_path,))
-    payloads = [
-        bundle.data if _needs_spirv(bundle, chosen, registry) else marker
-        for bundle in binary.bundle_of_each_wrapper
-    ]
-    if marker not in payloads:
-        return _LeftWhole(_SPIRV_REASON)
-    if not rewrite.fits(binary, payloads):
-        return _LeftWhole("it has no room for the marker")
-    return payloads
+        return binary.obstacle
+    if installed_path(name) is None:
+        return "the installer decides where it goes, so no search path could lead to the packs"
+    return None if any(moving) else _SPIRV_REASON
 
 
 def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Registry) -> bool:
@@ -135,24 +120,12 @@ def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Regis
     return False
 
 
-def _spirv_notes(name: str, payloads: Payloads) -> list[Notice]:
-    staying = [payload for payload in payloads if not isinstance(payload, Marker)]
+def _spirv_notes(name: str, moving: Moving) -> list[Notice]:
+    staying = [bundle for bundle in moving if bundle is None]
     if not staying:
         return []
     wrappers = counted(len(staying), "wrapper")
     return [notice("code-kept", f"{name}: {wrappers} stayed in the host: {_SPIRV_REASON}")]
-
-
-def _bundles_by_key(
-    binaries: Mapping[str, Payloads], inventory: Inventory[Wheel]
-) -> dict[str, Bundle]:
-    bundles = {}
-    for name, payloads in binaries.items():
-        pairs = zip(payloads, inventory.binaries[name].bundle_of_each_wrapper, strict=True)
-        for index, (payload, bundle) in enumerate(pairs):
-            if isinstance(payload, Marker):
-                bundles[payload.key(index)] = bundle
-    return bundles
 
 
 def _refuse_contradictory_name(wheel: Wheel) -> None:
@@ -161,13 +134,6 @@ def _refuse_contradictory_name(wheel: Wheel) -> None:
             f"{wheel.path.name}: METADATA and the file name disagree on the name or version",
             "no installer could match the device wheels to this host",
         )
-
-
-def _refuse_files_in_the_way(inventory: Inventory[Wheel], pack_path: str) -> None:
-    start = pack_path.rpartition(PLACEHOLDER)[0]
-    for name in inventory.files:
-        if start in name and (installed_path(name) or "").startswith(start):
-            raise KpackError(f"{inventory.name} already has a file {name}, where a pack would go")
 
 
 def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:

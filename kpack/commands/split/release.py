@@ -97,7 +97,7 @@ def _repeated_bytes(wheels: Sequence[PackedWheel]) -> int:
         seen: set[bytes] = set()
         for wheel in same_platform:
             contents = wheel.contents()
-            sizes = {digest: kernel.stored.size for digest, kernel in contents.kernels.items()}
+            sizes = dict(contents.code.sizes)
             for name in contents.databases:
                 item = contents.items[name]
                 sizes[name.encode() + item.sha256] = item.member.stored.size

@@ -5,13 +5,14 @@ from pathlib import Path
 
 from kpack.commands.split.downloads import Downloads
 from kpack.commands.split.drafts import DraftedRelease
+from kpack.commands.split.options import SplitOptions
 from kpack.commands.split.packing import PackedWheel
 from kpack.diagnostics.notices import Notice, in_report_order, messages
 from kpack.io.session import Session
+from kpack.loaders.compression import FIRST_WITH_COMPRESSION
 from kpack.output.delivery import Delivery
 from kpack.release import pypi
 from kpack.results import Output, Project, Release, Result, WheelResult
-from kpack.runtime import FIRST_WITH_PACKS
 from kpack.split_metadata import extra_name
 from kpack.wheels.names import project_of_file
 
@@ -44,6 +45,7 @@ def describe(
     releases: Sequence[DraftedRelease],
     outputs: Mapping[PackedWheel, Sequence[Output]],
     notices: Mapping[PackedWheel, Sequence[Notice]],
+    options: SplitOptions,
     dry_run: bool,
     verified: bool,
 ) -> Result:
@@ -60,12 +62,17 @@ def describe(
                 scratch_bytes=wheel.scratch_bytes,
                 warnings=messages(ordered),
                 notices=ordered,
-                runtime=FIRST_WITH_PACKS if wheel.rewritten else None,
+                runtime=_oldest_runtime(options, ordered) if wheel.rewritten else None,
                 installs=_installs(wheel, downloads.get(wheel)),
             )
         )
     described = tuple(_describe_release(release, outputs) for release in releases)
     return Result(tuple(wheels), dry_run, verified, described)
+
+
+def _oldest_runtime(options: SplitOptions, notices: Sequence[Notice]) -> str | None:
+    is_newly_compressed = any(one.kind == "needs-rocm-6.2" for one in notices)
+    return FIRST_WITH_COMPRESSION if is_newly_compressed else options.loader.oldest_runtime
 
 
 def _installs(wheel: PackedWheel, downloads: Downloads | None) -> dict[str, int]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from kpack import hazards
 from kpack.binary import rewrite
 from kpack.commands.thin.plan import Kept, ThinPlan
-from kpack.commands.thin.runtime_warnings import compression_warnings
 from kpack.diagnostics.notices import Notice
 from kpack.errors import located
 from kpack.formats.bundle import Bundle, Entry, write_bundle
@@ -14,6 +13,7 @@ from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import ZSTD, Form, write_envelope
 from kpack.io.data import Data
 from kpack.io.session import Session
+from kpack.loaders.compression import compression_warnings
 
 # For the rare bundle that grows at the usual level, because the compiler used a high one.
 _HARDER_LEVEL = 16
@@ -57,7 +57,9 @@ def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebui
         notices += hazards.rewrite_notes(name, binary)
         if not compressed.isdisjoint(changes):
             needs_compression = True
-            notices += compression_warnings(name, plan.inventory)
+            notices += compression_warnings(
+                name, plan.inventory.binaries[name], plan.inventory.runtimes
+            )
     return Rebuilt(contents, notices, needs_compression)
 
 

@@ -7,7 +7,7 @@ from kpack.comparison import Comparison
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.workers import Workers
-from kpack.runtime import Runtime
+from kpack.loaders.lookup import Runtime
 
 
 def refuse_faulty_binary(plan: ThinPlan, name: str, content: Data, workers: Workers) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from kpack.commands.thin.plan import ThinPlan
-from kpack.commands.thin.runtime_warnings import compression_warnings
 from kpack.formats.compressed import ZSTD, Form, write_envelope
 from kpack.io.data import Data, Joined, Zeros
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
+from kpack.loaders.compression import compression_warnings
 from kpack.wheels.compression import EFFORTS, deflate_piece
 
 _WORTH_SAYING = 0.1
@@ -23,7 +23,12 @@ def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int |
         return None
     bundles: list[Data] = []
     for name, binary in plan.inventory.fat_libraries.items():
-        if any(one.serious for one in compression_warnings(name, plan.inventory)):
+        if any(
+            one.serious
+            for one in compression_warnings(
+                name, plan.inventory.binaries[name], plan.inventory.runtimes
+            )
+        ):
             return None
         for bundle in binary.bundles.values():
             if not bundle.envelope and not binary.obstacle:

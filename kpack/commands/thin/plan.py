@@ -13,7 +13,7 @@ from kpack.formats.manifest import Manifest
 from kpack.gpus.databases import Database, tensile_gaps
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import parse_target_id
-from kpack.runtime import packs_sought
+from kpack.loaders.lookup import packs_sought
 from kpack.scan.inventory import Inventory
 
 # For each bundle of a binary that is written anew, the entries that stay in it.

@@ -1,37 +1,12 @@
 """Warnings about what the HIP runtime will make of thinned code."""
 
-import re
 from collections.abc import Collection, Iterable, Sequence
 
-from kpack.binary.hip_runtime import linked_runtime, runtime_major
 from kpack.commands.thin.options import ThinOptions
 from kpack.commands.thin.plan import ThinPlan
 from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.detection import driver_gpus, visible_gpus
 from kpack.gpus.target_id import SPIRV, parse_target_id
-from kpack.scan.inventory import Inventory
-
-FIRST_WITH_COMPRESSION = "ROCm 6.2"
-_FIRST_MAJOR_WITH_COMPRESSION = 6
-_SIX_WITHOUT_COMPRESSION = re.compile(r"\.so\.6\.[01](?:\.\d+)*$")
-
-
-def compression_warnings(name: str, inventory: Inventory[object]) -> list[Notice]:
-    """A warning if the runtime that the binary `name` links may not read compressed bundles."""
-    runtime = linked_runtime(inventory.binaries[name].image)
-    major = runtime_major(runtime) if runtime else None
-    if major is None or major > _FIRST_MAJOR_WITH_COMPRESSION:
-        return []
-    need = f"compressed bundles need {FIRST_WITH_COMPRESSION} or later"
-    # In a ROCm install, the runtime's own file name has the minor version too.
-    shipped = next(filter(_SIX_WITHOUT_COMPRESSION.search, inventory.runtimes), None)
-    if major == _FIRST_MAJOR_WITH_COMPRESSION and shipped:
-        runtime = shipped
-    elif major == _FIRST_MAJOR_WITH_COMPRESSION:
-        message = f"{name} links {runtime}, which ROCm 6.0 and 6.1 have too, but {need}"
-        return [notice("needs-rocm-6.2", message)]
-    message = f"{name} links {runtime}, but {need}, so it will not run; leave out --compress"
-    return [notice("old-runtime", message)]
 
 
 def own_gpu_warnings(plans: Sequence[ThinPlan], options: ThinOptions) -> list[Notice]:

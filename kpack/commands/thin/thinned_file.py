@@ -6,9 +6,9 @@ from pathlib import Path
 
 from kpack.commands.thin.leftovers import largest_first
 from kpack.commands.thin.results import Leftover, ThinResult
-from kpack.commands.thin.runtime_warnings import FIRST_WITH_COMPRESSION
 from kpack.diagnostics.notices import Notice, in_report_order, messages
 from kpack.io.data import FileAt
+from kpack.loaders.compression import FIRST_WITH_COMPRESSION
 from kpack.output.writer import Draft
 from kpack.results import Output
 

@@ -10,8 +10,12 @@ from kpack.binary.second_parser import disagreements
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
 from kpack.diagnostics.notices import about
+from kpack.errors import KpackError
 from kpack.gpus.databases import Database
-from kpack.runtime import pack_targets
+from kpack.loaders import by_loader, loader_of, loader_of_binary
+from kpack.loaders.interface import SplitBinary
+from kpack.loaders.lookup import pack_targets
+from kpack.wheels.names import installed_path
 
 
 def check_binaries(subject: Subject, report: Report) -> None:
@@ -23,6 +27,13 @@ def check_binaries(subject: Subject, report: Report) -> None:
             continue  # whatever is wrong with it was wrong before
         if before or name in subject.split or not (binary.obstacle or binary.is_split):
             report.add_each("binary", place, _binary_faults(binary))
+        if name in subject.split and subject.manifest:
+            report.add_each("binary", place, _release_faults(subject, name, before))
+            try:
+                binary = loader_of_binary(binary).detached(binary)
+            except KpackError as error:
+                report.add("host-code" if before else "binary", place, error.lines[0])
+                continue
         if before is None:
             continue
         is_foreign = binary.is_split and subject.manifest is None
@@ -31,6 +42,13 @@ def check_binaries(subject: Subject, report: Report) -> None:
         report.add_each("host-code", place, unexplained_changes(before, binary, not is_foreign))
         if binary.is_split and subject.manifest and subject.manifest.role == "thinned":
             report.add("binary", place, "it is split, but the wheel is thinned")
+
+
+def _release_faults(subject: Subject, name: str, original: FatBinary | None) -> Iterator[str]:
+    packs = {installed_path(member) or member: pack for member, pack in subject.packs.items()}
+    split = SplitBinary(name, subject.split[name], subject.host, packs, original)
+    for marker in split.binary.markers:
+        yield from loader_of(marker).release_faults(marker, split)
 
 
 def _binary_faults(binary: FatBinary) -> Iterator[str]:
@@ -44,8 +62,8 @@ def warn_of_hazards(subject: Subject, report: Report) -> None:
     """What would keep the wheels from running, even though they are as they should be."""
     host, notices = subject.host, []
     served = subject.manifest.gpus if subject.manifest else subject.gpus
-    if subject.split:
-        notices += [*hazards.old_runtime(subject.split), *hazards.old_shipped_runtimes(host)]
+    for loader, binaries in by_loader(subject.split).items():
+        notices += loader.runtime_warnings(binaries, host.runtimes, compress=False)
     vendored = {name: one for name, one in host.binaries.items() if name not in subject.split}
     notices += hazards.vendored_split_libraries(replace(host, binaries=vendored))
 
@@ -55,6 +73,7 @@ def warn_of_hazards(subject: Subject, report: Report) -> None:
     whole = replace(host, files=subject.files, databases=databases)
     in_packs = pack_targets(subject.packs, subject.registry)
     notices += hazards.missing_tensile_files(subject.original or whole, served, in_packs)
+    notices += hazards.input_faults(subject.original or whole)
     notices += hazards.untried_generic_code(subject.original or host, served)
     if subject.manifest and subject.manifest.partial:
         notices += hazards.missing_kernels(subject.original or host, served)

@@ -8,6 +8,7 @@ from kpack.commands.verify.subject import Subject
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
 from kpack.gpus.registry import Registry
+from kpack.loaders.lookup import processors_of
 from kpack.scan.inventory import Inventory
 from kpack.split_metadata import (
     LICENCE_FILE,
@@ -18,6 +19,7 @@ from kpack.split_metadata import (
     inherited_lines,
 )
 from kpack.wheels.metadata import Headers
+from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel
 
 _OWN_FILES = ("METADATA", "WHEEL", "RECORD", manifest.FILE_NAME)
@@ -74,16 +76,17 @@ def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> t
     if found.format == 1:
         return ()
     registry = subject.registry
-    needed = {subject.packs[name].processor for name in device.files if name in subject.packs}
-    possible = set(needed)
+    names = [under_distribution(one.name, subject.wheels.host.name) for one in device.wheel.payload]
+    # A pack of several processors goes with the first.
+    packs = [processors_of(subject.packs[name]) for name in names if name in subject.packs]
+    needed = {key for processors in packs for key in registry.ordered(processors)[:1]}
+    possible = {key for pack in subject.packs.values() for key in processors_of(pack)}
     for key in {database.key for database in device.databases.values()} & registry.nodes.keys():
         possible.update(registry.chain(key))
         if set(found.keys).isdisjoint(registry.chain(key)):
             needed.add(key)
     # A file that today's rules do not know may be of any key.
-    is_explained = all(
-        one.name in device.databases or one.name in subject.packs for one in device.wheel.payload
-    )
+    is_explained = len(packs) + len(device.databases) >= len(names)
     kept = [key for key in found.keys if key in possible or not is_explained]
     return (*dict.fromkeys(kept), *sorted(needed.difference(found.keys)))
 

@@ -28,7 +28,11 @@ def check_files(subject: Subject, report: Report) -> None:
         elif not (subject.manifest and subject.manifest.partial and readers == []):
             report.add("missing-file", subject.name, f"{member.name} is in none of the wheels")
     for path, owned in subject.files.items():
-        if path not in before and owned.member.name not in subject.pack_names:
+        if (
+            path not in before
+            and path not in subject.pack_names
+            and path not in subject.support_files
+        ):
             report.add("changed-file", owned.member.place, "the original does not have it")
 
 

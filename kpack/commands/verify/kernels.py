@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
 from kpack.comparison import Comparison
-from kpack.formats.marker import Marker
+from kpack.formats.code_objects import size_of
+from kpack.formats.marker import Marker, entry_names
 from kpack.gpus.target_id import TargetId
 from kpack.io.workers import Workers
-from kpack.runtime import Runtime, installed_folder
+from kpack.loaders.lookup import Runtime, distinct_code
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
-from kpack.wheels.names import installed_path
+from kpack.wheels.names import installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
 
@@ -21,10 +22,14 @@ def check_pack_keys(subject: Subject, report: Report) -> None:
     is_partial = subject.manifest and subject.manifest.partial
     asked: set[str] = set()
     for name, binary in subject.split.items():
-        keys = {w.content.key(w.index) for w in binary.wrappers if isinstance(w.content, Marker)}
-        asked |= keys
-        if not is_partial and (absent := sorted(keys - packed)):
-            message = f"no pack has {absent[0]} ({counted(len(absent), 'key')} in all)"
+        absent = []
+        for wrapper in binary.wrappers:
+            if isinstance(wrapper.content, Marker):
+                keys = entry_names(wrapper.content, wrapper.index)
+                asked.update(keys)
+                absent += [key for key in keys if key not in packed]
+        if absent and not is_partial:
+            message = f"no pack has {min(absent)} ({counted(len(absent), 'key')} in all)"
             report.add("missing-kernel", f"{subject.name}: {name}", message)
     if not subject.has_all_sharers:
         report.unchecked.append("the kernels of hosts that share device wheels but were not given")
@@ -34,10 +39,13 @@ def check_pack_keys(subject: Subject, report: Report) -> None:
 
 def _check_unasked_keys(subject: Subject, asked: set[str], report: Report) -> None:
     """A key in a shared pack is judged once all of its hosts have been seen."""
+    own = {key.rpartition("#")[0] for key in asked}
     for name, pack in subject.packs.items():
+        # kpack's own packs also have an empty entry for a wrapper that kept its bundle.
+        empty = {k for k, code in pack.kernels.items() if not code and k.rpartition("#")[0] in own}
         place = subject.files[name].member.place if name in subject.files else name
         unasked, hosts_seen = report.unasked_keys.pop(place, (set(pack.kernels), 0))
-        unasked -= asked
+        unasked -= asked | empty
         if hosts_seen + 1 < len(subject.sharers):
             report.unasked_keys[place] = (unasked, hosts_seen + 1)
         elif unasked:
@@ -55,7 +63,7 @@ def check_kernels(subject: Subject, workers: Workers, report: Report) -> None:
         runtimes |= dict.fromkeys(subject.registry.devices(gpu, subject.targets), runtime)
 
     packs = subject.packs.values()
-    packed_bytes = sum(kernel.size for pack in packs for kernel in pack.distinct_kernels())
+    packed_bytes = sum(size_of(code) for pack in packs for code in distinct_code(pack))
     workers.begin("comparing kernels", packed_bytes + sum(b.unpacked_size for b in before.values()))
     comparison = Comparison(reference, runtimes, workers, packs)
     for name, old in before.items():
@@ -71,6 +79,6 @@ def check_kernels(subject: Subject, workers: Workers, report: Report) -> None:
 def _runtime(subject: Subject, installed: Sequence[Inventory[Wheel]]) -> Runtime:
     packs = {}
     for name, pack in subject.packs.items():
-        if any(name in inventory.files for inventory in installed):
+        if subject.files[name].owner in installed:
             packs[installed_path(name) or name] = pack
     return Runtime(subject.registry, packs.get)

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from kpack.commands.verify.report import Report
 from kpack.commands.verify.subject import Subject
 from kpack.formats.manifest import FILE_NAME, Manifest
+from kpack.loaders import LOADERS, by_loader
 
 
 def check_host_manifest(subject: Subject, report: Report) -> None:
@@ -31,7 +32,7 @@ def differences(found: Manifest, expected: Manifest) -> Iterator[str]:
 def _true_host(subject: Subject, found: Manifest) -> Manifest:
     """`found`, corrected where the wheels can tell. METADATA is held to its other fields."""
     name = subject.wheels.host.name
-    hashed = {*subject.split, *subject.pack_names, *_rewritten(subject)}
+    hashed = {*subject.split, *subject.pack_names, *subject.support_files, *_rewritten(subject)}
     # A missing file has its own finding.
     hashed.update(listed for listed in found.sha256 if listed not in subject.files)
     expected = replace(
@@ -54,7 +55,13 @@ def _true_host(subject: Subject, found: Manifest) -> Manifest:
         auto_sha256=found.auto_sha256 if is_auto else "",
         switch=(found.switch or "missing") if has_switch else "",
         switch_base=found.switch_base if has_switch else "",
+        loader=_true_loader(subject, found) if found.format > 2 else "",
     )
+
+
+def _true_loader(subject: Subject, found: Manifest) -> str:
+    names = [loader.name for loader in by_loader(subject.split)] or list(LOADERS)
+    return found.loader if found.loader in names else names[0]
 
 
 def _true_thinned(subject: Subject, found: Manifest) -> Manifest:

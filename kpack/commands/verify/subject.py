@@ -10,18 +10,18 @@ from kpack.commands.verify.report import Report
 from kpack.comparison import damaged_pack
 from kpack.errors import KpackError
 from kpack.formats.manifest import Manifest
-from kpack.formats.pack import Pack, read_pack
-from kpack.formats.pack_faults import pack_faults
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.session import Session
-from kpack.runtime import pack_content, pack_targets
+from kpack.loaders import loader_of_pack, read_pack
+from kpack.loaders.interface import Pack
+from kpack.loaders.lookup import pack_content, pack_targets, support_files
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.wheel_sets import WheelSet
 from kpack.wheels.members import Member
-from kpack.wheels.names import escaped, under_distribution
+from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel
 
 
@@ -42,7 +42,7 @@ class Subject:
         original: The fat wheel's, if it was given.
         sharers: The given hosts that use these device wheels, this one included, by name.
         split: The host's own split libraries.
-        pack_names: The members that their markers lead to.
+        pack_names: The members that their markers lead to, named as they would be in the host.
         packs: Those of them that can be read.
     """
 
@@ -112,6 +112,11 @@ class Subject:
             gpus.update(self.original.gpus)
         return self.registry.ordered(gpus)
 
+    @cached_property
+    def support_files(self) -> set[str]:
+        """The members that the split added to the host, for its libraries' loader."""
+        return support_files(self.split)
+
     def installed_for(self, gpu: str) -> list[Inventory[Wheel]]:
         """The wheels that the extra for `gpu` brings."""
         brought = self.wheels.extras.needed_by(gpu)
@@ -158,9 +163,10 @@ def read_subject(
     for wheel in wheels.all:
         with wheel.held():
             for name in wheels.packs_in(wheel, split):
-                names.add(name)
+                in_host = under_distribution(name, wheels.host.name)
+                names.add(in_host)
                 if pack := _open_pack(wheel.members[name], wheels.host, session, report):
-                    packs[name] = pack
+                    packs[in_host] = pack
     return Subject(
         wheels=wheels,
         inventories=inventories,
@@ -189,7 +195,6 @@ def _open_pack(member: Member, host: Wheel, session: Session, report: Report) ->
         return None
     # Another splitter's packs are held only to what the loader needs.
     if host.manifest:
-        report.add_each("damaged-pack", member.place, pack_faults(content, pack))
-        if pack.group_name != escaped(host.name.project):
-            report.add("damaged-pack", member.place, f"its group name is '{pack.group_name}'")
+        faults = loader_of_pack(content).pack_faults(content, pack, host.name.project)
+        report.add_each("damaged-pack", member.place, faults)
     return pack

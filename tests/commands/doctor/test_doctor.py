@@ -6,7 +6,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import BIN, make_torch
-from tests.support import Environment, wheel_of
+from tests.support import Environment, wheel_of, with_amds_loader
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def test_doctor_names_the_pip_line_for_a_missing_pack(split, cli):
     assert (well.status, well.out) == (
         0,
         "ok: 1 package with GPU code, 2 kernel lookups, the files that these GPUs need."
-        " Not checked: the HIP runtime; changes that RECORD was rewritten to match, unless"
+        " Not checked: changes that RECORD was rewritten to match, unless"
         " kpack.json lists the file; files that hold no code for these GPUs\n",
     )
     ill = cli("doctor", "--env", split.prefix, "--gpus", "gfx90a")
@@ -47,8 +47,8 @@ def test_doctor_finds_a_device_wheel_of_another_build(tmp_path, split):
 
 
 @pytest.mark.parametrize("offset", [0, 200, -5, None])
-def test_doctor_finds_a_damaged_pack(split, offset):
-    (pack,) = split.site.glob("demo/.kpack/*_gfx1100.kpack")
+def test_doctor_finds_a_damaged_pack(each_loader, split, offset):
+    (pack,) = split.site.glob("demo/.kpack/*_gfx11*.kpack")
     content = bytearray(pack.read_bytes())
     pack.unlink()
     if offset is not None:
@@ -57,6 +57,7 @@ def test_doctor_finds_a_damaged_pack(split, offset):
     assert ("missing-file" if offset is None else "damaged-pack") in kinds(split, "gfx1100")
 
 
+@with_amds_loader
 def test_doctor_checks_the_runtime_and_its_variables(tmp_path, split, monkeypatch):
     (tmp_path / "rocm/lib").mkdir(parents=True)
     monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))

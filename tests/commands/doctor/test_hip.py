@@ -11,7 +11,9 @@ NEW, OLD = binary("runtime-with-loader.so"), binary("libstub.so")
 
 
 def install(tmp_path, fixture, path="demo/libdemo.so"):
-    result = kpack.split(wheel_of(tmp_path, fixture, path), tmp_path / "out", force=True)
+    result = kpack.split(
+        wheel_of(tmp_path, fixture, path), tmp_path / "out", force=True, loader="rocm"
+    )
     return unpack(tmp_path / "env", *paths(result))
 
 

@@ -17,7 +17,7 @@ from tests.commands.doctor.installs import (
     warned,
     wheels_for,
 )
-from tests.support import LIBRARY, Environment, paths, wheel_of
+from tests.support import LIBRARY, Environment, paths, wheel_of, with_amds_loader
 
 
 @pytest.fixture
@@ -49,6 +49,7 @@ def test_generic_code_that_the_runtime_does_not_try(tmp_path, out, form):
         assert ("only gfx11-7-generic code" in warned(verdict, "generic-only")) == is_untried
 
 
+@with_amds_loader
 def test_uvs_symlink_mode_is_named_and_the_advice_mends_it(tmp_path, out):
     kpack.split(wheel_of(tmp_path), out)
     environment = Environment(tmp_path / "env")
@@ -60,18 +61,33 @@ def test_uvs_symlink_mode_is_named_and_the_advice_mends_it(tmp_path, out):
 
 
 @pytest.mark.parametrize("store", ["store", "env/store"])
+@with_amds_loader
 def test_any_other_symlink_farm(tmp_path, split, store):
     (tmp_path / store).mkdir()
     (split / LIBRARY).symlink_to((split / LIBRARY).rename(tmp_path / store / "libdemo.so"))
     assert kinds(examine(split)) == {"linked-files"}
 
 
-def test_links_that_do_no_harm(tmp_path, split):
-    (pack,) = split.glob("demo/.kpack/*gfx1100.kpack")
+def test_links_that_do_no_harm(tmp_path, each_loader, split):
+    (pack,) = split.glob("demo/.kpack/*gfx11*.kpack")
     pack.symlink_to(pack.rename(tmp_path / "pack"))
     (split / "demo").symlink_to((split / "demo").rename(tmp_path / "moved"))
     verdict = examine(split)
     assert verdict.ok and verdict.lookups == 2
+
+
+def test_kpacks_loader_needs_no_real_files(tmp_path, out):
+    kpack.split(wheel_of(tmp_path), out)
+    environment = Environment(tmp_path / "env")
+    environment.install("--link-mode", "symlink", "demo[device-gfx1100]", links=out)
+    verdict = examine(environment.site)
+    assert verdict.ok and verdict.lookups == 2
+
+
+def test_a_lost_loader(split):
+    (loader,) = split.glob("demo/.kpack/ld-linux*")
+    loader.unlink()
+    assert loader.name in found(examine(split), "missing-file")
 
 
 def test_a_fat_package_may_be_links(tmp_path):
@@ -80,6 +96,7 @@ def test_a_fat_package_may_be_links(tmp_path):
     assert verdict.ok and verdict.lookups == 2
 
 
+@with_amds_loader
 def test_the_placeholder_is_not_filled_in_the_variable(split, monkeypatch):
     (pack,) = split.glob("demo/.kpack/*gfx1100.kpack")
     monkeypatch.setenv("ROCM_KPACK_PATH", str(pack))
@@ -89,6 +106,7 @@ def test_the_placeholder_is_not_filled_in_the_variable(split, monkeypatch):
     assert finding.kind == "missing-pack" and "does not fill in @GFXARCH@" in finding.message
 
 
+@with_amds_loader
 def test_a_pack_in_the_prefix_variable_hides_the_right_one(tmp_path, split, monkeypatch):
     result = kpack.split(wheel_of(tmp_path / "b", "mixed-targets.so"), tmp_path / "b/out")
     other = unpack(tmp_path / "other", *paths(result))
@@ -107,7 +125,7 @@ def split_files(tmp_path, fixture, name):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("with_packs", [True, False])
-def test_a_vendored_split_library(tmp_path, out, form, with_packs):
+def test_a_vendored_split_library(tmp_path, out, form, with_packs, each_loader):
     vendored = split_files(tmp_path, "mixed-targets.so", "vendor")
     files = {name: data for name, data in vendored.items() if with_packs or name.endswith(".so")}
     fat = wheel_of(tmp_path, files=files)
@@ -116,7 +134,7 @@ def test_a_vendored_split_library(tmp_path, out, form, with_packs):
     assert kinds(verdict) == (set() if with_packs else {"split-without-packs"})
     assert verdict.lookups == (4 if with_packs else 2)
     assert ("demo/vendor/lib.so" in warned(verdict, "missing-kernels")) != with_packs
-    for pack in site.glob("demo/.kpack/vendor*gfx1100.kpack"):
+    for pack in site.glob("demo/.kpack/vendor*gfx11*.kpack"):
         pack.unlink()
         assert kinds(examine(site)) == {"missing-file"}
 
@@ -136,6 +154,7 @@ def amd_release(tmp_path, version="1.0", group="gfx1100"):
     )
 
 
+@with_amds_loader
 def test_amds_split_passes_where_one_library_was_never_built(tmp_path):
     host, device = amd_release(tmp_path)
     site = unpack(tmp_path / "env", host)
@@ -146,19 +165,20 @@ def test_amds_split_passes_where_one_library_was_never_built(tmp_path):
     assert kinds(examine(site, "gfx1201")) == {"no-code"}
 
 
+@with_amds_loader
 def test_amds_stale_device_wheel_whose_pack_would_load(tmp_path):
     _, old = amd_release(tmp_path / "old")
     host, _ = amd_release(tmp_path / "new", "2.0")
     assert kinds(examine(unpack(tmp_path / "env", old, host))) == {"other-build"}
 
 
-def test_packs_from_a_package_that_the_host_does_not_name(tmp_path):
+def test_packs_from_a_package_that_the_host_does_not_name(tmp_path, each_loader):
     files = split_files(tmp_path, "plain.so", "blas")
-    host = make_wheel(tmp_path, {"demo/blas/lib.so": files.pop("demo/blas/lib.so")})
+    host = make_wheel(tmp_path, {n: files.pop(n) for n in list(files) if n.endswith(".so")})
     site = unpack(tmp_path / "env", host)
     assert kinds(examine(site)) == {"missing-pack"}
     assert examine(unpack(tmp_path / "env", make_wheel(tmp_path, files, name="packs"))).ok
-    (pack,) = site.glob("demo/.kpack/*gfx1100.kpack")
+    (pack,) = site.glob("demo/.kpack/*gfx11*.kpack")
     pack.write_bytes(pack.read_bytes()[:-1])
     assert kinds(examine(site)) == {"damaged-pack"}
 

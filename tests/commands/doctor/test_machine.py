@@ -5,7 +5,7 @@ import pytest
 import kpack
 from tests.commands.doctor.installs import examine, found, kinds, unpack, warned
 from tests.gpus.samples import pretend_machine
-from tests.support import paths, wheel_of
+from tests.support import paths, wheel_of, with_amds_loader
 
 
 @pytest.fixture
@@ -13,6 +13,7 @@ def machine(monkeypatch, tmp_path):
     return lambda *gpus: pretend_machine(monkeypatch, tmp_path / "-".join(gpus), *gpus)
 
 
+@with_amds_loader
 def test_a_split_package_and_two_different_gpus(tmp_path, out, machine, monkeypatch):
     site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path), out)))
     assert found(examine(site, "gfx90a,gfx1100"), "mixed-gpus")
@@ -27,6 +28,14 @@ def test_a_split_package_and_two_different_gpus(tmp_path, out, machine, monkeypa
     assert not found(examine(site, "auto"), "mixed-gpus")
 
 
+def test_kpacks_loader_serves_two_different_gpus(tmp_path, out, machine):
+    site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path), out)))
+    machine("gfx90a", "gfx1100")
+    verdict = examine(site, "auto")
+    assert (verdict.findings, verdict.notices, verdict.lookups) == ((), (), 4)
+
+
+@with_amds_loader
 def test_two_gpus_that_share_generic_code_or_a_fat_package(tmp_path, out, machine):
     machine("gfx1100", "gfx1151")
     site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path, "generic.so"), out)))
@@ -51,6 +60,7 @@ def test_a_dropped_gpu_listed_first(tmp_path, out, machine):
 
 
 @pytest.mark.parametrize("variable", ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
+@with_amds_loader
 def test_a_hidden_gpu_is_left_out(tmp_path, out, machine, monkeypatch, variable):
     result = kpack.split(wheel_of(tmp_path), out)
     site = unpack(tmp_path / "env", *paths(result, "host"), *out.glob("*gfx11*"))

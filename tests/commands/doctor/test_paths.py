@@ -7,7 +7,7 @@ import pytest
 import kpack
 from fixtures.wheels import BIN, binary
 from tests.commands.doctor.installs import kinds, unpack
-from tests.support import LIBRARY, paths, wheel_of
+from tests.support import LIBRARY, paths, wheel_of, with_amds_loader
 
 
 def examine(*given, gpus="gfx1100"):
@@ -30,13 +30,13 @@ def test_single_binaries(cli):
 
 
 @pytest.mark.parametrize("name", ["", "libdemo.so"])
-def test_a_split_library_and_its_packs(tree, name):
+def test_a_split_library_and_its_packs(each_loader, tree, name):
     (tree / "libalias.so").symlink_to("libdemo.so")
     (tree / "loop").symlink_to("loop")
     verdict = examine(tree / name)
     assert verdict.ok and verdict.lookups == 2
     assert "whether files outside Python packages are missing" in verdict.unchecked
-    (pack,) = tree.glob(".kpack/*gfx1100.kpack")
+    (pack,) = tree.glob(".kpack/*gfx11*.kpack")
     content = bytearray(pack.read_bytes())
     content[200] ^= 1
     pack.write_bytes(content)
@@ -45,6 +45,7 @@ def test_a_split_library_and_its_packs(tree, name):
     assert kinds(examine(tree / name)) == {"missing-pack"}
 
 
+@with_amds_loader
 def test_a_folder_of_links(tmp_path, tree):
     (tree / "libdemo.so").symlink_to((tree / "libdemo.so").rename(tmp_path / "libdemo.so"))
     assert kinds(examine(tree)) == {"linked-files"}

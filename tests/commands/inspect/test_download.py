@@ -113,19 +113,8 @@ def test_only_a_wheel_that_can_be_downloaded_has_a_download(tmp_path):
         assert found.code and (found.download, found.estimates) == (None, ())
 
 
-def test_the_report_labels_the_estimate_and_warns_if_a_split_could_not_run(tmp_path, cli):
+def test_the_report_labels_the_estimate(tmp_path, cli):
     done = cli("inspect", wheel_of(tmp_path, binary("links-hip6.so")))
     assert "Where the download goes" in done.out
     assert "Estimated download for each GPU" in done.out
-    assert "libamdhip64.so.6 never reads kernel packs" in done.err
-    assert "Only the thinned wheel would run" in done.out
-    done = cli("inspect", wheel_of(tmp_path, binary("links-hip7.so")))
-    assert done.err == "" and "Only the thinned" not in done.out
-
-
-@pytest.mark.parametrize(
-    ("runtime", "kinds"), [("libstub.so", ["old-runtime"]), ("runtime-with-loader.so", [])]
-)
-def test_a_shipped_runtime_that_cannot_read_packs_is_a_warning(tmp_path, runtime, kinds):
-    fat = wheel_of(tmp_path, files={"demo/libamdhip64.so.7": binary(runtime)})
-    assert [notice.kind for notice in kpack.inspect(fat).notices] == kinds
+    assert done.err == ""

@@ -54,7 +54,7 @@ def test_inspect_takes_every_kind_of_input(tmp_path, fat, out):
     kpack.split(fat, out)
     (thin,) = paths(kpack.thin(fat, tmp_path / "thin", gpus="gfx90a"))
     shutil.unpack_archive(thin, tmp_path / "unpacked", "zip")
-    (pack := tmp_path / "a.kpack").write_bytes(pack_of(files_of(*out.glob(DEVICE)), "gfx1100"))
+    (pack := tmp_path / "a.kpack").write_bytes(pack_of(files_of(*out.glob(DEVICE)), "gfx11"))
     inputs = [
         BIN / "windows/lld.dll",
         BIN / "libstub.so",

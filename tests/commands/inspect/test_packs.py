@@ -88,8 +88,8 @@ def test_released_packs_name_their_libraries():
     assert code_by_library(device).keys() <= code_by_library(fat).keys()
 
 
-def test_a_pack_that_no_marker_leads_to_is_an_ordinary_or_database_file(tmp_path, out):
-    pack = pack_of(files_of(*paths(kpack.split(wheel_of(tmp_path), out))), "gfx1100")
+def test_a_pack_that_no_marker_leads_to_is_an_ordinary_or_database_file(tmp_path, out, each_loader):
+    pack = pack_of(files_of(*paths(kpack.split(wheel_of(tmp_path), out, by="target"))), "gfx1100")
     files = {
         "demo/.kpack/stray_gfx1100.kpack": pack,
         "demo/notes.kpack": b"not a pack",
@@ -119,8 +119,8 @@ def test_a_fat_wheel_may_vendor_a_split_library(tmp_path, out):
     assert found.estimates
 
 
-def test_a_damaged_pack_is_refused_alone_and_a_warning_in_a_folder(tmp_path, fat, out):
-    site = unpacked(paths(kpack.split(fat, out)), tmp_path / "site")
+def test_a_damaged_pack_is_refused_alone_and_a_warning_in_a_folder(tmp_path, fat, out, each_loader):
+    site = unpacked(paths(kpack.split(fat, out, by="target")), tmp_path / "site")
     (pack,) = site.glob("demo/.kpack/*_gfx1100.kpack")
     pack.write_bytes(pack.read_bytes()[:-9])
     with pytest.raises(kpack.KpackError, match="damaged pack"):

@@ -5,7 +5,7 @@ import pytest
 import kpack
 from fixtures.wheels import make_torch
 from tests.bundles import bundle, files_of, library
-from tests.damage import edit_toc, kinds, swap_kernels
+from tests.damage import kinds, swap_kernels
 from tests.support import (
     LIBRARY,
     assert_same_kernels,
@@ -38,13 +38,14 @@ def test_merging_some_of_the_device_wheels(tmp_path, out):
     (host,) = paths(kpack.split(fat, out, by="target"), "host")
     with pytest.raises(kpack.KpackError, match=r"no GPU has all.*\n.*torch-device-gfx11,"):
         kpack.merge([host, *out.glob("*gfx1100*")], tmp_path / "merged")
-    needed = [path for key in ("gfx1100", "gfx110x", "gfx11") for path in out.glob(f"*_{key}-*")]
+    keys = ("gfx1100", "gfx110x", "gfx11", "gfx11_generic")
+    needed = [path for key in keys for path in out.glob(f"*_{key}-*")]
     result = kpack.merge([*needed, host], tmp_path / "merged")
     assert "it serves only gfx1100" in warnings_of(result)
-    assert kinds(tmp_path / "merged", fat) == set()
+    assert kpack.verify(tmp_path / "merged", against=fat, allow="missing-database").ok
 
 
-def test_wheels_that_do_not_belong_together_are_refused(tmp_path, fat, out):
+def test_wheels_that_do_not_belong_together_are_refused(tmp_path, fat, out, each_loader):
     host, _, device, *_ = paths(kpack.split(fat, out))
     others = {
         "another build": wheel_of(tmp_path / "a", "mixed-targets.so"),
@@ -56,7 +57,7 @@ def test_wheels_that_do_not_belong_together_are_refused(tmp_path, fat, out):
     for message, other in others.items():
         kpack.split(other, other.parent / "out")
         refused[message] = [host, *other.parent.glob("out/*gfx11*")]
-    rewrite_wheel(device, edit_toc(swap_kernels))
+    rewrite_wheel(device, swap_kernels)
     refused["not the file that kpack wrote for this host"] = [host, device]
     for message, wheels in refused.items():
         with pytest.raises(kpack.KpackError, match=message):

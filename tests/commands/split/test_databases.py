@@ -44,7 +44,7 @@ def test_an_installer_brings_what_a_gpu_needs_and_removes_it_again(tmp_path, out
     assert databases_in(files) == {
         p for p, users in DATABASES.items() if users is None or "gfx1100" in users
     }
-    assert list(packs_in(files)) == ["gfx1100"]
+    assert packs_in(files).keys() - {"gfx11-generic"} == {"gfx1100"}
     for name in ("torch/lib/libtorch_hip.so", "torch/lib/libhiptensor.so"):
         assert kernels(files, name, "gfx1100") == kernels(before, name, "gfx1100") != [None, None]
     environment.uninstall_all()
@@ -72,7 +72,7 @@ def test_an_unknown_database_is_in_the_same_report_as_a_bundle(tmp_path, out):
     assert caught.value.keys == ("gfx1154", "gfx1172", "gfx999")
 
 
-def test_a_file_where_a_pack_would_go_is_never_overwritten(tmp_path, out):
+def test_a_file_where_a_pack_would_go_is_never_overwritten(tmp_path, out, each_loader):
     taken = packs_in(files_of(*paths(kpack.split(wheel_of(tmp_path), tmp_path / "first"))))
-    with pytest.raises(kpack.KpackError, match="where a pack would go"):
-        kpack.split(wheel_of(tmp_path, files={taken["gfx90a"]: b"mine"}), out)
+    with pytest.raises(kpack.KpackError, match=r"where .* would go"):
+        kpack.split(wheel_of(tmp_path, files={min(taken.values()): b"mine"}), out)

@@ -9,6 +9,7 @@ from tests.support import (
     assert_same_kernels,
     paths,
     wheel_of,
+    with_amds_loader,
 )
 
 BUDGETED = [
@@ -54,6 +55,7 @@ def test_a_budget_makes_few_wheels_and_keeps_relatives_together(tmp_path):
     assert budgeted(tmp_path / "next-build", 70_000, size=42_000) == parted
 
 
+@with_amds_loader
 def test_what_cannot_fit_is_named_with_its_size(tmp_path, out):
     with pytest.raises(
         kpack.KpackError, match=r"gfx90a alone needs 2\d\.\d kB .* budget of 15.0 kB"

@@ -13,9 +13,11 @@ from tests.support import (
     pack_of,
     paths,
     wheel_of,
+    with_amds_loader,
 )
 
 
+@with_amds_loader
 def test_a_pack_has_the_fields_that_the_loader_reads(tmp_path, out):
     content = library(bundle(["gfx90a:xnack+", "gfx90a:xnack-"]), bundle(["gfx90a"]))
     (device,) = paths(kpack.split(wheel_of(tmp_path, content), out), "device")
@@ -34,6 +36,7 @@ def test_a_pack_has_the_fields_that_the_loader_reads(tmp_path, out):
     assert zipfile.ZipFile(device).infolist()[0].compress_type == zipfile.ZIP_STORED
 
 
+@with_amds_loader
 def test_equal_code_objects_are_stored_once(tmp_path, out):
     fat = wheel_of(tmp_path, library(bundle(["gfx1100"]), bundle(["gfx1100"], (3, 1))))
     _, objects = pack_contents(pack_of(files_of(*paths(kpack.split(fat, out))), "gfx1100"))

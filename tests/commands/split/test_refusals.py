@@ -6,14 +6,14 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_wheel
-from tests.bundles import bundle, code, files_of, library
+from tests.bundles import bundle, code, files_of, kernels, library
 from tests.support import (
     LIBRARY,
     assert_same_kernels,
-    packs_in,
     paths,
     snapshot,
     wheel_of,
+    with_amds_loader,
 )
 
 
@@ -46,7 +46,7 @@ def test_one_error_lists_the_unknown_keys_of_all_wheels(tmp_path, out, cli):
             ).status
             == 0
         )
-    assert "gfx1172" in packs_in(files_of(*out.glob("0/one_device_gfx11-*")))
+    assert all(kernels(files_of(*out.glob("0/one*")), LIBRARY, "gfx1172"))
 
 
 def test_a_key_outside_the_chosen_gpus_is_not_skipped(tmp_path, out):
@@ -78,13 +78,16 @@ def test_features_in_a_binary(tmp_path, out):
         ("demo/amdhip64_7.dll", "windows/stub.dll", "windows/runtime-with-loader.dll"),
     ],
 )
+@with_amds_loader
 def test_a_shipped_runtime_must_have_the_pack_loader(tmp_path, out, name, old, new):
     fat = wheel_of(tmp_path, files={name: binary(old)})
     with pytest.raises(kpack.KpackError, match=r"(?s)old-runtime.*lacks the pack loader"):
         kpack.split(fat, out)
     assert not out.exists()
-    assert len(paths(kpack.split(fat, out, force=True))) == 4
-    assert len(paths(kpack.split(wheel_of(tmp_path, files={name: binary(new)}), out))) == 4
+    assert len(paths(kpack.split(fat, out, force=True), "device")) == 3
+    assert (
+        len(paths(kpack.split(wheel_of(tmp_path, files={name: binary(new)}), out), "device")) == 3
+    )
 
 
 def test_a_gpu_without_code_is_refused(tmp_path, out):

@@ -7,7 +7,7 @@ import pytest
 import kpack
 from tests.bundles import bundle, code, files_of, kernels, library, pack_contents
 from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of
-from tests.support import LIBRARY, metadata, pack_of, paths, warnings_of, wheel_of
+from tests.support import LIBRARY, metadata, pack_of, paths, warnings_of, wheel_of, with_amds_loader
 from tests.test_properties import devices, random_library
 
 
@@ -17,6 +17,7 @@ def installed(wheel, gpu):
     return files_of(*needed)
 
 
+@with_amds_loader
 def test_each_platform_gets_one_set_that_holds_each_code_object_once(tmp_path, out):
     newer_glibc = "cp313-cp313-manylinux_2_34_x86_64"
     fat = release_of(
@@ -33,7 +34,7 @@ def test_each_platform_gets_one_set_that_holds_each_code_object_once(tmp_path, o
     assert len(list(out.iterdir())) == 9 and result.releases[0].shareable_bytes == 0
 
 
-def test_device_code_that_differs_in_part(tmp_path, out):
+def test_device_code_that_differs_in_part(tmp_path, out, each_loader):
     common = bundle(["gfx90a", "gfx1100"])
     contents = {
         LINUX_311: library(common, bundle(["gfx90a:xnack+", "gfx1101"], salt=1)),
@@ -43,11 +44,13 @@ def test_device_code_that_differs_in_part(tmp_path, out):
     result = kpack.split(fat, out, share=True, by="target", verify=True)
     for source, wheel in zip(fat, result.wheels, strict=True):
         for device in ("gfx90a:xnack+", "gfx90a:xnack-", "gfx1100", "gfx1101"):
-            found = kernels(installed(wheel, device.partition(":")[0]), LIBRARY, device)
+            files = installed(wheel, device.partition(":")[0])
             # The tests' own reader knows no generic target for gfx1101.
             as_gfx = "gfx1151" if (device, source) == ("gfx1101", fat[1]) else device
+            found = kernels(files, LIBRARY, device if each_loader == "rocm" else as_gfx)
             assert found == kernels(files_of(source), LIBRARY, as_gfx) and any(found)
-    assert len(pack_contents(pack_of(files_of(*out.iterdir()), "gfx90a"))[1]) == 3
+    if each_loader == "rocm":
+        assert len(pack_contents(pack_of(files_of(*out.iterdir()), "gfx90a"))[1]) == 3
     kpack.merge(out, tmp_path / "merged")
     assert kpack.verify(tmp_path / "merged", against=fat).findings == ()
 
@@ -70,7 +73,7 @@ def test_the_report_says_when_sharing_makes_each_download_larger(tmp_path, salt,
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_any_mix_of_targets(tmp_path, out, seed):
+def test_any_mix_of_targets(tmp_path, out, seed, each_loader):
     rng = random.Random(seed)
     common = {"demo/common.so": random_library(rng)}
     fat = [

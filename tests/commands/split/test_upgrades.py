@@ -8,11 +8,12 @@ import pytest
 
 import kpack
 from fixtures.wheels import make_wheel
-from kpack.commands.split.naming import kernel_names
 from kpack.io.data import Joined, Zeros
 from kpack.io.workers import Workers
+from kpack.loaders.rocm.splitter import _kernel_names
 from tests.bundles import Binary, bundle, files_of, kernels, library, unpack_marker
-from tests.support import KPACK, LIBRARY, Environment, packs_in, paths, wheel_of
+from tests.damage import pack_name
+from tests.support import KPACK, LIBRARY, Environment, packs_in, paths, wheel_of, with_amds_loader
 
 NOTHING = [None] * 6
 
@@ -42,14 +43,15 @@ def test_an_upgrade_without_the_extra_finds_no_kernel(tmp_path, out, installer):
     assert kernels(files, LIBRARY, "gfx1100") == kernels(files_of(new), LIBRARY, "gfx1100")
 
 
-def test_another_builds_pack_has_no_kernel_for_the_host_even_under_its_name(tmp_path):
+def test_another_builds_pack_has_no_kernel_for_the_host_even_under_its_name(tmp_path, each_loader):
     old, new = (kpack.split(build(tmp_path / n, n), tmp_path / n / "out") for n in ("old", "new"))
     old_files, files = files_of(*paths(old)), files_of(*paths(new))
-    assert packs_in(old_files)["gfx1100"] != packs_in(files)["gfx1100"]
-    files[packs_in(files)["gfx1100"]] = old_files[packs_in(old_files)["gfx1100"]]
+    assert pack_name(old_files) != pack_name(files)
+    files[pack_name(files)] = old_files[pack_name(old_files)]
     assert kernels(files, LIBRARY, "gfx1100") == NOTHING
 
 
+@with_amds_loader
 def test_the_kernel_name_depends_on_the_device_code_alone(tmp_path):
     one, two = bundle(["gfx1100"]), bundle(["gfx1100"], salt=1)
 
@@ -70,7 +72,7 @@ def test_the_kernel_name_covers_the_end_of_a_large_bundle():
         large = Mock(data=data)
         binary = Mock(bundles={0: large}, bundle_of_each_wrapper=[large])
         with Workers(1) as workers:
-            return kernel_names({LIBRARY: binary}, workers)[LIBRARY]
+            return _kernel_names({LIBRARY: binary}, workers)[LIBRARY]
 
     assert name(b"a") == name(b"a") != name(b"b")
 
@@ -86,15 +88,15 @@ REGROUPINGS = [
 ]
 
 
-def test_no_two_releases_own_one_pack_path(tmp_path):
+def test_no_two_releases_own_one_pack_path(tmp_path, each_loader):
     fat = build(tmp_path, "same")
     results = [
         kpack.split(fat, tmp_path / str(n), **one) for n, one in enumerate([{}, *REGROUPINGS])
     ]
     for options in ({"version": "1.1"}, {"build": "2"}):
         results.append(kpack.split(build(tmp_path, "same", **options), tmp_path / "later"))
-    names = {packs_in(files_of(*paths(result)))["gfx1100"] for result in results}
-    assert len(names) == len(results)
+    names = [name for result in results for name in packs_in(files_of(*paths(result))).values()]
+    assert len(set(names)) == len(names) >= len(results)
 
 
 @pytest.mark.parametrize("installer", ["pip", "uv"])

@@ -7,7 +7,15 @@ import pytest
 import kpack
 from fixtures.wheels import binary
 from tests.bundles import bundle, code, files_of, kernels, library
-from tests.support import LIBRARY, assert_same_kernels, brought, paths, warnings_of, wheel_of
+from tests.support import (
+    LIBRARY,
+    assert_same_kernels,
+    brought,
+    paths,
+    warnings_of,
+    wheel_of,
+    with_amds_loader,
+)
 
 TENSILE = {"demo/rocblas/library/TensileLibrary_lazy_gfx1100.dat": b"for gfx1100"}
 RELATIVES = ["gfx1100", "gfx1101", "gfx1102", "gfx1103"]
@@ -27,6 +35,7 @@ def kinds(result):
 
 
 @pytest.mark.parametrize("kind", SERIOUS)
+@with_amds_loader
 def test_a_serious_warning_comes_first_and_fails_strict(tmp_path, out, cli, kind):
     options = SERIOUS[kind]
     files = {"demo-1.0.dist-info/RECORD": b"", **options.get("files", {})}
@@ -48,6 +57,7 @@ def test_harmless_notes_pass_strict(tmp_path, out):
 
 
 @pytest.mark.parametrize("name", ["links-hip6.so", "windows/links-hip6.dll"])
+@with_amds_loader
 def test_an_old_runtime_is_refused_unless_forced(tmp_path, out, cli, name):
     fat = wheel_of(tmp_path, name)
     refused = cli("split", fat, "-o", out)
@@ -72,6 +82,7 @@ def test_generic_code_that_other_gpus_use_is_only_a_note(tmp_path, out):
         kpack.split(fat, out, gpus="gfx940", strict=True)
 
 
+@with_amds_loader
 def test_a_larger_download_is_told_the_size_by_target(tmp_path, out):
     fat = wheel_of(tmp_path, **SERIOUS["larger-download"])
     options = {"by": "target", "default": "auto", "strict": True}
@@ -111,12 +122,13 @@ def test_a_vendored_split_library_stays_as_it_is(tmp_path, out, with_packs):
     vendored = files_of(*paths(kpack.split(theirs, tmp_path / "v"), None if with_packs else "host"))
     vendored = {name: content for name, content in vendored.items() if name.startswith("vendor/")}
     fat = wheel_of(tmp_path, files=vendored)
-    result = kpack.split(fat, out, verify=True, strict=True)
-    assert kinds(result) == ["already-split"]
+    result = kpack.split(fat, out, verify=True, strict=with_packs)
+    assert kinds(result) == ["split-without-packs"] * (not with_packs) + ["already-split"]
     assert_same_kernels(fat, result, ["gfx90a", "gfx1100"])
-    assert kpack.verify(out).ok
+    allow = () if with_packs else "split-without-packs"
+    assert kpack.verify(out).ok == with_packs and kpack.verify(out, allow=allow).ok
     (merged,) = paths(kpack.merge(out, tmp_path / "merged"))
-    assert kpack.verify(merged, against=fat).ok and kpack.verify(merged).ok
+    assert kpack.verify(merged, against=fat, allow=allow).ok
     for files in (files_of(*paths(result, "host")), files_of(merged)):
         assert vendored.items() <= files.items()
         assert all(kernels(files, "vendor/lib.so", "gfx1100")) == with_packs

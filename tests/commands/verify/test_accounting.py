@@ -13,9 +13,9 @@ import pytest
 import kpack
 from kpack.binary import second_parser
 from tests.bundles import Binary, bundle, files_of, library
-from tests.damage import DEVICE, HOST, edit_toc, kinds, pack_name, poke, replace_in
+from tests.damage import DEVICE, HOST, edit_code, edit_toc, kinds, pack_name, poke, replace_in
 from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of
-from tests.support import LIBRARY, paths, rewrite_wheel, wheel_of
+from tests.support import LIBRARY, paths, rewrite_wheel, wheel_of, with_amds_loader
 
 INFO = "demo-1.0.dist-info"
 
@@ -77,6 +77,7 @@ def shorten_last_frame(files):
     edit_toc(lambda toc: toc.update(zstd_size=toc["zstd_size"] - 4))(files)
 
 
+LOADER = "demo/.kpack/ld-linux-kpack1-demo.so"
 DAMAGE = {
     "unmeetable requirement": (
         HOST,
@@ -109,14 +110,30 @@ DAMAGE = {
         "damaged-pack",
     ),
     "short frame": (DEVICE, shorten_last_frame, "damaged-pack"),
-    "pack padding": (DEVICE, poke(pack_name, 40), "damaged-pack"),
+    "pack padding": (DEVICE, poke(pack_name, 60), "damaged-pack"),
+    "loader changed": (HOST, poke(LOADER, 5000), "binary"),
+    "loader lost": (HOST, lambda files: files.pop(LOADER), "binary"),
+    "marker's GPUs": (HOST, replace_in(LIBRARY, b"\0gfx1100\0", b"\0gfx1101\0"), "binary"),
+    "marker's majors": (HOST, replace_in(LIBRARY, b"\x0011\0gfx", b"\x0012\0gfx"), "binary"),
+    "loader's path": (HOST, replace_in(LIBRARY, b"$ORIGIN/.kpack", b"$ORIGIN/.kpacc"), "host-code"),
 }
 
+ONLY_IN = {
+    "rocm": ["contents version", "short frame"],
+    "kpack": ["loader changed", "loader lost", "marker's GPUs", "marker's majors", "loader's path"],
+}
+CASES = [
+    (name, loader)
+    for loader, other in (("kpack", "rocm"), ("rocm", "kpack"))
+    for name in DAMAGE
+    if name not in ONLY_IN[other]
+]
 
-@pytest.mark.parametrize("name", DAMAGE)
-def test_damage_with_every_hash_mended(tmp_path, out, name):
+
+@pytest.mark.parametrize(("name", "loader"), CASES)
+def test_damage_with_every_hash_mended(tmp_path, out, name, loader):
     pattern, damage, kind = DAMAGE[name]
-    kpack.split(fat := wheel_of(tmp_path), out)
+    kpack.split(fat := wheel_of(tmp_path), out, loader=loader)
     mend_hashes(out)
     assert kinds(out, fat) == set()
     rewrite_wheel(next(out.glob(pattern)), damage)
@@ -136,15 +153,15 @@ def test_a_bundle_that_host_code_loads_by_hand_is_zeroed(tmp_path, out, name):
     assert "host-code" in kinds(out, fat)
 
 
-def test_code_that_no_gpu_reaches_is_compared_too(tmp_path, out):
+def test_code_that_no_gpu_reaches_is_compared_too(tmp_path, out, each_loader):
     fat = wheel_of(tmp_path, library(bundle(["gfx90a", "gfx90a:xnack+", "gfx90a:xnack-"])))
 
-    def misdirect(toc):
-        for entries in toc["toc"].values():
+    def misdirect(offers):
+        for entries in offers:
             entries["gfx90a"] = entries["gfx90a:xnack+"]
 
     kpack.split(fat, out)
-    rewrite_wheel(next(out.glob("*gfx9*")), edit_toc(misdirect, "gfx90a"))
+    rewrite_wheel(next(out.glob("*gfx9*")), edit_code(misdirect, "gfx90a"))
     mend_hashes(out)
     assert "wrong-kernel" in kinds(out, fat)
 
@@ -258,6 +275,7 @@ def test_the_same_damage_in_every_host_of_a_release(tmp_path, out, damage):
     assert "extras" in kinds(out, fat)
 
 
+@with_amds_loader
 def test_a_foreign_key_in_a_shared_pack(tmp_path, out):
     fat = release_of(tmp_path, dict.fromkeys([LINUX_311, LINUX_312], ("gfx1100",)))
     kpack.split(fat, out, share=True)

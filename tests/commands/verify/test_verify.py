@@ -7,12 +7,13 @@ import pytest
 
 import kpack
 from kpack.binary import second_parser
-from kpack.commands.split import packing
+from kpack.loaders.native import splitter
 from tests.bundles import files_of
 from tests.damage import (
     DEVICE,
     HOST,
     as_amd_would_write,
+    edit_code,
     edit_kernel,
     edit_toc,
     kinds,
@@ -28,6 +29,7 @@ from tests.support import (
     paths,
     rewrite_wheel,
     wheel_of,
+    with_amds_loader,
 )
 
 DATABASE = "demo/share/miopen/db/gfx110060.db.txt"
@@ -40,7 +42,7 @@ def fat(tmp_path):
 
 # The wheel, the damage, and the finding with and without the fat wheel.
 DAMAGE = {
-    "kernels swapped": (DEVICE, edit_toc(swap_kernels), "wrong-kernel", "altered"),
+    "kernels swapped": (DEVICE, swap_kernels, "wrong-kernel", "altered"),
     "kernel cut short": (DEVICE, edit_kernel(lambda code: code[:-1]), "wrong-kernel", "altered"),
     "kernel grown": (DEVICE, edit_kernel(lambda code: code + b"\0"), "wrong-kernel", "altered"),
     "kernel's last byte": (
@@ -51,13 +53,13 @@ DAMAGE = {
     ),
     "key dropped": (
         DEVICE,
-        edit_toc(lambda toc: toc["toc"].popitem()),
+        edit_code(lambda offers: offers[-1].clear()),
         "missing-kernel",
         "altered",
     ),
-    "target unlisted": (
+    "every key dropped": (
         DEVICE,
-        edit_toc(lambda toc: toc["gfx_arches"].clear()),
+        edit_code(lambda offers: [offer.clear() for offer in offers]),
         "missing-kernel",
         "altered",
     ),
@@ -83,7 +85,7 @@ DAMAGE = {
     ),
     "search path": (
         HOST,
-        replace_in(".so", b".kpack/demo", b".kpack/dumb"),
+        replace_in(LIBRARY, b"demo_", b"dumb_"),
         "missing-kernel",
         "altered",
     ),
@@ -138,7 +140,7 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("name", DAMAGE)
-def test_damage_is_caught_and_named_although_record_is_right(fat, out, name):
+def test_damage_is_caught_and_named_although_record_is_right(fat, out, name, each_loader):
     pattern, damage, with_fat, alone = DAMAGE[name]
     kpack.split(fat, out)
     rewrite_wheel(next(out.glob(pattern)), lambda files: None)
@@ -158,7 +160,7 @@ def test_whole_wheels_missing_foreign_or_broken(tmp_path, fat, out, cli):
     for content, kind in [
         (whole[:-9], "unreadable"),
         (whole + b"tail", "zip"),
-        (whole[:8] + b"\x08" + whole[9:], "unreadable"),
+        (whole[:8] + bytes([whole[8] ^ 8]) + whole[9:], "unreadable"),
     ]:
         device.write_bytes(content)
         assert kind in kinds(out)
@@ -198,15 +200,14 @@ def test_a_large_binary_is_shown_to_lief_by_its_headers(tmp_path, out, monkeypat
 
 
 def test_outputs_that_fail_their_check_are_not_kept(fat, out, monkeypatch):
-    compress = packing.compress_kernel
-    monkeypatch.setattr(
-        packing, "compress_kernel", lambda _, size, level: compress([bytes(size)], size, level)
-    )
+    write = splitter.write_bundle_pack
+    monkeypatch.setattr(splitter, "write_bundle_pack", lambda bundles: write(bundles[::-1]))
     with pytest.raises(kpack.KpackError, match=r"(?s)failed their check.*wrong kernel"):
         kpack.split(fat, out, verify=True)
     assert not out.exists()
 
 
+@with_amds_loader
 def test_wheels_without_a_manifest(tmp_path, fat, out):
     kpack.split(fat, out, by="target", default="none")
     as_amd_would_write(out)

@@ -1,4 +1,4 @@
-"""Faults that only the runtime can mend are as kpack reports them, and the workarounds work."""
+"""The faults of AMD's loader are as kpack reports them, and the workarounds work."""
 
 import pytest
 
@@ -21,7 +21,7 @@ def digests(library, gpus):
 
 
 def split_library(folder, fixture="plain.so"):
-    wheels = write("split", wheel_of(folder, fixture), folder / "split")
+    wheels = write("split", wheel_of(folder, fixture), folder / "split", "--loader", "rocm")
     return install(wheels, folder / "site") / LIBRARY
 
 
@@ -47,22 +47,8 @@ def test_two_gpus_that_share_their_code_work_when_split(tmp_path, fixture, machi
     assert digests(split_library(tmp_path, fixture), machine) == [fat_code("gfx1100", fixture)] * 2
 
 
-@pytest.mark.parametrize(("form", "without_code"), [("fat", "gfx1030"), ("thinned", "gfx90a")])
-def test_a_gpu_without_code_spoils_those_listed_after_it(tmp_path, form, without_code):
-    wheels = [wheel_of(tmp_path)]
-    if form == "thinned":
-        wheels = write("thin", *wheels, tmp_path / "thin", "--gpus", "gfx1100")
-    library = install(wheels, tmp_path / "site") / LIBRARY
-    machine, code = f"{without_code},gfx1100", fat_code("gfx1100")
-    (spoiled,) = launch(library, machine, only=1).gpus
-    assert (spoiled.gpu, spoiled.errors, spoiled.digest) == ("gfx1100", NO_CODE, None)
-
-    assert loaded(library, machine, environment={"HIP_VISIBLE_DEVICES": "1"}) == code
-    assert loaded(library, f"gfx1100,{without_code}", only=0) == code
-
-
 def installed_by_uv(folder, link_mode):
-    write("split", wheel_of(folder), folder / "split")
+    write("split", wheel_of(folder), folder / "split", "--loader", "rocm")
     environment = Environment(folder / "env", "uv")
     environment.install("--link-mode", link_mode, "demo[device-gfx1100]", links=folder / "split")
     return environment

@@ -1,23 +1,54 @@
-"""Decide what goes into each processor's pack."""
+"""Write one pack for each processor, in AMD's format."""
 
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from kpack.formats.pack import Kernel, Pack
+from kpack.errors import located
+from kpack.formats.marker import PLACEHOLDER
+from kpack.formats.pack import Kernel, Pack, write_pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
+from kpack.loaders.interface import PackedCode, PackFile, PackSet
+from kpack.loaders.rocm.splitter import Kernels
+from kpack.output.writer import Writer
+from kpack.wheels.names import escaped
 
 
-class PlannedPack(NamedTuple):
+class _PlannedPack(NamedTuple):
     """A pack, and the GPUs that need it."""
 
     pack: Pack
     gpus: tuple[str, ...]
 
 
-def plan_packs(
+def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) -> list[PackFile]:
+    """`Loader.write_packs`. Each distinct code object is stored once in a pack."""
+    offers: dict[str, dict[str, dict[TargetId, Kernel]]] = {}  # by pack path, then entry name
+    kernels: dict[bytes, Kernel] = {}
+    for code in codes:
+        assert isinstance(code, Kernels)
+        by_name = offers.setdefault(code.pack_path, {})
+        for name, hashes in code.offers.items():
+            for target, digest in hashes.items():
+                kernel = kernels.setdefault(digest, code.kernels[digest])
+                by_name.setdefault(name, {})[target] = kernel
+    host, started = wanted.host, []
+    for pack_path, by_name in offers.items():
+        # Which host brought an entry depends on the order of the inputs.
+        in_order = dict(sorted(by_name.items())) if wanted.is_shared else by_name
+        for pack, gpus in _plan_packs(in_order, wanted.gpus, wanted.registry):
+            with located(host.path.name):
+                content = write_pack(pack, escaped(host.name.project), wanted.is_compressed)
+            path = pack_path.replace(PLACEHOLDER, pack.processor)
+            finish = writer.start(path, host.new_stamp, content, not wanted.is_compressed)
+            started.append((finish, {pack.processor: gpus}))
+    items = [(finish(), users) for finish, users in started]
+    return [PackFile(item, users, item.member.stored.size) for item, users in items]
+
+
+def _plan_packs(
     offers: Mapping[str, Mapping[TargetId, Kernel]], gpus: Collection[str], registry: Registry
-) -> list[PlannedPack]:
+) -> list[_PlannedPack]:
     """One pack for each processor that `gpus` need. `offers` gives each key's kernels by target."""
     present = {target for offer in offers.values() for target in offer}
     processors = registry.ordered({target.processor for target in present})
@@ -30,7 +61,7 @@ def plan_packs(
                 users.append(gpu)
         # A generic pack that no GPU opens still holds code that `merge` has to give back.
         if users or not members or set(members).issubset(gpus):
-            planned.append(PlannedPack(_pack(processor, present, offers, registry), tuple(users)))
+            planned.append(_PlannedPack(_pack(processor, present, offers, registry), tuple(users)))
     return planned
 
 

@@ -1,0 +1,130 @@
+"""kpack's loader on the machines of real users, in each of AMD's runtimes."""
+
+import os
+
+import pytest
+
+from checks.pretend_gpu import launch
+from checks.pretend_gpu.tools import VERSIONS
+from checks.runtime.support import install, loaded, rebuilt, wheels_for, write
+from fixtures.wheels import BIN, binary
+from tests.support import LIBRARY, run, wheel_of
+
+FIXTURE = "code-object-v5.so"
+ADVICE = 'kpack: demo has no GPU code installed for {0}. Run: pip install "demo[device-{0}]==1.0"\n'
+NO_CODE = {"hipErrorInvalidImage": 2}
+
+every_runtime = pytest.mark.parametrize("runtime", VERSIONS)
+
+
+def fat_code(gpu, fixture=FIXTURE):
+    return loaded(BIN / fixture, gpu)
+
+
+def split_wheels(folder, *options, content=FIXTURE):
+    return write("split", wheel_of(folder, content), folder / "split", *options)
+
+
+def split_library(folder, *gpus, options=()):
+    wheels = wheels_for("demo", split_wheels(folder, *options), gpus)
+    return install(wheels, folder / "site") / LIBRARY
+
+
+def assert_only_errors(result):
+    (gpu,) = result.gpus
+    assert (result.crash, gpu.launched, gpu.failed, gpu.digest) == (None, 2, 2, None)
+
+
+@every_runtime
+def test_a_missing_pack_is_named_once_with_its_command(tmp_path, capfd, runtime):
+    library = split_library(tmp_path, "gfx90a")
+    capfd.readouterr()
+    assert_only_errors(launch(library, "gfx1100", runtime=runtime))
+    assert capfd.readouterr().err.count(ADVICE.format("gfx1100")) == 1
+
+
+@every_runtime
+@pytest.mark.parametrize("machine", ["gfx1100,gfx90a", "gfx90a,gfx1100"])
+def test_a_gpu_with_its_pack_works_beside_one_without(tmp_path, runtime, machine):
+    library, position = split_library(tmp_path, "gfx1100"), machine.split(",").index("gfx1100")
+    assert loaded(library, machine, only=position, runtime=runtime) == fat_code("gfx1100")
+
+
+@every_runtime
+@pytest.mark.parametrize("is_late", [False, True], ids=["before the import", "after it"])
+@pytest.mark.parametrize(
+    ("machine", "variable", "value", "gpu"),
+    [
+        ("gfx1100,gfx90a", "HIP_VISIBLE_DEVICES", "1", "gfx90a"),
+        ("gfx90a,gfx1100", "ROCR_VISIBLE_DEVICES", "1", "gfx1100"),
+        ("gfx1102", "HSA_OVERRIDE_GFX_VERSION", "11.0.0", "gfx1100"),
+    ],
+)
+def test_variables_that_choose_the_gpu(tmp_path, runtime, is_late, machine, variable, value, gpu):
+    library = split_library(tmp_path, "gfx1100", "gfx90a", options=["--by", "target"])
+    setting = {"PRETEND_LATE_SETTING": f"{variable}={value}"} if is_late else {variable: value}
+    fat, split = (
+        launch(one, machine, runtime=runtime, environment=setting).gpus
+        for one in (BIN / FIXTURE, library)
+    )
+    assert split == fat
+    assert fat_code(gpu) in [one.digest for one in split]
+
+
+@pytest.mark.parametrize("runtime", VERSIONS[1:])
+def test_compressed_packs_are_joined(tmp_path, runtime):
+    library = split_library(tmp_path, "gfx1100", "gfx90a", options=["--compress"])
+    result = launch(library, "gfx1100,gfx90a", runtime=runtime)
+    assert [gpu.digest for gpu in result.gpus] == [fat_code("gfx1100"), fat_code("gfx90a")]
+
+
+@every_runtime
+@pytest.mark.parametrize("fault", ["cut short", "flipped", "another build's"])
+def test_a_bad_pack_is_named_and_not_used(tmp_path, capfd, runtime, fault):
+    library = split_library(tmp_path, "gfx1100")
+    (pack,) = (tmp_path / "site").rglob("*gfx11.kpack")
+    content = bytearray(pack.read_bytes())
+    if fault == "cut short":
+        del content[len(content) // 2 :]
+    elif fault == "flipped":
+        content[57] ^= 0x10
+    else:
+        other = split_wheels(tmp_path / "other", content=rebuilt(binary(FIXTURE)))
+        content = next(install(other, tmp_path / "other/site").rglob("*gfx11.kpack")).read_bytes()
+    pack.write_bytes(content)
+    capfd.readouterr()
+    assert_only_errors(launch(library, "gfx1100", runtime=runtime))
+    assert pack.name in capfd.readouterr().err
+
+
+def test_each_wheel_in_a_folder_of_its_own(tmp_path):
+    wheels = wheels_for("demo", split_wheels(tmp_path), ["gfx1100"])
+    sites = [install([wheel], tmp_path / wheel.name) for wheel in wheels]
+    setting = {"PYTHONPATH": os.pathsep.join(map(str, sites))}
+    assert loaded(sites[0] / LIBRARY, "gfx1100", environment=setting) == fat_code("gfx1100")
+
+
+@pytest.mark.parametrize("content", [FIXTURE, "lld.so", "gold.so", "last-section.so"])
+@pytest.mark.parametrize(
+    "tool",
+    [["strip"], ["llvm-strip-22"], ["patchelf", "--set-rpath", "/a/long/way" * 20]],
+    ids=lambda tool: tool[0],
+)
+def test_a_host_that_another_tool_has_edited(tmp_path, content, tool):
+    library = install(split_wheels(tmp_path, content=content), tmp_path / "site") / LIBRARY
+    run(*tool, library)
+    assert loaded(library, "gfx1100") == fat_code("gfx1100", content)
+
+
+@pytest.mark.parametrize(("form", "without_code"), [("fat", "gfx1030"), ("thinned", "gfx90a")])
+def test_a_gpu_without_code_spoils_those_listed_after_it(tmp_path, form, without_code):
+    wheels = [wheel_of(tmp_path, FIXTURE)]
+    if form == "thinned":
+        wheels = write("thin", *wheels, tmp_path / "thin", "--gpus", "gfx1100")
+    library = install(wheels, tmp_path / "site") / LIBRARY
+    machine, code = f"{without_code},gfx1100", fat_code("gfx1100")
+    (spoiled,) = launch(library, machine, only=1).gpus
+    assert (spoiled.gpu, spoiled.errors, spoiled.digest) == ("gfx1100", NO_CODE, None)
+
+    assert loaded(library, machine, environment={"HIP_VISIBLE_DEVICES": "1"}) == code
+    assert loaded(library, f"gfx1100,{without_code}", only=0) == code

@@ -1,0 +1,215 @@
+"""The packs of kpack's own loader: one ready-made bundle for each wrapper of one binary.
+
+loader/pack.c reads them too. Whatever passes `read_bundle_pack` passes there.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from struct import Struct
+from typing import NamedTuple
+
+import xxhash
+
+from kpack import limits
+from kpack.errors import KpackError, located
+from kpack.formats import compressed
+from kpack.formats.bundle import ALIGNMENT, HOST_ID, Bundle, Entry, encode_table, read_entries
+from kpack.formats.compressed import WIDELY_READ, Envelope, require_one_frame, unzstd
+from kpack.formats.marker import entry_name
+from kpack.io.buffers import Buffers
+from kpack.io.data import Data, Joined, Memory, Zeros, align_up
+from kpack.io.streams import Chunk
+
+MAGIC = b"KPBN"
+# Kernels repeat from far apart, and related GPUs have most of their code in common.
+LARGEST_WINDOW_LOG = 26
+
+_VERSION = 1
+# The magic, the version, the number of rows, their CRC, the file's size and its identity.
+_HEADER = Struct("<4sIIIQ32s")
+# A bundle's offset and size, and the size and CRC of its head. All zeros if there is none.
+_ROW = Struct("<QQII")
+# The header of a compressed bundle, and the start of the zstd frame that holds its table.
+_COMPRESSED_START = Struct("<4sHHII8s5sI")
+_FRAME_WITH_SIZE = b"\x28\xb5\x2f\xfd\xa0"
+_BLOCK_HEADER_BYTES, _LAST_RUN_BLOCK = 3, 3
+_LARGEST_TABLE = 120_000
+
+
+class Layout(NamedTuple):
+    """A bundle that is made of some entries of another.
+
+    Attributes:
+        table: Its entry table.
+        sources: The entries whose bytes follow the table, each padded to a page.
+        code_size: The size of those, with their padding.
+    """
+
+    table: bytes
+    sources: tuple[Entry, ...]
+    code_size: int
+
+
+class StoredBundle(NamedTuple):
+    """A bundle as a pack holds it. The `head` is all that comes before the padding and the code."""
+
+    head: bytes
+    body: Data
+
+
+def _padded(table_size: int) -> int:
+    return align_up(table_size + 1, ALIGNMENT)
+
+
+def lay_out(entries: Sequence[Entry]) -> Layout:
+    """Plan a bundle of these device entries. The table keeps their order, and the code its own."""
+    host = Entry(HOST_ID, 0, 0)
+    table_size = len(encode_table([host, *entries]))
+    limits.enforce("the size of a bundle's entry table", table_size, _LARGEST_TABLE)
+    start = end = _padded(table_size)
+    sources = dict(sorted(((one.offset, one.size), one) for one in entries if one.size))
+    offsets = {}
+    for offset, size in sources:
+        offsets[offset, size] = end
+        end += align_up(size, ALIGNMENT)
+    moved = [one._replace(offset=offsets.get(one[1:], start)) for one in (host, *entries)]
+    return Layout(encode_table(moved), tuple(sources.values()), end - start)
+
+
+def plain_bundle(layout: Layout, code_objects: Iterable[Data]) -> StoredBundle:
+    """The bundle for `layout`, given the bytes of its sources."""
+    parts: list[Data] = [Zeros(_padded(len(layout.table)) - len(layout.table))]
+    for code in code_objects:
+        parts += [code, Zeros(-code.size % ALIGNMENT)]
+    return StoredBundle(layout.table, Joined(parts))
+
+
+def compressed_bundle(layout: Layout, frame: Data, digest: bytes) -> StoredBundle:
+    """The bundle for `layout`, given one zstd frame of its padded sources.
+
+    The table is a frame of its own, and is not compressed. So the loader can join bundles with no
+    decoder. The runtime only caches under `digest`, so any hash of the content will do.
+    """
+    table, padded = layout.table, _padded(len(layout.table))
+    raw_block = (len(table) << 3).to_bytes(_BLOCK_HEADER_BYTES, "little")
+    zeros = ((padded - len(table)) << 3 | _LAST_RUN_BLOCK).to_bytes(_BLOCK_HEADER_BYTES, "little")
+    blocks = raw_block + table + zeros + b"\0"
+    sizes = (_COMPRESSED_START.size + len(blocks) + frame.size, padded + layout.code_size)
+    limits.enforce("the size of one bundle in a pack", max(sizes), 0xFFFFFFFF)
+    form = (compressed.MAGIC, WIDELY_READ.version, WIDELY_READ.method)
+    start = _COMPRESSED_START.pack(*form, *sizes, digest, _FRAME_WITH_SIZE, padded)
+    return StoredBundle(start + blocks, frame)
+
+
+def write_bundle_pack(bundles: Sequence[StoredBundle | None]) -> tuple[Data, str]:
+    """The pack with these bundles, one for each wrapper, and its identity."""
+    rows: dict[StoredBundle | None, bytes] = {None: bytes(_ROW.size)}
+    parts: list[Data | bytes] = []
+    end = _HEADER.size + _ROW.size * len(bundles)
+    for bundle in bundles:
+        if bundle is None or bundle in rows:
+            continue
+        # The runtime reads a plain bundle's code objects where they lie.
+        start = end if bundle.head.startswith(compressed.MAGIC) else align_up(end, ALIGNMENT)
+        size = len(bundle.head) + bundle.body.size
+        rows[bundle] = _ROW.pack(start, size, len(bundle.head), zlib.crc32(bundle.head))
+        parts += [Zeros(start - end), bundle.head, bundle.body]
+        end = start + size
+    table = b"".join(rows[bundle] for bundle in bundles)
+    content = Joined([table, *parts])
+    identity = _identity_of(content)
+    fields = (len(bundles), zlib.crc32(table), end, identity.encode())
+    return Joined([_HEADER.pack(MAGIC, _VERSION, *fields), content]), identity
+
+
+def _identity_of(content: Data) -> str:
+    # SHA-256 would add an eighth to a split's time. This guards against accidents, not forgery.
+    digest = xxhash.xxh3_128()
+    for chunk in content.chunks():
+        digest.update(chunk)
+    return digest.hexdigest()
+
+
+class PackedBundle(Bundle):
+    """A bundle that lies in a pack. Its `place` is the pack's."""
+
+
+class _TwoFrames(Envelope):
+    """The envelope of a `PackedBundle`. Its `body` is the frame with the code."""
+
+    def decode(self, buffers: Buffers) -> Iterator[Chunk]:
+        require_one_frame(self.body)
+        left = compressed.frame_content_size(self.body)
+        yield bytes(self.raw_size - left)  # stands for the table, which has been read
+        for chunk in unzstd(self.body):
+            left -= len(chunk)
+            yield chunk
+        if left:
+            raise KpackError("it does not hold the bytes that its header states")
+
+
+@dataclass(frozen=True, eq=False)
+class BundlePack:
+    """One binary's code for one group of GPUs.
+
+    Attributes:
+        identity: The hash of its content, as its header states it.
+        targets: The targets for which it has code.
+        kernels: The code objects, by entry name and then by target.
+    """
+
+    identity: str
+    targets: tuple[str, ...]
+    kernels: Mapping[str, Mapping[str, tuple[Bundle, Entry]]]
+
+
+def read_bundle_pack(data: Data, place: str) -> BundlePack:
+    """The pack in `data`. `place` goes into errors."""
+    with located(f"{place}: damaged pack"):
+        magic, version, count, crc, size, stated = data.unpack(_HEADER)
+        if (magic, version) != (MAGIC, _VERSION):
+            raise KpackError("it is not a pack of bundles of version 1")
+        if size != data.size:
+            raise KpackError(f"it has {data.size:,} bytes, not the {size:,} that it states")
+        limits.enforce("its number of bundles", count, limits.WRAPPERS)
+        table, identity = data.read(_HEADER.size, count * _ROW.size), stated.decode("latin-1")
+        if zlib.crc32(table) != crc:
+            raise KpackError("its table does not match its checksum")
+        bundles: dict[tuple[int, ...], dict[str, tuple[Bundle, Entry]]] = {}
+        kernels = {}
+        for index, row in enumerate(_ROW.iter_unpack(table)):
+            if any(row) and row not in bundles:
+                bundle = _read_bundle(data.slice(*row[:2]), row[2], row[3], place)
+                bundles[row] = {str(t): (bundle, one) for t, one in bundle.code_objects.items()}
+            kernels[entry_name(identity, index)] = bundles.get(row, {})
+    targets = dict.fromkeys(target for by_target in bundles.values() for target in by_target)
+    return BundlePack(identity, tuple(targets), kernels)
+
+
+def _read_bundle(whole: Data, head_size: int, head_crc: int, place: str) -> PackedBundle:
+    limits.enforce("the size of a bundle's head", head_size, 2 * _LARGEST_TABLE)
+    head, body = whole.read(0, head_size), whole.slice(head_size)
+    if zlib.crc32(head) != head_crc:
+        raise KpackError("a bundle's table does not match its checksum")
+    is_compressed = head.startswith(compressed.MAGIC)
+    table = head[_COMPRESSED_START.size + _BLOCK_HEADER_BYTES :] if is_compressed else head
+    entries, _ = read_entries(Memory(table), limits.BUNDLE_BYTES)
+    # Only kpack writes these, so everything but the code follows from the entries.
+    layout, envelope = lay_out(entries[1:]), None
+    raw_size = _padded(len(layout.table)) + layout.code_size
+    is_right = (head, whole.size) == (layout.table, raw_size)
+    if is_compressed:
+        digest = _COMPRESSED_START.unpack_from(head)[5]
+        is_right = head == compressed_bundle(layout, body, digest).head
+        is_right = is_right and compressed.frame_content_size(body) == layout.code_size
+        window = min(raw_size - 1, 1 << LARGEST_WINDOW_LOG)
+        envelope = _TwoFrames(WIDELY_READ, body, whole.size, raw_size, digest, window)
+    if not is_right:
+        raise KpackError("a bundle is not laid out as kpack writes it")
+    return PackedBundle(place, whole, entries, envelope)
+
+
+def has_its_identity(data: Data, pack: BundlePack) -> bool:
+    """Whether the bytes of `pack`, which are `data`, have the hash that its header states."""
+    return _identity_of(data.slice(_HEADER.size)) == pack.identity

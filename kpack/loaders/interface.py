@@ -1,0 +1,276 @@
+"""What every loader offers. A loader is the code that takes a split binary's kernels from packs."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+
+from kpack.binary.fatbin import FatBinary
+from kpack.diagnostics.notices import Notice
+from kpack.formats.bundle import Bundle
+from kpack.formats.code_objects import Code
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import TargetId
+from kpack.io.data import Data
+from kpack.output.writer import Item, Pending, Writer
+from kpack.results import Grouping
+from kpack.scan.inventory import Inventory
+from kpack.wheels.reader import Wheel
+
+PACK_FOLDER = ".kpack"
+
+M = TypeVar("M")
+# For each wrapper of a binary, the bundle that goes into packs. None if it stays in the binary.
+Moving = Sequence[Bundle | None]
+
+
+class Pack(Protocol):
+    """A pack of either format."""
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The targets that it lists."""
+
+    @property
+    def kernels(self) -> Mapping[str, Mapping[str, Code]]:
+        """Its code objects, by entry name and then by target."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SplitRequest:
+    """One wheel whose device code is to go into packs.
+
+    Attributes:
+        inventory: The fat wheel.
+        root: The folder, below site-packages, that gets `.kpack/`.
+        release_tag: Makes a hash that differs between releases, from names for their code.
+        chosen: The GPUs to keep, or None for all.
+        by: The level at which device wheels are divided. None lets families share one.
+        max_size: The budget for a device wheel, if there is one.
+        level: The zstd level, or 0 for none.
+        compress: Whether the user vouches that the runtime reads compressed bundles.
+        is_shared: Whether hosts for other Pythons will use the same device wheels.
+        already_packed: What earlier wheels that share these packs have put there.
+    """
+
+    inventory: Inventory[Wheel]
+    root: str
+    release_tag: Callable[[Iterable[str]], str]
+    chosen: tuple[str, ...] | None
+    by: Grouping | None
+    max_size: int | None
+    level: int
+    compress: bool
+    is_shared: bool
+    already_packed: set[tuple[str, str]]
+
+    def kept_processors(self) -> set[str]:
+        """The processors whose code goes into packs."""
+        nodes = self.inventory.registry.nodes
+        if self.chosen is None:
+            return set(nodes)
+        return {*self.chosen, *(nodes[gpu].generic or "" for gpu in self.chosen)}
+
+
+class PackedCode(Protocol):
+    """One wheel's device code, compressed into scratch space."""
+
+    @property
+    def sizes(self) -> Mapping[bytes, int]:
+        """The stored size of each part that hosts could share, by its hash."""
+
+
+class SplitCode(NamedTuple):
+    """What splitting one wheel's binaries gives.
+
+    Attributes:
+        files: The rewritten binaries, and any new files that they need, by member name.
+        code: What will go into packs.
+    """
+
+    files: Mapping[str, Pending]
+    code: PackedCode
+
+
+class Splitter(ABC):
+    """Takes the device code out of one wheel's binaries."""
+
+    @abstractmethod
+    def obstacle(self, name: str, moving: Moving) -> str | None:
+        """Say why the binary `name` has to stay whole, if it has to."""
+
+    @abstractmethod
+    def split(self, binaries: Mapping[str, Moving], writer: Writer) -> SplitCode:
+        """Rewrite `binaries`, none of which has an obstacle, and compress their code."""
+
+
+class PackFile(NamedTuple):
+    """A finished pack.
+
+    Attributes:
+        item: The file, named as it would be in the host.
+        users: For each processor in it, the GPUs that need it for that processor's code.
+        processor_bytes: About the most that one processor's code would take in a pack of its own.
+    """
+
+    item: Item
+    users: Mapping[str, Collection[str]]
+    processor_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class PackSet:
+    """The packs that one host needs or, with `--share`, several.
+
+    Attributes:
+        host: The first of the hosts.
+        gpus: The GPUs to serve.
+        is_shared: Whether the result must not depend on the order of the hosts.
+        is_compressed: Whether the zstd level was above 0.
+        registry: The known GPUs.
+    """
+
+    host: Wheel
+    gpus: Sequence[str]
+    is_shared: bool
+    is_compressed: bool
+    registry: Registry
+
+
+@dataclass(frozen=True)
+class LoaderSettings:
+    """The environment variables that steer AMD's loader.
+
+    Attributes:
+        instead: The packs in ROCM_KPACK_PATH. If there are any, no others are opened.
+        first: The packs in ROCM_KPACK_PATH_PREFIX, which come before the marker's.
+        disabled: Whether ROCM_KPACK_DISABLE turns the loader off.
+    """
+
+    instead: tuple[str, ...] = ()
+    first: tuple[str, ...] = ()
+    disabled: bool = False
+
+    @classmethod
+    def from_environment(cls) -> "LoaderSettings":
+        return cls(
+            instead=_listed_files("ROCM_KPACK_PATH"),
+            first=_listed_files("ROCM_KPACK_PATH_PREFIX"),
+            disabled=os.environ.get("ROCM_KPACK_DISABLE", "")[:1] not in ("", "0"),
+        )
+
+
+def _listed_files(variable: str) -> tuple[str, ...]:
+    listed = os.environ.get(variable, "").split(os.pathsep)
+    return tuple(Path(path).absolute().as_posix() for path in listed if path)
+
+
+class Search(NamedTuple):
+    """A binary in `folder` looks for the code of the GPU `device`."""
+
+    folder: str
+    device: TargetId
+    registry: Registry
+    settings: LoaderSettings
+
+
+class Found(NamedTuple):
+    """The code that a GPU gets, and the target under which it was stored."""
+
+    target: TargetId
+    code: Code
+
+
+class SplitBinary(NamedTuple):
+    """A split binary in its release, for `verify` to judge.
+
+    Attributes:
+        name: Its member name.
+        binary: The binary.
+        host: The host wheel.
+        packs: The release's packs, by their paths below site-packages.
+        original: The fat binary, if it was given.
+    """
+
+    name: str
+    binary: FatBinary
+    host: Inventory[Wheel]
+    packs: Mapping[str, Pack]
+    original: FatBinary | None
+
+
+class Loader(ABC, Generic[M]):
+    """Writes and reads one format of packs, whose markers are of the type `M`.
+
+    Attributes:
+        name: The value of `--loader`.
+        pack_magic: The first bytes of its packs.
+        is_part_of_runtime: Whether the HIP runtime must have it. Such a loader resolves links
+            before it looks for packs, and gives all GPUs the same code object.
+        oldest_runtime: The first release of ROCm that has it, if it is part of the runtime.
+    """
+
+    name: ClassVar[str]
+    pack_magic: ClassVar[bytes]
+    is_part_of_runtime: ClassVar[bool]
+    oldest_runtime: ClassVar[str | None]
+
+    @abstractmethod
+    def splitter(self, request: SplitRequest, writer: Writer) -> Splitter:
+        """Begin to split one wheel."""
+
+    @abstractmethod
+    def write_packs(
+        self, codes: Iterable[PackedCode], wanted: PackSet, writer: Writer
+    ) -> list[PackFile]:
+        """Finish the packs for `codes`, which this loader's splitters made."""
+
+    @abstractmethod
+    def runtime_warnings(
+        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data], compress: bool
+    ) -> list[Notice]:
+        """Warn if a runtime that `binaries` link, or one of `runtimes`, cannot use their packs."""
+
+    @abstractmethod
+    def read_pack(self, data: Data, place: str) -> Pack:
+        """Read a pack, unless the loader would refuse it. `place` goes into errors."""
+
+    @abstractmethod
+    def pack_faults(self, data: Data, pack: Pack, project: str) -> Iterator[str]:
+        """Say what the pack `data` of `project` holds that kpack would not have written."""
+
+    @abstractmethod
+    def paths_tried(self, marker: M, search: Search) -> list[str]:
+        """List the files that the loader tries to open, the most needed first."""
+
+    @abstractmethod
+    def select(
+        self, marker: M, packs: Mapping[str, Pack], search: Search
+    ) -> Callable[[int], Found | None]:
+        """Make a function for what each wrapper index gives, when `packs` could be opened."""
+
+    def is_intact(self, data: Data, pack: Pack) -> bool:
+        """Whether the pack `data` agrees with the hash of its content, if it states one."""
+        return True
+
+    def was_built_for(self, marker: M, gpu: str) -> bool:
+        """Whether the fat binary may have had code for `gpu`."""
+        return True
+
+    def support_files(self, marker: M) -> list[str]:
+        """List the files, from the binary's folder, without which it cannot be loaded."""
+        return []
+
+    def release_faults(self, marker: M, split: SplitBinary) -> Iterator[str]:
+        """Say where the marker or the support files disagree with the release."""
+        return iter(())
+
+    def detached(self, binary: FatBinary) -> FatBinary:
+        """Undo all that ties `binary` to this loader, but for its wrappers and its marker."""
+        return binary
+
+    def cleared(self, binary: FatBinary) -> FatBinary:
+        """Prepare `binary` to get its bundles back."""
+        return binary

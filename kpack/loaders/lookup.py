@@ -1,0 +1,140 @@
+"""Which code object a GPU gets: the one model of the HIP runtime and of a binary's loader."""
+
+import os
+import posixpath
+import re
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+from kpack.binary.fatbin import FatBinary, Wrapper
+from kpack.errors import located
+from kpack.formats.bundle import Bundle
+from kpack.formats.code_objects import Code
+from kpack.formats.marker import PLACEHOLDER, Marker, pack_paths
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import TargetId, parse_target_id
+from kpack.gpus.unknown import UnknownKeys
+from kpack.io.data import Data
+from kpack.io.scratch import Scratch
+from kpack.loaders import loader_of, loader_of_binary, read_pack
+from kpack.loaders.interface import Found, LoaderSettings, Pack, Search
+from kpack.wheels.members import STORED, Member
+from kpack.wheels.names import installed_folder, installed_like, installed_path
+
+
+class Runtime:
+    """Looks up code objects as the HIP runtime does.
+
+    Args:
+        registry: The known GPUs.
+        open_pack: Gives the pack at a path, or None if there is none.
+        settings: The environment variables of AMD's loader. By default, none is set.
+    """
+
+    def __init__(
+        self,
+        registry: Registry,
+        open_pack: Callable[[str], Pack | None],
+        settings: LoaderSettings | None = None,
+    ) -> None:
+        self._registry, self._open_pack = registry, open_pack
+        self._settings = settings or LoaderSettings()
+        self._finders: dict[tuple[int, str, TargetId], tuple[Marker, _Finder]] = {}
+
+    def load(self, wrapper: Wrapper, folder: str, device: TargetId) -> Code | None:
+        """What `device` gets from `wrapper`, whose loader starts its search in `folder`."""
+        found = self.find(wrapper, folder, device)
+        return found.code if found else None
+
+    def find(self, wrapper: Wrapper, folder: str, device: TargetId) -> Found | None:
+        """The same, with the target that it is stored under."""
+        content = wrapper.content
+        if isinstance(content, Bundle):
+            target = self._registry.pick(content.code_objects, device)
+            return Found(target, (content, content.code_objects[target])) if target else None
+        if content is None:
+            return None
+        # A marker is slow to hash, and all wrappers of a binary hold the same object.
+        question = (id(content), folder, device)
+        if question not in self._finders:
+            opened = {
+                one: self._open_pack(one) for one in self.paths_tried(content, folder, device)
+            }
+            packs = {path: pack for path, pack in opened.items() if pack}
+            search = Search(folder, device, self._registry, self._settings)
+            self._finders[question] = (content, loader_of(content).select(content, packs, search))
+        return self._finders[question][1](wrapper.index)
+
+    def paths_tried(self, marker: Marker, folder: str, device: TargetId) -> list[str]:
+        """The files that the marker's loader tries to open, the most needed first."""
+        search = Search(folder, device, self._registry, self._settings)
+        return loader_of(marker).paths_tried(marker, search)
+
+
+_Finder = Callable[[int], Found | None]
+
+
+def search_folder(binary: FatBinary, path: str | Path) -> str:
+    """The folder in which the loader of the binary at `path` starts to look for packs."""
+    resolves_links = binary.is_split and loader_of_binary(binary).is_part_of_runtime
+    return Path(os.path.realpath(path) if resolves_links else path).parent.as_posix()
+
+
+def distinct_code(pack: Pack) -> set[Code]:
+    """Each of the pack's code objects once, however many entries share it."""
+    return {code for by_target in pack.kernels.values() for code in by_target.values()}
+
+
+def processors_of(pack: Pack) -> tuple[str, ...]:
+    """The processors that the pack lists, each once."""
+    return tuple(dict.fromkeys(target.partition(":")[0] for target in pack.targets))
+
+
+def packs_sought(binaries: Mapping[str, FatBinary], files: Iterable[str]) -> list[str]:
+    """Those of `files` that a marker in `binaries` leads to, for any GPU.
+
+    Only these are packs. Any other file is an ordinary one, even if it is named like a pack.
+    """
+    patterns = set()
+    for name, binary in binaries.items():
+        for marker in binary.markers:
+            for path in pack_paths(marker, installed_folder(name), [PLACEHOLDER]):
+                patterns.add(re.escape(path).replace(PLACEHOLDER, "gfx[^/]+", 1))
+    if not patterns:
+        return []
+    sought = re.compile("|".join(patterns))
+    return [file for file in files if sought.fullmatch(installed_path(file) or file)]
+
+
+def support_files(binaries: Mapping[str, FatBinary]) -> set[str]:
+    """The members, such as kpack's loader, without which the split `binaries` cannot be loaded."""
+    members = set()
+    for name, binary in binaries.items():
+        for marker in binary.markers:
+            for path in loader_of(marker).support_files(marker):
+                place = posixpath.normpath(posixpath.join(installed_folder(name), path))
+                members.add(installed_like(place, name))
+    return members
+
+
+def pack_content(member: Member, scratch: Scratch) -> Data:
+    """The bytes of a pack that is a wheel's member. A deflated one is unpacked into `scratch`."""
+    return member.stored if member.method == STORED else scratch.store(member.chunks())
+
+
+def open_packed(member: Member, scratch: Scratch) -> Pack:
+    return read_pack(pack_content(member, scratch), member.place)
+
+
+def pack_targets(packs: Mapping[str, Pack], registry: Registry) -> set[TargetId]:
+    """Every target that `packs`, given by name, list. An unknown one is refused."""
+    unknown, targets = UnknownKeys(registry), set()
+    for name, pack in packs.items():
+        with located(name):
+            listed = [parse_target_id(text) for text in pack.targets]
+        targets.update(listed)
+        for target in listed:
+            if not registry.compiles_for(target.processor):
+                unknown.add(target, name)
+    unknown.refuse()
+    return targets

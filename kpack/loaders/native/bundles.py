@@ -1,0 +1,151 @@
+"""Divide each fat bundle into one bundle for each group of GPUs.
+
+A group's code objects are compressed as one stream, so what they have in common is stored once.
+"""
+
+from collections.abc import Generator, Iterator, Mapping, Sequence
+
+import xxhash
+
+from kpack.formats.bundle import ALIGNMENT, CODE_OBJECT_CHUNK, Bundle, Entry
+from kpack.formats.bundle_pack import (
+    LARGEST_WINDOW_LOG,
+    Layout,
+    StoredBundle,
+    compressed_bundle,
+    lay_out,
+    plain_bundle,
+)
+from kpack.formats.code_objects import map_code_objects
+from kpack.formats.compressed import USUAL_WINDOW_LOG, code_compressor
+from kpack.io.buffers import Buffers
+from kpack.io.data import Data, Joined
+from kpack.io.scratch import Scratch
+from kpack.io.streams import CHUNK, Chunk
+from kpack.io.workers import Workers
+
+# Some of a fat bundle's entries, and the zstd level for them: 0 for a plain bundle.
+Part = tuple[Bundle, tuple[Entry, ...], int]
+
+
+def store_bundles(
+    parts: Sequence[Part], workers: Workers, scratch: Scratch
+) -> dict[Part, StoredBundle]:
+    """Make a bundle of each of `parts`. A plain one may still refer to the fat binary."""
+    layouts = {part: lay_out(part[1]) for part in parts}
+    plain = {part: layout for part, layout in layouts.items() if not part[2]}
+    compressed = {part: layout for part, layout in layouts.items() if part[2]}
+    return _plain(plain, workers, scratch) | _compressed(compressed, workers, scratch)
+
+
+def _plain(
+    layouts: Mapping[Part, Layout], workers: Workers, scratch: Scratch
+) -> dict[Part, StoredBundle]:
+    enveloped = []
+    for (bundle, _, _), layout in layouts.items():
+        if bundle.envelope:
+            enveloped += [(bundle, entry) for entry in layout.sources]
+    unpacked = map_code_objects(enveloped, lambda chunks, _: scratch.store(chunks), workers)
+    stored = {}
+    for part, layout in layouts.items():
+        bundle = part[0]
+        code = [unpacked.get((bundle, one)) or bundle.stored(one) for one in layout.sources]
+        stored[part] = plain_bundle(layout, code)
+    return stored
+
+
+def _compressed(
+    layouts: Mapping[Part, Layout], workers: Workers, scratch: Scratch
+) -> dict[Part, StoredBundle]:
+    # A compressed bundle is one stream, so one task makes all of its parts.
+    tasks: dict[Bundle | Part, list[Part]] = {}
+    for part in layouts:
+        tasks.setdefault(part[0] if part[0].envelope else part, []).append(part)
+    buffers = Buffers()
+
+    def run(task: Bundle | Part) -> dict[Part, StoredBundle]:
+        frames = {part: _Frame(layouts[part], part[2], scratch) for part in tasks[task]}
+        _fill(tasks[task][0][0], list(frames.values()), buffers, workers)
+        return {part: frame.bundle() for part, frame in frames.items()}
+
+    def size(task: Bundle | Part) -> int:
+        return sum(layouts[part].code_size for part in tasks[task])
+
+    def memory(task: Bundle | Part) -> int:
+        own = [layouts[part] for part in tasks[task]]
+        window = max(min(layout.code_size, 1 << _window_log(layout)) for layout in own)
+        bundle = tasks[task][0][0]
+        if bundle.envelope:
+            return window + bundle.envelope.window + bundle.data.size
+        return window + min(own[0].code_size, CODE_OBJECT_CHUNK)
+
+    stored: dict[Part, StoredBundle] = {}
+    for made in workers.map(run, tasks, size, memory).values():
+        stored |= made
+    return stored
+
+
+def _fill(bundle: Bundle, frames: Sequence["_Frame"], buffers: Buffers, workers: Workers) -> None:
+    """Give each of `frames` its code objects from `bundle`."""
+    takers: dict[tuple[int, int], list[_Frame]] = {}
+    for frame in frames:
+        for entry in frame.layout.sources:
+            takers.setdefault((entry.offset, entry.size), []).append(frame)
+    # This is the order in which the code objects will come.
+    in_turn = (takers[span] for span in sorted(takers))
+
+    def feed(chunks: Iterator[Chunk], size: int) -> None:
+        own = next(in_turn)
+        for chunk in workers.counted(chunks):
+            for frame in own:
+                frame.add(chunk)
+        for frame in own:
+            frame.add(bytes(-size % ALIGNMENT))
+
+    bundle.extract([one for frame in frames for one in frame.layout.sources], feed, buffers)
+
+
+def _window_log(layout: Layout) -> int:
+    """Choose a window in which each code object can refer to the whole of the one before it."""
+    longest = max((entry.size for entry in layout.sources[:-1]), default=0)
+    return min(max((longest + longest // 4).bit_length(), USUAL_WINDOW_LOG), LARGEST_WINDOW_LOG)
+
+
+class _Frame:
+    """The zstd frame of one bundle's code. It takes memory only while it is being written."""
+
+    def __init__(self, layout: Layout, level: int, scratch: Scratch) -> None:
+        self.layout, self._scratch = layout, scratch
+        self._digest = xxhash.xxh3_64(layout.table)
+        self._stored: list[Data] = []
+        self._writer = self._write(level)
+        self._is_started = False
+
+    def add(self, chunk: Chunk) -> None:
+        if not self._is_started:
+            self._is_started = True
+            next(self._writer)
+        if chunk:
+            self._writer.send(chunk)
+
+    def _write(self, level: int) -> Generator[None, Chunk, None]:
+        left, pending = self.layout.code_size, bytearray()
+        with code_compressor(level, _window_log(self.layout)) as compressor:
+            stream = compressor.compressobj(left)
+            while left:
+                chunk = yield
+                left -= len(chunk)
+                pending += stream.compress(chunk)
+                if len(pending) >= CHUNK:
+                    self._keep(pending)
+            self._keep(pending + stream.flush())
+        yield
+
+    def _keep(self, pending: bytearray) -> None:
+        self._digest.update(pending)
+        self._stored.append(self._scratch.store([bytes(pending)]))
+        pending.clear()
+
+    def bundle(self) -> StoredBundle:
+        self.add(b"")  # A bundle of empty entries has had nothing else.
+        return compressed_bundle(self.layout, Joined(self._stored), self._digest.digest())

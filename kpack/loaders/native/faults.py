@@ -1,0 +1,59 @@
+"""Hold a marker to its release. No lookup tests the parts that steer the loader's choices."""
+
+import posixpath
+from collections.abc import Iterator
+
+from kpack.formats.marker import NativeMarker, pack_paths
+from kpack.gpus.target_id import TargetId, parse_target_id
+from kpack.loaders.interface import SplitBinary
+from kpack.loaders.native.library import is_released
+from kpack.loaders.native.listings import majors_of, users_by_processor
+from kpack.loaders.native.splitter import loader_path_of
+from kpack.wheels.names import installed_folder, installed_like, relative_path
+
+
+def release_faults(marker: NativeMarker, split: SplitBinary) -> Iterator[str]:
+    host = split.host.wheel
+    if (marker.project, marker.version) != (host.name.project, host.name.version):
+        yield "its marker names another release"
+    is_normal = marker.folder_from_site == posixpath.normpath(marker.folder_from_site).lstrip("/")
+    if not is_normal or marker.folder_from_binary != relative_path(
+        marker.folder_from_site, split.name
+    ):
+        yield "its marker names two different folders for its packs"
+    loader = installed_like(loader_path_of(split.name, marker), split.name)
+    if loader not in host.members or host.members[loader].is_link:
+        yield f"its loader, {loader}, is missing"
+    elif not is_released(split.host.sha256[loader], split.binary.image, marker.generation):
+        yield f"{loader} is not a loader that this kpack or an earlier one writes"
+    if host.manifest:
+        yield from _gpu_faults(marker, split, host.manifest.gpus)
+
+
+def _gpu_faults(marker: NativeMarker, split: SplitBinary, gpus: tuple[str, ...]) -> Iterator[str]:
+    registry = split.host.registry
+    packs = [split.packs.get(path) for path in pack_paths(marker, installed_folder(split.name))]
+    if None in packs:
+        return  # that has its own finding
+    offers: dict[str, set[TargetId]] = {}
+    for pack in filter(None, packs):
+        for name, by_target in pack.kernels.items():
+            index = name.rpartition("#")[2]
+            offers.setdefault(index, set()).update(map(parse_target_id, by_target))
+    users = users_by_processor(offers.values(), gpus, registry)
+    for listing, pack in zip(marker.packs, filter(None, packs), strict=True):
+        processors = {parse_target_id(target).processor for target in pack.targets}
+        needing = set().union(*(users.get(processor, ()) for processor in processors))
+        if listing.majors != majors_of(processors) or set(listing.gpus) != needing:
+            yield f"its marker names the wrong GPUs for {listing.file_name}"
+    if split.original:
+        pairs = zip(split.original.wrappers, split.binary.wrappers, strict=False)
+        moved = {old.content for old, new in pairs if new.content == marker}
+        targets = [
+            t for one in split.original.bundles.values() if one in moved for t in one.code_objects
+        ]
+        # A later registry may know more GPUs that run the generic code.
+        most = set(registry.gpus_running(targets)).difference(gpus)
+        least = most.intersection(target.processor for target in targets)
+        if not least <= set(marker.dropped_gpus) <= most:
+            yield "its marker is wrong about the GPUs that were left out"

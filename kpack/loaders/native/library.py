@@ -1,0 +1,63 @@
+"""The loader's binaries, which `make loader` builds, and where a host carries them."""
+
+import hashlib
+import posixpath
+from functools import cache
+from pathlib import Path
+
+from kpack.binary import pe_headers
+from kpack.binary.elf import Elf
+from kpack.binary.image import Image
+from kpack.binary.pe import Pe
+from kpack.formats.marker import ENTRY_POINT
+from kpack.loaders.interface import PACK_FOLDER
+from kpack.wheels.names import escaped, install_scheme, relative_path
+
+_ELF_BINARIES = {"EM_X86_64": "linux-x86_64.so", "EM_AARCH64": "linux-aarch64.so"}
+_PE_X86_64 = 0x8664
+# auditwheel cannot follow $ORIGIN in a library's name, and would take the loader for a library
+# from outside the wheel. It passes over names with this in them, as those of dynamic loaders.
+_LOADER_PREFIX = "ld-linux"
+# The SHA-256 of each binary that an earlier release put into hosts, by its generation.
+EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {}
+
+
+def loader_for(image: Image) -> bytes | None:
+    """The loader that `image` can use, if there is one."""
+    if isinstance(image, Pe):
+        is_x86_64 = image.headers.field(pe_headers.MACHINE, pe_headers.U16) == _PE_X86_64
+        return _read("windows-x86_64.dll") if is_x86_64 else None
+    assert isinstance(image, Elf)
+    name = _ELF_BINARIES.get(image.headers.file.e_machine)
+    # musl's dynamic linker does not follow $ORIGIN in a library's name.
+    is_for_musl = any(one == "libc.so" or "musl" in one for one in image.needed_libraries())
+    return _read(name) if name and not is_for_musl else None
+
+
+@cache
+def _read(name: str) -> bytes:
+    return (Path(__file__).with_name("bin") / name).read_bytes()
+
+
+def is_released(sha256: bytes, image: Image, generation: str) -> bool:
+    """Whether a file with this hash is a loader of `generation` that kpack gives `image`."""
+    if generation == ENTRY_POINT:
+        return sha256 == hashlib.sha256(loader_for(image) or b"").digest()
+    return sha256.hex() in EARLIER_GENERATIONS.get(generation, ())
+
+
+def loader_paths(name: str, image: Image, project: str, root: str) -> list[str]:
+    """The places for the loader of the member `name`, from its folder, the best first.
+
+    The name holds the project's, so that two projects with one folder never own one file.
+    """
+    is_arm = isinstance(image, Elf) and image.headers.file.e_machine == "EM_AARCH64"
+    parts = (ENTRY_POINT, escaped(project), install_scheme(name), "aarch64" if is_arm else "")
+    stem = "-".join(filter(None, parts))
+    if isinstance(image, Pe):
+        # Windows finds an import by its name alone, and looks beside the importing DLL.
+        return [f"{stem}.dll"]
+    file_name = f"{_LOADER_PREFIX}-{stem}.so"
+    usual = relative_path(posixpath.join(root, PACK_FOLDER, file_name), name)
+    # This one needs no room for a longer table of names.
+    return [usual, _LOADER_PREFIX + ENTRY_POINT]

@@ -1,0 +1,30 @@
+"""What a marker says about the GPUs of a pack, so that the loader needs no registry."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import TargetId
+
+# A target's minor version and stepping take one digit each. A generic target has neither.
+_MAJOR = re.compile(r"gfx(\d+)(?:[0-9a-f]{2}(?:-strict)?|(?:-\d+)?-generic)")
+
+
+def majors_of(processors: Iterable[str]) -> tuple[str, ...]:
+    """The major versions of `processors`, such as 11 for gfx1100. Empty if a name does not tell."""
+    matches = [_MAJOR.fullmatch(processor) for processor in processors]
+    return tuple(sorted({match[1] for match in matches if match})) if all(matches) else ()
+
+
+def users_by_processor(
+    offers: Iterable[Collection[TargetId]], gpus: Iterable[str], registry: Registry
+) -> dict[str, set[str]]:
+    """For each processor in the bundles `offers`, those of `gpus` that get its code from one."""
+    distinct = set(map(frozenset, offers))
+    users: dict[str, set[str]] = {one.processor: set() for offer in distinct for one in offer}
+    for gpu in gpus:
+        for offer in distinct:
+            for device in registry.devices(gpu, offer):
+                if picked := registry.pick(offer, device):
+                    users[picked.processor].add(gpu)
+    return users

@@ -1,0 +1,287 @@
+"""Split one wheel's binaries for kpack's own loader.
+
+Each binary gets one pack for each group of GPUs, and its marker holds the hash of each. So a host
+never loads another build's kernels.
+"""
+
+import posixpath
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from kpack.binary import redirect, rewrite
+from kpack.binary.fatbin import FatBinary, read_image
+from kpack.binary.hip_runtime import surely_reads_compressed
+from kpack.binary.ranges import span
+from kpack.errors import KpackError, located
+from kpack.formats.bundle import Bundle, Entry
+from kpack.formats.bundle_pack import StoredBundle, write_bundle_pack
+from kpack.formats.marker import ENTRY_POINT, NativeMarker, PackListing
+from kpack.formats.pack import SUFFIX
+from kpack.gpus.target_id import TargetId
+from kpack.io.data import Data, Memory
+from kpack.loaders.interface import (
+    PACK_FOLDER,
+    Moving,
+    PackFile,
+    SplitCode,
+    SplitRequest,
+    Splitter,
+)
+from kpack.loaders.native.bundles import Part, store_bundles
+from kpack.loaders.native.library import loader_for, loader_paths
+from kpack.loaders.native.listings import majors_of, users_by_processor
+from kpack.output.writer import Pending, Writer
+from kpack.wheels.names import (
+    escaped,
+    install_scheme,
+    installed_folder,
+    installed_like,
+    relative_path,
+)
+
+# How far down the registry's tree the packs are divided.
+_FAMILY, _SUB_FAMILY, _TARGET = 1, 2, 3
+_DEPTHS = {None: _FAMILY, "family": _FAMILY, "sub-family": _SUB_FAMILY, "target": _TARGET}
+# More than a device wheel's metadata takes, beside its copies of the licences.
+_METADATA_BYTES = 4000
+_MEMBER_BYTES = 600
+
+
+@dataclass(frozen=True)
+class FinishedPacks:
+    """One wheel's packs."""
+
+    packs: Sequence[PackFile]
+
+    @property
+    def sizes(self) -> dict[bytes, int]:
+        return {pack.item.sha256: pack.item.member.stored.size for pack in self.packs}
+
+
+class _PlannedPack(NamedTuple):
+    """One binary's pack for one group."""
+
+    binary: str
+    group: str
+    parts: tuple[Part | None, ...]  # one for each wrapper
+
+
+class NativeSplitter(Splitter):
+    def __init__(self, request: SplitRequest) -> None:
+        self._request, self._inventory = request, request.inventory
+        self._registry, self._wheel = request.inventory.registry, request.inventory.wheel
+        self._folder = posixpath.join(request.root, PACK_FOLDER)
+        self._gpus = request.chosen or request.inventory.gpus
+        self._kept = request.kept_processors()
+        self._depths = dict.fromkeys(self._registry.nodes, _DEPTHS[request.by])
+        # For each binary that can be split, its marker without the packs.
+        self._markers: dict[str, NativeMarker] = {}
+        # The loader that is meant for each path.
+        self._loaders: dict[str, bytes] = {}
+
+    def obstacle(self, name: str, moving: Moving) -> str | None:
+        binary = self._inventory.binaries[name]
+        try:
+            if (loader := loader_for(binary.image)) is None:
+                return "kpack's loader is not built for its platform; --loader rocm splits it"
+            paths = loader_paths(name, binary.image, self._wheel.name.project, self._request.root)
+            for path in paths[-1:] if rewrite.keeps_its_end(binary) else paths:
+                room = redirect.room_needed(binary.image, path, ENTRY_POINT)
+                self._markers[name] = self._marker(name, moving, path, room)
+                longest = replace(self._markers[name], packs=self._most_listings(name, moving))
+                if rewrite.fits(binary, rewrite.with_marker(binary, moving, longest)):
+                    if self._loaders.setdefault(loader_path_of(name, longest), loader) != loader:
+                        raise KpackError("another platform's loader has the place of its own")
+                    return None
+        except KpackError as error:
+            return f"{error.lines[0]}; --loader rocm may split it"
+        return "it has no room for the marker"
+
+    def _marker(self, name: str, moving: Moving, loader_path: str, room: int) -> NativeMarker:
+        served = self._registry.gpus_running(t for one in moving if one for t in one.code_objects)
+        return NativeMarker(
+            project=self._wheel.name.project,
+            version=self._wheel.name.version,
+            folder_from_binary=relative_path(self._folder, name),
+            folder_from_site=self._folder,
+            dropped_gpus=tuple(gpu for gpu in served if gpu not in self._gpus),
+            loader_path=loader_path,
+            room=room,
+            packs=(),
+        )
+
+    def _most_listings(self, name: str, moving: Moving) -> tuple[PackListing, ...]:
+        """List the binary's packs as finely as they may come to be divided."""
+        users = self._users(moving)
+        groups: dict[str, dict[str, set[str]]] = {}
+        for processor in users:
+            group = processor if self._request.max_size else self._group_of(processor)
+            groups[group] = {**groups.get(group, {}), processor: users[processor]}
+        return tuple(self._listing(name, group, "0" * 32, own) for group, own in groups.items())
+
+    def _users(self, moving: Moving) -> dict[str, set[str]]:
+        """For each processor that is kept, the GPUs that need its code from this binary."""
+        offers = [
+            [t for t in one.code_objects if t.processor in self._kept] for one in moving if one
+        ]
+        users = users_by_processor(offers, self._gpus, self._registry)
+        # Without --gpus, code that no GPU gets is kept too, so that `merge` can give it back.
+        wanted = [one for one in users if users[one] or not self._request.chosen]
+        return {processor: users[processor] for processor in self._registry.ordered(wanted)}
+
+    def _group_of(self, processor: str) -> str:
+        home, depth = self._registry.home(processor), self._depths[processor]
+        chain = self._registry.chain(home) if home else ()
+        return chain[-depth] if depth < _TARGET and len(chain) >= depth else processor
+
+    def _listing(
+        self, name: str, group: str, identity: str, users: Mapping[str, set[str]]
+    ) -> PackListing:
+        # Its own tag keeps an old device wheel, when it is uninstalled, from taking a new pack.
+        tag = self._request.release_tag([identity + install_scheme(name)])
+        file_name = f"{escaped(self._wheel.name.project)}_{tag}_{group}{SUFFIX}"
+        gpus = self._registry.ordered(set().union(*users.values()))
+        return PackListing(file_name, identity, majors_of(users), gpus)
+
+    def split(self, binaries: Mapping[str, Moving], writer: Writer) -> SplitCode:
+        users = {name: self._users(moving) for name, moving in binaries.items()}
+        stored: dict[Part, StoredBundle] = {}
+        while True:
+            planned = [one for name in binaries for one in self._plan(name, binaries, users[name])]
+            parts = [part for pack in planned for part in pack.parts if part and part not in stored]
+            stored |= store_bundles(parts, writer.workers, writer.scratch)
+            if not self._divide_large_groups(planned, stored):
+                break
+
+        def assemble(pack: _PlannedPack) -> tuple[Data, str]:
+            return write_bundle_pack([stored[part] if part else None for part in pack.parts])
+
+        assembled = writer.workers.map(assemble, planned, lambda pack: _size_of(pack, stored))
+        listings: dict[str, list[PackListing]] = {name: [] for name in binaries}
+        pack_users = {}
+        for pack, (_, identity) in assembled.items():
+            own = users[pack.binary]
+            pack_users[pack] = {one: own[one] for one in own if self._group_of(one) == pack.group}
+            listings[pack.binary].append(
+                self._listing(pack.binary, pack.group, identity, pack_users[pack])
+            )
+
+        files: dict[str, Pending] = {}
+        for name, moving in binaries.items():
+            marker = replace(self._markers[name], packs=tuple(listings[name]))
+            files |= self._start_host_files(name, moving, marker, files, writer)
+        started = {}
+        for pack, (content, identity) in assembled.items():
+            file_name = self._listing(pack.binary, pack.group, identity, pack_users[pack]).file_name
+            member = self._new_member(posixpath.join(self._folder, file_name), pack.binary)
+            if member not in started:
+                is_plain = not self._level_for(pack.binary)
+                finish = writer.start(member, self._wheel.new_stamp, content, deflate=is_plain)
+                started[member] = (finish, pack_users[pack], is_plain)
+        packs = []
+        for finish, own, is_plain in started.values():
+            item = finish()
+            # In a compressed pack, one processor's code may account for nearly all the bytes.
+            packs.append(
+                PackFile(item, own, item.member.stored.size // (len(own) if is_plain else 1))
+            )
+        return SplitCode(files, FinishedPacks(packs))
+
+    def _level_for(self, name: str) -> int:
+        """The zstd level for a binary's bundles: 0, unless its runtime reads compressed ones."""
+        binary = self._inventory.binaries[name]
+        may_compress = self._request.compress or surely_reads_compressed(binary)
+        return self._request.level if may_compress else 0
+
+    def _plan(
+        self, name: str, binaries: Mapping[str, Moving], processors: Mapping[str, object]
+    ) -> list[_PlannedPack]:
+        level, moving = self._level_for(name), binaries[name]
+        if self._request.max_size and not level:
+            # Plain code shares nothing, so it may as well be divided as finely as it can be.
+            self._depths = dict.fromkeys(self._depths, _TARGET)
+        groups = {processor: self._group_of(processor) for processor in processors}
+        planned = []
+        for group in dict.fromkeys(groups.values()):
+            parts = []
+            for bundle in moving:
+                entries = _entries_of(bundle, groups, group) if bundle else ()
+                parts.append((bundle, entries, level) if bundle and entries else None)
+            planned.append(_PlannedPack(name, group, tuple(parts)))
+        # A runtime that takes the first entry that fits must meet generic code last.
+        return sorted(planned, key=lambda pack: self._registry.nodes[pack.group].level == "generic")
+
+    def _divide_large_groups(
+        self, planned: Sequence[_PlannedPack], stored: Mapping[Part, StoredBundle]
+    ) -> bool:
+        """Plan finer packs for each group that does not fit one wheel. True if there is one."""
+        if self._request.max_size is None:
+            return False
+        sizes: Counter[str] = Counter()
+        for pack in planned:
+            sizes[pack.group] += _size_of(pack, stored) + _MEMBER_BYTES
+        wheel = self._wheel
+        metadata = [one for one in wheel.members.values() if one.name.startswith(wheel.dist_info)]
+        overhead = _METADATA_BYTES + sum(one.stored.size + _MEMBER_BYTES for one in metadata)
+        too_large = set()
+        for group, size in sizes.items():
+            members = set(self._registry.members(group))
+            for name, database in self._inventory.databases.items():
+                if not members.isdisjoint(database.gpus):
+                    size += wheel.members[name].stored.size + _MEMBER_BYTES
+            if size + overhead > self._request.max_size and self._registry.nodes[group].is_group:
+                too_large.add(group)
+        for processor in [one for one in self._depths if self._group_of(one) in too_large]:
+            self._depths[processor] = min(self._depths[processor] + 1, _TARGET)
+        return bool(too_large)
+
+    def _start_host_files(
+        self,
+        name: str,
+        moving: Moving,
+        marker: NativeMarker,
+        started: Mapping[str, Pending],
+        writer: Writer,
+    ) -> dict[str, Pending]:
+        """Begin to compress the rewritten binary and, unless it is among `started`, its loader."""
+        binary, member = self._inventory.binaries[name], self._wheel.members[name]
+        with located(member.place):
+            files = {name: writer.start(name, member.stamp, _rewritten(binary, moving, marker))}
+        loader = self._new_member(loader_path_of(name, marker), name)
+        if loader not in started:
+            content = Memory(loader_for(binary.image) or b"")
+            files[loader] = writer.start(loader, self._wheel.new_stamp, content)
+        return files
+
+    def _new_member(self, path: str, binary: str) -> str:
+        """Name the file at `path` below site-packages, so that it is installed as `binary` is."""
+        member = installed_like(path, binary)
+        if member in self._wheel.members:
+            wheel = self._inventory.name
+            raise KpackError(f"{wheel} already has a file {member}, where one of kpack's would go")
+        return member
+
+
+def loader_path_of(binary: str, marker: NativeMarker) -> str:
+    """Where the loader of the member `binary` lies, below site-packages."""
+    return posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
+
+
+def _entries_of(bundle: Bundle, groups: Mapping[str, str], group: str) -> tuple[Entry, ...]:
+    offer: Mapping[TargetId, Entry] = bundle.code_objects
+    return tuple(entry for target, entry in offer.items() if groups.get(target.processor) == group)
+
+
+def _size_of(pack: _PlannedPack, stored: Mapping[Part, StoredBundle]) -> int:
+    bundles = [stored[part] for part in set(pack.parts) if part]
+    return sum(len(bundle.head) + bundle.body.size for bundle in bundles) + 24 * len(pack.parts)
+
+
+def _rewritten(binary: FatBinary, moving: Moving, marker: NativeMarker) -> Data:
+    payloads = rewrite.with_marker(binary, moving, marker)
+    image = read_image(rewrite.shrunk(binary, payloads))
+    assert image is not None
+    room = span(rewrite.address_of(marker, binary, payloads) + len(marker.text()), marker.room)
+    return redirect.redirected(image, room, marker.loader_path, marker.generation)

@@ -1,0 +1,149 @@
+"""Split one wheel's binaries for AMD's loader.
+
+That loader compares nothing: it opens the path in the marker and takes what is stored under the
+entry's name. So the name is a hash of the code that belongs under it, and the path differs between
+releases. The two keep a host from ever loading another build's kernels.
+"""
+
+import hashlib
+import posixpath
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import xxhash
+
+from kpack.binary import rewrite
+from kpack.binary.fatbin import FatBinary
+from kpack.errors import KpackError, located
+from kpack.formats.bundle import Bundle
+from kpack.formats.code_objects import CodeObject, map_code_objects
+from kpack.formats.marker import PLACEHOLDER, RocmMarker, entry_name
+from kpack.formats.pack import SUFFIX, Kernel, compress_kernel
+from kpack.gpus.target_id import TargetId
+from kpack.io.streams import Chunk, sha256, tapped
+from kpack.io.workers import Workers
+from kpack.loaders.interface import PACK_FOLDER, Moving, SplitCode, SplitRequest, Splitter
+from kpack.output.writer import Writer
+from kpack.wheels.names import escaped, installed_path, relative_path
+
+_KERNEL_NAME_DIGITS = 32
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """One wheel's code objects, each compressed by itself.
+
+    Attributes:
+        pack_path: Where the packs are installed, with a placeholder for the GPU.
+        offers: For each entry name, the hash of each target's kernel. With --share, names that an
+            earlier wheel has are left out.
+        kernels: The kernels, by that hash.
+    """
+
+    pack_path: str
+    offers: Mapping[str, Mapping[TargetId, bytes]]
+    kernels: Mapping[bytes, Kernel]
+
+    @property
+    def sizes(self) -> dict[bytes, int]:
+        return {digest: kernel.stored.size for digest, kernel in self.kernels.items()}
+
+
+class RocmSplitter(Splitter):
+    def __init__(self, request: SplitRequest, workers: Workers) -> None:
+        self._request, self._inventory = request, request.inventory
+        libraries = request.inventory.fat_libraries
+        usable = {name: one for name, one in libraries.items() if not one.obstacle}
+        self._kernel_names = _kernel_names(usable, workers)
+        project = escaped(request.inventory.wheel.name.project)
+        # Hosts that share their packs must all name the same files.
+        tag = request.release_tag(() if request.is_shared else self._kernel_names.values())
+        file_name = f"{project}_{tag}_{PLACEHOLDER}{SUFFIX}"
+        self._pack_path = posixpath.join(request.root, PACK_FOLDER, file_name)
+
+    def obstacle(self, name: str, moving: Moving) -> str | None:
+        if rewrite.fits(self._inventory.binaries[name], self._payloads(name, moving)):
+            return None
+        return "it has no room for the marker"
+
+    def _payloads(self, name: str, moving: Moving) -> rewrite.Payloads:
+        marker = RocmMarker(self._kernel_names[name], (relative_path(self._pack_path, name),))
+        return rewrite.with_marker(self._inventory.binaries[name], moving, marker)
+
+    def split(self, binaries: Mapping[str, Moving], writer: Writer) -> SplitCode:
+        if binaries:
+            self._refuse_files_in_the_way()
+        pending = {}
+        for name, moving in binaries.items():
+            member = self._inventory.wheel.members[name]
+            with located(member.place):
+                payloads = self._payloads(name, moving)
+                content = rewrite.shrunk(self._inventory.binaries[name], payloads)
+            pending[name] = writer.start(name, member.stamp, content)
+        return SplitCode(pending, self._compress(self._wanted_code_objects(binaries), writer))
+
+    def _refuse_files_in_the_way(self) -> None:
+        start, wheel = self._pack_path.rpartition(PLACEHOLDER)[0], self._inventory.name
+        for name in self._inventory.files:
+            if start in name and (installed_path(name) or "").startswith(start):
+                raise KpackError(f"{wheel} already has a file {name}, where a pack would go")
+
+    def _wanted_code_objects(
+        self, binaries: Mapping[str, Moving]
+    ) -> dict[str, dict[TargetId, CodeObject]]:
+        """By entry name, the code objects that a GPU which is kept could get."""
+        processors, already = self._request.kept_processors(), self._request.already_packed
+        # A name stands for its code, so an earlier wheel's will do if that kept the same GPUs.
+        scope = f"{self._pack_path} {self._request.chosen}"
+        wanted = {}
+        for name, moving in binaries.items():
+            for index, bundle in enumerate(moving):
+                key = entry_name(self._kernel_names[name], index)
+                if bundle and (scope, key) not in already:
+                    already.add((scope, key))
+                    wanted[key] = {
+                        target: (bundle, entry)
+                        for target, entry in bundle.code_objects.items()
+                        if target.processor in processors
+                    }
+        return wanted
+
+    def _compress(
+        self, wanted: Mapping[str, Mapping[TargetId, CodeObject]], writer: Writer
+    ) -> Kernels:
+        level = self._request.level
+        kernels: dict[bytes, Kernel] = {}
+
+        def keep(chunks: Iterator[Chunk], size: int) -> bytes:
+            # Equal code objects compress to equal bytes, which are fewer to hash.
+            frame = compress_kernel(chunks, size, level) if level else chunks
+            digest = hashlib.sha256()
+            stored = writer.scratch.store(tapped(frame, digest.update))
+            kernels.setdefault(name := digest.digest(), Kernel(stored, size, bool(level)))
+            return name
+
+        code_objects = [one for by_target in wanted.values() for one in by_target.values()]
+        hashes = map_code_objects(code_objects, keep, writer.workers)
+        offers = {}
+        for key, by_target in wanted.items():
+            offers[key] = {target: hashes[one] for target, one in by_target.items()}
+        return Kernels(self._pack_path, offers, kernels)
+
+
+def _kernel_names(binaries: Mapping[str, FatBinary], workers: Workers) -> dict[str, str]:
+    """For each binary, a hash of its wrappers' bundles, in order. Nothing else plays a part."""
+    bundles = [bundle for binary in binaries.values() for bundle in binary.bundles.values()]
+    digests = workers.map(_bundle_digest, bundles, lambda bundle: bundle.data.size)
+    names = {}
+    for name, binary in binaries.items():
+        in_order = [digests[bundle] for bundle in binary.bundle_of_each_wrapper]
+        names[name] = sha256(in_order).hex()[:_KERNEL_NAME_DIGITS]
+    return names
+
+
+def _bundle_digest(bundle: Bundle) -> bytes:
+    # SHA-256 would add an eighth to a split's time. This guards against accidents, not forgery.
+    digest = xxhash.xxh3_128()
+    for chunk in bundle.data.chunks():
+        digest.update(chunk)
+    return digest.digest()

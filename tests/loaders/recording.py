@@ -1,0 +1,82 @@
+"""Run split binaries against a stand-in runtime, which writes down the bundles that it gets."""
+
+import subprocess
+import sys
+import zipfile
+from typing import NamedTuple
+
+import kpack
+from fixtures.wheels import BIN
+from tests.bundles import Binary, entries, unwrapped
+from tests.support import ANSWER, brought, paths
+
+RECORDER = BIN / "recorders/linux-x86_64.so"
+
+
+class Recording(NamedTuple):
+    """For each bundle, the runtime that got it, and its code objects by target."""
+
+    runtimes: list
+    bundles: list
+    messages: list
+
+
+def parse(output, errors=""):
+    rows = [line.split()[1:] for line in output.splitlines() if line.startswith("bundle ")]
+    bundles = [_code_objects(bytes.fromhex(content)) for _, content in rows]
+    return Recording([runtime for runtime, _ in rows], bundles, errors.splitlines())
+
+
+def _code_objects(stored):
+    return entries(unwrapped(stored) if stored.startswith(b"CCOB\2\0\1") else stored)
+
+
+def fat_bundles(content, *targets):
+    """The code objects of each wrapper of a fat binary: all, or those for `targets`."""
+    offers = [entries(stored) for _, stored, _ in Binary(content).wrappers()]
+    return [{t: one[t] for t in one if t in targets or not targets} for one in offers]
+
+
+def unpack(wheels, folder):
+    for wheel in wheels:
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(folder)
+    return folder
+
+
+def installed(fat, folder, *gpus, **options):
+    """Split `fat`, and unpack its host with the device wheels for `gpus`, or with all."""
+    result = kpack.split(fat, folder / "split", **options)
+    wheels = {wheel for gpu in gpus for wheel in brought(result, f"device-{gpu}")}
+    return unpack(wheels or paths(result), folder / "site")
+
+
+def topology(folder, *gpus):
+    """The variable that shows the recorder's processes these GPUs, behind one processor."""
+    versions = [int(gpu[3:-2]) * 10000 + int(gpu[-2], 16) * 100 + int(gpu[-1], 16) for gpu in gpus]
+    for number, version in enumerate([0, *versions]):
+        node = folder / f"topology/nodes/{number}"
+        node.mkdir(parents=True, exist_ok=True)
+        text = f"simd_count {bool(version):d}\ngfx_target_version {version}\n"
+        (node / "properties").write_text(text)
+    return {"TOPOLOGY": str(folder / "topology")}
+
+
+def record(*command, **environment):
+    """Run a command. Unless told otherwise, its machine has no GPU."""
+    settings = {"LD_LIBRARY_PATH": f"{BIN}:{BIN}/hip", "LD_PRELOAD": str(RECORDER), **environment}
+    done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    assert f"answer {ANSWER}" in done.stdout
+    return parse(done.stdout, done.stderr)
+
+
+def record_library(path, **environment):
+    return record(BIN / "open", path, **environment)
+
+
+def record_python(program, *arguments, **environment):
+    """`program` gets its `arguments` as `paths`, and leaves an open library in `library`."""
+    start = "import ctypes, os, sys; paths = sys.argv[1:]"
+    end = "print('answer', library.answer())"
+    return record(sys.executable, "-Sc", f"{start}\n{program}\n{end}", *arguments, **environment)
