@@ -76,6 +76,18 @@ def exports_into(image: Image, headers: Headers, code: Section) -> list[int]:
     return [inside[ordinal] for ordinal in sorted(wanted)]
 
 
+def named_exports(image: Image, headers: Headers) -> list[tuple[int, int]]:
+    """For each export with a name, the address of that name and the address that it stands for."""
+    address, _ = headers.directory(pe.EXPORTS)
+    if not address:
+        return []
+    count, name_count, addresses_at, names_at, ordinals_at = image.view(address).unpack(_EXPORTS)
+    targets = _numbers(image, addresses_at, count, U32)
+    names = _numbers(image, names_at, name_count, U32)
+    pairs = zip(names, _numbers(image, ordinals_at, name_count, U16), strict=True)
+    return [(name, targets[ordinal]) for name, ordinal in pairs if ordinal < count]
+
+
 def _numbers(image: Image, address: int, count: int, layout: Struct) -> list[int]:
     if not count:
         return []

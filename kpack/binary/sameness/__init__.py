@@ -1,0 +1,142 @@
+"""Prove that builds of one source for different GPUs have the same host program.
+
+Their bytes differ, since all that follows the device code lies at another address. They are the
+same program if each difference is one of these:
+
+- a reference that moved exactly as far as what it points to;
+- a cuid, the compiler's id of a source file, in the name of a symbol;
+- a build id, or something that is not loaded, such as debug data.
+
+The first build is disassembled once, and every other is held to it. Each wrapper is then
+registered by the same code, with the same names of kernels and variables, in all of them.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+from kpack.binary.fatbin import FatBinary, Wrapper, read_image
+from kpack.binary.pe import Pe
+from kpack.binary.sameness.elf import ElfProgram
+from kpack.binary.sameness.layout import Moves, Part, Role, Zones
+from kpack.binary.sameness.pe import PeProgram
+from kpack.binary.sameness.program import Program
+from kpack.binary.sameness.references import References
+from kpack.binary.sameness.wording import describe
+from kpack.errors import KpackError
+from kpack.io.data import Data
+
+# Enough places in a section to name the first few functions.
+_MOST_PLACES = 2000
+_MOST_SECTIONS = 1000
+
+
+class Host(NamedTuple):
+    """One build of a binary.
+
+    Attributes:
+        data: The file.
+        binary: Its wrappers and bundles, if it has device code.
+        renamed: The first build's names for libraries and folders that this one calls otherwise.
+    """
+
+    data: Data
+    binary: FatBinary | None = None
+    renamed: Mapping[str, str] = {}
+
+    @property
+    def wrappers(self) -> Sequence[Wrapper]:
+        return self.binary.wrappers if self.binary else ()
+
+
+def host_differences(first: Host, others: Sequence[Host]) -> list[list[str]]:
+    """For each of `others`, the functions and sections in which it differs from `first`.
+
+    Raises for a kind of binary for which no proof can be made.
+    """
+    program = _read(first)
+    zones = Zones(program.parts)
+    found: list[list[str | int]] = []
+    moves: dict[int, Moves] = {}
+    for number, host in enumerate(others):
+        other = _read(host)
+        found.append(list(_shape_differences(program, other)))
+        if not found[number]:
+            bundles = set(zip(_bundle_addresses(first), _bundle_addresses(host), strict=False))
+            moves[number] = Moves(zones, program.parts, other.parts, bundles)
+
+    references = References(program.parts, zones, list(moves.values()))
+    if moves:
+        program.find_references(references)
+        _find_code_references(program, references)
+    results = []
+    for number, host in enumerate(others):
+        # Read again, so that only two builds' symbols are ever in memory.
+        other = _read(host)
+        if number in moves:
+            found[number] += _content_differences(program, other, references, moves[number])
+        results.append(describe(program, other, found[number]) if found[number] else [])
+    return results
+
+
+def _read(host: Host) -> Program:
+    image = read_image(host.data)
+    if image is None:
+        raise KpackError("it is not a 64-bit library or program with section headers")
+    program: Program
+    if isinstance(image, Pe):
+        program = PeProgram(image)
+    else:
+        program = ElfProgram(host.data, host.wrappers, host.renamed)
+    reason = program.obstacle()
+    if not 0 < len(program.parts) <= _MOST_SECTIONS:
+        reason = f"it has {len(program.parts):,} sections"
+    if host.binary and host.binary.is_split:
+        reason = "it is already split"
+    if not host.binary and any(part.role is Role.DEVICE_CODE for part in program.parts):
+        reason = "it has device code, which --exclude would keep in the host"
+    if host.binary and host.binary.pinned:
+        reason = "its host code can reach device code without the HIP runtime"
+    if reason := (host.binary and host.binary.obstacle) or reason:
+        raise KpackError(reason)
+    return program
+
+
+def _bundle_addresses(host: Host) -> list[int]:
+    return [wrapper.pointer.target or 0 for wrapper in host.wrappers]
+
+
+def _find_code_references(program: Program, references: References) -> None:
+    try:
+        # Imported here: it has no wheel for some machines, where kpack must work all the same.
+        from kpack.binary.sameness.machine_code import find_code_references
+    except ImportError:
+        raise KpackError("its code cannot be read without the package iced-x86") from None
+    find_code_references(program, references)
+
+
+def _shape(part: Part) -> tuple[object, ...]:
+    has_one_size = part.role in (Role.CODE, Role.DATA)
+    return part.name, part.attributes, (part.size, part.content.size) if has_one_size else None
+
+
+def _shape_differences(first: Program, other: Program) -> Iterator[str]:
+    """What keeps the two from being compared section by section."""
+    ours, theirs = list(map(_shape, first.parts)), list(map(_shape, other.parts))
+    unmatched = [shape for shape in ours + theirs if (shape in ours) != (shape in theirs)]
+    yield from (f"section {shape[0]}" for shape in unmatched)
+    if type(first) is not type(other) or (ours != theirs and not unmatched):
+        yield "the order of the sections"
+
+
+def _content_differences(
+    first: Program, other: Program, references: References, moves: Moves
+) -> Iterator[str | int]:
+    # Code first, since a function's name says the most.
+    for role in (Role.CODE, Role.DATA):
+        for number, part in enumerate(other.parts):
+            if part.role is role:
+                yield from islice(references.unexplained(number, part, moves), _MOST_PLACES)
+    yield from islice(first.compare_tables(other, moves), _MOST_PLACES)
+    theirs = other.traits()
+    yield from (name for name, value in first.traits().items() if value != theirs[name])

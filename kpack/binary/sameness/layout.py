@@ -1,0 +1,116 @@
+"""Where each section lies in two builds, and so how far a reference to it must have moved."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from kpack.io.data import Data
+
+_WINDOW = 1 << 16
+
+
+class Role(Enum):
+    """How a section is compared."""
+
+    CODE = auto()  # byte by byte, but for the references that a disassembler finds
+    DATA = auto()  # byte by byte, but for the references that tables list
+    TABLE = auto()  # by what it means, so its size may differ
+    DEVICE_CODE = auto()  # not at all
+
+
+class Part(NamedTuple):
+    """A section in memory. Behind its `content`, up to its `size`, it holds zeros."""
+
+    name: str
+    role: Role
+    address: int
+    size: int
+    content: Data
+    attributes: tuple[int, ...]
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size
+
+    def holds(self, address: int) -> bool:
+        """Whether the file has this section's byte at `address`."""
+        return 0 <= address - self.address < self.content.size
+
+
+class Reader:
+    """Reads a section by address. Many small reads that lie close together are quick."""
+
+    def __init__(self, part: Part) -> None:
+        self.part, self._start, self._window = part, 0, b""
+
+    def read(self, address: int, size: int) -> bytes:
+        """Up to `size` bytes: fewer where the section ends."""
+        at = address - self._start
+        if at < 0 or at + size > len(self._window):
+            rest = self.part.content.slice(address - self.part.address)
+            self._start, self._window, at = address, rest.head(max(size, _WINDOW)), 0
+        return self._window[at : at + size]
+
+    def number(self, address: int, size: int = 4, signed: bool = False) -> int:
+        return int.from_bytes(self.read(address, size), "little", signed=signed)
+
+
+class Zones:
+    """Divides the addresses of one build into zones, by the sections that they may belong to.
+
+    Most belong to one. But a pointer may lead just behind an array, so an address at the edge of
+    a section, or between two, may belong to either.
+
+    Attributes:
+        bounds: Zone `bisect_right(bounds, address)` holds `address`.
+        owners: For each zone, the numbers of its sections. None stands for the file's header.
+    """
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        edges = {edge for part in parts for edge in (part.address, part.end)}
+        self.bounds = sorted(edges | {edge + 1 for edge in edges})
+        self.owners: list[Collection[int | None]] = [[None]]
+        self.owners += [_owners(parts, address) for address in self.bounds]
+
+
+def _owners(parts: Sequence[Part], address: int) -> list[int]:
+    inside = [n for n, part in enumerate(parts) if part.address <= address < part.end]
+    if any(parts[n].role is Role.DEVICE_CODE for n in inside):
+        return []  # nothing in it lies at the same offset in two builds
+    steady = [n for n, part in enumerate(parts) if part.role in (Role.CODE, Role.DATA)]
+    if touching := [n for n in steady if parts[n].address <= address <= parts[n].end]:
+        return inside + touching
+    before = [n for n in steady if parts[n].end < address]
+    behind = [n for n in steady if parts[n].address > address]
+    return inside or before[-1:] + behind[:1]
+
+
+class Moves:
+    """How far everything lies in another build from where it lies in the first.
+
+    Attributes:
+        of_part: The shift of each section.
+        of_zone: The shifts that explain a reference into each zone.
+    """
+
+    def __init__(
+        self,
+        zones: Zones,
+        first: Sequence[Part],
+        other: Sequence[Part],
+        bundles: Collection[tuple[int, int]],
+    ) -> None:
+        """`bundles` has the two addresses that each wrapper leads to."""
+        self._bounds, self._bundles = zones.bounds, bundles
+        self.of_part = [b.address - a.address for a, b in zip(first, other, strict=True)]
+        self.of_zone = [
+            frozenset(0 if number is None else self.of_part[number] for number in owners)
+            for owners in zones.owners
+        ]
+
+    def explains(self, first: int, other: int) -> bool:
+        """Whether two builds' addresses stand for the same thing."""
+        if other - first in self.of_zone[bisect_right(self._bounds, first)]:
+            return True
+        return (first, other) in self._bundles

@@ -1,0 +1,121 @@
+"""One build of a Windows library or program.
+
+PE does not mark the addresses that count from the file's start, and its tables are full of them.
+So the code and those tables must lie before the device code, where nothing moves. lld and
+Microsoft's linker put them there.
+"""
+
+from collections.abc import Iterator, Mapping
+from struct import Struct
+
+from kpack.binary import pe_directories
+from kpack.binary import pe_headers as pe
+from kpack.binary.elf_headers import records
+from kpack.binary.image import read_string
+from kpack.binary.pe import Pe
+from kpack.binary.sameness.layout import Moves, Part, Role
+from kpack.binary.sameness.program import Program, Symbol, appended
+from kpack.binary.sameness.references import References
+from kpack.io.data import Data
+
+_AMD64, _EXECUTABLE = 0x8664, 0x20000000
+# Offsets of fields from the PE signature, and numbers of data directories.
+_MACHINE, _CHARACTERISTICS, _ENTRY, _SUBSYSTEM = 4, 22, 40, 92
+_RESOURCES, _EXCEPTIONS, _DIRECTORY_COUNT = 2, 3, 16
+_FUNCTION = Struct("<II4x")
+# An entry of the debug directory: the size and the address of its data.
+_DEBUG_ENTRY = Struct("<16xII4x")
+_RESOURCE_COUNTS, _RESOURCE_ENTRY, _IS_FOLDER = Struct("<12xHH"), Struct("<4xI"), 1 << 31
+_BLOCK = Struct("<4xI")
+
+
+class PeProgram(Program):
+    has_image_offsets = True
+
+    def __init__(self, image: Pe) -> None:
+        self._image, self._headers, self.parts = image, image.headers, []
+        for section, row in zip(image.sections, image.headers.rows, strict=True):
+            role = Role.CODE if row.flags & _EXECUTABLE else Role.DATA
+            if section.name in image.code_names:
+                role = Role.DEVICE_CODE
+            if not section.name.startswith(".debug"):
+                content = image.content(section)
+                part = Part(section.name, role, row.address, row.memory_size, content, (row.flags,))
+                self.parts = [*self.parts, part]
+
+    def _directory(self, number: int) -> tuple[int, Data]:
+        address, size = self._headers.directory(number)
+        return address, self._image.view(address).slice(
+            0, size
+        ) if size else self._image.data.slice(0, 0)
+
+    def obstacle(self) -> str | None:
+        if self._headers.field(_MACHINE, pe.U16) != _AMD64:
+            return "its host code is not for x86-64"
+        if not self._headers.directory(pe.RELOCATIONS)[1]:
+            return "it is a program with a fixed address, whose pointers look like any number"
+        places = [self._headers.directory(n)[0] for n in (pe.EXPORTS, pe.IMPORTS, _EXCEPTIONS)]
+        places += [part.address for part in self.parts if part.role is Role.CODE]
+        code = self._image.section(self._image.code_names)
+        if code and max(places) > code.address:
+            return "its code or its tables lie behind its device code, as GNU ld has it: use lld"
+        return None
+
+    def traits(self) -> Mapping[str, object]:
+        headers, start = self._headers, self._headers.start
+        settings = headers.data.read(start + _SUBSYSTEM, pe.DIRECTORIES - _SUBSYSTEM)
+        flags, entry = headers.field(_CHARACTERISTICS, pe.U16), headers.field(_ENTRY)
+        end = max(row.offset + row.file_size for row in headers.rows)
+        # Symbols and a signature follow the sections too.
+        has_more = headers.field(pe.SYMBOL_TABLE) or self._image.signed
+        return {
+            "the file's header": (flags, entry, self._image.base, settings),
+            "the bytes behind the last section": b"" if has_more else appended(headers.data, end),
+        }
+
+    def functions(self) -> Iterator[range]:
+        return (range(*row) for row in records(self._directory(_EXCEPTIONS)[1], _FUNCTION))
+
+    def find_references(self, references: References) -> None:
+        for slot in pe_directories.pointer_slots(self._image, self._headers):
+            references.pointer(slot, self._image.base)
+        address, blocks = self._directory(pe.RELOCATIONS)
+        position = 0
+        while position + _BLOCK.size <= blocks.size:
+            references.image_offset(address + position)
+            position += blocks.unpack(_BLOCK, position)[0] or blocks.size
+        for place in self._resource_addresses():
+            references.image_offset(place)
+        address, entries = self._directory(pe.DEBUG)
+        references.ignore(address, entries.size)
+        for size, place in records(entries, _DEBUG_ENTRY):
+            references.ignore(place, size if place else 0)
+        if address := self._headers.directory(pe.EXPORTS)[0]:
+            references.ignore(address + 4, 4)  # when it was linked
+
+    def _resource_addresses(self) -> Iterator[int]:
+        """Where the tree of resources, which has three levels, holds the address of each."""
+        address, tree = self._directory(_RESOURCES)
+        folders = {0} if tree.size else set()
+        for _ in range(3):
+            found = set()
+            for folder in folders:
+                size = sum(tree.unpack(_RESOURCE_COUNTS, folder)) * _RESOURCE_ENTRY.size
+                entries = tree.slice(folder + _RESOURCE_COUNTS.size, size)
+                found |= {entry for (entry,) in records(entries, _RESOURCE_ENTRY)}
+            yield from (address + entry for entry in found if entry < _IS_FOLDER)
+            folders = {entry - _IS_FOLDER for entry in found if entry >= _IS_FOLDER}
+
+    def compare_tables(self, other: Program, moves: Moves) -> Iterator[str | int]:
+        assert isinstance(other, PeProgram)
+        for number in set(range(_DIRECTORY_COUNT)) - {pe.CERTIFICATES}:
+            ours, theirs = self._headers.directory(number), other._headers.directory(number)
+            if ours[1] != theirs[1] or not moves.explains(ours[0], theirs[0]):
+                yield "the file's header"
+
+    def symbols(self, exported_only: bool) -> list[Symbol]:
+        sizes = {function.start: len(function) for function in self.functions()}
+        return [
+            Symbol(read_string(self._image.view(name)), address, sizes.get(address, 1))
+            for name, address in pe_directories.named_exports(self._image, self._headers)
+        ]

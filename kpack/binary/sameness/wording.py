@@ -1,0 +1,66 @@
+"""Name what differs between two builds, so that a maintainer can find it in the source."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from kpack.binary.sameness.layout import Role
+from kpack.binary.sameness.program import Program, Symbol
+
+# With -fgpu-rdc, clang adds the source file's id to the names of static kernels and variables.
+_PRIVATE_NAME = re.compile(rb"\.(?:static|intern)\.[0-9a-f]{8,}\0")
+_PRIVATE_NAMES = (
+    "the names of static kernels, which hold an id of the build (compile with -cuid=FILE)"
+)
+
+
+def describe(first: Program, other: Program, found: Sequence[str | int]) -> list[str]:
+    """Names for what was `found`: addresses in `first`, and names. Likely causes come first."""
+    ours, theirs = first.symbols(False), other.symbols(False)
+    if not ours or not theirs:
+        ours, theirs = first.symbols(True), other.symbols(True)
+    # Whatever changed its size has moved all that follows it, which then differs too.
+    names = [*_private_names(first, other), *_resized(ours, theirs)]
+    addresses = [one for one in found if isinstance(one, int)]
+    for function, counterpart in zip(first.functions(), other.functions(), strict=False):
+        if len(function) != len(counterpart):
+            addresses.insert(0, function.start)
+            break
+    names += _names_at(first, ours, addresses)
+    return list(dict.fromkeys([*names, *(one for one in found if isinstance(one, str))]))
+
+
+def _private_names(*programs: Program) -> list[str]:
+    def names_in(program: Program) -> set[bytes]:
+        data = (part.content for part in program.parts if part.role is Role.DATA)
+        return {
+            name for one in data for chunk in one.chunks() for name in _PRIVATE_NAME.findall(chunk)
+        }
+
+    ours, theirs = map(names_in, programs)
+    return [_PRIVATE_NAMES] if ours and theirs and ours.isdisjoint(theirs) else []
+
+
+def _resized(ours: Sequence[Symbol], theirs: Sequence[Symbol]) -> list[str]:
+    """The symbols that have another size in one build, or are missing there."""
+    sizes = Counter((symbol.name, symbol.size) for symbol in sorted(ours, key=lambda s: s.address))
+    sizes.subtract((symbol.name, symbol.size) for symbol in theirs)
+    return [name for (name, _), count in sizes.items() if count]
+
+
+def _names_at(program: Program, symbols: Sequence[Symbol], addresses: list[int]) -> Iterator[str]:
+    rising, names = sorted(set(addresses)), {}
+
+    def call(name: str, start: int, end: int) -> None:
+        for address in rising[bisect_left(rising, start) : bisect_left(rising, end)]:
+            names[address] = name
+
+    # The most exact name comes last.
+    for part in program.parts:
+        call(f"section {part.name}", part.address, part.end)
+    for function in program.functions():
+        call(f"the function at {function.start:#x}", function.start, function.stop)
+    for symbol in symbols:
+        call(symbol.name, symbol.address, symbol.address + symbol.size)
+    return (names.get(address, "the relocations") for address in addresses)
