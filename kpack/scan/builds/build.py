@@ -1,0 +1,81 @@
+"""One build, and which of its files stands for which of another's."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+from kpack.formats import manifest
+from kpack.scan.inventory import Inventory
+from kpack.wheels.members import Member
+from kpack.wheels.reader import Wheel
+from kpack.wheels.record import UNHASHED
+
+# auditwheel names its folder after the wheel, and each library in it after a hash of its bytes.
+_VENDORED, _HASH = "*.libs/", re.compile(r"(?:-[0-9a-f]{8})+(?=\.[^/]*$)")
+_DATA_FOLDER = re.compile(r"[^/]+\.data/")
+_WRITTEN_AFRESH = (*UNHASHED, "METADATA", "WHEEL", manifest.FILE_NAME)
+
+
+@dataclass(frozen=True, eq=False)
+class Build:
+    """A wheel that was compiled for some of a release's GPUs.
+
+    Attributes:
+        label: What messages call it.
+        inventory: What it holds.
+    """
+
+    label: str
+    inventory: Inventory[Wheel]
+
+    @property
+    def wheel(self) -> Wheel:
+        return self.inventory.wheel
+
+    @cached_property
+    def files(self) -> dict[str, Member]:
+        """Its files, under keys that do not depend on the wheel's name or on any hash."""
+        skipped = {self.wheel.dist_info + name for name in _WRITTEN_AFRESH}
+        keys = {name: self._key(name) for name in self.wheel.members if name not in skipped}
+        uses = Counter(keys.values())
+        members = self.wheel.members
+        return {key if uses[key] == 1 else name: members[name] for name, key in keys.items()}
+
+    def _key(self, name: str) -> str:
+        if name.startswith(self.wheel.dist_info):
+            return "*.dist-info/" + name.removeprefix(self.wheel.dist_info)
+        if match := _DATA_FOLDER.match(name):
+            return "*.data/" + name[match.end() :]
+        if not name.startswith(self._vendored):
+            return name
+        rest = name.removeprefix(self._vendored)
+        return _VENDORED + (rest if "/" in rest else _HASH.sub("", rest))
+
+    @property
+    def _vendored(self) -> str:
+        return f"{self.wheel.name.distribution}.libs/"
+
+    def name_for(self, key: str, member: Member) -> str:
+        """Where this build's host would look for `member`, which any build may have supplied."""
+        if not key.startswith(_VENDORED):
+            return member.name
+        if key in self.files:
+            return self.files[key].name
+        return self._vendored + member.name.partition("/")[2]
+
+    def content_of(self, key: str) -> tuple[bytes, bool, bool] | None:
+        """All that an installer keeps of a file; None if this build does not have it."""
+        member = self.files.get(key)
+        if member is None:
+            return None
+        return self.inventory.sha256[member.name], member.is_link, bool(member.stamp.mode & 0o111)
+
+    def names_in(self, first: "Build") -> dict[str, str]:
+        """What `first` calls the vendored libraries of this build, and their folder."""
+        renamed: dict[str, str] = {}
+        for key, member in self.files.items():
+            if key.startswith(_VENDORED) and key in first.files:
+                parts = member.name.split("/"), first.files[key].name.split("/")
+                renamed.update(zip(*parts, strict=False))
+        return renamed
