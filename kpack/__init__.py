@@ -13,6 +13,7 @@ from kpack.results import Output, Project, Release, Result, Verdict, WheelResult
 if TYPE_CHECKING:
     from kpack.commands.caps import caps
     from kpack.commands.check import CheckResult, check
+    from kpack.commands.combine import combine
     from kpack.commands.detect import Gpu, detect
     from kpack.commands.doctor import doctor
     from kpack.commands.inspect import (
@@ -69,6 +70,7 @@ __all__ = [
     "WheelResult",
     "caps",
     "check",
+    "combine",
     "component",
     "detect",
     "doctor",
@@ -86,6 +88,7 @@ __all__ = [
 _HOMES = {
     "commands.caps": ("caps",),
     "commands.check": ("check", "CheckResult"),
+    "commands.combine": ("combine",),
     "commands.detect": ("detect", "Gpu"),
     "commands.doctor": ("doctor",),
     "commands.inspect": (

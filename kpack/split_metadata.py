@@ -28,6 +28,8 @@ INHERITED_FIELDS = (
 LICENCE_FILE = re.compile(r"licenses/.*|(LICEN[CS]E|COPYING|NOTICE)[^/]*", re.IGNORECASE)
 # What ROCm's build scripts append to a group, as in gfx94X-dcgpu.
 _BUILD_SUFFIXES = ("-all", "-dcgpu", "-dgpu", "-igpu")
+# The end of a template that `only_for` made.
+_ONE_GPU = re.compile(r' ?(?:;|and) extra == "(device-[\w-]+)"$')
 
 
 def extra_name(key: str) -> str:
@@ -119,10 +121,12 @@ class SplitMetadata:
         return requirements
 
     def _gpu_requirements(self, key: str) -> list[str]:
-        """The `--device-requires` lines for `key`; none unless it is a GPU with its own files."""
-        if key not in self.gpus or all(key not in wheel.keys for wheel in self.wheels):
+        """The `--device-requires` lines for `key`: those for any GPU only if it has own files."""
+        if key not in self.gpus:
             return []
-        return filled_in(self.templates, key, self.registry)
+        has_files = any(key in wheel.keys for wheel in self.wheels)
+        templates = [text for text in self.templates if has_files or _ONE_GPU.search(text)]
+        return filled_in(templates, key, self.registry)
 
     def device_metadata(self, wheel: DeviceWheel, inherited: Headers) -> Headers:
         """A device wheel's METADATA, which ends in the lines `inherited` from the host."""
@@ -146,8 +150,19 @@ class SplitMetadata:
 
 
 def filled_in(templates: Sequence[str], gpu: str, registry: Registry) -> list[str]:
-    """`templates`, with the name under which AMD's packages know `gpu`."""
-    return [text.replace(PLACEHOLDER, registry.nodes[gpu].packaged_as) for text in templates]
+    """Those of `templates` that are for `gpu`, with the name that AMD's packages know it by."""
+    lines = []
+    for text in templates:
+        only = _ONE_GPU.search(text)
+        if only is None or only[1] == extra_name(gpu):
+            line = _ONE_GPU.sub("", text)
+            lines.append(line.replace(PLACEHOLDER, registry.nodes[gpu].packaged_as))
+    return lines
+
+
+def only_for(gpu: str, requirement: str) -> str:
+    """A template of `--device-requires` that gives `requirement` to `gpu`, and to no other."""
+    return under_extra(requirement, extra_name(gpu))[1]
 
 
 def host_fields(

@@ -15,6 +15,7 @@ SIGNATURES = {
     "split": "wheels out * by gpus max_size max_host_size prefix overlay_root "
     "device_requires databases compression_level variant_label unpacked force effort verify "
     f"dry_run {RESOURCES} default share exclude strict allow loader compress",
+    "combine": "wheels out split_options * name version take",
     "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
     "local_version",
     "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow",
@@ -48,6 +49,7 @@ FLAGS = {
     "caps": "--compiler --jobs",
     "detect": "--sysfs",
 }
+FLAGS["combine"] = f"{FLAGS['split']} --name --version --take"
 
 
 def test_the_names():

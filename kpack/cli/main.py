@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from kpack import __version__
-from kpack.cli import amd, doctor, gpus, inspect, merge, split, thin, verify
+from kpack.cli import amd, combine, doctor, gpus, inspect, merge, split, thin, verify
 from kpack.cli.terminal import complain, print_json, silence
 from kpack.errors import KpackError
 
@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"kpack {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
-    for module in (split, thin, merge, verify, inspect, doctor, gpus, amd):
+    for module in (split, combine, thin, merge, verify, inspect, doctor, gpus, amd):
         module.register(commands.add_parser)
     return parser
 

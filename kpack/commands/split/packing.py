@@ -5,6 +5,7 @@ The wheels' metadata depends on the whole release, so it is written later, from 
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -97,45 +98,56 @@ def pack_wheels(
     session: Session,
 ) -> list[PackedWheel]:
     """Pack one wheel after the other. If any is refused, one error names all the reasons."""
-    packer = _Packer(paths, options, resources, session)
+    packer = Packer(options, resources, session, is_alone=len(paths) == 1)
+    for path in paths if options.share or options.max_size else ():
+        with resources.scratch() as scratch:
+            wheel = open_wheel(path, scratch)
+            packer.announce(wheel, wheel.name)
+
+    def scan(wheel: Wheel, reading: Session) -> Inventory[Wheel]:
+        excluded, databases = packer.excluded_in(wheel), options.databases
+        return scan_wheel(wheel, options.registry, reading, databases=databases, excluded=excluded)
+
     packed = []
     for path in paths:
         wheel = open_wheel(path, session.scratch)
         delivery.claim(wheel.name, path)
-        packed.append(packer.pack(wheel))
+        packed.append(packer.pack(partial(scan, wheel)))
     packer.refusals.raise_if_any()
     packer.exclusions.refuse_unmatched()
     return [one for one in packed if one]
 
 
-class _Packer:
+class Packer:
+    """Packs the fat wheels of one run. `is_alone` says that there is only one."""
+
     def __init__(
-        self, paths: Sequence[Path], options: SplitOptions, resources: Resources, session: Session
+        self, options: SplitOptions, resources: Resources, session: Session, is_alone: bool
     ) -> None:
         self._options, self._resources, self._session = options, resources, session
-        self._is_alone = len(paths) == 1
+        self._is_alone = is_alone
         self._writer = Writer(session, options.effort, deflate=not options.unpacked)
         self._already_packed: defaultdict[SharingKey, set[tuple[str, str]]] = defaultdict(set)
         self._fingerprints: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
-        if options.share or options.max_size:
-            for path in paths:
-                with resources.scratch() as scratch:
-                    wheel = open_wheel(path, scratch)
-                    self._fingerprints[wheel.name.release].append(naming.fingerprint(wheel))
         self.refusals = Refusals(options.registry)
         self.exclusions = Exclusions(options.exclude)
 
-    def pack(self, wheel: Wheel) -> PackedWheel | None:
-        """None once any wheel has been refused: the later ones are only examined."""
+    def announce(self, wheel: Wheel, host: WheelName) -> None:
+        """Note an input of the release of `host`. Under some options, all decide a pack's name."""
+        self._fingerprints[host.release].append(naming.fingerprint(wheel))
+
+    def excluded_in(self, wheel: Wheel) -> set[str]:
+        return self.exclusions.among(member.name for member in wheel.payload)
+
+    def pack(self, scan: Callable[[Session], Inventory[Wheel]]) -> PackedWheel | None:
+        """Pack what `scan` reads. None once any wheel is refused: the rest are only examined."""
         options, kept = self._options, self._session.scratch
-        excluded = self.exclusions.among(member.name for member in wheel.payload)
         used_before = kept.used()
         # Folders are written straight from the unpacked binaries, which then have to stay.
-        with self._resources.scratch() as own, wheel.held():
-            reading = Session(self._session.workers, kept if options.unpacked else own)
-            inventory = scan_wheel(
-                wheel, options.registry, reading, databases=options.databases, excluded=excluded
-            )
+        with self._resources.scratch() as own, ExitStack() as stack:
+            inventory = scan(Session(self._session.workers, kept if options.unpacked else own))
+            wheel = inventory.wheel
+            stack.enter_context(wheel.held())
             plan = self._plan(inventory)
             if plan is None or self.refusals:
                 return None
@@ -154,7 +166,7 @@ class _Packer:
             partial=bool(plan.chosen or inventory.manifest),
             build=_build_id(inventory),
             rewritten=rewritten,
-            excluded=tuple(sorted(excluded)),
+            excluded=tuple(sorted(self.excluded_in(wheel))),
             contents=kept.park(contents, in_memory=self._is_alone),
             scratch_bytes=scratch_bytes,
             notices=(*record_notes(inventory), *plan.notices),

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kpack.commands.verify.archive import check_archives
 from kpack.commands.verify.binaries import check_binaries, warn_of_hazards
+from kpack.commands.verify.builds import check_build_requirements, find_builds, scan_as_one
 from kpack.commands.verify.device_wheels import check_device_wheels
 from kpack.commands.verify.extras import check_extras
 from kpack.commands.verify.files import check_files
@@ -43,8 +44,8 @@ def verify(
 
     Args:
         paths: Wheels, or folders of them.
-        against: The fat wheels that they came from, or folders of them. With these, every byte
-            must be the fat wheel's, or a change that kpack makes.
+        against: The fat wheels or the builds that they came from, or folders of them. With these,
+            every byte must be the original's, or a change that kpack makes.
         registry: TOML files that add to the known GPUs.
         jobs: The number of threads.
         tmp_dir: Where scratch files go.
@@ -59,7 +60,14 @@ def verify(
         originals = [open_wheel(path, scratch) for path in fat_paths]
         sets, strays = sort_into_sets(_open_readable(given, scratch, report))
         report.findings += strays
-        original_of = pair_with_originals(sets, originals, report)
+        builds_of, original_of = find_builds(sets, originals), {}
+        fats = [fat for fat in originals if all(fat not in own for own in builds_of.values())]
+        others = [wheels for wheels in sets if wheels.host not in builds_of]
+        if fats or not builds_of:
+            original_of = pair_with_originals(others, fats, report)
+        else:
+            for wheels in others:
+                report.add("no-original", wheels.host.path.name, "none of the builds is for it")
         sharers = sharers_by_host(sets)
         check_hosts_agree(sets, report)
         for wheels in sets:
@@ -69,6 +77,8 @@ def verify(
                 original, fat = None, original_of.get(wheels.host)
                 if fat:
                     original = scan_wheel(fat, known, session, excluded=wheels.excluded)
+                elif builds := builds_of.get(wheels.host):
+                    original = scan_as_one(builds, wheels, known, session, report)
                 try:
                     own = sharers[wheels.host]
                     subject = read_subject(wheels, original, own, known, session, report)
@@ -97,6 +107,7 @@ def _examine(subject: Subject, workers: Workers, report: Report) -> None:
     check_host_manifest(subject, report)
     check_extras(subject, report)
     check_host_metadata(subject, report)
+    check_build_requirements(subject, report)
     check_device_wheels(subject, report)
     check_auto(subject, report)
     check_files(subject, report)

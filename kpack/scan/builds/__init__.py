@@ -4,11 +4,9 @@ That wheel has one build's host, whose wrappers lead to the code objects of all 
 build's database files. `combine` splits it, and `verify` judges the result against it.
 """
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 from kpack.errors import KpackError
 from kpack.io.data import FileAt, Memory

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kpack.binary.fatbin import FatBinary, may_be_host_binary
+from kpack.binary.fatbin import FatBinary, may_be_host_binary, may_hold_device_code
 from kpack.binary.other_code import find_other_code
 from kpack.binary.sameness import Host, host_differences
 from kpack.errors import KpackError
@@ -78,7 +78,9 @@ def _content(build: Build, key: str, session: Session) -> Data:
 
 
 def _has_device_code(key: str, builds: Sequence[Build], session: Session) -> bool:
-    return any(_binary(one, key) or find_other_code(_content(one, key, session)) for one in builds)
+    # The scan has passed over what --exclude names, so the bytes are asked.
+    contents = (_content(build, key, session) for build in builds)
+    return any(may_hold_device_code(data) or find_other_code(data) for data in contents)
 
 
 def _may_be_programs(key: str, builds: Sequence[Build]) -> bool:

@@ -1,0 +1,48 @@
+"""`--take GLOB=WHEEL`: whose copy to use of a file that differs between the builds."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from kpack.commands.split.exclusion import Exclusions
+from kpack.errors import KpackError
+from kpack.scan.builds.build import Build
+from kpack.wheels.reader import Wheel
+
+
+class Takes:
+    """The choices `given`, checked against the builds `wheels`.
+
+    GLOB matches as for `--exclude`. WHEEL is a build's path, its file name, or a pattern for
+    either, so that one choice can cover the builds for several Pythons.
+    """
+
+    def __init__(self, given: Iterable[str], wheels: Sequence[Wheel]) -> None:
+        self._choices: list[tuple[str, Exclusions, list[Wheel]]] = []
+        for text in given:
+            pattern, _, build = text.partition("=")
+            if not pattern or not build:
+                raise KpackError(f"cannot read --take '{text}'", "write it like version.py=WHEEL")
+            files, chosen = Exclusions([pattern]), [one for one in wheels if _is_named(one, build)]
+            if not chosen:
+                raise KpackError(f"--take '{text}': {build} is none of the builds")
+            if not any(files.among(wheel.members) for wheel in wheels):
+                raise KpackError(f"--take '{text}': no build has such a file")
+            self._choices.append((text, files, chosen))
+
+    def __call__(self, names: Mapping[Build, str | None]) -> Build | None:
+        """The build to take a file from, given its name in each. The first choice that fits."""
+        for text, files, wheels in self._choices:
+            builds = [build for build in names if build.wheel in wheels]
+            if builds and files.among(filter(None, names.values())):
+                if len(builds) > 1:
+                    labels = " and ".join(build.label for build in builds)
+                    raise KpackError(f"--take '{text}' could mean {labels}")
+                return builds[0]
+        return None
+
+
+def _is_named(wheel: Wheel, text: str) -> bool:
+    if os.path.realpath(text) == os.path.realpath(wheel.path):
+        return True
+    return fnmatchcase(wheel.path.name, text) or fnmatchcase(wheel.path.as_posix(), text)
