@@ -86,8 +86,6 @@ def _estimates(found: "Inspection") -> Iterator[str]:
         rows.append((estimate.gpu, cell(estimate.split), cell(estimate.thin)))
     title = f"Estimated download for each GPU, in place of {format_size(found.size)}"
     yield from _section(title, table(rows, "<>>"))
-    if any(notice.kind == "old-runtime" for notice in found.notices):
-        yield "  Only the thinned wheel would run: this HIP runtime cannot read kernel packs."
 
 
 def _libraries(libraries: Sequence["Library"], verbose: bool) -> Iterator[str]:
