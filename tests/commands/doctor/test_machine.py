@@ -32,7 +32,7 @@ def test_kpacks_loader_serves_two_different_gpus(tmp_path, out, machine):
     site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path), out)))
     machine("gfx90a", "gfx1100")
     verdict = examine(site, "auto")
-    assert (verdict.findings, verdict.notices, verdict.lookups) == ((), (), 4)
+    assert (verdict.findings, verdict.notices, verdict.lookups) == ((), (), 10)
 
 
 @with_amds_loader
