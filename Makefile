@@ -3,13 +3,13 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint fuzz runtime index corpus trees conformance registry ship bench scale bench-trees tools fixtures lock compiled
+.PHONY: demo test lint fuzz runtime index corpus trees conformance loader loader-checks registry ship bench scale bench-trees tools fixtures lock compiled
 
 demo: $(READY)
 	$(BIN)/kpack split "$$($(BIN)/python -m fixtures.wheels build)" -o out --verify
 
 test: $(READY)
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -37,6 +37,12 @@ trees: $(READY) build/hip build/windows-python
 
 conformance: $(READY) build/hip build/windows-python
 	$(BIN)/pytest -q -rs $(addprefix checks/test_,conformance.py release_tools.py windows.py caps.py docs.py)
+
+loader: build/zig
+	build/zig/bin/python -m loader.build
+
+loader-checks: $(READY) build/zig
+	$(BIN)/pytest -q checks/test_loader.py
 
 registry: $(READY)
 	$(BIN)/pytest -q checks/test_registry.py
@@ -74,6 +80,10 @@ $(READY): pyproject.toml requirements-dev.lock
 	$(BIN)/python -m pip install -q -r requirements-dev.lock
 	$(BIN)/python -m pip install -q --no-deps --no-build-isolation -e .
 	touch $@
+
+build/zig: loader/requirements.txt
+	$(PYTHON) -m venv --clear $@
+	$@/bin/python -m pip install -q -r $<
 
 build/hip:
 	micromamba create -y -q -p $(CURDIR)/$@ -c conda-forge hip-runtime-amd

@@ -5,12 +5,13 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).resolve().parent.parent
 JOBS = 2
+ROUNDS = 3
 
 
 class Cost(NamedTuple):
@@ -34,6 +35,12 @@ def typical(costs: list[Cost]) -> Cost:
     return Cost(median.seconds, max(cost.megabytes for cost in costs))
 
 
+def in_turns(runs: Sequence[Callable[[], Cost]], rounds: int = ROUNDS) -> list[Cost]:
+    """The typical cost of each of `runs`. They take turns, because a machine's speed drifts."""
+    costs = [[run() for run in runs] for _ in range(rounds)]
+    return [typical(list(column)) for column in zip(*costs, strict=True)]
+
+
 def measure(*command: object, folder: Path = ROOT) -> Cost:
     """Run `command` in `folder`. What it prints is shown only if it fails."""
     words = list(map(str, command))
@@ -49,9 +56,8 @@ def measure(*command: object, folder: Path = ROOT) -> Cost:
     return Cost(seconds, usage.ru_maxrss * 1024 / 1e6)
 
 
-def kpack(*arguments: object, jobs: int = JOBS, tree: Path = ROOT) -> Cost:
-    """Run the kpack whose source is in `tree`."""
-    return measure(sys.executable, "-m", "kpack", *arguments, "-q", "-j", jobs, folder=tree)
+def kpack(*arguments: object, jobs: int = JOBS) -> Cost:
+    return measure(sys.executable, "-m", "kpack", *arguments, "-q", "-j", jobs)
 
 
 def output_of(*command: object) -> str:

@@ -1,4 +1,4 @@
-"""`make bench`: size, time and memory beside the released commit and a plain repack.
+"""`make bench`: size, time and memory beside AMD's format and a plain repack.
 
 `python -m benchmarks.speed [NAME ...]` takes wheels of the corpus by name. With none, it takes
 the usual five, and draws the README's chart.
@@ -8,12 +8,14 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from benchmarks import released
 from benchmarks.chart import Result, draw
-from benchmarks.measure import JOBS, ROOT, Cost, kpack, measure, print_table
+from benchmarks.launching import first_launch
+from benchmarks.measure import JOBS, ROOT, Cost, in_turns, kpack, measure, print_table
 from checks.corpus import fetch
+from checks.runtime.support import wheels_for
 from fixtures.wheels import binary, make_wheel
 
 GPU = "gfx1100"
@@ -26,125 +28,97 @@ AMD_MEGABYTES = {
     "jax-rocm7-pjrt": 107.7,
     "tensorflow-rocm": 324.9,
 }
+# They link a runtime that may not read compressed bundles.
+FOR_ROCM_6 = ("cyllama-rocm", "tensorflow-rocm")
 # Its compressed bundles take the most memory to decode.
 HUNGRIEST = "jax-rocm7-pjrt"
+AMDS_FORMAT = ("--loader", "rocm", "--force")
 START_UP_ROUNDS = 15
 
 Row = dict[str, str]
 
 
 class Bench:
-    """Runs commands in the folder `work`, with this source tree and the released one."""
+    """Runs commands in the folder `work`."""
 
     def __init__(self, work: Path) -> None:
-        self._work, self._released = work, released.unpack(work)
+        self._work, self._output = work, work / "output"
         self.results: dict[str, Result] = {}
-        self._baselines: dict[str, float] = {}
+        self._downloads: dict[str, float] = {}
 
-    def _output(self, tree: Path = ROOT) -> Path:
-        return self._work / ("new" if tree == ROOT else "old")
+    def _empty_output(self) -> Path:
+        shutil.rmtree(self._output, ignore_errors=True)
+        return self._output
 
-    def _empty_output(self, tree: Path = ROOT) -> Path:
-        shutil.rmtree(self._output(tree), ignore_errors=True)
-        return self._output(tree)
+    def _split(self, name: str, *options: str, jobs: int = JOBS) -> Cost:
+        return kpack("split", fetch(name), "-o", self._empty_output(), *options, jobs=jobs)
 
-    def _split(self, wheel: Path, *options: str, tree: Path = ROOT, jobs: int = JOBS) -> Cost:
-        output = self._empty_output(tree)
-        return kpack("split", wheel, "-o", output, "--by", "target", *options, tree=tree, jobs=jobs)
+    def _download(self, name: str) -> float:
+        """The megabytes of the last output's host, and of the device wheels for `GPU`."""
+        return _megabytes(*wheels_for(name, self._output.glob("*.whl"), [GPU]))
 
-    def _download(self, wheel: Path, tree: Path = ROOT) -> float:
-        """The megabytes that a user of `GPU` fetches from the last output."""
-        output = self._output(tree)
-        wheels = [output / wheel.name, *output.glob(f"*_device_{GPU}-*.whl")]
-        return sum(map(_megabytes, wheels))
-
-    def _baseline(self, wheel: Path) -> float:
-        """The seconds that it takes to unpack `wheel` and pack it again."""
+    def _baseline(self, name: str) -> float:
+        """The seconds that it takes to unpack the wheel and pack it again."""
         output = self._empty_output()
-        unpack = measure(sys.executable, "-m", "zipfile", "-e", wheel, output / "tree")
+        unpack = measure(sys.executable, "-m", "zipfile", "-e", fetch(name), output / "tree")
         pack = measure(sys.executable, "-m", "wheel", "pack", output / "tree", "-d", output)
         return unpack.seconds + pack.seconds
 
-    def split(self, name: str) -> Row:
-        wheel = fetch(name)
-        baseline = self._baselines[name] = self._baseline(wheel)
-        old, new = released.in_turns(lambda tree: self._split(wheel, tree=tree), self._released)
-        size, amd = self._download(wheel), AMD_MEGABYTES.get(name)
-        if amd:
-            self.results[name] = Result(_megabytes(wheel), amd, size, baseline, new.seconds)
+    def sizes(self, name: str) -> Row:
+        fat = _megabytes(fetch(name))
+        self._split(name, *AMDS_FORMAT, "--by", "target")
+        amds = self._download(name)
+        row = {"wheel": name, "fat": f"{fat:.2f} MB", "AMD's format": f"{amds:.2f} MB"}
+        for flags in [[], ["--compress"]][: 1 + (name in FOR_ROCM_6)]:
+            self._split(name, "--by", "target", *flags)
+            _add(row, "by target", self._download(name), amds)
+            self._downloads.setdefault(name, self._download(name))
+            self._split(name, *flags)
+            _add(row, "default", self._download(name), amds)
+            _add(row, "all wheels, to fat", _megabytes(*self._output.glob("*.whl")), fat)
+        return row
+
+    def speed(self, name: str) -> Row:
+        baseline = self._baseline(name)
+        splits = [partial(self._split, name, *AMDS_FORMAT), partial(self._split, name)]
+        amds, own = in_turns(splits)
+        verify = kpack("verify", self._output, "--against", fetch(name))
+        if amd := AMD_MEGABYTES.get(name):
+            sizes = _megabytes(fetch(name)), amd, self._downloads[name]
+            self.results[name] = Result(*sizes, baseline, own.seconds)
         return {
             "wheel": name,
-            "fat": f"{_megabytes(wheel):.2f} MB",
-            "AMD, reported": f"{amd} MB" if amd else "",
-            "released": f"{self._download(wheel, self._released):.2f} MB",
-            "now": f"{size:.2f} MB",
             "baseline": f"{baseline:.1f} s",
-            "released split": str(old),
-            "split": str(new),
-            "split / baseline": f"{new.seconds / baseline:.2f}",
+            "AMD's format": str(amds),
+            "split": str(own),
+            "to AMD's format": f"{own.seconds / amds.seconds:.2f}",
+            "to baseline": f"{own.seconds / baseline:.2f}",
+            "verify --against": str(verify),
         }
 
     def small(self, name: str) -> Row:
-        wheel = fetch(name)
-        cost = self._split(wheel, "--effort", "small")
-        size, amd = self._download(wheel), AMD_MEGABYTES.get(name)
-        return {
-            "wheel": name,
-            "download": f"{size:.2f} MB",
-            "under AMD's": f"{1 - size / amd:.1%}" if amd else "",
-            "split": str(cost),
-            "split / baseline": f"{cost.seconds / self._baselines[name]:.2f}",
-        }
+        cost = self._split(name, "--by", "target", "--effort", "small")
+        return {"wheel": name, "download": f"{self._download(name):.2f} MB", "split": str(cost)}
 
     def thin(self, name: str) -> Row:
-        wheel = fetch(name)
-
-        def run(tree: Path) -> Cost:
-            return kpack("thin", wheel, "--gpus", GPU, "-o", self._empty_output(tree), tree=tree)
-
-        old, new = released.in_turns(run, self._released)
-        return {
-            "wheel": name,
-            "fat": f"{_megabytes(wheel):.2f} MB",
-            "released": f"{self._download(wheel, self._released):.2f} MB",
-            "now": f"{self._download(wheel):.2f} MB",
-            "released thin": str(old),
-            "thin": str(new),
-        }
-
-    def verify(self, name: str) -> Row:
-        wheel = fetch(name)
-        self._split(wheel, tree=self._released)
-        self._split(wheel)
-
-        def run(tree: Path) -> Cost:
-            return kpack("verify", self._output(tree), "--against", wheel, tree=tree)
-
-        old, new = released.in_turns(run, self._released)
-        return {"wheel": name, "released": str(old), "now": str(new)}
+        cost = kpack("thin", fetch(name), "--gpus", GPU, "-o", self._empty_output())
+        size = _megabytes(*self._output.glob("*.whl"))
+        return {"wheel": name, "thinned": f"{size:.2f} MB", "thin": str(cost)}
 
     def threads(self, name: str) -> Row:
         row = {"wheel": name}
         for jobs in (2, 16, 64):
-            row[f"-j {jobs}"] = str(self._split(fetch(name), jobs=jobs))
+            row[f"-j {jobs}"] = str(self._split(name, jobs=jobs))
         return row
 
     def start_up(self) -> Iterator[Row]:
-        wheel = self._small_wheels(1)[0]
-
-        def version(tree: Path) -> Cost:
-            return measure(sys.executable, "-m", "kpack", "--version", folder=tree)
-
-        def split(tree: Path) -> Cost:
-            return self._split(wheel, tree=tree)
-
-        for title, run in (("--version", version), ("split of a tiny wheel", split)):
-            old, new = released.in_turns(run, self._released, START_UP_ROUNDS)
-            yield {
-                "command": title,
-                "released": f"{old.seconds * 1000:.0f} ms",
-                "now": f"{new.seconds * 1000:.0f} ms",
-            }
+        (wheel,) = self._small_wheels(1)
+        runs = {
+            "--version": lambda: measure(sys.executable, "-m", "kpack", "--version"),
+            "split of a tiny wheel": lambda: kpack("split", wheel, "-o", self._empty_output()),
+        }
+        for title, cost in zip(runs, in_turns(list(runs.values()), START_UP_ROUNDS), strict=True):
+            yield {"command": title, "time": f"{cost.seconds * 1000:.0f} ms"}
 
     def many_wheels(self, count: int) -> Row:
         wheels, output = self._small_wheels(count), self._empty_output()
@@ -166,8 +140,14 @@ class Bench:
         return wheels
 
 
-def _megabytes(path: Path) -> float:
-    return path.stat().st_size / 1e6
+def _megabytes(*paths: Path) -> float:
+    return sum(path.stat().st_size for path in paths) / 1e6
+
+
+def _add(row: Row, column: str, size: float, reference: float) -> None:
+    """Put a size and its ratio in a cell. A second one is that with `--compress`."""
+    cell = f"{size:.2f} MB, {size / reference:.3f}"
+    row[column] = f"{row[column]} (compressed: {cell})" if column in row else cell
 
 
 def main(chosen: list[str]) -> None:
@@ -176,12 +156,13 @@ def main(chosen: list[str]) -> None:
         fetch(name)
     with tempfile.TemporaryDirectory() as work:
         bench = Bench(Path(work))
-        print_table(f"split --by target: the download for {GPU}", map(bench.split, names))
+        print_table(f"The download for {GPU}", map(bench.sizes, names))
+        print_table("Time and memory", map(bench.speed, names))
         if not chosen:
             (ROOT / "docs/speed.svg").write_text(draw(bench.results, GPU), encoding="utf-8")
         print_table("split --effort small", map(bench.small, names))
         print_table(f"thin --gpus {GPU}", map(bench.thin, names))
-        print_table("verify --against", map(bench.verify, names))
+        print_table("The first launch", first_launch(Path(work), GPU))
         print_table("Threads", map(bench.threads, chosen or [HUNGRIEST]))
         print_table("Start-up", bench.start_up())
         print_table("Many small wheels in one run", map(bench.many_wheels, (20, 200)))

@@ -49,9 +49,10 @@ def rewrites(tmp_path, name, path=LIBRARY):
     """The fixture after each command, unpacked, with the magic that its wrappers must have."""
     fat = wheel_of(tmp_path, name, path)
     split = kpack.split(fat, tmp_path / "split")
+    amds = kpack.split(fat, tmp_path / "amds", loader="rocm")
     thin = kpack.thin(fat, tmp_path / "thin", gpus="gfx1100")
     merged = kpack.merge(paths(split), tmp_path / "merged")
-    wheels = [(paths(split, "host")[0], HIPK), (paths(thin)[0], HIPF), (paths(merged)[0], HIPF)]
+    wheels = [(paths(amds)[0], HIPK), *((paths(one)[0], HIPF) for one in (split, thin, merged))]
     return [(extract(wheel, path, wheel.parent), magic) for wheel, magic in wheels]
 
 

@@ -32,6 +32,7 @@ class LibraryResult:
     crash: str | None = None  # a signal's name, an exit status or `timeout`
     error: str | None = None  # why nothing could be launched
     gpus: list[GpuResult] = field(default_factory=list)  # those after a crash are left out
+    cost: tuple[float, float] | None = None  # with PRETEND_ONE_KERNEL: seconds and private MB
 
 
 def read_events(work: Path, result: LibraryResult) -> None:
@@ -47,6 +48,9 @@ def read_events(work: Path, result: LibraryResult) -> None:
             result.gpus.append(GpuResult(text))
         elif kind == "launch":
             _add_launch(result.gpus[-1], text)
+        elif kind == "cost":
+            seconds, kilobytes = map(float, text.split())
+            result.cost = seconds, kilobytes * 1024 / 1e6
         elif kind == "variable":
             result.gpus[-1].variables.append(text)
         elif kind == "code":

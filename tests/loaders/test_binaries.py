@@ -1,0 +1,40 @@
+"""The loader's committed binaries."""
+
+import io
+import json
+
+import pytest
+from elftools.elf.elffile import ELFFile
+
+from kpack.formats.marker import ENTRY_POINT
+from kpack.loaders.native.library import EARLIER_GENERATIONS
+from loader import build
+from tests.bundles import files_of
+from tests.support import ROOT
+
+
+def test_they_were_built_from_this_source():
+    built = json.loads((build.BINARIES / "built.json").read_text())
+    assert built == build.fingerprints(), "run `make loader`"
+
+
+def test_the_name_of_the_function_agrees():
+    assert build.ENTRY_POINT == ENTRY_POINT
+
+
+def test_a_released_loader_changes_only_with_its_generation():
+    """Under RTLD_GLOBAL, loaders of one generation take each other's calls."""
+    hosts = files_of(*ROOT.glob("fixtures/stored/*/**/*.whl"))
+    stored = [hosts[name] for name in hosts if f"ld-linux-{ENTRY_POINT}-" in name]
+    assert stored or EARLIER_GENERATIONS
+    assert set(stored) <= {(build.BINARIES / "linux-x86_64.so").read_bytes()}
+
+
+@pytest.mark.parametrize(("name", "newest"), [("x86_64", "2.2.5"), ("aarch64", "2.17")])
+def test_they_need_only_the_oldest_c_library_and_export_one_name(name, newest):
+    elf = ELFFile(io.BytesIO((build.BINARIES / f"linux-{name}.so").read_bytes()))
+    needs = elf.get_section_by_name(".gnu.version_r").iter_versions()
+    versions = {(need.name, one.name) for need, versions in needs for one in versions}
+    assert versions == {(library, f"GLIBC_{newest}") for library in ("libc.so.6", "libdl.so.2")}
+    symbols = elf.get_section_by_name(".dynsym").iter_symbols()
+    assert [one.name for one in symbols if one["st_shndx"] != "SHN_UNDEF"] == [ENTRY_POINT]
