@@ -10,14 +10,22 @@ from checks.pretend_gpu import launch
 from checks.runtime.support import fat_libraries, install, wheels_for
 
 NAME, PYTHON = "onnxruntime-rocm", "3.12"
-ROUNDS = 15
+ROUNDS = 9
+SPLITS = {
+    "one pack": [],
+    "all packs": [],
+    "one plain pack": ["--compression-level", "0"],
+    "AMD's format": ["--loader", "rocm"],
+}
 
 
 def first_launch(work: Path, gpu: str) -> Iterator[dict[str, str]]:
     """The pretend GPU takes the launch, and no kernel executes."""
-    kpack("split", fetch(NAME), "-o", work / "launching")
-    wheels = [path for path in (work / "launching").glob("*.whl") if "-none-any" not in path.name]
-    forms = {"fat": [fetch(NAME)], "one pack": wheels_for(NAME, wheels, [gpu]), "all packs": wheels}
+    forms = {"fat": [fetch(NAME)]}
+    for form, flags in SPLITS.items():
+        kpack("split", fetch(NAME), "-o", work / "wheels" / form, *flags)
+        wheels = sorted((work / "wheels" / form).iterdir())
+        forms[form] = wheels if form == "all packs" else wheels_for(NAME, wheels, [gpu])
     sites = [install(own, work / form, python=PYTHON) for form, own in forms.items()]
     library = max(fat_libraries(sites[0]), key=lambda name: (sites[0] / name).stat().st_size)
     costs = in_turns([partial(_cost, site / library, gpu) for site in sites], ROUNDS)

@@ -53,6 +53,8 @@ def rewrites(tmp_path, name, path=LIBRARY):
     thin = kpack.thin(fat, tmp_path / "thin", gpus="gfx1100")
     merged = kpack.merge(paths(split), tmp_path / "merged")
     wheels = [(paths(amds)[0], HIPK), *((paths(one)[0], HIPF) for one in (split, thin, merged))]
+    for device in paths(split, "device"):
+        extract(device, path, device.parent)
     return [(extract(wheel, path, wheel.parent), magic) for wheel, magic in wheels]
 
 

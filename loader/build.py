@@ -9,6 +9,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from importlib import resources
 from pathlib import Path
 
 SOURCE = Path(__file__).parent
@@ -20,11 +21,14 @@ FLAGS = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", f"-DENTRY_POINT={ENTRY_POI
 _SMALL_LIBRARY = ["-Os", "-s", "-shared", "-fvisibility=hidden", "-fno-stack-protector"]
 # The loader stays in memory, because the runtime goes on reading what it has handed out.
 _LINUX = ["linux.c", "-fPIC", "-ldl", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
+# Only Windows' own libraries are linked, so zig has to be told where its headers for them are.
+_WINDOWS = ["windows.c", "windows_start.c", "-nostdlib", "-Wl,--entry=DllMain", "-D_UCRT"]
+_WINDOWS += ["-isystem", "{zig}/lib/libc/include/any-windows-any", "-lkernel32", "-lucrtbase"]
 # Each asks for the oldest C library of its processor, so that no wheel's policy changes.
 PLATFORMS = {
     "linux-x86_64.so": ["-target", "x86_64-linux-gnu.2.2.5", *_LINUX],
     "linux-aarch64.so": ["-target", "aarch64-linux-gnu.2.17", *_LINUX],
-    "windows-x86_64.dll": ["-target", "x86_64-windows-gnu", "windows.c"],
+    "windows-x86_64.dll": ["-target", "x86_64-windows-gnu", *_WINDOWS],
 }
 PORTABLE = [
     *("register.c", "marker.c", "choice.c", "machine.c"),
@@ -43,7 +47,9 @@ def fingerprints(folder: Path = BINARIES) -> dict[str, str]:
 
 def build(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, flags in PLATFORMS.items():
+    zig = resources.files("ziglang")
+    for name, templates in PLATFORMS.items():
+        flags = [flag.format(zig=zig) for flag in templates]
         # The linker writes more files than the one that is wanted.
         with tempfile.TemporaryDirectory() as work:
             command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, *_SMALL_LIBRARY]

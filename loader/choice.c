@@ -105,9 +105,10 @@ static void advise_install(const struct marker *marker, const char *whom, const 
 
 /* The runtime gives up on a bundle at the first GPU for which it has no code, so the GPUs after
    that one would fail too. A placeholder entry prevents it. But a launch on a GPU that has only a
-   placeholder crashes HIP 7, so no GPU gets one unless a later GPU needs that. */
+   placeholder crashes HIP 7, so no GPU gets one unless a later GPU needs that. An early runtime
+   gives up for the GPUs before that one too, and does not crash. */
 static void review_gpus(const struct marker *marker, const struct machine *machine,
-                        struct choice *choice) {
+                        bool early_runtime, struct choice *choice) {
   size_t length = 0, needed_length = 0;
   for (size_t i = 0; i < machine->count; i++) {
     const char *gpu = machine->gpus[i];
@@ -121,9 +122,10 @@ static void review_gpus(const struct marker *marker, const struct machine *machi
     if ((supply == NOT_INSTALLED || supply == DROPPED) && !list_has(choice->placeholders, gpu))
       length += (size_t)snprintf(choice->placeholders + length, sizeof *machine->gpus, "%s,", gpu);
   }
+  if (early_runtime) needed_length = length;
   choice->placeholders[needed_length] = 0;
   if (needed_length)
-    explain("adds placeholders for %s so that later GPUs find their code", choice->placeholders);
+    explain("adds placeholders for %s so that other GPUs find their code", choice->placeholders);
 }
 
 static void explain_machine(const struct machine *machine) {
@@ -133,7 +135,8 @@ static void explain_machine(const struct machine *machine) {
     explain("finds GPU %d, a %s", (int)i, machine->gpus[i]);
 }
 
-bool choose_packs(const struct marker *marker, const struct binary *binary, struct choice *choice) {
+bool choose_packs(const struct marker *marker, const struct binary *binary, bool early_runtime,
+                  struct choice *choice) {
   struct machine machine;
   read_machine(&machine);
   explain("looks for the GPU code of %s", binary->path);
@@ -141,7 +144,7 @@ bool choose_packs(const struct marker *marker, const struct binary *binary, stru
   *choice = (struct choice){.packs = calloc(marker->pack_count + 1, sizeof *choice->packs)};
   if (!choice->packs) return false;
   open_packs(marker, binary, &machine, choice->packs);
-  review_gpus(marker, &machine, choice);
+  review_gpus(marker, &machine, early_runtime, choice);
   bool has_none = marker->pack_count > 0;
   for (size_t i = 0; i < marker->pack_count; i++) has_none &= !choice->packs[i].file.size;
   if (has_none && machine.knowledge == SOME_GPU && machine.has_driver)

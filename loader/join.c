@@ -128,7 +128,7 @@ static void put_compressed_head(struct output *output, const struct join *join) 
 }
 
 static void put_bundle(struct output *output, const struct join *join) {
-  if (join->part_count && join->parts[0].is_compressed) {
+  if (join->parts[0].is_compressed) {
     put_compressed_head(output, join);
   } else {
     put_table(output, join);

@@ -13,6 +13,7 @@
 
 #define REGISTER "__hipRegisterFatBinary"
 #define UNREGISTER "__hipUnregisterFatBinary"
+#define SINCE_ROCM_6_2 "hipGetFuncBySymbol"
 
 /* A library or program in memory. */
 struct object {
@@ -40,6 +41,16 @@ static bool find_object(const void *address, struct object *object) {
   return dl_iterate_phdr(take_if_holder, object);
 }
 
+/* Searches an object that is open already, and its dependencies. For the program, that is
+   everything in the global scope. */
+static void *look_up(const char *object_name, const char *name) {
+  void *handle = dlopen(*object_name ? object_name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+  if (!handle) return NULL;
+  void *found = dlsym(handle, name);
+  dlclose(handle);
+  return found;
+}
+
 bool find_binary(const void *address, struct binary *binary) {
   struct object object;
   if (!find_object(address, &object)) return false;
@@ -54,6 +65,14 @@ bool find_binary(const void *address, struct binary *binary) {
   binary->other_path[length > 0 ? length : 0] = 0;
   snprintf(binary->path, PATH_BYTES, "%s%s", strchr(path, '/') ? "" : "./", path);
   return true;
+}
+
+bool has_early_runtime(const void *address) {
+  struct object host;
+  bool is_early = find_object(address, &host) && !look_up("", SINCE_ROCM_6_2) &&
+                  !look_up(host.name, SINCE_ROCM_6_2) && !dlsym(RTLD_DEFAULT, SINCE_ROCM_6_2);
+  dlerror();
+  return is_early;
 }
 
 static uintptr_t dynamic_value(const struct object *object, Elf64_Sxword tag) {
@@ -80,16 +99,6 @@ static void *bound_function(const struct object *object, const char *name) {
     return find_object(function, &owner) && owner.dynamic != object->dynamic ? function : NULL;
   }
   return NULL;
-}
-
-/* Searches an object that is open already, and its dependencies. For the program, that is
-   everything in the global scope. */
-static void *look_up(const char *object_name, const char *name) {
-  void *handle = dlopen(*object_name ? object_name : NULL, RTLD_LAZY | RTLD_NOLOAD);
-  if (!handle) return NULL;
-  void *found = dlsym(handle, name);
-  dlclose(handle);
-  return found;
 }
 
 /* A process may hold several runtimes, and the host's other calls go to one of them. */

@@ -81,7 +81,7 @@ uint32_t crc32_of(uint32_t crc, struct bytes bytes);
 /* join.c */
 
 /* One bundle with the entries of all `parts`, and a placeholder for each of the GPUs in the list
-   `placeholders` that has none. With no parts, it has no device code. NULL if that fails. */
+   `placeholders` that has none. NULL if that fails. */
 const void *join_bundles(const struct bundle *parts, size_t count, const char *placeholders);
 
 /* machine.c: the GPUs that the HIP runtime will find. */
@@ -103,7 +103,8 @@ struct choice {
   char placeholders[MOST_GPUS * 16];
 };
 
-bool choose_packs(const struct marker *marker, const struct binary *binary, struct choice *choice);
+bool choose_packs(const struct marker *marker, const struct binary *binary, bool early_runtime,
+                  struct choice *choice);
 
 /* search_path.c */
 
@@ -126,6 +127,8 @@ typedef void *register_function(const void *wrapper);
 bool find_binary(const void *address, struct binary *binary);
 /* The __hipRegisterFatBinary that this binary would have called if it were fat. */
 register_function *find_runtime(const void *address);
+/* Whether that runtime is from before ROCm 6.2. */
+bool has_early_runtime(const void *address);
 /* Returns false if there is no such file. One that cannot be read is empty. */
 bool map_file(const char *path, struct bytes *file);
 void unmap_file(struct bytes file);

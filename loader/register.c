@@ -42,7 +42,8 @@ struct host {
 /* It only grows at its head, so threads need no lock, and a fork can leave none held. */
 static struct host *hosts;
 
-static struct host *add_host(const struct binary *binary, const char *marker_text) {
+static struct host *add_host(const struct binary *binary, const struct wrapper *wrapper) {
+  const char *marker_text = wrapper->pointer;
   struct marker marker;
   if (!read_marker(marker_text, &marker)) return NULL;
   free(marker.packs);
@@ -51,7 +52,7 @@ static struct host *add_host(const struct binary *binary, const char *marker_tex
   host->binary = *binary;
   memcpy(host->marker_text, marker_text, marker.size);
   if (!read_marker(host->marker_text, &host->marker) ||
-      !choose_packs(&host->marker, binary, &host->choice))
+      !choose_packs(&host->marker, binary, has_early_runtime(wrapper), &host->choice))
     return NULL;
   host->earlier = __atomic_load_n(&hosts, __ATOMIC_ACQUIRE);
   while (!__atomic_compare_exchange_n(&hosts, &host->earlier, host, false, __ATOMIC_ACQ_REL,
@@ -72,8 +73,12 @@ static struct host *host_of(const struct wrapper *wrapper) {
   if (!find_binary(wrapper, &binary)) return NULL;
   for (struct host *host = __atomic_load_n(&hosts, __ATOMIC_ACQUIRE); host; host = host->earlier)
     if (!strcmp(host->binary.path, binary.path) && has_marker(host, wrapper->pointer)) return host;
-  return add_host(&binary, wrapper->pointer);
+  return add_host(&binary, wrapper);
 }
+
+/* Not even a bundle: on that, each runtime tried gives a HIP error where it can. HIP 6.0 crashes
+   when a variable is sought in a bundle with no device code. */
+static const unsigned char no_code[ALIGNMENT];
 
 static const void *bundle_for(const struct host *host, uint64_t index) {
   struct bundle *parts = calloc(host->marker.pack_count + 1, sizeof *parts);
@@ -82,20 +87,20 @@ static const void *bundle_for(const struct host *host, uint64_t index) {
   for (size_t i = 0; i < host->marker.pack_count; i++)
     count += find_bundle(&host->choice.packs[i], index, &parts[count]);
   const char *placeholders = host->choice.placeholders;
-  const void *bundle = parts[0].whole.start;
-  if (count != 1 || *placeholders) bundle = join_bundles(parts, count, placeholders);
+  const void *bundle = count ? parts[0].whole.start : no_code;
+  if (count > 1 || (count && *placeholders)) bundle = join_bundles(parts, count, placeholders);
   free(parts);
   if (bundle) return bundle;
   warn_once("%s has too little memory to join its GPU code", host->marker.project);
-  return join_bundles(&(struct bundle){0}, 0, "");
+  return no_code;
 }
 
 static const struct wrapper *replacement_for(struct host *host, uint64_t index) {
   for (struct replacement *known = host->replacements; known; known = known->earlier)
     if (known->index == index) return &known->wrapper;
-  const void *bundle = bundle_for(host, index);
-  struct replacement *added = bundle ? malloc(sizeof *added) : NULL;
+  struct replacement *added = malloc(sizeof *added);
   if (!added) return NULL;
+  const void *bundle = bundle_for(host, index);
   *added = (struct replacement){host->replacements, index, {FAT_MAGIC, 1, bundle, 0}};
   host->replacements = added;
   return &added->wrapper;

@@ -45,6 +45,9 @@ register_function *find_runtime(const void *address) {
   return NULL;
 }
 
+/* It matters only where the GPUs can be listed. */
+bool has_early_runtime(const void *address) { return (void)address, false; }
+
 bool map_file(const char *path, struct bytes *file) {
   wchar_t given[PATH_BYTES], full[PATH_BYTES];
   *file = (struct bytes){0};

@@ -59,3 +59,23 @@ def test_what_format_2_stored_still_opens(tmp_path, out, monkeypatch):
         assert kernels(environment.files(), LIBRARY, "gfx1100") == kernels(
             files_of(fat), LIBRARY, "gfx1100"
         )
+
+
+def test_what_format_3_stored_still_opens(tmp_path, out, monkeypatch):
+    """A release for three platforms with kpack's loader and a switch, and one for AMD's loader."""
+    stored = BIN.parent / "stored/3"
+    monkeypatch.setenv("ROCM_BOOTSTRAP_FORCE_GFX_ARCH", "gfx1100")
+    assert verify(stored / "split", against=stored / "fat").findings == ()
+    assert kpack.inspect(stored / "split").state == "split"
+    kpack.merge(stored / "split", out)
+    assert verify(out, against=stored / "fat").findings == ()
+
+    (fat,) = stored.glob("fat/*-cp311-abi3-*")
+    for folder in ("rocm", "thin"):
+        assert verify(stored / folder, against=fat).findings == ()
+    for folder in ("split", "rocm", "thin"):
+        environment = Environment(tmp_path / folder).install("demo", links=stored / folder)
+        assert faults(environment) == []
+        assert kernels(environment.files(), LIBRARY, "gfx1100") == kernels(
+            files_of(fat), LIBRARY, "gfx1100"
+        )

@@ -102,6 +102,8 @@ def install(wheels, folder, installer="uv", python="3.12"):
 
     The installer `links` is uv, which makes each file a symbolic link into its cache.
     """
+    # The switch holds no files, and only one of its versions could be installed.
+    wheels = [wheel for wheel in wheels if not wheel.name.endswith("-none-any.whl")]
     options = ["--no-index", "--no-deps", "--target", folder, "--python-version", python]
     if installer == "pip":
         command = ["pip", "--isolated", "install", "--no-compile", "--no-cache-dir"]

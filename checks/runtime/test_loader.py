@@ -30,16 +30,21 @@ def split_library(folder, *gpus, options=()):
     return install(wheels, folder / "site") / LIBRARY
 
 
-def assert_only_errors(result):
+def assert_only_errors(result, runtime):
     (gpu,) = result.gpus
-    assert (result.crash, gpu.launched, gpu.failed, gpu.digest) == (None, 2, 2, None)
+    assert gpu.digest is None
+    if runtime == "7.2.4":
+        # This one crashes on any launch that finds no code, in a fat library too.
+        assert result.crash == launch(BIN / FIXTURE, "gfx1030", runtime=runtime).crash == "SIGSEGV"
+    else:
+        assert (result.crash, gpu.launched, gpu.failed) == (None, 2, 2)
 
 
 @every_runtime
 def test_a_missing_pack_is_named_once_with_its_command(tmp_path, capfd, runtime):
     library = split_library(tmp_path, "gfx90a")
     capfd.readouterr()
-    assert_only_errors(launch(library, "gfx1100", runtime=runtime))
+    assert_only_errors(launch(library, "gfx1100", runtime=runtime), runtime)
     assert capfd.readouterr().err.count(ADVICE.format("gfx1100")) == 1
 
 
@@ -93,13 +98,14 @@ def test_a_bad_pack_is_named_and_not_used(tmp_path, capfd, runtime, fault):
         content = next(install(other, tmp_path / "other/site").rglob("*gfx11.kpack")).read_bytes()
     pack.write_bytes(content)
     capfd.readouterr()
-    assert_only_errors(launch(library, "gfx1100", runtime=runtime))
+    assert_only_errors(launch(library, "gfx1100", runtime=runtime), runtime)
     assert pack.name in capfd.readouterr().err
 
 
 def test_each_wheel_in_a_folder_of_its_own(tmp_path):
-    wheels = wheels_for("demo", split_wheels(tmp_path), ["gfx1100"])
-    sites = [install([wheel], tmp_path / wheel.name) for wheel in wheels]
+    split_wheels(tmp_path)
+    wheels = [next(tmp_path.glob(f"split/{name}-*")) for name in ("demo", "demo_device_gfx11")]
+    sites = [install([wheel], tmp_path / wheel.stem) for wheel in wheels]
     setting = {"PYTHONPATH": os.pathsep.join(map(str, sites))}
     assert loaded(sites[0] / LIBRARY, "gfx1100", environment=setting) == fat_code("gfx1100")
 

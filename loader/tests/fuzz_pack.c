@@ -48,7 +48,7 @@ int LLVMFuzzerTestOneInput(const unsigned char *data, size_t size) {
   size_t count = 0;
   for (uint64_t wrapper = 0; wrapper < MOST_BUNDLES; wrapper++)
     if (find_bundle(&pack, wrapper, &parts[count])) follow_entries(parts[count++].whole);
-  if (join_bundles(parts, count, "gfx1030,gfx90a,")) {
+  if (count && join_bundles(parts, count, "gfx1030,gfx90a,")) {
     assert(follow_entries(joined) >= 1);
     free((void *)joined.start);
   }

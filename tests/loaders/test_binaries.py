@@ -7,7 +7,6 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 from kpack.formats.marker import ENTRY_POINT
-from kpack.loaders.native.library import EARLIER_GENERATIONS
 from loader import build
 from tests.bundles import files_of
 from tests.support import ROOT
@@ -24,10 +23,10 @@ def test_the_name_of_the_function_agrees():
 
 def test_a_released_loader_changes_only_with_its_generation():
     """Under RTLD_GLOBAL, loaders of one generation take each other's calls."""
-    hosts = files_of(*ROOT.glob("fixtures/stored/*/**/*.whl"))
-    stored = [hosts[name] for name in hosts if f"ld-linux-{ENTRY_POINT}-" in name]
-    assert stored or EARLIER_GENERATIONS
-    assert set(stored) <= {(build.BINARIES / "linux-x86_64.so").read_bytes()}
+    stored = set()
+    for wheel in ROOT.glob("fixtures/stored/*/split/demo-*.whl"):
+        stored |= {content for name, content in files_of(wheel).items() if ENTRY_POINT in name}
+    assert stored == {(build.BINARIES / name).read_bytes() for name in build.PLATFORMS}
 
 
 @pytest.mark.parametrize(("name", "newest"), [("x86_64", "2.2.5"), ("aarch64", "2.17")])

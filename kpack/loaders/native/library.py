@@ -57,7 +57,8 @@ def loader_paths(name: str, image: Image, project: str, root: str) -> list[str]:
     if isinstance(image, Pe):
         # Windows finds an import by its name alone, and looks beside the importing DLL.
         return [f"{stem}.dll"]
-    file_name = f"{_LOADER_PREFIX}-{stem}.so"
+    # PyInstaller would take a name that ends in ".so" for a module, and leave it behind.
+    file_name = f"{_LOADER_PREFIX}-{stem}.so.1"
     usual = relative_path(posixpath.join(root, PACK_FOLDER, file_name), name)
     # This one needs no room for a longer table of names.
     return [usual, _LOADER_PREFIX + ENTRY_POINT]

@@ -127,7 +127,7 @@ def split_files(tmp_path, fixture, name):
 @pytest.mark.parametrize("with_packs", [True, False])
 def test_a_vendored_split_library(tmp_path, out, form, with_packs, each_loader):
     vendored = split_files(tmp_path, "mixed-targets.so", "vendor")
-    files = {name: data for name, data in vendored.items() if with_packs or name.endswith(".so")}
+    files = {name: data for name, data in vendored.items() if with_packs or ".so" in name}
     fat = wheel_of(tmp_path, files=files)
     site = unpack(tmp_path / "env", *wheels_for(fat, form, "gfx1100", out))
     verdict = examine(site)
@@ -174,7 +174,7 @@ def test_amds_stale_device_wheel_whose_pack_would_load(tmp_path):
 
 def test_packs_from_a_package_that_the_host_does_not_name(tmp_path, each_loader):
     files = split_files(tmp_path, "plain.so", "blas")
-    host = make_wheel(tmp_path, {n: files.pop(n) for n in list(files) if n.endswith(".so")})
+    host = make_wheel(tmp_path, {n: files.pop(n) for n in list(files) if ".so" in n})
     site = unpack(tmp_path / "env", host)
     assert kinds(examine(site)) == {"missing-pack"}
     assert examine(unpack(tmp_path / "env", make_wheel(tmp_path, files, name="packs"))).ok
