@@ -5,7 +5,6 @@ libraries. The proof reads all host code, so the share of that decides how the t
 """
 
 import shutil
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -24,6 +23,7 @@ def write_builds(folder: Path, shape: str) -> None:
     import zipfile
 
     from checks.corpus import fetch
+    from fixtures.project import link
     from fixtures.wheels import make_wheel
     from kpack.binary.fatbin import read_fat_binary
     from kpack.formats.bundle import write_bundle
@@ -34,7 +34,7 @@ def write_builds(folder: Path, shape: str) -> None:
         fat = read_fat_binary(Memory(archive.read(name)), name)
     archives = [output_of("g++", "-print-file-name=libstdc++.a")]
     archives += [f"/usr/lib/llvm-22/lib/libLLVM{part}.a" for part in SHAPES[shape]]
-    blob, library = folder / "bundles", folder / "libdemo.so"
+    blob, source, library = folder / "bundles", folder / "wrappers.s", folder / "libdemo.so"
     for gpu in GPUS:
         lines = [f'.section .hip_fatbin,"a"; .balign 4096; code: .incbin "{blob}"']
         lines.append('.section .hipFatBinSegment,"aw"; .balign 8')
@@ -46,8 +46,8 @@ def write_builds(folder: Path, shape: str) -> None:
                 lines.append(f".long 0x48495046, 1; .quad code + {file.tell()}, 0")
                 file.writelines([*own.chunks(), bytes(-own.size % 4096)])
         whole = ",".join(["-Wl,--whole-archive", *archives, "--no-whole-archive"])
-        linker = ["clang-22", "-shared", "-s", "-fuse-ld=lld", whole, "-x", "assembler", "-"]
-        subprocess.run([*linker, "-o", library], input="\n".join(lines), text=True, check=True)
+        source.write_text("\n".join([*lines, ".text; call __hipRegisterFatBinary@PLT", ""]))
+        link([source], library, "-s", "-fuse-ld=lld", "-nostdlib++", whole)
         files = {"demo/__init__.py": b"", "demo/libdemo.so": library.read_bytes()}
         make_wheel(folder / "builds", files, version=f"1.0+{gpu}")
     print(f"{(library.stat().st_size - blob.stat().st_size) / 1e6:.0f} MB", end=" and ")

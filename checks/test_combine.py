@@ -12,7 +12,15 @@ import sys
 import pytest
 
 import kpack
-from checks.runtime.support import assert_fat_form_loads, assert_same, install, observe, wheels_for
+from checks.pretend_gpu import launch
+from checks.runtime.support import (
+    assert_fat_form_loads,
+    assert_same,
+    install,
+    loaded,
+    observe,
+    wheels_for,
+)
 from fixtures.project import GPUS, MINGW, MSVC, compile_objects, link, rdc_flags
 from fixtures.wheels import make_wheel
 from tests.support import LIBRARY, ROOT, assert_same_kernels, paths, run
@@ -63,7 +71,7 @@ def assert_runtime_gets_each_builds_code(builds, folder, name=lambda site: LIBRA
     result = kpack.combine(builds.values(), folder / "dist", verify=True)
     wheels = [*paths(result, "host"), *paths(result, "device")]
     merged = install(paths(kpack.merge(folder / "dist", folder / "merged")), folder / "site-merged")
-    loaded = {}
+    found = {}
     for gpu, wheel in builds.items():
         own = install([wheel], folder / f"own-{gpu}")
         site = install(wheels_for("demo", wheels, [gpu]), folder / f"site-{gpu}")
@@ -73,27 +81,37 @@ def assert_runtime_gets_each_builds_code(builds, folder, name=lambda site: LIBRA
         assert expected[LIBRARY, gpu].ok and expected[LIBRARY, gpu].kernels == 15
         for form, what in zip(forms, ("the release", "the merged wheel"), strict=True):
             assert_same(expected, form, what)
-        loaded |= forms[0]
-    return loaded
+        found |= forms[0]
+    return found
 
 
 @pytest.mark.parametrize("way", WAYS)
 def test_the_runtime_gets_each_builds_code(library, tmp_path, way):
     builds = {gpu: wheel_of(library((gpu,), *WAYS[way]), gpu) for gpu in GPUS}
-    loaded = assert_runtime_gets_each_builds_code(builds, tmp_path)
+    found = assert_runtime_gets_each_builds_code(builds, tmp_path)
     # The fat build's code objects hold other cuids, so only their numbers can be the same.
     fat = observe(library(GPUS, *WAYS[way]).parent, ["libdemo.so"], GPUS)
     for gpu in GPUS:
-        ours, theirs = loaded[LIBRARY, gpu].gpus[0], fat["libdemo.so", gpu].gpus[0]
+        ours, theirs = found[LIBRARY, gpu].gpus[0], fat["libdemo.so", gpu].gpus[0]
         assert (ours.launched, ours.code_objects) == (theirs.launched, theirs.code_objects)
 
 
 def test_with_fixed_cuids_the_release_has_the_fat_builds_very_code(library, tmp_path):
     flags = ("-O3", "-cuid=FILE")
     builds = {gpu: wheel_of(library((gpu,), flags), gpu) for gpu in GPUS}
-    loaded = assert_runtime_gets_each_builds_code(builds, tmp_path)
+    found = assert_runtime_gets_each_builds_code(builds, tmp_path)
     fat = install([wheel_of(library(GPUS, flags), "fat")], tmp_path / "fat")
-    assert_same(observe(fat, [LIBRARY], GPUS), loaded)
+    assert_same(observe(fat, [LIBRARY], GPUS), found)
+
+
+def test_gpus_of_different_builds_work_side_by_side(library, tmp_path):
+    builds = [wheel_of(library((gpu,), *WAYS["O3-lld"]), gpu) for gpu in GPUS]
+    result = kpack.combine(builds, tmp_path / "dist")
+    site = install([*paths(result, "host"), *paths(result, "device")], tmp_path / "site")
+    for number, (gpu, wheel) in enumerate(zip(GPUS, builds, strict=True)):
+        together = launch(site / LIBRARY, ",".join(GPUS), only=number)
+        assert together.ok
+        assert together.gpus[0].digest == loaded(install([wheel], tmp_path / gpu) / LIBRARY, gpu)
 
 
 @pytest.mark.parametrize("way", ["O0-bfd", "O3-lld"])

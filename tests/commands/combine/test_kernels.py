@@ -24,6 +24,10 @@ def refusal(wheels, out, **options):
     return caught.value
 
 
+def packs_of(wheel):
+    return {name: content for name, content in files_of(wheel).items() if "/.kpack/" in name}
+
+
 def handmade(folder, label, *bundles):
     return build(folder, label, library(*bundles), version="1.0")
 
@@ -72,11 +76,14 @@ def test_adding_a_gpu_leaves_the_old_packs_as_they_were(tmp_path, out, added):
     after = kpack.combine(builds.values(), out / "after")
     assert len(paths(after, "device")) == 3 == len(paths(before, "device")) + 1
     for wheel in paths(before, "device"):
-        old, new = (
-            {name: content for name, content in files_of(path).items() if "/.kpack/" in name}
-            for path in (wheel, out / "after" / wheel.name)
-        )
-        assert old and old == new
+        assert packs_of(wheel) and packs_of(wheel) == packs_of(out / "after" / wheel.name)
+
+
+def test_by_target_a_gpu_of_the_same_family_may_be_added(tmp_path, out):
+    builds = [handmade(tmp_path, gpu, bundle([gpu], (2, 1))) for gpu in ("gfx1101", "gfx1100")]
+    (old,) = paths(kpack.combine(builds[:1], out / "before", by="target"), "device")
+    kpack.combine(builds, out / "after", by="target")
+    assert packs_of(old) and packs_of(old) == packs_of(out / "after" / old.name)
 
 
 def test_several_pythons_make_one_release(tmp_path, out):
