@@ -69,10 +69,10 @@ def _mapping_fault(binary: FatBinary) -> str | None:
     """Say why the system cannot map the binary's segments, if it cannot."""
     image = binary.image
     for load in image.headers.loads if isinstance(image, Elf) else ():
-        if load.p_filesz and load.p_offset + load.p_filesz > image.data.size:
-            return f"the segment at {load.p_vaddr:#x} ends past the file"
-        if (load.p_vaddr - load.p_offset) % _PAGE:
-            return f"the segment at {load.p_vaddr:#x} is off by part of a page"
+        if load.file_size and load.offset + load.file_size > image.data.size:
+            return f"the segment at {load.address:#x} ends past the file"
+        if (load.address - load.offset) % _PAGE:
+            return f"the segment at {load.address:#x} is off by part of a page"
     return None
 
 

@@ -3,18 +3,24 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
-from struct import Struct
 
 from kpack import limits
 from kpack.binary import elf_layout
-from kpack.binary.elf_headers import Headers, Row, file_size, is_mapped, records
+from kpack.binary.elf_headers import (
+    DT_NEEDED,
+    DT_NULL,
+    DYNAMIC,
+    SHT_DYNAMIC,
+    SHT_REL,
+    Headers,
+    SectionHeader,
+    records,
+)
 from kpack.binary.elf_pointers import POINTER_TYPES, PointerSearch
 from kpack.binary.image import PAGE, POINTER, Image, Pointer, Section, read_string
 from kpack.io.data import Data, Edit
 
-# Tag and value.
-_DYNAMIC = Struct("<qQ")
-_DT_NULL, _DT_NEEDED, _DT_RPATH, _DT_RUNPATH = 0, 1, 15, 29
+_DT_RPATH, _DT_RUNPATH = 15, 29
 _LONGEST_PATH_LIST = 1 << 16
 _ADDRESS_SPACE = 1 << 48
 
@@ -28,9 +34,9 @@ class Elf(Image):
     def __init__(self, data: Data, headers: Headers) -> None:
         self.data, self.headers = data, headers
         self.sections = [
-            Section(index, headers.name(row), row.sh_addr, row.sh_offset, file_size(row))
+            Section(index, headers.name_of(row), row.address, row.offset, row.file_size)
             for index, row in enumerate(headers.sections)
-            if is_mapped(row)
+            if row.is_mapped
         ]
 
     def pointers(
@@ -42,16 +48,16 @@ class Elf(Image):
         edits = [Edit.overwrite(offset, POINTER.pack(target))]
         if pointer.relocation is not None:
             # A pointer through a symbol becomes relative: the symbol stays where it was.
-            relative = POINTER_TYPES[self.headers.file.e_machine].relative
+            relative = POINTER_TYPES[self.headers.file.machine].relative
             type_and_addend = POINTER.pack(relative) + POINTER.pack(target)
             edits.append(Edit.overwrite(pointer.relocation + POINTER.size, type_and_addend))
         return edits
 
     def obstacle(self, code: Section | None) -> str | None:
         headers = self.headers
-        if headers.file.e_machine not in POINTER_TYPES:
-            return f"its host processor ({headers.file.e_machine}) is not supported"
-        if any(row.sh_type == "SHT_REL" and is_mapped(row) for row in headers.sections):
+        if headers.file.machine not in POINTER_TYPES:
+            return f"its host processor (number {headers.file.machine}) is not supported"
+        if any(row.type == SHT_REL and row.is_mapped for row in headers.sections):
             return "it has REL relocations, which are not supported"
         if headers.has_extended_numbering:
             return "it has extended section numbering, which is not supported"
@@ -70,12 +76,12 @@ class Elf(Image):
         """How many tables, segments and sections take in some of the bytes of `code`."""
         file = self.headers.file
         spans = [
-            (0, file.e_ehsize),
-            (file.e_phoff, file.e_phnum * file.e_phentsize),
-            (file.e_shoff, file.e_shnum * file.e_shentsize),
+            (0, file.ehsize),
+            (file.phoff, file.phnum * file.phentsize),
+            (file.shoff, file.shnum * file.shentsize),
         ]
-        spans += [(row.p_offset, row.p_filesz) for row in self.headers.segments]
-        spans += [(row.sh_offset, file_size(row)) for row in self.headers.sections]
+        spans += [(row.offset, row.file_size) for row in self.headers.segments]
+        spans += [(row.offset, row.file_size) for row in self.headers.sections]
         count = 0
         for offset, size in spans:
             if size and offset < code.offset + code.size and code.offset < offset + size:
@@ -91,26 +97,26 @@ class Elf(Image):
     def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
         return elf_layout.extend(self.data, self.headers, code, edits)
 
-    def _bytes_of(self, row: Row) -> Data:
-        return self.data.slice(row.sh_offset, row.sh_size)
+    def _bytes_of(self, row: SectionHeader) -> Data:
+        return self.data.slice(row.offset, row.size)
 
     def _dynamic_strings(self, wanted_tag: int) -> list[str]:
         """The strings that the dynamic section lists under `wanted_tag`."""
         strings = []
         for row in self.headers.sections:
-            if row.sh_type != "SHT_DYNAMIC":
+            if row.type != SHT_DYNAMIC:
                 continue
-            limits.enforce("its dynamic section's size", row.sh_size, limits.MIB)
+            limits.enforce("its dynamic section's size", row.size, limits.MIB)
             table = self._bytes_of(self.headers.linked(row))
-            for tag, value in records(self._bytes_of(row), _DYNAMIC):
-                if tag == _DT_NULL:
+            for tag, value in records(self._bytes_of(row), DYNAMIC):
+                if tag == DT_NULL:
                     break
                 if tag == wanted_tag:
                     strings.append(read_string(table.slice(value), _LONGEST_PATH_LIST))
         return strings
 
     def needed_libraries(self) -> list[str]:
-        return self._dynamic_strings(_DT_NEEDED)
+        return self._dynamic_strings(DT_NEEDED)
 
     def search_paths(self) -> list[str]:
         # The dynamic linker ignores RPATH when there is a RUNPATH.
@@ -127,20 +133,23 @@ class Elf(Image):
     def _segment_faults(self) -> Iterator[str]:
         loads = self.headers.loads
         for load in loads:
-            where = f"the segment at {load.p_vaddr:#x}"
-            if load.p_align.bit_count() > 1 or load.p_align > limits.GIB:
+            where = f"the segment at {load.address:#x}"
+            if load.alignment.bit_count() > 1 or load.alignment > limits.GIB:
                 yield f"{where} has an impossible alignment"
-            elif (load.p_vaddr - load.p_offset) % min(max(load.p_align, 1), PAGE):
+            elif (load.address - load.offset) % min(max(load.alignment, 1), PAGE):
                 # Loaders ask only for the page, and patchelf has written segments that rely on it.
                 yield f"{where} is misaligned in the file"
-            if load.p_filesz > load.p_memsz or load.p_vaddr + load.p_memsz >= _ADDRESS_SPACE:
+            if (
+                load.file_size > load.memory_size
+                or load.address + load.memory_size >= _ADDRESS_SPACE
+            ):
                 yield f"{where} has an impossible size"
         for row in self.headers.segments:
-            if row.p_filesz and row.p_offset + row.p_filesz > self.data.size:
-                yield f"the segment at {row.p_vaddr:#x} runs past the end of the file"
+            if row.file_size and row.offset + row.file_size > self.data.size:
+                yield f"the segment at {row.address:#x} runs past the end of the file"
         for first, second in pairwise(loads):
-            if second.p_vaddr < first.p_vaddr + first.p_memsz:
-                yield f"the segment at {second.p_vaddr:#x} overlaps or precedes the one before it"
+            if second.address < first.address + first.memory_size:
+                yield f"the segment at {second.address:#x} overlaps or precedes the one before it"
 
     def _section_faults(self) -> Iterator[str]:
         loads = self.headers.loads
@@ -148,5 +157,5 @@ class Elf(Image):
             if section.size and elf_layout.segment_of(loads, section) is None:
                 yield f"section {section.name} is not mapped where its header says"
         for row in self.headers.sections:
-            if file_size(row) and row.sh_offset + row.sh_size > self.data.size:
-                yield f"section {self.headers.name(row)} runs past the end of the file"
+            if row.file_size and row.offset + row.size > self.data.size:
+                yield f"section {self.headers.name_of(row)} runs past the end of the file"

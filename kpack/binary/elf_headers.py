@@ -1,140 +1,208 @@
-"""The three header tables of a 64-bit little-endian ELF file, through pyelftools' structures."""
+"""The three header tables of a 64-bit little-endian ELF file."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cache
 from itertools import chain
 from struct import Struct
-from typing import Any
-
-from elftools.elf.structs import ELFStructs
+from typing import NamedTuple
 
 from kpack import limits
+from kpack.binary.ranges import span
 from kpack.errors import KpackError
 from kpack.io.data import Data
 
-SEGMENT_SIZE, SECTION_SIZE = 56, 64
+HEADER, SEGMENT, SECTION = Struct("<16sHHIQQQIHHHHHH"), Struct("<IIQQQQQQ"), Struct("<IIQQQQIIQQ")
+# A row of the dynamic section: its tag and its value.
+DYNAMIC = Struct("<qQ")
+ET_EXEC, ET_DYN = 2, 3
+EM_X86_64, EM_AARCH64, EM_PPC64, EM_RISCV, EM_LOONGARCH = 62, 183, 21, 243, 258
+PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_PHDR, PT_TLS = 1, 2, 3, 6, 7
+PT_GNU_EH_FRAME = 0x6474E550
+PF_R = 4
+SHT_NULL, SHT_PROGBITS, SHT_RELA, SHT_DYNAMIC, SHT_NOBITS, SHT_REL, SHT_DYNSYM = (
+    0,
+    1,
+    4,
+    6,
+    8,
+    9,
+    11,
+)
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
+DT_NULL, DT_NEEDED = 0, 1
 # In the file header, this says that the true number is too large and is in the first section.
 _ESCAPE = 0xFFFF
 
-# A row of a table, with the field names of the ELF specification.
-Row = Any
+
+class FileHeader(NamedTuple):
+    """The file header. The names are those of the ELF specification, without `e_`."""
+
+    ident: bytes
+    type: int
+    machine: int
+    version: int
+    entry: int
+    phoff: int
+    shoff: int
+    flags: int
+    ehsize: int
+    phentsize: int
+    phnum: int
+    shentsize: int
+    shnum: int
+    shstrndx: int
 
 
-@cache
-def structs() -> Any:
-    layouts = ELFStructs(little_endian=True, elfclass=64)
-    layouts.create_basic_structs()
-    layouts.create_advanced_structs()
-    return layouts
+class Segment(NamedTuple):
+    """A program header: `file_size` bytes at `offset` fill `memory_size` bytes at `address`."""
+
+    type: int
+    flags: int
+    offset: int
+    address: int
+    physical_address: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+    def placed(self, offset: int, address: int, size: int) -> "Segment":
+        """A segment of the same kind that maps `size` bytes from `offset` to `address`."""
+        return Segment(self.type, self.flags, offset, address, address, size, size, self.alignment)
 
 
-def changed(row: Row, **fields: object) -> Row:
-    """A copy of `row` with other values in `fields`."""
-    return type(row)(**{**row, **fields})
+class SectionHeader(NamedTuple):
+    """A section header. `name` is an offset into the table of names."""
 
+    name: int
+    type: int
+    flags: int
+    address: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+    entry_size: int
 
-def is_mapped(section: Row) -> bool:
-    return bool(section.sh_flags & SHF_ALLOC)
+    @property
+    def file_size(self) -> int:
+        if self.type in (SHT_NULL, SHT_NOBITS):
+            return 0
+        return self.size
 
-
-def file_size(section: Row) -> int:
-    """How many bytes of the file belong to `section`."""
-    if section.sh_type in ("SHT_NOBITS", "SHT_NULL"):
-        return 0
-    return int(section.sh_size)
-
-
-def records(table: Data, layout: Struct) -> Iterator[tuple[int, ...]]:
-    """The rows of a table, read in bulk: it can have a million."""
-    whole = table.slice(0, table.size - table.size % layout.size)
-    return chain.from_iterable(map(layout.iter_unpack, whole.chunks(layout.size << 15)))
+    @property
+    def is_mapped(self) -> bool:
+        return bool(self.flags & SHF_ALLOC)
 
 
 @dataclass(frozen=True)
 class Headers:
-    """What an ELF file says about its own layout.
+    """The file header, the program and section headers, and the section names of one file."""
 
-    Attributes:
-        file: The file header.
-        segments: The program headers, which tell the loader what to map.
-        sections: The section headers, mapped or not.
-        names: The table of section names.
-    """
-
-    file: Row
-    segments: list[Row]
-    sections: list[Row]
+    file: FileHeader
+    segments: list[Segment]
+    sections: list[SectionHeader]
     names: bytes
 
     @property
-    def loads(self) -> list[Row]:
-        return [segment for segment in self.segments if segment.p_type == "PT_LOAD"]
+    def segment_table(self) -> range:
+        return span(self.file.phoff, len(self.segments) * SEGMENT.size)
+
+    @property
+    def section_table(self) -> range:
+        return span(self.file.shoff, len(self.sections) * SECTION.size)
+
+    def name_of(self, section: SectionHeader) -> str:
+        end = self.names.find(b"\0", section.name)
+        return self.names[section.name : end if end >= 0 else None].decode("latin-1")
+
+    def linked(self, section: SectionHeader) -> SectionHeader:
+        """The section with the symbols or strings that `section` refers to."""
+        if section.link >= len(self.sections):
+            raise KpackError(f"damaged: section {self.name_of(section)} links to nothing")
+        return self.sections[section.link]
 
     @property
     def has_extended_numbering(self) -> bool:
         """Whether a count is kept in the first section header, not in the file header."""
-        return self.file.e_shnum == 0 or _ESCAPE in (self.file.e_shstrndx, self.file.e_phnum)
+        return self.file.shnum == 0 or _ESCAPE in (self.file.shstrndx, self.file.phnum)
 
-    def name(self, section: Row) -> str:
-        end = self.names.find(b"\0", section.sh_name)
-        if end < 0:
-            end = len(self.names)
-        return self.names[section.sh_name : end].decode("latin-1")
+    @property
+    def loads(self) -> list[Segment]:
+        return [segment for segment in self.segments if segment.type == PT_LOAD]
 
-    def linked(self, section: Row) -> Row:
-        """The section with the symbols or strings that `section` refers to."""
-        if section.sh_link >= len(self.sections):
-            raise KpackError(f"damaged: section {self.name(section)} links to nothing")
-        return self.sections[section.sh_link]
-
-
-def _rows(data: Data, layout: Any, offset: int, count: int) -> list[Row]:
-    size = layout.sizeof()
-    limits.enforce("the size of a header table", count * size, limits.HEADER_TABLE_BYTES)
-    table = data.read(offset, count * size)
-    return [layout.parse(table[start : start + size]) for start in range(0, len(table), size)]
+    @property
+    def content_end(self) -> int:
+        """The end of the last thing that a header describes. Anything may follow it."""
+        parts: list[Segment | SectionHeader] = [*self.segments, *self.sections]
+        ends = [part.offset + part.file_size for part in parts if part.file_size]
+        return max([self.segment_table.stop, self.section_table.stop, *ends])
 
 
-def _counts(data: Data, file: Row) -> tuple[int, int, int]:
+def records(table: Data, layout: Struct) -> Iterator[tuple[int, ...]]:
+    """Read the rows of a table in bulk: it can have a million."""
+    whole = table.slice(0, table.size - table.size % layout.size)
+    return chain.from_iterable(map(layout.iter_unpack, whole.chunks(layout.size << 15)))
+
+
+def _rows(data: Data, layout: Struct, offset: int, count: int) -> Iterator[tuple[int, ...]]:
+    limits.enforce("the size of a header table", count * layout.size, limits.HEADER_TABLE_BYTES)
+    return layout.iter_unpack(data.read(offset, count * layout.size))
+
+
+def _section_at(data: Data, file: FileHeader, index: int) -> SectionHeader:
+    return SectionHeader(*data.unpack(SECTION, file.shoff + index * SECTION.size))
+
+
+def _counts(data: Data, file: FileHeader) -> tuple[int, int, int]:
     """The numbers of segments and of sections, and the index of the section with the names."""
-    segments, sections, names_index = file.e_phnum, file.e_shnum, file.e_shstrndx
-    if sections == 0 or _ESCAPE in (segments, names_index):
-        (first,) = _rows(data, structs().Elf_Shdr, file.e_shoff, 1)
+    segments, sections, names_index = file.phnum, file.shnum, file.shstrndx
+    if file.shoff and (sections == 0 or _ESCAPE in (segments, names_index)):
+        first = _section_at(data, file, 0)
         if segments == _ESCAPE:
-            segments = first.sh_info
+            segments = first.info
         if sections == 0:
-            sections = first.sh_size
+            sections = first.size
         if names_index == _ESCAPE:
-            names_index = first.sh_link
+            names_index = first.link
     return segments, sections, names_index
 
 
-def read_headers(data: Data, mentioning: bytes) -> Headers | None:
-    """The headers of a loadable file, provided that `mentioning` occurs in its section names."""
-    layouts = structs()
-    (file,) = _rows(data, layouts.Elf_Ehdr, 0, 1)
-    if file.e_type not in ("ET_DYN", "ET_EXEC") or not file.e_shoff:
+def _names(data: Data, file: FileHeader) -> bytes | None:
+    _, count, index = _counts(data, file)
+    if not 0 < index < count:
         return None
-    if (file.e_phentsize, file.e_shentsize) != (SEGMENT_SIZE, SECTION_SIZE):
-        return None
-    segment_count, section_count, names_index = _counts(data, file)
-    if not 0 < names_index < section_count:
-        return None
-    (table,) = _rows(data, layouts.Elf_Shdr, file.e_shoff + names_index * SECTION_SIZE, 1)
-    limits.enforce("the size of its section names", table.sh_size, limits.HEADER_TABLE_BYTES)
-    names = data.read(table.sh_offset, table.sh_size)
-    if mentioning not in names:
-        return None
-    segments = _rows(data, layouts.Elf_Phdr, file.e_phoff, segment_count)
-    sections = _rows(data, layouts.Elf_Shdr, file.e_shoff, section_count)
+    table = _section_at(data, file, index)
+    limits.enforce("the size of its section names", table.size, limits.HEADER_TABLE_BYTES)
+    return data.read(table.offset, table.size)
+
+
+def is_loadable(data: Data, mentioning: bytes) -> bool:
+    """Whether `data` is a library or a program, and `mentioning` occurs in its section names."""
+    file = FileHeader(*data.unpack(HEADER))
+    if file.type not in (ET_DYN, ET_EXEC) or not file.shoff:
+        return False
+    if (file.phentsize, file.shentsize) != (SEGMENT.size, SECTION.size):
+        return False
+    names = _names(data, file)
+    return names is not None and mentioning in names
+
+
+def read_headers(data: Data) -> Headers:
+    """Read the tables of the ELF file at the start of `data`."""
+    file = FileHeader(*data.unpack(HEADER))
+    segment_count, section_count, _ = _counts(data, file)
+    segments = [Segment(*row) for row in _rows(data, SEGMENT, file.phoff, segment_count)]
+    sections = [SectionHeader(*row) for row in _rows(data, SECTION, file.shoff, section_count)]
+    names = _names(data, file)
+    if names is None:
+        raise KpackError("it has no section names")
     return Headers(file, segments, sections, names)
 
 
-def encode_segments(segments: list[Row]) -> bytes:
-    return b"".join(map(structs().Elf_Phdr.build, segments))
+def encode_segments(segments: Iterable[Segment]) -> bytes:
+    return b"".join(SEGMENT.pack(*row) for row in segments)
 
 
-def encode_sections(sections: list[Row]) -> bytes:
-    return b"".join(map(structs().Elf_Shdr.build, sections))
+def encode_sections(sections: Iterable[SectionHeader]) -> bytes:
+    return b"".join(SECTION.pack(*row) for row in sections)

@@ -6,17 +6,25 @@ The library is named by its path from `$ORIGIN`, so it is found whatever becomes
 from struct import Struct
 
 from kpack import limits
-from kpack.binary.elf_headers import SHF_ALLOC, records
-from kpack.binary.elf_rows import SECTION, SectionHeader, Tables, read_tables
+from kpack.binary.elf_headers import (
+    DT_NEEDED,
+    DT_NULL,
+    DYNAMIC,
+    SECTION,
+    SHF_ALLOC,
+    SHT_DYNAMIC,
+    SHT_DYNSYM,
+    Headers,
+    SectionHeader,
+    read_headers,
+    records,
+)
 from kpack.binary.image import REGISTER, Redirection
 from kpack.binary.ranges import span
 from kpack.errors import KpackError
 from kpack.io.data import Data, Edit, Joined, Zeros
 
-_SHT_DYNAMIC, _SHT_DYNSYM = 6, 11
-# Tag and value.
-_DYNAMIC = Struct("<qQ")
-_DT_NULL, _DT_NEEDED, _DT_STRTAB, _DT_STRSZ, _DT_SYMENT = 0, 1, 5, 10, 11
+_DT_STRTAB, _DT_STRSZ, _DT_SYMENT = 5, 10, 11
 # A symbol's name, its type and binding, and its section, which is 0 for an import.
 _SYMBOL = Struct("<IBxH16x")
 _NAME_AND_KIND = Struct("<IB")
@@ -30,8 +38,8 @@ def plan(data: Data, address: int, offset: int, library: str, function: str) -> 
     A short path takes the place of the import's old name. A longer one needs a copy of the whole
     string table, since strip and patchelf keep only the strings that lie inside it.
     """
-    tables = read_tables(data)
-    symbols, dynamic = _only(tables, _SHT_DYNSYM), _only(tables, _SHT_DYNAMIC)
+    tables = read_headers(data)
+    symbols, dynamic = _only(tables, SHT_DYNSYM), _only(tables, SHT_DYNAMIC)
     if symbols.link >= len(tables.sections):
         raise KpackError("its symbols have no names")
     strings = tables.sections[symbols.link]
@@ -60,10 +68,10 @@ def plan(data: Data, address: int, offset: int, library: str, function: str) -> 
     # Weak, because GNU ld does not follow $ORIGIN, and would refuse to link a program against this.
     renamed = _NAME_AND_KIND.pack(name_at, _STB_WEAK << 4 | kind & 15)
     edits.append(Edit.overwrite(symbols.offset + number * _SYMBOL.size, renamed))
-    return Redirection([*edits, slots.add(_DT_NEEDED, path_at)], new_table, vacated)
+    return Redirection([*edits, slots.add(DT_NEEDED, path_at)], new_table, vacated)
 
 
-def _only(tables: Tables, section_type: int) -> SectionHeader:
+def _only(tables: Headers, section_type: int) -> SectionHeader:
     found = [section for section in tables.sections if section.type == section_type]
     if len(found) != 1:
         raise KpackError("it is not linked dynamically")
@@ -89,11 +97,11 @@ def _require_unshared(symbols: Data, names: Data, start: int) -> None:
         raise KpackError(f"another of its names shares its bytes with {REGISTER}")
 
 
-def _set_section(tables: Tables, index: int, row: SectionHeader) -> Edit:
-    return Edit.overwrite(tables.header.shoff + index * SECTION.size, SECTION.pack(*row))
+def _set_section(tables: Headers, index: int, row: SectionHeader) -> Edit:
+    return Edit.overwrite(tables.file.shoff + index * SECTION.size, SECTION.pack(*row))
 
 
-def _end_section_at(tables: Tables, address: int) -> list[Edit]:
+def _end_section_at(tables: Headers, address: int) -> list[Edit]:
     """Take the new string table out of the marker's section: two sections must not overlap."""
     edits = []
     for index, row in enumerate(tables.sections):
@@ -107,18 +115,18 @@ class _Slots:
 
     def __init__(self, data: Data, section: SectionHeader, strings: SectionHeader) -> None:
         limits.enforce("its dynamic section's size", section.size, limits.MIB)
-        entries = list(records(data.slice(section.offset, section.size), _DYNAMIC))
+        entries = list(records(data.slice(section.offset, section.size), DYNAMIC))
         self._offset, self._tags = section.offset, [tag for tag, _ in entries]
         needed = {(_DT_STRTAB, strings.address), (_DT_STRSZ, strings.size)}
-        if _DT_NULL not in self._tags or not needed <= set(entries):
+        if DT_NULL not in self._tags or not needed <= set(entries):
             raise KpackError("its dynamic section disagrees with its section headers")
 
     def set(self, tag: int, value: int) -> Edit:
         return self._write(self._tags.index(tag), tag, value)
 
     def add(self, tag: int, value: int) -> Edit:
-        end = self._tags.index(_DT_NULL)
-        if self._tags[end + 1 : end + 2] == [_DT_NULL]:
+        end = self._tags.index(DT_NULL)
+        if self._tags[end + 1 : end + 2] == [DT_NULL]:
             return self._write(end, tag, value)
         # lld leaves no spare entry. But the size of a symbol is fixed, and no loader reads it.
         if _DT_SYMENT not in self._tags[:end]:
@@ -126,4 +134,4 @@ class _Slots:
         return self._write(self._tags.index(_DT_SYMENT), tag, value)
 
     def _write(self, position: int, tag: int, value: int) -> Edit:
-        return Edit.overwrite(self._offset + position * _DYNAMIC.size, _DYNAMIC.pack(tag, value))
+        return Edit.overwrite(self._offset + position * DYNAMIC.size, DYNAMIC.pack(tag, value))

@@ -120,8 +120,9 @@ def read_image(data: Data, mentioning: bytes = b"") -> Image | None:
         if start.startswith(b"MZ"):
             pe = pe_headers.read_headers(data)
             return Pe(pe) if pe else None
-        elf = elf_headers.read_headers(data, mentioning)
-        return Elf(data, elf) if elf else None
+        if not elf_headers.is_loadable(data, mentioning):
+            return None
+        return Elf(data, elf_headers.read_headers(data))
     except KpackError:
         return None  # wheels carry test data, and files that only start like a binary
 

@@ -10,7 +10,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from kpack import limits
-from kpack.binary.elf_rows import HEADER, SEGMENT, FileHeader, Segment, read_tables
+from kpack.binary.elf_headers import HEADER, SEGMENT, FileHeader, Segment, read_headers
 from kpack.binary.image import read_string
 from kpack.formats.bundle import MAGIC, Entry, read_bundle
 from kpack.io.data import Data
@@ -115,7 +115,7 @@ def read_code_object(data: Data) -> Piece | None:
     header = FileHeader(*data.unpack(HEADER))
     ends = [HEADER.size]
     if header.shnum:
-        ends.append(read_tables(data).content_end)
+        ends.append(read_headers(data).content_end)
     else:
         table = data.read(header.phoff, header.phnum * SEGMENT.size)
         for segment in starmap(Segment, SEGMENT.iter_unpack(table)):
@@ -169,7 +169,7 @@ def read_bundled_sections(object_file: Data) -> Piece | None:
 
     Clang's older driver puts each target's code in a section that is named like a bundle entry.
     """
-    tables, size, processors = read_tables(object_file), 0, []
+    tables, size, processors = read_headers(object_file), 0, []
     for section in tables.sections:
         if not tables.names.startswith(MAGIC, section.name):
             continue

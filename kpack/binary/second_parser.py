@@ -4,7 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from kpack import limits
-from kpack.binary.elf_headers import SEGMENT_SIZE, structs
+from kpack.binary.elf_headers import HEADER, SEGMENT, FileHeader
 from kpack.binary.image import Image, Section
 from kpack.io.data import Data
 
@@ -86,8 +86,6 @@ def _elf_mappings(binary: Any, is_whole: bool) -> list[_Mapping]:
 
 def _elf_program_headers(data: Data) -> bytes:
     """A file of just the ELF header and the program headers, wherever those were."""
-    layout = structs().Elf_Ehdr
-    header = layout.parse(data.head(layout.sizeof()))
-    table = data.read(header.e_phoff, header.e_phnum * SEGMENT_SIZE)
-    header.update({"e_phoff": layout.sizeof(), "e_shoff": 0, "e_shnum": 0, "e_shstrndx": 0})
-    return bytes(layout.build(header)) + table
+    file = FileHeader(*data.unpack(HEADER))
+    table = data.read(file.phoff, file.phnum * SEGMENT.size)
+    return HEADER.pack(*file._replace(phoff=HEADER.size, shoff=0, shnum=0, shstrndx=0)) + table

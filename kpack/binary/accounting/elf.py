@@ -13,17 +13,17 @@ from kpack.binary.accounting.elf_segments import (
 )
 from kpack.binary.accounting.ledger import Field, Ledger, Leftover, exact_leftover
 from kpack.binary.elf import Elf
-from kpack.binary.elf_headers import SHF_ALLOC
-from kpack.binary.elf_layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
-from kpack.binary.elf_pointers import POINTER_TYPES, RELA
-from kpack.binary.elf_rows import (
+from kpack.binary.elf_headers import (
     HEADER,
     SECTION,
+    SHF_ALLOC,
     SHT_PROGBITS,
+    Headers,
     SectionHeader,
-    Tables,
-    read_tables,
+    read_headers,
 )
+from kpack.binary.elf_layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
+from kpack.binary.elf_pointers import POINTER_TYPES, RELA
 from kpack.binary.fatbin import POINTER_OFFSET, FatBinary
 from kpack.binary.image import PAGE, Section
 from kpack.binary.ranges import span
@@ -36,9 +36,9 @@ _NEW_NAMES = re.compile(f"(?:(?:{_NEW_NAME})\0)*".encode())
 
 def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: Ledger) -> None:
     """Enter all of `after` in `ledger`. `code` is the device-code section of `before`."""
-    old, new = read_tables(before.image.data), read_tables(after.image.data)
-    places = {name: getattr(old.header, name) for name in ("phoff", "phnum", "shoff", "shnum")}
-    ledger.require(new.header._replace(**places) == old.header, "its file header has changed")
+    old, new = read_headers(before.image.data), read_headers(after.image.data)
+    places = {name: getattr(old.file, name) for name in ("phoff", "phnum", "shoff", "shnum")}
+    ledger.require(new.file._replace(**places) == old.file, "its file header has changed")
     ledger.require(len(new.sections) >= len(old.sections), "it has lost sections")
     if ledger.faults:
         return
@@ -65,18 +65,18 @@ def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: 
     ledger.close_file(_leftovers(rewrite, after.image.data))
 
 
-def _removed_bytes(old: Tables, new: Tables, code: Section, data: Data) -> int:
+def _removed_bytes(old: Headers, new: Headers, code: Section, data: Data) -> int:
     """How far the bytes behind the device code have moved up, judged by one thing there."""
     code_end = code.offset + code.size
     for index, section in enumerate(old.sections):
-        if section.offset >= code_end and index not in (code.index, old.header.shstrndx):
+        if section.offset >= code_end and index not in (code.index, old.file.shstrndx):
             return section.offset - new.sections[index].offset
     if len(new.sections) == len(old.sections):
-        return old.header.shoff - new.header.shoff
+        return old.file.shoff - new.file.shoff
     # A merge has written new tables, so only the former section table shows it.
     second_row = SECTION.pack(*new.sections[1])
     for removed in reversed(range(0, code.size, PAGE)):
-        if data.slice(old.header.shoff + SECTION.size - removed).head(SECTION.size) == second_row:
+        if data.slice(old.file.shoff + SECTION.size - removed).head(SECTION.size) == second_row:
             return removed
     return 0
 
@@ -90,12 +90,12 @@ def _section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
     old, new = rewrite.old, rewrite.new
     if not new.names.startswith(old.names) or not _NEW_NAMES.fullmatch(new.names, len(old.names)):
         yield "its section names have changed"
-    if not rewrite.is_merged and new.header.shoff != rewrite.moved(old.header.shoff):
+    if not rewrite.is_merged and new.file.shoff != rewrite.moved(old.file.shoff):
         yield "its section table has moved"
     for index, (was, now) in enumerate(zip(old.sections, new.sections, strict=False)):
         if index == rewrite.code.index:
             is_right = now._replace(name=was.name, size=was.size) == was
-        elif index == old.header.shstrndx and new.names != old.names:
+        elif index == old.file.shstrndx and new.names != old.names:
             is_right = now._replace(offset=was.offset, size=was.size) == was
         else:
             is_right = now._replace(offset=was.offset) == was
@@ -134,7 +134,7 @@ def _device_section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterato
 def _relocation_fields(before: FatBinary, after: FatBinary, rewrite: Rewrite) -> Iterator[Field]:
     """The RELA record of each wrapper's pointer, which must now be of the relative type."""
     assert isinstance(before.image, Elf)
-    relative = POINTER_TYPES[before.image.headers.file.e_machine].relative
+    relative = POINTER_TYPES[before.image.headers.file.machine].relative
     for number, (old, new) in enumerate(zip(before.wrappers, after.wrappers, strict=True)):
         if old.pointer.relocation is not None:
             record = RELA.pack(old.address + POINTER_OFFSET, relative, new.pointer.target)
@@ -148,14 +148,14 @@ def _claim_tables(rewrite: Rewrite, ledger: Ledger) -> list[range]:
     for table in (range(HEADER.size), new.segment_table, new.section_table):
         ledger.claim(table)
     if new.names != old.names:
-        ledger.claim(span(new.sections[new.header.shstrndx].offset, len(new.names)))
+        ledger.claim(span(new.sections[new.file.shstrndx].offset, len(new.names)))
     if own := table_segment(rewrite):
         # The spare rows.
         ledger.close(span(own.offset, own.file_size))
-    outdated = [range(HEADER.size), span(rewrite.moved(old.header.shoff), len(old.section_table))]
+    outdated = [range(HEADER.size), span(rewrite.moved(old.file.shoff), len(old.section_table))]
     # A split may have rewritten the program headers in place before a merge moved them.
     if rewrite.is_merged or not rewrite.table_has_moved:
-        outdated.append(span(rewrite.moved(old.header.phoff), len(old.segment_table)))
+        outdated.append(span(rewrite.moved(old.file.phoff), len(old.segment_table)))
     return outdated
 
 
@@ -198,7 +198,7 @@ def _former_sections(rewrite: Rewrite, file: Data, data: Data, position: int) ->
         was = SectionHeader(*data.unpack(SECTION, offset))
         if index in renamed and new.name_of(was) in (CODE_NAME, MARKER_NAME, RETIRED_NAME):
             was = was._replace(name=now.name)
-        elif index == new.header.shstrndx and _holds_former_names(rewrite, file, was):
+        elif index == new.file.shstrndx and _holds_former_names(rewrite, file, was):
             was = was._replace(offset=now.offset, size=now.size)
         if was != now:
             break

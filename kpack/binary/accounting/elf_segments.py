@@ -11,16 +11,16 @@ They are the original's, in the same order, with these changes:
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kpack.binary.elf_headers import SHF_ALLOC
-from kpack.binary.elf_rows import (
+from kpack.binary.elf_headers import (
     ET_EXEC,
     PF_R,
     PT_INTERP,
     PT_LOAD,
     PT_PHDR,
     SEGMENT,
+    SHF_ALLOC,
+    Headers,
     Segment,
-    Tables,
 )
 from kpack.binary.image import PAGE, Section
 from kpack.binary.ranges import span
@@ -41,8 +41,8 @@ class Rewrite:
         removed: How many bytes of that section have left the file.
     """
 
-    old: Tables
-    new: Tables
+    old: Headers
+    new: Headers
     code: Section
     removed: int
 
@@ -63,7 +63,7 @@ class Rewrite:
 
     @property
     def table_has_moved(self) -> bool:
-        return self.new.header.phoff != self.old.header.phoff
+        return self.new.file.phoff != self.old.file.phoff
 
     def moved(self, old_offset: int) -> int:
         """Where a byte outside the device code has gone."""
@@ -84,7 +84,7 @@ def table_segment(rewrite: Rewrite) -> Segment | None:
     if not rewrite.table_has_moved:
         return None
     # The empty remains of the device code's segment can start at the same offset.
-    rows = [row for row in rewrite.new.loads if row.offset == rewrite.new.header.phoff]
+    rows = [row for row in rewrite.new.loads if row.offset == rewrite.new.file.phoff]
     return next((row for row in rows if row.file_size), None)
 
 
@@ -139,12 +139,12 @@ def _name(row: Segment) -> str:
 def _surviving(rewrite: Rewrite) -> Iterator[Segment]:
     """The original's program headers, less those that a rewrite drops."""
     old = rewrite.old
-    is_program = old.header.type == ET_EXEC or any(row.type == PT_INTERP for row in old.segments)
+    is_program = old.file.type == ET_EXEC or any(row.type == PT_INTERP for row in old.segments)
     addresses = [section.address for section in old.sections if section.flags & SHF_ALLOC]
     for row in old.segments:
         if row.type == PT_PHDR and rewrite.is_merged and not is_program:
             continue
-        held_table = row.type == PT_LOAD and row.offset == old.header.phoff
+        held_table = row.type == PT_LOAD and row.offset == old.file.phoff
         has_sections = any(address in span(row.address, row.memory_size) for address in addresses)
         if held_table and not has_sections and rewrite.table_has_moved:
             continue

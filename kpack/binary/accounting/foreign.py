@@ -1,10 +1,12 @@
 """What must hold of a binary that another tool rewrote, in a layout of its own."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from kpack.binary.accounting.device_code import hand_loaded, lost_code
 from kpack.binary.accounting.ledger import are_equal
 from kpack.binary.elf import Elf
+from kpack.binary.elf_headers import PT_DYNAMIC, PT_GNU_EH_FRAME, PT_INTERP, PT_TLS
 from kpack.binary.elf_layout import segment_of
 from kpack.binary.fatbin import WRAPPER, FatBinary
 from kpack.binary.image import Image, Section
@@ -14,8 +16,13 @@ from kpack.io.data import Data, Edit, edited
 # AMD's splitter rewrites these as well.
 _LOADER_TABLES = (".rela.dyn", ".dynsym", ".reloc")
 # Host code does not work without these, whatever the layout.
-_VITAL_SEGMENTS = ("PT_DYNAMIC", "PT_INTERP", "PT_TLS", "PT_GNU_EH_FRAME")
-_VITAL_FIELDS = ("e_type", "e_machine", "e_entry", "e_flags")
+_VITAL_SEGMENTS = {
+    PT_DYNAMIC: "PT_DYNAMIC",
+    PT_INTERP: "PT_INTERP",
+    PT_TLS: "PT_TLS",
+    PT_GNU_EH_FRAME: "PT_GNU_EH_FRAME",
+}
+_vital_fields = attrgetter("type", "machine", "entry", "flags")
 
 
 def foreign_changes(before: FatBinary, after: FatBinary) -> Iterator[str]:
@@ -57,13 +64,13 @@ def _permissions(image: Image, section: Section) -> int | None:
         return image.headers.rows[section.index].flags
     assert isinstance(image, Elf)
     load = segment_of(image.headers.loads, section)
-    return int(load.p_flags) if load else None
+    return load.flags if load else None
 
 
 def _header_changes(before: Elf, after: Elf) -> Iterator[str]:
-    if any(before.headers.file[field] != after.headers.file[field] for field in _VITAL_FIELDS):
+    if _vital_fields(before.headers.file) != _vital_fields(after.headers.file):
         yield "its file header has changed"
-    kept = [(row.p_type, row.p_vaddr, row.p_memsz) for row in after.headers.segments]
+    kept = [(row.type, row.address, row.memory_size) for row in after.headers.segments]
     for row in before.headers.segments:
-        if row.p_type in _VITAL_SEGMENTS and (row.p_type, row.p_vaddr, row.p_memsz) not in kept:
-            yield f"its {row.p_type} segment is gone or has changed"
+        if row.type in _VITAL_SEGMENTS and (row.type, row.address, row.memory_size) not in kept:
+            yield f"its {_VITAL_SEGMENTS[row.type]} segment is gone or has changed"

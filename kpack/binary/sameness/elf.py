@@ -14,10 +14,18 @@ from struct import Struct
 import xxhash
 
 from kpack import limits
-from kpack.binary.elf_headers import SHF_ALLOC, SHF_EXECINSTR, records
+from kpack.binary.elf_headers import (
+    ET_EXEC,
+    PT_TLS,
+    SHF_ALLOC,
+    SHF_EXECINSTR,
+    SHT_NOBITS,
+    SectionHeader,
+    read_headers,
+    records,
+)
 from kpack.binary.elf_layout import CODE_NAME
 from kpack.binary.elf_pointers import RELA, unpacked_slots
-from kpack.binary.elf_rows import ET_EXEC, SHT_NOBITS, SectionHeader, read_tables
 from kpack.binary.fatbin import POINTER_OFFSET, Wrapper
 from kpack.binary.image import POINTER, is_toolchain_symbol
 from kpack.binary.sameness import unwinding
@@ -28,7 +36,7 @@ from kpack.errors import KpackError
 from kpack.io.data import Data, Memory
 
 _EM_X86_64, _SHF_TLS, _STT_TLS, _SHN_SPECIAL = 62, 0x400, 6, 0xFF00
-_PT_TLS, _PT_STACK, _DT_PLTGOT = 7, 0x6474E551, 3
+_PT_STACK, _DT_PLTGOT = 0x6474E551, 3
 _SYMTAB, _STRTAB, _RELA, _HASH, _DYNAMIC, _REL, _DYNSYM, _RELR = 2, 3, 4, 5, 6, 9, 11, 19
 _GNU_HASH, _VERDEF, _VERNEED, _VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 _TABLES = (_STRTAB, _RELA, _HASH, _DYNAMIC, _DYNSYM, _RELR, _GNU_HASH, _VERDEF, _VERNEED, _VERSYM)
@@ -57,7 +65,7 @@ class ElfProgram(Program):
     """The file `data`. `renamed` has the first build's names for the libraries and folders."""
 
     def __init__(self, data: Data, wrappers: Sequence[Wrapper], renamed: Mapping[str, str]) -> None:
-        self._data, self._renamed, self._tables = data, renamed, read_tables(data)
+        self._data, self._renamed, self._tables = data, renamed, read_headers(data)
         # With -fgpu-rdc, the cuids decide which kind of relocation fills each wrapper's pointer.
         # The scan has followed them all to their bundles, so they are left out here.
         self._wrappers = {one.address + POINTER_OFFSET: one for one in wrappers}
@@ -83,21 +91,21 @@ class ElfProgram(Program):
         return [self._content(row) for row in self._rows if row.type == kind]
 
     def obstacle(self) -> str | None:
-        if self._tables.header.machine != _EM_X86_64:
+        if self._tables.file.machine != _EM_X86_64:
             return "its host code is not for x86-64"
-        if self._tables.header.type == ET_EXEC:
+        if self._tables.file.type == ET_EXEC:
             return "it is a program with a fixed address, whose pointers look like any number"
         if self._all(_REL) or len(self._all(_DYNSYM)) != 1 or len(self._all(_STRTAB)) != 1:
             return "its tables for the dynamic linker have a rare form"
         return None
 
     def traits(self) -> Mapping[str, object]:
-        header, segments = self._tables.header, []
+        header, segments = self._tables.file, []
         for one in self._tables.segments:
             end = one.address + one.memory_size
             steady = (part for part in self.parts if part.size and part.name not in _UNREAD)
             names = [part.name for part in steady if one.address <= part.address < end]
-            size = one.memory_size if one.type in (_PT_TLS, _PT_STACK) else None
+            size = one.memory_size if one.type in (PT_TLS, _PT_STACK) else None
             segments.append((one.type, one.flags, size, names))
         return {
             "the file's header": (header.ident, header.type, header.machine, header.flags),
@@ -135,7 +143,7 @@ class ElfProgram(Program):
 
     def compare_tables(self, other: Program, moves: Moves) -> Iterator[str | int]:
         assert isinstance(other, ElfProgram)
-        if not moves.explains(self._tables.header.entry, other._tables.header.entry):
+        if not moves.explains(self._tables.file.entry, other._tables.file.entry):
             yield "the entry point"
         for program in (self, other):
             for wrapper in program._wrappers.values():

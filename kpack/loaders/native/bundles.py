@@ -148,4 +148,5 @@ class _Frame:
 
     def bundle(self) -> StoredBundle:
         self.add(b"")  # A bundle of empty entries has had nothing else.
+        self._writer.close()  # It would hold on to its last chunk.
         return compressed_bundle(self.layout, Joined(self._stored), self._digest.digest())

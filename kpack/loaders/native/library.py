@@ -7,13 +7,14 @@ from pathlib import Path
 
 from kpack.binary import pe_headers
 from kpack.binary.elf import Elf
+from kpack.binary.elf_headers import EM_AARCH64, EM_X86_64
 from kpack.binary.image import Image
 from kpack.binary.pe import Pe
 from kpack.formats.marker import ENTRY_POINT
 from kpack.loaders.interface import PACK_FOLDER
 from kpack.wheels.names import escaped, install_scheme, relative_path
 
-_ELF_BINARIES = {"EM_X86_64": "linux-x86_64.so", "EM_AARCH64": "linux-aarch64.so"}
+_ELF_BINARIES = {EM_X86_64: "linux-x86_64.so", EM_AARCH64: "linux-aarch64.so"}
 _PE_X86_64 = 0x8664
 # auditwheel cannot follow $ORIGIN in a library's name, and would take the loader for a library
 # from outside the wheel. It passes over names with this in them, as those of dynamic loaders.
@@ -28,7 +29,7 @@ def loader_for(image: Image) -> bytes | None:
         is_x86_64 = image.headers.field(pe_headers.MACHINE, pe_headers.U16) == _PE_X86_64
         return _read("windows-x86_64.dll") if is_x86_64 else None
     assert isinstance(image, Elf)
-    name = _ELF_BINARIES.get(image.headers.file.e_machine)
+    name = _ELF_BINARIES.get(image.headers.file.machine)
     # musl's dynamic linker does not follow $ORIGIN in a library's name.
     is_for_musl = any(one == "libc.so" or "musl" in one for one in image.needed_libraries())
     return _read(name) if name and not is_for_musl else None
@@ -51,7 +52,7 @@ def loader_paths(name: str, image: Image, project: str, root: str) -> list[str]:
 
     The name holds the project's, so that two projects with one folder never own one file.
     """
-    is_arm = isinstance(image, Elf) and image.headers.file.e_machine == "EM_AARCH64"
+    is_arm = isinstance(image, Elf) and image.headers.file.machine == EM_AARCH64
     parts = (ENTRY_POINT, escaped(project), install_scheme(name), "aarch64" if is_arm else "")
     stem = "-".join(filter(None, parts))
     if isinstance(image, Pe):
