@@ -27,18 +27,11 @@ if TYPE_CHECKING:
     from kpack.commands.merge import merge
     from kpack.commands.split import split
     from kpack.commands.targets import Component, Key, component, targets
-    from kpack.commands.thin import (
-        EnvironmentResult,
-        Leftover,
-        Saving,
-        ThinResult,
-        TreeResult,
-        thin,
-        thin_env,
-        thin_tree,
-    )
+    from kpack.commands.thin import thin
+    from kpack.commands.thin_in_place import thin_env, thin_tree
     from kpack.commands.verify import verify
     from kpack.gpus.capabilities import Capability, TargetCapabilities
+    from kpack.thinning.results import EnvironmentResult, Leftover, Saving, ThinResult, TreeResult
 
 __version__ = "0.1.0"
 __all__ = [
@@ -102,16 +95,9 @@ _HOMES = {
     "commands.merge": ("merge",),
     "commands.split": ("split",),
     "commands.targets": ("targets", "component", "Key", "Component"),
-    "commands.thin": (
-        "thin",
-        "thin_env",
-        "thin_tree",
-        "EnvironmentResult",
-        "Leftover",
-        "Saving",
-        "ThinResult",
-        "TreeResult",
-    ),
+    "commands.thin": ("thin",),
+    "commands.thin_in_place": ("thin_env", "thin_tree"),
+    "thinning.results": ("EnvironmentResult", "Leftover", "Saving", "ThinResult", "TreeResult"),
     "commands.verify": ("verify",),
     "gpus.capabilities": ("Capability", "TargetCapabilities"),
 }

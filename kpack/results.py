@@ -46,7 +46,6 @@ class WheelResult:
         outputs: What was made of it. A device wheel that hosts share is listed under each.
         downloads: The bytes that each GPU's owner now downloads; after a split, with its extra.
         scratch_bytes: The scratch space that it took.
-        warnings: The messages of `notices`.
         notices: The warnings, each with its kind. The serious ones come first.
         runtime: The oldest ROCm that can load the output, if it needs a newer one than the input.
         installs: After a split, the bytes that `NAME` and each `NAME[extra]` download.
@@ -57,8 +56,7 @@ class WheelResult:
     outputs: tuple[Output, ...]
     downloads: Mapping[str, int]
     scratch_bytes: int
-    warnings: tuple[str, ...]
-    notices: tuple[Notice, ...] = ()
+    notices: tuple[Notice, ...]
     runtime: str | None = None
     installs: Mapping[str, int] = field(default_factory=dict)
 
@@ -122,7 +120,6 @@ class Verdict:
         checked: The wheels or packages that were examined.
         lookups: How often code was found, counting each wrapper, GPU and feature mode.
         findings: The faults.
-        warnings: The messages of `notices`.
         notices: The warnings, each with its kind. The serious ones come first.
         unchecked: What could not be checked, each as a phrase.
     """
@@ -131,6 +128,5 @@ class Verdict:
     checked: tuple[str, ...]
     lookups: int
     findings: tuple[Finding, ...]
-    warnings: tuple[str, ...]
-    notices: tuple[Notice, ...] = ()
-    unchecked: tuple[str, ...] = ()
+    notices: tuple[Notice, ...]
+    unchecked: tuple[str, ...]

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from fixtures.wheels import BIN, binary, make_wheel, record
+from kpack.diagnostics.notices import messages
 from tests.bundles import HIPK, files_of, kernels, unpack_marker
 
 ROOT = Path(__file__).parent.parent
@@ -68,7 +69,7 @@ def paths(result, role=None):
 
 
 def warnings_of(result):
-    return "\n".join(warning for wheel in result.wheels for warning in wheel.warnings)
+    return "\n".join(warning for wheel in result.wheels for warning in messages(wheel.notices))
 
 
 def metadata(wheel):

@@ -10,6 +10,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_wheel
+from kpack.diagnostics.notices import messages
 from tests.bundles import bundle, files_of, library
 from tests.commands.thin.support import installed, kinds, tree_of
 from tests.support import LIBRARY, wheel_of
@@ -90,7 +91,7 @@ def test_a_library_that_cannot_be_mapped(tmp_path, field, change):
 def test_a_library_that_is_cut_short(tmp_path):
     tree = tree_of(tmp_path, {"a.so": "plain.so", "b.so.1": binary("plain.so")[:9000]})
     assert findings(paths=tree) == ["unreadable"]
-    assert "b.so.1 is cut short" in kpack.inspect(tree).warnings[0]
+    assert "b.so.1 is cut short" in messages(kpack.inspect(tree).notices)[0]
     assert "unreadable" in kinds(kpack.thin_tree(tree, gpus="gfx1100", dry_run=True))
 
 
@@ -151,4 +152,7 @@ def test_inspect_looks_into_archives(tmp_path, suffix):
         kpack.OtherGpuCode(name, "archive", len(files["kernel"]), 1, ("gfx1100",)),
     }
     damaged = kpack.inspect(make_wheel(tmp_path, {name: content[:600]}))
-    assert damaged.state == "unknown" and "cannot be read as an archive" in damaged.warnings[0]
+    assert (
+        damaged.state == "unknown"
+        and "cannot be read as an archive" in messages(damaged.notices)[0]
+    )

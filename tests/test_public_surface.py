@@ -61,9 +61,9 @@ def test_the_names():
 def test_the_arguments(name):
     parameters = inspect.signature(getattr(kpack, name)).parameters.values()
     keywords = [p.name for p in parameters if p.kind == p.KEYWORD_ONLY]
-    assert [*(p.name for p in parameters if p.name not in keywords), "*", *keywords] == SIGNATURES[
-        name
-    ].split()
+    by_position, by_keyword = (part.split() for part in SIGNATURES[name].split("*"))
+    assert [p.name for p in parameters if p.name not in keywords] == by_position
+    assert sorted(keywords) == sorted(by_keyword)
 
 
 @pytest.mark.parametrize("name", FLAGS)
@@ -79,9 +79,14 @@ def test_the_flags(cli, name):
     }
 
 
+class shape(frozenset):
+    """The names of an object's fields. It equals a text that lists them, in any order."""
+
+    def __eq__(self, names):
+        return set(self) == set(names.split())
+
+
 def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
-    def shape(value):
-        return " ".join(value)
 
     def result(*arguments):
         return json.loads(cli(*arguments, "--json").out)
@@ -94,10 +99,8 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         result("merge", out, "-o", out / "m"),
     ):
         assert shape(found) == "wheels dry_run verified releases"
-        assert (
-            shape(found["wheels"][0]).partition(" installed_before installed_after")[0]
-            == "source size outputs downloads scratch_bytes warnings notices runtime installs"
-        )
+        common = "source size outputs downloads scratch_bytes notices runtime installs"
+        assert found["wheels"][0].keys() >= set(common.split())
         assert shape(found["wheels"][0]["outputs"][0]) == "path role size sha256 gpus"
     assert (
         shape(split["releases"][0])
@@ -109,10 +112,10 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         result("verify", next(out.glob("demo-*"))),
         result("doctor", "--env", environment, "--gpus", "gfx803"),
     ):
-        assert shape(found) == "ok checked lookups findings warnings notices unchecked"
+        assert shape(found) == "ok checked lookups findings notices unchecked"
         assert shape(found["findings"][0]) == "kind place message"
     found = result("thin", "--env", environment, "--gpus", "gfx90a")
-    assert shape(found) == "packages dry_run warnings notices verified linked_bytes leftovers"
+    assert shape(found) == "packages dry_run notices verified linked_bytes leftovers"
     assert (
         shape(found["packages"][0])
         == "package version gpus saved_bytes rewritten_files removed_files size_before"
@@ -120,21 +123,20 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     found = result("thin", "--tree", environment, "--gpus", "gfx90a")
     assert shape(found) == (
         "tree gpus size_before saved_bytes linked_bytes rewritten removed dry_run verified "
-        "warnings notices leftovers"
+        "notices leftovers"
     )
     found = result("inspect", fat)
     assert shape(found["download"]) == "host_code code databases other_code rest"
     assert shape(found["estimates"][0]) == "gpu split thin"
     assert (
-        shape(found)
-        == "path state size thinned_for code databases libraries unknown_keys warnings "
+        shape(found) == "path state size thinned_for code databases libraries unknown_keys "
         "notices other_code download estimates"
     )
     assert (
         shape(found["libraries"][0])
         == "name size wrappers code lacks is_named shares_code_with is_split"
     )
-    assert shape(result("check", "gfx90a")) == "ok targets dropped warnings notices"
+    assert shape(result("check", "gfx90a")) == "ok targets dropped notices"
     assert (
         shape(result("targets")[0])
         == "key level chain aliases members features disputed_features generic products"

@@ -9,7 +9,7 @@ from kpack.binary.accounting.elf import account_for_elf
 from kpack.binary.accounting.foreign import foreign_changes
 from kpack.binary.accounting.ledger import Ledger, are_equal
 from kpack.binary.accounting.pe import account_for_pe
-from kpack.binary.elf import Elf
+from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError
 

@@ -6,10 +6,11 @@ from struct import Struct
 from typing import NamedTuple
 
 from kpack import limits
-from kpack.binary import elf_headers, pe_headers
-from kpack.binary.elf import Elf
+from kpack.binary.elf import headers as elf_headers
+from kpack.binary.elf.image import Elf
 from kpack.binary.image import Image, Pointer, Section
-from kpack.binary.pe import Pe
+from kpack.binary.pe import headers as pe_headers
+from kpack.binary.pe.image import Pe
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import HIP_KINDS, Bundle, read_bundle
 from kpack.formats.marker import MARKER_TYPES, Marker

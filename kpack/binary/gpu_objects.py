@@ -10,7 +10,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from kpack import limits
-from kpack.binary.elf_headers import HEADER, SEGMENT, FileHeader, Segment, read_headers
+from kpack.binary.elf.headers import HEADER, SEGMENT, FileHeader, Segment, read_headers
 from kpack.binary.image import read_string
 from kpack.formats.bundle import MAGIC, Entry, read_bundle
 from kpack.io.data import Data

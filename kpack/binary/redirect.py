@@ -6,10 +6,11 @@ log of every byte that was overwritten.
 
 from struct import Struct
 
-from kpack.binary import elf_redirect, pe_redirect
-from kpack.binary.elf import Elf
+from kpack.binary.elf import redirect as elf_redirect
+from kpack.binary.elf.image import Elf
 from kpack.binary.image import Image, Redirection
-from kpack.binary.pe import Pe, with_checksum
+from kpack.binary.pe import redirect as pe_redirect
+from kpack.binary.pe.image import Pe, with_checksum
 from kpack.io.data import Data, Edit, Joined, Zeros, edited
 
 # An offset and a size in the file, and the offset at which the bytes that were there lie now.

@@ -4,7 +4,7 @@ import warnings
 from typing import Any, NamedTuple
 
 from kpack import limits
-from kpack.binary.elf_headers import HEADER, SEGMENT, FileHeader
+from kpack.binary.elf.headers import HEADER, SEGMENT, FileHeader
 from kpack.binary.image import Image, Section
 from kpack.io.data import Data
 

@@ -41,8 +41,8 @@ def register(add_parser: AddParser) -> None:
 def _run(options: Namespace) -> int:
     if options.output is None and not options.dry_run:
         options.parser.error("give -o DIR, or --dry-run")
-    keywords = keywords_from(options, "name", "version", "take", *split._KEYWORDS)
+    keywords = keywords_from(options, "name", "version", "take", *split.KEYWORDS)
     result = call(kpack.combine, options, options.wheels, options.output, **keywords)
     warn_of(result, options)
-    report(result, split._lines(result, options.verbose), options)
+    report(result, split.result_lines(result, options.verbose), options)
     return 0

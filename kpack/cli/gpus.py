@@ -137,7 +137,7 @@ def _check(options: Namespace) -> int:
     result = kpack.check(
         options.what, component=options.component, list_name=options.list, registry=options.registry
     )
-    warn(result.warnings, options)
+    warn(messages(result.notices), options)
     warn([f"dropped {target}: {why}" for target, why in result.dropped.items()], options)
     report(result, [";".join(result.targets)] if result.targets else [], options)
     if not result.ok:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import kpack
 from kpack.cli.options import AddParser, add_resources, command, resources
 from kpack.cli.terminal import bar, progress_bar, report, table, warn
+from kpack.diagnostics.notices import messages
 from kpack.sizes import counted, format_size
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def register(add_parser: AddParser) -> None:
 def _inspect(options: Namespace) -> int:
     with progress_bar(options) as progress:
         found = kpack.inspect(options.path, progress=progress, **resources(options))
-    warn(found.warnings, options)
+    warn(messages(found.notices), options)
     warn([f"unknown bundle key '{key}'" for key in found.unknown_keys], options)
     report(found, _describe(found, options.verbose), options)
     return 0

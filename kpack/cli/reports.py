@@ -58,7 +58,7 @@ def report_verdict(
     verdict: Verdict, summary: str, options: Namespace, caveats: Iterable[str] = ()
 ) -> int:
     """Print the findings and `summary`, with `caveats` beside an ok. Returns the exit status."""
-    warn(verdict.warnings, options)
+    warn(messages(verdict.notices), options)
     lines = [f"checked {name}" for name in verdict.checked] if options.verbose else []
     shown = verdict.findings if options.verbose else verdict.findings[:_FINDINGS_SHOWN]
     lines += [f"{finding.kind}: {finding}" for finding in shown]

@@ -19,7 +19,7 @@ from kpack.cli.terminal import report, table
 from kpack.results import Grouping, LoaderName, Release, Result, WheelResult
 from kpack.sizes import format_size
 
-_KEYWORDS = (
+KEYWORDS = (
     *("by", "gpus", "max_size", "max_host_size", "share", "default", "exclude"),
     *("prefix", "overlay_root", "device_requires", "variant_label"),
     *("loader", "compress"),
@@ -124,18 +124,18 @@ def _add_contents(parser: ArgumentParser) -> None:
 def _run(options: Namespace) -> int:
     if options.output is None and not options.dry_run:
         options.parser.error("give -o DIR, or --dry-run")
-    keywords = keywords_from(options, *_KEYWORDS)
+    keywords = keywords_from(options, *KEYWORDS)
     return split_and_report(options, options.wheels, options.output, **keywords)
 
 
 def split_and_report(options: Namespace, wheels: object, out: object, **keywords: Any) -> int:
     result = call(kpack.split, options, wheels, out, **keywords)
     warn_of(result, options)
-    report(result, _lines(result, options.verbose), options)
+    report(result, result_lines(result, options.verbose), options)
     return 0
 
 
-def _lines(result: Result, verbose: bool) -> Iterator[str]:
+def result_lines(result: Result, verbose: bool) -> Iterator[str]:
     for wheel in result.wheels:
         yield from wheel_lines(wheel, show_scratch=verbose or result.dry_run)
         yield from _download_lines(wheel)
@@ -192,8 +192,8 @@ def _install_commands(release: Release, result: Result) -> Iterator[tuple[str, s
     if release.default == "none":
         yield install("[device-all]"), "# for any GPU"
     else:
-        served = {"all": "any GPU", "auto": "this machine's GPUs"}
-        yield install(), f"# for {served.get(release.default, release.default)}"
+        wording = {"all": "any GPU", "auto": "this machine's GPUs"}
+        yield install(), f"# for {wording.get(release.default, release.default)}"
     hosts = release.projects[-1].files
     gpus = [gpu for one in result.wheels if one.outputs[0].path in hosts for gpu in one.downloads]
     if gpus:

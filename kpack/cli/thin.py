@@ -19,6 +19,7 @@ from kpack.cli.options import (
 )
 from kpack.cli.reports import call, closing_lines, keywords_from, warn_of
 from kpack.cli.terminal import report, table, warn
+from kpack.diagnostics.notices import messages
 from kpack.sizes import counted, format_size, some_of
 
 _SHARED_FLAGS = ("gpus", "effort", "compress", "verify", "strict", "allow", "dry_run")
@@ -139,7 +140,7 @@ def _quoted(file: Path) -> str:
 
 def _thin_environment(options: Namespace) -> None:
     result = call(kpack.thin_env, options, options.env, **keywords_from(options, *_SHARED_FLAGS))
-    warn(result.warnings, options)
+    warn(messages(result.notices), options)
     rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
     for one in result.packages:
         sizes = (one.size_before, one.size_before - one.saved_bytes, one.saved_bytes)
@@ -155,7 +156,7 @@ def _thin_environment(options: Namespace) -> None:
 
 def _thin_tree(options: Namespace) -> None:
     result = call(kpack.thin_tree, options, options.tree, **keywords_from(options, *_SHARED_FLAGS))
-    warn(result.warnings, options)
+    warn(messages(result.notices), options)
     lines = [f"{result.tree} has no GPU code that kpack can take out."]
     if result.gpus:
         rewritten = counted(len(result.rewritten), "file")

@@ -33,8 +33,8 @@ class Gpu:
     sub_family_generic: str | None
     extra: str
     source: str
-    hidden: bool = False
-    notices: tuple[Notice, ...] = ()
+    hidden: bool
+    notices: tuple[Notice, ...]
 
 
 @os_errors_explained()

@@ -33,7 +33,7 @@ class Key:
     features: tuple[str, ...]
     disputed_features: tuple[str, ...]
     generic: str | None
-    products: tuple[str, ...] = ()
+    products: tuple[str, ...]
 
 
 @dataclass(frozen=True)

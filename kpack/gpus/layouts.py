@@ -109,7 +109,7 @@ def _users_layout(file: TomlFile, path: tuple[str, ...], fields: dict[str, Any])
                 _refuse_wrong_count_of_targets(text, required=name == "files")
             except KpackError as error:
                 problem = f"'{text}': {error.lines[0]}"
-                raise file.mistake((*path, name), problem, value=text) from None
+                raise file.mistake((*path, name), problem) from None
             globs.append(Glob(text))
     return layout
 

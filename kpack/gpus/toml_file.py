@@ -1,6 +1,5 @@
-"""A TOML file that people write, so each mistake in it is named with its line."""
+"""A TOML file that people write, so each mistake in it is named with its place."""
 
-import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -16,31 +15,15 @@ class TomlFile(NamedTuple):
 
     Attributes:
         name: What errors call the file.
-        text: Its text, in which the line of a mistake is found.
         tables: Its content.
     """
 
     name: str
-    text: str
     tables: dict[str, Any]
 
-    def place(self, *path: str, value: str = "") -> str:
-        """The file, the line and the dotted path; the line of `value`, if that is given."""
-        # tomllib keeps no positions, so look for each name in turn, from the line of the last.
-        header = re.search(rf"^[ \t]*\[+ *{re.escape(path[0])}(?![\w-])", self.text, re.MULTILINE)
-        position = header.start() if header else 0
-        for part in path:
-            word = re.compile(rf"^[^#\n]*?(?<![\w-])(?={re.escape(part)}(?![\w-]))", re.MULTILINE)
-            line_start = self.text.rfind("\n", 0, position) + 1
-            if match := word.search(self.text, line_start):
-                position = match.end()
-        position = max(position, self.text.find(value, position))
-        line = self.text.count("\n", 0, position) + 1
-        return f"{self.name}, line {line}, {'.'.join(path)}"
-
-    def mistake(self, path: tuple[str, ...], problem: str, value: str = "") -> KpackError:
+    def mistake(self, path: tuple[str, ...], problem: str) -> KpackError:
         """The error to raise for a `problem` at `path`."""
-        return KpackError(f"{self.place(*path, value=value)}: {problem}")
+        return KpackError(f"{self.name}, {'.'.join(path)}: {problem}")
 
     def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """The name and fields of each `[table.NAME]`."""
@@ -88,6 +71,6 @@ def read_toml(path: StrPath) -> TomlFile:
 def parse_toml(name: str, text: str) -> TomlFile:
     """Parse `text`, which errors will call `name`."""
     try:
-        return TomlFile(name, text, tomllib.loads(text))
+        return TomlFile(name, tomllib.loads(text))
     except (ValueError, RecursionError) as error:
         raise KpackError(f"{name}: bad TOML: {error}") from None

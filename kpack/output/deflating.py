@@ -9,9 +9,9 @@ from kpack.io.scratch import Scratch
 from kpack.io.workers import Workers
 from kpack.limits import MIB
 from kpack.wheels.compression import PIECE, Levels, deflate_piece
-from kpack.wheels.deflate_blocks import confirmed_end
+from kpack.wheels.deflate.blocks import confirmed_end
+from kpack.wheels.deflate.splicing import Splice, find_splices
 from kpack.wheels.members import DEFLATED, Member
-from kpack.wheels.splicing import Splice, find_splices
 
 # libdeflate's own tables at its highest levels.
 _DEFLATER_BYTES = 9 * MIB

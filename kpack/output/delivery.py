@@ -14,7 +14,7 @@ from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.output.staging import Writing, publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
-from kpack.results import Output, StrPath, Verdict
+from kpack.results import Output, StrPath
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import record_faults
 from kpack.sizes import some_of
@@ -148,13 +148,6 @@ def _real(path: Path) -> Path:
 def _file_id(path: Path) -> tuple[int, int]:
     status = path.stat()
     return status.st_dev, status.st_ino
-
-
-def refuse_faulty(verdict: Verdict) -> None:
-    """What `--verify` does with the verdict on the staged outputs."""
-    if not verdict.ok:
-        headline = "the outputs failed their check, so nothing was written"
-        raise KpackError(headline, *map(str, verdict.findings), kind=verdict.findings[0].kind)
 
 
 def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[Notice]:

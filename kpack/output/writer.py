@@ -20,7 +20,7 @@ from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
-from kpack.wheels.zip_writer import write_archive
+from kpack.wheels.zip.writer import write_archive
 
 _METADATA_LEVEL = 6
 

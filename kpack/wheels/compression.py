@@ -12,7 +12,7 @@ from kpack.io.data import Data, Joined, Memory
 from kpack.io.streams import CHUNK
 from kpack.limits import MIB
 from kpack.results import Effort
-from kpack.wheels.deflate_blocks import confirmed_end, cut_open, history, likely_start_bits
+from kpack.wheels.deflate.blocks import confirmed_end, cut_open, history, likely_start_bits
 
 # A larger file is deflated in pieces of this size, each by itself.
 PIECE = 8 * MIB

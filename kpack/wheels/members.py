@@ -11,7 +11,7 @@ from isal import isal_zlib
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.streams import CHUNK
-from kpack.wheels.inflation import Inflation, Position
+from kpack.wheels.deflate.inflation import Inflation, Position
 
 STORED, DEFLATED = 0, 8
 UNIX = 3

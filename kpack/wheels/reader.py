@@ -25,7 +25,7 @@ from kpack.wheels.names import (
     parse_wheel_name,
     refuse_unsafe_paths,
 )
-from kpack.wheels.zip_reader import read_members
+from kpack.wheels.zip.reader import read_members
 
 # No file name is longer, and Python refuses to read numbers of thousands of digits.
 _LONGEST_VERSION = 255

@@ -10,10 +10,10 @@ from kpack.io.scratch import Scratch
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.limits import MIB
-from kpack.wheels.inflation import Position
+from kpack.wheels.deflate.inflation import Position
+from kpack.wheels.deflate.splicing import Inflated
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
-from kpack.wheels.splicing import Inflated
 
 # Up to this size a binary is examined in memory, and goes to scratch only if it is fat.
 _IN_MEMORY_BYTES = 8 * MIB

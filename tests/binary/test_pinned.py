@@ -7,9 +7,9 @@ import pytest
 
 import kpack
 from fixtures.wheels import BIN, binary
-from kpack.binary import pe_directories
-from kpack.binary.elf_pointers import unpacked_slots
+from kpack.binary.elf.pointers import unpacked_slots
 from kpack.binary.fatbin import read_fat_binary
+from kpack.binary.pe import directories as pe_directories
 from kpack.io.data import Memory
 from tests.binary.samples import GPUS
 from tests.bundles import HIPF, HIPK, Binary, entries, files_of

@@ -7,6 +7,7 @@ import pytest
 import kpack
 from fixtures.wheels import binary
 from kpack.binary.fatbin import read_fat_binary
+from kpack.diagnostics.notices import messages
 from kpack.io.data import Memory
 from tests.binary.samples import GPUS, patched
 from tests.bundles import Binary, bundle, files_of, library
@@ -60,7 +61,7 @@ def test_what_cannot_be_rewritten_safely_is_left_whole(tmp_path, out, reason):
     fat = wheel_of(tmp_path, files={"demo/odd.so": UNSAFE[reason]})
     result = kpack.split(fat, out, verify=True)
     assert files_of(*paths(result, "host"))["demo/odd.so"] == UNSAFE[reason]
-    (warning,) = result.wheels[0].warnings
+    (warning,) = messages(result.wheels[0].notices)
     assert warning.startswith("demo/odd.so was left whole") and reason in warning
 
 

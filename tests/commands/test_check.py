@@ -5,6 +5,7 @@ import json
 import pytest
 
 import kpack
+from kpack.diagnostics.notices import messages
 from tests.bundles import bundle, library
 from tests.gpus.samples import pretend_machine
 from tests.support import paths, wheel_of
@@ -85,7 +86,7 @@ def test_what_could_not_be_checked_is_said(tmp_path, out):
     (notice,) = kpack.check(tmp_path / "empty").notices
     assert notice.kind == "not-checked" and "found no bundle" in notice.message
     (host,) = paths(kpack.split(wheel_of(tmp_path), out), "host")
-    assert "kpack verify" in kpack.check(host).warnings[0]
+    assert "kpack verify" in messages(kpack.check(host).notices)[0]
 
 
 def test_a_file_that_is_no_binary_and_one_that_is_missing(tmp_path, cli):

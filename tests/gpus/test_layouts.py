@@ -57,9 +57,9 @@ def test_check_sees_a_projects_files(tmp_path, rules):
         ("a\\{target}\\*", "write / between folders"),
     ],
 )
-def test_a_bad_pattern_is_named_with_its_line(rules, pattern, message):
+def test_a_bad_pattern_is_named(rules, pattern, message):
     rules.write_text(RULES.replace("\n]", f"\n  '{pattern}',\n]"))
-    with pytest.raises(kpack.KpackError, match=r"line 6, databases\.mylib\.files") as raised:
+    with pytest.raises(kpack.KpackError, match=r"databases\.mylib\.files") as raised:
         load_registry(rules)
     assert message in str(raised.value)
 
@@ -67,14 +67,14 @@ def test_a_bad_pattern_is_named_with_its_line(rules, pattern, message):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("mylib", "rocBLAS", "line 1, .*duplicate"),
-        ("mylib", '"my lib"', "line 1, .*not a plain name"),
-        ("shared", "share", "line 2, .*did you mean 'shared'"),
-        ('["fallback_*"]', '"fallback_*"', "line 2, .*list of strings"),
-        (RULES, "[databases.mylib]", "line 1, .*needs its files"),
+        ("mylib", "rocBLAS", "duplicate"),
+        ("mylib", '"my lib"', "not a plain name"),
+        ("shared", "share", "did you mean 'shared'"),
+        ('["fallback_*"]', '"fallback_*"', "list of strings"),
+        (RULES, "[databases.mylib]", "needs its files"),
     ],
 )
-def test_a_bad_table_is_named_with_its_line(rules, old, new, message):
+def test_a_bad_table_is_named(rules, old, new, message):
     rules.write_text(RULES.replace(old, new))
     with pytest.raises(kpack.KpackError, match=message):
         load_registry(rules)

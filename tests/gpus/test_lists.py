@@ -3,6 +3,7 @@
 import pytest
 
 import kpack
+from kpack.diagnostics.notices import messages
 from kpack.gpus.detection import choose_gpus
 from kpack.gpus.registry_file import load_registry
 
@@ -49,7 +50,7 @@ def test_good_lists():
     assert ";".join(kpack.check(typed).targets) == (
         "gfx90a:sramecc-:xnack+;gfx90a:sramecc-:xnack-;gfx1200;gfx1201;gfx11-generic;amdgcnspirv"
     )
-    assert "clang 22" in kpack.check("gfx1250:xnack+").warnings[0]
+    assert "clang 22" in messages(kpack.check("gfx1250:xnack+").notices)[0]
 
 
 @pytest.mark.parametrize(

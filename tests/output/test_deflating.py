@@ -14,10 +14,10 @@ from kpack.io.data import Edit, Memory, edited
 from kpack.io.session import Resources
 from kpack.output import deflating
 from kpack.wheels.compression import EFFORTS, deflate_piece
-from kpack.wheels.deflate_blocks import confirmed_end, cut_open, likely_start_bits
-from kpack.wheels.inflation import WINDOW, Inflation
+from kpack.wheels.deflate.blocks import confirmed_end, cut_open, likely_start_bits
+from kpack.wheels.deflate.inflation import WINDOW, Inflation
+from kpack.wheels.deflate.splicing import Inflated, find_splices
 from kpack.wheels.members import DEFLATED, Member, Stamp
-from kpack.wheels.splicing import Inflated, find_splices
 
 SEEDS = range(int(os.environ.get("KPACK_FUZZ_ROUNDS", 0)) // 100 or 5)
 
@@ -119,7 +119,7 @@ def _small_pieces(monkeypatch):
 
 @pytest.fixture
 def keep_any_blocks(monkeypatch):
-    monkeypatch.setattr("kpack.wheels.splicing._TOLERANCE", 100)
+    monkeypatch.setattr("kpack.wheels.deflate.splicing._TOLERANCE", 100)
 
 
 @pytest.mark.usefixtures("keep_any_blocks")
@@ -173,7 +173,7 @@ def test_blocks_are_not_kept_where_deflating_is_a_small_part_of_the_work():
 
 
 def test_a_run_that_is_tiny_already_keeps_its_blocks_even_then(monkeypatch):
-    monkeypatch.setattr("kpack.wheels.splicing._HIGH_RATIO", 2)
+    monkeypatch.setattr("kpack.wheels.deflate.splicing._HIGH_RATIO", 2)
     content = edited_code()
     source, _, _ = next(content.spans())
     source.unpacked_size *= 10

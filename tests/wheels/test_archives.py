@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 import kpack
-from kpack.wheels import zip_writer
+from kpack.wheels.zip import writer as zip_writer
 from tests.bundles import code, files_of
 from tests.repacking import INFO
 from tests.support import (

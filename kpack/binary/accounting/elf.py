@@ -12,8 +12,7 @@ from kpack.binary.accounting.elf_segments import (
     table_segment,
 )
 from kpack.binary.accounting.ledger import Field, Ledger, Leftover, exact_leftover
-from kpack.binary.elf import Elf
-from kpack.binary.elf_headers import (
+from kpack.binary.elf.headers import (
     HEADER,
     SECTION,
     SHF_ALLOC,
@@ -22,8 +21,9 @@ from kpack.binary.elf_headers import (
     SectionHeader,
     read_headers,
 )
-from kpack.binary.elf_layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
-from kpack.binary.elf_pointers import POINTER_TYPES, RELA
+from kpack.binary.elf.image import Elf
+from kpack.binary.elf.layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
+from kpack.binary.elf.pointers import POINTER_TYPES, RELA
 from kpack.binary.fatbin import POINTER_OFFSET, FatBinary
 from kpack.binary.image import PAGE, Section
 from kpack.binary.ranges import span

@@ -11,7 +11,7 @@ They are the original's, in the same order, with these changes:
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kpack.binary.elf_headers import (
+from kpack.binary.elf.headers import (
     ET_EXEC,
     PF_R,
     PT_INTERP,

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kpack.binary import pe_headers as pe
 from kpack.binary.accounting.device_code import DeviceCode
 from kpack.binary.accounting.ledger import Field, Ledger
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import PAGE, Section
-from kpack.binary.pe import CODE_NAME, MARKER_NAME, READ_ONLY_DATA, RETIRED_NAME, Pe
-from kpack.binary.pe_headers import U16, U32, Headers, Row
+from kpack.binary.pe import headers as pe
+from kpack.binary.pe.headers import U16, U32, Headers, Row
+from kpack.binary.pe.image import CODE_NAME, MARKER_NAME, READ_ONLY_DATA, RETIRED_NAME, Pe
 from kpack.binary.ranges import span
 from kpack.io.data import align_up
 

@@ -16,7 +16,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, Wrapper, read_image
-from kpack.binary.pe import Pe
+from kpack.binary.pe.image import Pe
 from kpack.binary.sameness.elf import ElfProgram
 from kpack.binary.sameness.layout import Moves, Part, Role, Zones
 from kpack.binary.sameness.pe import PeProgram

@@ -14,7 +14,7 @@ from struct import Struct
 import xxhash
 
 from kpack import limits
-from kpack.binary.elf_headers import (
+from kpack.binary.elf.headers import (
     ET_EXEC,
     PT_TLS,
     SHF_ALLOC,
@@ -24,8 +24,8 @@ from kpack.binary.elf_headers import (
     read_headers,
     records,
 )
-from kpack.binary.elf_layout import CODE_NAME
-from kpack.binary.elf_pointers import RELA, unpacked_slots
+from kpack.binary.elf.layout import CODE_NAME
+from kpack.binary.elf.pointers import RELA, unpacked_slots
 from kpack.binary.fatbin import POINTER_OFFSET, Wrapper
 from kpack.binary.image import POINTER, is_toolchain_symbol
 from kpack.binary.sameness import unwinding

@@ -8,11 +8,11 @@ Microsoft's linker put them there.
 from collections.abc import Iterator, Mapping
 from struct import Struct
 
-from kpack.binary import pe_directories
-from kpack.binary import pe_headers as pe
-from kpack.binary.elf_headers import records
+from kpack.binary.elf.headers import records
 from kpack.binary.image import read_string
-from kpack.binary.pe import Pe
+from kpack.binary.pe import directories as pe_directories
+from kpack.binary.pe import headers as pe
+from kpack.binary.pe.image import Pe
 from kpack.binary.sameness.layout import Moves, Part, Role
 from kpack.binary.sameness.program import Program, Symbol, appended
 from kpack.binary.sameness.references import References

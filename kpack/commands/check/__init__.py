@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpack.diagnostics.notices import Notice, messages, notice
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.lists import expand_groups, refuse_conflicts, resolve_keys, split_list
 from kpack.gpus.registry import Registry
@@ -22,15 +22,13 @@ class CheckResult:
         ok: False if the component can be built for none of the targets.
         targets: The effective list: groups expanded, and only what the component supports.
         dropped: Each target that the component does not support, with the reason.
-        warnings: The messages of `notices`.
         notices: The warnings, each with its kind.
     """
 
     ok: bool
     targets: tuple[str, ...]
     dropped: Mapping[str, str]
-    warnings: tuple[str, ...]
-    notices: tuple[Notice, ...] = ()
+    notices: tuple[Notice, ...]
 
 
 @os_errors_explained()
@@ -70,7 +68,7 @@ def check(
         dropped = _unsupported(targets, component, list_name or "supported", known)
     kept = tuple(str(target) for target in targets if str(target) not in dropped)
     ok = component is None or bool(kept)
-    return CheckResult(ok, kept, dropped, messages(notices), tuple(notices))
+    return CheckResult(ok, kept, dropped, tuple(notices))
 
 
 def _is_path(part: StrPath, registry: Registry) -> bool:

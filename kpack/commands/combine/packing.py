@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from kpack.commands.combine.taking import Takes
-from kpack.commands.split.options import SplitOptions
-from kpack.commands.split.packing import PackedWheel, Packer
 from kpack.errors import KpackError
 from kpack.io.session import Resources, Session
 from kpack.scan.builds import CombinedWheel, by_tags, join_builds
 from kpack.scan.builds.names import release_name
 from kpack.scan.builds.scanning import scan_builds
 from kpack.scan.inventory import Inventory
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.packing import PackedWheel, Packer
 from kpack.wheels.reader import Wheel, open_wheel
 
 

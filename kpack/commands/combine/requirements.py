@@ -7,11 +7,11 @@ from itertools import permutations
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from kpack.commands.split.options import SplitOptions
-from kpack.commands.split.packing import PackedWheel
 from kpack.errors import KpackError
+from kpack.release.metadata import default_keys, only_for
 from kpack.scan.builds import CombinedWheel
-from kpack.split_metadata import default_keys, only_for
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.packing import PackedWheel
 
 
 def with_build_requirements(options: SplitOptions, packed: Sequence[PackedWheel]) -> SplitOptions:

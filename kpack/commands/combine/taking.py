@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 
-from kpack.commands.split.exclusion import Exclusions
 from kpack.errors import KpackError
 from kpack.scan.builds.build import Build
+from kpack.splitting.exclusion import Exclusions
 from kpack.wheels.reader import Wheel
 
 

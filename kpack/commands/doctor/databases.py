@@ -8,7 +8,7 @@ from kpack.commands.doctor.subjects import Subject
 from kpack.diagnostics.notices import about
 from kpack.gpus.databases import database_folders, find_databases
 from kpack.gpus.target_id import TargetId
-from kpack.hazards import input_faults, missing_tensile_files
+from kpack.validate.gpu_warnings import input_faults, missing_tensile_files
 
 
 def check_libraries(subject: Subject, gpus: Sequence[str], report: Report) -> None:

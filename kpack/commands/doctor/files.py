@@ -11,13 +11,13 @@ from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.needs import Need, needed_files
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
-from kpack.comparison import damaged_pack, decode_kernels
 from kpack.formats.manifest import FILE_NAME
 from kpack.gpus.databases import find_databases
-from kpack.hazards import misspelled_hashes
 from kpack.io.workers import Workers
 from kpack.loaders.lookup import distinct_code
 from kpack.scan.files import UNFINISHED
+from kpack.validate.comparison import damaged_pack, decode_kernels
+from kpack.validate.gpu_warnings import misspelled_hashes
 from kpack.wheels.installed import Package
 
 _FAULTS = {

@@ -6,13 +6,13 @@ from kpack.commands.doctor import advice
 from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
-from kpack.comparison import damaged_pack
 from kpack.diagnostics.notices import about
 from kpack.formats.code_objects import Code
 from kpack.formats.marker import PLACEHOLDER
 from kpack.gpus.target_id import TargetId
-from kpack.hazards import untried_generic_code
 from kpack.sizes import counted, some_of
+from kpack.validate.comparison import damaged_pack
+from kpack.validate.gpu_warnings import untried_generic_code
 
 
 def check_pack_paths(

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.notices import Finding, Notice, messages, notice
+from kpack.diagnostics.notices import Finding, Notice, notice
 from kpack.results import Verdict
 from kpack.sizes import counted
 
@@ -53,7 +53,6 @@ class Report:
             checked=tuple(self.checked),
             lookups=self.lookups,
             findings=findings,
-            warnings=messages(notices),
             notices=notices,
             unchecked=tuple(unchecked),
         )

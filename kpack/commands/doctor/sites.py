@@ -7,7 +7,7 @@ from functools import cached_property
 from packaging.utils import canonicalize_name
 
 from kpack.formats.pack import SUFFIX
-from kpack.wheel_sets import Extras, build_of, is_device_wheel, pins
+from kpack.release.wheel_sets import Extras, build_of, is_device_wheel, pins
 from kpack.wheels.installed import Package
 from kpack.wheels.metadata import Headers
 from kpack.wheels.record import Row

@@ -11,7 +11,7 @@ from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.loaders.interface import Pack
 from kpack.scan.inventory import Inventory
-from kpack.wheels.inflation import Position
+from kpack.wheels.deflate.inflation import Position
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from kpack.commands.inspect.tally import in_gpu_order
 from kpack.formats.code_objects import CodeObject
 from kpack.loaders.interface import Pack
 from kpack.loaders.lookup import processors_of
-from kpack.wheels import zip_layout
-from kpack.wheels.inflation import Position
+from kpack.wheels.deflate.inflation import Position
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
+from kpack.wheels.zip import layout as zip_layout
 
 # The bytes of the download that each code object accounts for.
 Shares = Mapping[CodeObject, float]

@@ -19,7 +19,7 @@ from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.wheels.compression import EFFORTS, deflate_piece
-from kpack.wheels.inflation import Position
+from kpack.wheels.deflate.inflation import Position
 from kpack.wheels.reader import Wheel
 
 # One code object in so many is compressed as a pack would hold it, and stands for the rest.

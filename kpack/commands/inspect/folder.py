@@ -25,9 +25,9 @@ from kpack.io.data import FileAt
 from kpack.io.workers import Workers
 from kpack.loaders import PACK_MAGICS, read_pack
 from kpack.loaders.lookup import packs_sought
+from kpack.release.wheel_sets import is_device_wheel
 from kpack.scan.disk import locate, real_folder, scan_tree
 from kpack.sizes import some_of
-from kpack.wheel_sets import is_device_wheel
 from kpack.wheels.installed import Package
 
 _LIBRARY_NAME = re.compile(r"\.(so[.\d]*|dll|pyd|kpack|co|hsaco)$")

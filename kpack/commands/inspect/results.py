@@ -30,9 +30,9 @@ class Library:
     wrappers: int
     code: Mapping[str, int]
     lacks: tuple[str, ...]
+    is_split: bool
     is_named: bool = True
     shares_code_with: tuple[str, ...] = ()
-    is_split: bool = False
 
 
 @dataclass(frozen=True)
@@ -105,7 +105,6 @@ class Inspection:
         databases: The unpacked bytes of database files, by key.
         libraries: The binaries with HIP kernels, those with the most code first.
         unknown_keys: The processors and database keys that the registry lacks.
-        warnings: The message of each of `notices`.
         notices: The warnings, each with its kind.
         other_code: The GPU code that is in none of the above, the largest first.
         download: Where a wheel's compressed bytes go. None for anything but one packed wheel.
@@ -120,8 +119,7 @@ class Inspection:
     databases: Mapping[str, int]
     libraries: tuple[Library, ...]
     unknown_keys: tuple[str, ...]
-    warnings: tuple[str, ...]
-    notices: tuple[Notice, ...] = ()
-    other_code: tuple[OtherGpuCode, ...] = ()
+    notices: tuple[Notice, ...]
+    other_code: tuple[OtherGpuCode, ...]
     download: Download | None = None
     estimates: tuple[Estimate, ...] = ()

@@ -9,7 +9,7 @@ from pathlib import Path
 from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.results import Inspection, Library, OtherGpuCode, State
-from kpack.diagnostics.notices import Notice, in_report_order, messages, notice
+from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.formats.code_objects import Code, size_of
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
@@ -124,7 +124,6 @@ class Tally:
             databases=in_gpu_order(self._databases, registry),
             libraries=self._libraries(registry.gpus_running(map(TargetId, code))),
             unknown_keys=tuple(sorted(unknown)),
-            warnings=messages(notices),
             notices=notices,
             other_code=tuple(sorted(self._other_code, key=lambda found: -found.size)),
         )
@@ -182,8 +181,8 @@ class Tally:
         """Those of `gpus` on which code for none of `processors` runs."""
         if SPIRV in processors:
             return ()
-        served = self._registry.gpus_running(map(TargetId, processors))
-        return tuple(gpu for gpu in gpus if gpu not in served)
+        with_code = self._registry.gpus_running(map(TargetId, processors))
+        return tuple(gpu for gpu in gpus if gpu not in with_code)
 
 
 def in_gpu_order(sizes: Mapping[str, int], registry: Registry) -> dict[str, int]:

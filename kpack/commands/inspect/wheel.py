@@ -22,8 +22,8 @@ from kpack.io.session import Session
 from kpack.io.streams import gathered
 from kpack.limits import MIB
 from kpack.loaders.lookup import open_packed, packs_sought
-from kpack.wheel_sets import is_device_wheel
-from kpack.wheels.inflation import Position
+from kpack.release.wheel_sets import is_device_wheel
+from kpack.wheels.deflate.inflation import Position
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.unpacking import scratch_needed

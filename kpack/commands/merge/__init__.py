@@ -6,16 +6,16 @@ from dataclasses import dataclass
 from kpack.commands.merge.plan import plan_merge
 from kpack.commands.merge.write import draft_merged
 from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.notices import Notice, about, in_report_order, messages
+from kpack.diagnostics.notices import Notice, about, in_report_order
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources, Session
 from kpack.output.delivery import Delivery, record_notes
 from kpack.output.writer import Draft, Writer
+from kpack.release.wheel_sets import WheelSet, sort_into_sets
 from kpack.results import Effort, Progress, Result, StrPath, WheelResult
 from kpack.scan.wheel import scan_wheel
-from kpack.wheel_sets import WheelSet, sort_into_sets
 from kpack.wheels.names import WheelName
 from kpack.wheels.paths import as_path, wheel_paths
 from kpack.wheels.reader import Wheel, open_wheel
@@ -125,6 +125,5 @@ def _deliver(merged: _Merged, delivery: Delivery, session: Session) -> WheelResu
         outputs=(output,),
         downloads=dict.fromkeys(output.gpus, output.size),
         scratch_bytes=merged.scratch_bytes,
-        warnings=messages(merged.notices),
         notices=merged.notices,
     )

@@ -5,7 +5,7 @@ from dataclasses import replace
 from packaging.utils import canonicalize_name
 
 from kpack.formats import variant
-from kpack.wheel_sets import WheelSet
+from kpack.release.wheel_sets import WheelSet
 from kpack.wheels.metadata import Headers, extra_of, under_extra, without_marker
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kpack import hazards
 from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
@@ -13,9 +12,10 @@ from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.io.scratch import Scratch
 from kpack.loaders.interface import Pack
 from kpack.loaders.lookup import open_packed, pack_targets, support_files
+from kpack.release.wheel_sets import WheelSet
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
-from kpack.wheel_sets import WheelSet
+from kpack.validate import gpu_warnings
 from kpack.wheels.names import installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
@@ -79,7 +79,7 @@ def plan_merge(
         )
     notices = []
     for name, binary in split.items():
-        notices += hazards.rewrite_notes(name, binary)
+        notices += gpu_warnings.rewrite_notes(name, binary)
         if name in empty:
             message = f"{name} has no code in the device wheels that were given"
             notices.append(notice("missing-kernels", message))

@@ -1,45 +1,26 @@
-"""`thin`: keep only some GPUs' code, in wheels, libraries, an environment or any folder."""
+"""`thin`: keep only some GPUs' code, in wheels or in single binaries."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kpack.commands.thin.earlier_outputs import overwrite_warnings
-from kpack.commands.thin.in_place import thin_in_place
-from kpack.commands.thin.in_place.outcome import environment_result, tree_result
 from kpack.commands.thin.libraries import draft_libraries, is_library
-from kpack.commands.thin.options import ThinOptions
-from kpack.commands.thin.results import EnvironmentResult, Leftover, Saving, ThinResult, TreeResult
 from kpack.commands.thin.thinned_file import ThinnedFile
 from kpack.commands.thin.wheels import draft_wheels
-from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.kinds import ALLOWABLE
 from kpack.diagnostics.notices import about
 from kpack.errors import KpackError, os_errors_explained
-from kpack.gpus.detection import choose_gpus, under_override, visible_gpus
+from kpack.gpus.detection import visible_gpus
 from kpack.gpus.lists import TargetList
-from kpack.gpus.registry_file import RegistryFiles, load_registry
+from kpack.gpus.registry_file import RegistryFiles
 from kpack.io.scratch import Scratch
-from kpack.io.session import Resources
 from kpack.io.workers import Workers
-from kpack.output.delivery import Delivery, refuse_faulty
-from kpack.output.replacing import open_stage
+from kpack.output.delivery import Delivery
 from kpack.results import Effort, Progress, Result, StrPath
-from kpack.scan.disk import real_folder, scan_environment, scan_tree
 from kpack.scan.refusals import Refusals
-from kpack.wheels.installed import site_folders
+from kpack.thinning.options import ThinOptions, parse_thin_options
+from kpack.thinning.results import ThinResult
 from kpack.wheels.paths import as_path, as_paths, wheel_paths
-
-__all__ = [
-    "EnvironmentResult",
-    "Leftover",
-    "Saving",
-    "ThinResult",
-    "TreeResult",
-    "thin",
-    "thin_env",
-    "thin_tree",
-]
 
 
 @os_errors_explained()
@@ -80,23 +61,12 @@ def thin(
         allow: The kinds of warning to accept, though they would be refused.
         local_version: Add the GPUs to each thinned wheel's version, as in `2.9+gfx11`.
     """
-    known = load_registry(registry)
-    options = ThinOptions(
-        registry=known,
-        choice=under_override(choose_gpus(gpus, known), known),
-        resources=Resources(jobs, tmp_dir, progress),
-        effort=effort,
-        compress=compress,
-        verify=verify,
-        gate=Gate(strict, allow),
-        dry_run=dry_run,
-        local_version=local_version,
-    )
+    options = parse_thin_options(locals(), in_place=False)
     inputs = _inputs(wheels)
     libraries = {path: None for path in inputs if is_library(path)}
     archives = [path for path in inputs if path not in libraries]
     delivery = Delivery(None if out is None else as_path(out), inputs, dry_run)
-    visible, refusals = visible_gpus(known), Refusals(known)
+    visible, refusals = visible_gpus(options.registry), Refusals(options.registry)
     with options.resources.scratch() as lasting:
         thinned = draft_wheels(archives, options, visible, delivery, refusals, lasting)
         thinned += draft_libraries(list(libraries), options, visible, delivery, refusals, lasting)
@@ -109,90 +79,8 @@ def thin(
             if not dry_run:
                 _copy_modes([results[path] for path in libraries], delivery)
             if verify and archives:
-                _check_wheels([results[path] for path in archives], delivery, registry, options)
+                _check_wheels([results[path] for path in archives], delivery, options)
     return Result(tuple(results[path] for path in inputs), dry_run, verified=verify)
-
-
-@os_errors_explained()
-def thin_env(
-    env: StrPath,
-    *,
-    gpus: TargetList,
-    effort: Effort = "default",
-    dry_run: bool = False,
-    registry: RegistryFiles = None,
-    jobs: int | None = None,
-    tmp_dir: StrPath | None = None,
-    progress: Progress | None = None,
-    verify: bool = False,
-    compress: bool = False,
-    strict: bool = False,
-    allow: Iterable[str] = (),
-) -> EnvironmentResult:
-    """Thin, in place, the packages that are installed in a Python environment.
-
-    Args:
-        env: The folder of a virtual or conda environment.
-        verify: Check each new file against the old one before any is replaced.
-
-    The other arguments are those of `thin`.
-    """
-    known = load_registry(registry)
-    options = ThinOptions(
-        registry=known,
-        choice=under_override(choose_gpus(gpus, known), known, any_version=True),
-        resources=Resources(jobs, tmp_dir, progress),
-        effort=effort,
-        compress=compress,
-        verify=verify,
-        gate=Gate(strict, allow),
-        dry_run=dry_run,
-    )
-    prefix = real_folder(as_path(env))
-    # The lock is taken before anything is read, so that two runs do not plan on the same files.
-    with open_stage(prefix, site_folders(prefix)[0], dry_run) as stage:
-        outcome = thin_in_place(scan_environment(prefix, known), stage, options)
-        return environment_result(*outcome, options)
-
-
-@os_errors_explained()
-def thin_tree(
-    tree: StrPath,
-    *,
-    gpus: TargetList,
-    effort: Effort = "default",
-    dry_run: bool = False,
-    registry: RegistryFiles = None,
-    jobs: int | None = None,
-    tmp_dir: StrPath | None = None,
-    progress: Progress | None = None,
-    verify: bool = False,
-    compress: bool = False,
-    strict: bool = False,
-    allow: Iterable[str] = (),
-) -> TreeResult:
-    """Thin, in place, every binary and kernel database below a folder.
-
-    Args:
-        tree: Any folder, such as a ROCm install or an unpacked image.
-        verify: Check each new file against the old one before any is replaced.
-
-    The other arguments are those of `thin`.
-    """
-    known = load_registry(registry)
-    options = ThinOptions(
-        registry=known,
-        choice=under_override(choose_gpus(gpus, known), known, any_version=True),
-        resources=Resources(jobs, tmp_dir, progress),
-        effort=effort,
-        compress=compress,
-        verify=verify,
-        gate=Gate(strict, allow),
-        dry_run=dry_run,
-    )
-    root = real_folder(as_path(tree))
-    with open_stage(root, root, dry_run) as stage:
-        return tree_result(*thin_in_place(scan_tree(root, known), stage, options), options)
 
 
 def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -232,20 +120,10 @@ def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:
         delivery.staged(library.outputs[0]).chmod(library.source.stat().st_mode & 0o777)
 
 
-def _check_wheels(
-    wheels: Sequence[ThinResult], delivery: Delivery, registry: RegistryFiles, options: ThinOptions
-) -> None:
+def _check_wheels(wheels: Sequence[ThinResult], delivery: Delivery, options: ThinOptions) -> None:
     # Imported here, so that only --verify pays for it.
-    from kpack.commands.verify import verify
+    from kpack.validate.wheels import refuse_unless_verified
 
     for wheel in wheels:
-        verdict = verify(
-            delivery.staged(wheel.outputs[0]),
-            against=wheel.source,
-            registry=registry,
-            allow=ALLOWABLE,  # the gate has passed the warnings already
-            jobs=options.resources.jobs,
-            tmp_dir=options.resources.tmp_dir,
-            progress=options.resources.progress,
-        )
-        refuse_faulty(verdict)
+        staged = delivery.staged(wheel.outputs[0])
+        refuse_unless_verified([staged], [wheel.source], options.registry, options.resources)

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from kpack.commands.thin.plan import ThinPlan
 from kpack.formats.compressed import ZSTD, Form, write_envelope
 from kpack.io.data import Data, Joined, Zeros
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
 from kpack.loaders.compression import compression_warnings
+from kpack.thinning.plan import ThinPlan
 from kpack.wheels.compression import EFFORTS, deflate_piece
 
 _WORTH_SAYING = 0.1

@@ -4,12 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kpack.binary.fatbin import may_be_host_binary
-from kpack.commands.thin.binaries import rebuild_binaries
-from kpack.commands.thin.checking import refuse_faulty_binary
-from kpack.commands.thin.leftovers import find_leftovers
-from kpack.commands.thin.options import ThinOptions
-from kpack.commands.thin.plan import ThinPlan, plan_thin, taken_together
-from kpack.commands.thin.runtime_warnings import gpu_order_warnings
 from kpack.commands.thin.thinned_file import ThinnedFile
 from kpack.diagnostics.notices import notice
 from kpack.io.data import FileAt
@@ -23,6 +17,12 @@ from kpack.scan.files import scan_file
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals, refuse_if_split, refuse_invalid_targets
 from kpack.sizes import some_of
+from kpack.thinning.binaries import rebuild_binaries
+from kpack.thinning.checking import refuse_faulty_binary
+from kpack.thinning.leftovers import find_leftovers
+from kpack.thinning.options import ThinOptions
+from kpack.thinning.plan import ThinPlan, plan_thin, taken_together
+from kpack.thinning.runtime_warnings import gpu_order_warnings
 
 
 def is_library(path: Path) -> bool:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpack.commands.thin.leftovers import largest_first
-from kpack.commands.thin.results import Leftover, ThinResult
-from kpack.diagnostics.notices import Notice, in_report_order, messages
+from kpack.diagnostics.notices import Notice, in_report_order
 from kpack.io.data import FileAt
 from kpack.loaders.compression import FIRST_WITH_COMPRESSION
 from kpack.output.writer import Draft
 from kpack.results import Output
+from kpack.thinning.leftovers import largest_first
+from kpack.thinning.results import Leftover, ThinResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,6 @@ class ThinnedFile:
             outputs=(output,),
             downloads=dict.fromkeys(output.gpus, output.size),
             scratch_bytes=self.scratch_bytes,
-            warnings=messages(notices),
             notices=notices,
             runtime=FIRST_WITH_COMPRESSION if self.needs_compression else None,
             installed_before=self.installed_before,

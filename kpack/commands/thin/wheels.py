@@ -4,14 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from kpack import hazards, limits
-from kpack.commands.thin.binaries import Rebuilt, rebuild_binaries
+from kpack import limits
 from kpack.commands.thin.compression import estimate_with_compress
 from kpack.commands.thin.labelling import local_label, relabel
-from kpack.commands.thin.leftovers import find_leftovers
-from kpack.commands.thin.options import ThinOptions
-from kpack.commands.thin.plan import ThinPlan, plan_thin
-from kpack.commands.thin.runtime_warnings import gpu_order_warnings
 from kpack.commands.thin.thinned_file import ThinnedFile
 from kpack.diagnostics.notices import Notice, notice
 from kpack.formats import manifest
@@ -26,6 +21,12 @@ from kpack.scan.links import link_target_notes, link_targets
 from kpack.scan.refusals import Refusals, refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.sizes import counted
+from kpack.thinning.binaries import Rebuilt, rebuild_binaries
+from kpack.thinning.leftovers import find_leftovers
+from kpack.thinning.options import ThinOptions
+from kpack.thinning.plan import ThinPlan, plan_thin
+from kpack.thinning.runtime_warnings import gpu_order_warnings
+from kpack.validate import gpu_warnings
 from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel, open_wheel
 
@@ -121,7 +122,7 @@ def _make(
     needs_compression, size_with_compress = False, None
     if not plan.gpus:
         draft = Writer(writing, effort).copy(inventory)
-        notices = [hazards.copied_unchanged(inventory)]
+        notices = [gpu_warnings.copied_unchanged(inventory)]
     else:
         attempt = _attempt(plan, inventory, session, Writer(writing, effort), label)
         takes_out = bool(attempt.rebuilt.contents or plan.dropped)

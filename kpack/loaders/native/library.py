@@ -5,11 +5,11 @@ import posixpath
 from functools import cache
 from pathlib import Path
 
-from kpack.binary import pe_headers
-from kpack.binary.elf import Elf
-from kpack.binary.elf_headers import EM_AARCH64, EM_X86_64
+from kpack.binary.elf.headers import EM_AARCH64, EM_X86_64
+from kpack.binary.elf.image import Elf
 from kpack.binary.image import Image
-from kpack.binary.pe import Pe
+from kpack.binary.pe import headers as pe_headers
+from kpack.binary.pe.image import Pe
 from kpack.formats.marker import ENTRY_POINT
 from kpack.loaders.interface import PACK_FOLDER
 from kpack.wheels.names import escaped, install_scheme, relative_path

@@ -100,13 +100,15 @@ class NativeSplitter(Splitter):
         return "it has no room for the marker"
 
     def _marker(self, name: str, moving: Moving, loader_path: str, room: int) -> NativeMarker:
-        served = self._registry.gpus_running(t for one in moving if one for t in one.code_objects)
+        built_for = self._registry.gpus_running(
+            t for one in moving if one for t in one.code_objects
+        )
         return NativeMarker(
             project=self._wheel.name.project,
             version=self._wheel.name.version,
             folder_from_binary=relative_path(self._folder, name),
             folder_from_site=self._folder,
-            dropped_gpus=tuple(gpu for gpu in served if gpu not in self._gpus),
+            dropped_gpus=tuple(gpu for gpu in built_for if gpu not in self._gpus),
             loader_path=loader_path,
             room=room,
             packs=(),

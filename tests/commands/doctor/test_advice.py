@@ -3,6 +3,7 @@
 import pytest
 
 import kpack
+from kpack.diagnostics.notices import messages
 from tests.commands.doctor.installs import examine, unpack
 from tests.support import LIBRARY, paths, wheel_of
 
@@ -15,7 +16,7 @@ def rewrite_metadata(site, pattern, old, new):
 
 
 def commands(verdict):
-    texts = [*(finding.message for finding in verdict.findings), *verdict.warnings]
+    texts = [*(finding.message for finding in verdict.findings), *messages(verdict.notices)]
     return [text.partition("run: ")[2] for text in texts if "run: " in text]
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import BIN, binary
+from kpack.diagnostics.notices import messages
 from tests.bundles import bundle, library
 from tests.support import Like, paths, wheel_of
 
@@ -89,7 +90,7 @@ def test_a_damaged_manifest_is_a_warning(tmp_path, content):
     (tmp_path / "site/demo-1.0.dist-info/kpack.json").write_bytes(content)
     found = kpack.inspect(tmp_path / "site")
     assert list(found.code) == ["gfx90a"]
-    assert found.warnings == (Like(r"demo-1\.0\.dist-info: kpack\.json .*"),)
+    assert messages(found.notices) == (Like(r"demo-1\.0\.dist-info: kpack\.json .*"),)
 
 
 def test_damaged_files_are_warnings_and_the_rest_is_counted(folder):
@@ -99,8 +100,9 @@ def test_damaged_files_are_warnings_and_the_rest_is_counted(folder):
     found = kpack.inspect(folder)
     assert (found.state, names(found)) == ("fat", ["plain.so"])
     assert [notice.kind for notice in found.notices] == ["unreadable"] * 3
-    assert found.warnings == tuple(notice.message for notice in found.notices)
-    for name, warning in zip(("bad.so", "cut-1.0", "nameless"), found.warnings, strict=True):
+    for name, warning in zip(
+        ("bad.so", "cut-1.0", "nameless"), messages(found.notices), strict=True
+    ):
         assert name in warning
 
 

@@ -46,7 +46,6 @@ def test_a_serious_warning_comes_first_and_fails_strict(tmp_path, out, cli, kind
     (wheel,) = json.loads(done.out)["wheels"]
     found = [(notice["kind"], notice["serious"]) for notice in wheel["notices"]]
     assert (done.status, found) == (0, [(kind, True), ("wrong-record", False)])
-    assert wheel["warnings"] == [notice["message"] for notice in wheel["notices"]]
 
 
 def test_harmless_notes_pass_strict(tmp_path, out):

@@ -8,6 +8,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_torch
+from kpack.diagnostics.notices import messages
 from tests.bundles import bundle, files_of, kernels, library
 from tests.commands.thin.support import assert_records_are_true
 from tests.support import LIBRARY, Environment, paths, snapshot, wheel_of
@@ -96,7 +97,7 @@ def test_a_package_without_the_gpu_is_left_alone(tmp_path, torch):
     torch.install(wheel_of(tmp_path, "xnack.so"))
     result = kpack.thin_env(torch.prefix, gpus="gfx1100")
     assert [saving.package for saving in result.packages] == ["torch"]
-    assert "demo has no code for gfx1100" in result.warnings[0]
+    assert "demo has no code for gfx1100" in messages(result.notices)[0]
     assert torch.files()[LIBRARY] == binary("xnack.so")
 
 
@@ -104,7 +105,9 @@ def test_a_file_that_two_packages_own_is_left_alone(tmp_path, torch):
     torch.install(wheel_of(tmp_path), wheel_of(tmp_path, name="demo_nightly"))
     result = kpack.thin_env(torch.prefix, gpus="gfx1100")
     assert [saving.package for saving in result.packages] == ["torch"]
-    assert "both own" in result.warnings[0] and torch.files()[LIBRARY] == binary("plain.so")
+    assert "both own" in messages(result.notices)[0] and torch.files()[LIBRARY] == binary(
+        "plain.so"
+    )
 
 
 def test_refusals_change_nothing_in_an_environment(tmp_path, torch):

@@ -5,9 +5,9 @@ import pytest
 import kpack
 from fixtures.wheels import binary
 from kpack.binary import rewrite
-from kpack.commands.thin import binaries
 from kpack.gpus import kfd
 from kpack.io.data import Edit, Memory, edited
+from kpack.thinning import binaries
 from tests.bundles import Binary, bundle, code, entries, form_of, kernels, library
 from tests.commands.thin.support import kinds
 

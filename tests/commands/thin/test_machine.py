@@ -3,6 +3,7 @@
 import pytest
 
 import kpack
+from kpack.diagnostics.notices import messages
 from tests.bundles import Binary, bundle, entries, library
 from tests.commands.thin.support import kinds, state, tree_of
 from tests.gpus.samples import pretend_machine
@@ -29,7 +30,7 @@ def test_the_overrides_code_stays(tmp_path, monkeypatch, own, variable):
     monkeypatch.setenv(variable, "10.3.0")
     result = kpack.thin_tree(root, gpus="RX 6700 XT", strict=True)
     assert left(root) == ({"gfx1030", *own}, {"gfx1030", *own})
-    assert f"{variable} makes the runtime load gfx1030's code" in result.warnings[0]
+    assert f"{variable} makes the runtime load gfx1030's code" in messages(result.notices)[0]
     assert kpack.doctor(paths=root, gpus="RX 6700 XT").ok
     (root / INDEX.format("gfx1030")).unlink()
     assert not kpack.doctor(paths=root, gpus="RX 6700 XT").ok
@@ -54,7 +55,7 @@ def test_a_database_with_nothing_for_the_gpu_stays_whole(tmp_path):
     root = rocm(tmp_path, ["gfx90a", "gfx1031"], ["gfx90a", "gfx1030"])
     result = kpack.thin_tree(root, gpus="gfx1031")
     assert left(root) == ({"gfx1031"}, {"gfx90a", "gfx1030"})
-    assert "rocblas/library was left whole: it has no file for gfx1031" in result.warnings
+    assert "rocblas/library was left whole: it has no file for gfx1031" in messages(result.notices)
     assert result.leftovers == (
         kpack.Leftover("rocblas/library", "database", 13, ("gfx90a", "gfx1030")),
     )

@@ -9,6 +9,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_torch
+from kpack.diagnostics.notices import messages
 from tests.bundles import bundle, kernels, library
 from tests.commands.thin.support import (
     assert_records_are_true,
@@ -72,7 +73,7 @@ def test_a_library_without_the_gpu_is_left_whole(rocm):
     tree_of(rocm, {"lib/libother.so": "xnack.so"})
     result = kpack.thin_tree(rocm, gpus="gfx1100", compress=True)
     assert (rocm / "lib/libother.so").read_bytes() == binary("xnack.so")
-    assert "lib/libother.so was left whole: it has no code for gfx1100" in result.warnings
+    assert "lib/libother.so was left whole: it has no code for gfx1100" in messages(result.notices)
 
 
 def test_a_tree_without_the_gpu_is_refused(rocm):
@@ -190,8 +191,8 @@ def test_damaged_and_unreadable_files_are_named_and_passed_over(rocm, monkeypatc
         kinds(result) == ["unreadable", "unreadable", "stale-checksums"]
         and len(result.rewritten) == 2
     )
-    assert "secret/ cannot be read: Permission denied" in result.warnings[0]
-    assert "lib/damaged.so: damaged bundle at offset" in result.warnings[1]
+    assert "secret/ cannot be read: Permission denied" in messages(result.notices)[0]
+    assert "lib/damaged.so: damaged bundle at offset" in messages(result.notices)[1]
     assert (rocm / "lib/damaged.so").read_bytes() == damaged
 
 
@@ -212,7 +213,10 @@ def test_very_deep_folders(rocm, monkeypatch):
             os.chdir("..")
             os.rmdir("d")
     assert "d/" * 1101 + "a.so" in result.rewritten
-    assert kinds(result) == ["unreadable", "stale-checksums"] and "too long" in result.warnings[0]
+    assert (
+        kinds(result) == ["unreadable", "stale-checksums"]
+        and "too long" in messages(result.notices)[0]
+    )
 
 
 @pytest.mark.parametrize("thin", [kpack.thin_env, kpack.thin_tree])

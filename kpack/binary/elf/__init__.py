@@ -1,0 +1,1 @@
+"""64-bit little-endian ELF files: libraries and programs for Linux."""

@@ -1,0 +1,161 @@
+"""ELF libraries and executables."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from kpack import limits
+from kpack.binary.elf import layout as elf_layout
+from kpack.binary.elf.headers import (
+    DT_NEEDED,
+    DT_NULL,
+    DYNAMIC,
+    SHT_DYNAMIC,
+    SHT_REL,
+    Headers,
+    SectionHeader,
+    records,
+)
+from kpack.binary.elf.pointers import POINTER_TYPES, PointerSearch
+from kpack.binary.image import PAGE, POINTER, Image, Pointer, Section, read_string
+from kpack.io.data import Data, Edit
+
+_DT_RPATH, _DT_RUNPATH = 15, 29
+_LONGEST_PATH_LIST = 1 << 16
+_ADDRESS_SPACE = 1 << 48
+
+
+class Elf(Image):
+    """A 64-bit little-endian ELF file, whose bytes are `data` and whose tables are `headers`."""
+
+    code_names = (elf_layout.CODE_NAME,)
+    wrapper_names = (".hipFatBinSegment",)
+
+    def __init__(self, data: Data, headers: Headers) -> None:
+        self.data, self.headers = data, headers
+        self.sections = [
+            Section(index, headers.name_of(row), row.address, row.offset, row.file_size)
+            for index, row in enumerate(headers.sections)
+            if row.is_mapped
+        ]
+
+    def pointers(
+        self, slots: Sequence[int], code: Section | None
+    ) -> tuple[list[Pointer], list[int]]:
+        return PointerSearch(self, self.headers, slots, code).run()
+
+    def repoint(self, offset: int, pointer: Pointer, target: int) -> list[Edit]:
+        edits = [Edit.overwrite(offset, POINTER.pack(target))]
+        if pointer.relocation is not None:
+            # A pointer through a symbol becomes relative: the symbol stays where it was.
+            relative = POINTER_TYPES[self.headers.file.machine].relative
+            type_and_addend = POINTER.pack(relative) + POINTER.pack(target)
+            edits.append(Edit.overwrite(pointer.relocation + POINTER.size, type_and_addend))
+        return edits
+
+    def obstacle(self, code: Section | None) -> str | None:
+        headers = self.headers
+        if headers.file.machine not in POINTER_TYPES:
+            return f"its host processor (number {headers.file.machine}) is not supported"
+        if any(row.type == SHT_REL and row.is_mapped for row in headers.sections):
+            return "it has REL relocations, which are not supported"
+        if headers.has_extended_numbering:
+            return "it has extended section numbering, which is not supported"
+        if code is None:
+            # Extending replaces the table's own segment, which GNU strip may have misaligned.
+            kept = elf_layout.without_table_segment(headers)
+            return next(iter(Elf(self.data, replace(headers, segments=kept)).faults()), None)
+        if faults := self.faults():
+            return faults[0]
+        # The section's own header and the segment that maps it.
+        if self._count_claims_on(code) != 2:
+            return "its device code shares its bytes with another section or segment"
+        return None
+
+    def _count_claims_on(self, code: Section) -> int:
+        """How many tables, segments and sections take in some of the bytes of `code`."""
+        file = self.headers.file
+        spans = [
+            (0, file.ehsize),
+            (file.phoff, file.phnum * file.phentsize),
+            (file.shoff, file.shnum * file.shentsize),
+        ]
+        spans += [(row.offset, row.file_size) for row in self.headers.segments]
+        spans += [(row.offset, row.file_size) for row in self.headers.sections]
+        count = 0
+        for offset, size in spans:
+            if size and offset < code.offset + code.size and code.offset < offset + size:
+                count += 1
+        return count
+
+    def shrink(self, code: Section, size: int, as_marker: bool, edits: list[Edit]) -> Data:
+        return elf_layout.shrink(self.data, self.headers, code, size, as_marker, edits)
+
+    def address_for(self, size: int, keep_old: bool) -> int:
+        return elf_layout.address_for_code(self.headers)
+
+    def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
+        return elf_layout.extend(self.data, self.headers, code, edits)
+
+    def _bytes_of(self, row: SectionHeader) -> Data:
+        return self.data.slice(row.offset, row.size)
+
+    def _dynamic_strings(self, wanted_tag: int) -> list[str]:
+        """The strings that the dynamic section lists under `wanted_tag`."""
+        strings = []
+        for row in self.headers.sections:
+            if row.type != SHT_DYNAMIC:
+                continue
+            limits.enforce("its dynamic section's size", row.size, limits.MIB)
+            table = self._bytes_of(self.headers.linked(row))
+            for tag, value in records(self._bytes_of(row), DYNAMIC):
+                if tag == DT_NULL:
+                    break
+                if tag == wanted_tag:
+                    strings.append(read_string(table.slice(value), _LONGEST_PATH_LIST))
+        return strings
+
+    def needed_libraries(self) -> list[str]:
+        return self._dynamic_strings(DT_NEEDED)
+
+    def search_paths(self) -> list[str]:
+        # The dynamic linker ignores RPATH when there is a RUNPATH.
+        lists = self._dynamic_strings(_DT_RUNPATH) or self._dynamic_strings(_DT_RPATH)
+        return [folder for folder in ":".join(lists).split(":") if folder]
+
+    def links_pack_loader(self) -> bool:
+        # Only the start is fixed: auditwheel adds a hash to the name.
+        return any(name.startswith("librocm_kpack") for name in self.needed_libraries())
+
+    def faults(self) -> list[str]:
+        return [*self._segment_faults(), *self._section_faults()]
+
+    def _segment_faults(self) -> Iterator[str]:
+        loads = self.headers.loads
+        for load in loads:
+            where = f"the segment at {load.address:#x}"
+            if load.alignment.bit_count() > 1 or load.alignment > limits.GIB:
+                yield f"{where} has an impossible alignment"
+            elif (load.address - load.offset) % min(max(load.alignment, 1), PAGE):
+                # Loaders ask only for the page, and patchelf has written segments that rely on it.
+                yield f"{where} is misaligned in the file"
+            if (
+                load.file_size > load.memory_size
+                or load.address + load.memory_size >= _ADDRESS_SPACE
+            ):
+                yield f"{where} has an impossible size"
+        for row in self.headers.segments:
+            if row.file_size and row.offset + row.file_size > self.data.size:
+                yield f"the segment at {row.address:#x} runs past the end of the file"
+        for first, second in pairwise(loads):
+            if second.address < first.address + first.memory_size:
+                yield f"the segment at {second.address:#x} overlaps or precedes the one before it"
+
+    def _section_faults(self) -> Iterator[str]:
+        loads = self.headers.loads
+        for section in self.sections:
+            if section.size and elf_layout.segment_of(loads, section) is None:
+                yield f"section {section.name} is not mapped where its header says"
+        for row in self.headers.sections:
+            if row.file_size and row.offset + row.size > self.data.size:
+                yield f"section {self.headers.name_of(row)} runs past the end of the file"

@@ -1,0 +1,285 @@
+"""Take pages out of an ELF file, or add some, while everything else keeps its address.
+
+Both can need more program headers than there is room for, and the sections behind the table
+must not move. So the table moves into a segment of its own, right behind the device code.
+"""
+
+from dataclasses import dataclass, replace
+
+from kpack.binary.elf.headers import (
+    ET_EXEC,
+    HEADER,
+    PF_R,
+    PT_INTERP,
+    PT_LOAD,
+    PT_PHDR,
+    SECTION,
+    SEGMENT,
+    SHF_ALLOC,
+    SHT_PROGBITS,
+    Headers,
+    SectionHeader,
+    Segment,
+    encode_sections,
+    encode_segments,
+)
+from kpack.binary.image import PAGE, Section
+from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
+
+CODE_NAME = ".hip_fatbin"
+MARKER_NAME = ".rocm_kpack_ref"
+# What a merge calls the section that it leaves behind.
+RETIRED_NAME = ".unused"
+_TABLE_ALIGNMENT = 8
+# patchelf grows the program header table in place, over whatever follows it.
+_SPARE_HEADERS = 8
+
+
+@dataclass(frozen=True)
+class _Cut:
+    """How the freed end of the device-code section leaves the file.
+
+    Attributes:
+        segments: The new program headers.
+        filler: What takes the place of the freed bytes. Only whole pages can go.
+        table_offset: Where in the file the program headers move to, if they move.
+    """
+
+    segments: list[Segment]
+    filler: Data
+    table_offset: int | None = None
+
+
+def segment_of(loads: list[Segment], section: Section) -> Segment | None:
+    """The segment that maps all of `section` from where the section's header says it is."""
+    for load in loads:
+        inside = load.address <= section.address and section.end <= load.address + load.file_size
+        if inside and load.address - load.offset == section.address - section.offset:
+            return load
+    return None
+
+
+def shrink(
+    data: Data, headers: Headers, code: Section, size: int, as_marker: bool, edits: list[Edit]
+) -> Data:
+    """`Image.shrink` for the file `data`, whose tables are `headers`."""
+    padding = min(-(code.offset + size) % _TABLE_ALIGNMENT, code.size - size)
+    edits = [*edits, Edit.overwrite(code.offset + size, bytes(padding))]
+    size += padding
+    kept_end, code_end = code.offset + size, code.offset + code.size
+    cut = _cut(headers, code, size)
+    shift = code_end - kept_end - cut.filler.size
+    edits.append(Edit(kept_end, code_end - kept_end, cut.filler))
+
+    def moved(offset: int) -> int:
+        if offset >= code_end:
+            return offset - shift
+        return min(offset, kept_end)
+
+    sections = [row._replace(offset=moved(row.offset)) for row in headers.sections]
+    sections[code.index] = sections[code.index]._replace(size=size)
+    if as_marker:
+        end = headers.content_end
+        names = _rename(headers, sections, {code.index: MARKER_NAME}, end - shift)
+        edits.append(Edit(end, 0, names))
+    edits.append(Edit.overwrite(headers.file.shoff, encode_sections(sections)))
+
+    if cut.table_offset is None:
+        edits.append(Edit.overwrite(headers.file.phoff, encode_segments(cut.segments)))
+    file = headers.file._replace(
+        phoff=cut.table_offset or moved(headers.file.phoff),
+        phnum=len(cut.segments),
+        shoff=moved(headers.file.shoff),
+    )
+    edits.append(Edit.overwrite(0, HEADER.pack(*file)))
+    return edited(data, edits)
+
+
+def _cut(headers: Headers, code: Section, size: int) -> _Cut:
+    """Plan to keep only the first `size` bytes of `code`."""
+    host = segment_of(headers.loads, code)
+    assert host is not None  # Elf.obstacle has checked
+    kept_end, code_end = code.offset + size, code.offset + code.size
+    freed = code_end - kept_end
+    nothing_goes = _Cut(headers.segments, Zeros(freed))
+    page = _page([load for load in headers.loads if load.offset + load.file_size > code_end])
+
+    # What follows the code in its segment needs a segment of its own, and so a longer table.
+    has_tail = host.offset + host.file_size > code_end
+    table, table_room = None, 0
+    if has_tail or headers.file.phoff >= code_end:
+        table = _table_segment(headers, host, code.address + size, kept_end)
+        if table.address + table.memory_size > code.end // page * page:
+            return nothing_goes
+        table_room = table.offset + table.file_size - kept_end
+    shift = (freed - table_room) // page * page
+    if shift <= 0:
+        return nothing_goes
+
+    segments = []
+    for row in headers.segments:
+        if row is host:
+            segments += _pieces(headers, host, code, size, table, shift)
+        elif table is not None and _holds_only_the_table(headers, row):
+            continue
+        elif row.offset >= code_end:
+            segments.append(row._replace(offset=row.offset - shift))
+        else:
+            segments.append(row)
+    filler = Zeros(freed - shift)
+    if table is None:
+        return _Cut(segments, filler)
+    segments = _announce_table(segments, table)
+    write_table = Edit.overwrite(table.offset - kept_end, encode_segments(segments))
+    return _Cut(segments, edited(filler, [write_table]), table.offset)
+
+
+def _pieces(
+    headers: Headers, host: Segment, code: Section, size: int, table: Segment | None, shift: int
+) -> list[Segment]:
+    """The segments that take the place of `host`, which mapped the device code."""
+    head_size = code.offset + size - host.offset
+    head = host._replace(file_size=head_size, memory_size=head_size)
+    goes_on = host.address + host.memory_size > code.end
+    if table is None:
+        if goes_on:
+            head = head._replace(
+                memory_size=host.memory_size
+            )  # only zeroed memory follows the code
+        return [head]
+    if goes_on:
+        return [head, table, _tail_segment(headers, host, code, shift)]
+    return [head, table]
+
+
+def _table_segment(headers: Headers, host: Segment, address: int, offset: int) -> Segment:
+    """A segment for the program headers, to follow one that ends at `address` and `offset`.
+
+    GNU strip moves it up against that segment without aligning it, so only whole pages may lie
+    between the two. Linux before 5.18, qemu and patchelf take the address in PT_PHDR to be the
+    load address plus the file offset, so pages are added until it is.
+    """
+    first = headers.loads[0]
+    base = first.address - first.offset
+    if address - offset != base and any(row.type == PT_PHDR for row in headers.segments):
+        address += align_up(max(offset + base - address, 1), _page(headers.loads))
+        offset = address - base
+    size = (len(headers.segments) + 2 + _SPARE_HEADERS) * SEGMENT.size
+    return host.placed(offset, address, size)._replace(
+        alignment=min(host.alignment, first.alignment)
+    )
+
+
+def _tail_segment(headers: Headers, host: Segment, code: Section, shift: int) -> Segment:
+    """A segment for what `host` mapped behind the device code."""
+    file_end = host.address + host.file_size
+    following = []
+    for row in headers.sections:
+        if row.is_mapped and row.file_size and code.end <= row.address < file_end:
+            following.append(row.address)
+    start = min(following, default=code.end)
+    tail = host.placed(code.offset_of(start) - shift, start, file_end - start)
+    return tail._replace(memory_size=host.address + host.memory_size - start)
+
+
+def _announce_table(segments: list[Segment], table: Segment) -> list[Segment]:
+    """`segments`, with PT_PHDR giving the place of `table`."""
+    announced = []
+    for row in segments:
+        if row.type == PT_PHDR:
+            row = row.placed(table.offset, table.address, len(segments) * SEGMENT.size)
+        announced.append(row)
+    return announced
+
+
+def _holds_only_the_table(headers: Headers, row: Segment) -> bool:
+    """Whether an earlier rewrite made this segment for the program headers."""
+    if row.type != PT_LOAD or row.offset != headers.file.phoff:
+        return False
+    mapped = range(row.address, row.address + row.memory_size)
+    return not any(section.is_mapped and section.address in mapped for section in headers.sections)
+
+
+def without_table_segment(headers: Headers) -> list[Segment]:
+    """The program headers, less one that an earlier rewrite made to map just them."""
+    return [row for row in headers.segments if not _holds_only_the_table(headers, row)]
+
+
+def _page(loads: list[Segment]) -> int:
+    """The step by which all of `loads` can move and stay aligned."""
+    return max([PAGE, *(load.alignment for load in loads)])
+
+
+def _rename(
+    headers: Headers, sections: list[SectionHeader], names: dict[int, str], offset: int
+) -> bytes:
+    """Give `sections` new names, and return the longer name table that belongs at `offset`."""
+    table = headers.names
+    for index, name in names.items():
+        sections[index] = sections[index]._replace(name=len(table))
+        table += name.encode() + b"\0"
+    own = headers.file.shstrndx
+    sections[own] = sections[own]._replace(offset=offset, size=len(table))
+    return table
+
+
+def address_for_code(headers: Headers) -> int:
+    """The first page that lies behind both the file's memory and its content."""
+    last, first = headers.loads[-1], headers.loads[0]
+    file_end = headers.content_end + first.address - first.offset
+    return align_up(max(last.address + last.memory_size, file_end), _page(headers.loads))
+
+
+def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
+    """`Image.extend` for the file `data`: append `code`, and new tables that describe it."""
+    address, end, first = address_for_code(headers), headers.content_end, headers.loads[0]
+    code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
+    segments = without_table_segment(headers)
+    if headers.file.type == ET_EXEC or any(row.type == PT_INTERP for row in segments):
+        offset = address - first.address + first.offset
+    else:
+        # A library does without PT_PHDR, which would take padding as large as the old code.
+        offset = align_up(end, _page(headers.loads))
+        segments = [row for row in segments if row.type != PT_PHDR]
+    load = first.placed(offset, address, code.size)._replace(flags=PF_R)
+    table = _table_segment(
+        replace(headers, segments=segments), load, address + code.size, offset + code.size
+    )
+    last_load = max(number for number, row in enumerate(segments) if row.type == PT_LOAD)
+    segments[last_load + 1 : last_load + 1] = [load, table]
+    segment_table = encode_segments(_announce_table(segments, table)).ljust(table.file_size, b"\0")
+
+    sections_offset = table.offset + table.file_size
+    sections, names = _with_code_section(headers, load, sections_offset)
+    file = headers.file._replace(
+        phoff=table.offset,
+        phnum=len(segments),
+        shoff=sections_offset,
+        shnum=len(sections),
+    )
+    addition = Joined([Zeros(offset - end), code, segment_table, encode_sections(sections), names])
+    header = Edit.overwrite(0, HEADER.pack(*file))
+    return edited(data, [*edits, header, Edit(end, 0, addition)])
+
+
+def _with_code_section(
+    headers: Headers, load: Segment, table_offset: int
+) -> tuple[list[SectionHeader], bytes]:
+    """The section headers with one more for `load`, and the names that are to follow them."""
+    sections = list(headers.sections)
+    new_names = {}
+    for index, row in enumerate(sections):
+        if headers.name_of(row) in (CODE_NAME, MARKER_NAME):
+            new_names[index] = RETIRED_NAME
+    new_names[len(sections)] = CODE_NAME
+    code = sections[0]._replace(
+        type=SHT_PROGBITS,
+        flags=SHF_ALLOC,
+        address=load.address,
+        offset=load.offset,
+        size=load.file_size,
+        alignment=PAGE,
+    )
+    sections.append(code)
+    names_offset = table_offset + len(sections) * SECTION.size
+    return sections, _rename(headers, sections, new_names, names_offset)

@@ -1,0 +1,176 @@
+"""Where an ELF file's pointers lead, and what else in it leads into the device code.
+
+A pointer's value is in a RELA record, if one names its slot. Otherwise it is in the slot: with
+packed relocations (RELR), and in a program that has a fixed load address.
+"""
+
+import struct
+from collections.abc import Iterator, Sequence
+from struct import Struct
+from typing import NamedTuple
+
+from kpack.binary.elf.headers import (
+    EM_AARCH64,
+    EM_LOONGARCH,
+    EM_PPC64,
+    EM_RISCV,
+    EM_X86_64,
+    ET_EXEC,
+    SHF_EXECINSTR,
+    SHT_DYNSYM,
+    SHT_PROGBITS,
+    SHT_RELA,
+    Headers,
+    SectionHeader,
+    records,
+)
+from kpack.binary.image import POINTER, Image, Pointer, Section, is_toolchain_symbol, read_string
+from kpack.io.data import Data
+
+# Slot, symbol number and type, addend.
+RELA = Struct("<QQq")
+# Name, type and binding, section, value.
+_SYMBOL = Struct("<IBxHQ8x")
+_SYMBOL_VALUE = Struct("<8xQ8x")
+_STT_TLS, _STB_LOCAL = 6, 0
+# The second is Android's number for it.
+_SHT_RELR = (19, 0x6FFFFF00)
+_SLOTS_IN_A_BITMAP = 63
+
+
+class PointerTypes(NamedTuple):
+    """A processor's relocation types for load address + addend, and for symbol + addend."""
+
+    relative: int
+    absolute: int
+
+
+POINTER_TYPES = {
+    EM_X86_64: PointerTypes(8, 1),
+    EM_AARCH64: PointerTypes(1027, 257),
+    EM_PPC64: PointerTypes(22, 38),
+    EM_RISCV: PointerTypes(3, 2),
+    EM_LOONGARCH: PointerTypes(3, 2),
+}
+
+
+class PointerSearch:
+    """One search for the pointers at `slots`, and for the other ways into `code`."""
+
+    def __init__(
+        self, image: Image, headers: Headers, slots: Sequence[int], code: Section | None
+    ) -> None:
+        self._image, self._headers, self._slots = image, headers, slots
+        self._code = range(code.address, code.end) if code else range(0)
+        self._types = POINTER_TYPES.get(headers.file.machine, PointerTypes(-1, -1))
+        self._found = {slot: Pointer(image.view(slot).unpack(POINTER)[0]) for slot in slots}
+        self._symbols_by_offset: dict[int, dict[int, int]] = {}
+
+    def run(self) -> tuple[list[Pointer], list[int]]:
+        """The result of `Image.pointers`."""
+        mapped = [row for row in self._headers.sections if row.is_mapped]
+        others: list[int] = []
+        for row in mapped:
+            if row.type == SHT_RELA:
+                others += self._follow_relocations(row)
+            elif row.type in _SHT_RELR and self._code:
+                others += self._packed_pointers(row)
+            elif row.type == SHT_DYNSYM:
+                others += self._exports(row)
+        if self._headers.file.type == ET_EXEC and self._code:
+            for row in filter(self._may_hold_pointers, mapped):
+                others += self._fixed_pointers(row)
+        return [self._found[slot] for slot in self._slots], others
+
+    def _bytes_of(self, row: SectionHeader) -> Data:
+        return self._image.data.slice(row.offset, row.size)
+
+    def _symbols_in_code(self, table: SectionHeader) -> dict[int, int]:
+        """The addresses of the symbols that lie in the device code, by their numbers."""
+        # The relocation tables and the exports share one symbol table, which is long.
+        if table.offset in self._symbols_by_offset:
+            return self._symbols_by_offset[table.offset]
+        symbols, start, end = self._bytes_of(table), self._code.start, self._code.stop
+        found = {}
+        for number, (value,) in enumerate(records(symbols, _SYMBOL_VALUE)):
+            if start <= value < end:
+                _, kind, _, _ = symbols.unpack(_SYMBOL, number * _SYMBOL.size)
+                # The value of a thread-local symbol is no address.
+                if kind & 15 != _STT_TLS:
+                    found[number] = value
+        self._symbols_by_offset[table.offset] = found
+        return found
+
+    def _follow_relocations(self, table: SectionHeader) -> list[int]:
+        """Note the records for the wanted slots. Returns where the rest lead into the code."""
+        symbols = self._symbols_in_code(self._headers.linked(table))
+        # Local names make the loop below a good deal quicker.
+        found, relative = self._found, self._types.relative
+        start, end = self._code.start, self._code.stop
+        others = []
+        for number, (slot, info, addend) in enumerate(records(self._bytes_of(table), RELA)):
+            if slot in found:
+                target = self._resolve(table, info, addend)
+                found[slot] = Pointer(target, table.offset + number * RELA.size)
+            elif start <= addend < end and info == relative:
+                others.append(addend)
+            elif symbols and info >> 32 in symbols:
+                others.append(symbols[info >> 32] + addend)
+        return others
+
+    def _resolve(self, table: SectionHeader, info: int, addend: int) -> int | None:
+        if info == self._types.relative:
+            return addend
+        if info & 0xFFFFFFFF != self._types.absolute:
+            return None
+        symbols = self._bytes_of(self._headers.linked(table))
+        _, _, section, value = symbols.unpack(_SYMBOL, (info >> 32) * _SYMBOL.size)
+        if not section:
+            return None  # another library defines it
+        return int(value + addend)
+
+    def _packed_pointers(self, table: SectionHeader) -> list[int]:
+        slots = (s for s in unpacked_slots(self._bytes_of(table)) if s not in self._found)
+        return [target for target in self._image.slot_targets(slots) if target in self._code]
+
+    def _exports(self, table: SectionHeader) -> Iterator[int]:
+        for number, address in self._symbols_in_code(table).items():
+            name_at, kind, section, _ = self._bytes_of(table).unpack(_SYMBOL, number * _SYMBOL.size)
+            if not section or kind >> 4 == _STB_LOCAL:
+                continue
+            names = self._bytes_of(self._headers.linked(table))
+            if not is_toolchain_symbol(read_string(names.slice(name_at))):
+                yield address
+
+    def _may_hold_pointers(self, row: SectionHeader) -> bool:
+        is_data = row.type == SHT_PROGBITS and not row.flags & SHF_EXECINSTR
+        image = self._image
+        return is_data and self._headers.name_of(row) not in image.code_names + image.wrapper_names
+
+    def _fixed_pointers(self, row: SectionHeader) -> Iterator[int]:
+        """Nothing marks these as pointers, so only the start of a bundle or code object counts."""
+        bundles = {pointer.target for pointer in self._found.values()}
+        aligned = self._bytes_of(row).slice(min(-row.address % POINTER.size, row.size))
+        for chunk in aligned.chunks():
+            for value in set(struct.unpack_from(f"<{len(chunk) // POINTER.size}Q", chunk)):
+                if value not in self._code:
+                    continue
+                if value in bundles or self._image.view(value).head(4) == b"\x7fELF":
+                    yield value
+
+
+def unpacked_slots(table: Data) -> Iterator[int]:
+    """The slots that a RELR table lists: each word is a slot, or a bitmap of the next ones."""
+    following = 0
+    for (word,) in records(table, POINTER):
+        if word % 2 == 0:
+            yield word
+            following = word + POINTER.size
+            continue
+        bitmap, slot = word >> 1, following
+        while bitmap:
+            if bitmap & 1:
+                yield slot
+            bitmap >>= 1
+            slot += POINTER.size
+        following += _SLOTS_IN_A_BITMAP * POINTER.size

@@ -1,0 +1,1 @@
+"""64-bit PE files: DLLs and programs for Windows."""

@@ -1,0 +1,85 @@
+"""`split`: from fat wheels to host wheels and device wheels."""
+
+from collections.abc import Iterable
+
+from kpack.errors import os_errors_explained
+from kpack.gpus.lists import TargetList
+from kpack.gpus.registry_file import RegistryFiles
+from kpack.results import Effort, Grouping, LoaderName, Progress, Result, StrPath
+from kpack.splitting.inputs import refuse_early, refuse_rival_builds
+from kpack.splitting.packing import pack_wheels
+from kpack.splitting.run import Run
+
+
+@os_errors_explained()
+def split(
+    wheels: StrPath | Iterable[StrPath],
+    out: StrPath | None = None,
+    *,
+    by: Grouping | None = None,
+    gpus: TargetList | None = None,
+    max_size: int | str | None = None,
+    max_host_size: int | str | None = None,
+    prefix: str | None = None,
+    overlay_root: str | None = None,
+    device_requires: Iterable[str] = (),
+    databases: Iterable[str] | None = None,
+    compression_level: int | None = None,
+    variant_label: str | None = None,
+    unpacked: bool = False,
+    force: bool = False,
+    effort: Effort = "default",
+    verify: bool = False,
+    dry_run: bool = False,
+    registry: RegistryFiles = None,
+    jobs: int | None = None,
+    tmp_dir: StrPath | None = None,
+    progress: Progress | None = None,
+    default: TargetList = "all",
+    share: bool = False,
+    exclude: Iterable[str] = (),
+    strict: bool = False,
+    allow: Iterable[str] = (),
+    loader: LoaderName = "kpack",
+    compress: bool = False,
+) -> Result:
+    """Split each fat wheel into a host wheel and device wheels. All outputs appear, or none.
+
+    Args:
+        wheels: Wheels, packed or unpacked, or folders of them. Give a whole release at once.
+        out: The output folder. A dry run needs none.
+        by: Write one device wheel for each family (the default), sub-family or target.
+        gpus: Keep only these GPUs' code.
+        max_size: Write as few device wheels as fit this size, in bytes or as in `100MB`.
+        max_host_size: The host wheel's own budget. By default, `max_size`.
+        prefix: The start of the device wheels' names. By default, `NAME-device`.
+        overlay_root: The package folder that gets `.kpack/`.
+        device_requires: Requirements for each GPU, with `@GFXARCH@` for its name.
+        databases: The kernel databases to move. By default, all that kpack knows.
+        compression_level: The zstd level for packs, up to 22; 0 for none.
+        variant_label: Also write each host as a variant wheel (PEP 825) with this label.
+        unpacked: Write each wheel as a folder.
+        force: Write AMD's format even for a HIP runtime that cannot read it.
+        effort: Trades time for size.
+        verify: Check the outputs against the inputs before they get their names.
+        dry_run: Work out the result, but write nothing.
+        registry: TOML files that add to the known GPUs.
+        jobs: The number of threads.
+        tmp_dir: Where scratch files go.
+        progress: Is called with a step's name, and its bytes done and in all.
+        default: What a plain install brings: `all`, `auto`, `none`, or a list of GPUs. An extra
+            narrows it.
+        share: Write one set of device wheels for all Python versions of a platform.
+        exclude: Patterns of members that stay in the host untouched.
+        strict: Refuse instead of warning that the output may not run, or is not worth having.
+        allow: The kinds of warning to accept, though they would be refused.
+        loader: What reads the packs: `kpack`, a library in the host that works with any runtime,
+            or `rocm`, which is part of ROCm 7.13 and later.
+        compress: Compress the packs even if the binaries may meet a runtime before ROCm 6.2.
+    """
+    run = Run(locals())
+    refuse_early(run.paths, run.options.exclude, run.resources)
+    with run.resources.session() as session:
+        packed = pack_wheels(run.paths, run.options, run.delivery, run.resources, session)
+        refuse_rival_builds(packed, run.options.registry)
+        return run.finish(packed, run.options, session)

@@ -1,0 +1,109 @@
+"""`thin --env` and `thin --tree`: scan the disk, make every new file, then swap them in."""
+
+from collections.abc import Iterable
+
+from kpack.commands.thin_in_place.changes import Change, prepare_changes
+from kpack.commands.thin_in_place.commit import commit
+from kpack.commands.thin_in_place.outcome import environment_result, tree_result
+from kpack.commands.thin_in_place.survey import Survey, survey_disk
+from kpack.diagnostics.notices import Notice, in_report_order, notice
+from kpack.errors import os_errors_explained
+from kpack.gpus.lists import TargetList
+from kpack.gpus.registry_file import RegistryFiles
+from kpack.output.replacing import Stage, open_stage
+from kpack.results import Effort, Progress, StrPath
+from kpack.scan.disk import Disk, real_folder, scan_environment, scan_tree
+from kpack.thinning.options import ThinOptions, parse_thin_options
+from kpack.thinning.results import (
+    EnvironmentResult,
+    TreeResult,
+)
+from kpack.wheels.installed import site_folders
+from kpack.wheels.paths import as_path
+
+
+@os_errors_explained()
+def thin_env(
+    env: StrPath,
+    *,
+    gpus: TargetList,
+    effort: Effort = "default",
+    dry_run: bool = False,
+    registry: RegistryFiles = None,
+    jobs: int | None = None,
+    tmp_dir: StrPath | None = None,
+    progress: Progress | None = None,
+    verify: bool = False,
+    compress: bool = False,
+    strict: bool = False,
+    allow: Iterable[str] = (),
+) -> EnvironmentResult:
+    """Thin, in place, the packages that are installed in a Python environment.
+
+    Args:
+        env: The folder of a virtual or conda environment.
+        verify: Check each new file against the old one before any is replaced.
+
+    The other arguments are those of `thin`.
+    """
+    options = parse_thin_options(locals(), in_place=True)
+    prefix = real_folder(as_path(env))
+    # The lock is taken before anything is read, so that two runs do not plan on the same files.
+    with open_stage(prefix, site_folders(prefix)[0], dry_run) as stage:
+        outcome = _thin_in_place(scan_environment(prefix, options.registry), stage, options)
+        return environment_result(*outcome, options)
+
+
+@os_errors_explained()
+def thin_tree(
+    tree: StrPath,
+    *,
+    gpus: TargetList,
+    effort: Effort = "default",
+    dry_run: bool = False,
+    registry: RegistryFiles = None,
+    jobs: int | None = None,
+    tmp_dir: StrPath | None = None,
+    progress: Progress | None = None,
+    verify: bool = False,
+    compress: bool = False,
+    strict: bool = False,
+    allow: Iterable[str] = (),
+) -> TreeResult:
+    """Thin, in place, every binary and kernel database below a folder.
+
+    Args:
+        tree: Any folder, such as a ROCm install or an unpacked image.
+        verify: Check each new file against the old one before any is replaced.
+
+    The other arguments are those of `thin`.
+    """
+    options = parse_thin_options(locals(), in_place=True)
+    root = real_folder(as_path(tree))
+    with open_stage(root, root, dry_run) as stage:
+        return tree_result(
+            *_thin_in_place(scan_tree(root, options.registry), stage, options), options
+        )
+
+
+def _thin_in_place(
+    disk: Disk, stage: Stage | None, options: ThinOptions
+) -> tuple[Survey, list[Change], tuple[Notice, ...]]:
+    """Thin what `disk` holds. With no `stage`, only work out what would change."""
+    survey = survey_disk(disk, options)
+    # Making the new files can take minutes, so what is known already is refused first.
+    options.gate.refuse(one for one in survey.notices if one.severity == "refused")
+    changes, changed_meanwhile = prepare_changes(survey, stage, options)
+    notices = [*survey.notices, *changed_meanwhile]
+    for change in changes:
+        notices += change.notices
+        if change.part.package is None and (change.new_files or change.removed):
+            message = (
+                "if a package manager installed these files, its checksums no longer match;"
+                " to reinstall or upgrade brings the full files back"
+            )
+            notices.append(notice("stale-checksums", message))
+    options.gate.refuse(notices)
+    if stage:
+        commit(survey, changes, stage)
+    return survey, changes, in_report_order(notices)

@@ -1,0 +1,147 @@
+"""Put prepared changes into effect.
+
+After each step every library works, and a rerun finds what is left to do.
+"""
+
+import os
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from kpack.commands.thin_in_place.changes import Change, NewFile
+from kpack.commands.thin_in_place.records import plan_bookkeeping
+from kpack.commands.thin_in_place.survey import Survey
+from kpack.errors import KpackError, located, os_errors_explained
+from kpack.output.replacing import Identity, Stage, copy_attributes
+from kpack.scan.files import UNFINISHED
+from kpack.scan.links import follow
+
+_UNFINISHED_ADVICE = "some files are thinned already; run the same command again to finish"
+_MARK_TEXT = "`kpack thin` is at work here, or was stopped. The same command finishes the job.\n"
+
+
+def commit(survey: Survey, changes: Sequence[Change], stage: Stage) -> None:
+    """Replace and remove files as `changes` say, and keep the packages' books."""
+    root, books = survey.disk.root, plan_bookkeeping(survey, changes)
+    new_files = distinct_new_files(changes)
+    removed = [path for change in changes for path in change.removed]
+    folders = _folders_that_may_go(changes, root)
+    packages = [change.part.package for change in changes]
+    marks = {(package.site if package else root) / UNFINISHED for package in packages}
+    if survey.disk.unowned:
+        marks.update(root / name for name in survey.listing.unfinished)
+    # What can still be refused, or fail to be written, comes before the first change.
+    for path in (*removed, *books.after.records, *marks):
+        stage.will_change(path.parent)
+    for new_file in new_files:
+        stage.link(new_file.first_path, new_file.paths)
+    during = _stage_texts(books.during.records | books.during.manifests, ".during", stage)
+    after = _stage_texts(books.after.manifests | books.after.records, ".after", stage)
+
+    with _marked_as_unfinished(marks):
+        for place, path in during.items():
+            place.replace(path)
+        for new_file in new_files:
+            for path in new_file.paths:
+                new_file.old.refuse_unless_at(path)
+            stage.replace(new_file.paths)
+        _remove(removed)
+        _remove_if_empty(folders, stage)
+        for place, path in after.items():
+            place.replace(path)
+    _sweep(changes, stage)
+
+
+@contextmanager
+def _marked_as_unfinished(marks: Collection[Path]) -> Iterator[None]:
+    """Keep the files `marks` for `doctor` until the block is done, and say so if it stops."""
+    try:
+        with os_errors_explained():
+            for mark in marks:
+                if not os.path.lexists(mark):
+                    mark.write_text(_MARK_TEXT)
+            yield
+            for mark in marks:
+                mark.unlink()
+    except KpackError as error:
+        error.lines += (_UNFINISHED_ADVICE,)
+        raise
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(_UNFINISHED_ADVICE)
+        raise
+
+
+def distinct_new_files(changes: Sequence[Change]) -> list[NewFile]:
+    """Each new file once, however many names it has."""
+    new_files: list[NewFile] = []
+    for change in changes:
+        new_files += change.new_files.values()
+    return list(dict.fromkeys(new_files))
+
+
+def _stage_texts(texts: Mapping[Path, bytes], suffix: str, stage: Stage) -> dict[Path, Path]:
+    """Write the successors of files in `.dist-info` folders. Returns where each of them belongs.
+
+    Each gets the attributes of its `RECORD`, and hard links stay hard links.
+    """
+    places = {}
+    firsts: dict[tuple[Identity, bytes], Path] = {}
+    for path, text in texts.items():
+        place, record = stage.place_for(path).with_suffix(suffix), path.with_name("RECORD")
+        first = firsts.setdefault((Identity.of(record), text), place)
+        with located(f"cannot write {path}"), os_errors_explained():
+            place.unlink(missing_ok=True)
+            if first == place:
+                place.write_bytes(text)
+                copy_attributes(record, place)
+            else:
+                os.link(first, place)
+        places[place] = path
+    return places
+
+
+def _remove(paths: Sequence[Path]) -> None:
+    # Delete the longest symlink chains first, so that no link ever dangles.
+    for path in sorted(paths, key=_links_on_the_way, reverse=True):
+        if path.is_symlink() or not path.is_dir():
+            path.unlink(missing_ok=True)
+
+
+def _links_on_the_way(path: Path) -> int:
+    return len(follow(str(path))) if path.is_symlink() else 0
+
+
+def _folders_that_may_go(changes: Sequence[Change], root: Path) -> list[Path]:
+    """The dropped folders and, as pip has it, those above a package's dropped files.
+
+    The deepest come first.
+    """
+    folders: set[Path] = set()
+    for change in changes:
+        for path in change.removed:
+            if os.path.isdir(path) and not path.is_symlink():
+                folders.add(path)
+            folder = path.parent
+            while change.part.package and folder != root and folder not in folders:
+                folders.add(folder)
+                folder = folder.parent
+    return sorted(folders, key=lambda folder: (-len(folder.parts), folder))
+
+
+def _remove_if_empty(folders: Sequence[Path], stage: Stage) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            if not os.listdir(folder) and os.access(folder.parent, os.W_OK):
+                stage.will_change(folder.parent)
+                folder.rmdir()
+
+
+def _sweep(changes: Sequence[Change], stage: Stage) -> None:
+    folders: set[Path] = set()
+    for change in changes:
+        part = change.part
+        folders.update(part.paths[name].parent for name in part.plan.inventory.binaries)
+        if part.package:
+            folders.update((part.package.dist_info, part.package.site))
+    for folder in folders:
+        stage.sweep(folder)

@@ -1,0 +1,129 @@
+"""Sum up a change in place."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from kpack.commands.thin_in_place.changes import Change
+from kpack.commands.thin_in_place.commit import distinct_new_files
+from kpack.commands.thin_in_place.survey import Survey
+from kpack.diagnostics.notices import Notice
+from kpack.thinning.leftovers import find_leftovers, largest_first
+from kpack.thinning.options import ThinOptions
+from kpack.thinning.results import EnvironmentResult, Leftover, Saving, TreeResult
+
+
+class _Sizes(NamedTuple):
+    """Bytes, in which a file with several hard links counts once. `TreeResult` explains them."""
+
+    before: int
+    saved: int
+    linked: int
+
+
+def environment_result(
+    survey: Survey, changes: Sequence[Change], notices: tuple[Notice, ...], options: ThinOptions
+) -> EnvironmentResult:
+    savings, saved_so_far = [], 0
+    for count, change in enumerate(changes, 1):
+        # The sum grows package by package, so that a file that several share counts once.
+        package, saved = change.part.package, _sizes(changes[:count]).saved - saved_so_far
+        saved_so_far += saved
+        assert package is not None
+        saving = Saving(
+            package=package.name,
+            version=package.version,
+            gpus=change.part.plan.gpus,
+            saved_bytes=saved,
+            rewritten_files=len(change.new_files),
+            removed_files=len(_really_removed(change)),
+            size_before=_sizes([change]).before,
+        )
+        savings.append(saving)
+    linked = _sizes(changes).linked
+    return EnvironmentResult(
+        tuple(savings),
+        options.dry_run,
+        notices,
+        options.verify,
+        linked,
+        _leftovers(survey, changes),
+    )
+
+
+def tree_result(
+    survey: Survey, changes: Sequence[Change], notices: tuple[Notice, ...], options: ThinOptions
+) -> TreeResult:
+    def names(paths: list[Path]) -> tuple[str, ...]:
+        return tuple(sorted({path.relative_to(survey.disk.root).as_posix() for path in paths}))
+
+    rewritten, removed, gpus = [], [], set[str]()
+    for change in changes:
+        rewritten += [change.part.paths[name] for name in change.new_files]
+        removed += _really_removed(change)
+        gpus.update(change.part.plan.gpus)
+    sizes = _sizes(changes)
+    return TreeResult(
+        tree=survey.disk.root,
+        gpus=options.registry.ordered(gpus),
+        size_before=sizes.before,
+        saved_bytes=sizes.saved,
+        linked_bytes=sizes.linked,
+        rewritten=names(rewritten),
+        removed=names(removed),
+        dry_run=options.dry_run,
+        verified=options.verify,
+        notices=notices,
+        leftovers=_leftovers(survey, changes),
+    )
+
+
+def _leftovers(survey: Survey, changes: Sequence[Change]) -> tuple[Leftover, ...]:
+    """Find what stays for other GPUs, by its path below the root."""
+    root, found = survey.disk.root, []
+    for change in changes:
+        folder = change.part.package.site if change.part.package else root
+        for one in find_leftovers(change.part.plan, partial(_size_in, folder)):
+            path = Path(os.path.relpath(folder / one.path, root)).as_posix()
+            found.append(replace(one, path=path))
+    return largest_first(found)
+
+
+def _size_in(folder: Path, name: str) -> int:
+    try:
+        return os.lstat(folder / name).st_size
+    except (OSError, ValueError):
+        return 0
+
+
+def _really_removed(change: Change) -> list[Path]:
+    return [path for path in change.removed if path in change.before]
+
+
+def _sizes(changes: Sequence[Change]) -> _Sizes:
+    statuses: dict[object, os.stat_result] = {}
+    staying = set()
+    names_going = Counter[object]()
+    for change in changes:
+        going = {*change.removed, *(change.part.paths[name] for name in change.new_files)}
+        links = {change.part.paths.get(name) for name in change.part.plan.inventory.links}
+        for path, status in change.before.items():
+            file: object = (status.st_dev, status.st_ino or path)
+            statuses[file] = status
+            if path in going:
+                # A symbolic link that is replaced leaves its target where it is.
+                names_going[file] += path not in links
+            else:
+                staying.add(file)
+    freed = linked = 0
+    for file, count in names_going.items():
+        if file not in staying:
+            freed += statuses[file].st_size
+            if count < statuses[file].st_nlink:
+                linked += statuses[file].st_size
+    added = sum(new_file.size for new_file in distinct_new_files(changes))
+    return _Sizes(sum(status.st_size for status in statuses.values()), freed - added, linked)

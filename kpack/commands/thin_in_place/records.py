@@ -1,0 +1,137 @@
+"""Work out what each `RECORD` and `kpack.json` must say during a change, and after it."""
+
+import os
+import posixpath
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from kpack.commands.thin_in_place.changes import Change
+from kpack.commands.thin_in_place.survey import Survey
+from kpack.formats import manifest
+from kpack.io.streams import sha256
+from kpack.scan.disk import locate
+from kpack.scan.links import follow
+from kpack.wheels.installed import Package
+from kpack.wheels.record import Row, sha256_row, write_record
+
+
+@dataclass
+class Texts:
+    """The content of metadata files, by path, for one moment of a change."""
+
+    records: dict[Path, bytes] = field(default_factory=dict)
+    manifests: dict[Path, bytes] = field(default_factory=dict)
+
+
+class Bookkeeping(NamedTuple):
+    """What to write before the first file is replaced, and after the last.
+
+    The texts for `during` are true of the old files and of the new: they give no hash for them.
+    """
+
+    during: Texts
+    after: Texts
+
+
+class _Outcome(NamedTuple):
+    """A binary, once the change is made."""
+
+    sha256: bytes
+    size: int
+    old_size: int
+    is_new: bool
+
+
+def plan_bookkeeping(survey: Survey, changes: Sequence[Change]) -> Bookkeeping:
+    """The texts for each package that is thinned, or that lists a link to a thinned file."""
+    outcomes = _outcomes(changes)
+    by_package = {change.part.package: change for change in changes}
+    # Only a row with one of these names can lead to a binary.
+    file_names = {os.fsencode(path.name) for path in outcomes}
+    file_names.update(os.fsencode(posixpath.basename(link)) for link in survey.listing.links)
+    books = Bookkeeping(Texts(), Texts())
+    for inventory in survey.disk.packages:
+        package = inventory.source
+        is_inside = Path(follow(str(package.dist_info))[-1]).is_relative_to(survey.disk.root)
+        if is_inside and not package.record_problem:
+            own = _outcomes_by_row(package, outcomes, file_names)
+            _add_package(books, package, by_package.get(package), own)
+    return books
+
+
+def _outcomes(changes: Sequence[Change]) -> dict[Path, _Outcome]:
+    outcomes = {}
+    for change in changes:
+        for name, digest in change.sha256.items():
+            path = change.part.paths[name]
+            size = change.before[path].st_size
+            outcomes[path] = _Outcome(digest, size, size, is_new=False)
+        for name, new in change.new_files.items():
+            outcomes[change.part.paths[name]] = _Outcome(new.sha256, new.size, new.old.size, True)
+    return outcomes
+
+
+def _outcomes_by_row(
+    package: Package, outcomes: Mapping[Path, _Outcome], file_names: set[bytes]
+) -> dict[str, _Outcome]:
+    candidates = {}
+    for row in package.rows:
+        if posixpath.basename(row.path).encode("utf-8", "surrogateescape") in file_names:
+            candidates[row.path] = row
+    found = {}
+    for name, path in locate(package, candidates).items():
+        if Path(path) in outcomes:
+            found[name] = outcomes[Path(path)]
+            continue
+        for step in follow(path):
+            outcome = outcomes.get(Path(step))
+            # A link's row describes either the file that it leads to, or the link's own text.
+            if outcome and candidates[name].size in ("", str(outcome.old_size)):
+                found[name] = outcome
+                break
+    return found
+
+
+def _add_package(
+    books: Bookkeeping, package: Package, change: Change | None, outcomes: Mapping[str, _Outcome]
+) -> None:
+    dropped = set()
+    if change:
+        dropped = change.part.paths.keys() & change.part.plan.dropped
+    during, after = [], []
+    for row in package.rows:
+        outcome = outcomes.get(row.path)
+        if row.path in dropped:
+            during.append(Row(row.path))
+        elif outcome and (outcome.is_new or not row.hash):
+            during.append(Row(row.path))
+            after.append(sha256_row(row.path, outcome.sha256, outcome.size))
+        else:
+            during.append(row)
+            after.append(row)
+
+    if change and change.part.plan.gpus:
+        plan, path = change.part.plan, package.dist_info / manifest.FILE_NAME
+        name, text = f"{package.dist_info.name}/{manifest.FILE_NAME}", plan.manifest(change.sha256)
+        during = _with_row(during, Row(name))
+        after = _with_row(after, sha256_row(name, sha256([text]), len(text)))
+        if tuple(after) == package.rows and not change.new_files and path.exists():
+            return
+        books.after.manifests[path] = text
+        if package.manifest:
+            # An earlier run's manifest promises GPUs and hashes that are about to go.
+            lasting = {n: one for n, one in change.sha256.items() if n not in change.new_files}
+            books.during.manifests[path] = plan.manifest(lasting)
+    elif tuple(after) == package.rows:
+        return
+    books.during.records[package.dist_info / "RECORD"] = write_record(during)
+    books.after.records[package.dist_info / "RECORD"] = write_record(after)
+
+
+def _with_row(rows: list[Row], new: Row) -> list[Row]:
+    """`rows`, with `new` in the place of the row for its path, or else at the end."""
+    if all(row.path != new.path for row in rows):
+        return [*rows, new]
+    return [new if row.path == new.path else row for row in rows]

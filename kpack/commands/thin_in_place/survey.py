@@ -1,0 +1,268 @@
+"""Plan what is to become of each package of an environment or a tree, and of its other files."""
+
+import os
+import posixpath
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from kpack.diagnostics.notices import Notice, notice
+from kpack.errors import KpackError
+from kpack.output.replacing import Identity
+from kpack.release.wheel_sets import is_device_wheel
+from kpack.scan.choice import Chosen, match_choice
+from kpack.scan.disk import Disk, per_gpu_folders
+from kpack.scan.files import Listing, list_folder
+from kpack.scan.inventory import Inventory
+from kpack.scan.links import (
+    follow,
+    link_target_notes,
+    link_targets,
+    read_link_on_disk,
+    reading_as_an_image,
+)
+from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets, refuse_unknown_keys
+from kpack.sizes import some_of
+from kpack.thinning.options import ThinOptions
+from kpack.thinning.plan import ThinPlan, plan_thin, taken_together
+from kpack.thinning.runtime_warnings import own_gpu_warnings
+from kpack.validate import gpu_warnings
+from kpack.wheels.installed import Package
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """Files that are thinned together, or left alone together: a package's, or all unowned ones.
+
+    Attributes:
+        plan: What is to become of them.
+        paths: Where each binary, database file and dropped folder lies.
+    """
+
+    plan: ThinPlan
+    paths: Mapping[str, Path]
+
+    @property
+    def package(self) -> Package | None:
+        source = self.plan.inventory.source
+        return source if isinstance(source, Package) else None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The plan for a whole environment or tree.
+
+    Attributes:
+        disk: What is there. Nothing outside its root is changed.
+        listing: What lies below that root.
+        parts: What will be thinned.
+        notices: The warnings that belong to none of `parts`.
+    """
+
+    disk: Disk
+    listing: Listing
+    parts: Sequence[Part]
+    notices: Sequence[Notice]
+
+
+class LeftAlone:
+    """Gathers the packages that cannot be thinned. The run goes on, unless nothing else is left.
+
+    Attributes:
+        notices: A warning for each of them.
+    """
+
+    def __init__(self) -> None:
+        self.notices: list[Notice] = []
+        self._lines: list[str] = []
+
+    def add(self, reason: KpackError, serious: bool = True) -> None:
+        message = f"left alone: {'; '.join(reason.lines)}"
+        self.notices.append(notice("left-alone", message, harmless=not serious))
+        self._lines += reason.lines
+
+    def refuse_unless(self, something_is_left: bool) -> None:
+        if self._lines and not something_is_left:
+            raise KpackError(*self._lines)
+
+
+def survey_disk(disk: Disk, options: ThinOptions) -> Survey:
+    """Plan each part that can be thinned, and warn of the others."""
+    refuse_unknown_keys(disk.inventories, options.registry)
+    left_alone = LeftAlone()
+    inventories = _fit_to_thin(disk, left_alone)
+    chosen = Chosen((), ())
+    if with_code := [inventory for inventory in inventories if inventory.has_gpu_code]:
+        chosen = match_choice(taken_together(with_code, str(disk.root)), options.choice)
+    parts = []
+    for inventory in inventories:
+        gpus = chosen.gpus if inventory.has_gpu_code else ()
+        if gpus and set(gpus).isdisjoint(inventory.servable_gpus):
+            left_alone.add(KpackError(f"{inventory.name} has no code for {', '.join(gpus)}"))
+            continue
+        plan = plan_thin(inventory, gpus, options, leave_whole=True)
+        parts.append(Part(plan, inventory.paths))
+    left_alone.refuse_unless(bool(parts))
+
+    # An environment is walked only now, for its symbolic links, which no RECORD need list.
+    listing = disk.listing or (list_folder(disk.root) if parts else Listing())
+    parts = [_with_emptied_folders(part, disk.root, listing) for part in parts]
+    parts = _keeping_hard_links(parts, disk)
+    parts, spared = _keeping_link_targets(parts, disk.root, listing, options)
+    notices = [
+        *chosen.notices,
+        *left_alone.notices,
+        *_scan_warnings(disk),
+        *link_target_notes(spared),
+        *own_gpu_warnings([part.plan for part in parts], options),
+    ]
+    return Survey(disk, listing, parts, notices)
+
+
+def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
+    """Choose the owners of GPU files that can be thinned safely, and tell `left_alone` the rest."""
+    owners = Counter(path for one in disk.packages for path in set(one.paths.values()))
+    # Any file beside a damaged RECORD may be one that it was meant to list.
+    doubtful = {one.source.site for one in disk.packages if one.source.record_problem}
+    fit = []
+    for inventory in disk.inventories:
+        source = inventory.source
+        # A link to a file below the root is thinned with that file. A package's link to the
+        # outside, as into uv's cache, is replaced.
+        passed_over = {
+            name
+            for name, target in inventory.links.items()
+            if target.is_relative_to(disk.root) or inventory is disk.unowned
+        }
+        if inventory is disk.unowned:
+            for name, path in inventory.paths.items():
+                if any(map(path.is_relative_to, doubtful)):
+                    passed_over.add(name)
+        inventory = inventory.without(passed_over)
+        if not (inventory.binaries or inventory.databases):
+            continue
+        if isinstance(source, Package) and is_device_wheel(
+            source.metadata, source.manifest, source.rows_by_path
+        ):
+            continue
+        is_split = True
+        try:
+            refuse_if_split(inventory)
+            is_split = False
+            refuse_invalid_targets(inventory)
+            if isinstance(source, Package):
+                _refuse_unfit_package(source, inventory.paths, owners)
+        except KpackError as error:
+            # A split package is as small as its user chose.
+            left_alone.add(error, serious=not is_split)
+        else:
+            fit.append(inventory)
+    return fit
+
+
+def _refuse_unfit_package(
+    package: Package, paths: Mapping[str, Path], owners: Counter[Path]
+) -> None:
+    if problem := package.record_problem or package.problem:
+        raise KpackError(f"{package.name}: {problem}", "install it again")
+    dist_info = Path(follow(str(package.dist_info))[-1])
+    for path in (dist_info, *paths.values()):
+        if not path.is_relative_to(package.prefix):
+            raise KpackError(
+                f"{package.name}: a symbolic link leads out of {package.prefix}, to {path}"
+            )
+        if owners[path] > 1:
+            raise KpackError(f"{package.name} and another package both own {path}")
+
+
+def _scan_warnings(disk: Disk) -> list[Notice]:
+    """Warn of what is damaged, or may hold GPU code but is out of reach."""
+    notices = []
+    for inventory in disk.inventories:
+        for problem in inventory.problems:
+            notices.append(notice("unreadable", f"left alone: {inventory.name}: {problem}"))
+    for inventory in disk.packages:
+        package = inventory.source
+        notices += gpu_warnings.misspelled_hashes(package, inventory.paths)
+        # What a system's package manager installed has no RECORD at all.
+        has_record = os.path.lexists(package.dist_info / "RECORD")
+        if package.record_problem and has_record and not inventory.paths:
+            message = f"left alone: {package.name}: {package.record_problem}; install it again"
+            notices.append(notice("left-alone", message))
+    unowned = disk.unowned
+    if unowned and (names := [name for name in unowned.links if name in unowned.fat_libraries]):
+        message = (
+            f"{some_of(names)} would stay fat, as symbolic links lead out of the tree, the first"
+            f" to {unowned.links[names[0]]}; thin a copy made with `cp -rL`, or a folder that"
+            " holds their targets"
+        )
+        notices.append(notice("linked-libraries", message))
+    return notices
+
+
+def _with_emptied_folders(part: Part, root: Path, listing: Listing) -> Part:
+    """Drop other GPUs' unowned folders too. A killed run may have emptied some already."""
+    plan = part.plan
+    if part.package or not plan.gpus:
+        return part
+    candidates = set(listing.empty_folders)
+    for name in (*plan.dropped, *listing.empty_folders):
+        folder = posixpath.dirname(name)
+        while folder and folder not in candidates:
+            candidates.add(folder)
+            folder = posixpath.dirname(folder)
+    folders = {}
+    for name, one in per_gpu_folders(root, sorted(candidates), plan.inventory.registry).items():
+        if one.gpus and set(plan.gpus).isdisjoint(one.gpus):
+            folders[name] = root / name
+    return Part(replace(plan, dropped=plan.dropped.union(folders)), {**part.paths, **folders})
+
+
+def _keeping_hard_links(parts: Sequence[Part], disk: Disk) -> list[Part]:
+    """Do not rewrite a file that stays as it is under another of its names."""
+    going: set[Path] = set()
+    for part in parts:
+        changing = (*part.plan.binaries, *part.plan.dropped)
+        going.update(part.paths[name] for name in changing if name in part.paths)
+    staying = {}
+    for inventory in disk.inventories:
+        for name in inventory.binaries.keys() - inventory.links.keys():
+            if (path := inventory.paths[name]) not in going:
+                staying[Identity.of(path)] = path
+    kept_linked = []
+    for part in parts:
+        notices = {}
+        for name in part.plan.binaries:
+            if other := staying.get(Identity.of(part.paths[name])):
+                reason = f"it is a hard link to {other}, which stays as it is"
+                notices[name] = gpu_warnings.left_whole(name, reason)
+        plan = part.plan.sparing(notices).warning_of(notices.values())
+        kept_linked.append(replace(part, plan=plan))
+    return kept_linked
+
+
+def _keeping_link_targets(
+    parts: list[Part], root: Path, listing: Listing, options: ThinOptions
+) -> tuple[list[Part], list[str]]:
+    """Do not drop what a symbolic link needs. Also returns those files' paths below `root`."""
+    dropped = [
+        {name: path.as_posix() for name, path in part.paths.items() if name in part.plan.dropped}
+        for part in parts
+    ]
+    if not listing.links or not any(dropped):
+        return parts, []
+    start = root.as_posix().removesuffix("/") + "/"
+    spared = link_targets(
+        dropped={path for paths in dropped for path in paths.values()},
+        files=[start + name for name in (*listing.files, *listing.links)],
+        links={start + name for name in listing.links},
+        readers=[read_link_on_disk, reading_as_an_image(root)],
+        gpus={gpu for part in parts for gpu in part.plan.gpus},
+        registry=options.registry,
+    )
+    sparing = []
+    for part, paths in zip(parts, dropped, strict=True):
+        names = {name for name, path in paths.items() if path in spared}
+        sparing.append(replace(part, plan=part.plan.sparing(names)))
+    return sparing, [path.removeprefix(start) for path in spared]

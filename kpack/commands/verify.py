@@ -1,0 +1,41 @@
+"""`verify`: account for everything in wheels that were split, thinned or merged."""
+
+from collections.abc import Iterable
+
+from kpack.diagnostics.gate import Gate
+from kpack.errors import os_errors_explained
+from kpack.gpus.registry_file import RegistryFiles, load_registry
+from kpack.io.session import Resources
+from kpack.results import Progress, StrPath, Verdict
+from kpack.validate.wheels import verify_wheels
+from kpack.wheels.paths import wheel_paths
+
+
+@os_errors_explained()
+def verify(
+    paths: StrPath | Iterable[StrPath],
+    *,
+    against: StrPath | Iterable[StrPath] | None = None,
+    registry: RegistryFiles = None,
+    jobs: int | None = None,
+    tmp_dir: StrPath | None = None,
+    progress: Progress | None = None,
+    strict: bool = False,
+    allow: Iterable[str] = (),
+) -> Verdict:
+    """Check wheels that were split, thinned or merged. Faults are findings, not errors.
+
+    Args:
+        paths: Wheels, or folders of them.
+        against: The fat wheels or the builds that they came from, or folders of them. With these,
+            every byte must be the original's, or a change that kpack makes.
+        registry: TOML files that add to the known GPUs.
+        jobs: The number of threads.
+        tmp_dir: Where scratch files go.
+        progress: Is called with a step's name, and its bytes done and in all.
+        strict: Make a finding of each warning that the wheels may not run.
+        allow: The kinds of warning that never become a finding.
+    """
+    known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
+    given, fat_paths = wheel_paths(paths), [] if against is None else wheel_paths(against)
+    return verify_wheels(given, fat_paths, known, Gate(strict, allow), resources)

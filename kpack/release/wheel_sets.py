@@ -1,0 +1,301 @@
+"""Sort wheels into sets: a host and its device wheels, whether kpack or AMD's tool split them."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging.requirements import Requirement
+from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
+
+from kpack.binary.fatbin import FatBinary
+from kpack.diagnostics.notices import Finding
+from kpack.formats import variant
+from kpack.formats.manifest import Manifest
+from kpack.formats.pack import SUFFIX
+from kpack.gpus.registry import Registry, spelling
+from kpack.loaders.lookup import packs_sought
+from kpack.release.metadata import extra_name
+from kpack.release.switch import Switch
+from kpack.scan.inventory import Inventory
+from kpack.wheels.install_scope import InstallScope
+from kpack.wheels.metadata import Headers, holds, without_marker
+from kpack.wheels.names import canonical_version, installed_path, under_distribution
+from kpack.wheels.reader import Wheel
+
+# AMD's splitter has named its extras both ways.
+DEVICE_EXTRA = re.compile(r"device-.+|gfx.+|all")
+# A module or a library. MIOpen has libraries for one GPU, which are named for it.
+_HOST_CODE = re.compile(r"(?!.*gfx).*\.(?:py|pyd|dll|so(?:\.\d+)*)", re.DOTALL)
+
+
+def pins(requirement: Requirement, version: str) -> bool:
+    """Whether `requirement` asks for exactly `version`."""
+    exact = [one.version for one in requirement.specifier if one.operator == "=="]
+    return canonical_version(version) in map(canonical_version, exact)
+
+
+def build_of(manifest: Manifest | None) -> str | None:
+    return manifest.build if manifest else None
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a host's METADATA and manifest say about its device wheels."""
+
+    metadata: Headers
+    manifest: Manifest | None
+
+    @cached_property
+    def brings(self) -> dict[str, set[str]]:
+        """The device wheels, by project name, that each device extra brings for this host."""
+        extras = [extra for extra in self.metadata.extras if DEVICE_EXTRA.fullmatch(extra)]
+        found: dict[str, set[str]] = {extra: set() for extra in extras}
+        for extra, requirement in self.metadata.requirements() if extras else ():
+            if extra not in found or not self.is_device_wheel(requirement):
+                continue
+            if self.applies(requirement, extra):
+                found[extra].add(canonicalize_name(requirement.name))
+        return found
+
+    def is_device_wheel(self, requirement: Requirement) -> bool:
+        """Whether `requirement` pins one of this host's own device wheels."""
+        name = canonicalize_name(requirement.name)
+        is_own = name in self.manifest.wheels if self.manifest else _is_named_for_a_gpu(name)
+        return is_own and pins(requirement, self.metadata.first("Version"))
+
+    @property
+    def switch(self) -> Switch | None:
+        return Switch.recorded_in(self.manifest)
+
+    def is_switch(self, requirement: Requirement) -> bool:
+        return bool(self.switch and self.switch.project == canonicalize_name(requirement.name))
+
+    def is_of_the_release(self, requirement: Requirement) -> bool:
+        """Whether `requirement` pins a project that the split made, for this host or another."""
+        if self.is_switch(requirement):
+            return True
+        others = (*self.manifest.other_wheels, self.manifest.auto) if self.manifest else ()
+        is_other = canonicalize_name(requirement.name) in others
+        version = self.metadata.first("Version")
+        return self.is_device_wheel(requirement) or (is_other and pins(requirement, version))
+
+    def applies(self, requirement: Requirement, extra: str) -> bool:
+        """Whether the marker of `requirement` holds wherever this host's `extra` is installed."""
+        return all(holds(requirement, machine | {"extra": extra}) for machine in self._machines)
+
+    def may_apply(self, requirement: Requirement, extra: str) -> bool:
+        """Whether that marker holds anywhere that this host's `extra` is installed."""
+        return any(holds(requirement, machine | {"extra": extra}) for machine in self._machines)
+
+    @cached_property
+    def _machines(self) -> list[dict[str, str]]:
+        """Empty for AMD's wheels and for format 1, whose device wheels have no such markers."""
+        try:
+            return InstallScope.of(parse_tag(self.manifest.tag if self.manifest else "")).machines()
+        except ValueError:
+            return []
+
+    @cached_property
+    def has_added_variant(self) -> bool:
+        """Whether the split made this host a variant wheel, and not its publisher."""
+        for text in self.metadata.all("Requires-Dist"):
+            requirement = without_marker(text) if variant.PROPERTIES in text else None
+            if requirement and self.is_device_wheel(requirement):
+                return True
+        return False
+
+    @property
+    def projects(self) -> set[str]:
+        """The host's own device wheels."""
+        if self.manifest:
+            return set(self.manifest.wheels)
+        return set[str]().union(*self.brings.values())
+
+    def extra_for(self, key: str) -> str | None:
+        """The name of the extra for a registry key, or for `all`, if the host has one."""
+        for extra in (extra_name(key), spelling(key)):
+            if extra in self.brings:
+                return extra
+        return None
+
+    def needed_by(self, key: str) -> set[str]:
+        """The device wheels that the extra for `key` brings."""
+        return self.brings.get(self.extra_for(key) or "", set())
+
+    def gpus(self, registry: Registry) -> tuple[str, ...]:
+        """The GPUs that the host claims to serve."""
+        if self.manifest:
+            return self.manifest.gpus
+        return tuple(gpu for gpu in registry.gpus if self.needed_by(gpu))
+
+
+@dataclass(frozen=True)
+class WheelSet:
+    """A host, and those of its device wheels and of its switch's wheels that were given."""
+
+    host: Wheel
+    devices: tuple[Wheel, ...]
+    switches: tuple[Wheel, ...] = ()
+
+    @cached_property
+    def extras(self) -> Extras:
+        return Extras(self.host.metadata, self.host.manifest)
+
+    @property
+    def all(self) -> tuple[Wheel, ...]:
+        return (self.host, *self.devices)
+
+    @property
+    def excluded(self) -> frozenset[str]:
+        """The members that the split left alone, whatever they hold."""
+        return frozenset(self.host.manifest.excluded if self.host.manifest else ())
+
+    def mismatches(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
+        """Signs that these wheels, whose inventories are given, do not belong together."""
+        seen: set[str] = set()
+        for device in self.devices:
+            name = device.path.name
+            if build_of(device.manifest) != build_of(self.host.manifest):
+                message = f"it is from another build than {self.host.path.name}"
+                yield Finding("other-build", name, message)
+            if device.name.project in seen:
+                yield Finding("ownership", name, "two device wheels of this name fit the host")
+            seen.add(device.name.project)
+        yield from self._foreign_files(inventories)
+
+    def _foreign_files(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
+        recorded = self.host.manifest.sha256 if self.host.manifest else {}
+        owners: dict[str, Wheel] = {}
+        for inventory in inventories:
+            for member in inventory.wheel.payload:
+                name = member.name
+                digest = recorded.get(under_distribution(name, self.host.name))
+                if digest is not None and digest != inventory.sha256[name].hex():
+                    message = "it is not the file that kpack wrote for this host"
+                    yield Finding("altered", member.place, message)
+                path = installed_path(name) or under_distribution(name, self.host.name)
+                if path in owners:
+                    message = f"{owners[path].path.name} has this file too"
+                    yield Finding("ownership", member.place, message)
+                owners.setdefault(path, inventory.wheel)
+
+    def packs_in(self, wheel: Wheel, split: Mapping[str, FatBinary]) -> list[str]:
+        """The members of `wheel` that are packs of the host's own libraries, `split`."""
+        names = packs_sought(split, wheel.members)
+        # A shared wheel may also hold packs that only another of its hosts looks for.
+        recorded = self.host.manifest.sha256 if self.host.manifest else {}
+        if wheel is not self.host:
+            host_name = self.host.name
+            names += [
+                one for one in wheel.members if under_distribution(one, host_name) in recorded
+            ]
+        return [name for name in dict.fromkeys(names) if not wheel.members[name].is_link]
+
+    def own_split_libraries(self, host: Inventory[Wheel]) -> list[str]:
+        """The host's split libraries, without any that its fat wheel vendored already split."""
+        manifest = self.host.manifest
+        if manifest is None:
+            return list(host.split_libraries)
+        if manifest.role != "host":
+            return []
+        return [name for name in host.split_libraries if name in manifest.sha256]
+
+
+def is_device_wheel(metadata: Headers, manifest: Manifest | None, files: Iterable[str]) -> bool:
+    """Whether a wheel or an installed package with `files` is a device wheel."""
+    if manifest:
+        return manifest.role == "device"
+    named_for_a_gpu = _is_named_for_a_gpu(metadata.first("Name"))
+    return named_for_a_gpu and bool(_pinned_projects(metadata)) and _has_only_device_files(files)
+
+
+def _is_named_for_a_gpu(project: str) -> bool:
+    """AMD's device wheels have no manifest, and are known by their names."""
+    return "-gfx" in canonicalize_name(project)
+
+
+def _has_only_device_files(files: Iterable[str]) -> bool:
+    """A fat package can be named for a GPU too, but it has modules or libraries."""
+    names = [file.rpartition("/")[2] for file in files]
+    return any(name.endswith(SUFFIX) for name in names) or not any(map(_HOST_CODE.fullmatch, names))
+
+
+def _pinned_projects(metadata: Headers) -> list[str]:
+    """The projects that `metadata` always requires, at its own version."""
+    projects: list[str] = []
+    for extra, requirement in metadata.requirements():
+        if extra is None and pins(requirement, metadata.first("Version")):
+            projects.append(canonicalize_name(requirement.name))
+    return projects
+
+
+def required_host(wheel: Wheel) -> str | None:
+    """The host project of a device wheel that kpack wrote; None for any other wheel."""
+    if not wheel.manifest or wheel.manifest.role != "device":
+        return None
+    return next(iter(_pinned_projects(wheel.metadata)), None)
+
+
+def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:
+    """The sets, and a finding for each device wheel or switch that belongs to none of them."""
+    switches = [wheel for wheel in wheels if wheel.manifest and wheel.manifest.role == "switch"]
+    wheels = [wheel for wheel in wheels if wheel not in switches]
+    askers: dict[str, list[Wheel]] = {}
+    for wheel in wheels:
+        for project in Extras(wheel.metadata, wheel.manifest).projects:
+            askers.setdefault(project, []).append(wheel)
+    devices_of: dict[Wheel, list[Wheel]] = {}
+    devices = []
+    for wheel in wheels:
+        is_asked_for = wheel.name.project in askers and _has_only_device_files(wheel.members)
+        if is_asked_for or is_device_wheel(wheel.metadata, wheel.manifest, wheel.members):
+            devices.append(wheel)
+        else:
+            devices_of[wheel] = []
+
+    strays = []
+    for device in devices:
+        hosts = [host for host in askers.get(device.name.project, []) if host in devices_of]
+        fitting = [host for host in hosts if not why_not_its_host(device, host)]
+        for host in fitting:
+            devices_of[host].append(device)
+        if not fitting:
+            reason = "no host wheel here asks for it"
+            if hosts:
+                reason = f"its {why_not_its_host(device, hosts[0])} from {hosts[0].path.name}'s"
+            strays.append(Finding("stray-wheel", device.path.name, reason))
+    sets = [WheelSet(host, tuple(own), _own(switches, host)) for host, own in devices_of.items()]
+    for wheel in switches:
+        if not any(wheel in one.switches for one in sets):
+            strays.append(Finding("stray-wheel", wheel.path.name, "no host wheel here asks for it"))
+    return sets, strays
+
+
+def _own(switches: Sequence[Wheel], host: Wheel) -> tuple[Wheel, ...]:
+    switch = Switch.recorded_in(host.manifest)
+    return tuple(one for one in switches if switch and str(one.name) in switch.file_names)
+
+
+def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
+    """What keeps `device` from being installed with `host`, or None if nothing does."""
+    if device.name.release[1] != host.name.release[1]:
+        return "version differs"
+    if device.manifest and device.manifest.shared_by:
+        is_listed = {str(host.name), str(host.name.without_variant())} & {
+            *device.manifest.shared_by
+        }
+        ours, theirs = ({tag.platform for tag in one.name.tags} for one in (device, host))
+        is_for_any_python = device.name.tag.startswith("py3-none-")
+        return None if is_listed and is_for_any_python and ours >= theirs else "tags differ"
+    if device.name.build != host.name.build:
+        return "build tag differs"
+    if host.manifest:
+        return None if device.name.tags == host.name.tags else "tags differ"
+    # AMD's tool keeps only one of the host's tags, and may give a device wheel py3-none.
+    platforms = {tag.platform for tag in host.name.tags}
+    for tag in device.name.tags:
+        if tag in host.name.tags or (tag.abi == "none" and tag.platform in platforms):
+            return None
+    return "tags differ"

@@ -1,0 +1,226 @@
+"""Gather the files of one set of device wheels: one host's or, with --share, one platform's."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kpack.diagnostics.notices import Notice, notice
+from kpack.errors import KpackError
+from kpack.gpus.databases import Database
+from kpack.gpus.registry import Registry
+from kpack.io.streams import sha256
+from kpack.loaders.interface import PackedCode, PackFile, PackSet
+from kpack.output.writer import Item, Writer, renamed
+from kpack.release.metadata import LICENCE_FILE
+from kpack.sizes import format_size, some_of
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.packing import PackedWheel
+from kpack.wheels.names import WheelName
+
+# The share of the kernels that a host may leave unused before the report mentions it.
+_NEGLIGIBLE_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class DeviceFiles:
+    """The bulky part of a device set.
+
+    Attributes:
+        by_key: The packs and database files, under the key of the GPUs that need them.
+        licences: The host's licence files, named as below `.dist-info`. Each wheel gets a copy.
+        leaving: The members that leave the hosts: those that move, and those that are dropped.
+    """
+
+    by_key: Mapping[str, Sequence[Item]]
+    licences: Sequence[Item]
+    leaving: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class DeviceSet:
+    """What the device wheels of some hosts will hold, however it is grouped.
+
+    Attributes:
+        hosts: One host or, with --share, all of a platform.
+        name: The device wheels' file name, but for the project.
+        shared_by: With --share, the hosts' file names.
+        build: The hash that ties the hosts and their device wheels together.
+        gpus: The GPUs that any of the hosts serves.
+        users: For each key that has files, the GPUs that need them. A key is a target's, a
+            generic target's or a group's.
+        own_bytes: For each GPU, about the size of its files if no other GPU's came with them.
+        pack_hashes: The SHA-256 of each pack, by member name.
+        files: Fetches the rest from scratch space.
+        notices: The warnings that concern all of the hosts.
+    """
+
+    hosts: tuple[PackedWheel, ...]
+    name: WheelName
+    shared_by: tuple[str, ...]
+    build: str
+    gpus: tuple[str, ...]
+    users: Mapping[str, frozenset[str]]
+    own_bytes: Mapping[str, int]
+    pack_hashes: Mapping[str, str]
+    files: Callable[[], DeviceFiles]
+    notices: tuple[Notice, ...]
+
+
+class _Gathered:
+    """The hosts' device files, taken in one host at a time."""
+
+    def __init__(self) -> None:
+        self.databases: dict[str, Database] = {}
+        # The database files that every host has, with the same bytes.
+        self.common: dict[str, Item] = {}
+        self.licences: list[Item] = []
+        self.code_sizes: dict[bytes, int] = {}
+        self.most_bytes_of_one_host = 0
+
+    def add(self, host: PackedWheel, is_first: bool) -> PackedCode:
+        contents = host.contents()
+        sizes = contents.code.sizes
+        self.code_sizes |= sizes
+        self.most_bytes_of_one_host = max(self.most_bytes_of_one_host, sum(sizes.values()))
+        self.databases |= contents.databases
+        if is_first:
+            self.common = {name: contents.items[name] for name in contents.databases}
+            self.licences = _licences(contents.items, host.wheel.dist_info)
+        for name, item in list(self.common.items()):
+            if name not in contents.databases or contents.items[name].sha256 != item.sha256:
+                del self.common[name]
+        return contents.code
+
+
+class _Shares:
+    """For each key, its files and the GPUs that need them."""
+
+    def __init__(self) -> None:
+        self.files: dict[str, list[Item]] = {}
+        self.users: dict[str, set[str]] = {}
+        self.own_bytes: Counter[str] = Counter()
+
+    def add(self, key: str, items: Iterable[Item], gpus: Collection[str], size: int) -> None:
+        """`size` is what each of `gpus` would download for this, if it had a wheel of its own."""
+        self.files.setdefault(key, []).extend(items)
+        self.users.setdefault(key, set()).update(gpus)
+        self.own_bytes.update(dict.fromkeys(gpus, size))
+
+    def add_pack(self, pack: PackFile) -> None:
+        """A pack of several processors goes with the first, which all its users then need."""
+        for processor, gpus in pack.users.items():
+            self.add(processor, [], gpus, pack.processor_bytes)
+        everyone = {gpu for gpus in pack.users.values() for gpu in gpus}
+        self.add(next(iter(pack.users)), [pack.item], everyone, 0)
+
+
+def gather_device_set(
+    hosts: Sequence[PackedWheel], options: SplitOptions, writer: Writer, in_memory: bool
+) -> DeviceSet:
+    """Write the packs of `hosts`, and sort their database files by the GPUs that read them."""
+    registry = options.registry
+    gpus = registry.ordered({gpu for host in hosts for gpu in host.gpus})
+    wanted = PackSet(
+        host=hosts[0].wheel,
+        gpus=gpus if options.choice else registry.gpus,
+        is_shared=options.share,
+        is_compressed=options.compression_level != 0,
+        registry=registry,
+    )
+    gathered, shares = _Gathered(), _Shares()
+    codes = (gathered.add(host, is_first=host is hosts[0]) for host in hosts)
+    packs = options.loader.write_packs(codes, wanted, writer)
+    for pack in packs:
+        shares.add_pack(pack)
+    leaving, differing = _add_databases(gathered, gpus, options, shares)
+
+    files = DeviceFiles(shares.files, gathered.licences, frozenset(leaving))
+    return DeviceSet(
+        hosts=tuple(hosts),
+        name=_shared_name(hosts) if options.share else hosts[0].wheel.name,
+        shared_by=tuple(str(host.wheel.name) for host in hosts) if options.share else (),
+        build=_build_of(hosts),
+        gpus=gpus,
+        users={key: frozenset(own) for key, own in shares.users.items()},
+        own_bytes=dict(shares.own_bytes),
+        pack_hashes={pack.item.member.name: pack.item.sha256.hex() for pack in packs},
+        files=writer.scratch.park(files, in_memory),
+        notices=(*_differing_code_notes(gathered), *_differing_notes(differing)),
+    )
+
+
+def _add_databases(
+    gathered: _Gathered, gpus: Sequence[str], options: SplitOptions, shares: _Shares
+) -> tuple[set[str], list[str]]:
+    """Returns the files that leave the hosts, and those that stay because the hosts differ."""
+    leaving, differing = set(), []
+    # Worked out once for each kind of file: there can be 66,000 files of a few dozen kinds.
+    readers, keys = {}, {}
+    for database in set(gathered.databases.values()):
+        readers[database] = [gpu for gpu in database.gpus if gpu in gpus]
+        keys[database] = _key_for(database, readers[database], options.registry)
+    for name, database in gathered.databases.items():
+        if options.choice and not readers[database]:
+            leaving.add(name)
+        elif name in gathered.common:
+            item = gathered.common[name]
+            shares.add(keys[database], [item], readers[database], item.member.stored.size)
+            leaving.add(name)
+        else:
+            differing.append(name)
+    return leaving, differing
+
+
+def _licences(items: Mapping[str, Item], dist_info: str) -> list[Item]:
+    licences = []
+    for name, item in items.items():
+        below = name.removeprefix(dist_info)
+        if name.startswith(dist_info) and LICENCE_FILE.fullmatch(below):
+            licences.append(renamed(item, below))
+    return licences
+
+
+def _key_for(database: Database, readers: Iterable[str], registry: Registry) -> str:
+    """The file's own key or, if other GPUs borrow it, the smallest group that has them all."""
+    for key in registry.chain(database.key):
+        if set(readers).issubset(registry.members(key)):
+            return key
+    return database.key
+
+
+def _shared_name(hosts: Sequence[PackedWheel]) -> WheelName:
+    """A name that installs for every Python, wherever one of `hosts` does."""
+    wheels = [host.wheel for host in hosts]
+    if len({wheel.is_purelib for wheel in wheels}) > 1:
+        raise KpackError(
+            f"the wheels of {wheels[0].name.stem} differ in Root-Is-Purelib",
+            "they may be installed in different folders, so split them without --share",
+        )
+    platforms = sorted({tag.platform for wheel in wheels for tag in wheel.name.tags})
+    newest = max((wheel.name for wheel in wheels), key=lambda name: name.build_order)
+    return replace(newest, tag=f"py3-none-{'.'.join(platforms)}")
+
+
+def _build_of(hosts: Sequence[PackedWheel]) -> str:
+    if len(hosts) == 1:
+        return hosts[0].build
+    return sha256(sorted(host.build.encode() for host in hosts)).hex()
+
+
+def _differing_code_notes(gathered: _Gathered) -> tuple[Notice, ...]:
+    total = sum(gathered.code_sizes.values())
+    unused = total - gathered.most_bytes_of_one_host
+    if unused <= total * _NEGLIGIBLE_SHARE:
+        return ()
+    message = (
+        f"the Python versions' device code differs: a host never loads {format_size(unused)} of the"
+        f" {format_size(total)} of shared kernels. Without --share, each user downloads less"
+    )
+    return (notice("not-shared", message),)
+
+
+def _differing_notes(names: Sequence[str]) -> tuple[Notice, ...]:
+    if not names:
+        return ()
+    message = f"{some_of(names)} stayed in the hosts: the Python versions' files are not the same"
+    return (notice("not-shared", message),)

@@ -1,0 +1,80 @@
+"""Draft the device wheels of one set."""
+
+from collections.abc import Callable, Sequence
+
+from kpack.formats import manifest
+from kpack.formats.manifest import Manifest
+from kpack.output.writer import Draft, Writer, renamed
+from kpack.release.grouping import Group
+from kpack.release.metadata import DeviceWheel, SplitMetadata, device_wheel_file, inherited_lines
+from kpack.splitting.device_sets import DeviceFiles, DeviceSet
+from kpack.splitting.options import SplitOptions
+from kpack.wheels.names import under_distribution
+from kpack.wheels.zip.writer import ZIP64_FROM
+
+# What ZIP64 adds to a member's two headers.
+_ZIP64_BYTES = 48
+
+
+def metadata_of(
+    devices: DeviceSet, groups: Sequence[Group], options: SplitOptions
+) -> SplitMetadata:
+    """The metadata of `devices`, once divided into `groups`."""
+    wheels = []
+    for group in groups:
+        keys = tuple(key for key in group.keys if key in devices.users)
+        gpus = options.registry.ordered({gpu for key in keys for gpu in devices.users[key]})
+        project = options.project(devices.name.project, group.name)
+        wheels.append(DeviceWheel(project, group.name, keys, gpus))
+    host = devices.hosts[0].wheel.metadata
+    return SplitMetadata(host, devices.gpus, wheels, options.device_requires, options.registry)
+
+
+def draft_device_wheel(
+    wheel: DeviceWheel,
+    metadata: SplitMetadata,
+    devices: DeviceSet,
+    files: DeviceFiles,
+    writer: Writer,
+) -> Draft:
+    host, name = devices.hosts[0].wheel, devices.name.for_project(wheel.project)
+    dist_info = f"{name.stem}.dist-info/"
+    items = []
+    for key in wheel.keys:
+        items += [
+            renamed(one, under_distribution(one.member.name, name)) for one in files.by_key[key]
+        ]
+    items += [renamed(item, dist_info + item.member.name) for item in files.licences]
+    inherited = inherited_lines([one.wheel.metadata for one in devices.hosts])
+    record = Manifest(
+        "device", wheel.gpus, build=devices.build, keys=wheel.keys, shared_by=devices.shared_by
+    )
+    new_files = {
+        "METADATA": metadata.device_metadata(wheel, inherited).encode(),
+        "WHEEL": device_wheel_file(name, host.is_purelib).encode(),
+        manifest.FILE_NAME: record.encode(),
+    }
+    members = writer.finish(items, dist_info, new_files, host.new_stamp)
+    return Draft(name, "device", wheel.gpus, members)
+
+
+def size_estimator(
+    devices: DeviceSet, options: SplitOptions, writer: Writer
+) -> Callable[[Sequence[str]], int]:
+    """A function for the size of a wheel with some keys' files. It errs on the large side.
+
+    Each key is measured once, in a wheel with the longest name that a group can get.
+    """
+    files = devices.files()
+    longest_name = f"{max(options.registry.nodes, key=len)}-part999"
+
+    def measure(*keys: str) -> int:
+        metadata = metadata_of(devices, [Group(longest_name, keys)], options)
+        draft = draft_device_wheel(metadata.wheels[0], metadata, devices, files, writer)
+        if (options.max_size or 0) >= ZIP64_FROM:
+            return draft.size + _ZIP64_BYTES * len(draft.members)
+        return draft.size
+
+    empty = measure()
+    added = {key: measure(key) - empty for key in devices.users}
+    return lambda keys: empty + sum(added.get(key, 0) for key in keys)

@@ -1,0 +1,168 @@
+"""Draft every output of a release, and judge the sizes, before anything is written."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from kpack.diagnostics.notices import Notice
+from kpack.errors import KpackError
+from kpack.io.session import Session
+from kpack.io.streams import sha256
+from kpack.output.writer import Draft, Writer
+from kpack.release import pypi
+from kpack.release.switch import Switch
+from kpack.sizes import format_size
+from kpack.splitting.device_sets import DeviceSet
+from kpack.splitting.device_wheels import draft_device_wheel
+from kpack.splitting.downloads import Downloads, better_flags, count_downloads, size_notices
+from kpack.splitting.hosts import HostLines, draft_hosts
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.packing import PackedWheel
+from kpack.splitting.release import ReleasePlan
+from kpack.splitting.switch import draft_switch
+from kpack.wheels.names import WheelName
+
+
+@dataclass(frozen=True, eq=False)
+class Parcel:
+    """Drafts that are written together.
+
+    Attributes:
+        wheels: The inputs whose outputs they are. They copy from the first.
+        names: Their file names.
+        drafts: Fetches them from scratch space.
+    """
+
+    wheels: tuple[PackedWheel, ...]
+    names: tuple[WheelName | str, ...]
+    drafts: Callable[[], Sequence[Draft]]
+
+
+@dataclass(frozen=True, eq=False)
+class DraftedRelease:
+    """Everything that will be written for one name and version.
+
+    Attributes:
+        plan: What it was drafted from.
+        parcels: The drafts, in upload order: device wheels, the switch, and the hosts last.
+        notices: The warnings about each input.
+        default: What a plain install brings, as the result names it.
+        switch: Its switch, unless that default is `none`.
+        downloads: What the users of each host download.
+        advice: A sentence for each flag that would do better.
+    """
+
+    plan: ReleasePlan
+    parcels: Sequence[Parcel]
+    notices: Mapping[PackedWheel, Sequence[Notice]]
+    default: str = "none"
+    switch: Switch | None = None
+    downloads: Mapping[PackedWheel, Downloads] = field(default_factory=dict)
+    advice: tuple[str, ...] = ()
+
+
+def draft_release(plan: ReleasePlan, options: SplitOptions, session: Session) -> DraftedRelease:
+    writer = Writer(session, options.effort, deflate=not options.unpacked)
+
+    def parcel(wheels: Iterable[PackedWheel], drafts: Sequence[Draft]) -> Parcel:
+        names = tuple(draft.name for draft in drafts)
+        return Parcel(tuple(wheels), names, session.scratch.park(drafts, plan.in_memory))
+
+    if plan.copies:
+        copies = {wheel: [_copy(wheel, options)] for wheel in plan.copies}
+        return DraftedRelease(
+            plan,
+            [parcel([wheel], drafts) for wheel, drafts in copies.items()],
+            {w: [*w.notices_if_copied, *_pypi_notices(w, copies[w], options)] for w in copies},
+        )
+
+    lines, switch_files = _host_lines(plan, options, writer)
+    device_parcels, host_parcels = [], []
+    notices, downloads, is_too_large = {}, {}, False
+    for devices, metadata in plan.sets.items():
+        files, wheels = devices.files(), []
+        for planned in metadata.wheels:
+            wheels.append(draft_device_wheel(planned, metadata, devices, files, writer))
+            _refuse_large_device_wheel(planned.group, wheels[-1], devices, options)
+        is_too_large |= any(wheel.size > pypi.FILE_LIMIT for wheel in wheels)
+        projects = [planned.project for planned in metadata.wheels]
+        for host in devices.hosts:
+            hosts = draft_hosts(host, devices, files, projects, lines, options, writer)
+            _refuse_large_host(hosts, options)
+            host_parcels.append(parcel([host], hosts))
+            downloads[host] = count_downloads(
+                hosts[0], wheels, switch_files, metadata, devices, options.default
+            )
+            notices[host] = [
+                *host.notices,
+                *devices.notices,
+                *size_notices(host, downloads[host], options),
+                *_pypi_notices(host, [hosts[0], *wheels], options),
+            ]
+        device_parcels.append(parcel(devices.hosts, wheels))
+    if switch_files:
+        device_parcels.append(parcel(notices, switch_files))
+    parcels = [*device_parcels, *host_parcels]
+    advice = list(better_flags(downloads, options))
+    if plan.shareable_bytes:
+        advice.append(f"--share would save about {format_size(plan.shareable_bytes)} on the index.")
+    if is_too_large and not options.unpacked:
+        advice.append("--max-size 100MB would divide the device wheels to fit PyPI's limit.")
+    return DraftedRelease(
+        plan, parcels, notices, options.default, lines.switch, downloads, tuple(advice)
+    )
+
+
+def _pypi_notices(fat: PackedWheel, drafts: Sequence[Draft], options: SplitOptions) -> list[Notice]:
+    if options.unpacked:
+        return []
+    notices = list(pypi.version_notices(fat.wheel.name))
+    for draft in drafts:
+        unpacked_size = sum(member.size for member in draft.members)
+        notices += pypi.file_notices(str(draft.name), draft.size, unpacked_size)
+    return notices
+
+
+def _copy(wheel: PackedWheel, options: SplitOptions) -> Draft:
+    members = tuple(item.member for item in wheel.contents().items.values())
+    draft = Draft(wheel.wheel.name, "copy", (), members, wheel.wheel.archive)
+    _refuse_large_host([draft], options)
+    return draft
+
+
+def _host_lines(
+    plan: ReleasePlan, options: SplitOptions, writer: Writer
+) -> tuple[HostLines, list[Draft]]:
+    """What each host gains, and the files of the switch."""
+    hosts = [one.wheel.name for devices in plan.sets for one in devices.hosts]
+    projects = sorted({one.project for metadata in plan.sets.values() for one in metadata.wheels})
+    switch = None if options.default == "none" else Switch.for_release(hosts, options.prefix)
+    if hosts[0].project in (*projects, switch and switch.project):
+        raise KpackError(f"with this prefix a device wheel would be named like {hosts[0].project}")
+    files = draft_switch(switch, hosts[0], plan.extras, options, writer) if switch else []
+    digest = sha256(files[-1].archive.chunks()).hex() if options.default == "auto" else ""
+    tags = tuple(sorted({host.tag for host in hosts}))
+    return HostLines(plan.extras, projects, tags, switch, digest), files
+
+
+def _exceeding(size: int, budget: int) -> str:
+    return f"{format_size(size)} ({size:,} bytes), past the budget of {format_size(budget)}"
+
+
+def _refuse_large_device_wheel(
+    key: str, wheel: Draft, devices: DeviceSet, options: SplitOptions
+) -> None:
+    if options.max_size is not None and wheel.size > options.max_size:
+        source = devices.hosts[0].path.name
+        raise KpackError(
+            f"{source}: {key} alone needs {_exceeding(wheel.size, options.max_size)}",
+            "nothing was written. Raise --max-size, or try --effort small",
+        )
+
+
+def _refuse_large_host(hosts: Sequence[Draft], options: SplitOptions) -> None:
+    for host in hosts:
+        if options.max_host_size is not None and host.size > options.max_host_size:
+            raise KpackError(
+                f"the host wheel {host.name} needs {_exceeding(host.size, options.max_host_size)}",
+                "nothing was written. Try --effort small, or give the host its own --max-host-size",
+            )

@@ -1,0 +1,139 @@
+"""Notice files that an earlier split left in the output folder, and that no longer fit.
+
+`twine upload dist/*` would publish them with the rest.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from kpack.diagnostics.notices import Notice, notice
+from kpack.errors import KpackError
+from kpack.io.scratch import Scratch
+from kpack.release.metadata import default_lines
+from kpack.release.switch import Position, Switch
+from kpack.release.wheel_sets import required_host, why_not_its_host
+from kpack.splitting.drafts import DraftedRelease
+from kpack.splitting.packing import PackedWheel
+from kpack.wheels.names import parse_wheel_name, sdist_stem
+from kpack.wheels.paths import SDIST_SUFFIX
+from kpack.wheels.reader import Wheel, open_wheel
+
+
+def leftover_notices(
+    out: Path | None, releases: Sequence[DraftedRelease], scratch: Scratch
+) -> dict[PackedWheel, list[Notice]]:
+    """Each input's warnings, with one more for a release that has leftovers."""
+    notices = {wheel: list(own) for one in releases for wheel, own in one.notices.items()}
+    if out is None or not out.is_dir():
+        return notices
+    written: set[str] = set()
+    for release in releases:
+        written.update(str(name) for parcel in release.parcels for name in parcel.names)
+    versions = {wheel.wheel.name.release[1] for wheel in notices}
+    earlier = _earlier_wheels(out, written, versions, scratch)
+    for release in releases:
+        first = next(iter(release.notices))
+        wheels = earlier.get(first.wheel.name.release, [])
+        outdated = _hosts_of_another_switch(wheels, release, out, scratch)
+        stale = _stale_wheels(wheels, outdated, written)
+        staying = [wheel for wheel in wheels if wheel.path.name not in stale]
+        stale += _stale_switches(release, staying, out, written, scratch)
+        if stale:
+            message = f"{out} still holds files of an earlier split, which do not fit this one"
+            names = " ".join(sorted(stale))
+            notices[first].append(notice("stale-files", f"{message}; delete them: {names}"))
+    return notices
+
+
+def _earlier_wheels(
+    out: Path, written: Collection[str], versions: Collection[str], scratch: Scratch
+) -> dict[tuple[str, str], list[Wheel]]:
+    """kpack's wheels that will stay in `out`, by the name and version of their host."""
+    earlier: dict[tuple[str, str], list[Wheel]] = {}
+    for path in out.glob("*.whl"):
+        with suppress(KpackError, OSError):  # what is not a wheel is no concern of this run
+            if path.name in written or parse_wheel_name(path.name).release[1] not in versions:
+                continue
+            wheel = replace(open_wheel(path, scratch), members={})
+            if wheel.manifest and wheel.manifest.role in ("host", "device"):
+                project = required_host(wheel) or wheel.name.project
+                earlier.setdefault((project, wheel.name.release[1]), []).append(wheel)
+    return earlier
+
+
+def _stale_wheels(
+    earlier: Sequence[Wheel], outdated: Collection[Wheel], written: Collection[str]
+) -> list[str]:
+    """Device wheels whose host is being replaced, and hosts whose device wheels are."""
+    devices = [wheel for wheel in earlier if required_host(wheel)]
+    whole_hosts, stale = [], []
+    for host in earlier:
+        if host.manifest and host.manifest.role == "host":
+            own = {one.name.project for one in devices if not why_not_its_host(one, host)}
+            is_old_variant = str(host.name.without_variant()) in written
+            if is_old_variant or host in outdated or not own.issuperset(host.manifest.wheels):
+                stale.append(host.path.name)
+            else:
+                whole_hosts.append(host)
+    for device in devices:
+        if not any(_needs(host, device) for host in whole_hosts):
+            stale.append(device.path.name)
+    return stale
+
+
+def _needs(host: Wheel, device: Wheel) -> bool:
+    is_listed = host.manifest is not None and device.name.project in host.manifest.wheels
+    return is_listed and not why_not_its_host(device, host)
+
+
+def _hosts_of_another_switch(
+    earlier: Sequence[Wheel], release: DraftedRelease, out: Path, scratch: Scratch
+) -> list[Wheel]:
+    """The hosts whose plain install would change, since this run replaces their switch."""
+    if release.switch is None:
+        return []
+    old = _opened(out / str(release.switch.wheel_name(Position.DEFAULT)), scratch)
+    required = default_lines(release.plan.extras, release.default)
+    is_changed = old is not None and set(old.metadata.all("Requires-Dist")) != set(required)
+    hosts = []
+    for host in earlier:
+        is_its_switch = host.manifest and Switch.recorded_in(host.manifest) == release.switch
+        if (
+            host.manifest
+            and is_its_switch
+            and (is_changed or host.manifest.default != release.default)
+        ):
+            hosts.append(host)
+    return hosts
+
+
+def _stale_switches(
+    release: DraftedRelease,
+    staying: Sequence[Wheel],
+    out: Path,
+    written: Collection[str],
+    scratch: Scratch,
+) -> list[str]:
+    """The files of this release's switch, or of a replaced host's, that no host will need."""
+    names = set(release.switch.file_names if release.switch else ())
+    for wheel in release.notices:
+        names.update(_switch_files(_opened(out / str(wheel.wheel.name), scratch)))
+    names.difference_update(written, *map(_switch_files, staying))
+    return [name for name in names if (out / name).exists()]
+
+
+def _switch_files(host: Wheel | None) -> list[str]:
+    if host is None or host.manifest is None:
+        return []
+    if switch := Switch.recorded_in(host.manifest):
+        return switch.file_names if host.manifest.default == "auto" else switch.file_names[:-1]
+    auto = host.manifest.auto
+    return [sdist_stem(auto, host.version) + SDIST_SUFFIX] if auto else []
+
+
+def _opened(path: Path, scratch: Scratch) -> Wheel | None:
+    with suppress(KpackError, OSError):
+        return open_wheel(path, scratch)
+    return None

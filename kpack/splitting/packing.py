@@ -1,0 +1,198 @@
+"""Read each fat wheel once, and compress what comes of it into scratch space.
+
+The wheels' metadata depends on the whole release, so it is written later, from what is kept here.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from kpack.diagnostics.notices import Notice
+from kpack.gpus.databases import Database
+from kpack.io.session import Resources, Session
+from kpack.io.streams import sha256
+from kpack.loaders.interface import PackedCode
+from kpack.output.delivery import Delivery, record_notes
+from kpack.output.writer import Item, Writer
+from kpack.scan.inventory import Inventory
+from kpack.scan.refusals import Refusals
+from kpack.scan.wheel import scan_wheel
+from kpack.splitting import naming
+from kpack.splitting.exclusion import Exclusions
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.plan import SplitPlan, plan_split
+from kpack.validate import gpu_warnings
+from kpack.wheels.install_scope import InstallScope, Platform
+from kpack.wheels.names import WheelName
+from kpack.wheels.reader import Wheel, open_wheel
+
+# The wheels of one release and platform. With --share they have one set of device wheels.
+SharingKey = tuple[tuple[str, str], frozenset[Platform]]
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The bulky part of a packed wheel.
+
+    Attributes:
+        items: Every member, compressed, with the binaries rewritten.
+        databases: The members that belong to some GPUs only.
+        code: What goes into packs.
+    """
+
+    items: Mapping[str, Item]
+    databases: Mapping[str, Database]
+    code: PackedCode
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PackedWheel:
+    """A fat wheel, after everything that needs its binaries has been done.
+
+    Attributes:
+        wheel: Its name and metadata. Its list of members has been dropped, to save memory.
+        size: Its size in bytes.
+        has_device_files: Whether anything can move out of it.
+        gpus: The GPUs that its outputs serve.
+        partial: Whether other GPUs' code is left out on purpose.
+        build: A hash of its files, whatever their order, dates or metadata.
+        rewritten: The binaries that now have a marker, and any new files that they need.
+        excluded: The members that --exclude matched.
+        contents: Fetches the rest from scratch space.
+        scratch_bytes: The scratch space that it took.
+        notices: The warnings so far.
+        notices_if_copied: Those to give instead, should it be copied unchanged.
+    """
+
+    wheel: Wheel
+    size: int
+    has_device_files: bool
+    gpus: tuple[str, ...]
+    partial: bool
+    build: str
+    rewritten: tuple[str, ...]
+    excluded: tuple[str, ...]
+    contents: Callable[[], Contents]
+    scratch_bytes: int
+    notices: tuple[Notice, ...]
+    notices_if_copied: tuple[Notice, ...]
+
+    @property
+    def path(self) -> Path:
+        return self.wheel.path
+
+
+def sharing_key(name: WheelName) -> SharingKey:
+    # manylinux_2_28 and manylinux_2_34 must share: an installer would take either's py3 wheel.
+    return name.release, InstallScope.of(name.tags).platforms
+
+
+def pack_wheels(
+    paths: Sequence[Path],
+    options: SplitOptions,
+    delivery: Delivery,
+    resources: Resources,
+    session: Session,
+) -> list[PackedWheel]:
+    """Pack one wheel after the other. If any is refused, one error names all the reasons."""
+    packer = Packer(options, resources, session, is_alone=len(paths) == 1)
+    for path in paths if options.share or options.max_size else ():
+        with resources.scratch() as scratch:
+            wheel = open_wheel(path, scratch)
+            packer.announce(wheel, wheel.name)
+
+    def scan(wheel: Wheel, reading: Session) -> Inventory[Wheel]:
+        excluded, databases = packer.excluded_in(wheel), options.databases
+        return scan_wheel(wheel, options.registry, reading, databases=databases, excluded=excluded)
+
+    packed = []
+    for path in paths:
+        wheel = open_wheel(path, session.scratch)
+        delivery.claim(wheel.name, path)
+        packed.append(packer.pack(partial(scan, wheel)))
+    packer.refusals.raise_if_any()
+    return [one for one in packed if one]
+
+
+class Packer:
+    """Packs the fat wheels of one run. `is_alone` says that there is only one."""
+
+    def __init__(
+        self, options: SplitOptions, resources: Resources, session: Session, is_alone: bool
+    ) -> None:
+        self._options, self._resources, self._session = options, resources, session
+        self._is_alone = is_alone
+        self._writer = Writer(session, options.effort, deflate=not options.unpacked)
+        self._already_packed: defaultdict[SharingKey, set[tuple[str, str]]] = defaultdict(set)
+        self._fingerprints: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self.refusals = Refusals(options.registry)
+        self.exclusions = Exclusions(options.exclude)
+
+    def announce(self, wheel: Wheel, host: WheelName) -> None:
+        """Note an input of the release of `host`. Under some options, all decide a pack's name."""
+        self._fingerprints[host.release].append(naming.fingerprint(wheel))
+
+    def excluded_in(self, wheel: Wheel) -> set[str]:
+        return self.exclusions.among(member.name for member in wheel.payload)
+
+    def pack(self, scan: Callable[[Session], Inventory[Wheel]]) -> PackedWheel | None:
+        """Pack what `scan` reads. None once any wheel is refused: the rest are only examined."""
+        options, kept = self._options, self._session.scratch
+        used_before = kept.used()
+        # Folders are written straight from the unpacked binaries, which then have to stay.
+        with self._resources.scratch() as own, ExitStack() as stack:
+            inventory = scan(Session(self._session.workers, kept if options.unpacked else own))
+            wheel = inventory.wheel
+            stack.enter_context(wheel.held())
+            plan = self._plan(inventory)
+            if plan is None or self.refusals:
+                return None
+            contents, rewritten = self._compress(inventory, plan)
+            scratch_bytes = own.used() + kept.used() - used_before
+        has_device_files = bool(plan.binaries or inventory.databases)
+        if_copied = []
+        if not has_device_files:
+            if_copied = [*record_notes(inventory, True), gpu_warnings.copied_unchanged(inventory)]
+        stamp_file = wheel.dist_info + "WHEEL"
+        return PackedWheel(
+            wheel=replace(wheel, members={stamp_file: wheel.members[stamp_file]}),
+            size=wheel.size,
+            has_device_files=has_device_files,
+            gpus=plan.gpus if has_device_files else (),
+            partial=bool(plan.chosen or inventory.manifest),
+            build=_build_id(inventory),
+            rewritten=rewritten,
+            excluded=tuple(sorted(self.excluded_in(wheel))),
+            contents=kept.park(contents, in_memory=self._is_alone),
+            scratch_bytes=scratch_bytes,
+            notices=(*record_notes(inventory), *plan.notices),
+            notices_if_copied=(*if_copied, *plan.notices),
+        )
+
+    def _plan(self, inventory: Inventory[Wheel]) -> SplitPlan | None:
+        if self.refusals.has_unknown_keys(inventory):
+            return None
+        host = inventory.wheel.name
+        tag = partial(naming.release_tag, host, self._fingerprints[host.release], self._options)
+        already = self._already_packed[sharing_key(host)] if self._options.share else set()
+        with self.refusals.collected():
+            return plan_split(inventory, self._options, tag, already, self._writer)
+        return None
+
+    def _compress(
+        self, inventory: Inventory[Wheel], plan: SplitPlan
+    ) -> tuple[Contents, tuple[str, ...]]:
+        """Returns the wheel's contents, and the names of the files that are new in them."""
+        wheel, writer = inventory.wheel, self._writer
+        size = sum(inventory.binaries[name].unpacked_size for name in plan.binaries)
+        writer.workers.begin(f"packing {wheel.name.distribution}", size)
+        files, code = plan.splitter.split(plan.binaries, writer)
+        return Contents(writer.carry(inventory, files), inventory.databases, code), tuple(files)
+
+
+def _build_id(inventory: Inventory[Wheel]) -> str:
+    names = sorted(member.name for member in inventory.wheel.payload)
+    return sha256(name.encode() + b"\0" + inventory.sha256[name] for name in names).hex()

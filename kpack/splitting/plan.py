@@ -1,0 +1,162 @@
+"""Plan one wheel's split: which wrappers get a marker, and which bundles go into packs."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+from kpack.binary.fatbin import FatBinary
+from kpack.diagnostics.notices import Notice, notice
+from kpack.errors import KpackError
+from kpack.formats.bundle import Bundle
+from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.loaders.interface import Moving, SplitRequest, Splitter
+from kpack.output.writer import Writer
+from kpack.scan.choice import match_choice
+from kpack.scan.inventory import Inventory
+from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
+from kpack.sizes import counted
+from kpack.splitting.options import SplitOptions
+from kpack.validate import gpu_warnings
+from kpack.wheels.names import installed_path
+from kpack.wheels.reader import Wheel
+
+_SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
+
+
+@dataclass(frozen=True)
+class SplitPlan:
+    """What will happen to one fat wheel.
+
+    Attributes:
+        gpus: The GPUs that its outputs serve.
+        chosen: The same, if the user chose them. The code of other GPUs is then dropped.
+        binaries: For each binary that changes, the bundles that go into packs.
+        splitter: What will take them out.
+        notices: The warnings so far.
+    """
+
+    gpus: tuple[str, ...]
+    chosen: tuple[str, ...] | None
+    binaries: Mapping[str, Moving]
+    splitter: Splitter
+    notices: tuple[Notice, ...]
+
+
+def plan_split(
+    inventory: Inventory[Wheel],
+    options: SplitOptions,
+    release_tag: Callable[[Iterable[str]], str],
+    already_packed: set[tuple[str, str]],
+    writer: Writer,
+) -> SplitPlan:
+    """Raises if the wheel cannot be split. `SplitRequest` explains the other arguments."""
+    refuse_invalid_targets(inventory)
+    refuse_if_split(inventory)
+    chosen, notices = None, []
+    if options.choice and inventory.has_gpu_code:
+        chosen, choice_notices = match_choice(inventory, options.choice)
+        notices += [*choice_notices, *gpu_warnings.missing_kernels(inventory, chosen)]
+    level = options.compression_level
+    request = SplitRequest(
+        inventory=inventory,
+        root=_overlay_root(inventory, options.overlay_root),
+        release_tag=release_tag,
+        chosen=chosen,
+        by=options.by,
+        max_size=options.max_size,
+        level=writer.zstd_level if level is None else level,
+        compress=options.compress,
+        is_shared=options.share,
+        already_packed=already_packed,
+    )
+    splitter = options.loader.splitter(request, writer)
+
+    binaries = {}
+    for name, binary in inventory.fat_libraries.items():
+        moving = [
+            None if _needs_spirv(bundle, chosen, options.registry) else bundle
+            for bundle in binary.bundle_of_each_wrapper
+        ]
+        if obstacle := _obstacle(name, binary, moving) or splitter.obstacle(name, moving):
+            notices.append(gpu_warnings.left_whole(name, obstacle))
+        else:
+            binaries[name] = moving
+            notices += [*gpu_warnings.rewrite_notes(name, binary), *_spirv_notes(name, moving)]
+
+    gpus = chosen or inventory.gpus
+    if binaries or inventory.databases:
+        _refuse_contradictory_name(inventory.wheel)
+        if options.variant_label and inventory.wheel.name.variant:
+            raise KpackError(f"{inventory.name} is a variant wheel already: drop --variant-label")
+        notices += gpu_warnings.missing_tensile_files(inventory, gpus)
+    if binaries:
+        split = {name: inventory.binaries[name] for name in binaries}
+        notices += options.loader.runtime_warnings(split, inventory.runtimes, options.compress)
+        notices += gpu_warnings.untried_generic_code(inventory, gpus)
+    notices += [
+        *gpu_warnings.vendored_split_libraries(inventory),
+        *gpu_warnings.input_faults(inventory),
+    ]
+    return SplitPlan(gpus, chosen, binaries, splitter, tuple(notices))
+
+
+def _obstacle(name: str, binary: FatBinary, moving: Moving) -> str | None:
+    """Say why no loader could split the binary `name`, if none could."""
+    if binary.obstacle:
+        return binary.obstacle
+    if installed_path(name) is None:
+        return "the installer decides where it goes, so no search path could lead to the packs"
+    return None if any(moving) else _SPIRV_REASON
+
+
+def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Registry) -> bool:
+    """Whether some GPU that is kept would get this bundle's SPIR-V."""
+    offer, spirv = bundle.code_objects, TargetId(SPIRV)
+    if spirv not in offer or chosen is None:
+        return spirv in offer
+    for gpu in chosen:
+        if any(registry.pick(offer, device) == spirv for device in registry.devices(gpu, offer)):
+            return True
+    return False
+
+
+def _spirv_notes(name: str, moving: Moving) -> list[Notice]:
+    staying = [bundle for bundle in moving if bundle is None]
+    if not staying:
+        return []
+    wrappers = counted(len(staying), "wrapper")
+    return [notice("code-kept", f"{name}: {wrappers} stayed in the host: {_SPIRV_REASON}")]
+
+
+def _refuse_contradictory_name(wheel: Wheel) -> None:
+    if not wheel.agrees_with_its_name:
+        raise KpackError(
+            f"{wheel.path.name}: METADATA and the file name disagree on the name or version",
+            "no installer could match the device wheels to this host",
+        )
+
+
+def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
+    """The folder that gets `.kpack/`: by default, the package that has the most device code."""
+    members = inventory.wheel.members
+    if given is not None:
+        root = posixpath.normpath(given.replace("\\", "/").strip("/") or ".")
+        if root == ".":
+            return ""
+        if not any((installed_path(name) or "").startswith(f"{root}/") for name in members):
+            raise KpackError(f"{inventory.name} has no folder '{given}' to be the overlay root")
+        return root
+    total: Counter[str] = Counter()
+    device: Counter[str] = Counter()
+    for name, member in members.items():
+        top, slash, _ = (installed_path(name) or "").partition("/")
+        if slash:
+            total[top] += member.size + 1
+        if slash and name in inventory.binaries:
+            device[top] += member.size
+    # auditwheel's NAME.libs serves only where there is no real package.
+    packages = [top for top in total if re.fullmatch(r"\w+(\.libs)?", top)]
+    return max(packages, key=lambda top: ("." not in top, device[top], total[top]), default="")

@@ -1,0 +1,106 @@
+"""Plan what all wheels of one name and version have in common: groups, extras and the default."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from kpack.io.session import Session
+from kpack.output.writer import Writer
+from kpack.release.grouping import Group, Grouper
+from kpack.release.metadata import SplitMetadata
+from kpack.splitting.device_sets import DeviceSet, gather_device_set
+from kpack.splitting.device_wheels import metadata_of, size_estimator
+from kpack.splitting.extras import lookalikes, release_extras
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.packing import PackedWheel, SharingKey, sharing_key
+
+
+@dataclass(frozen=True, eq=False)
+class ReleasePlan:
+    """The wheels of one name and version.
+
+    Attributes:
+        copies: Wheels that are copied unchanged, because none of the release has code to take out.
+        sets: Each set of device wheels, with the metadata of the wheels that it is divided into.
+        extras: The requirements of each extra, by the key that it is named for, or `all`.
+        shareable_bytes: About how many bytes --share would save.
+        in_memory: Whether this is the run's only wheel, whose parts then need no parking.
+    """
+
+    copies: tuple[PackedWheel, ...]
+    sets: Mapping[DeviceSet, SplitMetadata]
+    extras: Mapping[str, Sequence[str]]
+    shareable_bytes: int
+    in_memory: bool
+
+
+def plan_releases(
+    packed: Sequence[PackedWheel], options: SplitOptions, session: Session
+) -> list[ReleasePlan]:
+    writer = Writer(session, options.effort, deflate=not options.unpacked)
+    releases: dict[tuple[str, str], list[PackedWheel]] = {}
+    for wheel in packed:
+        releases.setdefault(wheel.wheel.name.release, []).append(wheel)
+    in_memory = len(packed) == 1
+    return [_plan_release(wheels, options, writer, in_memory) for wheels in releases.values()]
+
+
+def _plan_release(
+    wheels: Sequence[PackedWheel], options: SplitOptions, writer: Writer, in_memory: bool
+) -> ReleasePlan:
+    if not any(wheel.has_device_files for wheel in wheels):
+        return ReleasePlan(tuple(wheels), {}, {}, 0, in_memory)
+    sharers: dict[Hashable, list[PackedWheel]] = {}
+    # Sorted, so that the order of the inputs has no effect on the outputs.
+    for wheel in sorted(wheels, key=lambda one: str(one.wheel.name)):
+        key = sharing_key(wheel.wheel.name) if options.share else wheel
+        sharers.setdefault(key, []).append(wheel)
+    sets = [gather_device_set(hosts, options, writer, in_memory) for hosts in sharers.values()]
+
+    all_groups = _group(sets, options, writer)
+    alike = lookalikes(sets)
+    metadata = {}
+    for similar in alike:
+        # A set gets an empty wheel for a group in which only one of its lookalikes has files.
+        keys = {key for devices in similar for key in devices.users}
+        groups = [group for group in all_groups if keys.intersection(group.keys)]
+        for devices in similar:
+            metadata[devices] = metadata_of(devices, groups, options)
+    extras = release_extras(alike, metadata, options.registry)
+    shareable = 0 if options.share else _repeated_bytes(wheels)
+    return ReleasePlan((), metadata, extras, shareable, in_memory)
+
+
+def _group(sets: Sequence[DeviceSet], options: SplitOptions, writer: Writer) -> list[Group]:
+    """The same groups serve every set, so under a budget each must fit in all of them."""
+    estimators = []
+    if options.max_size:
+        estimators = [size_estimator(devices, options, writer) for devices in sets]
+
+    def size_of(keys: Sequence[str]) -> int:
+        return max(estimate(keys) for estimate in estimators)
+
+    keys = list(dict.fromkeys(key for devices in sets for key in devices.users))
+    if not keys:
+        return []
+    return Grouper(options.registry, options.by, options.max_size, size_of).group(keys)
+
+
+def _repeated_bytes(wheels: Sequence[PackedWheel]) -> int:
+    """The size of the kernels and database files that an earlier wheel of the platform has too."""
+    by_platform: dict[SharingKey, list[PackedWheel]] = {}
+    for wheel in wheels:
+        by_platform.setdefault(sharing_key(wheel.wheel.name), []).append(wheel)
+    repeated = 0
+    for same_platform in by_platform.values():
+        if len(same_platform) == 1:
+            continue
+        seen: set[bytes] = set()
+        for wheel in same_platform:
+            contents = wheel.contents()
+            sizes = dict(contents.code.sizes)
+            for name in contents.databases:
+                item = contents.items[name]
+                sizes[name.encode() + item.sha256] = item.member.stored.size
+            repeated += sum(size for content, size in sizes.items() if content in seen)
+            seen.update(sizes)
+    return repeated

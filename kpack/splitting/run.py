@@ -1,0 +1,83 @@
+"""One run of `split` or `combine`: all that comes before and after their first pass."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from types import SimpleNamespace
+from typing import Any
+
+from kpack.diagnostics.gate import Gate
+from kpack.diagnostics.notices import about
+from kpack.gpus.detection import choose_gpus
+from kpack.gpus.registry_file import load_registry
+from kpack.io.session import Resources, Session
+from kpack.output.delivery import Delivery
+from kpack.results import Result
+from kpack.sizes import parse_size
+from kpack.splitting.drafts import draft_release
+from kpack.splitting.inputs import sdist_notices
+from kpack.splitting.leftovers import leftover_notices
+from kpack.splitting.options import SplitOptions, parse_default, parse_loader
+from kpack.splitting.packing import PackedWheel
+from kpack.splitting.release import plan_releases
+from kpack.splitting.write import describe, write_outputs
+from kpack.wheels.paths import as_path, as_paths, sdist_paths, wheel_paths
+
+
+class Run:
+    """Parses `arguments`, which are those of `kpack.split` by name, before any wheel is read."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        given = SimpleNamespace(**arguments)
+        known = load_registry(given.registry)
+        forced = ["old-runtime"] if given.force else []
+        self._gate = Gate(given.strict, (*several(given.allow), *forced))
+        budget = None if given.max_size is None else parse_size(given.max_size)
+        host_budget = budget if given.max_host_size is None else parse_size(given.max_host_size)
+        self.options = SplitOptions(
+            registry=known,
+            loader=parse_loader(given.loader),
+            compress=given.compress,
+            by=given.by or (None if budget else "family"),
+            choice=None if given.gpus is None else choose_gpus(given.gpus, known),
+            max_size=budget,
+            max_host_size=host_budget,
+            prefix=given.prefix,
+            overlay_root=given.overlay_root,
+            device_requires=several(given.device_requires),
+            databases=None if given.databases is None else several(given.databases),
+            compression_level=given.compression_level,
+            variant_label=given.variant_label,
+            unpacked=given.unpacked,
+            effort=given.effort,
+            default=parse_default(given.default, known),
+            share=given.share,
+            exclude=several(given.exclude),
+        )
+        self.resources = Resources(given.jobs, given.tmp_dir, given.progress)
+        self._inputs = as_paths(given.wheels)
+        self.paths = wheel_paths(self._inputs)
+        self._folder = None if given.out is None else as_path(given.out)
+        self._dry_run, self._verify = given.dry_run, given.verify
+        self.delivery = Delivery(self._folder, self.paths, given.dry_run, given.unpacked)
+
+    def finish(self, packed: list[PackedWheel], options: SplitOptions, session: Session) -> Result:
+        """Plan, judge and write the releases of the `packed` wheels."""
+        releases = plan_releases(packed, options, session)
+        drafted = [draft_release(release, options, session) for release in releases]
+        notices = leftover_notices(self._folder, drafted, session.scratch)
+        notices[packed[0]] += sdist_notices(sdist_paths(self._inputs))
+        self._gate.refuse(one for wheel in packed for one in about(wheel.path.name, notices[wheel]))
+        with self.delivery.open(to_check=self._verify, tmp_dir=self.resources.tmp_dir):
+            outputs = write_outputs(drafted, self.delivery, session)
+            if self._verify:
+                # Imported here, so that only --verify pays for it.
+                from kpack.validate.wheels import refuse_unless_verified
+
+                staged = wheel_paths(map(self.delivery.staged, chain(*outputs.values())))
+                refuse_unless_verified(staged, self.paths, options.registry, self.resources)
+        return describe(packed, drafted, outputs, notices, options, self._dry_run, self._verify)
+
+
+def several(texts: Iterable[str]) -> tuple[str, ...]:
+    """Take one text as a list of one."""
+    return (texts,) if isinstance(texts, str) else tuple(texts)

@@ -1,0 +1,1 @@
+"""Take other GPUs' code out of a binary, for `thin` in all its forms."""

@@ -1,0 +1,120 @@
+"""What the forms of `thin` return. `--json` prints exactly these fields."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpack.diagnostics.notices import Notice
+from kpack.results import WheelResult
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """Code or files for other GPUs that are still there after a thinning.
+
+    Attributes:
+        path: The library, or the folder of the files.
+        kind: `library`; `database`; or `named`, for files that no database rule claims, but whose
+            path names only other GPUs.
+        size: The bytes that they take on disk.
+        gpus: The targets that they are for.
+    """
+
+    path: str
+    kind: str
+    size: int
+    gpus: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ThinResult(WheelResult):
+    """What `thin` made of one wheel or library.
+
+    Attributes:
+        installed_before: The bytes that the input's files take once they are installed.
+        installed_after: The same for the output.
+        leftovers: What stays for other GPUs, the largest first.
+        size_with_compress: About how large the wheel would be with `compress`, if that saves a
+            tenth or more.
+    """
+
+    installed_before: int
+    installed_after: int
+    leftovers: tuple[Leftover, ...]
+    size_with_compress: int | None
+
+
+@dataclass(frozen=True)
+class Saving:
+    """What thinning in place did to one installed package.
+
+    Attributes:
+        package: Its name.
+        version: Its version.
+        gpus: The GPUs that it now serves.
+        saved_bytes: How much smaller its files are. A file that hard links give to several
+            packages counts for the first.
+        rewritten_files: How many binaries were replaced.
+        removed_files: How many database files were deleted.
+        size_before: The bytes that its binaries with GPU code and its database files took.
+    """
+
+    package: str
+    version: str
+    gpus: tuple[str, ...]
+    saved_bytes: int
+    rewritten_files: int
+    removed_files: int
+    size_before: int
+
+
+@dataclass(frozen=True)
+class EnvironmentResult:
+    """What `thin_env` returns.
+
+    Attributes:
+        packages: Each package with GPU code that was not left alone.
+        dry_run: Whether nothing was changed.
+        notices: The warnings, each with its kind. The serious ones come first.
+        verified: Whether each new file passed a check against the old one.
+        linked_bytes: The bytes of old files that hard links elsewhere keep on the disk.
+        leftovers: What stays for other GPUs, the largest first.
+    """
+
+    packages: tuple[Saving, ...]
+    dry_run: bool
+    notices: tuple[Notice, ...]
+    verified: bool
+    linked_bytes: int
+    leftovers: tuple[Leftover, ...]
+
+
+@dataclass(frozen=True)
+class TreeResult:
+    """What `thin_tree` returns. In its sizes, a file with several hard links counts once.
+
+    Attributes:
+        tree: The folder, with links resolved.
+        gpus: The GPUs whose code was kept.
+        size_before: The bytes that the binaries with GPU code and the database files took,
+            without those of packages that were left alone.
+        saved_bytes: How much less they take now.
+        linked_bytes: The bytes of old files that hard links outside the tree keep on the disk.
+        rewritten: The binaries that were replaced, by their paths below `tree`.
+        removed: The database files and links that were deleted, in the same form.
+        dry_run: Whether nothing was changed.
+        verified: Whether each new file passed a check against the old one.
+        notices: The warnings, each with its kind. The serious ones come first.
+        leftovers: What stays for other GPUs, the largest first.
+    """
+
+    tree: Path
+    gpus: tuple[str, ...]
+    size_before: int
+    saved_bytes: int
+    linked_bytes: int
+    rewritten: tuple[str, ...]
+    removed: tuple[str, ...]
+    dry_run: bool
+    verified: bool
+    notices: tuple[Notice, ...]
+    leftovers: tuple[Leftover, ...]

@@ -1,0 +1,63 @@
+"""Warnings about what the HIP runtime will make of thinned code."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from kpack.diagnostics.notices import Notice, notice
+from kpack.gpus.detection import driver_gpus, visible_gpus
+from kpack.gpus.target_id import SPIRV, parse_target_id
+from kpack.thinning.options import ThinOptions
+from kpack.thinning.plan import ThinPlan
+
+
+def own_gpu_warnings(plans: Sequence[ThinPlan], options: ThinOptions) -> list[Notice]:
+    """Warn where thinning in place takes from a GPU of this machine, which cannot be undone."""
+    # Only the driver is asked: ROCm's programs may be those of the very tree.
+    own = driver_gpus(options.registry)
+    if not own:
+        return []
+    notices = []
+    for gpu in dict.fromkeys(own):
+        if any(plan.takes_from(gpu) for plan in plans):
+            message = f"this deletes code that this machine's {gpu} uses; add auto to --gpus"
+            notices.append(notice("own-gpu", message))
+    visible = visible_gpus(options.registry)
+    return [*notices, *gpu_order_warnings(plans, visible, options.choice.keys)]
+
+
+def gpu_order_warnings(
+    plans: Iterable[ThinPlan], visible: Sequence[str], asked_for: Collection[str]
+) -> list[Notice]:
+    """A warning for each GPU that has no code afterwards, and is listed before one that has.
+
+    The runtime gives up on a bundle at the first GPU for which it finds nothing.
+
+    Args:
+        plans: The thinnings.
+        visible: This machine's GPUs, in the runtime's order.
+        asked_for: The keys of `--gpus`. Those without code have a warning of their own.
+    """
+    notices = []
+    for plan in plans:
+        for position, gpu in enumerate(visible):
+            later = [other for other in visible[position + 1 :] if other in plan.gpus]
+            if not later or gpu in plan.gpus or gpu in asked_for or not _loses_code(plan, gpu):
+                continue
+            message = (
+                f"this machine lists a {gpu}, whose code is not kept, before its {later[0]},"
+                f" which then finds no code either; hide the {gpu} with HIP_VISIBLE_DEVICES"
+            )
+            notices.append(notice("gpu-order", message))
+    return list(dict.fromkeys(notices))
+
+
+def _loses_code(plan: ThinPlan, gpu: str) -> bool:
+    """Whether some bundle keeps code for other GPUs, but none for `gpu`."""
+    usable = {gpu, plan.inventory.registry.nodes[gpu].generic, SPIRV}
+    for name, binary in plan.inventory.fat_libraries.items():
+        kept = plan.binaries.get(name, {})
+        for bundle in binary.bundles.values():
+            entries = [entry for entry in kept.get(bundle, bundle.entries) if entry.kind != "host"]
+            offered = {parse_target_id(entry.target).processor for entry in entries}
+            if offered and usable.isdisjoint(offered):
+                return True
+    return False

@@ -1,0 +1,1 @@
+"""Judge inputs and outputs, for `verify`, `--verify` and `doctor`."""

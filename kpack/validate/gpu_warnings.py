@@ -1,0 +1,248 @@
+"""Warnings about GPU code that several commands give, each in one wording."""
+
+import glob
+import os
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from kpack.binary.elf.image import Elf
+from kpack.binary.fatbin import FatBinary
+from kpack.diagnostics.notices import Notice, notice
+from kpack.formats.marker import pack_paths
+from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
+from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.loaders.interface import LoaderSettings
+from kpack.loaders.lookup import packs_sought, search_folder
+from kpack.scan.inventory import Inventory
+from kpack.sizes import counted, some_of
+from kpack.wheels.installed import Package
+from kpack.wheels.record import usual_spelling
+
+_PAGE = 4096
+# The libraries that cannot work without a Tensile folder. auditwheel adds a hash to their names.
+_NEEDS_TENSILE = re.compile(r"(?:lib)?(rocblas|hipblaslt)(?:-\w+)*\.(?:so(?:\.\d+)*|dll)")
+# Where they look for it, from their own folder. Debian's builds put a version in between.
+_TENSILE_PLACES = (
+    "{}/library",
+    "{}/*/library",
+    "../{}/library",
+    "../../Tensile/library",
+    "library",
+)
+
+
+def input_faults(inventory: Inventory[object]) -> list[Notice]:
+    """Warn of each library that cannot work as it is. Each message starts with its name."""
+    notices = []
+    for name, binary in inventory.libraries.items():
+        if fault := _mapping_fault(binary):
+            notices.append(notice("broken-library", f"{name}: {fault}, so it cannot be loaded"))
+    for (_, library), name in _tensile_users(inventory).items():
+        if not _finds_tensile_folder(inventory, name, library):
+            outcome = "abort" if library == "rocblas" else "fail"
+            message = f"{name}: no {library}/library folder has its kernels, so it will {outcome}"
+            notices.append(notice("missing-database", message))
+    # With no fat library and no manifest, it is a host wheel of AMD's, whose packs are elsewhere.
+    if inventory.fat_libraries or inventory.manifest:
+        for name in inventory.split_libraries:
+            if not _has_packs(inventory, name):
+                message = (
+                    f"{name}: it is already split and its packs are missing, so no kernel loads"
+                )
+                notices.append(notice("split-without-packs", message))
+    return notices
+
+
+def misspelled_hashes(package: Package, names: Iterable[str]) -> list[Notice]:
+    """Note those of the files `names` whose hash in `RECORD` is not in the wheel format's form."""
+    rows = (package.rows_by_path[name] for name in names if name in package.rows_by_path)
+    wrong = [row.path for row in rows if usual_spelling(row) != row]
+    if not wrong:
+        return []
+    message = f"{package.name}: RECORD is wrong about {some_of(wrong)}: it misspells the hash"
+    return [notice("wrong-record", message)]
+
+
+def _mapping_fault(binary: FatBinary) -> str | None:
+    """Say why the system cannot map the binary's segments, if it cannot."""
+    image = binary.image
+    for load in image.headers.loads if isinstance(image, Elf) else ():
+        if load.file_size and load.offset + load.file_size > image.data.size:
+            return f"the segment at {load.address:#x} ends past the file"
+        if (load.address - load.offset) % _PAGE:
+            return f"the segment at {load.address:#x} is off by part of a page"
+    return None
+
+
+def _tensile_users(inventory: Inventory[object]) -> dict[tuple[str, str], str]:
+    """Find one name for each library that needs a Tensile folder, by its folder and its kind."""
+    users = {}
+    for name in inventory.files:
+        if "blas" in name and (match := _NEEDS_TENSILE.fullmatch(posixpath.basename(name))):
+            # Some builds of hipBLASLt hold no device code of their own.
+            path = _on_disk(inventory, name)
+            is_there = path is None or os.path.isfile(path)
+            if name in inventory.libraries or (match[1] == "hipblaslt" and is_there):
+                users[posixpath.dirname(name), match[1]] = name
+    return users
+
+
+def _on_disk(inventory: Inventory[object], name: str) -> Path | None:
+    source = inventory.source
+    if isinstance(source, Package) and (location := source.location(name)):
+        return Path(location)
+    return inventory.paths.get(name) or (source / name if isinstance(source, Path) else None)
+
+
+def _finds_tensile_folder(inventory: Inventory[object], name: str, library: str) -> bool:
+    """Whether the binary `name`, which is `library`, has a Tensile folder with kernels in it."""
+    if path := _on_disk(inventory, name):
+        if os.path.isdir(os.environ.get(f"{library.upper()}_TENSILE_LIBPATH", "")):
+            return True
+        for folder in (path.parent, Path(os.path.realpath(path)).parent):
+            for place in _TENSILE_PLACES:
+                files = glob.iglob(f"{place.format(library)}/*", root_dir=folder)
+                if any(is_tensile_file(os.path.basename(file)) for file in files):
+                    return True
+        if isinstance(inventory.source, Path):
+            return False
+    # A Python package can keep the folder anywhere, and name it in that variable on import.
+    inside = re.compile(rf"(?:^|/)(?:{library}(?:/[\d.]+)?|torch/lib)/library/(.+)")
+    matches = (inside.search(file) for file in inventory.files if "library/" in file)
+    return any(match and is_tensile_file(match[1]) for match in matches)
+
+
+def _has_packs(inventory: Inventory[object], name: str) -> bool:
+    """Whether the split library `name` has a pack for any GPU, or its release has."""
+    binary = inventory.binaries[name]
+    listed = inventory.manifest.sha256 if inventory.manifest else {}
+    if packs_sought({name: binary}, [*inventory.files, *listed]):
+        return True
+    if name not in inventory.paths:
+        return False
+    settings = LoaderSettings.from_environment()
+    if settings.instead or settings.first:
+        return True  # The user keeps packs elsewhere, and `doctor` follows those variables.
+    folder = glob.escape(search_folder(binary, inventory.paths[name]))
+    patterns = [path for marker in binary.markers for path in pack_paths(marker, folder, ["gfx*"])]
+    return any(map(glob.glob, patterns))
+
+
+def missing_tensile_files(
+    inventory: Inventory[object], gpus: Iterable[str], in_packs: Iterable[TargetId] = ()
+) -> list[Notice]:
+    """A warning for each Tensile database without a file for one of `gpus` that has kernels."""
+    registry = inventory.registry
+    with_kernels = registry.gpus_running([*inventory.targets, *in_packs])
+    asked = [gpu for gpu in gpus if gpu in with_kernels]
+    lacking: dict[tuple[str, str, bool], list[str]] = {}
+    for gap in tensile_gaps(inventory.files, inventory.databases, asked, registry):
+        place = gap.folder, gap.library, _is_by_design(gap, inventory)
+        lacking.setdefault(place, []).append(gap.gpu)
+    notices = []
+    for (folder, library, is_by_design), without in lacking.items():
+        fact = f"{folder} has no file for {', '.join(without)}"
+        if is_by_design:
+            message = f"{fact}, which {library} was not built for"
+            notices.append(notice("missing-database", message, harmless=True))
+        else:
+            outcome = "rocBLAS will abort" if library == "rocblas" else f"{library} will fail"
+            notices.append(notice("missing-database", f"{fact}, so {outcome} there"))
+    return notices
+
+
+def _is_by_design(gap: TensileGap, inventory: Inventory[object]) -> bool:
+    """Whether an optional library is shipped, and has no kernels for the GPU either.
+
+    hipBLASLt and hipSPARSELt support only some GPUs. On the others, PyTorch does without them.
+    """
+    if gap.library == "rocblas":
+        return False
+    own_counts = []
+    for name in inventory.fat_libraries:
+        stem = posixpath.basename(name).removeprefix("lib")
+        if stem.startswith((f"{gap.library}.", f"{gap.library}-")):
+            own_counts.append(inventory.target_counts[name])
+    built_for = inventory.registry.gpus_running(target for one in own_counts for target in one)
+    return bool(own_counts) and gap.gpu not in built_for
+
+
+def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[Notice]:
+    """A warning for each of `gpus` for which some bundle has no code, in any feature mode."""
+    notices = []
+    for gpu in gpus:
+        usable = {gpu, inventory.registry.nodes[gpu].generic, SPIRV}
+        names = []
+        for name, binary in inventory.fat_libraries.items():
+            if any(usable.isdisjoint(offer) for offer in _offers(binary)):
+                names.append(name)
+        if names:
+            message = f"{gpu} lacks some or all of the kernels of {', '.join(names)}"
+            notices.append(notice("missing-kernels", message))
+    return notices
+
+
+def untried_generic_code(inventory: Inventory[object], gpus: Sequence[str]) -> list[Notice]:
+    """A warning for those of `gpus` that depend on generic code that HIP 7.14 does not try."""
+    registry = inventory.registry
+    offers: set[frozenset[str]] = set()
+    for binary in inventory.fat_libraries.values():
+        offers |= _offers(binary)
+    depending: dict[str, list[str]] = {}
+    for gpu in gpus:
+        generic = registry.nodes[gpu].generic
+        if not generic or registry.runtime_tries_generic(gpu):
+            continue
+        if any(generic in offer and offer.isdisjoint((gpu, SPIRV)) for offer in offers):
+            depending.setdefault(generic, []).append(gpu)
+    notices = []
+    for generic, unserved in depending.items():
+        message = (
+            f"some kernels have only {generic} code for {', '.join(unserved)}."
+            " HIP 7.14 does not try it there, so they need a later runtime"
+        )
+        # Code that other GPUs do use was most likely built for those.
+        users = [gpu for gpu in gpus if registry.nodes[gpu].generic == generic]
+        is_used = any(map(registry.runtime_tries_generic, users))
+        notices.append(notice("generic-only", message, harmless=is_used))
+    return notices
+
+
+def _offers(binary: FatBinary) -> set[frozenset[str]]:
+    """The distinct sets of processors for which the binary's bundles have code."""
+    offers = set()
+    for bundle in binary.bundles.values():
+        offers.add(frozenset(target.processor for target in bundle.code_objects))
+    return offers
+
+
+def vendored_split_libraries(inventory: Inventory[object]) -> list[Notice]:
+    """A note for each library that was split before it was put into a fat package."""
+    outcome = "so it and its packs stay as they are"
+    names = inventory.split_libraries
+    return [notice("already-split", f"{name} is already split, {outcome}") for name in names]
+
+
+def rewrite_notes(name: str, binary: FatBinary) -> list[Notice]:
+    """What rewriting the binary `name` drops, or has to keep."""
+    notices = []
+    if binary.image.signed:
+        message = f"{name} loses its Authenticode signature; sign it afterwards"
+        notices.append(notice("signature-dropped", message))
+    if size := sum(map(len, binary.pinned)):
+        kept = f"kept {counted(size, 'byte')} of device code"
+        notices.append(notice("code-kept", f"{name}: {kept} that may be used without a wrapper"))
+    return notices
+
+
+def left_whole(name: str, reason: str) -> Notice:
+    return notice("left-whole", f"{name} was left whole: {reason}")
+
+
+def copied_unchanged(inventory: Inventory[object]) -> Notice:
+    reason = "it has no device code that kpack can take out"
+    if inventory.binaries:
+        reason = "none of its device code can be taken out"
+    return notice("unchanged", f"the wheel was copied unchanged: {reason}")

@@ -1,0 +1,107 @@
+"""Judge the output of `combine` against its builds, which stand in for one fat wheel."""
+
+from collections.abc import Mapping, Sequence
+
+from packaging.utils import canonicalize_name
+
+from kpack.gpus.registry import Registry
+from kpack.io.session import Session
+from kpack.io.streams import sha256
+from kpack.release.metadata import only_for
+from kpack.release.wheel_sets import WheelSet
+from kpack.scan.builds import CombinedWheel, join_builds
+from kpack.scan.builds.build import Build
+from kpack.scan.builds.metadata import is_hosts_own
+from kpack.scan.builds.names import ReleaseName, without_gpus
+from kpack.scan.builds.scanning import scan_builds
+from kpack.scan.inventory import Inventory
+from kpack.validate.wheels.report import Report
+from kpack.validate.wheels.subject import Subject
+from kpack.wheels.metadata import Headers
+from kpack.wheels.names import canonical_version, under_distribution
+from kpack.wheels.reader import Wheel
+
+
+def find_builds(sets: Sequence[WheelSet], originals: Sequence[Wheel]) -> dict[Wheel, list[Wheel]]:
+    """For each host that was combined, its builds. No wheel records them, so the files tell."""
+    releases = {wheels.host.name.release for wheels in sets}
+    exact = {(wheels.host.name.release, wheels.host.name.build) for wheels in sets}
+    found = {}
+    for host in (wheels.host for wheels in sets):
+        own, builds = host.name, []
+        for fat in originals:
+            name, homes = fat.name, {fat.name.release, _plain_release(fat)} & releases
+            is_anothers = (name.release, name.build) in exact - {(own.release, own.build)}
+            if name.tags != own.tags or name.variant not in ("", own.variant) or is_anothers:
+                continue
+            if own.release in homes or (not homes and _shares_files(fat, host)):
+                builds.append(fat)
+        if any(fat.name.release == own.release for fat in builds):
+            builds = [fat for fat in builds if _public(fat) == _public(host)]
+        if len(builds) > 1 or any(
+            f.name.release != own.release == _plain_release(f) for f in builds
+        ):
+            found[host] = builds
+    # A Python for which only one GPU was built belongs to its release all the same.
+    for host in (wheels.host for wheels in sets if wheels.host not in found):
+        siblings = [found[one] for one in found if one.name.release == host.name.release]
+        names = {(fat.name.release, fat.name.build) for builds in siblings for fat in builds}
+        alike = [fat for fat in originals if fat.name.tags == host.name.tags]
+        if builds := [fat for fat in alike if (fat.name.release, fat.name.build) in names]:
+            found[host] = builds
+    return found
+
+
+def _plain_release(wheel: Wheel) -> tuple[str, str]:
+    plain = without_gpus(wheel.name.distribution, wheel.name.version)
+    return canonicalize_name(plain.project), canonical_version(plain.version)
+
+
+def _public(wheel: Wheel) -> str:
+    return canonical_version(wheel.name.version.partition("+")[0])
+
+
+def _shares_files(fat: Wheel, host: Wheel) -> bool:
+    return any(member.name in host.members for member in fat.payload)
+
+
+def scan_as_one(
+    builds: Sequence[Wheel], wheels: WheelSet, registry: Registry, session: Session, report: Report
+) -> Inventory[Wheel]:
+    """The fat wheel that `builds` make up. Raises unless their hosts are the same program."""
+    host = wheels.host
+
+    def take(names: Mapping[Build, str | None]) -> Build:
+        """What `--take` must have chosen. If no copy is the host's, a later pass finds that."""
+        name = next(filter(None, names.values()))
+        report.unchecked.append(f"which build's {name.rpartition('/')[2]} was meant")
+        return max(names, key=lambda build: _likeness(build, names[build], host))
+
+    scanned = scan_builds(builds, registry, session, excluded=lambda _: wheels.excluded)
+    name = ReleaseName(host.metadata.first("Name"), host.version, host.name.build)
+    return join_builds(scanned, name, take, session)
+
+
+def _likeness(build: Build, name: str | None, host: Wheel) -> int:
+    """How well the copy of a file in `build`, where it has `name`, fits the one in `host`."""
+    if name is None:
+        return 0
+    in_host = under_distribution(name, host.name)
+    if name.startswith(build.wheel.dist_info):
+        file = name.removeprefix(build.wheel.dist_info)
+        in_host = host.dist_info + file
+        if file in ("METADATA", "WHEEL"):
+            ours, theirs = (Headers.parse(one.read_dist_info(file)) for one in (build.wheel, host))
+            lines, kept = {*ours.keeping(is_hosts_own).fields()}, {*theirs.fields()}
+            return len(lines) if lines <= kept and ours.body == theirs.body else -1
+    member = host.members.get(in_host)
+    return 1 if member and sha256(member.chunks()) == build.inventory.sha256[name] else -1
+
+
+def check_build_requirements(subject: Subject, report: Report) -> None:
+    """What only some builds required must be in the manifest, to which the metadata is held."""
+    fat, found = subject.original and subject.original.wheel, subject.host_manifest
+    if isinstance(fat, CombinedWheel) and found:
+        for gpu, text in sorted(fat.requirements):
+            if gpu in found.gpus and only_for(gpu, text) not in found.device_requires:
+                report.add("extras", subject.name, f"{gpu} no longer requires {text}")

@@ -1,0 +1,136 @@
+"""Account for the `.dist-info` of each device wheel that kpack wrote."""
+
+from collections.abc import Iterator, Sequence
+
+from kpack.formats import manifest
+from kpack.formats.manifest import Manifest
+from kpack.gpus.registry import Registry
+from kpack.loaders.lookup import processors_of
+from kpack.release.metadata import (
+    LICENCE_FILE,
+    DeviceWheel,
+    SplitMetadata,
+    device_wheel_file,
+    group_of,
+    inherited_lines,
+)
+from kpack.scan.inventory import Inventory
+from kpack.validate.wheels.manifests import differences
+from kpack.validate.wheels.report import Report
+from kpack.validate.wheels.subject import Subject
+from kpack.wheels.metadata import Headers
+from kpack.wheels.names import under_distribution
+from kpack.wheels.reader import Wheel
+
+_OWN_FILES = ("METADATA", "WHEEL", "RECORD", manifest.FILE_NAME)
+
+
+def expected_metadata(subject: Subject, gpus: Sequence[str]) -> SplitMetadata | None:
+    """What `split` writes for these wheels. None if one is missing, or has no manifest."""
+    found = subject.host_manifest
+    given = {device.name.project: device for device in subject.wheels.devices if device.manifest}
+    if found is None or not set(found.wheels) <= given.keys():
+        return None
+    wheels = [_described(given[project], subject.registry) for project in found.wheels]
+    host = subject.sharers[0].metadata
+    return SplitMetadata(host, gpus, wheels, found.device_requires, subject.registry)
+
+
+def _described(device: Wheel, registry: Registry) -> DeviceWheel:
+    assert device.manifest is not None
+    group = group_of(device.name.project, registry)
+    return DeviceWheel(device.name.project, group, device.manifest.keys, device.manifest.gpus)
+
+
+def check_device_wheels(subject: Subject, report: Report) -> None:
+    found = subject.host_manifest
+    if found is None:
+        if subject.wheels.devices:
+            report.unchecked.append("the metadata of device wheels that another splitter wrote")
+        return
+    # A shared wheel also serves GPUs that only another host has code for.
+    gpus = set(found.gpus)
+    for wheel in subject.wheels.devices:
+        gpus.update(wheel.manifest.gpus if wheel.manifest else ())
+    metadata = expected_metadata(subject, subject.registry.ordered(gpus))
+    for device in subject.inventories[1:]:
+        if device.manifest is None or metadata is None:
+            continue  # each has its own finding
+        expected = Manifest(
+            "device",
+            subject.registry.ordered(device.manifest.gpus),
+            build=device.manifest.build,
+            keys=_true_keys(device, device.manifest, subject),
+            shared_by=found.shared_by,
+            format=found.format,
+        )
+        report.add_each("manifest", device.name, differences(device.manifest, expected))
+        report.add_each(
+            "metadata", device.name, _metadata_faults(device.wheel, metadata, subject, report)
+        )
+        report.add_each("metadata", device.name, _file_faults(device, subject))
+
+
+def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> tuple[str, ...]:
+    """The keys in the manifest, without those that have no file and with those that have one."""
+    if found.format == 1:
+        return ()
+    registry = subject.registry
+    names = [under_distribution(one.name, subject.wheels.host.name) for one in device.wheel.payload]
+    # A pack of several processors goes with the first.
+    packs = [processors_of(subject.packs[name]) for name in names if name in subject.packs]
+    needed = {key for processors in packs for key in registry.ordered(processors)[:1]}
+    possible = {key for pack in subject.packs.values() for key in processors_of(pack)}
+    for key in {database.key for database in device.databases.values()} & registry.nodes.keys():
+        possible.update(registry.chain(key))
+        if set(found.keys).isdisjoint(registry.chain(key)):
+            needed.add(key)
+    # A file that today's rules do not know may be of any key.
+    is_explained = len(packs) + len(device.databases) >= len(names)
+    kept = [key for key in found.keys if key in possible or not is_explained]
+    return (*dict.fromkeys(kept), *sorted(needed.difference(found.keys)))
+
+
+def _metadata_faults(
+    device: Wheel, metadata: SplitMetadata, subject: Subject, report: Report
+) -> Iterator[str]:
+    described, found = _described(device, subject.registry), device.metadata
+    inherited = inherited_lines([host.metadata for host in subject.sharers])
+    if not subject.has_all_sharers:
+        inherited = inherited.keeping(lambda name, value: value in found.all(name))
+    if device.manifest and device.manifest.format == 1:
+        found = _without_later_requirements(found)
+        if found != device.metadata:
+            report.unchecked.append("the lines of --device-requires, which format 1 did not record")
+    if found != metadata.device_metadata(described, inherited):
+        yield "its METADATA is not what kpack writes for this host"
+    if device.wheel_file != device_wheel_file(device.name, subject.wheels.host.is_purelib):
+        yield "its WHEEL is not what kpack writes for this host"
+
+
+def _without_later_requirements(metadata: Headers) -> Headers:
+    host_pin = metadata.first("Requires-Dist")
+    return metadata.keeping(lambda name, value: name != "requires-dist" or value == host_pin)
+
+
+def _file_faults(device: Inventory[Wheel], subject: Subject) -> Iterator[str]:
+    if device.wheel.dist_info != f"{device.wheel.name.stem}.dist-info/":
+        yield f"its {device.wheel.dist_info} is not named as the wheel is"
+    ours, theirs = _dist_info_hashes(device), _dist_info_hashes(subject.host)
+    licences = {file: digest for file, digest in theirs.items() if LICENCE_FILE.fullmatch(file)}
+    for file in sorted(ours.keys() | licences.keys()):
+        member = device.wheel.members.get(device.wheel.dist_info + file)
+        # A shared wheel has the licences of the first of its hosts.
+        is_of_another_host = subject.sharers[0] is not subject.wheels.host
+        if member and member.is_link and file not in licences:
+            yield f"its {file} is a symbolic link"
+        elif file in _OWN_FILES or (is_of_another_host and LICENCE_FILE.fullmatch(file)):
+            continue
+        elif ours.get(file) != licences.get(file):
+            yield f"its {file} is missing, or is not the host's"
+
+
+def _dist_info_hashes(inventory: Inventory[Wheel]) -> dict[str, bytes]:
+    folder = inventory.wheel.dist_info
+    inside = [name for name in inventory.files if name.startswith(folder)]
+    return {name.removeprefix(folder): inventory.sha256[name] for name in inside}

@@ -1,0 +1,42 @@
+"""Check that a host's extras bring its device wheels, and that those require the host.
+
+This holds for any splitter's wheels. `host_metadata` checks kpack's own more closely.
+"""
+
+from packaging.utils import canonicalize_name
+
+from kpack.release.wheel_sets import pins
+from kpack.validate.wheels.report import Report
+from kpack.validate.wheels.subject import Subject
+from kpack.validate.wheels.switch import check_switch
+from kpack.wheels.reader import Wheel
+
+
+def check_extras(subject: Subject, report: Report) -> None:
+    # A fat wheel's own extras are no business of ours.
+    if not subject.host_manifest and not subject.split:
+        return
+    check_switch(subject, report)
+    wheels, extras, name = subject.wheels, subject.wheels.extras, subject.name
+    present = {device.name.project for device in wheels.devices}
+    for project in sorted(extras.projects - present):
+        report.add("missing-wheel", name, f"its device wheel {project} is missing")
+    for project in sorted(present - extras.needed_by("all")):
+        report.add("extras", name, f"the extra device-all does not bring {project}")
+    for gpu in subject.host_manifest.gpus if subject.host_manifest else ():
+        if extras.extra_for(gpu) is None:
+            report.add("extras", name, f"it has no extra device-{gpu}")
+    for device in wheels.devices:
+        if not _requires(device, wheels.host):
+            report.add("extras", device.path.name, "it does not require its host's version")
+        for gpu in device.manifest.gpus if device.manifest else ():
+            if device.name.project not in extras.needed_by(gpu):
+                report.add("extras", name, f"device-{gpu} does not bring {device.name.project}")
+
+
+def _requires(device: Wheel, host: Wheel) -> bool:
+    for extra, requirement in device.metadata.requirements():
+        is_host = canonicalize_name(requirement.name) == host.name.project
+        if extra is None and is_host and pins(requirement, host.version):
+            return True
+    return False

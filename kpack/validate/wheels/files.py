@@ -1,0 +1,71 @@
+"""Account for every file outside `.dist-info`, against the fat wheel."""
+
+from collections.abc import Collection, Mapping
+
+from kpack.scan.inventory import Inventory
+from kpack.validate.wheels.report import Report
+from kpack.validate.wheels.subject import Owned, Subject
+from kpack.wheels.members import Member
+from kpack.wheels.names import under_distribution
+from kpack.wheels.reader import Wheel
+
+
+def check_files(subject: Subject, report: Report) -> None:
+    original = subject.original
+    if original is None:
+        return
+    host_name = subject.wheels.host.name
+    before = {under_distribution(one.name, host_name): one for one in original.wheel.payload}
+    unserved = _unserved_gpus(subject)
+    for path, member in before.items():
+        readers = _readers(member, original, subject)
+        if owned := subject.files.get(path):
+            _compare(member, owned, original, report)
+            without = [gpu for gpu in unserved[owned.owner] if readers is None or gpu in readers]
+            if without:
+                message = f"the extra for {without[0]} does not bring {member.name}"
+                report.add("missing-file", subject.name, message)
+        elif not (subject.manifest and subject.manifest.partial and readers == []):
+            report.add("missing-file", subject.name, f"{member.name} is in none of the wheels")
+    for path, owned in subject.files.items():
+        if (
+            path not in before
+            and path not in subject.pack_names
+            and path not in subject.support_files
+        ):
+            report.add("changed-file", owned.member.place, "the original does not have it")
+
+
+def _unserved_gpus(subject: Subject) -> Mapping[Inventory[Wheel], Collection[str]]:
+    """For each wheel, the GPUs whose extra does not bring it."""
+    installed = {gpu: subject.installed_for(gpu) for gpu in subject.gpus}
+    unserved = {}
+    for inventory in subject.inventories:
+        unserved[inventory] = [gpu for gpu in subject.gpus if inventory not in installed[gpu]]
+    return unserved
+
+
+def _readers(member: Member, original: Inventory[Wheel], subject: Subject) -> list[str] | None:
+    """The GPUs, of those that are served, that need a database file. None for any other file."""
+    database = original.databases.get(member.name)
+    if database is None:
+        return None
+    return [gpu for gpu in database.gpus if gpu in subject.gpus and gpu in original.gpus]
+
+
+def _compare(old: Member, owned: Owned, original: Inventory[Wheel], report: Report) -> None:
+    new = owned.member
+    if _installed_mode(old) != _installed_mode(new):
+        message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"
+        report.add("changed-file", new.place, message)
+    is_same = original.sha256[old.name] == owned.owner.sha256[new.name]
+    # `check_binaries` accounts for a library that changed within the host.
+    is_in_host = owned.owner.wheel.name.project == original.wheel.name.project
+    is_library = old.name in original.libraries and old.name in owned.owner.binaries
+    if not is_same and not (is_in_host and is_library):
+        report.add("changed-file", new.place, "it differs from the original")
+
+
+def _installed_mode(member: Member) -> tuple[bool, bool]:
+    """Installers keep only these two things of a mode."""
+    return member.is_link, bool(member.stamp.mode & 0o111)

@@ -1,0 +1,144 @@
+"""Account for every line of the host's METADATA, and for the other files in its `.dist-info`."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from packaging.utils import canonicalize_name
+
+from kpack.formats import manifest, variant
+from kpack.formats.manifest import Manifest
+from kpack.release.metadata import variant_gpus
+from kpack.release.wheel_sets import DEVICE_EXTRA
+from kpack.scan.inventory import Inventory
+from kpack.validate.wheels.device_wheels import expected_metadata
+from kpack.validate.wheels.labels import label_faults
+from kpack.validate.wheels.release_lines import check_release_lines
+from kpack.validate.wheels.report import Report
+from kpack.validate.wheels.subject import Subject
+from kpack.wheels.metadata import Field, Headers, extra_in, extra_of, shown
+from kpack.wheels.reader import Wheel
+from kpack.wheels.record import UNHASHED
+
+
+def check_host_metadata(subject: Subject, report: Report) -> None:
+    host, original = subject.wheels.host, subject.original
+    if subject.is_copy:
+        return
+    added = None
+    if original:
+        report.add_each("metadata", subject.name, _dist_info_faults(subject, original))
+        report.add_each("metadata", subject.name, _lost_lines(original.wheel.metadata, host))
+        report.add_each("metadata", subject.name, label_faults(subject))
+        added = _added_fields(original.wheel.metadata, host.metadata)
+    if found := subject.host_manifest:
+        _check_split_lines(subject, found, added, report)
+        report.add_each("metadata", subject.name, _variant_file_faults(subject, found))
+    elif added:
+        _check_other_lines(subject, added, report)
+
+
+def _dist_info_faults(subject: Subject, original: Inventory[Wheel]) -> Iterator[str]:
+    old, new = (_dist_info_files(one) for one in (original, subject.host))
+    exempt = {"RECORD", "METADATA", manifest.FILE_NAME}
+    if subject.wheels.extras.has_added_variant:
+        exempt.add(variant.FILE_NAME)
+    if original.wheel.dist_info != subject.host.wheel.dist_info:
+        yield f"its {original.wheel.dist_info} has another name"
+    for file in old.keys() - exempt - set(UNHASHED):
+        if new.get(file) != old[file]:
+            yield f"{original.wheel.dist_info}{file} is missing or has changed"
+    # A signature of the old RECORD cannot be right for the new one.
+    for file in sorted(new.keys() - exempt - (old.keys() - set(UNHASHED))):
+        yield f"the fat wheel has no {subject.host.wheel.dist_info}{file}"
+    for file in sorted(new.keys() & exempt):
+        if subject.host.wheel.members[subject.host.wheel.dist_info + file].is_link:
+            yield f"its {file} is a symbolic link"
+
+
+def _dist_info_files(inventory: Inventory[Wheel]) -> dict[str, tuple[bytes, bool, bool]]:
+    """Each file's hash and mode, by its name below `.dist-info`."""
+    wheel, files = inventory.wheel, {}
+    for name, member in wheel.members.items():
+        if name.startswith(wheel.dist_info):
+            is_executable = bool(member.stamp.mode & 0o111)
+            file = name.removeprefix(wheel.dist_info)
+            files[file] = (inventory.sha256[name], member.is_link, is_executable)
+    return files
+
+
+def _lost_lines(old: Headers, host: Wheel) -> Iterator[str]:
+    new = host.metadata
+    kept = Counter(new.fields())
+    lost = [field for field in Counter(old.fields()) - kept if field[0] != "metadata-version"]
+    yield from (f"METADATA has lost {shown(field)}" for field in lost)
+    # Another splitter may write the lines afresh. kpack only appends to them.
+    if host.manifest:
+        allowed = [one.adding([]).lines for one in (old, old.allowing_extras())]
+        if not lost and new.adding([]).lines[: len(old.lines)] not in allowed:
+            yield "the fat wheel's lines in METADATA have changed"
+        if old.body != new.body:
+            yield "the description has changed"
+    else:
+        versions = [one.all("Metadata-Version") for one in (old, old.allowing_extras())]
+        if new.all("Metadata-Version") not in versions:
+            yield "its Metadata-Version has changed"
+        if old.body.splitlines() != new.body.splitlines():
+            yield "the description has changed"
+
+
+def _added_fields(old: Headers, new: Headers) -> list[Field]:
+    added = Counter(new.fields()) - Counter(old.fields())
+    if len(new.all("Metadata-Version")) == len(old.all("Metadata-Version")):
+        return [field for field in added.elements() if field[0] != "metadata-version"]
+    return list(added.elements())
+
+
+def _check_split_lines(
+    subject: Subject, found: Manifest, added: Sequence[Field] | None, report: Report
+) -> None:
+    """`added` is None without the fat wheel. Then only what is missing can be told."""
+    metadata = expected_metadata(subject, found.gpus)
+    if metadata is None:
+        return  # a device wheel is missing, which has its own finding
+    if added is not None:
+        declared = [canonicalize_name(value) for name, value in added if name == "provides-extra"]
+        if sorted(declared) != sorted(found.extras):
+            report.add("extras", subject.name, "its new extras are not those in its manifest")
+    check_release_lines(subject, found, metadata.extras(), added, report)
+
+
+def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report) -> None:
+    """New lines in a wheel that was thinned, merged or split by another tool."""
+    was_thinned = bool(subject.manifest and subject.manifest.sha256)
+    # `merge` keeps a device extra only while it requires something.
+    required_by = {extra_of(value) for name, value in added if name == "requires-dist"}
+    in_use = required_by.intersection(subject.wheels.host.metadata.extras)
+    for field in added:
+        extra = extra_in(field) or ""
+        if subject.split:
+            report.unchecked.append("the METADATA lines that another splitter added")
+        elif DEVICE_EXTRA.fullmatch(extra) and extra in in_use and not was_thinned:
+            report.unchecked.append("what a merged wheel's extras took over from device wheels")
+        else:
+            report.add("metadata", subject.name, f"METADATA has gained {shown(field)}")
+
+
+def _variant_file_faults(subject: Subject, found: Manifest) -> Iterator[str]:
+    host = subject.wheels.host
+    if not subject.wheels.extras.has_added_variant:
+        is_publishers = subject.original is None or subject.original.wheel.name.variant
+        if host.name.variant and not is_publishers:
+            yield "it is named as a variant wheel, but has no marker for a device wheel"
+        return
+    gpus = variant_gpus(host.metadata.extras, subject.registry)
+    if found.format <= 2:  # which gave each host only its own GPUs
+        gpus = {subject.registry.nodes[gpu].packaged_as for gpu in found.gpus}
+    try:
+        described = json.loads(host.read_dist_info(variant.FILE_NAME))
+    except (ValueError, RecursionError):
+        described = None
+    if found.format == 1 and isinstance(described, dict):
+        described.pop("providers", None)  # a key of an earlier draft of PEP 825
+    if described != variant.variant_description(host.name.variant, gpus):
+        yield f"its {variant.FILE_NAME} does not describe its label and its GPUs"

@@ -1,0 +1,96 @@
+"""Check that a host's `kpack.json` tells the truth: `doctor` and `merge` rely on it."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+
+from kpack.formats.manifest import FILE_NAME, Manifest
+from kpack.loaders import LOADERS, by_loader
+from kpack.validate.wheels.report import Report
+from kpack.validate.wheels.subject import Subject
+
+
+def check_host_manifest(subject: Subject, report: Report) -> None:
+    manifest = subject.manifest
+    if manifest is None:
+        return
+    for name in (*manifest.sha256, *manifest.excluded):
+        if name not in subject.files:
+            report.add("missing-file", subject.name, f"{name} is in none of the wheels")
+    if not subject.is_copy:
+        expected = _true_host if manifest.role == "host" else _true_thinned
+        report.add_each(
+            "manifest", subject.name, differences(manifest, expected(subject, manifest))
+        )
+
+
+def differences(found: Manifest, expected: Manifest) -> Iterator[str]:
+    for one in fields(Manifest):
+        if getattr(found, one.name) != getattr(expected, one.name):
+            yield f"{FILE_NAME} is wrong about '{one.name}'"
+
+
+def _true_host(subject: Subject, found: Manifest) -> Manifest:
+    """`found`, corrected where the wheels can tell. METADATA is held to its other fields."""
+    name = subject.wheels.host.name
+    hashed = {*subject.split, *subject.pack_names, *subject.support_files, *_rewritten(subject)}
+    # A missing file has its own finding.
+    hashed.update(listed for listed in found.sha256 if listed not in subject.files)
+    expected = replace(
+        found,
+        gpus=_true_gpus(subject, found),
+        sha256={listed: found.sha256.get(listed, "") for listed in hashed},
+        keys=(),
+    )
+    if found.format == 1:
+        return expected
+    is_auto = found.default == "auto"
+    has_switch = found.default != "none" and found.format > 2
+    is_sharer = {str(name), str(name.without_variant())}.intersection(found.shared_by)
+    return replace(
+        expected,
+        tag=name.tag,
+        release_tags=tuple(sorted({*found.release_tags, name.tag})),
+        shared_by=found.shared_by if is_sharer else (),
+        auto=found.auto if is_auto and found.format == 2 else "",
+        auto_sha256=found.auto_sha256 if is_auto else "",
+        switch=(found.switch or "missing") if has_switch else "",
+        switch_base=found.switch_base if has_switch else "",
+        loader=_true_loader(subject, found) if found.format > 2 else "",
+    )
+
+
+def _true_loader(subject: Subject, found: Manifest) -> str:
+    names = [loader.name for loader in by_loader(subject.split)] or list(LOADERS)
+    return found.loader if found.loader in names else names[0]
+
+
+def _true_thinned(subject: Subject, found: Manifest) -> Manifest:
+    # A merge of some device wheels writes such a manifest too, without hashes.
+    hashed = {*found.sha256, *_rewritten(subject)} if found.sha256 else set()
+    hashes = {name: found.sha256.get(name, "") for name in hashed}
+    gpus = set(_true_gpus(subject, found))
+    # Thinning keeps no code but for the GPUs that it lists.
+    for name in _rewritten(subject) if found.sha256 else ():
+        for target in subject.host.target_counts[name]:
+            users = subject.registry.gpus_running([target])
+            if gpus.isdisjoint(users):
+                gpus.update(users)
+    ordered = subject.registry.ordered(gpus)
+    return Manifest("thinned", ordered, True, sha256=hashes, format=found.format)
+
+
+def _true_gpus(subject: Subject, found: Manifest) -> tuple[str, ...]:
+    """No GPU that the fat wheel had nothing for."""
+    gpus = set(found.gpus)
+    if subject.original and found.format > 1:
+        gpus.intersection_update(subject.original.servable_gpus)
+    return subject.registry.ordered(gpus)
+
+
+def _rewritten(subject: Subject) -> list[str]:
+    """The binaries that differ from the fat wheel's, if that was given."""
+    before = subject.original.sha256 if subject.original else {}
+    host = subject.host
+    return [
+        name for name in host.binaries if before.get(name, host.sha256[name]) != host.sha256[name]
+    ]

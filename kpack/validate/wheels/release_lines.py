@@ -1,0 +1,175 @@
+"""Hold the lines that a host gained to those that `split` writes for its device wheels."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from kpack.formats import variant
+from kpack.formats.manifest import Manifest
+from kpack.release.metadata import (
+    default_keys,
+    default_lines,
+    extra_name,
+    extra_names,
+    filled_in,
+    host_fields,
+    variant_fields,
+)
+from kpack.release.wheel_sets import DEVICE_EXTRA
+from kpack.validate.wheels.report import Report
+from kpack.validate.wheels.subject import Subject
+from kpack.wheels.metadata import (
+    Field,
+    extra_in,
+    extra_of,
+    normalized,
+    parse_requirement,
+    shown,
+    under_extra,
+    without_marker,
+)
+
+# All that the marker of a device wheel may be made of.
+_MARKER = re.compile(
+    r'(?:[() ]|and|or|(?:extra|sys_platform|platform_machine|python_version) [<>=]= "[\w.-]+")*'
+)
+_VARIANT_MARKER = re.compile(rf'"[^"]+" in {variant.PROPERTIES}$')
+
+
+def check_release_lines(
+    subject: Subject,
+    found: Manifest,
+    own_extras: Mapping[str, Sequence[str]],
+    added: Sequence[Field] | None,
+    report: Report,
+) -> None:
+    """Check the host's lines against `own_extras`, which it would have if it were alone.
+
+    `added` is None without the fat wheel. Then only what is missing can be told.
+    """
+    extras, name = subject.wheels.extras, subject.name
+    # Beside other hosts, lines get markers, and some serve only the others. And format 1 did not
+    # record `--device-requires`.
+    is_exact = found.format > 1 and len(found.release_tags) <= 1
+    compared = normalized if is_exact else _without_platform
+    expected = Counter(map(compared, _expected_fields(subject, found, own_extras)))
+    present = [field for field in extras.metadata.fields() if _applies(field, subject)]
+    for field in expected - Counter(map(compared, present)):
+        report.add("extras", name, f"METADATA lacks {shown(field)}")
+    if not all(map(extras.extra_for, default_keys(found.default))):
+        report.add("extras", name, f"it has no extra for its default, {found.default}")
+    if not is_exact:
+        if added is not None:
+            report.add_each("extras", name, _faults_beside_others(subject, found, added, report))
+        return
+    for field in Counter(map(normalized, added or ())) - expected:
+        kind = "extras" if DEVICE_EXTRA.fullmatch(extra_in(field) or "") else "metadata"
+        report.add(kind, name, f"METADATA has gained {shown(field)}")
+    if found.other_wheels:
+        report.add("manifest", name, "it names the wheels of other hosts, but there are none")
+
+
+def _expected_fields(
+    subject: Subject, found: Manifest, own_extras: Mapping[str, Sequence[str]]
+) -> list[Field]:
+    host, extras = subject.wheels.host, subject.wheels.extras
+    # The registry may have learned more spellings since the split.
+    required = {None, *map(extra_name, own_extras), *found.extras}
+    required.update(host.metadata.extras if found.format > 2 else ())
+    written = host_fields(own_extras, extras.switch, subject.registry)
+    fields = [field for field in map(normalized, written) if extra_in(field) in required]
+    if host.name.variant and extras.has_added_variant:
+        fields += variant_fields(own_extras, subject.registry)
+    if found.format <= 2:  # which had no switch
+        plain = default_lines(own_extras, found.default)
+        plain = [f"{found.auto}=={host.version}"] if found.default == "auto" else plain
+        fields += [("Requires-Dist", line) for line in plain]
+    return fields
+
+
+def _without_platform(field: Field) -> Field:
+    """`field`, with no condition but its extra or its variant's GPU."""
+    name, value = normalized(field)
+    if name != "requires-dist":
+        return name, value
+    gpu, extra = _VARIANT_MARKER.search(value), extra_of(value)
+    condition = gpu[0] if gpu else extra and f'extra == "{extra}"'
+    return name, "; ".join(filter(None, [str(without_marker(value)), condition]))
+
+
+def _applies(field: Field, subject: Subject) -> bool:
+    """False for the pin of a device wheel that does not hold wherever this host is installed."""
+    extras = subject.wheels.extras
+    requirement = parse_requirement(field[1]) if field[0] == "requires-dist" else None
+    if requirement is None or not extras.is_of_the_release(requirement):
+        return True
+    return extras.applies(requirement, extra_of(field[1]) or "")
+
+
+def template_requirements(subject: Subject, found: Manifest) -> set[str]:
+    """What `--device-requires` gives for any GPU, without markers."""
+    lines = set()
+    for gpu in subject.registry.gpus if found.device_requires else ():
+        for text in filled_in(found.device_requires, gpu, subject.registry):
+            lines.add(str(without_marker(text)))
+    return lines
+
+
+def _faults_beside_others(
+    subject: Subject, found: Manifest, added: Sequence[Field], report: Report
+) -> Iterator[str]:
+    """Judge each new line, where they cannot all be worked out from this host alone."""
+    extras, registry = subject.wheels.extras, subject.registry
+    known_extras = {name for key in (*registry.nodes, "all") for name in extra_names(key, registry)}
+    templates = template_requirements(subject, found)
+    of_the_switch = set()
+    if switch := extras.switch:
+        narrowing = [under_extra(switch.narrowed, extra) for extra in extras.brings]
+        of_the_switch = set(map(normalized, [*narrowing, ("Requires-Dist", switch.any_position)]))
+    pinned = set()
+    for name, value in added:
+        base = without_marker(value) if name == "requires-dist" else None
+        if name == "provides-extra" and value in known_extras:
+            continue
+        if normalized((name, value)) in of_the_switch:
+            continue
+        if base and extras.is_of_the_release(base) and not extras.is_switch(base):
+            pinned.add(canonicalize_name(base.name))
+            yield from _pin_faults(subject, found, value, base)
+        elif base and str(base) in templates:
+            report.unchecked.append(
+                "the markers of --device-requires in a release of several hosts"
+            )
+        elif base and found.format == 1 and (extra_of(value) in known_extras or _is_variant(value)):
+            report.unchecked.append("the lines of --device-requires, which format 1 did not record")
+        else:
+            yield f"METADATA has gained {shown((name, value))}"
+    if not pinned.issuperset(found.other_wheels):
+        yield "its manifest names a device wheel that nothing requires"
+
+
+def _is_variant(requirement: str) -> bool:
+    return variant.PROPERTIES in requirement
+
+
+def _pin_faults(subject: Subject, found: Manifest, line: str, base: Requirement) -> Iterator[str]:
+    extras, name = subject.wheels.extras, canonicalize_name(base.name)
+    if base.extras or len(base.specifier) != 1:
+        yield f"'{line}' asks for more than the version"
+    if _is_variant(line):
+        if not subject.wheels.host.name.variant:
+            yield f"pip cannot read '{line}'"
+        return
+    requirement, extra = parse_requirement(line), extra_of(line)
+    has_plain_pins = found.default not in ("none", "auto") and not found.switch
+    if requirement is None or not _MARKER.fullmatch(str(requirement.marker or "")):
+        yield f"'{line}' has a marker that kpack does not write"
+    elif extra is None and name != found.auto and not has_plain_pins:
+        yield f"every install brings {name}, whatever its extra"
+    elif extra is not None and extra not in extras.brings:
+        yield f"'{line}' is for an extra that it does not have"
+    elif name in found.other_wheels and extras.may_apply(requirement, extra or ""):
+        yield f"'{line}' cannot be met: only other hosts have that wheel"

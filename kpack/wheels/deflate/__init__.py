@@ -1,0 +1,1 @@
+"""Deflate streams, whose blocks an edited file can keep."""

@@ -1,0 +1,57 @@
+"""The fields of a ZIP archive's directory that pip ignores, and that other readers go by."""
+
+from struct import Struct
+
+from kpack.io.data import Data
+from kpack.wheels.zip import layout
+
+# Signature, this disk, the directory's disk, entries here and in all, size, offset, comment size.
+_END = Struct("<4sHHHHIIH")
+# Signature, record size, both versions, then as above without the comment.
+_END64 = Struct("<4sQHHIIQQQQ")
+# Signature, the disk and the offset of the record above, the number of disks.
+_LOCATOR = Struct("<4sIQI")
+# Signature, version needed, flags, the sizes of name, extra field and comment, the member's disk.
+_ENTRY = Struct("<4s2xHH18xHHHH10x")
+
+_SEE_ZIP64_COUNT = 0xFFFF
+_ZIP64_VERSION = 45
+# The two bits that tell how hard the deflater tried, and the one for UTF-8 names.
+_HARMLESS_FLAGS = 0b110 | layout.UTF8_NAME
+
+
+def directory_faults(data: Data) -> list[str]:
+    """What is inconsistent in the directory of an archive that ends in its end record."""
+    end = data.size - _END.size
+    _, *disks, here, count, size, offset, comment = data.unpack(_END, end)
+    agrees = disks == [0, 0] and here == count and not comment
+    if end >= _LOCATOR.size and data.read(end - _LOCATOR.size, 4) == layout.END64_LOCATOR_SIGNATURE:
+        _, disk, position, disk_count = data.unpack(_LOCATOR, end - _LOCATOR.size)
+        end -= _LOCATOR.size + _END64.size
+        _, _, _, _, *disks, here, wide_count, wide_size, wide_offset = data.unpack(_END64, end)
+        agrees &= (disk, position, disk_count, *disks, here) == (0, end, 1, 0, 0, wide_count)
+        agrees &= count in (wide_count, _SEE_ZIP64_COUNT)
+        agrees &= size in (wide_size, layout.SEE_ZIP64) and offset in (
+            wide_offset,
+            layout.SEE_ZIP64,
+        )
+        count, size, offset = wide_count, wide_size, wide_offset
+    if not agrees or offset + size != end:
+        return ["the archive's end record does not match its directory"]
+    return _entry_faults(data.read(offset, size), count)
+
+
+def _entry_faults(directory: bytes, count: int) -> list[str]:
+    position = 0
+    for _ in range(count):
+        if position + _ENTRY.size > len(directory):
+            break
+        _, version, flags, *sizes, disk = _ENTRY.unpack_from(directory, position)
+        if version > _ZIP64_VERSION or flags & ~_HARMLESS_FLAGS or disk:
+            name = directory[position + _ENTRY.size :][: sizes[0]].decode("utf-8", "replace")
+            return [f"'{name}' asks for a ZIP feature that wheels do not use"]
+        position += _ENTRY.size + sum(sizes)
+    else:
+        if position == len(directory):
+            return []
+    return ["the archive's directory has another number of members than its end record says"]
