@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint fuzz runtime index corpus trees conformance loader loader-checks registry ship bench scale bench-trees tools fixtures lock compiled
+.PHONY: demo test lint fuzz runtime index corpus trees combine conformance loader loader-checks registry ship bench scale bench-trees bench-combine tools fixtures lock compiled
 
 demo: $(READY)
 	$(BIN)/kpack split "$$($(BIN)/python -m fixtures.wheels build)" -o out --verify
@@ -35,6 +35,9 @@ corpus: $(READY)
 trees: $(READY) build/hip build/windows-python
 	$(BIN)/pytest -q -s checks/test_trees.py checks/real_rocm
 
+combine: $(READY)
+	$(BIN)/pytest -q checks/test_combine.py
+
 conformance: $(READY) build/hip build/windows-python
 	$(BIN)/pytest -q -rs $(addprefix checks/test_,conformance.py release_tools.py windows.py caps.py docs.py)
 
@@ -56,6 +59,9 @@ bench: compiled
 scale: compiled
 	$(BIN)/python -m benchmarks.scale
 
+bench-combine: compiled
+	$(BIN)/python -m benchmarks.combine
+
 bench-trees: compiled
 	$(BIN)/python -m benchmarks.trees $(PARTS)
 
@@ -65,11 +71,12 @@ compiled: $(READY)
 
 tools:
 	apt-get update
-	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 libclang-rt-22-dev patchelf jq \
+	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 llvm-22-dev libclang-rt-22-dev patchelf jq \
 		gcc-aarch64-linux-gnu mingw-w64 qemu-user wine wine64 buildah mmdebstrap
 
-fixtures:
+fixtures: $(READY)
 	fixtures/build.sh
+	$(BIN)/python -m fixtures.project
 
 lock: $(READY)
 	$(BIN)/uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate \

@@ -1,11 +1,9 @@
 """`make bench-trees`: what trees cost, and the sizes and times of a wheel of real ROCm libraries.
 
-`python -m benchmarks.trees [PART ...] [--released DIR]`. The parts are `debian`, `files`, `wheel`
-and `repack`. `python -m checks.real_rocm.debian` makes the inputs beforehand. `ROUNDS=1` in the
-environment shortens the comparisons.
+`python -m benchmarks.trees [PART ...]`. The parts are `debian`, `files`, `wheel` and `repack`.
+`python -m checks.real_rocm.debian` makes the inputs beforehand.
 """
 
-import argparse
 import os
 import shutil
 import sys
@@ -14,48 +12,35 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import released
-from benchmarks.measure import ROOT, Cost, kpack, measure, print_table
+from benchmarks.measure import in_turns, kpack, measure, print_table
 from checks.real_rocm import debian
 
 GPU = "gfx1100"
-ROUNDS = int(os.environ.get("ROUNDS", released.ROUNDS))
+COMMANDS = ("thin", "doctor", "inspect")
 Rows = Iterator[dict[str, str]]
 
 
-def debians_rocm(work: Path, old: Path) -> Rows:
+def debians_rocm(work: Path) -> Rows:
     """Each command on Debian's ROCm."""
-
-    def run(command: str, source: Path) -> Cost:
+    for command in COMMANDS:
         tree = debian.linked_copy(work / "tree")
         os.sync()
-        cost = kpack(*_arguments(command, tree), tree=source)
+        yield {"command": command, "cost": str(kpack(*_arguments(command, tree)))}
         shutil.rmtree(tree)
-        return cost
-
-    for command in ("thin", "doctor", "inspect"):
-        before, now = released.in_turns(partial(run, command), old, ROUNDS)
-        yield {"command": command, "released": str(before), "now": str(now)}
 
 
-def many_files(work: Path, old: Path) -> Rows:
+def many_files(work: Path) -> Rows:
     """Each command on a tree, and on one with ten times the files. A tenth are database files."""
     trees = [_tree_of(work / str(count), count) for count in (10_000, 100_000)]
-
-    def run(command: str, tree: Path, source: Path) -> Cost:
+    for command in COMMANDS:
         dry_run = ["--dry-run"] if command == "thin" else []
-        return kpack(*_arguments(command, tree), *dry_run, tree=source)
-
-    for command in ("thin", "doctor", "inspect"):
-        (_, small), (before, large) = (
-            released.in_turns(partial(run, command, tree), old, ROUNDS) for tree in trees
-        )
+        runs = [partial(kpack, *_arguments(command, tree), *dry_run) for tree in trees]
+        small, large = in_turns(runs)
         yield {
             "command": command,
             "10,000 files": str(small),
             "100,000 files": str(large),
             "ratio": f"{large.seconds / small.seconds:.1f}",
-            "100,000, released": str(before),
         }
 
 
@@ -76,7 +61,7 @@ def _tree_of(root: Path, count: int) -> Path:
     return root
 
 
-def torch_wheel(work: Path, _: Path) -> Rows:
+def torch_wheel(work: Path) -> Rows:
     """Split and thin the wheel with no flags. The download is that of one GPU's owner."""
     wheel = debian.torch_wheel()
     yield {"command": "fat", "download": _megabytes([wheel]), "cost": ""}
@@ -87,7 +72,7 @@ def torch_wheel(work: Path, _: Path) -> Rows:
         shutil.rmtree(work / "out")
 
 
-def plain_repack(work: Path, _: Path) -> Rows:
+def plain_repack(work: Path) -> Rows:
     """Unpack the same wheel and pack it again, with the usual tools. This is the slowest part."""
     unpack = measure(sys.executable, "-m", "zipfile", "-e", debian.torch_wheel(), work / "tree")
     pack = measure(sys.executable, "-m", "wheel", "pack", work / "tree", "-d", work)
@@ -102,15 +87,10 @@ PARTS = {"debian": debians_rocm, "files": many_files, "wheel": torch_wheel, "rep
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--released", type=Path, help="the source to compare with")
-    options = parser.parse_args()
-    for name in options.parts or PARTS:
+    for name in sys.argv[1:] or PARTS:
         # Beside the cached tree, so that copies of it can be hard links.
         with tempfile.TemporaryDirectory(dir=debian.tree().parent, prefix="work-") as work:
-            old = options.released or released.unpack(Path(work))
-            print_table(name, PARTS[name](Path(work), ROOT / old))
+            print_table(name, PARTS[name](Path(work)))
 
 
 if __name__ == "__main__":

@@ -246,9 +246,16 @@ def assert_runs_on_every_runtime(wheel, folder, gpus, *, python="3.12", split_op
     libraries = fat_libraries(fat_site)
     assert all((sites[-1] / library).is_symlink() for library in libraries)
 
+    newest = observe(fat_site, libraries, machine)
+
+    def loads(key, result):
+        """An older runtime may read only some of a library's bundles."""
+        is_whole = _facts(result)["failed"] == _facts(newest[key])["failed"]
+        return is_whole and _has_code(result) and not result.crash
+
     def compare(runtime):
         fat = observe(fat_site, libraries, machine, runtime)
-        loadable = [key[0] for key, one in fat.items() if _has_code(one) and not one.crash]
+        loadable = [key[0] for key, result in fat.items() if loads(key, result)]
         for site in sites if loadable else ():
             found = observe(site, loadable, machine, runtime)
             assert_same(fat, found, f"on {runtime}, the split form, installed by {site.name},")

@@ -69,8 +69,10 @@ def test_all_fixtures_in_one_wheel(tmp_path, loader):
 
 
 @pytest.mark.parametrize("gpus", [("gfx1100", "gfx90a"), ("gfx90a", "gfx1100")], ids=",".join)
-def test_all_fixtures_on_every_runtime(tmp_path, gpus):
-    wheel = make_wheel(tmp_path, {f"demo/{name}": binary(name) for name in LOADABLE})
+def test_each_kind_of_bundle_on_every_runtime(tmp_path, gpus):
+    names = ["code-object-v5", "compressed", "compressed-v2", "mixed-forms", "mixed-targets"]
+    names += ["generic", "xnack", "spirv", "rdc-new", "last-section"]
+    wheel = make_wheel(tmp_path, {f"demo/{name}.so": binary(f"{name}.so") for name in names})
     assert assert_runs_on_every_runtime(wheel, tmp_path, gpus) == list(VERSIONS)
 
 

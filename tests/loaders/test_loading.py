@@ -7,6 +7,7 @@ import pytest
 import kpack
 from fixtures.wheels import binary
 from tests.binary.samples import LIBRARIES, PROGRAMS
+from tests.bundles import Binary
 from tests.loaders.recording import (
     RECORDER,
     fat_bundles,
@@ -52,6 +53,17 @@ def test_only_this_machines_packs_are_used(tmp_path, gpus, compress):
     library = installed(wheel_of(tmp_path), tmp_path, compress=compress) / LIBRARY
     seen = record_library(library, **topology(tmp_path, *gpus))
     assert (seen.bundles, seen.messages) == (fat_bundles(PLAIN, *gpus), [])
+
+
+@pytest.mark.parametrize("name", LIBRARIES)
+def test_no_padding_lies_outside_the_sections(tmp_path, name):
+    """GNU strip would drop it, and so misalign the segment that follows."""
+    host = installed(wheel_of(tmp_path, name), tmp_path) / LIBRARY
+    sections = Binary(host.read_bytes()).sections
+    address, _, size = sections[".dynstr"]
+    assert (address + size) % 8 == 0 or sections[".dynstr"] == Binary(binary(name)).sections[
+        ".dynstr"
+    ]
 
 
 def test_a_machine_without_a_gpu_is_silent_with_no_pack(tmp_path, out):

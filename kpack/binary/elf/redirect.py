@@ -11,7 +11,6 @@ from kpack.binary.elf.headers import (
     DT_NULL,
     DYNAMIC,
     SECTION,
-    SHF_ALLOC,
     SHT_DYNAMIC,
     SHT_DYNSYM,
     Headers,
@@ -58,13 +57,8 @@ def plan(data: Data, address: int, offset: int, library: str, function: str) -> 
         path_at, name_at = names.size, names.size + len(path)
         new_table = Joined([names, path, function.encode() + b"\0"])
         vacated = span(strings.offset, strings.size)
-        moved = strings._replace(address=address, offset=offset, size=new_table.size)
-        edits = [
-            slots.set(_DT_STRTAB, address),
-            slots.set(_DT_STRSZ, new_table.size),
-            _set_section(tables, symbols.link, moved),
-            *_end_section_at(tables, address),
-        ]
+        edits = [slots.set(_DT_STRTAB, address), slots.set(_DT_STRSZ, new_table.size)]
+        edits += _move_section(tables, symbols.link, address, offset)
     # Weak, because GNU ld does not follow $ORIGIN, and would refuse to link a program against this.
     renamed = _NAME_AND_KIND.pack(name_at, _STB_WEAK << 4 | kind & 15)
     edits.append(Edit.overwrite(symbols.offset + number * _SYMBOL.size, renamed))
@@ -101,11 +95,19 @@ def _set_section(tables: Headers, index: int, row: SectionHeader) -> Edit:
     return Edit.overwrite(tables.file.shoff + index * SECTION.size, SECTION.pack(*row))
 
 
-def _end_section_at(tables: Headers, address: int) -> list[Edit]:
-    """Take the new string table out of the marker's section: two sections must not overlap."""
+def _move_section(tables: Headers, moved: int, address: int, offset: int) -> list[Edit]:
+    """Give the section `moved` the end of the marker's section, from `address` on.
+
+    It takes the padding too. GNU strip would otherwise drop that, and misalign the next segment.
+    """
     edits = []
     for index, row in enumerate(tables.sections):
-        if row.flags & SHF_ALLOC and row.address < address < row.address + row.file_size:
+        end = row.address + row.file_size
+        if row.is_mapped and row.address < address < end:
+            new = tables.sections[moved]._replace(
+                address=address, offset=offset, size=end - address
+            )
+            edits.append(_set_section(tables, moved, new))
             edits.append(_set_section(tables, index, row._replace(size=address - row.address)))
     return edits
 
