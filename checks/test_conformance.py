@@ -240,7 +240,7 @@ def test_amds_loader_finds_each_kernel(tmp_path, out, amd_libraries, level):
         bundle(["gfx90a:sramecc+", "gfx9-4-generic:xnack-", "gfx942:sramecc-"]),
     )
     fat = wheel_of(tmp_path, mixed)
-    kpack.split(fat, out, by="target", compression_level=level)
+    kpack.split(fat, out, by="target", compression_level=level, loader="rocm", default="none")
     (loader,) = amd_libraries.glob("librocm_kpack*")
     audit = [sys.executable, "-B", public.AUDIT, "split", fat, out]
     assert run(*audit, env=os.environ | {"KPACK_LOADER": str(loader)}).startswith("ok")
@@ -250,7 +250,7 @@ def test_amds_windows_loader_finds_each_kernel(tmp_path, out):
     public.extract(public.fetch(public.AMD_BUILT, "windows"), "rocm_kpack.dll", tmp_path)
     run("x86_64-w64-mingw32-gcc", ROOT / "checks/load_kernel.c", "-o", tmp_path / "load_kernel.exe")
     fat = wheel_of(tmp_path, "windows/lld.dll", "demo/lib/a.dll")
-    for wheel in paths(kpack.split(fat, out)):
+    for wheel in paths(kpack.split(fat, out, loader="rocm")):
         shutil.unpack_archive(wheel, tmp_path, "zip")
     for _, stored, index in Binary((tmp_path / "demo/lib/a.dll").read_bytes()).wrappers():
         (tmp_path / "marker").write_bytes(stored)
@@ -298,9 +298,8 @@ def test_a_binary_that_amds_tool_split_is_merged(tmp_path, out, system, name):
     make_wheel(given, {member: path.read_bytes()}, headers=extra)
     make_wheel(given, {pack_path: pack}, name="amd_gfx1100", headers="Requires-Dist: demo == 1.0\n")
     # As published, the Linux library has a misaligned segment, and does not load.
-    assert ["misaligned" in f.message for f in kpack.verify(given).findings] == [True] * (
-        system == "linux"
-    )
+    found = {finding.kind for finding in kpack.verify(given).findings}
+    assert found == ({"binary", "broken-library"} if system == "linux" else set())
 
     merged = files_of(*paths(kpack.merge(given, out)))[member]
     assert [entries(stored) for _, stored, _ in Binary(merged).wrappers()] == [{"gfx1100": kernel}]

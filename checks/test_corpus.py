@@ -17,6 +17,7 @@ from tests.support import Environment, paths, run, warnings_of
 
 ROWS = public.rows()
 OLD_RUNTIME, SPLIT, NO_CODE = "own HIP runtime", "already split", "no device code"
+AS_THE_AUDIT_EXPECTS = {"loader": "rocm", "default": "none"}
 
 
 def rows(*, without=(), having=""):
@@ -72,21 +73,30 @@ def audit():
     audit.pool.shutdown(cancel_futures=True)
 
 
-def verified_lookups(folder, fat):
+def verified_lookups(folder, fat, allow=()):
     """Verify a folder, and return its count of lookups in the audit's words."""
-    verdict = kpack.verify(folder, against=fat)
+    verdict = kpack.verify(folder, against=fat, allow=allow)
     assert verdict.findings == ()
     assert verdict.lookups > 0
     return f" {verdict.lookups} kernel lookups"
 
 
 @rows(without=(SPLIT, NO_CODE))
-def test_split_and_merge(fat, tmp_path, amd_libraries, audit):
-    split, merged = tmp_path / "split", tmp_path / "merged"
-    result = kpack.split(fat, split, force=True)
+def test_amds_format(fat, out, amd_libraries, audit):
+    kpack.split(fat, out, force=True, **AS_THE_AUDIT_EXPECTS)
     (loader,) = amd_libraries.glob("librocm_kpack*")
-    must_say = audit.start("split", fat, split, KPACK_LOADER=str(loader))
-    must_say += ["(0 left whole)", verified_lookups(split, fat)]
+    must_say = audit.start("split", fat, out, KPACK_LOADER=str(loader))
+    must_say += ["(0 left whole)", verified_lookups(out, fat, "old-runtime")]
+    audit.finish()
+
+
+@rows(without=(SPLIT, NO_CODE))
+def test_split_and_merge(fat, tmp_path, audit):
+    split, merged = tmp_path / "split", tmp_path / "merged"
+    result = kpack.split(fat, split)
+    kinds = {notice.kind for notice in result.wheels[0].notices}
+    assert kinds.isdisjoint({"left-whole", "old-runtime", "needs-rocm-6.2"})
+    verified_lookups(split, fat)
 
     # Plain bundles of a wheel that came compressed would be too large for the audit.
     (whole,) = paths(kpack.merge(paths(result), merged, compress="jax_rocm7_pjrt" in fat.name))
@@ -113,9 +123,9 @@ def test_thin(fat, tmp_path, audit):
 
 
 @rows(having=OLD_RUNTIME)
-def test_a_wheel_with_an_old_runtime_is_refused(fat, out):
-    with pytest.raises(kpack.KpackError, match="cannot read kernel packs"):
-        kpack.split(fat, out)
+def test_amds_format_is_refused_for_an_old_runtime(fat, out):
+    with pytest.raises(kpack.KpackError, match="old-runtime"):
+        kpack.split(fat, out, loader="rocm")
     assert not out.exists()
 
 
@@ -137,24 +147,19 @@ def test_a_wheel_without_device_code_is_copied(fat, out):
     assert filecmp.cmp(fat, copy, shallow=False)
 
 
-def test_a_budget_parts_a_family(out, audit):
+def test_a_budget_parts_a_family(out):
     fat = public.fetch("jax-rocm7-pjrt")
-    result = kpack.split(fat, out, max_size="20MB", max_host_size="130MB")
-    devices = result.wheels[0].outputs[1:]
-    assert all(device.size <= 20_000_000 for device in devices)
-    assert sum(any(gpu.startswith("gfx10") for gpu in device.gpus) for device in devices) > 1
-    audit.start("split", fat, out)
+    result = kpack.split(fat, out, max_size="8MB", max_host_size="130MB")
+    devices = [one for one in result.wheels[0].outputs if one.role == "device"]
+    assert all(device.size <= 8_000_000 for device in devices)
+    assert sum(any(gpu.startswith("gfx9") for gpu in device.gpus) for device in devices) > 1
     verified_lookups(out, fat)
-    audit.finish()
 
 
 @pytest.mark.parametrize(("name", "saving"), [("onnxruntime-rocm", 0.5), ("cupy-rocm-7-0", 0)])
-def test_two_python_builds_share_device_wheels(name, saving, tmp_path, out, amd_libraries, audit):
+def test_two_python_builds_share_device_wheels(name, saving, tmp_path, out):
     fat = [public.fetch(name, python=python) for python in ("3.11", "3.12")]
-    shared = kpack.split(fat, out, share=True, default="all", verify=True)
-    (loader,) = amd_libraries.glob("librocm_kpack*")
-    for wheel in fat:
-        audit.start("split", wheel, out, KPACK_LOADER=str(loader)).append("(0 left whole)")
+    shared = kpack.split(fat, out, share=True, verify=True)
     apart = kpack.split(fat, tmp_path / "apart")
 
     shared_devices = set(paths(shared, "device"))
@@ -166,7 +171,6 @@ def test_two_python_builds_share_device_wheels(name, saving, tmp_path, out, amd_
     for saved in (apart_size - shared_size, apart.releases[0].shareable_bytes):
         assert saved / apart_size == pytest.approx(saving, abs=0.02)
     assert ("each user downloads less" in warnings_of(shared)) == (saving == 0)
-    audit.finish()
 
 
 def test_thin_env_and_doctor_on_what_uv_installed(tmp_path, out):

@@ -10,17 +10,6 @@ from checks import corpus
 from tests.support import paths, run
 
 PLATFORMS = {"linux": "x86_64-manylinux_2_39", "windows": "x86_64-pc-windows-msvc"}
-# Their binaries link HIP 6 or older, or they ship a runtime that has no pack loader.
-NEVER_LOAD_PACKS = {
-    "torch-scatter-rocm",
-    "torch-cluster-rocm",
-    "torch-spline-conv-rocm",
-    "cupy-rocm-4-3",
-    "cyllama-rocm",
-    "tensorflow-rocm",
-    "ftllm-rocm",
-    "vapoursynth-nlm-hip",
-}
 ALREADY_SPLIT, NO_CODE = "already split", "no device code"
 ROWS = corpus.rows()
 
@@ -62,7 +51,7 @@ def test_every_form_passes_both_judges(row, tmp_path):
         assert verdict.ok and verdict.checked == ()
         return
 
-    split = kpack.split(fat, tmp_path / "split", force=True, effort="fast")
+    split = kpack.split(fat, tmp_path / "split", effort="fast")
     gpus = list(split.wheels[0].downloads)
     gpu = "gfx1100" if "gfx1100" in gpus else gpus[-1]
     whole = examine(row, [fat], gpu, scratch)
@@ -71,9 +60,7 @@ def test_every_form_passes_both_judges(row, tmp_path):
     assert kpack.verify(tmp_path / "split", against=fat).findings == ()
     own = [output.path for output in split.wheels[0].outputs if gpu in output.gpus]
     verdict = examine(row, [*paths(split, "host"), *own], gpu, scratch)
-    can_load = row["requirement"].partition("==")[0] not in NEVER_LOAD_PACKS
-    assert kinds(verdict) == (set() if can_load else {"runtime"})
-    assert verdict.lookups == whole.lookups
+    assert verdict.findings == () and verdict.lookups == whole.lookups
 
     thinned = kpack.thin(fat, tmp_path / "thin", gpus=gpu, effort="fast")
     assert kpack.verify(tmp_path / "thin", against=fat).findings == ()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import pytest
 import kpack
 from checks.indexes import block
 from fixtures.wheels import BIN, DATABASES, make_torch
-from tests.bundles import HIPK, files_of, kernels
+from tests.bundles import files_of, kernels
 from tests.commands.split.test_databases import GPUS, databases_in
 from tests.support import (
     KPACK,
@@ -40,9 +41,8 @@ def test_every_gpu_installs_its_share_and_no_more(tmp_path, out, installer, by):
         assert databases_in(files) == {
             p for p, users in DATABASES.items() if users is None or users & relatives
         }
-        packs = set(packs_in(files))
-        generic = {"gfx11-generic"} if "gfx1151" in relatives else set()
-        assert packs == relatives & {"gfx90a", "gfx1030", "gfx1100", "gfx1201"} | generic
+        own = kpack.targets(gpu)[0]
+        assert packs_in(files).keys() <= {own.chain[level], own.generic}
         for name in (name for name in before if before[name].startswith(b"\x7fELF")):
             for device in (gpu, f"{gpu}:xnack+"):
                 assert kernels(files, name, device) == kernels(before, name, device)
@@ -68,7 +68,22 @@ def test_after_auditwheel(tmp_path, out):
     run(*KPACK, "split", repaired, "-o", out)
     assert kpack.verify(out, against=repaired).findings == ()
     site = Environment(tmp_path / "env").install("demo[device-gfx90a]", links=out).site
-    assert [magic for magic, _, _ in load(site / LIBRARY, LD_LIBRARY_PATH="")] == [HIPK, HIPK]
+    handed = load(site / LIBRARY, LD_LIBRARY_PATH="")
+    assert [start[:8] for _, _, start in handed] == [b"__CLANG_"] * 2
+
+
+@pytest.mark.parametrize("name", ["plain.so", "last-section.so", "aarch64/lld.so"])
+def test_auditwheel_gives_a_host_its_fat_wheels_policy(tmp_path, out, name):
+    def policy(wheel):
+        libraries = {"LD_LIBRARY_PATH": str((BIN / name).parent)}
+        shown = run(sys.executable, "-m", "auditwheel", "show", wheel, env=os.environ | libraries)
+        return re.findall(r'"(\w*linux\w+)"', shown), set(re.findall(r"[\w-]+\.so[.\d]*", shown))
+
+    tag = f"py3-none-linux_{'aarch64' if 'aarch64' in name else 'x86_64'}"
+    fat = wheel_of(tmp_path, name, tag=tag)
+    (before, needed), (after, needed_now) = policy(fat), policy(paths(kpack.split(fat, out))[0])
+    assert after == before != []
+    assert needed_now - needed <= {"libc.so.6", "libdl.so.2"}
 
 
 def test_after_delvewheel(tmp_path, out):

@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from loader.build import PLATFORMS
 from tests.support import ROOT, run, wheel_of
 
 UV = [sys.executable, "-m", "uv"]
@@ -34,7 +35,8 @@ def assert_it_works(program, tmp_path):
 def test_the_wheel_carries_its_data(sources):
     names = zipfile.ZipFile(sources["wheel"]).namelist()
     tables = [f"kpack/gpus/{name}.toml" for name in ("registry", "databases", "capabilities")]
-    assert {"kpack/py.typed", *tables} <= set(names)
+    loaders = [f"kpack/loaders/native/bin/{name}" for name in PLATFORMS]
+    assert {"kpack/py.typed", *tables, *loaders} <= set(names)
     assert any(name.endswith("licenses/LICENSE") for name in names)
     run(sys.executable, "-m", "twine", "check", "--strict", sources["wheel"], sources["sdist"])
 
@@ -65,7 +67,7 @@ def test_the_whole_suite_passes_with_the_lower_bounds(tmp_path):
     run(*UV, "venv", "--python", sys.executable, tmp_path / "venv")
     install = [*UV, "pip", "install", "--python", tmp_path / "venv"]
     run(*install, "--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml")
-    run(*install, "pytest", "pip", "uv")
+    run(*install, "pytest", "pytest-xdist", "pyelftools", "pip", "uv")
     print(
         run(
             tmp_path / "venv/bin/python",
@@ -73,6 +75,7 @@ def test_the_whole_suite_passes_with_the_lower_bounds(tmp_path):
             "pytest",
             "-q",
             "-x",
+            "-n2",
             cwd=ROOT,
             env=os.environ | {"PYTHONPATH": str(ROOT)},
         )

@@ -2,6 +2,8 @@
 
 from functools import partial
 
+import pytest
+
 import kpack
 from fixtures.wheels import BIN
 from tests.bundles import files_of, kernels
@@ -41,9 +43,10 @@ def test_format_1_is_inspected_under_its_libraries_names():
     assert {one.name for one in after.libraries} == {one.name for one in before.libraries}
 
 
-def test_what_format_2_stored_still_opens(tmp_path, out, monkeypatch):
-    """A release for two Pythons and two platforms, with shared device wheels and `auto`."""
-    stored = BIN.parent / "stored/2"
+@pytest.mark.parametrize(("version", "single"), [(2, "single"), (3, "rocm")])
+def test_what_a_later_format_stored_still_opens(tmp_path, out, monkeypatch, version, single):
+    """A release for several platforms, with shared device wheels and `auto`; and a single wheel."""
+    stored = BIN.parent / f"stored/{version}"
     monkeypatch.setenv("ROCM_BOOTSTRAP_FORCE_GFX_ARCH", "gfx1100")
     assert verify(stored / "split", against=stored / "fat").findings == ()
     assert kpack.inspect(stored / "split").state == "split"
@@ -51,29 +54,9 @@ def test_what_format_2_stored_still_opens(tmp_path, out, monkeypatch):
     assert verify(out, against=stored / "fat").findings == ()
 
     (fat,) = stored.glob("fat/*-cp311-abi3-*")
-    for folder in ("single", "thin"):
+    for folder in (single, "thin"):
         assert verify(stored / folder, against=fat).findings == ()
-    for folder in ("split", "single", "thin"):
-        environment = Environment(tmp_path / folder).install("demo", links=stored / folder)
-        assert faults(environment) == []
-        assert kernels(environment.files(), LIBRARY, "gfx1100") == kernels(
-            files_of(fat), LIBRARY, "gfx1100"
-        )
-
-
-def test_what_format_3_stored_still_opens(tmp_path, out, monkeypatch):
-    """A release for three platforms with kpack's loader and a switch, and one for AMD's loader."""
-    stored = BIN.parent / "stored/3"
-    monkeypatch.setenv("ROCM_BOOTSTRAP_FORCE_GFX_ARCH", "gfx1100")
-    assert verify(stored / "split", against=stored / "fat").findings == ()
-    assert kpack.inspect(stored / "split").state == "split"
-    kpack.merge(stored / "split", out)
-    assert verify(out, against=stored / "fat").findings == ()
-
-    (fat,) = stored.glob("fat/*-cp311-abi3-*")
-    for folder in ("rocm", "thin"):
-        assert verify(stored / folder, against=fat).findings == ()
-    for folder in ("split", "rocm", "thin"):
+    for folder in ("split", single, "thin"):
         environment = Environment(tmp_path / folder).install("demo", links=stored / folder)
         assert faults(environment) == []
         assert kernels(environment.files(), LIBRARY, "gfx1100") == kernels(

@@ -6,6 +6,7 @@ from typing import Any
 
 from kpack.cli.options import resources
 from kpack.cli.terminal import complain, progress_bar, report, table, warn
+from kpack.diagnostics.kinds import KINDS
 from kpack.diagnostics.notices import about, in_report_order, messages
 from kpack.results import Result, Verdict, WheelResult
 from kpack.sizes import counted, format_size
@@ -66,7 +67,10 @@ def report_verdict(
         lines.append("and more; -v shows them all")
     if verdict.unchecked:
         summary += f". Not checked: {'; '.join(verdict.unchecked)}"
-    lines.append(f"ok: {summary}" if verdict.ok else f"checked: {summary}")
+    # What --allow has accepted still fails when it runs, so it is never called ok.
+    has_fault = any(one.serious and KINDS[one.kind].is_fault for one in verdict.notices)
+    word = "checked" if not verdict.ok else "accepted" if has_fault else "ok"
+    lines.append(f"{word}: {summary}")
     if verdict.ok:
         lines += [f"  But {caveat}" for caveat in caveats]
     report(verdict, lines, options)

@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+from types import SimpleNamespace
 from unittest.mock import Mock
 
 import pytest
@@ -11,6 +12,9 @@ from fixtures.wheels import make_wheel
 from kpack.io.data import Joined, Zeros
 from kpack.io.workers import Workers
 from kpack.loaders.rocm.splitter import _kernel_names
+from kpack.splitting.naming import release_tag
+from kpack.splitting.options import SplitOptions
+from kpack.wheels.names import parse_wheel_name
 from tests.bundles import Binary, bundle, files_of, kernels, library, unpack_marker
 from tests.damage import pack_name
 from tests.support import KPACK, LIBRARY, Environment, packs_in, paths, wheel_of, with_amds_loader
@@ -108,6 +112,15 @@ def test_uninstalling_the_old_grouping_leaves_the_new_packs(tmp_path, out, insta
     kpack.split(build(tmp_path, "same", version="1.1"), out, by="target")
     environment.install("-U", "demo[device-gfx1100]==1.1", links=out).uninstall("demo-device-gfx11")
     assert all(kernels(environment.files(), LIBRARY, "gfx1100"))
+
+
+def test_a_tag_does_not_depend_on_the_order_of_anything():
+    host = parse_wheel_name("demo-1.0-py3-none-any.whl")
+    options = SimpleNamespace(**dict.fromkeys(SplitOptions.__annotations__) | {"share": True})
+    names = [str(number) for number in range(50)]
+    tag = release_tag(host, ["a", "b"], options, names)
+    assert release_tag(host, ["b", "a"], options, reversed(names)) == tag
+    assert tag == "2e1659830329"  # a set's order would differ from run to run
 
 
 def test_the_bytes_do_not_depend_on_the_hash_seed(tmp_path):

@@ -64,7 +64,8 @@ def test_an_old_runtime_is_refused_unless_forced(tmp_path, out, cli, name):
     forced = cli("split", fat, "-o", out, "--verify", "--force")
     assert forced.status == 0 and "will crash" in forced.err
     assert [one.kind for one in kpack.verify(out, against=fat).findings] == ["old-runtime"]
-    assert kpack.verify(out, allow="old-runtime").ok
+    allowed = cli("verify", out, "--allow", "old-runtime")
+    assert allowed.status == 0 and allowed.out.startswith("accepted: ")
 
 
 def test_rocblas_is_named_with_the_gpu_that_it_lacks(tmp_path, out):
