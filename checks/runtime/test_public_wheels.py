@@ -74,7 +74,8 @@ def test_two_gpus_and_links_on_every_runtime(row, tmp_path):
     wheel = corpus.fetch(name_of(row), row["platform"])
     served = list(kpack.inspect(wheel).code)
     usual = [gpu for gpu in (RDNA, CDNA) if gpu.partition(":")[0] in served]
-    gpus = usual if len(usual) == 2 else [modes(gpu)[-1] for gpu in (served[-1], served[0])]
+    others = FEW_GPUS.get(name_of(row)) or [modes(gpu)[-1] for gpu in (served[-1], served[0])]
+    gpus = usual if len(usual) == 2 else others
     runtimes = assert_runs_on_every_runtime(wheel, tmp_path, gpus, python=row["python"])
     print(name_of(row), *gpus, *runtimes)
     assert "7.14" in runtimes

@@ -5,11 +5,13 @@ import posixpath
 from functools import cache
 from pathlib import Path
 
-from kpack.binary.elf.headers import EM_AARCH64, EM_X86_64
+from kpack.binary.elf.headers import EM_AARCH64, EM_X86_64, ET_EXEC
 from kpack.binary.elf.image import Elf
+from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import Image
 from kpack.binary.pe import headers as pe_headers
 from kpack.binary.pe.image import Pe
+from kpack.binary.rewrite import keeps_its_end
 from kpack.formats.marker import ENTRY_POINT
 from kpack.loaders.interface import PACK_FOLDER
 from kpack.wheels.names import escaped, install_scheme, relative_path
@@ -47,11 +49,12 @@ def is_released(sha256: bytes, image: Image, generation: str) -> bool:
     return sha256.hex() in EARLIER_GENERATIONS.get(generation, ())
 
 
-def loader_paths(name: str, image: Image, project: str, root: str) -> list[str]:
+def loader_paths(name: str, binary: FatBinary, project: str, root: str) -> list[str]:
     """The places for the loader of the member `name`, from its folder, the best first.
 
     The name holds the project's, so that two projects with one folder never own one file.
     """
+    image = binary.image
     is_arm = isinstance(image, Elf) and image.headers.file.machine == EM_AARCH64
     parts = (ENTRY_POINT, escaped(project), install_scheme(name), "aarch64" if is_arm else "")
     stem = "-".join(filter(None, parts))
@@ -61,5 +64,10 @@ def loader_paths(name: str, image: Image, project: str, root: str) -> list[str]:
     # PyInstaller would take a name that ends in ".so" for a module, and leave it behind.
     file_name = f"{_LOADER_PREFIX}-{stem}.so.1"
     usual = relative_path(posixpath.join(root, PACK_FOLDER, file_name), name)
-    # This one needs no room for a longer table of names.
-    return [usual, _LOADER_PREFIX + ENTRY_POINT]
+    # With this one, the binary's table of names need not move to the end of its device code.
+    short = _LOADER_PREFIX + ENTRY_POINT
+    if keeps_its_end(binary):
+        return [short]
+    # patchelf 0.14 breaks a program with a fixed address, once that table has moved.
+    is_fixed = isinstance(image, Elf) and image.headers.file.type == ET_EXEC
+    return [short, usual] if is_fixed else [usual, short]

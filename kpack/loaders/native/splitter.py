@@ -84,20 +84,27 @@ class NativeSplitter(Splitter):
     def obstacle(self, name: str, moving: Moving) -> str | None:
         binary = self._inventory.binaries[name]
         try:
-            if (loader := loader_for(binary.image)) is None:
-                return "kpack's loader is not built for its platform; --loader rocm splits it"
-            paths = loader_paths(name, binary.image, self._wheel.name.project, self._request.root)
-            for path in paths[-1:] if rewrite.keeps_its_end(binary) else paths:
-                room = redirect.room_needed(binary.image, path, ENTRY_POINT)
-                self._markers[name] = self._marker(name, moving, path, room)
-                longest = replace(self._markers[name], packs=self._most_listings(name, moving))
-                if rewrite.fits(binary, rewrite.with_marker(binary, moving, longest)):
-                    if self._loaders.setdefault(loader_path_of(name, longest), loader) != loader:
-                        raise KpackError("another platform's loader has the place of its own")
-                    return None
+            loader = loader_for(binary.image)
         except KpackError as error:
-            return f"{error.lines[0]}; --loader rocm may split it"
-        return "it has no room for the marker"
+            return error.lines[0]
+        if loader is None:
+            return "kpack's loader is not built for its platform; --loader rocm splits it"
+        reason = "it has no room for the marker"
+        for path in loader_paths(name, binary, self._wheel.name.project, self._request.root):
+            try:
+                room = redirect.room_needed(binary.image, path, ENTRY_POINT)
+            except KpackError as error:
+                reason = f"{error.lines[0]}; --loader rocm may split it"
+                continue
+            marker = self._marker(name, moving, path, room)
+            longest = replace(marker, packs=self._most_listings(name, moving))
+            if not rewrite.fits(binary, rewrite.with_marker(binary, moving, longest)):
+                continue
+            # Binaries for two processors may lie in one folder.
+            if self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
+                self._markers[name] = marker
+                return None
+        return reason
 
     def _marker(self, name: str, moving: Moving, loader_path: str, room: int) -> NativeMarker:
         built_for = self._registry.gpus_running(
