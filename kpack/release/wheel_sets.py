@@ -240,7 +240,9 @@ def required_host(wheel: Wheel) -> str | None:
 
 def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:
     """The sets, and a finding for each device wheel or switch that belongs to none of them."""
-    switches = [wheel for wheel in wheels if wheel.manifest and wheel.manifest.role == "switch"]
+    switches = {
+        one: str(one.name) for one in wheels if one.manifest and one.manifest.role == "switch"
+    }
     wheels = [wheel for wheel in wheels if wheel not in switches]
     askers: dict[str, list[Wheel]] = {}
     for wheel in wheels:
@@ -267,15 +269,17 @@ def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Findin
                 reason = f"its {why_not_its_host(device, hosts[0])} from {hosts[0].path.name}'s"
             strays.append(Finding("stray-wheel", device.path.name, reason))
     sets = [WheelSet(host, tuple(own), _own(switches, host)) for host, own in devices_of.items()]
+    asked_for = {wheel for one in sets for wheel in one.switches}
     for wheel in switches:
-        if not any(wheel in one.switches for one in sets):
+        if wheel not in asked_for:
             strays.append(Finding("stray-wheel", wheel.path.name, "no host wheel here asks for it"))
     return sets, strays
 
 
-def _own(switches: Sequence[Wheel], host: Wheel) -> tuple[Wheel, ...]:
+def _own(switches: Mapping[Wheel, str], host: Wheel) -> tuple[Wheel, ...]:
     switch = Switch.recorded_in(host.manifest)
-    return tuple(one for one in switches if switch and str(one.name) in switch.file_names)
+    names = switch.file_names if switch else ()
+    return tuple(one for one, name in switches.items() if name in names)
 
 
 def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
