@@ -30,6 +30,7 @@ def test_the_manuals_dockerfile(work, program, fat_code):
 
     context = work / "context"
     shutil.copytree(ROOT / "kpack", context / "kpack/kpack")
+    shutil.copytree(ROOT / "loader", context / "kpack/loader")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, context / "kpack")
     manual = (ROOT / "docs/thinning.md").read_text()
