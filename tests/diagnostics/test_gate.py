@@ -75,3 +75,9 @@ def test_a_failure_is_json_too(cli, tmp_path, out, arguments, status, kind, word
     assert words in error["message"]
     assert words in done.err
     assert not out.exists()
+
+
+@pytest.mark.parametrize(("one", "start"), [(REFUSED, "the output would"), (SERIOUS, "--strict")])
+def test_the_headline_says_who_refuses(one, start):
+    with pytest.raises(kpack.KpackError, match=f"^{start}"):
+        Gate(strict=True).refuse([SERIOUS, one])

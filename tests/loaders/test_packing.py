@@ -1,0 +1,114 @@
+"""Which packs a split gets with kpack's loader, and what `merge` makes of them."""
+
+import pytest
+
+import kpack
+from fixtures.wheels import binary
+from kpack.loaders import loader_of
+from tests.binary.rewrites import parsed
+from tests.binary.samples import EVERY
+from tests.bundles import bundle, code, files_of, form_of, library
+from tests.damage import replace_in
+from tests.support import LIBRARY, packs_in, paths, rewrite_wheel, warnings_of, wheel_of
+
+
+def packs(result):
+    files = files_of(*paths(result, "device"))
+    return {group: files[name] for group, name in packs_in(files).items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "is_compressed"),
+    [
+        ("plain.so", {}, False),
+        ("links-hip6.so", {}, False),
+        ("windows/links-hip6.dll", {}, False),
+        ("links-hip6.so", {"compress": True}, True),
+        ("links-hip7.so", {}, True),
+        ("links-hip7.so", {"compression_level": 0}, False),
+        ("compressed-v2.so", {}, True),
+    ],
+)
+def test_packs_are_compressed_only_for_a_runtime_that_reads_that(
+    tmp_path, out, name, options, is_compressed
+):
+    pack = packs(kpack.split(wheel_of(tmp_path, name), out, verify=True, **options))["gfx11"]
+    first_bundle = pack[int.from_bytes(pack[56:64], "little") :]
+    assert form_of(first_bundle) == ((2, 1) if is_compressed else None)
+
+
+@pytest.mark.parametrize("runtime", ["libamdhip64-1a2b.so.6.0.2", "libamdhip64-1a2b.so.7.2"])
+def test_a_wheel_with_its_own_old_runtime_needs_no_flag(tmp_path, out, runtime):
+    fat = wheel_of(tmp_path, "links-hip6.so", files={f"demo.libs/{runtime}": binary("libstub.so")})
+    assert not warnings_of(kpack.split(fat, out, verify=True, strict=True))
+
+
+def test_compression_is_refused_for_a_shipped_runtime_that_cannot_read_it(tmp_path, out):
+    shipped = {"demo.libs/libamdhip64.so.6.0.2": binary("libstub.so")}
+    with pytest.raises(kpack.KpackError, match="old-runtime"):
+        kpack.split(wheel_of(tmp_path, "links-hip6.so", files=shipped), out, compress=True)
+
+
+def test_a_family_stores_what_its_gpus_have_in_common_once(tmp_path, out):
+    common = code("alike", size=100_000)
+    objects = {gpu: common + gpu.encode() for gpu in ("gfx1100", "gfx1101", "gfx1102")}
+    result = kpack.split(wheel_of(tmp_path, library(bundle(objects, (3, 1)))), out, verify=True)
+    assert len(packs(result)["gfx11"]) < 0.55 * len(common)
+
+
+@pytest.mark.parametrize(
+    ("by", "groups"),
+    [
+        ("family", {"gfx11"}),
+        ("sub-family", {"gfx110x", "gfx115x"}),
+        ("target", {"gfx1100", "gfx1101", "gfx1151"}),
+    ],
+)
+def test_one_pack_for_each_group(tmp_path, out, by, groups):
+    fat = wheel_of(tmp_path, library(bundle(["gfx1100", "gfx1101", "gfx1151"])))
+    assert packs(kpack.split(fat, out, by=by, verify=True)).keys() == groups
+
+
+def test_a_budget_divides_only_the_family_that_does_not_fit(tmp_path, out):
+    sizes = {"gfx1100": 60_000, "gfx1151": 60_000, "gfx90a": 5000, "gfx942": 5000}
+    objects = {gpu: code(gpu, size=size) for gpu, size in sizes.items()}
+    fat = wheel_of(tmp_path, library(bundle(objects, (3, 1))))
+    result = kpack.split(fat, out, max_size="50kB", max_host_size="1MB", verify=True)
+    assert packs(result).keys() == {"gfx9", "gfx110x", "gfx115x"}
+    assert all(path.stat().st_size <= 50_000 for path in paths(result, "device"))
+
+
+def test_binaries_for_three_platforms_in_one_wheel(tmp_path, out):
+    files = {"demo/arm.so": binary("aarch64/lld.so"), "demo/a.dll": binary("windows/lld.dll")}
+    (host,) = paths(kpack.split(wheel_of(tmp_path, files=files), out, verify=True), "host")
+    assert {name for name in files_of(host) if "kpack1" in name} == {
+        "demo/.kpack/ld-linux-kpack1-demo.so.1",
+        "demo/.kpack/ld-linux-kpack1-demo-aarch64.so.1",
+        "demo/kpack1-demo.dll",
+    }
+
+
+@pytest.mark.parametrize("name", [*EVERY[::4], "no-pie", "windows/lld.dll"])
+def test_merge_leaves_no_trace_of_the_loader(tmp_path, out, name):
+    fat = wheel_of(tmp_path, name)
+    merged = files_of(*paths(kpack.merge(paths(kpack.split(fat, out)), tmp_path / "merged")))
+    assert merged.keys() == files_of(fat).keys()
+    assert b"kpack1" not in merged[LIBRARY] and b"__hipRegisterFatBinary\0" in merged[LIBRARY]
+
+
+def test_the_marker_knows_which_gpus_the_fat_binary_served(tmp_path, out):
+    (host,) = paths(kpack.split(wheel_of(tmp_path), out, gpus="gfx1100"), "host")
+    (marker,) = parsed(files_of(host)[LIBRARY]).markers
+    gpus = ("gfx90a", "gfx1030", "gfx1100", "gfx1201")
+    served = [gpu for gpu in gpus if loader_of(marker).was_built_for(marker, gpu)]
+    assert served == ["gfx90a", "gfx1100", "gfx1201"]
+
+
+@pytest.mark.parametrize("claim", [b"gfx908,gfx1201", b"gfx90a,,,,,,,,"])
+def test_verify_holds_the_dropped_gpus_to_the_fat_binary(tmp_path, out, claim):
+    fat = wheel_of(tmp_path)
+    (host,) = paths(kpack.split(fat, out, gpus="gfx1100"), "host")
+    assert kpack.verify(out, against=fat).ok
+    rewrite_wheel(host, replace_in(LIBRARY, b"gfx90a,gfx1201", claim))
+    findings = kpack.verify(out, against=fat).findings
+    assert any("GPUs that were left out" in finding.message for finding in findings)
