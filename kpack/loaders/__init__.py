@@ -1,6 +1,6 @@
 """The two formats of split wheels, behind one interface: kpack's own and AMD's."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from kpack.binary.fatbin import FatBinary
@@ -44,10 +44,9 @@ def needing_runtime_support(binaries: Mapping[str, FatBinary]) -> dict[str, FatB
 
 def loader_of_pack(data: Data) -> AnyLoader:
     """The loader that reads the pack `data`. If neither does, one that will say so."""
-    fitting: Iterable[AnyLoader] = (
-        loader for loader in LOADERS.values() if data.head(4) == loader.pack_magic
-    )
-    return next(iter(fitting), _BY_MARKER[RocmMarker])
+    magic = data.head(4)
+    fitting = (loader for loader in LOADERS.values() if loader.pack_magic == magic)
+    return next(fitting, _BY_MARKER[RocmMarker])
 
 
 def read_pack(data: Data, place: str) -> Pack:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary
+from kpack.binary.image import PAGE
 from kpack.diagnostics.notices import Notice, notice
 from kpack.formats.marker import pack_paths
 from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
@@ -20,7 +21,6 @@ from kpack.sizes import counted, some_of
 from kpack.wheels.installed import Package
 from kpack.wheels.record import usual_spelling
 
-_PAGE = 4096
 # The libraries that cannot work without a Tensile folder. auditwheel adds a hash to their names.
 _NEEDS_TENSILE = re.compile(r"(?:lib)?(rocblas|hipblaslt)(?:-\w+)*\.(?:so(?:\.\d+)*|dll)")
 # Where they look for it, from their own folder. Debian's builds put a version in between.
@@ -71,7 +71,7 @@ def _mapping_fault(binary: FatBinary) -> str | None:
     for load in image.headers.loads if isinstance(image, Elf) else ():
         if load.file_size and load.offset + load.file_size > image.data.size:
             return f"the segment at {load.address:#x} ends past the file"
-        if (load.address - load.offset) % _PAGE:
+        if (load.address - load.offset) % PAGE:
             return f"the segment at {load.address:#x} is off by part of a page"
     return None
 

@@ -103,7 +103,7 @@ def _section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
         if not is_right:
             yield f"section {old.name_of(was)} is gone, has moved or has another header"
     # A segment that overlaps another is among the loader's objections, which are checked too.
-    last_address = max(row.address for row in old.sections if row.flags & SHF_ALLOC)
+    last_address = max(row.address for row in old.sections if row.is_mapped)
     for now in new.sections[len(old.sections) :]:
         kind = SectionHeader(now.name, SHT_PROGBITS, SHF_ALLOC, 0, 0, 0, 0, 0, PAGE, 0)
         is_free = now.address > last_address and now.address % PAGE == 0

@@ -18,7 +18,6 @@ from kpack.binary.elf.headers import (
     PT_LOAD,
     PT_PHDR,
     SEGMENT,
-    SHF_ALLOC,
     Headers,
     Segment,
 )
@@ -140,7 +139,7 @@ def _surviving(rewrite: Rewrite) -> Iterator[Segment]:
     """The original's program headers, less those that a rewrite drops."""
     old = rewrite.old
     is_program = old.file.type == ET_EXEC or any(row.type == PT_INTERP for row in old.segments)
-    addresses = [section.address for section in old.sections if section.flags & SHF_ALLOC]
+    addresses = [section.address for section in old.sections if section.is_mapped]
     for row in old.segments:
         if row.type == PT_PHDR and rewrite.is_merged and not is_program:
             continue
@@ -200,7 +199,7 @@ def _are_pieces_of_host(rewrite: Rewrite, head: Segment, tail: Segment | None) -
 
     following = []
     for section in rewrite.old.sections:
-        if section.flags & SHF_ALLOC and section.size and section.address >= code.end:
+        if section.is_mapped and section.size and section.address >= code.end:
             following.append(section.address)
     if not rewrite.kept_end <= tail.address <= min([file_end, *following]):
         return False

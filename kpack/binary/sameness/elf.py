@@ -15,9 +15,9 @@ import xxhash
 
 from kpack import limits
 from kpack.binary.elf.headers import (
+    EM_X86_64,
     ET_EXEC,
     PT_TLS,
-    SHF_ALLOC,
     SHF_EXECINSTR,
     SHT_NOBITS,
     SectionHeader,
@@ -35,7 +35,7 @@ from kpack.binary.sameness.references import References
 from kpack.errors import KpackError
 from kpack.io.data import Data, Memory
 
-_EM_X86_64, _SHF_TLS, _STT_TLS, _SHN_SPECIAL = 62, 0x400, 6, 0xFF00
+_SHF_TLS, _STT_TLS, _SHN_SPECIAL = 0x400, 6, 0xFF00
 _PT_STACK, _DT_PLTGOT = 0x6474E551, 3
 _SYMTAB, _STRTAB, _RELA, _HASH, _DYNAMIC, _REL, _DYNSYM, _RELR = 2, 3, 4, 5, 6, 9, 11, 19
 _GNU_HASH, _VERDEF, _VERNEED, _VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
@@ -70,7 +70,7 @@ class ElfProgram(Program):
         # The scan has followed them all to their bundles, so they are left out here.
         self._wrappers = {one.address + POINTER_OFFSET: one for one in wrappers}
         self._functions: array[int] | None = None
-        loaded = [row for row in self._tables.sections if row.flags & SHF_ALLOC]
+        loaded = [row for row in self._tables.sections if row.is_mapped]
         self._rows = sorted(loaded, key=lambda row: row.address)
         # Zeroed thread-local data takes no addresses: the next section has the same ones.
         self.parts = [self._part(row) for row in self._rows if not _is_thread_zeros(row)]
@@ -91,7 +91,7 @@ class ElfProgram(Program):
         return [self._content(row) for row in self._rows if row.type == kind]
 
     def obstacle(self) -> str | None:
-        if self._tables.file.machine != _EM_X86_64:
+        if self._tables.file.machine != EM_X86_64:
             return "its host code is not for x86-64"
         if self._tables.file.type == ET_EXEC:
             return "it is a program with a fixed address, whose pointers look like any number"

@@ -168,22 +168,21 @@ class NativeSplitter(Splitter):
             return write_bundle_pack([stored[part] if part else None for part in pack.parts])
 
         assembled = writer.workers.map(assemble, planned, lambda pack: _size_of(pack, stored))
-        listings: dict[str, list[PackListing]] = {name: [] for name in binaries}
+        listings: dict[str, dict[str, PackListing]] = {name: {} for name in binaries}
         pack_users = {}
         for pack, (_, identity) in assembled.items():
             own = users[pack.binary]
             pack_users[pack] = {one: own[one] for one in own if self._group_of(one) == pack.group}
-            listings[pack.binary].append(
-                self._listing(pack.binary, pack.group, identity, pack_users[pack])
-            )
+            listing = self._listing(pack.binary, pack.group, identity, pack_users[pack])
+            listings[pack.binary][pack.group] = listing
 
         files: dict[str, Pending] = {}
         for name, moving in binaries.items():
-            marker = replace(self._markers[name], packs=tuple(listings[name]))
+            marker = replace(self._markers[name], packs=tuple(listings[name].values()))
             files |= self._start_host_files(name, moving, marker, files, writer)
         started = {}
-        for pack, (content, identity) in assembled.items():
-            file_name = self._listing(pack.binary, pack.group, identity, pack_users[pack]).file_name
+        for pack, (content, _) in assembled.items():
+            file_name = listings[pack.binary][pack.group].file_name
             member = self._new_member(posixpath.join(self._folder, file_name), pack.binary)
             if member not in started:
                 is_plain = not self._level_for(pack.binary)
