@@ -17,7 +17,7 @@ ROWS = corpus.rows()
 @pytest.fixture(params=ROWS, ids=[f"{row['requirement']}-{row['platform']}" for row in ROWS])
 def row(request, tmp_path, monkeypatch):
     # The result must not depend on the ROCm that this machine has.
-    monkeypatch.setattr("kpack.commands.doctor.hip._SYSTEM_ROOTS", ())
+    monkeypatch.setattr("kpack.scan.hip_runtimes._SYSTEM_ROOTS", ())
     for name in ("LD_LIBRARY_PATH", "ROCM_PATH", "HIP_PATH"):
         monkeypatch.delenv(name, raising=False)
     yield request.param

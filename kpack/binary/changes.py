@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from kpack.binary.accounting.elf import account_for_elf
 from kpack.binary.accounting.foreign import foreign_changes
-from kpack.binary.accounting.ledger import Ledger, are_equal
+from kpack.binary.accounting.ledger import Ledger
 from kpack.binary.accounting.pe import account_for_pe
 from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError
+from kpack.io.data import are_equal
 
 
 def unexplained_changes(before: FatBinary, after: FatBinary, by_kpack: bool) -> Iterator[str]:

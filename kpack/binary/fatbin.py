@@ -121,9 +121,8 @@ def read_image(data: Data, mentioning: bytes = b"") -> Image | None:
         if start.startswith(b"MZ"):
             pe = pe_headers.read_headers(data)
             return Pe(pe) if pe else None
-        if not elf_headers.is_loadable(data, mentioning):
-            return None
-        return Elf(data, elf_headers.read_headers(data))
+        elf = elf_headers.read_if_loadable(data, mentioning)
+        return Elf(data, elf) if elf else None
     except KpackError:
         return None  # wheels carry test data, and files that only start like a binary
 

@@ -8,7 +8,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from kpack.errors import KpackError
-from kpack.io.data import Data, Edit
+from kpack.io.data import Data, Edit, edited
 
 POINTER = Struct("<Q")
 PAGE = 4096
@@ -96,6 +96,9 @@ class Image(ABC):
         sections: Its mapped sections.
         code_names: The names that the device-code section has in this format.
         wrapper_names: The names that the wrapper table has.
+        platform: Its system and processor, such as `linux-x86_64`. Empty for a rare processor.
+        is_windows: Whether it is for Windows.
+        has_fixed_address: Whether it is a Linux program that is always loaded at one address.
         base: What a slot holds on top of the address that it leads to: PE's image base.
         signed: Whether it carries an Authenticode signature.
     """
@@ -104,6 +107,8 @@ class Image(ABC):
     sections: Sequence[Section]
     code_names: tuple[str, ...]
     wrapper_names: tuple[str, ...]
+    platform: str
+    is_windows = has_fixed_address = False
     base = 0
     signed = False
 
@@ -146,6 +151,21 @@ class Image(ABC):
     def offset_fields(self) -> list[int]:
         """Where mapped sections hold 32-bit file offsets, which a rewrite has to mend."""
         return []
+
+    def mapping_fault(self) -> str | None:
+        """Say why the system cannot even map the file into memory, if it cannot."""
+        return None
+
+    def with_edits(self, edits: list[Edit]) -> Data:
+        """Apply `edits` to the file, and bring any checksum up to date."""
+        return edited(self.data, edits)
+
+    @abstractmethod
+    def plan_redirect(self, address: int, offset: int, library: str, function: str) -> Redirection:
+        """Plan to call `function` of `library` in the place of the HIP runtime's `REGISTER`.
+
+        New tables go to `address`, which is at `offset` in the file.
+        """
 
     @abstractmethod
     def pointers(

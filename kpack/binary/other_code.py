@@ -28,29 +28,33 @@ _LONGEST_MAGIC = max(map(len, _READERS))
 _STEP = 1 << 17
 
 
-@dataclass(frozen=True, slots=True)
-class OtherCode:
-    """All the GPU code of one kind in a file.
+@dataclass(frozen=True)
+class OtherGpuCode:
+    """GPU code of one kind in one file, which `split` and `thin` leave as it is.
 
     Attributes:
-        kind: `code object` or `bundle` if the file is one, or a row of them; `OpenMP`; or
-            `embedded`, if it lies inside something else, such as a library or an archive.
-        size: The bytes that it takes in the file.
-        count: How many code objects it holds.
-        targets: The processors that they are for, sorted and without feature settings.
+        file: The file's path.
+        kind: `code object` or `bundle` if the file is one; `OpenMP`; `embedded` in a library's
+            data, an object file or a static library; `pack`, for one that no marker leads to; or
+            `archive`, for code and database files in a tar or ZIP archive.
+        size: The bytes that it takes in the file; in an archive, once unpacked.
+        count: How many code objects and database files it holds.
+        targets: The processors that they are for, as far as they say.
     """
 
+    file: str
     kind: str
     size: int
     count: int
     targets: tuple[str, ...]
 
 
-def find_other_code(data: Data, binary: FatBinary | None = None) -> list[OtherCode]:
+def find_other_code(name: str, data: Data, binary: FatBinary | None = None) -> list[OtherGpuCode]:
     """The GPU code in a file, apart from the bundles that wrappers lead to. Damage is passed over.
 
     Args:
-        data: The file.
+        name: What the result calls the file.
+        data: Its content.
         binary: What `read_fat_binary` found in it, if that is at hand. It saves reading it again.
     """
     if binary is None:
@@ -59,15 +63,15 @@ def find_other_code(data: Data, binary: FatBinary | None = None) -> list[OtherCo
     by_kind = defaultdict(list)
     for kind, piece in _Search(data).pieces(_wrapped_bundles(binary)):
         by_kind[kind].append(piece)
-    return [_total(kind, pieces) for kind, pieces in by_kind.items()]
+    return [_total(name, kind, pieces) for kind, pieces in by_kind.items()]
 
 
-def _total(kind: str, pieces: list[Piece]) -> OtherCode:
+def _total(name: str, kind: str, pieces: list[Piece]) -> OtherGpuCode:
     processors: list[str] = []
     for piece in pieces:
         processors += piece.processors
     size = sum(piece.size for piece in pieces)
-    return OtherCode(kind, size, len(processors), tuple(sorted(set(processors) - {""})))
+    return OtherGpuCode(name, kind, size, len(processors), tuple(sorted(set(processors) - {""})))
 
 
 def _wrapped_bundles(binary: FatBinary | None) -> list[range]:

@@ -6,12 +6,8 @@ log of every byte that was overwritten.
 
 from struct import Struct
 
-from kpack.binary.elf import redirect as elf_redirect
-from kpack.binary.elf.image import Elf
-from kpack.binary.image import Image, Redirection
-from kpack.binary.pe import redirect as pe_redirect
-from kpack.binary.pe.image import Pe, with_checksum
-from kpack.io.data import Data, Edit, Joined, Zeros, edited
+from kpack.binary.image import Image
+from kpack.io.data import Data, Edit, Joined, Zeros
 
 # An offset and a size in the file, and the offset at which the bytes that were there lie now.
 _LOG_ROW = Struct("<QQQ")
@@ -21,7 +17,7 @@ _LOG_BYTES = 352
 
 def room_needed(image: Image, library: str, function: str) -> int:
     """How much room `redirected` needs. It raises if the binary cannot be redirected."""
-    return _LOG_BYTES + _plan(image, 0, 0, library, function).tables.size
+    return _LOG_BYTES + image.plan_redirect(0, 0, library, function).tables.size
 
 
 def redirected(image: Image, room: range, library: str, function: str) -> Data:
@@ -34,7 +30,7 @@ def redirected(image: Image, room: range, library: str, function: str) -> Data:
         function: The name that the loader exports.
     """
     offset = _offset_of(image, room)
-    plan = _plan(image, room.start + _LOG_BYTES, offset + _LOG_BYTES, library, function)
+    plan = image.plan_redirect(room.start + _LOG_BYTES, offset + _LOG_BYTES, library, function)
     rows, saved = b"", b""
     for edit in plan.edits:
         rows += _LOG_ROW.pack(
@@ -49,7 +45,7 @@ def redirected(image: Image, room: range, library: str, function: str) -> Data:
         Edit.overwrite(plan.vacated.start, Zeros(len(plan.vacated))),
         Edit.overwrite(offset, Joined([log, plan.tables])),
     ]
-    return _finished(image, edits)
+    return image.with_edits(edits)
 
 
 def restored(image: Image, room: range) -> Data:
@@ -59,7 +55,7 @@ def restored(image: Image, room: range) -> Data:
     for start, size, source in _LOG_ROW.iter_unpack(data.read(offset, _LOG_ROWS * _LOG_ROW.size)):
         if size:
             edits.append(Edit.overwrite(start, data.slice(source, size)))
-    return _finished(image, edits)
+    return image.with_edits(edits)
 
 
 def _offset_of(image: Image, room: range) -> int:
@@ -67,15 +63,3 @@ def _offset_of(image: Image, room: range) -> int:
     section = image.section_at(room.start)
     assert section is not None
     return section.offset_of(room.start)
-
-
-def _plan(image: Image, address: int, offset: int, library: str, function: str) -> Redirection:
-    if isinstance(image, Elf):
-        return elf_redirect.plan(image.data, address, offset, library, function)
-    assert isinstance(image, Pe)
-    return pe_redirect.plan(image, address, library, function)
-
-
-def _finished(image: Image, edits: list[Edit]) -> Data:
-    data = edited(image.data, edits)
-    return with_checksum(data, image.headers) if isinstance(image, Pe) else data

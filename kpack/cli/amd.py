@@ -2,8 +2,10 @@
 
 from argparse import Namespace
 
+import kpack
 from kpack.cli.options import AddParser, add_allow, add_resources, command, path
-from kpack.cli.split import split_and_report
+from kpack.cli.reports import call
+from kpack.cli.split import report_split
 
 
 def register(add_parser: AddParser) -> None:
@@ -41,20 +43,19 @@ def _run(options: Namespace) -> int:
     databases = options.databases
     if databases is None:
         databases = preset(options.wheel_type) if options.wheel_type else []
-    return split_and_report(
+    result = call(
+        kpack.split,
         options,
-        options.input,
-        options.output_dir,
+        wheels=options.input,
+        out=options.output_dir,
         by="target",
         loader="rocm",
         default="none",
         prefix=options.device_package_prefix,
-        overlay_root=options.overlay_root,
         device_requires=options.device_requires_dist,
         databases=databases,
         compression_level=options.compression_level if options.compression == "zstd" else 0,
         variant_label=options.variant_label if options.generate_variant_wheel else None,
         unpacked=options.output_format == "directory",
-        force=options.force,
-        allow=options.allow,
     )
+    return report_split(result, options)

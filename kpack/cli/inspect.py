@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import kpack
-from kpack.cli.options import AddParser, add_resources, command, resources
-from kpack.cli.terminal import bar, progress_bar, report, table, warn
+from kpack.cli.options import AddParser, add_resources, command
+from kpack.cli.reports import call
+from kpack.cli.terminal import bar, report, short_table, table, warn
 from kpack.diagnostics.notices import messages
 from kpack.sizes import counted, format_size
 
 if TYPE_CHECKING:
     from kpack.commands.inspect import Download, Inspection, Library, OtherGpuCode
 
-_ROWS_SHOWN, _FILES_SHOWN = 20, 6
+_FILES_SHOWN = 6
 _HASH_DIGITS_SHOWN = 12
 _KINDS = {
     "code object": "loose files",
@@ -34,8 +35,7 @@ def register(add_parser: AddParser) -> None:
 
 
 def _inspect(options: Namespace) -> int:
-    with progress_bar(options) as progress:
-        found = kpack.inspect(options.path, progress=progress, **resources(options))
+    found = call(kpack.inspect, options)
     warn(messages(found.notices), options)
     warn([f"unknown bundle key '{key}'" for key in found.unknown_keys], options)
     report(found, _describe(found, options.verbose), options)
@@ -103,7 +103,7 @@ def _libraries(libraries: Sequence["Library"], verbose: bool) -> Iterator[str]:
         else:
             remark = ""
         rows.append((_name_of(library), format_size(size), remark))
-    yield from _section("GPU code by library, unpacked", _cut(rows, "<><", verbose))
+    yield from _section("GPU code by library, unpacked", short_table(rows, "<><", verbose))
     if not all(library.is_named for library in libraries):
         yield "  Packs do not name their libraries. For the names, inspect a folder that holds"
         yield "  the host wheel too."
@@ -120,7 +120,7 @@ def _gaps(libraries: Sequence["Library"], verbose: bool) -> Iterator[str]:
     for library in libraries:
         if library.lacks and library.code:
             rows.append((_name_of(library), " ".join(library.lacks)))
-    yield from _section("Libraries that lack a GPU", _cut(rows, "<<", verbose))
+    yield from _section("Libraries that lack a GPU", short_table(rows, "<<", verbose))
 
 
 def _other_code(found: Sequence["OtherGpuCode"], verbose: bool) -> Iterator[str]:
@@ -137,10 +137,10 @@ def _other_code(found: Sequence["OtherGpuCode"], verbose: bool) -> Iterator[str]
         count = counted(counts[kind, gpus], "item" if kind == "archive" else "code object")
         rows.append((_KINDS.get(kind, kind), format_size(size), count, gpus))
     title = "Other GPU code, unpacked; split and thin leave it as it is"
-    yield from _section(title, _cut(rows, "<>><", verbose))
+    yield from _section(title, short_table(rows, "<>><", verbose))
     files = [(format_size(size), file) for file, size in by_file.most_common()]
     yield from _section(
-        "Other GPU code by file, unpacked", _cut(files, "><", verbose, _FILES_SHOWN)
+        "Other GPU code by file, unpacked", short_table(files, "><", verbose, _FILES_SHOWN)
     )
 
 
@@ -148,16 +148,6 @@ def _chart(title: str, sizes: Mapping[str, int]) -> Iterator[str]:
     largest = max(sizes.values(), default=0)
     rows = [(name, format_size(size), bar(size, largest)) for name, size in sizes.items()]
     yield from _section(title, table(rows, "<><"))
-
-
-def _cut(
-    rows: Sequence[Sequence[str]], align: str, verbose: bool, most: int = _ROWS_SHOWN
-) -> list[str]:
-    """A table of the first rows, or with `verbose` of all."""
-    if verbose or len(rows) <= most:
-        return table(rows, align)
-    more = f"  and {len(rows) - most:,} more; -v shows them all"
-    return [*table(rows[:most], align), more]
 
 
 def _section(title: str, lines: list[str]) -> Iterator[str]:

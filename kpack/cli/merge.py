@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import AddParser, add_allow, add_output, command
-from kpack.cli.reports import call, closing_lines, keywords_from, warn_of, wheel_lines
+from kpack.cli.options import AddParser, add_allow, add_output, command, require_output
+from kpack.cli.reports import call, closing_lines, warn_of, wheel_lines
 from kpack.cli.terminal import report
 
 
@@ -20,10 +20,8 @@ def register(add_parser: AddParser) -> None:
 
 
 def _run(options: Namespace) -> int:
-    if options.output is None and not options.dry_run:
-        options.parser.error("give -o DIR, or --dry-run")
-    keywords = keywords_from(options, "compress", "effort", "dry_run", "allow")
-    result = call(kpack.merge, options, options.wheels, options.output, **keywords)
+    require_output(options)
+    result = call(kpack.merge, options)
     warn_of(result, options)
     lines: list[str] = []
     for wheel in result.wheels:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import get_args
 
 from kpack.errors import KpackError
 from kpack.results import Effort
@@ -52,10 +52,15 @@ def add_resources(parser: Flags, default_jobs: int | None = None) -> None:
 def add_output(parser: Flags) -> None:
     """The flags of a command that writes wheels."""
     add = parser.add_argument
-    add("-o", "--output", type=path, metavar="DIR", help="the output folder")
+    add("-o", "--output", dest="out", type=path, metavar="DIR", help="the output folder")
     add("--effort", choices=get_args(Effort), default="default", help="trade time for size")
     add("--dry-run", action="store_true", help="work out the result, but write nothing")
     add_resources(parser)
+
+
+def require_output(options: Namespace) -> None:
+    if options.out is None and not options.dry_run:
+        options.parser.error("give -o DIR, or --dry-run")
 
 
 def add_verify(parser: Flags) -> None:
@@ -72,10 +77,6 @@ def add_strict(parser: Flags) -> None:
 def add_allow(parser: Flags) -> None:
     help_text = "accept a warning of this kind, though it would be refused; may be repeated"
     parser.add_argument("--allow", action="append", default=[], metavar="KIND", help=help_text)
-
-
-def resources(options: Namespace) -> dict[str, Any]:
-    return {"registry": options.registry, "jobs": options.jobs, "tmp_dir": options.tmp_dir}
 
 
 def _positive(text: str) -> int:

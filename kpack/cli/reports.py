@@ -2,9 +2,9 @@
 
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
+from inspect import signature
 from typing import Any
 
-from kpack.cli.options import resources
 from kpack.cli.terminal import complain, progress_bar, report, table, warn
 from kpack.diagnostics.kinds import KINDS
 from kpack.diagnostics.notices import about, in_report_order, messages
@@ -14,15 +14,16 @@ from kpack.sizes import counted, format_size
 _FINDINGS_SHOWN = 60
 
 
-def call(function: Callable[..., Any], options: Namespace, *paths: object, **keywords: Any) -> Any:
-    """Call a public function with the user's resources, and show its progress."""
+def call(function: Callable[..., Any], options: Namespace, **others: Any) -> Any:
+    """Call a public function with its flags and with `others`, and show its progress."""
     with progress_bar(options) as progress:
-        return function(*paths, progress=progress, **resources(options), **keywords)
+        return function(**flags_of(function, options) | others, progress=progress)
 
 
-def keywords_from(options: Namespace, *names: str) -> dict[str, Any]:
-    """The flags `names`, which the public function takes under the same names."""
-    return {name: getattr(options, name) for name in names}
+def flags_of(function: Callable[..., Any], options: Namespace) -> dict[str, Any]:
+    """Pick the flags that `function` has a parameter for. Each has that parameter's name."""
+    parameters = signature(function).parameters
+    return {name: value for name, value in vars(options).items() if name in parameters}
 
 
 def warn_of(result: Result, options: Namespace) -> None:

@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import get_args
 
 import kpack
 from kpack.cli.options import (
@@ -12,20 +12,13 @@ from kpack.cli.options import (
     add_strict,
     add_verify,
     command,
+    require_output,
     size,
 )
-from kpack.cli.reports import call, keywords_from, warn_of, wheel_lines
+from kpack.cli.reports import call, warn_of, wheel_lines
 from kpack.cli.terminal import report, table
 from kpack.results import Grouping, LoaderName, Release, Result, WheelResult
 from kpack.sizes import format_size
-
-KEYWORDS = (
-    *("by", "gpus", "max_size", "max_host_size", "share", "default", "exclude"),
-    *("prefix", "overlay_root", "device_requires", "variant_label"),
-    *("loader", "compress"),
-    *("compression_level", "effort", "force", "verify", "strict", "allow", "dry_run"),
-)
-
 
 _EXAMPLES = """examples:
   Split a release, and check it. `pip install NAME` then brings every GPU's
@@ -39,9 +32,12 @@ _EXAMPLES = """examples:
 
 def register(add_parser: AddParser) -> None:
     summary = "split fat wheels into host wheels and device wheels"
-    parser = command(add_parser, "split", _run, summary)
+    add_split_flags(command(add_parser, "split", _run, summary), _EXAMPLES)
+
+
+def add_split_flags(parser: ArgumentParser, examples: str) -> None:
     parser.usage = "%(prog)s WHEEL... -o DIR [options]"
-    parser.epilog, parser.formatter_class = _EXAMPLES, RawDescriptionHelpFormatter
+    parser.epilog, parser.formatter_class = examples, RawDescriptionHelpFormatter
     parser.add_argument("wheels", nargs="+", metavar="WHEEL", help="wheels, or folders of them")
     add_output(parser.add_argument_group("where and how to write"))
     _add_checks(parser)
@@ -122,20 +118,17 @@ def _add_contents(parser: ArgumentParser) -> None:
 
 
 def _run(options: Namespace) -> int:
-    if options.output is None and not options.dry_run:
-        options.parser.error("give -o DIR, or --dry-run")
-    keywords = keywords_from(options, *KEYWORDS)
-    return split_and_report(options, options.wheels, options.output, **keywords)
+    require_output(options)
+    return report_split(call(kpack.split, options), options)
 
 
-def split_and_report(options: Namespace, wheels: object, out: object, **keywords: Any) -> int:
-    result = call(kpack.split, options, wheels, out, **keywords)
+def report_split(result: Result, options: Namespace) -> int:
     warn_of(result, options)
-    report(result, result_lines(result, options.verbose), options)
+    report(result, _result_lines(result, options.verbose), options)
     return 0
 
 
-def result_lines(result: Result, verbose: bool) -> Iterator[str]:
+def _result_lines(result: Result, verbose: bool) -> Iterator[str]:
     for wheel in result.wheels:
         yield from wheel_lines(wheel, show_scratch=verbose or result.dry_run)
         yield from _download_lines(wheel)

@@ -73,6 +73,16 @@ def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list
     return lines
 
 
+def short_table(
+    rows: Sequence[Sequence[str]], align: str, verbose: bool, most: int = 20, indent: str = "  "
+) -> list[str]:
+    """Make a table of the first `most` rows or, with `verbose`, of all."""
+    if verbose or len(rows) <= most:
+        return table(rows, align, indent)
+    more = f"{indent}and {len(rows) - most:,} more; -v shows them all"
+    return [*table(rows[:most], align, indent), more]
+
+
 def bar(value: int, largest: int, width: int = 30) -> str:
     block = "█" if (sys.stdout.encoding or "").lower().startswith("utf") else "#"
     return block * math.ceil(value * width / max(largest, 1))

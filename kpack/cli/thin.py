@@ -17,12 +17,11 @@ from kpack.cli.options import (
     command,
     path,
 )
-from kpack.cli.reports import call, closing_lines, keywords_from, warn_of
-from kpack.cli.terminal import report, table, warn
+from kpack.cli.reports import call, closing_lines, warn_of
+from kpack.cli.terminal import report, short_table, table, warn
 from kpack.diagnostics.notices import messages
 from kpack.sizes import counted, format_size, some_of
 
-_SHARED_FLAGS = ("gpus", "effort", "compress", "verify", "strict", "allow", "dry_run")
 _LEFTOVERS_SHOWN = 5
 _LEFTOVER_KINDS = {"library": "code for", "database": "database for", "named": "files named for"}
 
@@ -44,12 +43,12 @@ def register(add_parser: AddParser) -> None:
 
 def _thin(options: Namespace) -> int:
     if options.env is None and options.tree is None:
-        if not options.wheels or (options.output is None and not options.dry_run):
+        if not options.wheels or (options.out is None and not options.dry_run):
             options.parser.error("give wheels or libraries and -o DIR, or --env DIR, or --tree DIR")
         _thin_files(options)
     elif options.env and options.tree:
         options.parser.error("give either --env or --tree")
-    elif options.wheels or options.output or options.local_version:
+    elif options.wheels or options.out or options.local_version:
         options.parser.error("--env and --tree take no wheels, -o or --local-version")
     elif options.env:
         _thin_environment(options)
@@ -59,8 +58,7 @@ def _thin(options: Namespace) -> int:
 
 
 def _thin_files(options: Namespace) -> None:
-    keywords = keywords_from(options, *_SHARED_FLAGS, "local_version")
-    result = call(kpack.thin, options, options.wheels, options.output, **keywords)
+    result = call(kpack.thin, options)
     warn_of(result, options)
     lines: list[str] = []
     wheels = []
@@ -98,14 +96,11 @@ def _leftover_lines(leftovers: Sequence["kpack.Leftover"], verbose: bool) -> Ite
     if not leftovers:
         return
     yield f"  Still there for other GPUs: {format_size(sum(one.size for one in leftovers))}"
-    shown = leftovers if verbose else leftovers[:_LEFTOVERS_SHOWN]
     rows = [
         (format_size(one.size), one.path, f"{_LEFTOVER_KINDS[one.kind]} {some_of(one.gpus)}")
-        for one in shown
+        for one in leftovers
     ]
-    yield from table(rows, "><<", indent="    ")
-    if len(shown) < len(leftovers):
-        yield f"    and {len(leftovers) - len(shown):,} more; -v shows them all"
+    yield from short_table(rows, "><<", verbose, _LEFTOVERS_SHOWN, indent="    ")
 
 
 def _before_and_after(before: int, after: int) -> str:
@@ -139,7 +134,7 @@ def _quoted(file: Path) -> str:
 
 
 def _thin_environment(options: Namespace) -> None:
-    result = call(kpack.thin_env, options, options.env, **keywords_from(options, *_SHARED_FLAGS))
+    result = call(kpack.thin_env, options)
     warn(messages(result.notices), options)
     rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
     for one in result.packages:
@@ -155,7 +150,7 @@ def _thin_environment(options: Namespace) -> None:
 
 
 def _thin_tree(options: Namespace) -> None:
-    result = call(kpack.thin_tree, options, options.tree, **keywords_from(options, *_SHARED_FLAGS))
+    result = call(kpack.thin_tree, options)
     warn(messages(result.notices), options)
     lines = [f"{result.tree} has no GPU code that kpack can take out."]
     if result.gpus:

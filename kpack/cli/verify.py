@@ -19,14 +19,7 @@ def register(add_parser: AddParser) -> None:
 
 
 def _run(options: Namespace) -> int:
-    verdict = call(
-        kpack.verify,
-        options,
-        options.paths,
-        against=options.against,
-        strict=options.strict,
-        allow=options.allow,
-    )
+    verdict = call(kpack.verify, options)
     summary = (
         f"{counted(len(verdict.checked), 'wheel')}, {counted(verdict.lookups, 'kernel lookup')}"
     )

@@ -7,8 +7,8 @@ from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
 from kpack.results import Effort, Grouping, LoaderName, Progress, Result, StrPath
 from kpack.splitting.inputs import refuse_early, refuse_rival_builds
-from kpack.splitting.packing import pack_wheels
-from kpack.splitting.run import Run
+from kpack.splitting.preparing import prepare_wheels
+from kpack.splitting.run import SplitRun
 
 
 @os_errors_explained()
@@ -77,9 +77,9 @@ def split(
             or `rocm`, which is part of ROCm 7.13 and later.
         compress: Compress the packs even if the binaries may meet a runtime before ROCm 6.2.
     """
-    run = Run(locals())
-    refuse_early(run.paths, run.options.exclude, run.resources)
-    with run.resources.session() as session:
-        packed = pack_wheels(run.paths, run.options, run.delivery, run.resources, session)
-        refuse_rival_builds(packed, run.options.registry)
-        return run.finish(packed, run.options, session)
+    run = SplitRun(locals())
+    refuse_early(run.paths, run.options)
+    with run.options.resources.session() as session:
+        prepared = prepare_wheels(run.paths, run.options, run.delivery, session)
+        refuse_rival_builds(prepared, run.options.registry)
+        return run.finish(prepared, run.options, session)

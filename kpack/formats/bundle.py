@@ -8,6 +8,8 @@ from struct import Struct
 from sys import intern
 from typing import NamedTuple, TypeVar
 
+import xxhash
+
 from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats import compressed
@@ -186,3 +188,12 @@ def encode_table(entries: Sequence[Entry]) -> bytes:
     """The start of a plain bundle: its header, and its table of `entries`."""
     rows = [_ENTRY.pack(*one[1:], len(one.id)) + one.id.encode("latin-1") for one in entries]
     return b"".join([_HEADER.pack(MAGIC, len(entries)), *rows])
+
+
+def quick_hash(content: Data) -> bytes:
+    """Hash device code. This guards against accidents, not forgery."""
+    # SHA-256 would add an eighth to a split's time.
+    digest = xxhash.xxh3_128()
+    for chunk in content.chunks():
+        digest.update(chunk)
+    return digest.digest()

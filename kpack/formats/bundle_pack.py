@@ -9,12 +9,18 @@ from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
-import xxhash
-
 from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats import compressed
-from kpack.formats.bundle import ALIGNMENT, HOST_ID, Bundle, Entry, encode_table, read_entries
+from kpack.formats.bundle import (
+    ALIGNMENT,
+    HOST_ID,
+    Bundle,
+    Entry,
+    encode_table,
+    quick_hash,
+    read_entries,
+)
 from kpack.formats.compressed import WIDELY_READ, Envelope, require_one_frame, unzstd
 from kpack.formats.marker import entry_name
 from kpack.io.buffers import Buffers
@@ -118,17 +124,9 @@ def write_bundle_pack(bundles: Sequence[StoredBundle | None]) -> tuple[Data, str
         end = start + size
     table = b"".join(rows[bundle] for bundle in bundles)
     content = Joined([table, *parts])
-    identity = _identity_of(content)
+    identity = quick_hash(content).hex()
     fields = (len(bundles), zlib.crc32(table), end, identity.encode())
     return Joined([_HEADER.pack(MAGIC, _VERSION, *fields), content]), identity
-
-
-def _identity_of(content: Data) -> str:
-    # SHA-256 would add an eighth to a split's time. This guards against accidents, not forgery.
-    digest = xxhash.xxh3_128()
-    for chunk in content.chunks():
-        digest.update(chunk)
-    return digest.hexdigest()
 
 
 class PackedBundle(Bundle):
@@ -212,4 +210,4 @@ def _read_bundle(whole: Data, head_size: int, head_crc: int, place: str) -> Pack
 
 def has_its_identity(data: Data, pack: BundlePack) -> bool:
     """Whether the bytes of `pack`, which are `data`, have the hash that its header states."""
-    return _identity_of(data.slice(_HEADER.size)) == pack.identity
+    return quick_hash(data.slice(_HEADER.size)).hex() == pack.identity

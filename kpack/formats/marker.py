@@ -153,6 +153,11 @@ def entry_name(code_name: str, wrapper_index: int) -> str:
     return f"{code_name}#{wrapper_index}"
 
 
+def code_name_of(entry: str) -> str:
+    """Take the wrapper's index off an entry name. What is left is the same for a whole binary."""
+    return entry.rpartition("#")[0]
+
+
 def entry_names(marker: Marker, wrapper_index: int) -> list[str]:
     """Each name under which one of the marker's packs may hold that wrapper's code."""
     return [entry_name(name, wrapper_index) for name in marker.code_names]

@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tomllib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,9 +10,9 @@ from itertools import product
 from typing import Any, Literal
 
 from kpack.errors import KpackError
-from kpack.gpus.datafiles import read_table
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
+from kpack.gpus.toml_file import read_table
 
 # Every instruction set has this instruction. The control target is one that every clang knows.
 _TRIVIAL, _CONTROL = "s_endpgm", TargetId("gfx900")
@@ -61,7 +60,7 @@ def probe(
         raise KpackError(f"cannot run the compiler '{compiler}': no such program")
     if complaint := _assemble(program, _CONTROL, _TRIVIAL):
         raise KpackError(f"'{compiler}' cannot assemble for AMD GPUs", complaint)
-    rules: dict[str, dict[str, _Rule]] = tomllib.loads(read_table("capabilities"))
+    rules: dict[str, dict[str, _Rule]] = read_table("capabilities")
     lines: set[str] = set()
     for table in rules.values():
         for rule in table.values():

@@ -1,15 +1,14 @@
 """Recognise kernel databases: the per-GPU files that libraries keep outside their binaries."""
 
 import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 
 from kpack.errors import KpackError
-from kpack.gpus.datafiles import read_table
 from kpack.gpus.layouts import Layout
 from kpack.gpus.registry import Registry
+from kpack.gpus.toml_file import read_table
 
 # The file that rocBLAS opens first. It lists the kernels of one GPU or, with no name, of all.
 _INDEX = re.compile(r"TensileLibrary(?:(?:_lazy)?_(gfx[^.]*))?\.(?:dat|dat\.zlib|yaml)")
@@ -51,15 +50,10 @@ class TensileGap:
 
 def preset(name: str) -> list[str]:
     """The database names that a `--wheel-type` of AMD's splitter stands for."""
-    presets: dict[str, list[str]] = tomllib.loads(read_table("databases"))["presets"]
+    presets: dict[str, list[str]] = read_table("databases")["presets"]
     if name not in presets:
         raise KpackError(f"unknown wheel type '{name}'; known: {', '.join(presets)}")
     return presets[name]
-
-
-def check_database_names(names: Iterable[str] | None, registry: Registry) -> None:
-    """Refuse any of `names` for which `registry` has no rules."""
-    _chosen_layouts(names, registry)
 
 
 def find_databases(
@@ -73,7 +67,7 @@ def find_databases(
         registry: The GPUs, and each library's rules.
         names: The libraries whose rules apply. `None` means all of them.
     """
-    layouts = _chosen_layouts(names, registry)
+    layouts = chosen_layouts(names, registry)
 
     @cache
     def describe(
@@ -149,7 +143,8 @@ def tensile_gaps(
     return gaps
 
 
-def _chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[str, Layout]:
+def chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[str, Layout]:
+    """Look up the rules of the databases `names`, or of all. An unknown name is refused."""
     if names is None:
         return registry.layouts
     chosen = {}

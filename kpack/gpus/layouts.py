@@ -1,14 +1,12 @@
 """Where each library keeps its per-GPU files: the rules of `databases.toml`, and a user's own."""
 
 import re
-import tomllib
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kpack.errors import KpackError
-from kpack.gpus.datafiles import read_table
 from kpack.gpus.globs import Glob, refuse_bad_glob
-from kpack.gpus.toml_file import TomlFile
+from kpack.gpus.toml_file import TomlFile, read_table
 
 
 class Loan(NamedTuple):
@@ -67,7 +65,7 @@ class Layout:
 
 def load_layouts(files: Iterable[TomlFile]) -> dict[str, Layout]:
     """Each library's layout, by name: the built-in ones, then those of the registry `files`."""
-    table = tomllib.loads(read_table("databases"))
+    table = read_table("databases")
     layouts = {}
     for name, fields in table["databases"].items():
         layouts[name] = _built_in_layout(fields, table["tensile-files"])

@@ -1,6 +1,6 @@
 """The target registry: GPUs, their groups, generic targets and ROCm components."""
 
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -181,6 +181,15 @@ class Registry:
             if target.processor in (gpu, self.nodes[gpu].generic):
                 features.update(target.features)
         return modes(gpu, features)
+
+    def picks(self, gpu: str, available: Collection[TargetId]) -> set[TargetId]:
+        """Find what the runtime takes from a bundle for `gpu`, in any of its feature modes."""
+        picked = (self.pick(available, device) for device in self.devices(gpu, available))
+        return set(filter(None, picked))
+
+    def can_run(self, gpu: str, processors: Container[str]) -> bool:
+        """Whether `gpu` can run the code for any of `processors`."""
+        return any(one in processors for one in (gpu, self.nodes[gpu].generic or gpu, SPIRV))
 
     def gpus_running(self, targets: Iterable[TargetId]) -> tuple[str, ...]:
         """The GPUs that have native code among `targets`: their own, or generic code."""

@@ -6,12 +6,11 @@ from os import PathLike
 from typing import Any, NamedTuple
 
 from kpack.errors import KpackError
-from kpack.gpus.datafiles import read_table
 from kpack.gpus.layouts import load_layouts
 from kpack.gpus.products import Products, model
 from kpack.gpus.registry import Level, Node, Registry, spelling
 from kpack.gpus.target_id import SPIRV, parse_target_id
-from kpack.gpus.toml_file import TomlFile, parse_toml, read_toml
+from kpack.gpus.toml_file import TomlFile, read_table, read_toml
 from kpack.results import StrPath
 
 VALID_KEY = re.compile(r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*")
@@ -44,7 +43,7 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
     """The built-in registry, with the additions in the file or files at `paths`."""
     if isinstance(paths, str | PathLike):
         paths = [paths]
-    built_in = parse_toml("the built-in registry", read_table("registry"))
+    built_in = TomlFile("the built-in registry", read_table("registry"))
     files = [built_in]
     for path in paths or ():
         file = read_toml(path)

@@ -63,14 +63,13 @@ def read_toml(path: StrPath) -> TomlFile:
         content = file.read(limits.REGISTRY_BYTES + 1)
     limits.enforce(f"the size of {path}", len(content), limits.REGISTRY_BYTES)
     try:
-        return parse_toml(str(path), content.decode("utf-8-sig"))
+        return TomlFile(str(path), tomllib.loads(content.decode("utf-8-sig")))
     except UnicodeDecodeError:
         raise KpackError(f"{path}: it is not UTF-8 text, which TOML must be") from None
-
-
-def parse_toml(name: str, text: str) -> TomlFile:
-    """Parse `text`, which errors will call `name`."""
-    try:
-        return TomlFile(name, tomllib.loads(text))
     except (ValueError, RecursionError) as error:
-        raise KpackError(f"{name}: bad TOML: {error}") from None
+        raise KpackError(f"{path}: bad TOML: {error}") from None
+
+
+def read_table(name: str) -> dict[str, Any]:
+    """Parse the built-in file `name`.toml."""
+    return tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8"))

@@ -1,5 +1,7 @@
 """Collect keys that the registry lacks, and refuse them all in one error."""
 
+from os.path import commonprefix
+
 from kpack.errors import KpackError, UnknownKeyError
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RESERVED, VALID_KEY
@@ -65,7 +67,7 @@ class UnknownKeys:
 
     def _nearest(self, key: str) -> list[str]:
         """The GPUs whose names share the longest start with `key`."""
-        shared = {gpu: _shared_length(gpu, key) for gpu in self._registry.gpus}
+        shared = {gpu: len(commonprefix([gpu, key])) for gpu in self._registry.gpus}  # noqa: RUF071
         longest = max(shared.values())
         if longest <= len("gfx1"):
             return []
@@ -99,16 +101,6 @@ class UnknownKeys:
         if _SPARE_FAMILY not in self._registry.nodes:
             tables.insert(0, f"[families.{_SPARE_FAMILY}]")
         return tables
-
-
-def _shared_length(first: str, second: str) -> int:
-    """How many characters the two have in common at their start."""
-    length = 0
-    for one, other in zip(first, second, strict=False):
-        if one != other:
-            break
-        length += 1
-    return length
 
 
 def refuse_foreign_features(target: TargetId, registry: Registry, place: str) -> None:

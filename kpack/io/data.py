@@ -16,6 +16,10 @@ from typing import IO, Any
 
 from kpack.errors import KpackError
 from kpack.io.streams import CHUNK
+from kpack.results import StrPath
+
+# Small enough to stay in the processor's cache between reading and comparing.
+COMPARED_AT_ONCE = 1 << 18
 
 
 def align_up(value: int, alignment: int) -> int:
@@ -155,6 +159,10 @@ class OpenFile(Data):
 class ChangedFileError(KpackError):
     """A file is no longer the one that kpack examined."""
 
+    @classmethod
+    def at(cls, path: StrPath) -> "ChangedFileError":
+        return cls(f"{path} changed while kpack was working on it", "run the command again")
+
 
 class FileAt(Data):
     """An input file. Reading it fails once it has been changed or replaced.
@@ -199,9 +207,7 @@ class FileAt(Data):
         except FileNotFoundError:
             is_same = False
         if not is_same:
-            raise ChangedFileError(
-                f"{self._path} changed while kpack was working on it", "run the command again"
-            )
+            raise ChangedFileError.at(self._path)
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
@@ -262,3 +268,19 @@ def edited(data: Data, edits: Iterable[Edit]) -> Data:
         parts += [data.slice(position, edit.offset - position), edit.content]
         position = edit.offset + edit.size
     return Joined([*parts, data.slice(position)])
+
+
+def first_difference(ours: Data, theirs: Data) -> int | None:
+    """The position of the first byte that differs between two runs of one size."""
+    position = 0
+    for one, other in zip(
+        ours.chunks(COMPARED_AT_ONCE), theirs.chunks(COMPARED_AT_ONCE), strict=True
+    ):
+        if one != other:
+            return position + next(at for at in range(len(one)) if one[at] != other[at])
+        position += len(one)
+    return None
+
+
+def are_equal(ours: Data, theirs: Data) -> bool:
+    return ours.size == theirs.size and first_difference(ours, theirs) is None

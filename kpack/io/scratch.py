@@ -6,8 +6,8 @@ import pickle
 import shutil
 import tempfile
 import threading
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeVar, cast
 
@@ -23,11 +23,16 @@ _ADVICE = "choose another folder for scratch files with --tmp-dir"
 
 
 class Scratch(ExitStack[None]):
-    """The temporary files of a run, in `folder`. They are freed when it is closed."""
+    """The temporary files of a run, in `folder`. They are freed when it is closed.
+
+    Attributes:
+        has_one_input: Whether the run has only one input, so that `park` would save no memory.
+    """
 
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
         self.folder = folder or Path(tempfile.gettempdir())
+        self.has_one_input = False
         self._lock = threading.Lock()
         self._files: list[IO[bytes]] = []
         self._shared: OpenFile | None = None
@@ -37,6 +42,15 @@ class Scratch(ExitStack[None]):
         file = self.enter_context(tempfile.TemporaryFile(dir=self.folder))  # noqa: SIM115
         self._files.append(file)
         return file
+
+    @contextmanager
+    def spooled(self, chunks: Iterable[bytes]) -> Iterator[Data]:
+        """Keep a stream in a file of its own, which is freed when the block ends."""
+        with self.new_file() as file:
+            content = OpenFile(file)
+            for chunk in chunks:
+                content.append(chunk)
+            yield content
 
     def used(self) -> int:
         return sum(file.seek(0, io.SEEK_END) for file in self._files if not file.closed)
@@ -62,12 +76,12 @@ class Scratch(ExitStack[None]):
         parts = list(map(shared.append, gathered(chunks)))
         return Joined(parts) if len(parts) > 1 else parts[0]
 
-    def park(self, value: T, in_memory: bool = False) -> Callable[[], T]:
+    def park(self, value: T) -> Callable[[], T]:
         """Move `value` out of memory. Each call of the result gives a copy of it.
 
-        This keeps a run of many wheels as small as a run of one, which passes `in_memory`.
+        This keeps a run of many wheels as small as a run of one.
         """
-        if in_memory:
+        if self.has_one_input:
             return lambda: value
         pickled = io.BytesIO()
         parker = _Parker(pickled)

@@ -30,8 +30,11 @@ class Resources:
         """Scratch space alone, for what has to outlast several sessions."""
         return Scratch(Path(self.tmp_dir) if self.tmp_dir else None)
 
+    def workers(self) -> Workers:
+        return Workers(self.jobs, self.progress)
+
     @contextmanager
     def session(self) -> Iterator[Session]:
         # In this order the threads stop before the files that they use are closed.
-        with self.scratch() as scratch, Workers(self.jobs, self.progress) as workers:
+        with self.scratch() as scratch, self.workers() as workers:
             yield Session(workers, scratch)

@@ -3,14 +3,14 @@
 import os
 import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from pathlib import Path
 
 from kpack.binary.fatbin import FatBinary, Wrapper
 from kpack.errors import located
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import Code
-from kpack.formats.marker import PLACEHOLDER, Marker, pack_paths
+from kpack.formats.marker import PLACEHOLDER, Marker, code_name_of, entry_names, pack_paths
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.gpus.unknown import UnknownKeys
@@ -83,6 +83,23 @@ def search_folder(binary: FatBinary, path: str | Path) -> str:
 def distinct_code(pack: Pack) -> set[Code]:
     """Each of the pack's code objects once, however many entries share it."""
     return {code for by_target in pack.kernels.values() for code in by_target.values()}
+
+
+def entries_sought(binary: FatBinary) -> list[str]:
+    """List the entry names under which the wrappers of `binary` look for their code."""
+    names = []
+    for wrapper in binary.wrappers:
+        if isinstance(wrapper.content, Marker):
+            names += entry_names(wrapper.content, wrapper.index)
+    return names
+
+
+def unused_entries(pack: Pack, sought: Set[str]) -> set[str]:
+    """Find the entries of `pack` that no wrapper asks for."""
+    own = set(map(code_name_of, sought))
+    # kpack's own packs also have an empty entry for a wrapper that kept its bundle.
+    filled = (name for name, code in pack.kernels.items() if code or code_name_of(name) not in own)
+    return {name for name in filled if name not in sought}
 
 
 def processors_of(pack: Pack) -> tuple[str, ...]:

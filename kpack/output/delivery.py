@@ -2,11 +2,13 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Generic, TypeVar
 
-from kpack.diagnostics.notices import Notice, notice
+from kpack.diagnostics.notices import Notice, about, notice
 from kpack.errors import KpackError, located, os_errors_explained
 from kpack.io.data import FileAt
 from kpack.io.scratch import require_space
@@ -14,13 +16,37 @@ from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.output.staging import Writing, publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
-from kpack.results import Output, StrPath
+from kpack.results import Output, StrPath, WheelResult
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import record_faults
 from kpack.sizes import some_of
 from kpack.wheels.names import WheelName
+from kpack.wheels.paths import as_path
 from kpack.wheels.reader import Wheel
-from kpack.wheels.record import UNHASHED
+from kpack.wheels.record import SIGNATURES
+
+R = TypeVar("R", bound=WheelResult)
+
+
+@dataclass(frozen=True)
+class ReadyOutput(Generic[R]):
+    """The one output that `thin` or `merge` makes of an input, before it is written.
+
+    Attributes:
+        result: The report, still without its outputs and downloads.
+        draft: Fetches the output from scratch space.
+        read: The input files from which the draft copies.
+    """
+
+    result: R
+    draft: Callable[[], Draft]
+    read: Sequence[FileAt]
+
+
+def notices_of(ready: Iterable[ReadyOutput[R]]) -> Iterator[Notice]:
+    """List the warnings about all inputs, each starting with its input's name."""
+    for one in ready:
+        yield from about(one.result.source.name, one.result.notices)
 
 
 class Delivery:
@@ -34,11 +60,12 @@ class Delivery:
     """
 
     def __init__(
-        self, out: Path | None, inputs: Sequence[Path], dry_run: bool, unpacked: bool = False
+        self, out: StrPath | None, inputs: Sequence[Path], dry_run: bool, unpacked: bool = False
     ) -> None:
         if out is None and not dry_run:
             raise KpackError("no output folder was given")
-        self._out, self._dry_run, self._unpacked = out, dry_run, unpacked
+        self.out = None if out is None else as_path(out)
+        self._dry_run, self._unpacked = dry_run, unpacked
         self._claims: dict[str, Path] = {}
         self._stage: Path | None = None
         self._names: list[str] = []
@@ -49,7 +76,7 @@ class Delivery:
         for path in inputs:
             real = _real(path)
             self._protected.update((real, *real.parents))
-            if out is not None and _real(out).is_relative_to(real):
+            if self.out is not None and _real(self.out).is_relative_to(real):
                 raise KpackError(f"the output folder lies inside the input {path}")
 
     def claim(self, name: WheelName | str, source: Path) -> Path:
@@ -57,8 +84,8 @@ class Delivery:
         file_name, is_folder = str(name), self._unpacked and isinstance(name, WheelName)
         if is_folder:
             file_name = file_name.removesuffix(".whl")
-        path = Path(self._out or "", file_name)
-        if self._out is not None and path.exists():
+        path = Path(self.out or "", file_name)
+        if self.out is not None and path.exists():
             if _real(path) in self._protected or _file_id(path) in self._input_files:
                 raise KpackError(
                     f"the output {path} would replace the input", "choose another folder"
@@ -77,8 +104,8 @@ class Delivery:
         A dry run writes no files unless it has `to_check` them, and then only into `tmp_dir`.
         """
         with ExitStack() as stack:
-            if self._out is not None and not self._dry_run:
-                self._stage = stack.enter_context(staging_folder(self._out))
+            if self.out is not None and not self._dry_run:
+                self._stage = stack.enter_context(staging_folder(self.out))
             elif to_check:
                 self._stage = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=tmp_dir)))
             yield
@@ -119,6 +146,12 @@ class Delivery:
         self._names += [output.path.name for output in reversed(outputs)]
         return outputs
 
+    def write_ready(self, ready: ReadyOutput[R], workers: Workers) -> R:
+        """Write the draft of `ready`, and complete its report."""
+        (output,) = self.write([ready.draft()], ready.result.source, ready.read, workers)
+        downloads = dict.fromkeys(output.gpus, output.size)
+        return replace(ready.result, outputs=(output,), downloads=downloads)
+
     def staged(self, output: Output) -> Path:
         """Where `output` lies until it gets its name."""
         assert self._stage is not None
@@ -158,7 +191,7 @@ def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[N
         outcome = "it was left as it is" if is_copied else "the output's is right"
         message = f"the input's RECORD is wrong about {some_of(wrong)}; {outcome}"
         notices.append(notice("wrong-record", message))
-    for name in UNHASHED[1:]:
+    for name in SIGNATURES:
         if wheel.dist_info + name in wheel.members and not is_copied:
             message = f"the wheel loses {name}, a signature that would no longer match"
             notices.append(notice("signature-dropped", message))

@@ -35,13 +35,7 @@ class Identity(NamedTuple):
 
     def refuse_unless_at(self, path: Path) -> None:
         if not os.path.exists(path) or Identity.of(path) != self:
-            raise changed_error(path)
-
-
-def changed_error(path: Path) -> ChangedFileError:
-    return ChangedFileError(
-        f"{path} changed while kpack was working on it", "run the command again"
-    )
+            raise ChangedFileError.at(path)
 
 
 class Stage:

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
-from kpack.errors import KpackError
 from kpack.io.data import Data, Memory
 from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.output.deflating import Deflater
 from kpack.results import Effort, Role
 from kpack.scan.inventory import Inventory
-from kpack.wheels.compression import EFFORTS, deflate_piece
+from kpack.wheels.compression import deflate_piece, levels_of
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
@@ -63,10 +62,8 @@ class Writer:
     """
 
     def __init__(self, session: Session, effort: Effort, deflate: bool = True) -> None:
-        if effort not in EFFORTS:
-            raise KpackError(f"unknown effort '{effort}'; known: {', '.join(EFFORTS)}")
         self.workers, self.scratch = session.workers, session.scratch
-        self._levels, self._deflates = EFFORTS[effort], deflate
+        self._levels, self._deflates = levels_of(effort), deflate
         self._deflater = Deflater(self.workers, self.scratch, self._levels)
         self.zstd_level = self._levels.zstd
 

@@ -7,7 +7,7 @@ An environment is a folder in which only the installed packages are looked at.
 import os
 import posixpath
 import stat
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -65,15 +65,24 @@ def scan_environment(prefix: Path, registry: Registry) -> Disk:
     return Disk(prefix, [_scan_package(package, registry) for package in packages])
 
 
-def scan_tree(root: Path, registry: Registry) -> Disk:
-    """Scan everything below `root`, which has its links resolved."""
-    listing = list_folder(root)
+def scan_tree(
+    root: Path,
+    registry: Registry,
+    listing: Listing | None = None,
+    only: Container[str] | None = None,
+) -> Disk:
+    """Scan everything below `root`, which has its links resolved.
+
+    A caller that has looked at the files already passes its `listing`, and in `only` the paths of
+    those that may be binaries. No other regular file is then opened.
+    """
+    listing = listing or list_folder(root)
     packages = []
     owned: set[str] = set()
     for name in (*listing.files, *listing.links):
         if name.endswith(".dist-info/RECORD"):
             package = read_package(root, (root / name).parent)
-            packages.append(_scan_package(package, registry))
+            packages.append(_scan_package(package, registry, only))
             owned.update(locate(package, package.rows_by_path).values())
 
     start = os.path.join(root, "")
@@ -83,7 +92,8 @@ def scan_tree(root: Path, registry: Registry) -> Disk:
     databases = databases_below(root, names, registry) | per_gpu_folders(root, links, registry)
     contents = _Contents(root, list(listing.problems))
     for name in files:
-        contents.read(name, start + name)
+        if only is None or _joined(start, name) in only:
+            contents.read(name, start + name)
     for name in links:
         contents.read_link(name, start + name, only_outward=True)
     paths = {name: root / name for name in (*contents.binaries, *databases)}
@@ -95,7 +105,9 @@ def _joined(start: str, name: str) -> str:
     return start + name.replace("/", os.sep)
 
 
-def _scan_package(package: Package, registry: Registry) -> Inventory[Package]:
+def _scan_package(
+    package: Package, registry: Registry, only: Container[str] | None = None
+) -> Inventory[Package]:
     """Scan the files in `RECORD`. A database file counts even if it is gone from the disk."""
     names = package.rows_by_path
     databases = find_databases(names, registry)
@@ -107,7 +119,7 @@ def _scan_package(package: Package, registry: Registry) -> Inventory[Package]:
             mode = os.lstat(path).st_mode
         except OSError:
             continue  # What is missing is for `doctor` to judge.
-        if stat.S_ISREG(mode):
+        if stat.S_ISREG(mode) and (only is None or path in only):
             contents.read(name, path)
         elif stat.S_ISLNK(mode):
             links.append(name)
@@ -115,7 +127,7 @@ def _scan_package(package: Package, registry: Registry) -> Inventory[Package]:
         contents.read_link(name, located[name], only_outward=False)
     paths = {n: Path(located[n]) for n in (*contents.binaries, *databases) if n in located}
     inventory = contents.inventory(package, package.name, names, databases, paths, registry)
-    return replace(inventory, manifest=package.manifest)
+    return replace(inventory, manifest=package.manifest, folder=package.site)
 
 
 def locate(package: Package, names: Iterable[str]) -> dict[str, str]:
@@ -216,6 +228,7 @@ class _Contents:
             binaries=self.binaries,
             databases=databases,
             runtimes=self._runtimes,
+            folder=self._root,
             paths=paths,
             links=self._links,
             problems=tuple(self._problems),

@@ -93,6 +93,7 @@ def scan_file(path: Path, registry: Registry) -> Inventory[Path]:
         binaries={path.name: binary} if binary else {},
         databases=find_databases([path.name], registry),
         runtimes={path.name: FileAt(path)} if is_hip_runtime(path.name) else {},
+        folder=path.absolute().parent,
         paths={path.name: path.absolute()},
         registry=registry,
     )

@@ -1,5 +1,6 @@
 """What a scan found, and what follows from it."""
 
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.data import Data
+from kpack.wheels.installed import Package
 from kpack.wheels.reader import Wheel
 
 Source = TypeVar("Source", covariant=True)
@@ -33,6 +35,7 @@ class Inventory(Generic[Source]):
         runtimes: The content of each HIP runtime among the files.
         sha256: Each file's hash. Only a wheel's scan reads every byte, so only it gives them.
         manifest: What kpack recorded when it split or thinned the source, if it did.
+        folder: On a disk, where the names of the files start.
         paths: On a disk, where each binary and database file lies. Only its last name can be a
             link.
         links: For each binary that is a symbolic link, the file that it leads to.
@@ -42,12 +45,13 @@ class Inventory(Generic[Source]):
 
     source: Source
     name: str
-    files: Collection[str]
-    binaries: Mapping[str, FatBinary]
-    databases: Mapping[str, Database]
-    runtimes: Mapping[str, Data]
+    files: Collection[str] = ()
+    binaries: Mapping[str, FatBinary] = field(default_factory=dict)
+    databases: Mapping[str, Database] = field(default_factory=dict)
+    runtimes: Mapping[str, Data] = field(default_factory=dict)
     sha256: Mapping[str, bytes] = field(default_factory=dict)
     manifest: Manifest | None = None
+    folder: Path | None = None
     paths: Mapping[str, Path] = field(default_factory=dict)
     links: Mapping[str, Path] = field(default_factory=dict)
     problems: tuple[str, ...] = ()
@@ -56,6 +60,16 @@ class Inventory(Generic[Source]):
     @property
     def wheel(self: "Inventory[Wheel]") -> Wheel:
         return self.source
+
+    def identity_of(self: "Inventory[Wheel]", name: str) -> tuple[bytes, bool, bool]:
+        """Give all that an installer keeps of a wheel's member: its hash and its mode."""
+        return self.sha256[name], *self.wheel.members[name].installed_mode
+
+    def location(self, name: str) -> str:
+        """Give the path of a file on a disk, with no link resolved."""
+        assert self.folder is not None
+        inside = self.source.location(name) if isinstance(self.source, Package) else None
+        return inside or os.path.join(self.folder, name)
 
     @cached_property
     def libraries(self) -> dict[str, FatBinary]:

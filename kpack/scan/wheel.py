@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable
 
+from kpack.errors import KpackError
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
 from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.scan.inventory import Inventory
 from kpack.wheels.reader import Wheel
-from kpack.wheels.record import Row, read_record, sha256_row, wrong_paths
+from kpack.wheels.record import ALGORITHMS, SIGNATURES, UNHASHED, read_record, sha256_row
 from kpack.wheels.unpacking import Unpacked, scratch_needed, unpack
 
 
@@ -55,11 +56,21 @@ def scan_wheel(
 
 
 def record_faults(inventory: Inventory[Wheel]) -> list[str]:
-    """The paths about which the wheel's `RECORD` is wrong."""
-    wheel = inventory.wheel
-
-    def right_row(path: str) -> Row:
-        return sha256_row(path, inventory.sha256[path], wheel.members[path].size)
-
-    rows = read_record(wheel.read_dist_info("RECORD"))
-    return wrong_paths(rows, wheel.members, right_row, wheel.dist_info)
+    """List the paths that the wheel's `RECORD` gets wrong. Only SHA-256 hashes are compared."""
+    wheel, wrong = inventory.wheel, []
+    unlisted, content = dict(wheel.members), wheel.read_dist_info("RECORD")
+    unhashed = {wheel.dist_info + name for name in UNHASHED}
+    other_algorithms = set(ALGORITHMS) - {"sha256"}
+    try:
+        for row in read_record(content):
+            member = unlisted.pop(row.path, None)
+            if member is None:
+                wrong.append(row.path)
+            elif row.path in unhashed or row.hash.partition("=")[0] in other_algorithms:
+                continue
+            elif row != sha256_row(row.path, inventory.sha256[row.path], member.size):
+                wrong.append(row.path)
+    except KpackError:
+        return [wheel.dist_info + "RECORD"]
+    signatures = {wheel.dist_info + name for name in SIGNATURES}
+    return [*wrong, *(path for path in unlisted if path not in signatures)]

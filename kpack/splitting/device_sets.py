@@ -14,7 +14,7 @@ from kpack.output.writer import Item, Writer, renamed
 from kpack.release.metadata import LICENCE_FILE
 from kpack.sizes import format_size, some_of
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 from kpack.wheels.names import WheelName
 
 # The share of the kernels that a host may leave unused before the report mentions it.
@@ -54,7 +54,7 @@ class DeviceSet:
         notices: The warnings that concern all of the hosts.
     """
 
-    hosts: tuple[PackedWheel, ...]
+    hosts: tuple[PreparedWheel, ...]
     name: WheelName
     shared_by: tuple[str, ...]
     build: str
@@ -77,7 +77,7 @@ class _Gathered:
         self.code_sizes: dict[bytes, int] = {}
         self.most_bytes_of_one_host = 0
 
-    def add(self, host: PackedWheel, is_first: bool) -> PackedCode:
+    def add(self, host: PreparedWheel, is_first: bool) -> PackedCode:
         contents = host.contents()
         sizes = contents.code.sizes
         self.code_sizes |= sizes
@@ -115,7 +115,7 @@ class _Shares:
 
 
 def gather_device_set(
-    hosts: Sequence[PackedWheel], options: SplitOptions, writer: Writer, in_memory: bool
+    hosts: Sequence[PreparedWheel], options: SplitOptions, writer: Writer
 ) -> DeviceSet:
     """Write the packs of `hosts`, and sort their database files by the GPUs that read them."""
     registry = options.registry
@@ -144,7 +144,7 @@ def gather_device_set(
         users={key: frozenset(own) for key, own in shares.users.items()},
         own_bytes=dict(shares.own_bytes),
         pack_hashes={pack.item.member.name: pack.item.sha256.hex() for pack in packs},
-        files=writer.scratch.park(files, in_memory),
+        files=writer.scratch.park(files),
         notices=(*_differing_code_notes(gathered), *_differing_notes(differing)),
     )
 
@@ -188,7 +188,7 @@ def _key_for(database: Database, readers: Iterable[str], registry: Registry) -> 
     return database.key
 
 
-def _shared_name(hosts: Sequence[PackedWheel]) -> WheelName:
+def _shared_name(hosts: Sequence[PreparedWheel]) -> WheelName:
     """A name that installs for every Python, wherever one of `hosts` does."""
     wheels = [host.wheel for host in hosts]
     if len({wheel.is_purelib for wheel in wheels}) > 1:
@@ -201,7 +201,7 @@ def _shared_name(hosts: Sequence[PackedWheel]) -> WheelName:
     return replace(newest, tag=f"py3-none-{'.'.join(platforms)}")
 
 
-def _build_of(hosts: Sequence[PackedWheel]) -> str:
+def _build_of(hosts: Sequence[PreparedWheel]) -> str:
     if len(hosts) == 1:
         return hosts[0].build
     return sha256(sorted(host.build.encode() for host in hosts)).hex()

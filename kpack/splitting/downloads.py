@@ -10,7 +10,7 @@ from kpack.release.switch import Position
 from kpack.sizes import format_size
 from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 
 # The loader and each wheel's metadata take some kilobytes, which outweigh the saving only in a toy.
 _NEGLIGIBLE_BYTES = 64_000
@@ -60,7 +60,9 @@ def count_downloads(
     )
 
 
-def size_notices(fat: PackedWheel, downloads: Downloads, options: SplitOptions) -> Iterator[Notice]:
+def size_notices(
+    fat: PreparedWheel, downloads: Downloads, options: SplitOptions
+) -> Iterator[Notice]:
     """Warn if a plain install, or some GPU's extra, downloads more than the fat wheel."""
     if not fat.has_device_files:
         message = "it has no device code to take out, but gets the extras of its release"
@@ -84,13 +86,13 @@ def size_notices(fat: PackedWheel, downloads: Downloads, options: SplitOptions) 
         yield notice("larger-download", "; ".join(facts))
 
 
-def _plain_is_larger(fat: PackedWheel, downloads: Downloads, options: SplitOptions) -> bool:
+def _plain_is_larger(fat: PreparedWheel, downloads: Downloads, options: SplitOptions) -> bool:
     limit = max(fat.size * _NEGLIGIBLE_GROWTH, fat.size + _NEGLIGIBLE_BYTES)
     return options.default != "auto" and downloads.plain > limit
 
 
 def better_flags(
-    downloads: Mapping[PackedWheel, Downloads], options: SplitOptions
+    downloads: Mapping[PreparedWheel, Downloads], options: SplitOptions
 ) -> Iterator[str]:
     """A sentence for each flag that would make the downloads of a release clearly smaller."""
     if options.unpacked:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from kpack.diagnostics.notices import Notice
 from kpack.errors import KpackError
-from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft, Writer
 from kpack.release import pypi
@@ -16,14 +15,14 @@ from kpack.splitting.device_wheels import draft_device_wheel
 from kpack.splitting.downloads import Downloads, better_flags, count_downloads, size_notices
 from kpack.splitting.hosts import HostLines, draft_hosts
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 from kpack.splitting.release import ReleasePlan
 from kpack.splitting.switch import draft_switch
 from kpack.wheels.names import WheelName
 
 
 @dataclass(frozen=True, eq=False)
-class Parcel:
+class DraftBatch:
     """Drafts that are written together.
 
     Attributes:
@@ -32,7 +31,7 @@ class Parcel:
         drafts: Fetches them from scratch space.
     """
 
-    wheels: tuple[PackedWheel, ...]
+    wheels: tuple[PreparedWheel, ...]
     names: tuple[WheelName | str, ...]
     drafts: Callable[[], Sequence[Draft]]
 
@@ -43,7 +42,7 @@ class DraftedRelease:
 
     Attributes:
         plan: What it was drafted from.
-        parcels: The drafts, in upload order: device wheels, the switch, and the hosts last.
+        batches: The drafts, in upload order: device wheels, the switch, and the hosts last.
         notices: The warnings about each input.
         default: What a plain install brings, as the result names it.
         switch: Its switch, unless that default is `none`.
@@ -52,31 +51,30 @@ class DraftedRelease:
     """
 
     plan: ReleasePlan
-    parcels: Sequence[Parcel]
-    notices: Mapping[PackedWheel, Sequence[Notice]]
+    batches: Sequence[DraftBatch]
+    notices: Mapping[PreparedWheel, Sequence[Notice]]
     default: str = "none"
     switch: Switch | None = None
-    downloads: Mapping[PackedWheel, Downloads] = field(default_factory=dict)
+    downloads: Mapping[PreparedWheel, Downloads] = field(default_factory=dict)
     advice: tuple[str, ...] = ()
 
 
-def draft_release(plan: ReleasePlan, options: SplitOptions, session: Session) -> DraftedRelease:
-    writer = Writer(session, options.effort, deflate=not options.unpacked)
+def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> DraftedRelease:
 
-    def parcel(wheels: Iterable[PackedWheel], drafts: Sequence[Draft]) -> Parcel:
+    def batch(wheels: Iterable[PreparedWheel], drafts: Sequence[Draft]) -> DraftBatch:
         names = tuple(draft.name for draft in drafts)
-        return Parcel(tuple(wheels), names, session.scratch.park(drafts, plan.in_memory))
+        return DraftBatch(tuple(wheels), names, writer.scratch.park(drafts))
 
     if plan.copies:
         copies = {wheel: [_copy(wheel, options)] for wheel in plan.copies}
         return DraftedRelease(
             plan,
-            [parcel([wheel], drafts) for wheel, drafts in copies.items()],
+            [batch([wheel], drafts) for wheel, drafts in copies.items()],
             {w: [*w.notices_if_copied, *_pypi_notices(w, copies[w], options)] for w in copies},
         )
 
     lines, switch_files = _host_lines(plan, options, writer)
-    device_parcels, host_parcels = [], []
+    device_batches, host_batches = [], []
     notices, downloads, is_too_large = {}, {}, False
     for devices, metadata in plan.sets.items():
         files, wheels = devices.files(), []
@@ -88,7 +86,7 @@ def draft_release(plan: ReleasePlan, options: SplitOptions, session: Session) ->
         for host in devices.hosts:
             hosts = draft_hosts(host, devices, files, projects, lines, options, writer)
             _refuse_large_host(hosts, options)
-            host_parcels.append(parcel([host], hosts))
+            host_batches.append(batch([host], hosts))
             downloads[host] = count_downloads(
                 hosts[0], wheels, switch_files, metadata, devices, options.default
             )
@@ -98,21 +96,23 @@ def draft_release(plan: ReleasePlan, options: SplitOptions, session: Session) ->
                 *size_notices(host, downloads[host], options),
                 *_pypi_notices(host, [hosts[0], *wheels], options),
             ]
-        device_parcels.append(parcel(devices.hosts, wheels))
+        device_batches.append(batch(devices.hosts, wheels))
     if switch_files:
-        device_parcels.append(parcel(notices, switch_files))
-    parcels = [*device_parcels, *host_parcels]
+        device_batches.append(batch(notices, switch_files))
+    batches = [*device_batches, *host_batches]
     advice = list(better_flags(downloads, options))
     if plan.shareable_bytes:
         advice.append(f"--share would save about {format_size(plan.shareable_bytes)} on the index.")
     if is_too_large and not options.unpacked:
         advice.append("--max-size 100MB would divide the device wheels to fit PyPI's limit.")
     return DraftedRelease(
-        plan, parcels, notices, options.default, lines.switch, downloads, tuple(advice)
+        plan, batches, notices, options.default, lines.switch, downloads, tuple(advice)
     )
 
 
-def _pypi_notices(fat: PackedWheel, drafts: Sequence[Draft], options: SplitOptions) -> list[Notice]:
+def _pypi_notices(
+    fat: PreparedWheel, drafts: Sequence[Draft], options: SplitOptions
+) -> list[Notice]:
     if options.unpacked:
         return []
     notices = list(pypi.version_notices(fat.wheel.name))
@@ -122,7 +122,7 @@ def _pypi_notices(fat: PackedWheel, drafts: Sequence[Draft], options: SplitOptio
     return notices
 
 
-def _copy(wheel: PackedWheel, options: SplitOptions) -> Draft:
+def _copy(wheel: PreparedWheel, options: SplitOptions) -> Draft:
     members = tuple(item.member for item in wheel.contents().items.values())
     draft = Draft(wheel.wheel.name, "copy", (), members, wheel.wheel.archive)
     _refuse_large_host([draft], options)

@@ -17,7 +17,7 @@ def scopes_of(devices: DeviceSet) -> set[InstallScope]:
     return {InstallScope.of(host.wheel.name.tags) for host in devices.hosts}
 
 
-def lookalikes(sets: Sequence[DeviceSet]) -> list[list[DeviceSet]]:
+def overlapping_sets(sets: Sequence[DeviceSet]) -> list[list[DeviceSet]]:
     """`sets`, gathered into lists that environment markers can tell from each other.
 
     Hosts for glibc and for musl, say, end up in one list, and have to require the same projects.
@@ -44,7 +44,7 @@ def release_extras(
     """The requirements of each extra, by the key that it is named for, or `all`.
 
     Args:
-        alike: The release's device sets, as `lookalikes` gives them.
+        alike: The release's device sets, as `overlapping_sets` gives them.
         metadata: Gives the extras of each set, as if it were the only one.
         registry: Gives the order of the extras.
     """

@@ -13,7 +13,7 @@ from kpack.release.metadata import host_fields, variant_fields, variant_gpus
 from kpack.release.switch import Switch
 from kpack.splitting.device_sets import DeviceFiles, DeviceSet
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class HostLines:
 
 
 def draft_hosts(
-    host: PackedWheel,
+    host: PreparedWheel,
     devices: DeviceSet,
     files: DeviceFiles,
     own_projects: Sequence[str],

@@ -9,31 +9,34 @@ from packaging.version import Version
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus.registry import Registry
-from kpack.io.session import Resources
 from kpack.splitting.exclusion import Exclusions
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.plan import given_overlay_root
+from kpack.splitting.preparing import PreparedWheel
 from kpack.wheels.reader import open_wheel
 
 _COMBINE = "`kpack combine` makes one release of builds for different GPUs"
 
 
-def refuse_early(paths: Sequence[Path], exclude: Sequence[str], resources: Resources) -> None:
+def refuse_early(paths: Sequence[Path], options: SplitOptions) -> None:
     """Refuse what the wheels' names and directories show, before any member is unpacked."""
     seen: dict[str, Path] = {}
     for path in paths:
         if path.suffix == ".whl" and seen.setdefault(path.name, path) != path:
             clash = f"{seen[path.name]} and {path} would both be written to one file"
             raise KpackError(clash, _COMBINE, kind="needs-combine")
-    exclusions = Exclusions(exclude)
-    for path in paths if exclude else ():
-        with resources.scratch() as scratch:
-            exclusions.among(member.name for member in open_wheel(path, scratch).payload)
+    exclusions = Exclusions(options.exclude)
+    for path in paths if options.exclude or options.overlay_root else ():
+        with options.resources.scratch() as scratch:
+            wheel = open_wheel(path, scratch)
+            exclusions.among(member.name for member in wheel.payload)
+            given_overlay_root(wheel, options.overlay_root or "")
     exclusions.refuse_unmatched()
 
 
-def refuse_rival_builds(packed: Sequence[PackedWheel], registry: Registry) -> None:
+def refuse_rival_builds(prepared: Sequence[PreparedWheel], registry: Registry) -> None:
     """Refuse builds for different GPUs, of which an installer would only ever take one."""
-    for one, other in combinations(packed, 2):
+    for one, other in combinations(prepared, 2):
         if _are_rivals(one, other, registry):
             raise KpackError(
                 f"{one.path.name} and {other.path.name} are builds for different GPUs, and an"
@@ -44,7 +47,7 @@ def refuse_rival_builds(packed: Sequence[PackedWheel], registry: Registry) -> No
             )
 
 
-def _are_rivals(one: PackedWheel, other: PackedWheel, registry: Registry) -> bool:
+def _are_rivals(one: PreparedWheel, other: PreparedWheel, registry: Registry) -> bool:
     ours, theirs = one.wheel.name, other.wheel.name
     if ours.project != theirs.project or ours.variant != theirs.variant:
         return False

@@ -7,11 +7,13 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from kpack.errors import KpackError
 from kpack.formats.marker import PLACEHOLDER
-from kpack.gpus.databases import check_database_names
+from kpack.gpus.databases import chosen_layouts
 from kpack.gpus.detection import Choice, choose_gpus
 from kpack.gpus.lists import TargetList, split_list
 from kpack.gpus.registry import Registry
+from kpack.io.session import Resources, Session
 from kpack.loaders import LOADERS, AnyLoader
+from kpack.output.writer import Writer
 from kpack.results import Effort, Grouping
 from kpack.wheels.metadata import parse_requirement
 from kpack.wheels.names import VARIANT_LABEL
@@ -31,6 +33,7 @@ class SplitOptions:
     """
 
     registry: Registry
+    resources: Resources
     loader: AnyLoader
     compress: bool
     by: Grouping | None
@@ -58,8 +61,7 @@ class SplitOptions:
             example = template.replace(PLACEHOLDER, "gfx")
             if not example.isprintable() or not parse_requirement(example):
                 raise KpackError(f"'{template}' is not a valid requirement")
-        if self.databases is not None:
-            check_database_names(self.databases, self.registry)
+        chosen_layouts(self.databases, self.registry)
         if not 0 <= (self.compression_level or 0) <= 22:
             raise KpackError(f"the compression level is {self.compression_level}, not 0 to 22")
         if self.compress and self.compression_level == 0:
@@ -85,6 +87,9 @@ class SplitOptions:
         """The name of the project that serves `key` for the host project `host`."""
         prefix = self.prefix or f"{host}-device"
         return canonicalize_name(f"{prefix}-{key}")
+
+    def writer(self, session: Session) -> Writer:
+        return Writer(session, self.effort, deflate=not self.unpacked)
 
 
 def parse_loader(name: str) -> AnyLoader:

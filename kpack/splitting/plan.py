@@ -117,10 +117,7 @@ def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Regis
     offer, spirv = bundle.code_objects, TargetId(SPIRV)
     if spirv not in offer or chosen is None:
         return spirv in offer
-    for gpu in chosen:
-        if any(registry.pick(offer, device) == spirv for device in registry.devices(gpu, offer)):
-            return True
-    return False
+    return any(spirv in registry.picks(gpu, offer) for gpu in chosen)
 
 
 def _spirv_notes(name: str, moving: Moving) -> list[Notice]:
@@ -141,14 +138,9 @@ def _refuse_contradictory_name(wheel: Wheel) -> None:
 
 def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
     """The folder that gets `.kpack/`: by default, the package that has the most device code."""
-    members = inventory.wheel.members
     if given is not None:
-        root = posixpath.normpath(given.replace("\\", "/").strip("/") or ".")
-        if root == ".":
-            return ""
-        if not any((installed_path(name) or "").startswith(f"{root}/") for name in members):
-            raise KpackError(f"{inventory.name} has no folder '{given}' to be the overlay root")
-        return root
+        return given_overlay_root(inventory.wheel, given)
+    members = inventory.wheel.members
     total: Counter[str] = Counter()
     device: Counter[str] = Counter()
     for name, member in members.items():
@@ -160,3 +152,13 @@ def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
     # auditwheel's NAME.libs serves only where there is no real package.
     packages = [top for top in total if re.fullmatch(r"\w+(\.libs)?", top)]
     return max(packages, key=lambda top: ("." not in top, device[top], total[top]), default="")
+
+
+def given_overlay_root(wheel: Wheel, given: str) -> str:
+    """Tidy the value of `--overlay-root`. A folder that the wheel lacks is refused."""
+    root = posixpath.normpath(given.replace("\\", "/").strip("/") or ".")
+    if root == ".":
+        return ""
+    if not any((installed_path(name) or "").startswith(f"{root}/") for name in wheel.members):
+        raise KpackError(f"{wheel.path.name} has no folder '{given}' to be the overlay root")
+    return root

@@ -3,15 +3,14 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-from kpack.io.session import Session
 from kpack.output.writer import Writer
 from kpack.release.grouping import Group, Grouper
 from kpack.release.metadata import SplitMetadata
 from kpack.splitting.device_sets import DeviceSet, gather_device_set
 from kpack.splitting.device_wheels import metadata_of, size_estimator
-from kpack.splitting.extras import lookalikes, release_extras
+from kpack.splitting.extras import overlapping_sets, release_extras
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel, SharingKey, sharing_key
+from kpack.splitting.preparing import PreparedWheel, SharingKey, sharing_key
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,51 +22,47 @@ class ReleasePlan:
         sets: Each set of device wheels, with the metadata of the wheels that it is divided into.
         extras: The requirements of each extra, by the key that it is named for, or `all`.
         shareable_bytes: About how many bytes --share would save.
-        in_memory: Whether this is the run's only wheel, whose parts then need no parking.
     """
 
-    copies: tuple[PackedWheel, ...]
+    copies: tuple[PreparedWheel, ...]
     sets: Mapping[DeviceSet, SplitMetadata]
     extras: Mapping[str, Sequence[str]]
     shareable_bytes: int
-    in_memory: bool
 
 
 def plan_releases(
-    packed: Sequence[PackedWheel], options: SplitOptions, session: Session
+    prepared: Sequence[PreparedWheel], options: SplitOptions, writer: Writer
 ) -> list[ReleasePlan]:
-    writer = Writer(session, options.effort, deflate=not options.unpacked)
-    releases: dict[tuple[str, str], list[PackedWheel]] = {}
-    for wheel in packed:
+    releases: dict[tuple[str, str], list[PreparedWheel]] = {}
+    for wheel in prepared:
         releases.setdefault(wheel.wheel.name.release, []).append(wheel)
-    in_memory = len(packed) == 1
-    return [_plan_release(wheels, options, writer, in_memory) for wheels in releases.values()]
+    return [_plan_release(wheels, options, writer) for wheels in releases.values()]
 
 
 def _plan_release(
-    wheels: Sequence[PackedWheel], options: SplitOptions, writer: Writer, in_memory: bool
+    wheels: Sequence[PreparedWheel], options: SplitOptions, writer: Writer
 ) -> ReleasePlan:
     if not any(wheel.has_device_files for wheel in wheels):
-        return ReleasePlan(tuple(wheels), {}, {}, 0, in_memory)
-    sharers: dict[Hashable, list[PackedWheel]] = {}
+        return ReleasePlan(tuple(wheels), {}, {}, 0)
+    sharers: dict[Hashable, list[PreparedWheel]] = {}
     # Sorted, so that the order of the inputs has no effect on the outputs.
     for wheel in sorted(wheels, key=lambda one: str(one.wheel.name)):
         key = sharing_key(wheel.wheel.name) if options.share else wheel
         sharers.setdefault(key, []).append(wheel)
-    sets = [gather_device_set(hosts, options, writer, in_memory) for hosts in sharers.values()]
+    sets = [gather_device_set(hosts, options, writer) for hosts in sharers.values()]
 
     all_groups = _group(sets, options, writer)
-    alike = lookalikes(sets)
+    alike = overlapping_sets(sets)
     metadata = {}
     for similar in alike:
-        # A set gets an empty wheel for a group in which only one of its lookalikes has files.
+        # A set gets an empty wheel for a group in which only one of its overlapping_sets has files.
         keys = {key for devices in similar for key in devices.users}
         groups = [group for group in all_groups if keys.intersection(group.keys)]
         for devices in similar:
             metadata[devices] = metadata_of(devices, groups, options)
     extras = release_extras(alike, metadata, options.registry)
     shareable = 0 if options.share else _repeated_bytes(wheels)
-    return ReleasePlan((), metadata, extras, shareable, in_memory)
+    return ReleasePlan((), metadata, extras, shareable)
 
 
 def _group(sets: Sequence[DeviceSet], options: SplitOptions, writer: Writer) -> list[Group]:
@@ -85,9 +80,9 @@ def _group(sets: Sequence[DeviceSet], options: SplitOptions, writer: Writer) -> 
     return Grouper(options.registry, options.by, options.max_size, size_of).group(keys)
 
 
-def _repeated_bytes(wheels: Sequence[PackedWheel]) -> int:
+def _repeated_bytes(wheels: Sequence[PreparedWheel]) -> int:
     """The size of the kernels and database files that an earlier wheel of the platform has too."""
-    by_platform: dict[SharingKey, list[PackedWheel]] = {}
+    by_platform: dict[SharingKey, list[PreparedWheel]] = {}
     for wheel in wheels:
         by_platform.setdefault(sharing_key(wheel.wheel.name), []).append(wheel)
     repeated = 0

@@ -15,18 +15,21 @@ from kpack.results import Result
 from kpack.sizes import parse_size
 from kpack.splitting.drafts import draft_release
 from kpack.splitting.inputs import sdist_notices
-from kpack.splitting.leftovers import leftover_notices
 from kpack.splitting.options import SplitOptions, parse_default, parse_loader
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 from kpack.splitting.release import plan_releases
+from kpack.splitting.stale_files import stale_file_notices
 from kpack.splitting.write import describe, write_outputs
-from kpack.wheels.paths import as_path, as_paths, sdist_paths, wheel_paths
+from kpack.wheels.paths import as_paths, sdist_paths, wheel_paths
 
 
-class Run:
-    """Parses `arguments`, which are those of `kpack.split` by name, before any wheel is read."""
+class SplitRun:
+    """Parses `arguments`, which are those of `kpack.split` by name, before any wheel is read.
 
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
+    `are_builds` says that the wheels are the builds that `combine` joins.
+    """
+
+    def __init__(self, arguments: Mapping[str, Any], are_builds: bool = False) -> None:
         given = SimpleNamespace(**arguments)
         known = load_registry(given.registry)
         forced = ["old-runtime"] if given.force else []
@@ -35,6 +38,7 @@ class Run:
         host_budget = budget if given.max_host_size is None else parse_size(given.max_host_size)
         self.options = SplitOptions(
             registry=known,
+            resources=Resources(given.jobs, given.tmp_dir, given.progress),
             loader=parse_loader(given.loader),
             compress=given.compress,
             by=given.by or (None if budget else "family"),
@@ -53,29 +57,34 @@ class Run:
             share=given.share,
             exclude=several(given.exclude),
         )
-        self.resources = Resources(given.jobs, given.tmp_dir, given.progress)
         self._inputs = as_paths(given.wheels)
         self.paths = wheel_paths(self._inputs)
-        self._folder = None if given.out is None else as_path(given.out)
-        self._dry_run, self._verify = given.dry_run, given.verify
-        self.delivery = Delivery(self._folder, self.paths, given.dry_run, given.unpacked)
+        self._dry_run, self._verify, self._are_builds = given.dry_run, given.verify, are_builds
+        self.delivery = Delivery(given.out, self.paths, given.dry_run, given.unpacked)
 
-    def finish(self, packed: list[PackedWheel], options: SplitOptions, session: Session) -> Result:
-        """Plan, judge and write the releases of the `packed` wheels."""
-        releases = plan_releases(packed, options, session)
-        drafted = [draft_release(release, options, session) for release in releases]
-        notices = leftover_notices(self._folder, drafted, session.scratch)
-        notices[packed[0]] += sdist_notices(sdist_paths(self._inputs))
-        self._gate.refuse(one for wheel in packed for one in about(wheel.path.name, notices[wheel]))
-        with self.delivery.open(to_check=self._verify, tmp_dir=self.resources.tmp_dir):
+    def finish(
+        self, prepared: list[PreparedWheel], options: SplitOptions, session: Session
+    ) -> Result:
+        """Plan, judge and write the releases of the `prepared` wheels."""
+        writer = options.writer(session)
+        releases = plan_releases(prepared, options, writer)
+        drafted = [draft_release(release, options, writer) for release in releases]
+        notices = stale_file_notices(self.delivery.out, drafted, session.scratch)
+        notices[prepared[0]] += sdist_notices(sdist_paths(self._inputs))
+        self._gate.refuse(
+            one for wheel in prepared for one in about(wheel.path.name, notices[wheel])
+        )
+        with self.delivery.open(to_check=self._verify, tmp_dir=options.resources.tmp_dir):
             outputs = write_outputs(drafted, self.delivery, session)
             if self._verify:
                 # Imported here, so that only --verify pays for it.
                 from kpack.validate.wheels import refuse_unless_verified
 
                 staged = wheel_paths(map(self.delivery.staged, chain(*outputs.values())))
-                refuse_unless_verified(staged, self.paths, options.registry, self.resources)
-        return describe(packed, drafted, outputs, notices, options, self._dry_run, self._verify)
+                refuse_unless_verified(
+                    staged, self.paths, options.registry, options.resources, self._are_builds
+                )
+        return describe(prepared, drafted, outputs, notices, options, self._dry_run, self._verify)
 
 
 def several(texts: Iterable[str]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ from kpack.results import Output, Project, Release, Result, WheelResult
 from kpack.splitting.downloads import Downloads
 from kpack.splitting.drafts import DraftedRelease
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 from kpack.wheels.names import project_of_file
 
 _LISTING_ORDER = ("copy", "host", "variant", "device", "switch", "auto")
@@ -23,17 +23,17 @@ _UPLOAD_ORDER = ("device", "switch", "auto", "copy", "host")
 
 def write_outputs(
     releases: Sequence[DraftedRelease], delivery: Delivery, session: Session
-) -> dict[PackedWheel, list[Output]]:
+) -> dict[PreparedWheel, list[Output]]:
     """Each input's outputs, hosts first. A host gets its name only after its device wheels."""
-    parcels = [parcel for release in releases for parcel in release.parcels]
-    for parcel in parcels:
-        for name in parcel.names:
-            delivery.claim(name, parcel.wheels[0].path)
-    outputs: dict[PackedWheel, list[Output]] = {}
-    for parcel in parcels:
-        source = parcel.wheels[0].wheel
-        written = delivery.write(parcel.drafts(), source.path, source.input_files, session.workers)
-        for wheel in parcel.wheels:
+    batches = [batch for release in releases for batch in release.batches]
+    for batch in batches:
+        for name in batch.names:
+            delivery.claim(name, batch.wheels[0].path)
+    outputs: dict[PreparedWheel, list[Output]] = {}
+    for batch in batches:
+        source = batch.wheels[0].wheel
+        written = delivery.write(batch.drafts(), source.path, source.input_files, session.workers)
+        for wheel in batch.wheels:
             outputs.setdefault(wheel, []).extend(written)
     for own in outputs.values():
         own.sort(key=lambda output: _LISTING_ORDER.index(output.role))
@@ -41,17 +41,17 @@ def write_outputs(
 
 
 def describe(
-    packed: Sequence[PackedWheel],
+    prepared: Sequence[PreparedWheel],
     releases: Sequence[DraftedRelease],
-    outputs: Mapping[PackedWheel, Sequence[Output]],
-    notices: Mapping[PackedWheel, Sequence[Notice]],
+    outputs: Mapping[PreparedWheel, Sequence[Output]],
+    notices: Mapping[PreparedWheel, Sequence[Notice]],
     options: SplitOptions,
     dry_run: bool,
     verified: bool,
 ) -> Result:
     downloads = {wheel: one for release in releases for wheel, one in release.downloads.items()}
     wheels = []
-    for wheel in packed:
+    for wheel in prepared:
         ordered = in_report_order(notices[wheel])
         wheels.append(
             WheelResult(
@@ -74,7 +74,7 @@ def _oldest_runtime(options: SplitOptions, notices: Sequence[Notice]) -> str | N
     return FIRST_WITH_COMPRESSION if is_newly_compressed else options.loader.oldest_runtime
 
 
-def _installs(wheel: PackedWheel, downloads: Downloads | None) -> dict[str, int]:
+def _installs(wheel: PreparedWheel, downloads: Downloads | None) -> dict[str, int]:
     if downloads is None or not wheel.gpus:
         return {}
     name = wheel.wheel.name.project
@@ -83,7 +83,7 @@ def _installs(wheel: PackedWheel, downloads: Downloads | None) -> dict[str, int]
 
 
 def _describe_release(
-    release: DraftedRelease, outputs: Mapping[PackedWheel, Sequence[Output]]
+    release: DraftedRelease, outputs: Mapping[PreparedWheel, Sequence[Output]]
 ) -> Release:
     distinct = dict.fromkeys(one for wheel in release.notices for one in outputs[wheel])
     files: dict[str, list[Path]] = {}

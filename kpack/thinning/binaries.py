@@ -8,7 +8,7 @@ from kpack.diagnostics.notices import Notice
 from kpack.errors import located
 from kpack.formats.bundle import Bundle, Entry, write_bundle
 from kpack.formats.code_objects import map_code_objects
-from kpack.formats.compressed import ZSTD, Form, write_envelope
+from kpack.formats.compressed import WIDELY_READ, write_envelope
 from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders.compression import compression_warnings
@@ -17,8 +17,7 @@ from kpack.validate import gpu_warnings
 
 # For the rare bundle that grows at the usual level, because the compiler used a high one.
 _HARDER_LEVEL = 16
-# More runtimes read version 2 than version 3, but its sizes have only 32 bits.
-_COMPRESSED_FORM = Form(2, ZSTD)
+# The sizes in a version 2 bundle have only 32 bits.
 _LARGEST_COMPRESSED = 0xFFFFFFFF
 
 
@@ -57,9 +56,7 @@ def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebui
         notices += gpu_warnings.rewrite_notes(name, binary)
         if not compressed.isdisjoint(changes):
             needs_compression = True
-            notices += compression_warnings(
-                name, plan.inventory.binaries[name], plan.inventory.runtimes
-            )
+            notices += compression_warnings(name, binary, plan.inventory.runtimes)
     return Rebuilt(contents, notices, needs_compression)
 
 
@@ -93,7 +90,7 @@ def _rebuild_bundles(
                 return write_envelope(plain, bundle.envelope.form, _HARDER_LEVEL, store)
             return packed
         if compress and plain.size <= _LARGEST_COMPRESSED:
-            packed = write_envelope(plain, _COMPRESSED_FORM, zstd_level, store)
+            packed = write_envelope(plain, WIDELY_READ, zstd_level, store)
             if packed.size < plain.size:
                 compressed.add(bundle)
                 return packed

@@ -11,6 +11,7 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import load_registry
 from kpack.io.session import Resources
 from kpack.results import Effort
+from kpack.wheels.compression import levels_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +23,7 @@ class ThinOptions:
         choice: The GPUs to keep.
         resources: The threads and the scratch space that the run may use.
         effort: How hard to compress.
+        zstd_level: What that effort means for bundles.
         compress: Whether plain bundles become compressed ones.
         verify: Whether to check what is new against what it replaces.
         gate: Decides which warnings stop the run.
@@ -33,6 +35,7 @@ class ThinOptions:
     choice: Choice
     resources: Resources
     effort: Effort
+    zstd_level: int
     compress: bool
     verify: bool
     gate: Gate
@@ -49,6 +52,7 @@ def parse_thin_options(arguments: Mapping[str, Any], in_place: bool) -> ThinOpti
         choice=under_override(choose_gpus(given.gpus, registry), registry, any_version=in_place),
         resources=Resources(given.jobs, given.tmp_dir, given.progress),
         effort=given.effort,
+        zstd_level=levels_of(given.effort).zstd,
         compress=given.compress,
         verify=given.verify,
         gate=Gate(given.strict, given.allow),

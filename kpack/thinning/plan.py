@@ -130,9 +130,9 @@ def needed_entries(
         offer = bundle.code_objects
         picked = set()
         for gpu, others in neighbours.items():
-            own = {registry.pick(offer, device) for device in registry.devices(gpu, offer)}
+            own = registry.picks(gpu, offer)
             picked |= own
-            if own == {None}:
+            if not own:
                 picked.update(target for target in offer if target.processor in others)
         kept[bundle] = tuple(
             entry

@@ -10,7 +10,7 @@ from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.formats.bundle_pack import PackedBundle
 from kpack.formats.code_objects import Code, CodeObject, map_code_objects
-from kpack.formats.marker import Marker, entry_names
+from kpack.formats.marker import Marker, code_name_of, entry_names
 from kpack.formats.pack import Kernel
 from kpack.gpus.target_id import SPIRV, TargetId, parse_target_id
 from kpack.io.streams import sha256
@@ -75,7 +75,7 @@ class Comparison:
         self._reference, self._runtimes, self._workers = reference, runtimes, workers
         self._packs_by_name: dict[str, list[Pack]] = {}
         for pack in packs:
-            for name in {entry.rpartition("#")[0] for entry in pack.kernels}:
+            for name in {code_name_of(entry) for entry in pack.kernels}:
                 self._packs_by_name.setdefault(name, []).append(pack)
         self._decoded: set[Code] = set()
         self._damage: dict[Finding, None] = {}

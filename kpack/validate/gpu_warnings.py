@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary
-from kpack.binary.image import PAGE
 from kpack.diagnostics.notices import Notice, notice
 from kpack.formats.marker import pack_paths
 from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
@@ -37,7 +35,7 @@ def input_faults(inventory: Inventory[object]) -> list[Notice]:
     """Warn of each library that cannot work as it is. Each message starts with its name."""
     notices = []
     for name, binary in inventory.libraries.items():
-        if fault := _mapping_fault(binary):
+        if fault := binary.image.mapping_fault():
             notices.append(notice("broken-library", f"{name}: {fault}, so it cannot be loaded"))
     for (_, library), name in _tensile_users(inventory).items():
         if not _finds_tensile_folder(inventory, name, library):
@@ -65,40 +63,22 @@ def misspelled_hashes(package: Package, names: Iterable[str]) -> list[Notice]:
     return [notice("wrong-record", message)]
 
 
-def _mapping_fault(binary: FatBinary) -> str | None:
-    """Say why the system cannot map the binary's segments, if it cannot."""
-    image = binary.image
-    for load in image.headers.loads if isinstance(image, Elf) else ():
-        if load.file_size and load.offset + load.file_size > image.data.size:
-            return f"the segment at {load.address:#x} ends past the file"
-        if (load.address - load.offset) % PAGE:
-            return f"the segment at {load.address:#x} is off by part of a page"
-    return None
-
-
 def _tensile_users(inventory: Inventory[object]) -> dict[tuple[str, str], str]:
     """Find one name for each library that needs a Tensile folder, by its folder and its kind."""
     users = {}
     for name in inventory.files:
         if "blas" in name and (match := _NEEDS_TENSILE.fullmatch(posixpath.basename(name))):
             # Some builds of hipBLASLt hold no device code of their own.
-            path = _on_disk(inventory, name)
-            is_there = path is None or os.path.isfile(path)
+            is_there = not inventory.folder or os.path.isfile(inventory.location(name))
             if name in inventory.libraries or (match[1] == "hipblaslt" and is_there):
                 users[posixpath.dirname(name), match[1]] = name
     return users
 
 
-def _on_disk(inventory: Inventory[object], name: str) -> Path | None:
-    source = inventory.source
-    if isinstance(source, Package) and (location := source.location(name)):
-        return Path(location)
-    return inventory.paths.get(name) or (source / name if isinstance(source, Path) else None)
-
-
 def _finds_tensile_folder(inventory: Inventory[object], name: str, library: str) -> bool:
     """Whether the binary `name`, which is `library`, has a Tensile folder with kernels in it."""
-    if path := _on_disk(inventory, name):
+    if inventory.folder:
+        path = Path(inventory.location(name))
         if os.path.isdir(os.environ.get(f"{library.upper()}_TENSILE_LIBPATH", "")):
             return True
         for folder in (path.parent, Path(os.path.realpath(path)).parent):
@@ -173,10 +153,9 @@ def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[N
     """A warning for each of `gpus` for which some bundle has no code, in any feature mode."""
     notices = []
     for gpu in gpus:
-        usable = {gpu, inventory.registry.nodes[gpu].generic, SPIRV}
         names = []
         for name, binary in inventory.fat_libraries.items():
-            if any(usable.isdisjoint(offer) for offer in _offers(binary)):
+            if not all(inventory.registry.can_run(gpu, offer) for offer in _offers(binary)):
                 names.append(name)
         if names:
             message = f"{gpu} lacks some or all of the kernels of {', '.join(names)}"
@@ -199,15 +178,17 @@ def untried_generic_code(inventory: Inventory[object], gpus: Sequence[str]) -> l
             depending.setdefault(generic, []).append(gpu)
     notices = []
     for generic, unserved in depending.items():
-        message = (
-            f"some kernels have only {generic} code for {', '.join(unserved)}."
-            " HIP 7.14 does not try it there, so they need a later runtime"
-        )
         # Code that other GPUs do use was most likely built for those.
         users = [gpu for gpu in gpus if registry.nodes[gpu].generic == generic]
         is_used = any(map(registry.runtime_tries_generic, users))
-        notices.append(notice("generic-only", message, harmless=is_used))
+        notices.append(generic_only(generic, unserved, harmless=is_used))
     return notices
+
+
+def generic_only(generic: str, gpus: Iterable[str], harmless: bool = False) -> Notice:
+    fact = f"some kernels have only {generic} code for {', '.join(gpus)}"
+    outcome = "HIP 7.14 does not try it there, so they need a later runtime"
+    return notice("generic-only", f"{fact}. {outcome}", harmless)
 
 
 def _offers(binary: FatBinary) -> set[frozenset[str]]:

@@ -7,6 +7,7 @@ from itertools import islice
 from deflate import deflate_compress
 from isal import isal_zlib
 
+from kpack.errors import KpackError
 from kpack.io.buffers import mapped
 from kpack.io.data import Data, Joined, Memory
 from kpack.io.streams import CHUNK
@@ -43,6 +44,12 @@ EFFORTS: dict[Effort, Levels] = {
     "default": Levels(zstd=3, small_files=7, large_files=6),
     "small": Levels(zstd=7, small_files=10, large_files=10, recompresses=True),
 }
+
+
+def levels_of(effort: Effort) -> Levels:
+    if effort not in EFFORTS:
+        raise KpackError(f"unknown effort '{effort}'; known: {', '.join(EFFORTS)}")
+    return EFFORTS[effort]
 
 
 def deflate_piece(piece: Data, level: int | None, is_last: bool = True) -> Data:

@@ -14,7 +14,7 @@ from kpack.formats.manifest import FILE_NAME, Manifest, read_manifest
 from kpack.results import StrPath
 from kpack.wheels.metadata import Headers
 from kpack.wheels.paths import as_path
-from kpack.wheels.record import Row, read_record, record_damage
+from kpack.wheels.record import Row, read_record
 
 _SITE_FOLDERS = (
     "lib*/python*/*-packages",
@@ -32,9 +32,9 @@ class Package:
         prefix: The environment's folder, with links resolved.
         dist_info: The package's `.dist-info` folder.
         metadata: Its `METADATA`; empty if that cannot be read.
-        rows: The rows of its `RECORD`, as far as they can be read.
+        rows: The rows of its `RECORD`; none if that cannot be read.
         manifest: Its `kpack.json`, if it has one that can be read.
-        record_problem: Why `rows` may not be all of `RECORD`, exactly. Then never write them back.
+        record_problem: Why `RECORD` cannot be read.
         problem: Why `METADATA` or `kpack.json` cannot be read.
     """
 
@@ -100,24 +100,18 @@ def real_prefix(environment: StrPath) -> Path:
 
 
 def site_folders(prefix: Path) -> list[Path]:
-    """The folders below `prefix`, which has its links resolved, that hold installed packages."""
-    if folders := _site_folders(prefix):
-        return folders
-    raise KpackError(f"{prefix} is not a Python environment: it has no site-packages folder")
-
-
-def _site_folders(prefix: Path) -> list[Path]:
-    if not os.path.isdir(prefix):
-        return []
+    """Find the folders that hold installed packages below `prefix`, whose links are resolved."""
     folders = []
     for pattern in _SITE_FOLDERS:
         for match in sorted(prefix.glob(pattern)):
             folder = Path(os.path.realpath(match))
             if os.path.isdir(folder) and folder.is_relative_to(prefix) and folder not in folders:
                 folders.append(folder)
-    if not folders and any(prefix.glob("*.dist-info")):
+    if folders:
+        return folders
+    if any(prefix.glob("*.dist-info")):
         return [prefix]  # As `pip install --target` leaves it.
-    return folders
+    raise KpackError(f"{prefix} is not a Python environment: it has no site-packages folder")
 
 
 def installed_packages(environment: StrPath) -> list[Package]:
@@ -144,18 +138,11 @@ def read_package(prefix: Path, dist_info: Path) -> Package:
             manifest = read_manifest(_read(dist_info / FILE_NAME))
         except KpackError as error:
             problem = error.lines[0]
-    rows, record_problem = _read_rows(dist_info)
-    return Package(prefix, dist_info, metadata, rows, manifest, record_problem, problem)
-
-
-def _read_rows(dist_info: Path) -> tuple[tuple[Row, ...], str | None]:
-    """The rows of `RECORD` and, if they may not be exact, the reason."""
     try:
-        content = _read(dist_info / "RECORD")
+        rows, record_problem = tuple(read_record(_read(dist_info / "RECORD"))), None
     except KpackError as error:
-        return (), error.lines[0]
-    damage = record_damage(content)
-    return tuple(read_record(content)), damage and f"RECORD is damaged: {damage}"
+        rows, record_problem = (), error.lines[0]
+    return Package(prefix, dist_info, metadata, rows, manifest, record_problem, problem)
 
 
 def _read(path: Path) -> bytes:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
+from kpack.binary.fatbin import may_be_host_binary
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.streams import CHUNK
@@ -64,6 +65,15 @@ class Member(NamedTuple):
     @property
     def is_link(self) -> bool:
         return stat.S_ISLNK(self.stamp.mode)
+
+    @property
+    def installed_mode(self) -> tuple[bool, bool]:
+        """Whether it is a link, and whether it is executable. Installers keep no more of a mode."""
+        return self.is_link, bool(self.stamp.mode & 0o111)
+
+    @property
+    def may_be_host_binary(self) -> bool:
+        return may_be_host_binary(next(self.chunks(4096), b""))
 
     def chunks(
         self, step: int = CHUNK, checkpoints: list[Position] | None = None

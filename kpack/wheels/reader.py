@@ -24,6 +24,7 @@ from kpack.wheels.names import (
     escaped,
     parse_wheel_name,
     refuse_unsafe_paths,
+    under_distribution,
 )
 from kpack.wheels.zip.reader import read_members
 
@@ -82,6 +83,12 @@ class Wheel:
         ]
 
     @property
+    def dist_info_members(self) -> dict[str, Member]:
+        """The other members, by their names below `.dist-info`."""
+        inside = (one for one in self.members.values() if one.name.startswith(self.dist_info))
+        return {member.name.removeprefix(self.dist_info): member for member in inside}
+
+    @property
     def new_stamp(self) -> Stamp:
         """For a file that kpack adds. The time comes from the input, so output is reproducible."""
         return Stamp(self.members[self.dist_info + "WHEEL"].stamp.time)
@@ -97,6 +104,12 @@ class Wheel:
 
     def read_dist_info(self, name: str) -> bytes:
         return _read(self.members, self.dist_info + name)
+
+    def moved_to(self, name: WheelName, dist_info: str, member: str) -> str:
+        """Give the path that `member` has in the wheel `name`, with the folder `dist_info`."""
+        if member.startswith(self.dist_info):
+            return dist_info + member.removeprefix(self.dist_info)
+        return under_distribution(member, name)
 
 
 def open_wheel(path: Path, scratch: Scratch) -> Wheel:

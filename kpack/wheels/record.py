@@ -4,13 +4,14 @@ import base64
 import csv
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from kpack.errors import KpackError
+
 # In .dist-info. RECORD need not list its signatures, and lists itself without a hash.
-_SIGNATURES = ("RECORD.jws", "RECORD.p7s")
-UNHASHED = ("RECORD", *_SIGNATURES)
+SIGNATURES = ("RECORD.jws", "RECORD.p7s")
+UNHASHED = ("RECORD", *SIGNATURES)
 # The wheel format asks for SHA-256 or better.
 ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b")
 
@@ -48,44 +49,16 @@ def usual_spelling(row: Row) -> Row:
 
 
 def read_record(content: bytes) -> Iterator[Row]:
-    """The rows, as far as they can be read: a wrong `RECORD` is no reason to refuse a wheel."""
-    with suppress(csv.Error):
-        yield from (Row(*fields[:3]) for fields in _fields(content) if fields[0])
-
-
-def record_damage(content: bytes) -> str | None:
-    """Say why `read_record` may not give every line exactly, if it may not."""
+    """Parse the rows. Raises at the first one that is damaged."""
+    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape", newline="")
     try:
-        for fields in _fields(content):
+        for fields in filter(None, csv.reader(lines, strict=True)):
             # A line break in a name most likely comes from two stray quotes.
             if len(fields) != len(Row._fields) or not fields[0] or "\n" in "".join(fields):
-                return f"the row for '{fields[0][:80]}' is not a path, a hash and a size"
+                raise csv.Error(f"the row for '{fields[0][:80]}' is not a path, a hash and a size")
+            yield Row(*fields)
     except csv.Error as error:
-        return str(error)
-    return None
-
-
-def _fields(content: bytes) -> Iterator[list[str]]:
-    lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape", newline="")
-    return filter(None, csv.reader(lines, strict=True))
-
-
-def wrong_paths(
-    rows: Iterable[Row], paths: Iterable[str], right: Callable[[str], Row], dist_info: str
-) -> list[str]:
-    """Where `rows` are wrong about the files at `paths`. The other `ALGORITHMS` are believed."""
-    unhashed = {dist_info + name for name in UNHASHED}
-    signatures = {dist_info + name for name in _SIGNATURES}
-    unlisted, wrong = dict.fromkeys(paths), []
-    for row in rows:
-        if row.path in unlisted:
-            del unlisted[row.path]
-            algorithm = row.hash.partition("=")[0]
-            is_believed = algorithm != "sha256" and algorithm in ALGORITHMS
-            if row.path in unhashed or is_believed or row == right(row.path):
-                continue
-        wrong.append(row.path)
-    return [*wrong, *(path for path in unlisted if path not in signatures)]
+        raise KpackError(f"RECORD is damaged: {error}") from None
 
 
 def write_record(rows: Iterable[Row]) -> bytes:

@@ -32,7 +32,7 @@ def scratch_needed(wheel: Wheel) -> int:
     needed = wheel.size
     for member in wheel.members.values():
         is_spooled = member.size > _IN_MEMORY_BYTES and member.method != STORED
-        if is_spooled and may_be_host_binary(next(member.chunks(4096), b"")):
+        if is_spooled and member.may_be_host_binary:
             needed += member.size
     return needed
 

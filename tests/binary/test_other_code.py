@@ -6,7 +6,7 @@ import pytest
 
 from fixtures.wheels import binary
 from kpack.binary import other_code
-from kpack.binary.other_code import OtherCode, find_other_code
+from kpack.binary.other_code import OtherGpuCode, find_other_code
 from kpack.io.data import Memory
 from tests.binary.rewrites import split
 from tests.binary.samples import EVERY, patched
@@ -19,15 +19,15 @@ BUNDLE_SIZE = 16960
 
 
 def found(content):
-    return find_other_code(Memory(content))
+    return find_other_code("file", Memory(content))
 
 
 def test_a_loose_code_object():
-    assert found(OBJECT) == [OtherCode("code object", len(OBJECT), 1, ("gfx1100",))]
+    assert found(OBJECT) == [OtherGpuCode("file", "code object", len(OBJECT), 1, ("gfx1100",))]
 
 
 def test_a_code_object_that_is_cut_short_is_still_one():
-    assert found(OBJECT[:1000]) == [OtherCode("code object", 1000, 1, ("gfx1100",))]
+    assert found(OBJECT[:1000]) == [OtherGpuCode("file", "code object", 1000, 1, ("gfx1100",))]
 
 
 def test_the_header_names_the_gpu_of_each_real_code_object():
@@ -43,7 +43,7 @@ def test_a_gpu_number_that_is_too_new_is_looked_up_in_the_notes():
 @pytest.mark.parametrize("form", FORMS)
 def test_a_loose_bundle_counts_once(form):
     content = bundle({"gfx90a:xnack+": OBJECT, "gfx90a:xnack-": OBJECT, "gfx942": OBJECT}, form)
-    assert found(content) == [OtherCode("bundle", len(content), 3, ("gfx90a", "gfx942"))]
+    assert found(content) == [OtherGpuCode("file", "bundle", len(content), 3, ("gfx90a", "gfx942"))]
 
 
 def test_a_bundle_for_other_makers_gpus_is_nothing():
@@ -52,19 +52,21 @@ def test_a_bundle_for_other_makers_gpus_is_nothing():
 
 
 def test_an_openmp_library():
-    assert found(binary("openmp.so")) == [OtherCode("OpenMP", 4040, 1, ("gfx1100",))]
+    assert found(binary("openmp.so")) == [OtherGpuCode("file", "OpenMP", 4040, 1, ("gfx1100",))]
 
 
 def test_code_in_a_librarys_data_but_not_its_wrapped_bundles():
     inner = bundle(["gfx942", "gfx950"], (3, 1))
     content = library(bundle({"gfx90a": OBJECT})) + b"?" + OBJECT + inner + OBJECT
     size = 2 * len(OBJECT) + len(inner)
-    assert found(content) == [OtherCode("embedded", size, 4, ("gfx1100", "gfx942", "gfx950"))]
+    assert found(content) == [
+        OtherGpuCode("file", "embedded", size, 4, ("gfx1100", "gfx942", "gfx950"))
+    ]
 
 
 @pytest.mark.parametrize("name", ["archive.a", "object.o", "elf32.so", "big-endian.so"])
 def test_files_that_are_copied_unchanged(name):
-    assert found(binary(name)) == [OtherCode("embedded", BUNDLE_SIZE, 3, USUAL)]
+    assert found(binary(name)) == [OtherGpuCode("file", "embedded", BUNDLE_SIZE, 3, USUAL)]
 
 
 @pytest.mark.parametrize("name", ["rdc-old.o", "rdc-new.o"])
@@ -77,9 +79,11 @@ def test_device_code_that_is_not_linked_yet(name):
 
 
 def test_bundles_without_a_wrapper():
-    assert found(binary("no-wrappers.so")) == [OtherCode("embedded", 2 * BUNDLE_SIZE, 6, USUAL)]
+    assert found(binary("no-wrappers.so")) == [
+        OtherGpuCode("file", "embedded", 2 * BUNDLE_SIZE, 6, USUAL)
+    ]
     host = split(binary("private-unwrapped-first.so"))
-    assert found(host) == [OtherCode("embedded", BUNDLE_SIZE, 3, USUAL)]
+    assert found(host) == [OtherGpuCode("file", "embedded", BUNDLE_SIZE, 3, USUAL)]
 
 
 @pytest.mark.parametrize("name", [*EVERY, "plain.debug", "libstub.so", "spirv.so"])
@@ -105,7 +109,7 @@ def test_magic_numbers_alone_are_nothing(content):
 def test_code_is_found_once_at_any_offset(monkeypatch, content):
     monkeypatch.setattr(other_code, "_STEP", 32)
     for offset in range(1, 100):
-        expected = OtherCode("embedded", 2 * len(content), 2, ("gfx1100",))
+        expected = OtherGpuCode("file", "embedded", 2 * len(content), 2, ("gfx1100",))
         assert found((b"?" * offset + content) * 2) == [expected]
 
 

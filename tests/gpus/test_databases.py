@@ -3,7 +3,7 @@
 import pytest
 
 from kpack import KpackError
-from kpack.gpus.databases import Database, check_database_names, find_databases
+from kpack.gpus.databases import Database, chosen_layouts, find_databases
 from kpack.gpus.registry_file import load_registry
 
 REGISTRY = load_registry()
@@ -102,7 +102,7 @@ def test_only_the_named_rules_apply():
     assert list(find_databases(paths, REGISTRY, ["aiter"])) == paths[1:]
     assert find_databases(paths, REGISTRY, []) == {}
     with pytest.raises(KpackError, match="unknown database 'rocfoo'; known: rocblas"):
-        check_database_names(["rocblas", "rocfoo"], REGISTRY)
+        chosen_layouts(["rocblas", "rocfoo"], REGISTRY)
 
 
 @pytest.mark.parametrize(

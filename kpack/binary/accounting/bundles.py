@@ -1,16 +1,14 @@
 """What a bundle in a rewritten binary may be, apart from the content of its code objects."""
 
-import hashlib
 import zlib
 from collections.abc import Iterator
 
-from kpack.binary.accounting.ledger import are_equal
 from kpack.binary.ranges import span, subtract
 from kpack.formats.bundle import ALIGNMENT, HOST_ID, Bundle, Entry
 from kpack.formats.compressed import WIDELY_READ, ZLIB
 from kpack.io.buffers import Buffers
-from kpack.io.data import Data, align_up
-from kpack.io.streams import Chunk
+from kpack.io.data import Data, align_up, are_equal
+from kpack.io.streams import Chunk, sha256
 
 _HEADER_SIZE, _ENTRY_SIZE = 32, 24
 _MERGED_PREFIXES = ("hipv4-amdgcn-amd-amdhsa--", "hip-amdgcn-amd-amdhsa--")
@@ -123,15 +121,8 @@ def _is_zero(chunks: Iterator[Chunk], size: int) -> bool:
     return sum(bytes(chunk).count(0) for chunk in chunks) == size
 
 
-def _sha256(chunks: Iterator[Chunk], size: int) -> bytes:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.digest()
-
-
 def _digests(bundle: Bundle, entries: list[Entry], buffers: Buffers) -> list[bytes]:
-    return list(bundle.extract(entries, _sha256, buffers).values())
+    return list(bundle.extract(entries, lambda chunks, _: sha256(chunks), buffers).values())
 
 
 def _outlasts_zlib(body: Data) -> bool:

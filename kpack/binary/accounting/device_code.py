@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kpack.binary.accounting.bundles import bundle_fault, padded_end
-from kpack.binary.accounting.ledger import Field, Ledger, are_equal
+from kpack.binary.accounting.ledger import Field, Ledger
 from kpack.binary.fatbin import HIPF, WRAPPER, FatBinary
 from kpack.binary.image import Section
 from kpack.binary.ranges import span, subtract
@@ -12,7 +12,7 @@ from kpack.errors import KpackError
 from kpack.formats.bundle import ALIGNMENT, Bundle
 from kpack.formats.marker import Marker, RocmMarker
 from kpack.io.buffers import Buffers
-from kpack.io.data import Data
+from kpack.io.data import Data, are_equal
 
 
 def hand_loaded(binary: FatBinary) -> list[range]:

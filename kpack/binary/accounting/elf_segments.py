@@ -12,9 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kpack.binary.elf.headers import (
-    ET_EXEC,
     PF_R,
-    PT_INTERP,
     PT_LOAD,
     PT_PHDR,
     SEGMENT,
@@ -138,10 +136,9 @@ def _name(row: Segment) -> str:
 def _surviving(rewrite: Rewrite) -> Iterator[Segment]:
     """The original's program headers, less those that a rewrite drops."""
     old = rewrite.old
-    is_program = old.file.type == ET_EXEC or any(row.type == PT_INTERP for row in old.segments)
     addresses = [section.address for section in old.sections if section.is_mapped]
     for row in old.segments:
-        if row.type == PT_PHDR and rewrite.is_merged and not is_program:
+        if row.type == PT_PHDR and rewrite.is_merged and not old.is_program:
             continue
         held_table = row.type == PT_LOAD and row.offset == old.file.phoff
         has_sections = any(address in span(row.address, row.memory_size) for address in addresses)

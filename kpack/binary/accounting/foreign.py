@@ -4,14 +4,13 @@ from collections.abc import Iterator
 from operator import attrgetter
 
 from kpack.binary.accounting.device_code import hand_loaded, lost_code
-from kpack.binary.accounting.ledger import are_equal
 from kpack.binary.elf.headers import PT_DYNAMIC, PT_GNU_EH_FRAME, PT_INTERP, PT_TLS
 from kpack.binary.elf.image import Elf
 from kpack.binary.elf.layout import segment_of
 from kpack.binary.fatbin import WRAPPER, FatBinary
 from kpack.binary.image import Image, Section
 from kpack.binary.pe.image import Pe
-from kpack.io.data import Data, Edit, edited
+from kpack.io.data import Data, Edit, are_equal, edited
 
 # AMD's splitter rewrites these as well.
 _LOADER_TABLES = (".rela.dyn", ".dynsym", ".reloc")

@@ -5,10 +5,7 @@ from dataclasses import dataclass
 
 from kpack.binary.image import Image
 from kpack.binary.ranges import span, subtract
-from kpack.io.data import Data
-
-# Small enough to stay in the processor's cache between reading and comparing.
-_STEP = 1 << 18
+from kpack.io.data import COMPARED_AT_ONCE, Data, first_difference
 
 # A rule for something that a rewrite leaves behind. It is given the file up to the next claimed
 # byte, and the offset of an unclaimed byte that is not zero. It returns the offsets of the
@@ -25,22 +22,8 @@ class Field:
     what: str
 
 
-def first_difference(ours: Data, theirs: Data) -> int | None:
-    """The position of the first byte that differs between two runs of one size."""
-    position = 0
-    for one, other in zip(ours.chunks(_STEP), theirs.chunks(_STEP), strict=True):
-        if one != other:
-            return position + next(at for at in range(len(one)) if one[at] != other[at])
-        position += len(one)
-    return None
-
-
-def are_equal(ours: Data, theirs: Data) -> bool:
-    return ours.size == theirs.size and first_difference(ours, theirs) is None
-
-
 def _first_nonzero(data: Data, position: int) -> int | None:
-    for chunk in data.slice(position).chunks(_STEP):
+    for chunk in data.slice(position).chunks(COMPARED_AT_ONCE):
         if chunk != bytes(len(chunk)):
             return position + len(chunk) - len(chunk.lstrip(b"\0"))
         position += len(chunk)

@@ -19,15 +19,9 @@ EM_X86_64, EM_AARCH64, EM_PPC64, EM_RISCV, EM_LOONGARCH = 62, 183, 21, 243, 258
 PT_LOAD, PT_DYNAMIC, PT_INTERP, PT_PHDR, PT_TLS = 1, 2, 3, 6, 7
 PT_GNU_EH_FRAME = 0x6474E550
 PF_R = 4
-SHT_NULL, SHT_PROGBITS, SHT_RELA, SHT_DYNAMIC, SHT_NOBITS, SHT_REL, SHT_DYNSYM = (
-    0,
-    1,
-    4,
-    6,
-    8,
-    9,
-    11,
-)
+SHT_NULL, SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC = range(7)
+SHT_NOBITS, SHT_REL, SHT_DYNSYM, SHT_RELR = 8, 9, 11, 19
+STT_TLS = 6
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
 DT_NULL, DT_NEEDED = 0, 1
 # In the file header, this says that the true number is too large and is in the first section.
@@ -132,6 +126,10 @@ class Headers:
         return [segment for segment in self.segments if segment.type == PT_LOAD]
 
     @property
+    def is_program(self) -> bool:
+        return self.file.type == ET_EXEC or any(row.type == PT_INTERP for row in self.segments)
+
+    @property
     def content_end(self) -> int:
         """The end of the last thing that a header describes. Anything may follow it."""
         parts: list[Segment | SectionHeader] = [*self.segments, *self.sections]
@@ -177,26 +175,30 @@ def _names(data: Data, file: FileHeader) -> bytes | None:
     return data.read(table.offset, table.size)
 
 
-def is_loadable(data: Data, mentioning: bytes) -> bool:
-    """Whether `data` is a library or a program, and `mentioning` occurs in its section names."""
+def read_if_loadable(data: Data, mentioning: bytes) -> Headers | None:
+    """Read the tables if `data` is a library or program with `mentioning` in a section's name."""
     file = FileHeader(*data.unpack(HEADER))
     if file.type not in (ET_DYN, ET_EXEC) or not file.shoff:
-        return False
+        return None
     if (file.phentsize, file.shentsize) != (SEGMENT.size, SECTION.size):
-        return False
+        return None
     names = _names(data, file)
-    return names is not None and mentioning in names
+    return _read_tables(data, file, names) if names and mentioning in names else None
 
 
 def read_headers(data: Data) -> Headers:
     """Read the tables of the ELF file at the start of `data`."""
     file = FileHeader(*data.unpack(HEADER))
-    segment_count, section_count, _ = _counts(data, file)
-    segments = [Segment(*row) for row in _rows(data, SEGMENT, file.phoff, segment_count)]
-    sections = [SectionHeader(*row) for row in _rows(data, SECTION, file.shoff, section_count)]
     names = _names(data, file)
     if names is None:
         raise KpackError("it has no section names")
+    return _read_tables(data, file, names)
+
+
+def _read_tables(data: Data, file: FileHeader, names: bytes) -> Headers:
+    segment_count, section_count, _ = _counts(data, file)
+    segments = [Segment(*row) for row in _rows(data, SEGMENT, file.phoff, segment_count)]
+    sections = [SectionHeader(*row) for row in _rows(data, SECTION, file.shoff, section_count)]
     return Headers(file, segments, sections, names)
 
 

@@ -6,10 +6,14 @@ from itertools import pairwise
 
 from kpack import limits
 from kpack.binary.elf import layout as elf_layout
+from kpack.binary.elf import redirect as elf_redirect
 from kpack.binary.elf.headers import (
     DT_NEEDED,
     DT_NULL,
     DYNAMIC,
+    EM_AARCH64,
+    EM_X86_64,
+    ET_EXEC,
     SHT_DYNAMIC,
     SHT_REL,
     Headers,
@@ -17,11 +21,13 @@ from kpack.binary.elf.headers import (
     records,
 )
 from kpack.binary.elf.pointers import POINTER_TYPES, PointerSearch
-from kpack.binary.image import PAGE, POINTER, Image, Pointer, Section, read_string
+from kpack.binary.image import PAGE, POINTER, Image, Pointer, Redirection, Section, read_string
+from kpack.binary.ranges import span
 from kpack.io.data import Data, Edit
 
 _DT_RPATH, _DT_RUNPATH = 15, 29
 _LONGEST_PATH_LIST = 1 << 16
+_PLATFORMS = {EM_X86_64: "linux-x86_64", EM_AARCH64: "linux-aarch64"}
 _ADDRESS_SPACE = 1 << 48
 
 
@@ -33,6 +39,8 @@ class Elf(Image):
 
     def __init__(self, data: Data, headers: Headers) -> None:
         self.data, self.headers = data, headers
+        self.platform = _PLATFORMS.get(headers.file.machine, "")
+        self.has_fixed_address = headers.file.type == ET_EXEC
         self.sections = [
             Section(index, headers.name_of(row), row.address, row.offset, row.file_size)
             for index, row in enumerate(headers.sections)
@@ -74,19 +82,11 @@ class Elf(Image):
 
     def _count_claims_on(self, code: Section) -> int:
         """How many tables, segments and sections take in some of the bytes of `code`."""
-        file = self.headers.file
-        spans = [
-            (0, file.ehsize),
-            (file.phoff, file.phnum * file.phentsize),
-            (file.shoff, file.shnum * file.shentsize),
-        ]
-        spans += [(row.offset, row.file_size) for row in self.headers.segments]
-        spans += [(row.offset, row.file_size) for row in self.headers.sections]
-        count = 0
-        for offset, size in spans:
-            if size and offset < code.offset + code.size and code.offset < offset + size:
-                count += 1
-        return count
+        headers, end = self.headers, code.offset + code.size
+        claims = [range(headers.file.ehsize), headers.segment_table, headers.section_table]
+        claims += [span(row.offset, row.file_size) for row in headers.segments]
+        claims += [span(row.offset, row.file_size) for row in headers.sections]
+        return len([one for one in claims if one and one.start < end and code.offset < one.stop])
 
     def shrink(self, code: Section, size: int, as_marker: bool, edits: list[Edit]) -> Data:
         return elf_layout.shrink(self.data, self.headers, code, size, as_marker, edits)
@@ -96,6 +96,17 @@ class Elf(Image):
 
     def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
         return elf_layout.extend(self.data, self.headers, code, edits)
+
+    def plan_redirect(self, address: int, offset: int, library: str, function: str) -> Redirection:
+        return elf_redirect.plan(self.data, self.headers, address, offset, library, function)
+
+    def mapping_fault(self) -> str | None:
+        for load in self.headers.loads:
+            if load.file_size and load.offset + load.file_size > self.data.size:
+                return f"the segment at {load.address:#x} ends past the file"
+            if (load.address - load.offset) % PAGE:
+                return f"the segment at {load.address:#x} is off by part of a page"
+        return None
 
     def _bytes_of(self, row: SectionHeader) -> Data:
         return self.data.slice(row.offset, row.size)

@@ -7,10 +7,8 @@ must not move. So the table moves into a segment of its own, right behind the de
 from dataclasses import dataclass, replace
 
 from kpack.binary.elf.headers import (
-    ET_EXEC,
     HEADER,
     PF_R,
-    PT_INTERP,
     PT_LOAD,
     PT_PHDR,
     SECTION,
@@ -143,9 +141,8 @@ def _pieces(
     goes_on = host.address + host.memory_size > code.end
     if table is None:
         if goes_on:
-            head = head._replace(
-                memory_size=host.memory_size
-            )  # only zeroed memory follows the code
+            # Only zeroed memory follows the code.
+            head = head._replace(memory_size=host.memory_size)
         return [head]
     if goes_on:
         return [head, table, _tail_segment(headers, host, code, shift)]
@@ -235,7 +232,7 @@ def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
     address, end, first = address_for_code(headers), headers.content_end, headers.loads[0]
     code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
     segments = without_table_segment(headers)
-    if headers.file.type == ET_EXEC or any(row.type == PT_INTERP for row in segments):
+    if headers.is_program:
         offset = address - first.address + first.offset
     else:
         # A library does without PT_PHDR, which would take padding as large as the old code.

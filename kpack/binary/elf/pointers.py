@@ -20,6 +20,8 @@ from kpack.binary.elf.headers import (
     SHT_DYNSYM,
     SHT_PROGBITS,
     SHT_RELA,
+    SHT_RELR,
+    STT_TLS,
     Headers,
     SectionHeader,
     records,
@@ -32,9 +34,9 @@ RELA = Struct("<QQq")
 # Name, type and binding, section, value.
 _SYMBOL = Struct("<IBxHQ8x")
 _SYMBOL_VALUE = Struct("<8xQ8x")
-_STT_TLS, _STB_LOCAL = 6, 0
+_STB_LOCAL = 0
 # The second is Android's number for it.
-_SHT_RELR = (19, 0x6FFFFF00)
+_SHT_RELR = (SHT_RELR, 0x6FFFFF00)
 _SLOTS_IN_A_BITMAP = 63
 
 
@@ -96,7 +98,7 @@ class PointerSearch:
             if start <= value < end:
                 _, kind, _, _ = symbols.unpack(_SYMBOL, number * _SYMBOL.size)
                 # The value of a thread-local symbol is no address.
-                if kind & 15 != _STT_TLS:
+                if kind & 15 != STT_TLS:
                     found[number] = value
         self._symbols_by_offset[table.offset] = found
         return found

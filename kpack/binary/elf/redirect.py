@@ -15,7 +15,6 @@ from kpack.binary.elf.headers import (
     SHT_DYNSYM,
     Headers,
     SectionHeader,
-    read_headers,
     records,
 )
 from kpack.binary.image import REGISTER, Redirection
@@ -31,13 +30,14 @@ _STB_WEAK = 2
 _OLD_NAME = REGISTER.encode() + b"\0"
 
 
-def plan(data: Data, address: int, offset: int, library: str, function: str) -> Redirection:
+def plan(
+    data: Data, tables: Headers, address: int, offset: int, library: str, function: str
+) -> Redirection:
     """The changes to the file `data`, whose new tables are to lie at `address` and `offset`.
 
     A short path takes the place of the import's old name. A longer one needs a copy of the whole
     string table, since strip and patchelf keep only the strings that lie inside it.
     """
-    tables = read_headers(data)
     symbols, dynamic = _only(tables, SHT_DYNSYM), _only(tables, SHT_DYNAMIC)
     if symbols.link >= len(tables.sections):
         raise KpackError("its symbols have no names")

@@ -9,9 +9,10 @@ from functools import cached_property
 from itertools import pairwise
 
 from kpack import limits
-from kpack.binary.image import PAGE, POINTER, Image, Pointer, Section
+from kpack.binary.image import PAGE, POINTER, Image, Pointer, Redirection, Section
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
+from kpack.binary.pe import redirect as pe_redirect
 from kpack.binary.pe.headers import U16, U32, Headers, Row
 from kpack.binary.second_parser import imported_functions
 from kpack.errors import KpackError
@@ -26,20 +27,16 @@ _LARGEST_IMAGE = 0x77000000
 _LARGEST_ALIGNMENT = 1 << 21
 
 
-def with_checksum(data: Data, headers: Headers) -> Data:
-    """The file `data`, which was made from the one with `headers`, with its checksum mended."""
-    field = headers.start + pe.CHECKSUM
-    return edited(data, [Edit.overwrite(field, U32.pack(pe.checksum(data, field)))])
-
-
 class Pe(Image):
     """A 64-bit PE file, whose tables are `headers`."""
 
     code_names = (".hip_fat", ".hip_fatbin")
     wrapper_names = (".hipFatB", ".hipFatBinSegment")
+    is_windows = True
 
     def __init__(self, headers: Headers) -> None:
         self.data, self.headers = headers.data, headers
+        self.platform = "windows-x86_64" if headers.field(pe.MACHINE, U16) == pe.X86_64 else ""
         self.base = headers.field(pe.IMAGE_BASE, pe.U64)
         self._file_alignment = headers.field(pe.FILE_ALIGNMENT)
         self._section_alignment = headers.field(pe.SECTION_ALIGNMENT)
@@ -176,7 +173,14 @@ class Pe(Image):
             edits.append(Edit(*headers.directory(pe.CERTIFICATES), b""))
             entry = headers.directory_offset(pe.CERTIFICATES)
             edits.append(Edit.overwrite(entry, bytes(pe.DIRECTORY.size)))
-        return with_checksum(edited(self.data, edits), headers)
+        return self.with_edits(edits)
+
+    def with_edits(self, edits: list[Edit]) -> Data:
+        data, field = edited(self.data, edits), self.headers.start + pe.CHECKSUM
+        return edited(data, [Edit.overwrite(field, U32.pack(pe.checksum(data, field)))])
+
+    def plan_redirect(self, address: int, offset: int, library: str, function: str) -> Redirection:
+        return pe_redirect.plan(self, self.headers, address, library, function)
 
     def offset_fields(self) -> list[int]:
         # Each entry of the debug directory says where in the file its data is.

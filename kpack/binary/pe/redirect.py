@@ -6,9 +6,8 @@ same slot. The runtime's own row stays, and tells the loader which runtime the b
 
 from struct import Struct
 
-from kpack.binary.image import POINTER, REGISTER, Redirection, read_string
+from kpack.binary.image import POINTER, REGISTER, Image, Redirection, read_string
 from kpack.binary.pe import headers as pe
-from kpack.binary.pe.image import Pe
 from kpack.errors import KpackError
 from kpack.io.data import Edit, Memory
 
@@ -18,9 +17,11 @@ _HINT_BYTES = 2
 _BY_ORDINAL = 1 << 63
 
 
-def plan(image: Pe, address: int, library: str, function: str) -> Redirection:
+def plan(
+    image: Image, headers: pe.Headers, address: int, library: str, function: str
+) -> Redirection:
     """The changes to `image`, whose new tables are to lie at `address`."""
-    rows, slot = _read_imports(image)
+    rows, slot = _read_imports(image, headers)
     # The list of names is aligned as a pointer is. Its entry, and then a zero, come first.
     padding = -address % POINTER.size
     names_at = address + padding
@@ -34,14 +35,14 @@ def plan(image: Pe, address: int, library: str, function: str) -> Redirection:
         bytes(_IMPORT_ROW.size) + function_name + library.encode() + b"\0",
         bytes(POINTER.size - padding),  # so that the size does not depend on the address
     ]
-    directory = image.headers.directory_offset(pe.IMPORTS)
+    directory = headers.directory_offset(pe.IMPORTS)
     edit = Edit.overwrite(directory, pe.DIRECTORY.pack(rows_at, rows_size))
     return Redirection([edit], Memory(b"".join(tables)), range(0))
 
 
-def _read_imports(image: Pe) -> tuple[bytes, int]:
+def _read_imports(image: Image, headers: pe.Headers) -> tuple[bytes, int]:
     """The rows of the import table, and the address of the function's slot."""
-    address, _ = image.headers.directory(pe.IMPORTS)
+    address, _ = headers.directory(pe.IMPORTS)
     rows, slots = b"", []
     while address:
         row = image.view(address + len(rows)).read(0, _IMPORT_ROW.size)

@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary, Wrapper, read_image
 from kpack.binary.pe.image import Pe
 from kpack.binary.sameness.elf import ElfProgram
@@ -87,7 +88,8 @@ def _read(host: Host) -> Program:
     if isinstance(image, Pe):
         program = PeProgram(image)
     else:
-        program = ElfProgram(host.data, host.wrappers, host.renamed)
+        assert isinstance(image, Elf)
+        program = ElfProgram(image, host.wrappers, host.renamed)
     reason = program.obstacle()
     if not 0 < len(program.parts) <= _MOST_SECTIONS:
         reason = f"it has {len(program.parts):,} sections"

@@ -15,15 +15,25 @@ import xxhash
 
 from kpack import limits
 from kpack.binary.elf.headers import (
+    DYNAMIC,
     EM_X86_64,
     ET_EXEC,
     PT_TLS,
     SHF_EXECINSTR,
+    SHT_DYNAMIC,
+    SHT_DYNSYM,
+    SHT_HASH,
     SHT_NOBITS,
+    SHT_REL,
+    SHT_RELA,
+    SHT_RELR,
+    SHT_STRTAB,
+    SHT_SYMTAB,
+    STT_TLS,
     SectionHeader,
-    read_headers,
     records,
 )
+from kpack.binary.elf.image import Elf
 from kpack.binary.elf.layout import CODE_NAME
 from kpack.binary.elf.pointers import RELA, unpacked_slots
 from kpack.binary.fatbin import POINTER_OFFSET, Wrapper
@@ -35,11 +45,11 @@ from kpack.binary.sameness.references import References
 from kpack.errors import KpackError
 from kpack.io.data import Data, Memory
 
-_SHF_TLS, _STT_TLS, _SHN_SPECIAL = 0x400, 6, 0xFF00
+_SHF_TLS, _SHN_SPECIAL = 0x400, 0xFF00
 _PT_STACK, _DT_PLTGOT = 0x6474E551, 3
-_SYMTAB, _STRTAB, _RELA, _HASH, _DYNAMIC, _REL, _DYNSYM, _RELR = 2, 3, 4, 5, 6, 9, 11, 19
 _GNU_HASH, _VERDEF, _VERNEED, _VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
-_TABLES = (_STRTAB, _RELA, _HASH, _DYNAMIC, _DYNSYM, _RELR, _GNU_HASH, _VERDEF, _VERNEED, _VERSYM)
+_TABLES = {SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC, SHT_DYNSYM, SHT_RELR}
+_TABLES |= {_GNU_HASH, _VERDEF, _VERNEED, _VERSYM}
 # Padding, and tables that only debuggers and profilers read.
 _UNREAD = (".relro_padding", ".note.gnu.build-id", ".sframe")
 _RELATIVE, _IRELATIVE = 8, 37
@@ -51,7 +61,7 @@ _ADDRESS_TAGS = {3, 4, 5, 6, 7, 12, 13, 23, 25, 26, 32, 36, 0x6FFFFEF5, 0x6FFFFE
 _ADDRESS_TAGS |= {0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE, 0x70000000}
 _SIZE_TAGS = (10, 35, 0x6FFFFFF9)
 _CUID = re.compile(rb"(?<=^__hip_)(cuid|gpubin_handle|fatbin|fatbin_wrapper)_[0-9a-f]+$")
-_SYMBOL, _TAG, _VERSION = Struct("<IBBHQQ"), Struct("<qQ"), Struct("<H")
+_SYMBOL, _VERSION = Struct("<IBBHQQ"), Struct("<H")
 # Big-endian, so that they sort as bytes: a hash of what must be equal, the address, the number.
 _SORTED_SYMBOL = Struct(">16sQI")
 # The slot, the type, the place of its symbol among the sorted ones, and the addend.
@@ -62,10 +72,10 @@ _DEFINED, _DEFINED_ENTRY = Struct("<HHHHIII"), Struct("<II")
 
 
 class ElfProgram(Program):
-    """The file `data`. `renamed` has the first build's names for the libraries and folders."""
+    """An ELF file. `renamed` has the first build's names for the libraries and folders."""
 
-    def __init__(self, data: Data, wrappers: Sequence[Wrapper], renamed: Mapping[str, str]) -> None:
-        self._data, self._renamed, self._tables = data, renamed, read_headers(data)
+    def __init__(self, image: Elf, wrappers: Sequence[Wrapper], renamed: Mapping[str, str]) -> None:
+        self._data, self._renamed, self._tables = image.data, renamed, image.headers
         # With -fgpu-rdc, the cuids decide which kind of relocation fills each wrapper's pointer.
         # The scan has followed them all to their bundles, so they are left out here.
         self._wrappers = {one.address + POINTER_OFFSET: one for one in wrappers}
@@ -95,7 +105,7 @@ class ElfProgram(Program):
             return "its host code is not for x86-64"
         if self._tables.file.type == ET_EXEC:
             return "it is a program with a fixed address, whose pointers look like any number"
-        if self._all(_REL) or len(self._all(_DYNSYM)) != 1 or len(self._all(_STRTAB)) != 1:
+        if self._all(SHT_REL) or len(self._all(SHT_DYNSYM)) != 1 or len(self._all(SHT_STRTAB)) != 1:
             return "its tables for the dynamic linker have a rare form"
         return None
 
@@ -158,7 +168,7 @@ class ElfProgram(Program):
 
     @cached_property
     def _strings(self) -> bytes:
-        return _whole(self._all(_STRTAB)[0])
+        return _whole(self._all(SHT_STRTAB)[0])
 
     def _library(self, offset: int) -> str:
         """A string that names a library or a folder, as the first build would have it."""
@@ -166,7 +176,7 @@ class ElfProgram(Program):
         return "".join(self._renamed.get(word, word) for word in re.split("([/:])", text))
 
     def _dynamic(self) -> list[tuple[int, ...]]:
-        return [row for table in self._all(_DYNAMIC) for row in records(table, _TAG)]
+        return [row for table in self._all(SHT_DYNAMIC) for row in records(table, DYNAMIC)]
 
     def _compare_dynamic(self, other: "ElfProgram", moves: Moves) -> Iterator[str]:
         rows = zip_longest(self._dynamic(), other._dynamic(), fillvalue=(0, 0))
@@ -196,10 +206,10 @@ class ElfProgram(Program):
         """The dynamic symbols in an order that does not depend on any cuid."""
         versions = (row for table in self._all(_VERSYM) for row in records(table, _VERSION))
         strings, found = self._strings, []
-        for number, row in enumerate(records(self._all(_DYNSYM)[0], _SYMBOL)):
+        for number, row in enumerate(records(self._all(SHT_DYNSYM)[0], _SYMBOL)):
             name_at, kind, visibility, section, value, size = row
             name = _string(strings, name_at)
-            is_address = 0 < section < _SHN_SPECIAL and kind & 15 != _STT_TLS
+            is_address = 0 < section < _SHN_SPECIAL and kind & 15 != STT_TLS
             if is_address and name.startswith(b"__hip_"):
                 name = _CUID.sub(rb"\1", name)
                 size, visibility = (0, 0) if name == b"__hip_fatbin" else (size, visibility)
@@ -211,7 +221,7 @@ class ElfProgram(Program):
 
     def _symbol_name(self, packed: bytes) -> str:
         number = _SORTED_SYMBOL.unpack(packed)[2]
-        name_at = self._all(_DYNSYM)[0].unpack(_SYMBOL, number * _SYMBOL.size)[0]
+        name_at = self._all(SHT_DYNSYM)[0].unpack(_SYMBOL, number * _SYMBOL.size)[0]
         return _string(self._strings, name_at).decode(errors="replace")
 
     def _compare_symbols(self, other: "ElfProgram", moves: Moves) -> Iterator[str]:
@@ -244,11 +254,11 @@ class ElfProgram(Program):
         return sorted(found)
 
     def _rows_of_relocations(self) -> Iterator[tuple[int, ...]]:
-        rows = chain.from_iterable(records(table, RELA) for table in self._all(_RELA))
+        rows = chain.from_iterable(records(table, RELA) for table in self._all(SHT_RELA))
         return (row for row in rows if row[0] not in self._wrappers)
 
     def _packed_slots(self) -> Iterator[int]:
-        slots = chain.from_iterable(map(unpacked_slots, self._all(_RELR)))
+        slots = chain.from_iterable(map(unpacked_slots, self._all(SHT_RELR)))
         return filterfalse(self._wrappers.__contains__, slots)
 
     def _relocations(self) -> Iterator[tuple[int, ...]]:
@@ -283,12 +293,14 @@ class ElfProgram(Program):
     def symbols(self, exported_only: bool) -> list[Symbol]:
         sections, found = self._tables.sections, []
         for table in sections:
-            if table.type != (_DYNSYM if exported_only else _SYMTAB) or table.link >= len(sections):
+            if table.type != (SHT_DYNSYM if exported_only else SHT_SYMTAB) or table.link >= len(
+                sections
+            ):
                 continue
             strings = _whole(self._content(sections[table.link]))
             for name_at, kind, _, section, value, size in records(self._content(table), _SYMBOL):
                 name = _string(strings, name_at)
-                if section and size and kind & 15 != _STT_TLS and not _CUID.search(name):
+                if section and size and kind & 15 != STT_TLS and not _CUID.search(name):
                     found.append(Symbol(name.decode(errors="replace"), value, size))
         return [symbol for symbol in found if not is_toolchain_symbol(symbol.name)]
 

@@ -16,11 +16,11 @@ from kpack.binary.pe.image import Pe
 from kpack.binary.sameness.layout import Moves, Part, Role
 from kpack.binary.sameness.program import Program, Symbol, appended
 from kpack.binary.sameness.references import References
-from kpack.io.data import Data
+from kpack.io.data import Data, Zeros
 
-_AMD64, _EXECUTABLE = 0x8664, 0x20000000
+_EXECUTABLE = 0x20000000
 # Offsets of fields from the PE signature, and numbers of data directories.
-_MACHINE, _CHARACTERISTICS, _ENTRY, _SUBSYSTEM = 4, 22, 40, 92
+_CHARACTERISTICS, _ENTRY, _SUBSYSTEM = 22, 40, 92
 _RESOURCES, _EXCEPTIONS, _DIRECTORY_COUNT = 2, 3, 16
 _FUNCTION = Struct("<II4x")
 # An entry of the debug directory: the size and the address of its data.
@@ -45,12 +45,10 @@ class PeProgram(Program):
 
     def _directory(self, number: int) -> tuple[int, Data]:
         address, size = self._headers.directory(number)
-        return address, self._image.view(address).slice(
-            0, size
-        ) if size else self._image.data.slice(0, 0)
+        return address, self._image.view(address).slice(0, size) if size else Zeros(0)
 
     def obstacle(self) -> str | None:
-        if self._headers.field(_MACHINE, pe.U16) != _AMD64:
+        if self._image.platform != "windows-x86_64":
             return "its host code is not for x86-64"
         if not self._headers.directory(pe.RELOCATIONS)[1]:
             return "it is a program with a fixed address, whose pointers look like any number"

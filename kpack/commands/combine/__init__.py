@@ -4,12 +4,12 @@ import inspect
 from collections.abc import Iterable
 from typing import Any
 
-from kpack.commands.combine.packing import pack_builds
+from kpack.commands.combine.preparing import prepare_builds
 from kpack.commands.combine.requirements import with_build_requirements
 from kpack.commands.split import split
 from kpack.errors import os_errors_explained
 from kpack.results import Result, StrPath
-from kpack.splitting.run import Run, several
+from kpack.splitting.run import SplitRun, several
 
 
 @os_errors_explained()
@@ -34,9 +34,7 @@ def combine(
     """
     bound = inspect.signature(split).bind(wheels, out, **split_options)
     bound.apply_defaults()
-    run = Run(bound.arguments)
-    with run.resources.session() as session:
-        packed = pack_builds(
-            run.paths, name, version, several(take), run.options, run.resources, session
-        )
-        return run.finish(packed, with_build_requirements(run.options, packed), session)
+    run = SplitRun(bound.arguments, are_builds=True)
+    with run.options.resources.session() as session:
+        prepared = prepare_builds(run.paths, name, version, several(take), run.options, session)
+        return run.finish(prepared, with_build_requirements(run.options, prepared), session)

@@ -11,13 +11,15 @@ from kpack.errors import KpackError
 from kpack.release.metadata import default_keys, only_for
 from kpack.scan.builds import CombinedWheel
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 
 
-def with_build_requirements(options: SplitOptions, packed: Sequence[PackedWheel]) -> SplitOptions:
+def with_build_requirements(
+    options: SplitOptions, prepared: Sequence[PreparedWheel]
+) -> SplitOptions:
     """`options`, with those requirements added to `--device-requires`."""
     by_gpu: dict[str, list[str]] = {}
-    for one in packed:
+    for one in prepared:
         assert isinstance(one.wheel, CombinedWheel)
         for gpu in one.gpus:
             own = sorted(text for owner, text in one.wheel.requirements if owner == gpu)

@@ -6,17 +6,19 @@ from kpack.commands.doctor.coverage import check_coverage, gpus_to_examine
 from kpack.commands.doctor.databases import check_libraries
 from kpack.commands.doctor.device_wheels import check_device_wheels, warn_of_leftovers
 from kpack.commands.doctor.files import check_files, check_finished, check_metadata
-from kpack.commands.doctor.hip import RuntimeSearch, check_hip_runtime, check_loader_variables
+from kpack.commands.doctor.hip import check_hip_runtime, check_loader_variables
 from kpack.commands.doctor.kernels import check_kernels, check_pack_paths
-from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.machine import Machine, check_gpus_together, read_machine
-from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject, find_subjects
+from kpack.diagnostics.gate import Gate
 from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.workers import Workers
+from kpack.loaders.disk_lookup import DiskLookup
 from kpack.results import StrPath, Verdict
+from kpack.scan.hip_runtimes import RuntimeSearch
+from kpack.validate.report import Report
 from kpack.wheels.installed import active_prefix
 from kpack.wheels.paths import as_paths
 
@@ -45,12 +47,12 @@ def doctor(
     report = Report()
     found = find_subjects(env, [] if paths is None else as_paths(paths), known, report)
     machine = read_machine(gpus, known, report)
-    runtimes = RuntimeSearch(found)
+    runtimes = RuntimeSearch([subject.inventory for subject in found])
     with Workers(jobs) as workers:
         for subject in found:
             _examine(subject, machine, runtimes, workers, report)
     _close_report(found, report)
-    return report.verdict()
+    return report.verdict(Gate())
 
 
 def _examine(
@@ -61,7 +63,7 @@ def _examine(
         return
     if not check_metadata(subject, workers, report):
         return
-    lookups = Lookups(subject)
+    lookups = DiskLookup(subject.inventory)
     gpus = gpus_to_examine(subject, machine)
     gpus = check_device_wheels(subject, gpus, report)
     warn_of_leftovers(subject, report)

@@ -15,6 +15,7 @@ _NAME = re.compile(r"[a-z0-9](?:[a-z0-9._-]*[a-z0-9])?", re.ASCII | re.IGNORECAS
 _VERSION = re.compile(VERSION_PATTERN, re.ASCII | re.IGNORECASE | re.VERBOSE)
 # No wheel can have a longer name or version: its file name would be too long.
 _LONGEST = 255
+_UNINSTALL = "pip uninstall -y"
 
 
 def label(package: Package) -> str:
@@ -25,45 +26,39 @@ def label(package: Package) -> str:
 
 
 def install(host: Package, extra: str | None, after_removing: Sequence[Package] = ()) -> str:
-    """How to install the device wheels that `extra` brings."""
-    requirement = _requirement(host.project, host.version, extra)
-    if extra is None or requirement is None or not _have_valid_names(after_removing):
-        return "install the device wheels of this release"
-    return _run(after_removing, f"pip install {requirement}")
+    """Say how to install the device wheels that `extra` brings."""
+    pin = extra and _requirement(host.project, host.version, extra)
+    return _run("pip install", [pin], after_removing) or "install the device wheels of this release"
 
 
 def reinstall(
     packages: Sequence[Package], version: str, after_removing: Sequence[Package] = ()
 ) -> str:
-    """How to put the files of `packages` back, as they are in `version`."""
-    requirements = []
-    for package in packages:
-        requirement = _requirement(package.project, version)
-        if requirement is None or not _have_valid_names(after_removing):
-            return "reinstall it"
-        requirements.append(requirement)
-    return _run(after_removing, f"pip install --force-reinstall --no-deps {' '.join(requirements)}")
+    """Say how to restore the files of `packages`, as they are in `version`."""
+    pins = [_requirement(package.project, version) for package in packages]
+    return _run("pip install --force-reinstall --no-deps", pins, after_removing) or "reinstall it"
 
 
 def uninstall(package: Package) -> str:
-    if not _have_valid_names([package]):
-        return "uninstall it"
-    return f"run: pip uninstall -y {package.project}"
+    return _run(_UNINSTALL, [_name(package)]) or "uninstall it"
 
 
 def reinstall_as_copies(package: Package) -> str:
-    """How to replace the links that uv has made by files."""
-    requirement = _requirement(package.project, package.version)
-    if requirement is None:
-        return "reinstall it with another link mode"
-    return f"run: uv pip install --reinstall --no-deps --link-mode copy {requirement}"
+    """Say how to replace the symlinks that uv has made with files."""
+    pin = _requirement(package.project, package.version)
+    command = "uv pip install --reinstall --no-deps --link-mode copy"
+    return _run(command, [pin]) or "reinstall it with another link mode"
 
 
-def _run(after_removing: Sequence[Package], command: str) -> str:
-    if not after_removing:
-        return f"run: {command}"
-    names = " ".join(package.project for package in after_removing)
-    return f"run: pip uninstall -y {names} && {command}"
+def _run(command: str, words: Sequence[str | None], after_removing: Sequence[Package] = ()) -> str:
+    """Put the advice together. It is empty if any word is missing, which means not valid."""
+    names = list(map(_name, after_removing))
+    line = [_UNINSTALL, *names, "&&", command, *words] if names else [command, *words]
+    return f"run: {' '.join(filter(None, line))}" if all(line) else ""
+
+
+def _name(package: Package) -> str | None:
+    return package.project if _is_valid(_NAME, package.project) else None
 
 
 def _requirement(project: str, version: str, extra: str | None = None) -> str | None:
@@ -77,10 +72,6 @@ def _requirement(project: str, version: str, extra: str | None = None) -> str | 
     # Between double quotes, bash would take an epoch's "!" for a reference to its history.
     quote = "'" if "!" in version else '"'
     return f"{quote}{project}=={version}{quote}"
-
-
-def _have_valid_names(packages: Sequence[Package]) -> bool:
-    return all(_is_valid(_NAME, package.project) for package in packages)
 
 
 def _is_valid(pattern: re.Pattern[str], text: str) -> bool:

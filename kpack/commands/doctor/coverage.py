@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from kpack.commands.doctor import advice
-from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.machine import Machine
-from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.diagnostics.notices import Finding
 from kpack.gpus.unknown import UnknownKeys
+from kpack.loaders.disk_lookup import DiskLookup
 from kpack.scan.choice import override_advice
 from kpack.scan.refusals import collect_unknown_keys
+from kpack.validate.report import Report
 
 
 def gpus_to_examine(subject: Subject, machine: Machine) -> list[str]:
@@ -28,12 +28,12 @@ def _offered(subject: Subject) -> tuple[str, ...]:
     inventory = subject.inventory
     if subject.manifest and subject.manifest.partial:
         return subject.manifest.gpus
-    by_extras = subject.family.extras.gpus(inventory.registry)
+    by_extras = subject.device_wheels.extras.gpus(inventory.registry)
     return inventory.registry.ordered({*by_extras, *inventory.gpus})
 
 
 def check_coverage(
-    subject: Subject, gpus: Sequence[str], machine: Machine, lookups: Lookups, report: Report
+    subject: Subject, gpus: Sequence[str], machine: Machine, lookups: DiskLookup, report: Report
 ) -> list[str]:
     """Report each of `gpus` that gets nothing from the subject. Returns the others."""
     if subject.is_device_wheel or not (lookups.libraries or _offered(subject)):
@@ -60,7 +60,7 @@ def _warn_of_unknown_keys(subject: Subject, report: Report) -> None:
         report.warn("unknown-key", message)
 
 
-def _has_code(subject: Subject, gpu: str, lookups: Lookups) -> bool:
+def _has_code(subject: Subject, gpu: str, lookups: DiskLookup) -> bool:
     manifest = subject.manifest
     if manifest and manifest.partial and gpu not in manifest.gpus:
         return False  # Its generic code may remain, but not its other files.
@@ -70,7 +70,7 @@ def _has_code(subject: Subject, gpu: str, lookups: Lookups) -> bool:
     return gpu in _offered(subject) or any(gpu in database.gpus for database in databases)
 
 
-def _why_no_code(subject: Subject, gpu: str, lookups: Lookups) -> Finding:
+def _why_no_code(subject: Subject, gpu: str, lookups: DiskLookup) -> Finding:
     manifest, offered = subject.manifest, _offered(subject)
     tips = "".join(f"; {tip}" for tip in override_advice(gpu, offered, subject.inventory.registry))
     if subject.package and manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
@@ -78,7 +78,7 @@ def _why_no_code(subject: Subject, gpu: str, lookups: Lookups) -> Finding:
         message = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}{tips}"
         return Finding("other-gpu", subject.name, f"{message}; for the fat wheel {mend}")
     split = subject.inventory.split_libraries
-    by_extras = subject.family.extras.gpus(subject.inventory.registry)
+    by_extras = subject.device_wheels.extras.gpus(subject.inventory.registry)
     if split and not manifest and (gpu in by_extras or not offered):
         name, binary = next(iter(split.items()))
         sought = ", ".join(binary.markers[0].search_paths)

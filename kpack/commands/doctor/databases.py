@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.diagnostics.notices import about
 from kpack.gpus.databases import database_folders, find_databases
 from kpack.gpus.target_id import TargetId
 from kpack.validate.gpu_warnings import input_faults, missing_tensile_files
+from kpack.validate.report import Report
 
 
 def check_libraries(subject: Subject, gpus: Sequence[str], report: Report) -> None:
@@ -16,7 +16,7 @@ def check_libraries(subject: Subject, gpus: Sequence[str], report: Report) -> No
     if not (gpus and subject.inventory.libraries):
         return
     registry, names = subject.inventory.registry, list(subject.inventory.files)
-    for device in subject.family.current:
+    for device in subject.device_wheels.current:
         names += device.rows_by_path
     folders = database_folders(names, registry)
     if subject.site and folders:

@@ -3,36 +3,36 @@
 from collections.abc import Sequence
 
 from kpack.commands.doctor import advice
-from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
 from kpack.release.switch import Position
+from kpack.validate.report import Report
 from kpack.wheels.installed import Package
 
 
 def check_device_wheels(subject: Subject, gpus: Sequence[str], report: Report) -> list[str]:
     """Report each GPU that lacks a device wheel of the host's own build. Returns the others."""
-    host, family = subject.package, subject.family
+    host, device_wheels = subject.package, subject.device_wheels
     if host is None:
         return list(gpus)
-    installed = {device.project for device in family.current}
+    installed = {device.project for device in device_wheels.current}
     supplied = []
     for gpu in gpus:
-        missing = sorted(family.extras.needed_by(gpu) - installed)
+        missing = sorted(device_wheels.extras.needed_by(gpu) - installed)
         if not missing or subject.was_made_without(gpu):
             supplied.append(gpu)
             continue
         stale = []
-        for device in family.stale:
+        for device in device_wheels.stale:
             if device.project in missing or _serves(device, gpu, subject.inventory.registry):
                 stale.append(device)
         if stale:
             _report_stale(subject, host, gpu, stale, report)
         else:
-            mend = advice.install(host, family.extras.extra_for(gpu))
+            mend = advice.install(host, device_wheels.extras.extra_for(gpu))
             message = f"{gpu} needs {', '.join(missing)}{_switch_cause(subject, gpu)}; {mend}"
-            report.fault("missing-pack", subject.name, message)
+            report.add("missing-pack", subject.name, message)
     return supplied
 
 
@@ -46,8 +46,8 @@ def _serves(device: Package, gpu: str, registry: Registry) -> bool:
 def _report_stale(
     subject: Subject, host: Package, gpu: str, stale: Sequence[Package], report: Report
 ) -> None:
-    family = subject.family
-    needed = family.extras.needed_by(gpu)
+    device_wheels = subject.device_wheels
+    needed = device_wheels.extras.needed_by(gpu)
     is_upgrade = any(device.version != host.version for device in stale)
     if is_upgrade:
         cause = f"it is from another release than {advice.label(host)}: an upgrade without the"
@@ -60,18 +60,22 @@ def _report_stale(
         # pip replaces a wheel whose name stays and whose version changes. The others go first:
         # removed later, they would take the new wheels' database files with them.
         leaving = [d for d in stale if d.project not in needed or d.version == host.version]
-        mend = advice.install(host, family.extras.extra_for(gpu), after_removing=leaving)
+        mend = advice.install(host, device_wheels.extras.extra_for(gpu), after_removing=leaving)
     for device in stale:
-        report.fault("other-build", advice.label(device), f"{cause}; {mend}")
+        report.add("other-build", advice.label(device), f"{cause}; {mend}")
 
 
 def _switch_cause(subject: Subject, gpu: str) -> str:
     """Why the switch did not bring `gpu`'s wheels, as a clause; empty if nothing tells."""
-    family = subject.family
-    switch, expected = family.switch, family.extras.switch
+    device_wheels = subject.device_wheels
+    switch, expected = device_wheels.switch, device_wheels.extras.switch
     if switch is None or switch.manifest is None:
         return ""
-    if expected and switch.version == expected.version(Position.NARROWED) and not family.current:
+    if (
+        expected
+        and switch.version == expected.version(Position.NARROWED)
+        and not device_wheels.current
+    ):
         return (
             f", but {advice.label(switch)} brings none: an installer falls back on that version"
             " when it cannot install one of the default's device wheels"
@@ -89,8 +93,8 @@ def warn_of_leftovers(subject: Subject, report: Report) -> None:
     host = subject.package
     if host is None:
         return
-    named = {finding.place for finding in report.findings} if subject.family.stale else set()
-    for device in subject.family.stale:
+    named = {finding.place for finding in report.findings} if subject.device_wheels.stale else set()
+    for device in subject.device_wheels.stale:
         if advice.label(device) in named:
             continue
         message = f"{advice.label(device)} is left from another build than {advice.label(host)}"
@@ -111,7 +115,7 @@ def _sharing_files(subject: Subject, stale: Package) -> list[Package]:
     """The host and those of its device wheels whose `RECORD` lists a file of `stale` too."""
     paths = {row.path for row in stale.rows}
     owners = []
-    for package in (subject.package, *subject.family.current):
+    for package in (subject.package, *subject.device_wheels.current):
         if package and any(row.path in paths for row in package.rows):
             owners.append(package)
     return owners

@@ -6,37 +6,38 @@ from pathlib import Path
 
 from kpack.commands.doctor import advice
 from kpack.commands.doctor.device_wheels import removal_advice
-from kpack.commands.doctor.hashes import State, state_of
-from kpack.commands.doctor.lookups import Lookups
-from kpack.commands.doctor.needs import Need, needed_files
-from kpack.commands.doctor.report import Report
+from kpack.commands.doctor.needs import NeededFile, needed_files
 from kpack.commands.doctor.subjects import Subject
 from kpack.formats.manifest import FILE_NAME
 from kpack.gpus.databases import find_databases
 from kpack.io.workers import Workers
+from kpack.loaders.disk_lookup import DiskLookup
 from kpack.loaders.lookup import distinct_code
 from kpack.scan.files import UNFINISHED
 from kpack.validate.comparison import damaged_pack, decode_kernels
 from kpack.validate.gpu_warnings import misspelled_hashes
+from kpack.validate.report import Report
 from kpack.wheels.installed import Package
+from kpack.wheels.installed_files import FileState, state_of
 
 _FAULTS = {
-    State.MISSING: ("missing-file", "is missing"),
-    State.DANGLING: ("missing-file", "is a link that points nowhere"),
-    State.UNREADABLE: ("unreadable", "cannot be read"),
-    State.CHANGED: ("damaged-file", "has other bytes than RECORD says"),
-    State.REPLACED: ("other-build", "is not the file that kpack wrote for this build"),
+    FileState.MISSING: ("missing-file", "is missing"),
+    FileState.DANGLING: ("missing-file", "is a link that points nowhere"),
+    FileState.UNREADABLE: ("unreadable", "cannot be read"),
+    FileState.CHANGED: ("damaged-file", "has other bytes than RECORD says"),
+    FileState.REPLACED: ("other-build", "is not the file that kpack wrote for this build"),
 }
 
 
 def check_finished(subject: Subject, report: Report) -> bool:
     """Whether no run of `thin` has left the subject half done."""
-    folders = {subject.folder, *(path.parent for path in subject.inventory.paths.values())}
+    folders = {path.parent for path in subject.inventory.paths.values()}
+    folders.update(filter(None, [subject.inventory.folder]))
     folders.update(*(folder.parents for folder in list(folders)))
     marked = sorted(folder for folder in folders if os.path.lexists(folder / UNFINISHED))
     for folder in marked:
         message = "`kpack thin` was stopped here; run the same command again to finish the job"
-        report.fault("unfinished", str(folder), message)
+        report.add("unfinished", str(folder), message)
     return not marked
 
 
@@ -50,13 +51,13 @@ def check_metadata(subject: Subject, workers: Workers, report: Report) -> bool:
             report.skip_one("package", "{} without a whole RECORD")
         elif host.record_problem:
             message = f"{host.record_problem}, and may list GPU code; {_mend(subject, host)}"
-            report.fault("unreadable", host.name, message)
+            report.add("unreadable", host.name, message)
         return True
     report.notices += misspelled_hashes(host, subject.inventory.paths)
     is_sound = True
-    for package in (host, *subject.family.current):
+    for package in (host, *subject.device_wheels.current):
         if problem := package.problem or package.record_problem or _altered(package, workers):
-            report.fault("unreadable", package.name, f"{problem}; {_mend(subject, package)}")
+            report.add("unreadable", package.name, f"{problem}; {_mend(subject, package)}")
             is_sound = False
     return is_sound
 
@@ -71,7 +72,7 @@ def _altered(package: Package, workers: Workers) -> str | None:
 
 
 def check_files(
-    subject: Subject, gpus: Sequence[str], lookups: Lookups, workers: Workers, report: Report
+    subject: Subject, gpus: Sequence[str], lookups: DiskLookup, workers: Workers, report: Report
 ) -> bool:
     """Whether all the files that `gpus` need are sound."""
     findings_before = len(report.findings)
@@ -83,11 +84,11 @@ def check_files(
         if state in _FAULTS:
             _report_fault(subject, need, state, workers, report)
             continue
-        if state is State.NO_HASH:
+        if state is FileState.NO_HASH:
             report.skip_one("file", "the bytes of {} with no recorded hash")
         if need.sha256 and need.owner is None and not need.is_pack:
             message = f"RECORD lacks {need.name}, which {FILE_NAME} lists"
-            report.fault("unreadable", subject.name, f"{message}; {_mend(subject, None)}")
+            report.add("unreadable", subject.name, f"{message}; {_mend(subject, None)}")
         if need.is_pack:
             _check_pack(need, lookups, workers, report)
     _check_stale_files(subject, gpus, needs, report)
@@ -96,14 +97,14 @@ def check_files(
             report.skip_one("database file", "{} outside the environment")
     if len(report.findings) == findings_before:
         for error in subject.inventory.problems:
-            report.fault("unreadable", subject.name, error.removeprefix(f"{subject.name}: "))
+            report.add("unreadable", subject.name, error.removeprefix(f"{subject.name}: "))
     is_sound = len(report.findings) == findings_before
     if not is_sound:
         report.skip(f"the kernel lookups of {subject.name}")
     return is_sound
 
 
-def _size(need: Need) -> int:
+def _size(need: NeededFile) -> int:
     try:
         return os.path.getsize(need.path)
     except OSError:
@@ -111,32 +112,38 @@ def _size(need: Need) -> int:
 
 
 def _report_fault(
-    subject: Subject, need: Need, state: State, workers: Workers, report: Report
+    subject: Subject, need: NeededFile, state: FileState, workers: Workers, report: Report
 ) -> None:
     kind, fault = _FAULTS[state]
     place = need.owner.name if need.owner else subject.name
     mend = _mend(subject, need.owner)
-    if state is State.CHANGED and need.is_pack:
+    if state is FileState.CHANGED and need.is_pack:
         kind = "damaged-pack"
-    elif state is State.MISSING and need.owner in subject.family.current and not need.is_pack:
+    elif (
+        state is FileState.MISSING
+        and need.owner in subject.device_wheels.current
+        and not need.is_pack
+    ):
         fault += ", as happens when an older device wheel that also owned it is uninstalled"
     elif subject.package and not subject.has_gpu_code:
         fault += ", and may have held GPU code"
-    elif need.owner is None and subject.family.current:
+    elif need.owner is None and subject.device_wheels.current:
         # RECORD no longer tells which wheel the file came with.
-        packages = [*filter(None, [subject.package]), *subject.family.current]
+        packages = [*filter(None, [subject.package]), *subject.device_wheels.current]
         mend = advice.reinstall(packages, packages[0].version)
-    if state in (State.CHANGED, State.REPLACED) and (stale := _writer(subject, need, workers)):
+    if state in (FileState.CHANGED, FileState.REPLACED) and (
+        stale := _writer(subject, need, workers)
+    ):
         kind, fault = "stale-file", f"is the file of {advice.label(stale)}"
         mend = removal_advice(subject, stale)
-    report.fault(kind, place, f"{need.name} {fault}; {mend}")
+    report.add(kind, place, f"{need.name} {fault}; {mend}")
 
 
-def _writer(subject: Subject, need: Need, workers: Workers) -> Package | None:
+def _writer(subject: Subject, need: NeededFile, workers: Workers) -> Package | None:
     """The stale device wheel whose bytes are at the path of `need`, if any."""
-    for device in subject.family.stale:
+    for device in subject.device_wheels.stale:
         row = device.rows_by_path.get(need.name)
-        if row and state_of(need.path, row, None, workers) is State.INTACT:
+        if row and state_of(need.path, row, None, workers) is FileState.INTACT:
             return device
     return None
 
@@ -151,7 +158,7 @@ def _mend(subject: Subject, owner: Package | None) -> str:
     return mend
 
 
-def _check_pack(need: Need, lookups: Lookups, workers: Workers, report: Report) -> None:
+def _check_pack(need: NeededFile, lookups: DiskLookup, workers: Workers, report: Report) -> None:
     """Read the pack as the loader does. One that has kpack's own hash is not unpacked."""
     path = Path(need.path).as_posix()
     pack = lookups.open_pack(path)
@@ -162,12 +169,12 @@ def _check_pack(need: Need, lookups: Lookups, workers: Workers, report: Report) 
 
 
 def _check_stale_files(
-    subject: Subject, gpus: Sequence[str], needs: Sequence[Need], report: Report
+    subject: Subject, gpus: Sequence[str], needs: Sequence[NeededFile], report: Report
 ) -> None:
     """Report files that would be read, but that only a stale device wheel owns."""
     current = {need.path for need in needs if need.owner or need.sha256}
     opened_packs = {need.path for need in needs if need.is_pack}
-    for device in subject.family.stale:
+    for device in subject.device_wheels.stale:
         databases = find_databases(device.rows_by_path, subject.inventory.registry)
         mend = removal_advice(subject, device)
         for name in device.rows_by_path:
@@ -177,4 +184,4 @@ def _check_stale_files(
             is_read = name in databases and not set(databases[name].gpus).isdisjoint(gpus)
             if path not in current and (is_read or path in opened_packs):
                 message = f"{name} is left from another build; {mend}"
-                report.fault("stale-file", advice.label(device), message)
+                report.add("stale-file", advice.label(device), message)

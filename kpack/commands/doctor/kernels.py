@@ -3,29 +3,29 @@
 from collections.abc import Callable, Sequence
 
 from kpack.commands.doctor import advice
-from kpack.commands.doctor.lookups import Lookups
-from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.diagnostics.notices import about
 from kpack.formats.code_objects import Code
 from kpack.formats.marker import PLACEHOLDER
 from kpack.gpus.target_id import TargetId
+from kpack.loaders.disk_lookup import DiskLookup
 from kpack.sizes import counted, some_of
 from kpack.validate.comparison import damaged_pack
-from kpack.validate.gpu_warnings import untried_generic_code
+from kpack.validate.gpu_warnings import generic_only, untried_generic_code
+from kpack.validate.report import Report
 
 
 def check_pack_paths(
-    subject: Subject, gpus: Sequence[str], lookups: Lookups, report: Report
+    subject: Subject, gpus: Sequence[str], lookups: DiskLookup, report: Report
 ) -> list[str]:
     """Report each GPU whose packs are there, but out of the loader's reach. Returns the others."""
     reached = []
     for gpu in gpus:
         if names := _better_off(subject, gpu, lookups, lookups.codes_without_variables):
             message = f"{some_of(names)} finds no pack for {gpu}: {_variable_cause(lookups)}"
-            report.fault("missing-pack", subject.name, message)
+            report.add("missing-pack", subject.name, message)
         elif names := _better_off(subject, gpu, lookups, lookups.codes_without_links):
-            report.fault("linked-files", subject.name, _link_cause(subject, names, lookups))
+            report.add("linked-files", subject.name, _link_cause(subject, names, lookups))
         else:
             reached.append(gpu)
     for path, error in lookups.errors.items():
@@ -36,7 +36,7 @@ def check_pack_paths(
 def _better_off(
     subject: Subject,
     gpu: str,
-    lookups: Lookups,
+    lookups: DiskLookup,
     otherwise: Callable[[str, TargetId], list[Code | None]],
 ) -> list[str]:
     """The split libraries in which some wrapper finds no code now, but would `otherwise`."""
@@ -50,7 +50,7 @@ def _better_off(
     return names
 
 
-def _variable_cause(lookups: Lookups) -> str:
+def _variable_cause(lookups: DiskLookup) -> str:
     if not lookups.settings.instead:
         return "a pack in ROCM_KPACK_PATH_PREFIX hides its own; run: unset ROCM_KPACK_PATH_PREFIX"
     cause = "the loader opens only the files in ROCM_KPACK_PATH"
@@ -59,7 +59,7 @@ def _variable_cause(lookups: Lookups) -> str:
     return f"{cause}; run: unset ROCM_KPACK_PATH"
 
 
-def _link_cause(subject: Subject, names: Sequence[str], lookups: Lookups) -> str:
+def _link_cause(subject: Subject, names: Sequence[str], lookups: DiskLookup) -> str:
     cause = (
         f"{some_of(names)} is reached through a symbolic link, so the loader looks for packs from"
         f" {lookups.real_folder(names[0])}, and misses the installed ones"
@@ -70,7 +70,9 @@ def _link_cause(subject: Subject, names: Sequence[str], lookups: Lookups) -> str
     return f"{cause}. uv's symlink link mode does that; use copies or hard links, or {mend}"
 
 
-def check_kernels(subject: Subject, gpus: Sequence[str], lookups: Lookups, report: Report) -> None:
+def check_kernels(
+    subject: Subject, gpus: Sequence[str], lookups: DiskLookup, report: Report
+) -> None:
     """Count the lookups, and warn of libraries that give one of `gpus` less than all their code."""
     for binary in subject.inventory.libraries.values():
         if not binary.wrappers or any(wrapper.content is None for wrapper in binary.wrappers):
@@ -87,7 +89,9 @@ def check_kernels(subject: Subject, gpus: Sequence[str], lookups: Lookups, repor
     report.notices += about(subject.name, untried_generic_code(subject.inventory, gpus))
 
 
-def _check_library(subject: Subject, name: str, gpu: str, lookups: Lookups, report: Report) -> bool:
+def _check_library(
+    subject: Subject, name: str, gpu: str, lookups: DiskLookup, report: Report
+) -> bool:
     """Whether `gpu` gets any code from the library `name`."""
     short_modes, total = [], 0
     for device in lookups.devices(gpu):
@@ -102,18 +106,13 @@ def _check_library(subject: Subject, name: str, gpu: str, lookups: Lookups, repo
     return total > 0
 
 
-def _warn_of_generic_packs(subject: Subject, gpu: str, lookups: Lookups, report: Report) -> None:
+def _warn_of_generic_packs(subject: Subject, gpu: str, lookups: DiskLookup, report: Report) -> None:
     """What `untried_generic_code` says of bundles, for the code that comes from packs."""
     registry = subject.inventory.registry
     generic = registry.nodes[gpu].generic
     if not generic or registry.runtime_tries_generic(gpu):
         return
     for name in subject.inventory.split_libraries:
-        for found in lookups.found(name, lookups.devices(gpu)[0]):
-            if found.target.processor == generic:
-                message = (
-                    f"{subject.name}: some kernels have only {generic} code for {gpu}."
-                    " HIP 7.14 does not try it there, so they need a later runtime"
-                )
-                report.warn("generic-only", message)
-                return
+        found = lookups.found(name, lookups.devices(gpu)[0])
+        if any(one.target.processor == generic for one in found):
+            report.notices += about(subject.name, [generic_only(generic, [gpu])])

@@ -1,12 +1,10 @@
 """The GPUs to examine, and the faults that arise only when a machine has several."""
 
+import mmap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from kpack.commands.doctor.hip import RuntimeSearch
-from kpack.commands.doctor.lookups import Lookups
-from kpack.commands.doctor.report import Report
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
 from kpack.formats.code_objects import Code
@@ -14,6 +12,12 @@ from kpack.gpus.detection import choose_gpus, under_override, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry import Registry
 from kpack.loaders import needing_runtime_support
+from kpack.loaders.disk_lookup import DiskLookup
+from kpack.scan.hip_runtimes import RuntimeSearch
+from kpack.validate.report import Report
+
+# In the runtimes that give each GPU its own code from AMD's packs, as that of ROCm 10.1 does.
+_SIGN_OF_MIXED_GPUS = b"device type specific kpack"
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,14 @@ def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machin
 
 
 def check_gpus_together(
-    subject: Subject, machine: Machine, lookups: Lookups, runtimes: RuntimeSearch, report: Report
+    subject: Subject, machine: Machine, lookups: DiskLookup, runtimes: RuntimeSearch, report: Report
 ) -> None:
     """Warn where one GPU keeps another from its code. Only a later runtime can mend either."""
     # With no GPU here, those that the user names may be meant for one machine.
     named = [key for key in machine.keys if key in subject.inventory.registry.gpus]
     for first, second in combinations(machine.listed or named, 2):
         if _get_different_packs(subject, first, second, lookups):
-            if runtimes.serves_mixed_gpus(subject):
+            if _runtime_copes(subject, runtimes):
                 break
             message = (
                 f"{subject.name}: it has AMD's packs, so where {first} and {second} are both"
@@ -77,7 +81,7 @@ def check_gpus_together(
             report.warn("gpu-order", message)
 
 
-def _get_different_packs(subject: Subject, first: str, second: str, lookups: Lookups) -> bool:
+def _get_different_packs(subject: Subject, first: str, second: str, lookups: DiskLookup) -> bool:
     """Whether the two need different code from packs. AMD's loader gives both the same."""
     for name in needing_runtime_support(subject.inventory.split_libraries):
         if _codes(name, first, lookups) != _codes(name, second, lookups):
@@ -85,7 +89,22 @@ def _get_different_packs(subject: Subject, first: str, second: str, lookups: Loo
     return False
 
 
-def _blocks(subject: Subject, first: str, second: str, lookups: Lookups) -> bool:
+def _runtime_copes(subject: Subject, runtimes: RuntimeSearch) -> bool:
+    """Whether the runtime of each split library is known to cope with different GPUs."""
+    split = subject.inventory.split_libraries
+    found = [runtimes.candidates(subject.inventory, name, split[name]) for name in split]
+    return all(found) and all(map(_serves_mixed_gpus, set().union(*found)))
+
+
+def _serves_mixed_gpus(path: str) -> bool:
+    try:
+        with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as text:
+            return text.find(_SIGN_OF_MIXED_GPUS) >= 0
+    except (OSError, ValueError):
+        return False
+
+
+def _blocks(subject: Subject, first: str, second: str, lookups: DiskLookup) -> bool:
     """Whether a bundle has code for `second`, but not for `first`, at which the runtime stops."""
     for name in subject.inventory.libraries:
         if lookups.was_built_for(name, first):
@@ -96,7 +115,7 @@ def _blocks(subject: Subject, first: str, second: str, lookups: Lookups) -> bool
     return False
 
 
-def _codes(name: str, gpu: str, lookups: Lookups) -> Sequence[Code | None]:
+def _codes(name: str, gpu: str, lookups: DiskLookup) -> Sequence[Code | None]:
     """For each wrapper, the code that `gpu` gets in the first mode in which it gets any."""
     by_mode = [lookups.codes(name, device) for device in lookups.devices(gpu)]
     return [next(filter(None, codes), None) for codes in zip(*by_mode, strict=True)]

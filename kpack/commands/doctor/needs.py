@@ -8,17 +8,17 @@ from pathlib import Path
 
 from kpack.binary.fatbin import read_image
 from kpack.binary.hip_runtime import is_hip_runtime, linked_runtime
-from kpack.commands.doctor.hashes import State, state_of
-from kpack.commands.doctor.lookups import Lookups
 from kpack.commands.doctor.subjects import Subject
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.databases import database_folders, find_databases
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
 from kpack.limits import MIB
+from kpack.loaders.disk_lookup import DiskLookup
 from kpack.loaders.lookup import support_files
 from kpack.scan.files import LIBRARY_NAME
 from kpack.wheels.installed import Package
+from kpack.wheels.installed_files import FileState, state_of
 from kpack.wheels.names import installed_path
 from kpack.wheels.record import Row
 
@@ -29,7 +29,7 @@ _QUICKER_TO_HASH = 4 * MIB
 
 
 @dataclass(eq=False)
-class Need:
+class NeededFile:
     """A file that must be there, unchanged.
 
     Attributes:
@@ -50,8 +50,8 @@ class Need:
 
 
 def needed_files(
-    subject: Subject, gpus: Sequence[str], lookups: Lookups, workers: Workers
-) -> list[Need]:
+    subject: Subject, gpus: Sequence[str], lookups: DiskLookup, workers: Workers
+) -> list[NeededFile]:
     """The subject's libraries, and the packs and database files that any of `gpus` reads."""
     listed = _listed_files(subject)
     packs = _needed_packs(subject, gpus, listed, lookups)
@@ -61,10 +61,10 @@ def needed_files(
     shared_folders = database_folders(names, registry) if subject.has_gpu_code else {}
     needs = list(packs.values())
     loaders = {
-        os.path.normpath(subject.path(name))
+        os.path.normpath(subject.inventory.location(name))
         for name in support_files(subject.inventory.split_libraries)
     }
-    needs += [listed.get(path) or Need(path, path) for path in sorted(loaders)]
+    needs += [listed.get(path) or NeededFile(path, path) for path in sorted(loaders)]
     for path, need in listed.items():
         name = need.name
         if path in packs or path in loaders:
@@ -88,25 +88,26 @@ def _is_shared(name: str, shared_folders: Container[str]) -> bool:
     return is_in_a_database or name.endswith(_LOOSE_KERNELS) or is_hip_runtime(name)
 
 
-def _listed_files(subject: Subject) -> dict[str, Need]:
+def _listed_files(subject: Subject) -> dict[str, NeededFile]:
     """Each file that the subject, its device wheels or its `kpack.json` list, by path."""
     host = subject.package
     if host is None:
         loose = [
-            Need(name, os.path.normpath(subject.path(name))) for name in subject.inventory.files
+            NeededFile(name, os.path.normpath(subject.inventory.location(name)))
+            for name in subject.inventory.files
         ]
         return {need.path: need for need in loose}
     listed = {}
-    for package in (host, *subject.family.current):
+    for package in (host, *subject.device_wheels.current):
         for row in package.rows:
             path = package.location(row.path)
             if path and not _is_folder_entry(row, path):
-                listed[path] = Need(row.path, path, package, row)
+                listed[path] = NeededFile(row.path, path, package, row)
     recorded = subject.manifest.sha256 if subject.manifest else {}
     for member, digest in recorded.items():
         name = installed_path(member)
         if name and (path := host.location(name)):
-            listed.setdefault(path, Need(name, path)).sha256 = digest
+            listed.setdefault(path, NeededFile(name, path)).sha256 = digest
     return listed
 
 
@@ -116,17 +117,17 @@ def _is_folder_entry(row: Row, path: str) -> bool:
 
 
 def _needed_packs(
-    subject: Subject, gpus: Sequence[str], listed: dict[str, Need], lookups: Lookups
-) -> dict[str, Need]:
+    subject: Subject, gpus: Sequence[str], listed: dict[str, NeededFile], lookups: DiskLookup
+) -> dict[str, NeededFile]:
     """The packs that the loader opens, and those that it should find, by path."""
-    needs, stale = {}, subject.family.stale
+    needs, stale = {}, subject.device_wheels.stale
     owners = subject.site.pack_owners if subject.site and gpus else {}
     for name in subject.inventory.split_libraries:
         for gpu in gpus:
             expects_a_pack = lookups.was_built_for(name, gpu) and not subject.was_made_without(gpu)
             for tried in lookups.paths_tried(name, lookups.apparent_folder(name), gpu):
                 path = os.path.normpath(tried)
-                need = listed.get(path) or Need(path, path)
+                need = listed.get(path) or NeededFile(path, path)
                 if need.owner is None and path in owners and owners[path][0] not in stale:
                     need.owner, need.row = owners[path]
                     need.name = need.row.path
@@ -137,7 +138,7 @@ def _needed_packs(
     return needs
 
 
-def _may_be_damaged_library(subject: Subject, need: Need, workers: Workers) -> bool:
+def _may_be_damaged_library(subject: Subject, need: NeededFile, workers: Workers) -> bool:
     """Whether a file in which the scan saw no GPU code may have lost it.
 
     A library that is gone, cut short or damaged in its headers no longer shows what it held.
@@ -156,7 +157,7 @@ def _may_be_damaged_library(subject: Subject, need: Need, workers: Workers) -> b
             if not is_named_so and b"\0" not in content.head(64):
                 return False  # It is a script or other text.
             is_small = content.size < _QUICKER_TO_HASH
-            if is_small and state_of(need.path, need.row, need.sha256, workers) is State.INTACT:
+            if is_small and state_of(need.path, need.row, need.sha256, workers) is FileState.INTACT:
                 return False
             image = read_image(content)
             if image is None or image.section((".text",)) is None:

@@ -6,15 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
-from kpack.commands.doctor.report import Report
-from kpack.commands.doctor.sites import Family, Site
 from kpack.errors import KpackError, os_errors_explained
 from kpack.formats.manifest import Manifest
 from kpack.gpus.registry import Registry
+from kpack.release.installed import DeviceWheels, Site
 from kpack.results import StrPath
 from kpack.scan.disk import Disk, scan_environment, scan_tree
 from kpack.scan.files import scan_file
 from kpack.scan.inventory import Inventory
+from kpack.validate.report import Report
 from kpack.wheels.installed import Package, real_prefix
 
 _SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inc")
@@ -26,17 +26,15 @@ class Subject:
 
     Attributes:
         inventory: Its GPU code.
-        folder: Where the inventory's file names start.
         package: The installed package. None for a plain folder or a single binary.
         site: The packages that are installed beside it.
-        family: The package's device wheels.
+        device_wheels: The package's device wheels.
     """
 
     inventory: Inventory[object]
-    folder: Path
     package: Package | None = None
     site: Site | None = None
-    family: Family = field(default_factory=Family)
+    device_wheels: DeviceWheels = field(default_factory=DeviceWheels)
 
     @property
     def name(self) -> str:
@@ -60,16 +58,11 @@ class Subject:
         inventory = self.inventory
         if inventory.binaries or inventory.databases or self.manifest or inventory.problems:
             return True
-        return bool(self.family.current or (self.package and self.package.had_manifest))
+        return bool(self.device_wheels.current or (self.package and self.package.had_manifest))
 
     def was_made_without(self, gpu: str) -> bool:
         """Whether kpack wrote nothing for `gpu`, though shared device wheels may serve it."""
         return self.manifest is not None and gpu not in self.manifest.gpus
-
-    def path(self, name: str) -> str:
-        """Where the inventory's file `name` is, with no link resolved."""
-        location = self.package.location(name) if self.package else None
-        return location or os.path.join(self.folder, name)
 
 
 def find_subjects(
@@ -94,15 +87,15 @@ def _disk_subjects(disk: Disk, report: Report) -> list[Subject]:
         package = inventory.source
         by_folder.setdefault(package.site, {})[_without_sources(package)] = inventory
     subjects = []
-    for folder, inventories in by_folder.items():
+    for inventories in by_folder.values():
         site = Site(list(inventories))
-        for package, family in site.families().items():
-            subjects.append(Subject(inventories[package], folder, package, site, family))
+        for package, device_wheels in site.by_host().items():
+            subjects.append(Subject(inventories[package], package, site, device_wheels))
         for package in site.hostless:
             message = f"{package.name} is installed, but no installed host wheel uses it"
             report.warn("unused-wheel", message)
     if disk.unowned:
-        subjects.append(Subject(disk.unowned, disk.root))
+        subjects.append(Subject(disk.unowned))
     return subjects
 
 
@@ -124,14 +117,5 @@ def _file_subject(path: Path, registry: Registry) -> Subject:
         with os_errors_explained():
             inventory = scan_file(path, registry)
     except KpackError as error:
-        inventory = Inventory(
-            source=path,
-            name=str(path),
-            files=(),
-            binaries={},
-            databases={},
-            runtimes={},
-            problems=error.lines,
-            registry=registry,
-        )
-    return Subject(inventory, path.absolute().parent)
+        inventory = Inventory(source=path, name=str(path), problems=error.lines, registry=registry)
+    return Subject(replace(inventory, folder=path.absolute().parent))

@@ -3,10 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
+from kpack.binary.other_code import OtherGpuCode
 from kpack.commands.inspect.download import break_down, code_shares, is_downloadable
 from kpack.commands.inspect.estimate import estimate
 from kpack.commands.inspect.folder import passed_over_if_unreadable, read_file, read_folder
-from kpack.commands.inspect.results import Download, Estimate, Inspection, Library, OtherGpuCode
+from kpack.commands.inspect.results import Download, Estimate, Inspection, Library
 from kpack.commands.inspect.tally import Tally
 from kpack.commands.inspect.wheel import read_wheel
 from kpack.errors import os_errors_explained

@@ -5,15 +5,16 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
+from itertools import chain
 from typing import IO, cast
 
 from kpack import limits
+from kpack.binary.other_code import OtherGpuCode
 from kpack.commands.inspect.examine import START_BYTES, examine, may_hold_code
-from kpack.commands.inspect.results import OtherGpuCode
 from kpack.errors import KpackError
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
-from kpack.io.data import Cursor, Data, OpenFile
+from kpack.io.data import Cursor, Data
 from kpack.io.scratch import Scratch
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
@@ -67,11 +68,7 @@ def _code_in(
     chunk = file.read(START_BYTES)
     if not may_hold_code(chunk):
         return
-    with scratch.new_file() as spooled:
-        content = OpenFile(spooled)
-        while chunk:
-            content.append(chunk)
-            chunk = file.read(limits.MIB)
+    with scratch.spooled(chain([chunk], iter(lambda: file.read(limits.MIB), b""))) as content:
         found = examine(path, content, path)
         for other in found.other_code:
             yield other.targets, other.size, other.count

@@ -3,8 +3,8 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from kpack.binary.other_code import OtherGpuCode
 from kpack.commands.inspect.examine import Examined, binaries_among
-from kpack.commands.inspect.results import OtherGpuCode
 from kpack.diagnostics.notices import Notice
 from kpack.formats.manifest import Manifest
 from kpack.gpus.databases import Database
@@ -68,17 +68,12 @@ def gather(
         files=sizes,
         binaries=binaries_among(examined),
         databases={file: database for file, database in databases.items() if file not in packs},
-        runtimes={},
         manifest=manifest,
         registry=registry,
     )
-    other_code = {}
-    for file, found in examined.items():
-        if found.other_code and file not in packs:
-            other_code[file] = found.other_code
-    return Contents(
-        inventory=inventory,
-        sizes=sizes,
-        packs=packs,
-        other_code=other_code,
-    )
+    other_code = {
+        file: found.other_code
+        for file, found in examined.items()
+        if found.other_code and file not in packs
+    }
+    return Contents(inventory=inventory, sizes=sizes, packs=packs, other_code=other_code)

@@ -13,7 +13,6 @@ from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import CodeObject, map_code_objects
 from kpack.formats.pack import compress_kernel
-from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
@@ -89,20 +88,11 @@ def estimate(
         split = size + _METADATA_BYTES - host_saving
         thin = size - host_saving
         for bundle in bundles:
-            picked = _picked(bundle, gpu, inventory.registry)
+            picked = inventory.registry.picks(gpu, bundle.shares)
             split += bundle.change_by_split(picked, is_input_weak=host_saving > 0)
             thin += bundle.change_by_thin(picked, is_input_weak=host_saving > 0)
         estimates.append(Estimate(gpu, split=round(split), thin=min(round(thin), wheel.size)))
     return tuple(estimates)
-
-
-def _picked(bundle: _Movable, gpu: str, registry: Registry) -> set[TargetId]:
-    """The code that the runtime takes from `bundle` for `gpu`, in any feature mode."""
-    picked = set()
-    for device in registry.devices(gpu, bundle.shares):
-        if target := registry.pick(bundle.shares, device):
-            picked.add(target)
-    return picked
 
 
 def _host_saving(

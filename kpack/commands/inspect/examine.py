@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, read_fat_binary
 from kpack.binary.gpu_objects import OFFLOAD_MAGIC
-from kpack.binary.other_code import find_other_code
-from kpack.commands.inspect.results import OtherGpuCode
+from kpack.binary.other_code import OtherGpuCode, find_other_code
 from kpack.errors import KpackError
 from kpack.formats import bundle, compressed
 from kpack.io.data import Data
@@ -47,10 +46,7 @@ def examine_besides(name: str, content: Data, binary: FatBinary | None) -> Exami
     """Search the file `name` for the GPU code that is not in the bundles of `binary`."""
     if content.head(START_BYTES).startswith(PACK_MAGICS):
         return Examined(None, _as_stray_pack(name, content))
-    other_code = []
-    for found in find_other_code(content, binary):
-        other_code.append(OtherGpuCode(name, found.kind, found.size, found.count, found.targets))
-    return Examined(binary, other_code)
+    return Examined(binary, find_other_code(name, content, binary))
 
 
 def _as_stray_pack(name: str, content: Data) -> list[OtherGpuCode]:

@@ -1,13 +1,12 @@
 """Read a folder or a single file for `inspect`. In a folder, a damaged file is only a warning."""
 
 import os
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from kpack.binary.fatbin import FatBinary
+from kpack.binary.fatbin import FatBinary, may_be_host_binary
 from kpack.commands.inspect.contents import Contents, Origin, gather
 from kpack.commands.inspect.examine import (
     START_BYTES,
@@ -27,10 +26,11 @@ from kpack.loaders import PACK_MAGICS, read_pack
 from kpack.loaders.lookup import packs_sought
 from kpack.release.wheel_sets import is_device_wheel
 from kpack.scan.disk import locate, real_folder, scan_tree
+from kpack.scan.files import LIBRARY_NAME, list_folder
 from kpack.sizes import some_of
 from kpack.wheels.installed import Package
 
-_LIBRARY_NAME = re.compile(r"\.(so[.\d]*|dll|pyd|kpack|co|hsaco)$")
+_GPU_FILE_SUFFIXES = (pack.SUFFIX, ".co", ".hsaco")
 
 
 @contextmanager
@@ -63,15 +63,13 @@ def read_file(path: Path, registry: Registry) -> Contents:
 
 def read_folder(folder: Path, registry: Registry, workers: Workers) -> Contents:
     """Read all the files below `folder`. Wheels among them are not opened."""
-    disk = scan_tree(real_folder(folder), registry)
-    assert disk.listing is not None
-    notices: list[Notice] = _outside_links(folder, disk.listing.links)
-    sizes = {}
-    for name in disk.listing.files:
-        try:
-            sizes[name] = os.lstat(f"{folder}/{name}").st_size
-        except OSError as error:
-            notices.append(_unreadable(f"{name} cannot be read: {error.strerror}"))
+    root = real_folder(folder)
+    listing = list_folder(root)
+    notices = _outside_links(folder, listing.links)
+    sizes, starts = _read_starts(root, listing.files, notices)
+    hosts = {str(root / name) for name, start in starts.items() if may_be_host_binary(start)}
+    disk = scan_tree(root, registry, listing, only=hosts)
+
     binaries, databases, origins = {}, {}, []
     for inventory in disk.inventories:
         package = inventory.source if isinstance(inventory.source, Package) else None
@@ -86,8 +84,8 @@ def read_folder(folder: Path, registry: Registry, workers: Workers) -> Contents:
                 binaries[below] = inventory.binaries[name]
         if package and (origin := _origin(package, sizes, notices)):
             origins.append(origin)
-    ordinary = {name: size for name, size in sizes.items() if name not in databases}
-    examined = _examine_files(folder, ordinary, binaries, workers, notices)
+    promising = {name: sizes[name] for name in starts if name not in databases}
+    examined = _examine_files(folder, promising, binaries, workers, notices)
 
     pack_names = set(packs_sought(binaries_among(examined), sizes))
     for origin in origins:
@@ -110,15 +108,9 @@ def _examine_files(
     workers: Workers,
     notices: list[Notice],
 ) -> dict[str, Examined]:
-    """Search for other GPU code in those of the files whose first bytes allow for it."""
-    promising = []
+    """Search the files that `sizes` lists for other GPU code."""
     workers.begin("looking for GPU code", sum(sizes.values()))
-    for name, size in sizes.items():
-        if size > 0 and _may_hold_code(f"{folder}/{name}"):
-            promising.append(name)
-        else:
-            workers.advance(size)
-    failures: dict[str, list[Notice]] = {name: [] for name in promising}
+    failures: dict[str, list[Notice]] = {name: [] for name in sizes}
 
     def examine_file(name: str) -> Examined | None:
         workers.advance(sizes[name])
@@ -128,18 +120,26 @@ def _examine_files(
                 return examine_besides(name, content, binaries.get(name))
         return None
 
-    examined = workers.map(examine_file, promising, sizes.__getitem__)
-    notices += [failure for name in promising for failure in failures[name]]
+    examined = workers.map(examine_file, sizes, sizes.__getitem__)
+    notices += [failure for name in sizes for failure in failures[name]]
     return {name: found for name, found in examined.items() if found}
 
 
-def _may_hold_code(path: str) -> bool:
-    # This runs for every file of a tree, where `FileAt` would take three times as long.
-    try:
-        with open(path, "rb", buffering=0) as file:
-            return may_hold_code(file.read(START_BYTES))
-    except OSError:
-        return False  # The scan has reported it.
+def _read_starts(
+    root: Path, names: Sequence[str], notices: list[Notice]
+) -> tuple[dict[str, int], dict[str, bytes]]:
+    """Read each file's size, and the first bytes of those that may hold GPU code."""
+    sizes, starts = {}, {}
+    for name in names:
+        # This runs for every file of a tree, where `FileAt` would take three times as long.
+        try:
+            sizes[name] = os.lstat(f"{root}/{name}").st_size
+            with open(f"{root}/{name}", "rb", buffering=0) as file:
+                if may_hold_code(start := file.read(START_BYTES)):
+                    starts[name] = start
+        except OSError as error:
+            notices.append(_unreadable(f"{name} cannot be read: {error.strerror}"))
+    return sizes, starts
 
 
 def _below(root: Path, path: str | Path) -> str:
@@ -157,8 +157,8 @@ def _outside_links(folder: Path, links: list[str]) -> list[Notice]:
     for name in links:
         path = folder / name
         # `exists` is false for a loop, and for a chain too long for `realpath`.
-        is_library = _LIBRARY_NAME.search(name) and os.path.exists(path)
-        if is_library and not os.path.realpath(path).startswith(inside):
+        is_library = LIBRARY_NAME.search(name) or name.endswith(_GPU_FILE_SUFFIXES)
+        if is_library and os.path.exists(path) and not os.path.realpath(path).startswith(inside):
             leaving.append(name)
     if not leaving:
         return []

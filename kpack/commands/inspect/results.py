@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from kpack.binary.other_code import OtherGpuCode
 from kpack.diagnostics.notices import Notice
 
 State = Literal["fat", "split", "thinned", "mixed", "other GPU code", "no device code", "unknown"]
@@ -31,29 +32,8 @@ class Library:
     code: Mapping[str, int]
     lacks: tuple[str, ...]
     is_split: bool
-    is_named: bool = True
-    shares_code_with: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class OtherGpuCode:
-    """GPU code of one kind in one file, which `split` and `thin` leave as it is.
-
-    Attributes:
-        file: The file's path.
-        kind: `code object` or `bundle` if the file is one; `OpenMP`; `embedded` in a library's
-            data, an object file or a static library; `pack`, for one that no marker leads to; or
-            `archive`, for code and database files in a tar or ZIP archive.
-        size: The bytes that it takes in the file; in an archive, once unpacked.
-        count: How many code objects and database files it holds.
-        targets: The processors that they are for, as far as they say.
-    """
-
-    file: str
-    kind: str
-    size: int
-    count: int
-    targets: tuple[str, ...]
+    is_named: bool
+    shares_code_with: tuple[str, ...]
 
 
 @dataclass(frozen=True)

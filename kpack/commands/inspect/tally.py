@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from kpack.binary.fatbin import FatBinary
+from kpack.binary.other_code import OtherGpuCode
 from kpack.commands.inspect.contents import Contents
-from kpack.commands.inspect.results import Inspection, Library, OtherGpuCode, State
+from kpack.commands.inspect.results import Inspection, Library, State
 from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.formats.code_objects import Code, size_of
+from kpack.formats.marker import code_name_of
 from kpack.gpus.registry import Registry
-from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.gpus.target_id import TargetId
 from kpack.loaders.interface import Pack
 
 # kpack files a binary's code under a hash of that code. AMD's splitter uses the binary's path.
@@ -100,7 +102,7 @@ class Tally:
         distinct: dict[tuple[str, str, Code], int] = {}
         for key, by_target in pack.kernels.items():
             for target, kernel in by_target.items():
-                distinct[key.rpartition("#")[0], target.partition(":")[0], kernel] = size_of(kernel)
+                distinct[code_name_of(key), target.partition(":")[0], kernel] = size_of(kernel)
         for (kernel_name, processor, _), size in distinct.items():
             self._packed[kernel_name][processor] += size
 
@@ -146,8 +148,12 @@ class Tally:
             for kernel_name in binary.kernel_names:
                 readers.setdefault(kernel_name, []).append(name)
 
+        # Code in packs that no marker leads to stands for a library that was not seen.
+        unseen = {
+            n: _Binary(code=c, is_split=True) for n, c in self._packed.items() if n not in readers
+        }
         libraries = []
-        for name, binary in self._binaries.items():
+        for name, binary in (*self._binaries.items(), *unseen.items()):
             counts = Counter(binary.code)
             sharing: set[str] = set()
             for kernel_name in binary.kernel_names:
@@ -158,31 +164,13 @@ class Tally:
                 size=binary.size,
                 wrappers=binary.wrappers,
                 code=in_gpu_order(counts, self._registry),
-                lacks=self._lacking(counts, gpus),
-                shares_code_with=tuple(sorted(sharing - {name})),
+                lacks=tuple(gpu for gpu in gpus if not self._registry.can_run(gpu, counts)),
                 is_split=binary.is_split,
+                is_named=not (name in unseen and _HASH.fullmatch(name)),
+                shares_code_with=tuple(sorted(sharing - {name})),
             )
             libraries.append(library)
-        for kernel_name, counts in self._packed.items():
-            if kernel_name not in readers:
-                library = Library(
-                    name=kernel_name,
-                    size=0,
-                    wrappers=0,
-                    code=in_gpu_order(counts, self._registry),
-                    lacks=self._lacking(counts, gpus),
-                    is_named=not _HASH.fullmatch(kernel_name),
-                    is_split=True,
-                )
-                libraries.append(library)
         return tuple(sorted(libraries, key=lambda library: -sum(library.code.values())))
-
-    def _lacking(self, processors: Collection[str], gpus: Collection[str]) -> tuple[str, ...]:
-        """Those of `gpus` on which code for none of `processors` runs."""
-        if SPIRV in processors:
-            return ()
-        with_code = self._registry.gpus_running(map(TargetId, processors))
-        return tuple(gpu for gpu in gpus if gpu not in with_code)
 
 
 def in_gpu_order(sizes: Mapping[str, int], registry: Registry) -> dict[str, int]:

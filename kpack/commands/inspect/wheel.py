@@ -4,6 +4,7 @@ Unlike the scan of a split, this hashes nothing, and it looks into every binary 
 object.
 """
 
+from contextlib import ExitStack
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from kpack.diagnostics.notices import Notice
 from kpack.formats import pack
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
-from kpack.io.data import Memory, OpenFile
+from kpack.io.data import Memory
 from kpack.io.session import Session
 from kpack.io.streams import gathered
 from kpack.limits import MIB
@@ -53,13 +54,10 @@ def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
         member = members[name]
         if name in databases or member.is_link or not name.endswith(archives.SUFFIXES):
             return _read_member(member, name in databases, session)
-        with session.scratch.new_file() as file:
-            spool = OpenFile(file)
-            for chunk in session.workers.counted(member.chunks()):
-                spool.append(chunk)
-            with passed_over_if_unreadable(failures.setdefault(name, [])):
-                code = archives.examine_archive(name, spool, registry, session.scratch)
-                return _Read(Examined(None, code), None)
+        chunks, own = session.workers.counted(member.chunks()), failures.setdefault(name, [])
+        with session.scratch.spooled(chunks) as spool, passed_over_if_unreadable(own):
+            code = archives.examine_archive(name, spool, registry, session.scratch)
+            return _Read(Examined(None, code), None)
         return None
 
     examined, checkpoints = {}, {}
@@ -104,12 +102,11 @@ def _read_member(member: Member, is_database: bool, session: Session) -> _Read |
             stored = session.scratch.store([whole])
             examined = examined._replace(binary=read_fat_binary(stored, member.place))
     else:
-        file = session.scratch.new_file()
-        spool = OpenFile(file)
-        for chunk in chain([first], rest):
-            spool.append(chunk)
-        examined = examine(member.name, spool, member.place)
-        if not examined.binary:
-            file.close()
+        with ExitStack() as kept:
+            spool = kept.enter_context(session.scratch.spooled(chain([first], rest)))
+            examined = examine(member.name, spool, member.place)
+            if examined.binary:
+                session.scratch.push(kept.pop_all())
+
     checkpoints.append(Position(member.stored.size, member.size))
     return _Read(examined, checkpoints if may_be_host_binary(first) else None)

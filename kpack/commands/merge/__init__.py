@@ -1,34 +1,27 @@
 """`merge`: from a host and its device wheels back to a fat wheel."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 
 from kpack.commands.merge.plan import plan_merge
 from kpack.commands.merge.write import draft_merged
 from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.notices import Notice, about, in_report_order
+from kpack.diagnostics.notices import Notice as Notice
+from kpack.diagnostics.notices import about as about
+from kpack.diagnostics.notices import in_report_order
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources, Session
-from kpack.output.delivery import Delivery, record_notes
-from kpack.output.writer import Draft, Writer
+from kpack.output.delivery import Delivery, ReadyOutput, notices_of, record_notes
+from kpack.output.writer import Draft as Draft
+from kpack.output.writer import Writer
 from kpack.release.wheel_sets import WheelSet, sort_into_sets
 from kpack.results import Effort, Progress, Result, StrPath, WheelResult
 from kpack.scan.wheel import scan_wheel
 from kpack.wheels.names import WheelName
-from kpack.wheels.paths import as_path, wheel_paths
+from kpack.wheels.paths import as_path as as_path
+from kpack.wheels.paths import wheel_paths
 from kpack.wheels.reader import Wheel, open_wheel
-
-
-@dataclass(frozen=True)
-class _Merged:
-    """A fat wheel that is ready to be written."""
-
-    wheels: WheelSet
-    draft: Callable[[], Draft]
-    notices: tuple[Notice, ...]
-    scratch_bytes: int
 
 
 @os_errors_explained()
@@ -61,18 +54,17 @@ def merge(
     """
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
     gate, paths = Gate(allow=allow), wheel_paths(wheels)
-    delivery = Delivery(None if out is None else as_path(out), paths, dry_run)
+    delivery = Delivery(out, paths, dry_run)
     with resources.session() as session:
         sets = _sort([open_wheel(path, session.scratch) for path in paths])
         for one in sets:
             delivery.claim(_merged_name(one), one.host.path)
+        session.scratch.has_one_input = len(sets) == 1
         writer = Writer(session, effort)
-        merged = [_merge(one, known, compress, resources, writer, len(sets) == 1) for one in sets]
-        gate.refuse(
-            found for one in merged for found in about(one.wheels.host.path.name, one.notices)
-        )
+        merged = [_merge(one, known, compress, resources, writer) for one in sets]
+        gate.refuse(notices_of(merged))
         with delivery.open():
-            results = tuple(_deliver(one, delivery, session) for one in merged)
+            results = tuple(delivery.write_ready(one, session.workers) for one in merged)
     return Result(results, dry_run, verified=False)
 
 
@@ -98,8 +90,7 @@ def _merge(
     compress: bool,
     resources: Resources,
     writer: Writer,
-    in_memory: bool,
-) -> _Merged:
+) -> ReadyOutput[WheelResult]:
     kept = writer.scratch
     used_before = kept.used()
     with resources.scratch() as scratch:
@@ -111,19 +102,13 @@ def _merge(
         draft = draft_merged(_merged_name(wheels), plan, inventories, compress, session, writer)
         scratch_bytes = scratch.used() + kept.used() - used_before
     notices = [notice for inventory in inventories for notice in record_notes(inventory)]
-    ordered = in_report_order([*notices, *plan.notices])
-    return _Merged(wheels, kept.park(draft, in_memory), ordered, scratch_bytes)
-
-
-def _deliver(merged: _Merged, delivery: Delivery, session: Session) -> WheelResult:
-    host, sources = merged.wheels.host, merged.wheels.all
-    read = [file for wheel in sources for file in wheel.input_files]
-    (output,) = delivery.write([merged.draft()], host.path, read, session.workers)
-    return WheelResult(
-        source=host.path,
-        size=sum(wheel.size for wheel in sources),
-        outputs=(output,),
-        downloads=dict.fromkeys(output.gpus, output.size),
-        scratch_bytes=merged.scratch_bytes,
-        notices=merged.notices,
+    result = WheelResult(
+        source=wheels.host.path,
+        size=sum(wheel.size for wheel in wheels.all),
+        outputs=(),
+        downloads={},
+        scratch_bytes=scratch_bytes,
+        notices=in_report_order([*notices, *plan.notices]),
     )
+    read = [file for wheel in wheels.all for file in wheel.input_files]
+    return ReadyOutput(result, kept.park(draft), read)

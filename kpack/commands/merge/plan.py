@@ -11,7 +11,13 @@ from kpack.formats.marker import Marker, entry_names, pack_paths
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.io.scratch import Scratch
 from kpack.loaders.interface import Pack
-from kpack.loaders.lookup import open_packed, pack_targets, support_files
+from kpack.loaders.lookup import (
+    entries_sought,
+    open_packed,
+    pack_targets,
+    support_files,
+    unused_entries,
+)
 from kpack.release.wheel_sets import WheelSet
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
@@ -104,15 +110,10 @@ def _open_packs(
 def _refuse_foreign_keys(
     packs: Mapping[str, Pack], split: Mapping[str, FatBinary], source: str
 ) -> None:
-    used = set()
-    for wrapper in (wrapper for binary in split.values() for wrapper in binary.wrappers):
-        if isinstance(wrapper.content, Marker):
-            used.update(entry_names(wrapper.content, wrapper.index))
-    own = {key.rpartition("#")[0] for key in used}
+    sought = {name for binary in split.values() for name in entries_sought(binary)}
     for name, pack in packs.items():
-        for key, code in pack.kernels.items():
-            if key not in used and (code or key.rpartition("#")[0] not in own):
-                raise KpackError(f"{name} is from another build: {source} has no wrapper {key}")
+        if unused := unused_entries(pack, sought):
+            raise KpackError(f"{name} is from another build: {source} has no wrapper {min(unused)}")
 
 
 def _kernels(

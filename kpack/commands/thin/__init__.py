@@ -6,21 +6,23 @@ from pathlib import Path
 
 from kpack.commands.thin.earlier_outputs import overwrite_warnings
 from kpack.commands.thin.libraries import draft_libraries, is_library
-from kpack.commands.thin.thinned_file import ThinnedFile
+from kpack.commands.thin.run import ThinRun
 from kpack.commands.thin.wheels import draft_wheels
-from kpack.diagnostics.notices import about
+from kpack.diagnostics.notices import about as about
+from kpack.diagnostics.notices import in_report_order
 from kpack.errors import KpackError, os_errors_explained
-from kpack.gpus.detection import visible_gpus
+from kpack.gpus.detection import visible_gpus as visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
-from kpack.io.scratch import Scratch
+from kpack.io.scratch import Scratch as Scratch
 from kpack.io.workers import Workers
-from kpack.output.delivery import Delivery
+from kpack.output.delivery import Delivery, ReadyOutput, notices_of
 from kpack.results import Effort, Progress, Result, StrPath
-from kpack.scan.refusals import Refusals
+from kpack.scan.refusals import Refusals as Refusals
 from kpack.thinning.options import ThinOptions, parse_thin_options
 from kpack.thinning.results import ThinResult
-from kpack.wheels.paths import as_path, as_paths, wheel_paths
+from kpack.wheels.paths import as_path as as_path
+from kpack.wheels.paths import as_paths, wheel_paths
 
 
 @os_errors_explained()
@@ -65,17 +67,16 @@ def thin(
     inputs = _inputs(wheels)
     libraries = {path: None for path in inputs if is_library(path)}
     archives = [path for path in inputs if path not in libraries]
-    delivery = Delivery(None if out is None else as_path(out), inputs, dry_run)
-    visible, refusals = visible_gpus(options.registry), Refusals(options.registry)
+    delivery = Delivery(out, inputs, dry_run)
+
     with options.resources.scratch() as lasting:
-        thinned = draft_wheels(archives, options, visible, delivery, refusals, lasting)
-        thinned += draft_libraries(list(libraries), options, visible, delivery, refusals, lasting)
-        refusals.raise_if_any()
-        options.gate.refuse(
-            found for one in thinned for found in about(one.source.name, one.notices)
-        )
+        run = ThinRun(options, delivery, lasting)
+        thinned = [*draft_wheels(archives, run), *draft_libraries(list(libraries), run)]
+        run.refusals.raise_if_any()
+        options.gate.refuse(notices_of(thinned))
         with delivery.open(to_check=verify and bool(archives), tmp_dir=tmp_dir):
-            results = _write(thinned, out, delivery, options, lasting)
+            with options.resources.workers() as workers:
+                results = {one.result.source: _write(one, run, workers) for one in thinned}
             if not dry_run:
                 _copy_modes([results[path] for path in libraries], delivery)
             if verify and archives:
@@ -91,27 +92,15 @@ def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
         raise KpackError(*error.lines, "to thin a folder in place, use --tree") from None
 
 
-def _write(
-    files: Sequence[ThinnedFile],
-    out: StrPath | None,
-    delivery: Delivery,
-    options: ThinOptions,
-    scratch: Scratch,
-) -> dict[Path, ThinResult]:
-    results = {}
-    with Workers(options.resources.jobs, options.resources.progress) as workers:
-        for one in files:
-            draft = one.draft()
-            if out is not None:
-                # Only now is the folder locked against other runs.
-                warnings = overwrite_warnings(
-                    draft, delivery.claim(draft.name, one.source), scratch
-                )
-                options.gate.refuse(warnings)
-                one = replace(one, notices=[*one.notices, *warnings])
-            (output,) = delivery.write([draft], one.source, one.read, workers)
-            results[one.source] = one.result(output)
-    return results
+def _write(ready: ReadyOutput[ThinResult], run: ThinRun, workers: Workers) -> ThinResult:
+    draft, result = ready.draft(), ready.result
+    if run.delivery.out is not None:
+        # Only now is the folder locked against other runs.
+        path = run.delivery.claim(draft.name, result.source)
+        warnings = overwrite_warnings(draft, path, run.lasting)
+        run.options.gate.refuse(warnings)
+        result = replace(result, notices=in_report_order([*result.notices, *warnings]))
+    return run.delivery.write_ready(ReadyOutput(result, lambda: draft, ready.read), workers)
 
 
 def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:

@@ -23,12 +23,7 @@ def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int |
         return None
     bundles: list[Data] = []
     for name, binary in plan.inventory.fat_libraries.items():
-        if any(
-            one.serious
-            for one in compression_warnings(
-                name, plan.inventory.binaries[name], plan.inventory.runtimes
-            )
-        ):
+        if any(one.serious for one in compression_warnings(name, binary, plan.inventory.runtimes)):
             return None
         for bundle in binary.bundles.values():
             if not bundle.envelope and not binary.obstacle:
@@ -44,9 +39,8 @@ def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int |
 
     def zstd_size(number: int) -> int:
         workers.advance(bundles[number].size)
-        return write_envelope(
-            bundles[number], Form(3, ZSTD), EFFORTS["default"].zstd, _measured
-        ).size
+        level = EFFORTS["default"].zstd
+        return write_envelope(bundles[number], Form(3, ZSTD), level, _measured).size
 
     sizes = workers.map(zstd_size, range(len(bundles)), lambda number: bundles[number].size)
     saving = deflated - sum(sizes.values())

@@ -1,33 +1,32 @@
 """Thin wheels: from the inputs to drafts of the outputs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from kpack import limits
 from kpack.commands.thin.compression import estimate_with_compress
-from kpack.commands.thin.labelling import local_label, relabel
-from kpack.commands.thin.thinned_file import ThinnedFile
-from kpack.diagnostics.notices import Notice, notice
+from kpack.commands.thin.run import ThinRun
+from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.formats import manifest
-from kpack.io.scratch import Scratch
 from kpack.io.session import Session
-from kpack.output.delivery import Delivery, record_notes
-from kpack.output.writer import Draft, Writer
+from kpack.loaders.compression import FIRST_WITH_COMPRESSION
+from kpack.output.delivery import ReadyOutput, record_notes
+from kpack.output.writer import Draft, Writer, renamed
+from kpack.release.labels import local_label, with_label
 from kpack.results import Effort
 from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.links import link_target_notes, link_targets
-from kpack.scan.refusals import Refusals, refuse_if_split, refuse_invalid_targets
+from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.sizes import counted
 from kpack.thinning.binaries import Rebuilt, rebuild_binaries
-from kpack.thinning.leftovers import find_leftovers
+from kpack.thinning.leftovers import find_leftovers, largest_first
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan, plan_thin
-from kpack.thinning.runtime_warnings import gpu_order_warnings
+from kpack.thinning.results import ThinResult
 from kpack.validate import gpu_warnings
-from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel, open_wheel
 
 # From the quickest to the one that packs tightest.
@@ -41,52 +40,31 @@ class _Attempt(NamedTuple):
     rebuilt: Rebuilt
 
 
-def draft_wheels(
-    paths: Sequence[Path],
-    options: ThinOptions,
-    visible: Sequence[str],
-    delivery: Delivery,
-    refusals: Refusals,
-    lasting: Scratch,
-) -> list[ThinnedFile]:
-    """Thin each wheel in turn, so that only one is unpacked at a time.
-
-    Args:
-        paths: The wheels.
-        options: What to do.
-        visible: This machine's GPUs, in the runtime's order.
-        delivery: Is told the outputs' names.
-        refusals: Takes the reasons to refuse. After the first, wheels are only examined.
-        lasting: Holds the drafts.
-    """
-    thinned = []
+def draft_wheels(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput[ThinResult]]:
+    """Thin each wheel in turn, so that only one is unpacked at a time."""
+    run.lasting.has_one_input = len(paths) == 1
     for path in paths:
-        wheel = open_wheel(path, lasting)
-        if not options.local_version:
-            delivery.claim(wheel.name, path)
-        with options.resources.session() as session:
-            inventory = scan_wheel(wheel, options.registry, session)
-            if refusals.has_unknown_keys(inventory):
+        wheel = open_wheel(path, run.lasting)
+        if not run.options.local_version:
+            run.delivery.claim(wheel.name, path)
+        with run.options.resources.session() as session:
+            inventory = scan_wheel(wheel, run.options.registry, session)
+            if run.refusals.has_unknown_keys(inventory):
                 continue
-            with refusals.collected():
-                plan = _plan_wheel(inventory, options, visible)
-            if not refusals:
-                thinned.append(_make(plan, inventory, options, session, lasting, len(paths) == 1))
-    return thinned
+            with run.refusals.collected():
+                plan = _plan_wheel(inventory, run)
+            if not run.refusals:
+                yield _thin_wheel(plan, inventory, run, session)
 
 
-def _plan_wheel(
-    inventory: Inventory[Wheel], options: ThinOptions, visible: Sequence[str]
-) -> ThinPlan:
+def _plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan:
     refuse_invalid_targets(inventory)
     refuse_if_split(inventory)
     if not inventory.has_gpu_code:
-        return plan_thin(inventory, (), options, leave_whole=False)
-    chosen = match_choice(inventory, options.choice)
-    plan = plan_thin(inventory, chosen.gpus, options, leave_whole=False)
+        return plan_thin(inventory, (), run.options, leave_whole=False)
+    plan = run.plan(inventory, match_choice(inventory, run.options.choice), leave_whole=False)
     spared = _link_targets(plan, inventory.wheel)
-    order = gpu_order_warnings([plan], visible, options.choice.keys)
-    return plan.sparing(spared).warning_of([*chosen.notices, *order, *link_target_notes(spared)])
+    return plan.sparing(spared).warning_of(link_target_notes(spared))
 
 
 def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
@@ -106,17 +84,12 @@ def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
     )
 
 
-def _make(
-    plan: ThinPlan,
-    inventory: Inventory[Wheel],
-    options: ThinOptions,
-    session: Session,
-    lasting: Scratch,
-    is_alone: bool,
-) -> ThinnedFile:
+def _thin_wheel(
+    plan: ThinPlan, inventory: Inventory[Wheel], run: ThinRun, session: Session
+) -> ReadyOutput[ThinResult]:
     """The thinned wheel or, if that would be larger than the input, a copy of the input."""
-    wheel, effort = inventory.wheel, options.effort
-    label = _label(plan, options)
+    wheel, effort, lasting = inventory.wheel, run.options.effort, run.lasting
+    label = _label(plan, run.options)
     scratch_before = lasting.used()
     writing = Session(session.workers, lasting)
     needs_compression, size_with_compress = False, None
@@ -137,19 +110,21 @@ def _make(
         else:
             draft = Writer(writing, effort).copy(inventory)
             notices = [_not_smaller(plan, growth, takes_out)]
-    return ThinnedFile(
+    notices = [*record_notes(inventory, draft.role == "copy"), *plan.notices, *notices]
+    result = ThinResult(
         source=wheel.path,
         size=wheel.size,
-        read=wheel.input_files,
-        draft=lasting.park(draft, in_memory=is_alone),
+        outputs=(),
+        downloads={},
+        scratch_bytes=session.scratch.used() + lasting.used() - scratch_before,
+        notices=in_report_order(notices),
+        runtime=FIRST_WITH_COMPRESSION if needs_compression else None,
         installed_before=sum(member.size for member in wheel.members.values()),
         installed_after=sum(member.size for member in draft.members),
-        scratch_bytes=session.scratch.used() + lasting.used() - scratch_before,
-        needs_compression=needs_compression,
-        notices=[*record_notes(inventory, draft.role == "copy"), *plan.notices, *notices],
-        leftovers=find_leftovers(plan, lambda name: wheel.members[name].size),
+        leftovers=largest_first(find_leftovers(plan, lambda name: wheel.members[name].size)),
         size_with_compress=size_with_compress,
     )
+    return ReadyOutput(result, lasting.park(draft), wheel.input_files)
 
 
 def _label(plan: ThinPlan, options: ThinOptions) -> str:
@@ -169,15 +144,14 @@ def _attempt(
     for name, content in rebuilt.contents.items():
         pending[name] = writer.start(name, wheel.members[name].stamp, content)
     items = writer.carry(inventory, pending, plan.dropped)
-    hashes = {name: items[name].sha256 for name in plan.staying_binaries}
-    wheel_name, dist_info, files, added = wheel.name, wheel.dist_info, list(items.values()), {}
-    if label:
-        wheel_name, files, added["METADATA"] = relabel(wheel, files, label)
-        dist_info = f"{wheel_name.stem}.dist-info/"
-        hashes = {under_distribution(name, wheel_name): one for name, one in hashes.items()}
-    added[manifest.FILE_NAME] = plan.manifest(hashes)
-    members = writer.finish(files, dist_info, added, wheel.new_stamp)
-    return _Attempt(Draft(wheel_name, "thinned", plan.gpus, members), rebuilt)
+    new = with_label(wheel, label) if label else wheel
+    moved = {name: wheel.moved_to(new.name, new.dist_info, name) for name in items if label}
+    hashes = {moved.get(name, name): items[name].sha256 for name in plan.staying_binaries}
+    files = {"METADATA": new.metadata.encode()} if label else {}
+    files[manifest.FILE_NAME] = plan.manifest(hashes)
+    carried = (renamed(item, moved.get(name, name)) for name, item in items.items())
+    members = writer.finish(carried, new.dist_info, files, wheel.new_stamp)
+    return _Attempt(Draft(new.name, "thinned", plan.gpus, members), rebuilt)
 
 
 def _growth(draft: Draft, wheel: Wheel) -> int:

@@ -14,9 +14,8 @@ from kpack.io.data import ChangedFileError, Data, FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.output.replacing import Identity, Stage, changed_error, copy_attributes
+from kpack.output.replacing import Identity, Stage, copy_attributes
 from kpack.output.staging import write_file
-from kpack.output.writer import Writer
 from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.checking import refuse_faulty_binary
 from kpack.thinning.options import ThinOptions
@@ -120,9 +119,7 @@ class _Preparer:
         unmade = replace(plan, binaries={n: plan.binaries[n] for n in first_names.values()})
 
         with self._options.resources.session() as session:
-            rebuilt = rebuild_binaries(
-                unmade, session, Writer(session, self._options.effort).zstd_level
-            )
+            rebuilt = rebuild_binaries(unmade, session, self._options.zstd_level)
             made = self._write(part, rebuilt.contents, session.workers)
             self._made |= {key: made.get(name) for key, name in first_names.items()}
             new_files = {name: new for name, key in keys.items() if (new := self._made[key])}
@@ -232,11 +229,11 @@ def _refuse_if_changed(change: Change) -> None:
     now = _statuses(part)
     for path in part.paths.values():
         if _state(now.get(path)) != _state(change.before.get(path)):
-            raise changed_error(path)
+            raise ChangedFileError.at(path)
     if package := part.package:
         current = read_package(package.prefix, package.dist_info)
         if (current.rows, current.manifest) != (package.rows, package.manifest):
-            raise changed_error(package.dist_info)
+            raise ChangedFileError.at(package.dist_info)
 
 
 def _state(status: os.stat_result | None) -> tuple[int, ...]:

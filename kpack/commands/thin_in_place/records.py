@@ -55,7 +55,7 @@ def plan_bookkeeping(survey: Survey, changes: Sequence[Change]) -> Bookkeeping:
     for inventory in survey.disk.packages:
         package = inventory.source
         is_inside = Path(follow(str(package.dist_info))[-1]).is_relative_to(survey.disk.root)
-        if is_inside and not package.record_problem:
+        if is_inside:
             own = _outcomes_by_row(package, outcomes, file_names)
             _add_package(books, package, by_package.get(package), own)
     return books

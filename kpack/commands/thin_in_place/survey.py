@@ -125,6 +125,11 @@ def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
     owners = Counter(path for one in disk.packages for path in set(one.paths.values()))
     # Any file beside a damaged RECORD may be one that it was meant to list.
     doubtful = {one.source.site for one in disk.packages if one.source.record_problem}
+    for package in (one.source for one in disk.packages):
+        # What a system's package manager installed has no RECORD at all.
+        if package.record_problem and os.path.lexists(package.dist_info / "RECORD"):
+            reason = f"{package.name}: {package.record_problem}"
+            left_alone.add(KpackError(reason, "install it again"))
     fit = []
     for inventory in disk.inventories:
         source = inventory.source
@@ -164,8 +169,8 @@ def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
 def _refuse_unfit_package(
     package: Package, paths: Mapping[str, Path], owners: Counter[Path]
 ) -> None:
-    if problem := package.record_problem or package.problem:
-        raise KpackError(f"{package.name}: {problem}", "install it again")
+    if package.problem:
+        raise KpackError(f"{package.name}: {package.problem}", "install it again")
     dist_info = Path(follow(str(package.dist_info))[-1])
     for path in (dist_info, *paths.values()):
         if not path.is_relative_to(package.prefix):
@@ -183,13 +188,7 @@ def _scan_warnings(disk: Disk) -> list[Notice]:
         for problem in inventory.problems:
             notices.append(notice("unreadable", f"left alone: {inventory.name}: {problem}"))
     for inventory in disk.packages:
-        package = inventory.source
-        notices += gpu_warnings.misspelled_hashes(package, inventory.paths)
-        # What a system's package manager installed has no RECORD at all.
-        has_record = os.path.lexists(package.dist_info / "RECORD")
-        if package.record_problem and has_record and not inventory.paths:
-            message = f"left alone: {package.name}: {package.record_problem}; install it again"
-            notices.append(notice("left-alone", message))
+        notices += gpu_warnings.misspelled_hashes(inventory.source, inventory.paths)
     unowned = disk.unowned
     if unowned and (names := [name for name in unowned.links if name in unowned.fat_libraries]):
         message = (

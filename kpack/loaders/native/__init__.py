@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from kpack.binary import redirect
-from kpack.binary.accounting.ledger import are_equal
 from kpack.binary.fatbin import FatBinary, read_image
 from kpack.binary.ranges import span
 from kpack.diagnostics.notices import Notice
@@ -16,7 +15,7 @@ from kpack.errors import KpackError
 from kpack.formats import bundle_pack
 from kpack.formats.bundle_pack import BundlePack
 from kpack.formats.marker import NativeMarker, entry_name, pack_paths
-from kpack.io.data import Data, Edit, Zeros, edited
+from kpack.io.data import Data, Edit, Zeros, are_equal, edited
 from kpack.loaders.compression import compression_warnings
 from kpack.loaders.interface import (
     Found,

@@ -5,19 +5,13 @@ import posixpath
 from functools import cache
 from pathlib import Path
 
-from kpack.binary.elf.headers import EM_AARCH64, EM_X86_64, ET_EXEC
-from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import Image
-from kpack.binary.pe import headers as pe_headers
-from kpack.binary.pe.image import Pe
 from kpack.binary.rewrite import keeps_its_end
 from kpack.formats.marker import ENTRY_POINT
 from kpack.loaders.interface import PACK_FOLDER
 from kpack.wheels.names import escaped, install_scheme, relative_path
 
-_ELF_BINARIES = {EM_X86_64: "linux-x86_64.so", EM_AARCH64: "linux-aarch64.so"}
-_PE_X86_64 = 0x8664
 # auditwheel cannot follow $ORIGIN in a library's name, and would take the loader for a library
 # from outside the wheel. It passes over names with this in them, as those of dynamic loaders.
 _LOADER_PREFIX = "ld-linux"
@@ -27,14 +21,11 @@ EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {}
 
 def loader_for(image: Image) -> bytes | None:
     """The loader that `image` can use, if there is one."""
-    if isinstance(image, Pe):
-        is_x86_64 = image.headers.field(pe_headers.MACHINE, pe_headers.U16) == _PE_X86_64
-        return _read("windows-x86_64.dll") if is_x86_64 else None
-    assert isinstance(image, Elf)
-    name = _ELF_BINARIES.get(image.headers.file.machine)
+    if image.is_windows:
+        return _read(f"{image.platform}.dll") if image.platform else None
     # musl's dynamic linker does not follow $ORIGIN in a library's name.
     is_for_musl = any(one == "libc.so" or "musl" in one for one in image.needed_libraries())
-    return _read(name) if name and not is_for_musl else None
+    return _read(f"{image.platform}.so") if image.platform and not is_for_musl else None
 
 
 @cache
@@ -55,10 +46,10 @@ def loader_paths(name: str, binary: FatBinary, project: str, root: str) -> list[
     The name holds the project's, so that two projects with one folder never own one file.
     """
     image = binary.image
-    is_arm = isinstance(image, Elf) and image.headers.file.machine == EM_AARCH64
+    is_arm = image.platform == "linux-aarch64"
     parts = (ENTRY_POINT, escaped(project), install_scheme(name), "aarch64" if is_arm else "")
     stem = "-".join(filter(None, parts))
-    if isinstance(image, Pe):
+    if image.is_windows:
         # Windows finds an import by its name alone, and looks beside the importing DLL.
         return [f"{stem}.dll"]
     # PyInstaller would take a name that ends in ".so" for a module, and leave it behind.
@@ -69,5 +60,4 @@ def loader_paths(name: str, binary: FatBinary, project: str, root: str) -> list[
     if keeps_its_end(binary):
         return [short]
     # patchelf 0.14 breaks a program with a fixed address, once that table has moved.
-    is_fixed = isinstance(image, Elf) and image.headers.file.type == ET_EXEC
-    return [short, usual] if is_fixed else [usual, short]
+    return [short, usual] if image.has_fixed_address else [usual, short]

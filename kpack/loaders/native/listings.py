@@ -24,7 +24,6 @@ def users_by_processor(
     users: dict[str, set[str]] = {one.processor: set() for offer in distinct for one in offer}
     for gpu in gpus:
         for offer in distinct:
-            for device in registry.devices(gpu, offer):
-                if picked := registry.pick(offer, device):
-                    users[picked.processor].add(gpu)
+            for picked in registry.picks(gpu, offer):
+                users[picked.processor].add(gpu)
     return users

@@ -78,6 +78,8 @@ class NativeSplitter(Splitter):
         self._depths = dict.fromkeys(self._registry.nodes, _DEPTHS[request.by])
         # For each binary that can be split, its marker without the packs.
         self._markers: dict[str, NativeMarker] = {}
+        # For each binary, and each processor that is kept, the GPUs that need that code.
+        self._users: dict[str, dict[str, set[str]]] = {}
         # The loader that is meant for each path.
         self._loaders: dict[str, bytes] = {}
 
@@ -89,6 +91,7 @@ class NativeSplitter(Splitter):
             return error.lines[0]
         if loader is None:
             return "kpack's loader is not built for its platform; --loader rocm splits it"
+        self._users[name] = self._find_users(moving)
         reason = "it has no room for the marker"
         for path in loader_paths(name, binary, self._wheel.name.project, self._request.root):
             try:
@@ -97,7 +100,7 @@ class NativeSplitter(Splitter):
                 reason = f"{error.lines[0]}; --loader rocm may split it"
                 continue
             marker = self._marker(name, moving, path, room)
-            longest = replace(marker, packs=self._most_listings(name, moving))
+            longest = replace(marker, packs=self._most_listings(name))
             if not rewrite.fits(binary, rewrite.with_marker(binary, moving, longest)):
                 continue
             # Binaries for two processors may lie in one folder.
@@ -121,17 +124,16 @@ class NativeSplitter(Splitter):
             packs=(),
         )
 
-    def _most_listings(self, name: str, moving: Moving) -> tuple[PackListing, ...]:
+    def _most_listings(self, name: str) -> tuple[PackListing, ...]:
         """List the binary's packs as finely as they may come to be divided."""
-        users = self._users(moving)
+        users = self._users[name]
         groups: dict[str, dict[str, set[str]]] = {}
         for processor in users:
             group = processor if self._request.max_size else self._group_of(processor)
             groups[group] = {**groups.get(group, {}), processor: users[processor]}
         return tuple(self._listing(name, group, "0" * 32, own) for group, own in groups.items())
 
-    def _users(self, moving: Moving) -> dict[str, set[str]]:
-        """For each processor that is kept, the GPUs that need its code from this binary."""
+    def _find_users(self, moving: Moving) -> dict[str, set[str]]:
         offers = [
             [t for t in one.code_objects if t.processor in self._kept] for one in moving if one
         ]
@@ -155,10 +157,9 @@ class NativeSplitter(Splitter):
         return PackListing(file_name, identity, majors_of(users), gpus)
 
     def split(self, binaries: Mapping[str, Moving], writer: Writer) -> SplitCode:
-        users = {name: self._users(moving) for name, moving in binaries.items()}
         stored: dict[Part, StoredBundle] = {}
         while True:
-            planned = [one for name in binaries for one in self._plan(name, binaries, users[name])]
+            planned = [one for name in binaries for one in self._plan(name, binaries[name])]
             parts = [part for pack in planned for part in pack.parts if part and part not in stored]
             stored |= store_bundles(parts, writer.workers, writer.scratch)
             if not self._divide_large_groups(planned, stored):
@@ -171,7 +172,7 @@ class NativeSplitter(Splitter):
         listings: dict[str, dict[str, PackListing]] = {name: {} for name in binaries}
         pack_users = {}
         for pack, (_, identity) in assembled.items():
-            own = users[pack.binary]
+            own = self._users[pack.binary]
             pack_users[pack] = {one: own[one] for one in own if self._group_of(one) == pack.group}
             listing = self._listing(pack.binary, pack.group, identity, pack_users[pack])
             listings[pack.binary][pack.group] = listing
@@ -203,14 +204,12 @@ class NativeSplitter(Splitter):
         may_compress = self._request.compress or surely_reads_compressed(binary)
         return self._request.level if may_compress else 0
 
-    def _plan(
-        self, name: str, binaries: Mapping[str, Moving], processors: Mapping[str, object]
-    ) -> list[_PlannedPack]:
-        level, moving = self._level_for(name), binaries[name]
+    def _plan(self, name: str, moving: Moving) -> list[_PlannedPack]:
+        level = self._level_for(name)
         if self._request.max_size and not level:
             # Plain code shares nothing, so it may as well be divided as finely as it can be.
             self._depths = dict.fromkeys(self._depths, _TARGET)
-        groups = {processor: self._group_of(processor) for processor in processors}
+        groups = {processor: self._group_of(processor) for processor in self._users[name]}
         planned = []
         for group in dict.fromkeys(groups.values()):
             parts = []
@@ -231,7 +230,7 @@ class NativeSplitter(Splitter):
         for pack in planned:
             sizes[pack.group] += _size_of(pack, stored) + _MEMBER_BYTES
         wheel = self._wheel
-        metadata = [one for one in wheel.members.values() if one.name.startswith(wheel.dist_info)]
+        metadata = wheel.dist_info_members.values()
         overhead = _METADATA_BYTES + sum(one.stored.size + _MEMBER_BYTES for one in metadata)
         too_large = set()
         for group, size in sizes.items():

@@ -10,12 +10,10 @@ import posixpath
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-import xxhash
-
 from kpack.binary import rewrite
 from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError, located
-from kpack.formats.bundle import Bundle
+from kpack.formats.bundle import quick_hash
 from kpack.formats.code_objects import CodeObject, map_code_objects
 from kpack.formats.marker import PLACEHOLDER, RocmMarker, entry_name
 from kpack.formats.pack import SUFFIX, Kernel, compress_kernel
@@ -133,17 +131,11 @@ class RocmSplitter(Splitter):
 def _kernel_names(binaries: Mapping[str, FatBinary], workers: Workers) -> dict[str, str]:
     """For each binary, a hash of its wrappers' bundles, in order. Nothing else plays a part."""
     bundles = [bundle for binary in binaries.values() for bundle in binary.bundles.values()]
-    digests = workers.map(_bundle_digest, bundles, lambda bundle: bundle.data.size)
+    digests = workers.map(
+        lambda bundle: quick_hash(bundle.data), bundles, lambda bundle: bundle.data.size
+    )
     names = {}
     for name, binary in binaries.items():
         in_order = [digests[bundle] for bundle in binary.bundle_of_each_wrapper]
         names[name] = sha256(in_order).hex()[:_KERNEL_NAME_DIGITS]
     return names
-
-
-def _bundle_digest(bundle: Bundle) -> bytes:
-    # SHA-256 would add an eighth to a split's time. This guards against accidents, not forgery.
-    digest = xxhash.xxh3_128()
-    for chunk in bundle.data.chunks():
-        digest.update(chunk)
-    return digest.digest()

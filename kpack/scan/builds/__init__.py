@@ -19,7 +19,7 @@ from kpack.scan.builds.names import ReleaseName
 from kpack.scan.builds.scanning import Source, gathered
 from kpack.scan.inventory import Inventory
 from kpack.wheels.members import STORED, Member
-from kpack.wheels.names import under_distribution
+from kpack.wheels.names import under_distribution as under_distribution
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import sha256_row, write_record
 
@@ -92,9 +92,7 @@ def _fat_inventory(
     joined = {}
     for key, build in files.owners.items():
         old = build.files[key].name
-        new = under_distribution(builds[0].name_for(key, build.files[key]), name)
-        if old.startswith(build.wheel.dist_info):
-            new = dist_info + old.removeprefix(build.wheel.dist_info)
+        new = build.wheel.moved_to(name, dist_info, builds[0].name_for(key, build.files[key]))
         sources[new] = build.inventory, old
         if key in files.joined:
             joined[new] = files.joined[key]

@@ -66,10 +66,7 @@ class Build:
 
     def content_of(self, key: str) -> tuple[bytes, bool, bool] | None:
         """All that an installer keeps of a file; None if this build does not have it."""
-        member = self.files.get(key)
-        if member is None:
-            return None
-        return self.inventory.sha256[member.name], member.is_link, bool(member.stamp.mode & 0o111)
+        return self.inventory.identity_of(self.files[key].name) if key in self.files else None
 
     def names_in(self, first: "Build") -> dict[str, str]:
         """What `first` calls the vendored libraries of this build, and their folder."""

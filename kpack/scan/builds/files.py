@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kpack.binary.fatbin import FatBinary, may_be_host_binary, may_hold_device_code
+from kpack.binary.fatbin import FatBinary, may_hold_device_code
 from kpack.binary.other_code import find_other_code
 from kpack.binary.sameness import Host, host_differences
 from kpack.errors import KpackError
@@ -80,13 +80,13 @@ def _content(build: Build, key: str, session: Session) -> Data:
 def _has_device_code(key: str, builds: Sequence[Build], session: Session) -> bool:
     # The scan has passed over what --exclude names, so the bytes are asked.
     contents = (_content(build, key, session) for build in builds)
-    return any(may_hold_device_code(data) or find_other_code(data) for data in contents)
+    return any(may_hold_device_code(data) or find_other_code(key, data) for data in contents)
 
 
 def _may_be_programs(key: str, builds: Sequence[Build]) -> bool:
     members = [build.files[key] for build in builds]
-    modes = {(member.is_link, bool(member.stamp.mode & 0o111)) for member in members}
-    return len(modes) == 1 and all(may_be_host_binary(next(m.chunks(4096), b"")) for m in members)
+    modes = {member.installed_mode for member in members}
+    return len(modes) == 1 and all(member.may_be_host_binary for member in members)
 
 
 def _plain_fault(key: str, holder: Build, other: Build) -> str:

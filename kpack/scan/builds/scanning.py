@@ -7,10 +7,10 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import TypeVar
 
-from kpack.binary.accounting.ledger import are_equal
 from kpack.errors import KpackError
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
+from kpack.io.data import are_equal
 from kpack.io.session import Session
 from kpack.scan.builds.build import Build
 from kpack.scan.inventory import Inventory

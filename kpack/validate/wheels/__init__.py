@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kpack.diagnostics.gate import Gate
 from kpack.diagnostics.kinds import ALLOWABLE
+from kpack.diagnostics.notices import Finding
 from kpack.errors import KpackError, UnknownKeyError
 from kpack.gpus.registry import Registry
 from kpack.io.scratch import Scratch
@@ -13,6 +14,7 @@ from kpack.io.workers import Workers
 from kpack.release.wheel_sets import sort_into_sets
 from kpack.results import Verdict
 from kpack.scan.wheel import scan_wheel
+from kpack.validate.report import Report
 from kpack.validate.wheels.archive import check_archives
 from kpack.validate.wheels.binaries import check_binaries, warn_of_gpu_code
 from kpack.validate.wheels.builds import check_build_requirements, find_builds, scan_as_one
@@ -20,20 +22,25 @@ from kpack.validate.wheels.device_wheels import check_device_wheels
 from kpack.validate.wheels.extras import check_extras
 from kpack.validate.wheels.files import check_files
 from kpack.validate.wheels.host_metadata import check_host_metadata
-from kpack.validate.wheels.kernels import check_kernels, check_pack_keys
+from kpack.validate.wheels.kernels import UnusedEntries, check_kernels, check_pack_entries
 from kpack.validate.wheels.manifests import check_host_manifest
 from kpack.validate.wheels.release import check_auto, check_hosts_agree, pair_with_originals
-from kpack.validate.wheels.report import Report
 from kpack.validate.wheels.subject import Subject, read_subject, sharers_by_host
 from kpack.wheels.reader import Wheel, open_wheel
 
 
 def refuse_unless_verified(
-    staged: Sequence[Path], fat_paths: Sequence[Path], registry: Registry, resources: Resources
+    staged: Sequence[Path],
+    fat_paths: Sequence[Path],
+    registry: Registry,
+    resources: Resources,
+    are_builds: bool = False,
 ) -> None:
     """Do what `--verify` asks, before the outputs get their names."""
     # The command's own gate has passed the warnings already.
-    verdict = verify_wheels(staged, fat_paths, registry, Gate(allow=ALLOWABLE), resources)
+    verdict = verify_wheels(
+        staged, fat_paths, registry, Gate(allow=ALLOWABLE), resources, are_builds
+    )
     if not verdict.ok:
         headline = "the outputs failed their check, so nothing was written"
         raise KpackError(headline, *map(str, verdict.findings), kind=verdict.findings[0].kind)
@@ -45,14 +52,19 @@ def verify_wheels(
     registry: Registry,
     gate: Gate,
     resources: Resources,
+    are_builds: bool = False,
 ) -> Verdict:
-    """Check the wheels at `paths`, and compare them with those at `fat_paths`, if there are any."""
+    """Check the wheels at `paths`, and compare them with those at `fat_paths`, if there are any.
+
+    `are_builds` says that those went through `combine`. Otherwise their names have to show it.
+    """
     report = Report()
+    unused: UnusedEntries = {}
     with resources.scratch() as scratch:
         originals = [open_wheel(path, scratch) for path in fat_paths]
         sets, strays = sort_into_sets(_open_readable(paths, scratch, report))
         report.findings += strays
-        builds_of, original_of = find_builds(sets, originals), {}
+        builds_of, original_of = find_builds(sets, originals, are_builds), {}
         fats = [fat for fat in originals if all(fat not in own for own in builds_of.values())]
         others = [wheels for wheels in sets if wheels.host not in builds_of]
         if fats or not builds_of:
@@ -74,11 +86,13 @@ def verify_wheels(
                 try:
                     own = sharers[wheels.host]
                     subject = read_subject(wheels, original, own, registry, session, report)
-                    _examine(subject, session.workers, report)
+                    _examine(subject, unused, session.workers, report)
                 except UnknownKeyError:
                     raise
                 except KpackError as error:
-                    report.unreadable(wheels.host.path, error)
+                    report.findings.append(_unreadable(wheels.host.path, error))
+    report.checked = list(dict.fromkeys(report.checked))  # hosts may share wheels
+    report.skip("whether the kernels run")
     return report.verdict(gate)
 
 
@@ -88,11 +102,15 @@ def _open_readable(paths: Sequence[Path], scratch: Scratch, report: Report) -> l
         try:
             wheels.append(open_wheel(path, scratch))
         except KpackError as error:
-            report.unreadable(path, error)
+            report.findings.append(_unreadable(path, error))
     return wheels
 
 
-def _examine(subject: Subject, workers: Workers, report: Report) -> None:
+def _unreadable(path: Path, error: KpackError) -> Finding:
+    return Finding("unreadable", path.name, "; ".join(error.lines).removeprefix(f"{path.name}: "))
+
+
+def _examine(subject: Subject, unused: UnusedEntries, workers: Workers, report: Report) -> None:
     """Check one host and its device wheels."""
     check_archives(subject, workers, report)
     report.findings += subject.wheels.mismatches(subject.inventories)
@@ -104,6 +122,6 @@ def _examine(subject: Subject, workers: Workers, report: Report) -> None:
     check_auto(subject, report)
     check_files(subject, report)
     check_binaries(subject, report)
-    check_pack_keys(subject, report)
+    check_pack_entries(subject, unused, report)
     check_kernels(subject, workers, report)
     warn_of_gpu_code(subject, report)

@@ -9,16 +9,15 @@ from collections.abc import Iterator
 from packaging.tags import parse_tag
 from wheel.wheelfile import WheelError, WheelFile
 
-from kpack.diagnostics.notices import Finding, notice
+from kpack.diagnostics.notices import Finding
 from kpack.io.streams import CHUNK
 from kpack.io.workers import Workers
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import record_faults
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.reader import Wheel
-from kpack.wheels.zip.reader import strict_faults
-from kpack.wheels.zip.rules import directory_faults
+from kpack.wheels.zip.rules import zip_faults
 
 _INHERITED_FAULTS_SHOWN = 5
 _REFUSALS = (
@@ -48,21 +47,15 @@ def check_archives(subject: Subject, workers: Workers, report: Report) -> None:
         report.findings += findings
         return
     # It was copied, and its faults with it.
-    report.notices.append(notice("same-as-original", f"{subject.name} is the same as the original"))
+    report.warn("same-as-original", f"{subject.name} is the same as the original")
     for finding in findings[:_INHERITED_FAULTS_SHOWN]:
-        report.notices.append(notice("same-as-original", str(finding)))
-
-
-def zip_faults(wheel: Wheel) -> list[str]:
-    """What PyPI or uv would refuse in the wheel's archive."""
-    if wheel.archive is None:
-        return []
-    return list(strict_faults(wheel.archive)) or directory_faults(wheel.archive)
+        report.warn("same-as-original", str(finding))
 
 
 def _archive_faults(inventory: Inventory[Wheel]) -> Iterator[Finding]:
     wheel, name = inventory.wheel, inventory.name
-    yield from (Finding("zip", name, fault) for fault in zip_faults(wheel))
+    if wheel.archive:
+        yield from (Finding("zip", name, fault) for fault in zip_faults(wheel.archive))
     for path in record_faults(inventory):
         yield Finding("record", name, f"RECORD is wrong about {path}")
     if not wheel.agrees_with_its_name:

@@ -13,7 +13,7 @@ from kpack.loaders import by_loader, loader_of, loader_of_binary
 from kpack.loaders.interface import SplitBinary
 from kpack.loaders.lookup import pack_targets
 from kpack.validate import gpu_warnings
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.names import installed_path
 
@@ -38,7 +38,7 @@ def check_binaries(subject: Subject, report: Report) -> None:
             continue
         is_foreign = binary.is_split and subject.manifest is None
         if is_foreign:
-            report.unchecked.append("the layout of binaries that another splitter rewrote")
+            report.skip("the layout of binaries that another splitter rewrote")
         report.add_each("host-code", place, unexplained_changes(before, binary, not is_foreign))
         if binary.is_split and subject.manifest and subject.manifest.role == "thinned":
             report.add("binary", place, "it is split, but the wheel is thinned")

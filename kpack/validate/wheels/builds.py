@@ -15,14 +15,16 @@ from kpack.scan.builds.metadata import is_hosts_own
 from kpack.scan.builds.names import ReleaseName, without_gpus
 from kpack.scan.builds.scanning import scan_builds
 from kpack.scan.inventory import Inventory
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Headers
-from kpack.wheels.names import canonical_version, under_distribution
+from kpack.wheels.names import canonical_version
 from kpack.wheels.reader import Wheel
 
 
-def find_builds(sets: Sequence[WheelSet], originals: Sequence[Wheel]) -> dict[Wheel, list[Wheel]]:
+def find_builds(
+    sets: Sequence[WheelSet], originals: Sequence[Wheel], are_builds: bool
+) -> dict[Wheel, list[Wheel]]:
     """For each host that was combined, its builds. No wheel records them, so the files tell."""
     releases = {wheels.host.name.release for wheels in sets}
     exact = {(wheels.host.name.release, wheels.host.name.build) for wheels in sets}
@@ -38,9 +40,8 @@ def find_builds(sets: Sequence[WheelSet], originals: Sequence[Wheel]) -> dict[Wh
                 builds.append(fat)
         if any(fat.name.release == own.release for fat in builds):
             builds = [fat for fat in builds if _public(fat) == _public(host)]
-        if len(builds) > 1 or any(
-            f.name.release != own.release == _plain_release(f) for f in builds
-        ):
+        has_lost_its_gpu = any(f.name.release != own.release == _plain_release(f) for f in builds)
+        if len(builds) > 1 or has_lost_its_gpu or (builds and are_builds):
             found[host] = builds
     # A Python for which only one GPU was built belongs to its release all the same.
     for host in (wheels.host for wheels in sets if wheels.host not in found):
@@ -74,7 +75,7 @@ def scan_as_one(
     def take(names: Mapping[Build, str | None]) -> Build:
         """What `--take` must have chosen. If no copy is the host's, a later pass finds that."""
         name = next(filter(None, names.values()))
-        report.unchecked.append(f"which build's {name.rpartition('/')[2]} was meant")
+        report.skip(f"which build's {name.rpartition('/')[2]} was meant")
         return max(names, key=lambda build: _likeness(build, names[build], host))
 
     scanned = scan_builds(builds, registry, session, excluded=lambda _: wheels.excluded)
@@ -86,14 +87,11 @@ def _likeness(build: Build, name: str | None, host: Wheel) -> int:
     """How well the copy of a file in `build`, where it has `name`, fits the one in `host`."""
     if name is None:
         return 0
-    in_host = under_distribution(name, host.name)
-    if name.startswith(build.wheel.dist_info):
-        file = name.removeprefix(build.wheel.dist_info)
-        in_host = host.dist_info + file
-        if file in ("METADATA", "WHEEL"):
-            ours, theirs = (Headers.parse(one.read_dist_info(file)) for one in (build.wheel, host))
-            lines, kept = {*ours.keeping(is_hosts_own).fields()}, {*theirs.fields()}
-            return len(lines) if lines <= kept and ours.body == theirs.body else -1
+    in_host = build.wheel.moved_to(host.name, host.dist_info, name)
+    if (file := in_host.removeprefix(host.dist_info)) in ("METADATA", "WHEEL") and file != in_host:
+        ours, theirs = (Headers.parse(one.read_dist_info(file)) for one in (build.wheel, host))
+        lines, kept = {*ours.keeping(is_hosts_own).fields()}, {*theirs.fields()}
+        return len(lines) if lines <= kept and ours.body == theirs.body else -1
     member = host.members.get(in_host)
     return 1 if member and sha256(member.chunks()) == build.inventory.sha256[name] else -1
 

@@ -15,8 +15,8 @@ from kpack.release.metadata import (
     inherited_lines,
 )
 from kpack.scan.inventory import Inventory
+from kpack.validate.report import Report
 from kpack.validate.wheels.manifests import differences
-from kpack.validate.wheels.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import under_distribution
@@ -46,7 +46,7 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
     found = subject.host_manifest
     if found is None:
         if subject.wheels.devices:
-            report.unchecked.append("the metadata of device wheels that another splitter wrote")
+            report.skip("the metadata of device wheels that another splitter wrote")
         return
     # A shared wheel also serves GPUs that only another host has code for.
     gpus = set(found.gpus)
@@ -101,7 +101,7 @@ def _metadata_faults(
     if device.manifest and device.manifest.format == 1:
         found = _without_later_requirements(found)
         if found != device.metadata:
-            report.unchecked.append("the lines of --device-requires, which format 1 did not record")
+            report.skip("the lines of --device-requires, which format 1 did not record")
     if found != metadata.device_metadata(described, inherited):
         yield "its METADATA is not what kpack writes for this host"
     if device.wheel_file != device_wheel_file(device.name, subject.wheels.host.is_purelib):
@@ -131,6 +131,5 @@ def _file_faults(device: Inventory[Wheel], subject: Subject) -> Iterator[str]:
 
 
 def _dist_info_hashes(inventory: Inventory[Wheel]) -> dict[str, bytes]:
-    folder = inventory.wheel.dist_info
-    inside = [name for name in inventory.files if name.startswith(folder)]
-    return {name.removeprefix(folder): inventory.sha256[name] for name in inside}
+    members = inventory.wheel.dist_info_members
+    return {file: inventory.sha256[member.name] for file, member in members.items()}

@@ -6,7 +6,7 @@ This holds for any splitter's wheels. `host_metadata` checks kpack's own more cl
 from packaging.utils import canonicalize_name
 
 from kpack.release.wheel_sets import pins
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.validate.wheels.switch import check_switch
 from kpack.wheels.reader import Wheel

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from kpack.scan.inventory import Inventory
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Owned, Subject
 from kpack.wheels.members import Member
 from kpack.wheels.names import under_distribution
@@ -55,7 +55,7 @@ def _readers(member: Member, original: Inventory[Wheel], subject: Subject) -> li
 
 def _compare(old: Member, owned: Owned, original: Inventory[Wheel], report: Report) -> None:
     new = owned.member
-    if _installed_mode(old) != _installed_mode(new):
+    if old.installed_mode != new.installed_mode:
         message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"
         report.add("changed-file", new.place, message)
     is_same = original.sha256[old.name] == owned.owner.sha256[new.name]
@@ -64,8 +64,3 @@ def _compare(old: Member, owned: Owned, original: Inventory[Wheel], report: Repo
     is_library = old.name in original.libraries and old.name in owned.owner.binaries
     if not is_same and not (is_in_host and is_library):
         report.add("changed-file", new.place, "it differs from the original")
-
-
-def _installed_mode(member: Member) -> tuple[bool, bool]:
-    """Installers keep only these two things of a mode."""
-    return member.is_link, bool(member.stamp.mode & 0o111)

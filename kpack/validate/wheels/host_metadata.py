@@ -11,10 +11,10 @@ from kpack.formats.manifest import Manifest
 from kpack.release.metadata import variant_gpus
 from kpack.release.wheel_sets import DEVICE_EXTRA
 from kpack.scan.inventory import Inventory
+from kpack.validate.report import Report
 from kpack.validate.wheels.device_wheels import expected_metadata
 from kpack.validate.wheels.labels import label_faults
 from kpack.validate.wheels.release_lines import check_release_lines
-from kpack.validate.wheels.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Field, Headers, extra_in, extra_of, shown
 from kpack.wheels.reader import Wheel
@@ -52,19 +52,13 @@ def _dist_info_faults(subject: Subject, original: Inventory[Wheel]) -> Iterator[
     for file in sorted(new.keys() - exempt - (old.keys() - set(UNHASHED))):
         yield f"the fat wheel has no {subject.host.wheel.dist_info}{file}"
     for file in sorted(new.keys() & exempt):
-        if subject.host.wheel.members[subject.host.wheel.dist_info + file].is_link:
+        if subject.host.wheel.dist_info_members[file].is_link:
             yield f"its {file} is a symbolic link"
 
 
-def _dist_info_files(inventory: Inventory[Wheel]) -> dict[str, tuple[bytes, bool, bool]]:
-    """Each file's hash and mode, by its name below `.dist-info`."""
-    wheel, files = inventory.wheel, {}
-    for name, member in wheel.members.items():
-        if name.startswith(wheel.dist_info):
-            is_executable = bool(member.stamp.mode & 0o111)
-            file = name.removeprefix(wheel.dist_info)
-            files[file] = (inventory.sha256[name], member.is_link, is_executable)
-    return files
+def _dist_info_files(inventory: Inventory[Wheel]) -> dict[str, object]:
+    members = inventory.wheel.dist_info_members
+    return {file: inventory.identity_of(member.name) for file, member in members.items()}
 
 
 def _lost_lines(old: Headers, host: Wheel) -> Iterator[str]:
@@ -117,9 +111,9 @@ def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report)
     for field in added:
         extra = extra_in(field) or ""
         if subject.split:
-            report.unchecked.append("the METADATA lines that another splitter added")
+            report.skip("the METADATA lines that another splitter added")
         elif DEVICE_EXTRA.fullmatch(extra) and extra in in_use and not was_thinned:
-            report.unchecked.append("what a merged wheel's extras took over from device wheels")
+            report.skip("what a merged wheel's extras took over from device wheels")
         else:
             report.add("metadata", subject.name, f"METADATA has gained {shown(field)}")
 

@@ -3,51 +3,50 @@
 from collections.abc import Sequence
 
 from kpack.formats.code_objects import size_of
-from kpack.formats.marker import Marker, entry_names
 from kpack.gpus.target_id import TargetId
 from kpack.io.workers import Workers
-from kpack.loaders.lookup import Runtime, distinct_code
+from kpack.loaders.lookup import Runtime, distinct_code, entries_sought, unused_entries
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 from kpack.validate.comparison import Comparison
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.names import installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
+# For each pack that hosts share: the entries that none of those seen so far asks for, and how many
+# hosts have been seen.
+UnusedEntries = dict[str, tuple[set[str], int]]
 
-def check_pack_keys(subject: Subject, report: Report) -> None:
-    """Wrappers and pack keys must match up. A changed index or a foreign pack breaks that."""
+
+def check_pack_entries(subject: Subject, unused: UnusedEntries, report: Report) -> None:
+    """Wrappers and pack entries must match up. A changed index or a foreign pack breaks that."""
     packed = {key for pack in subject.packs.values() for key in pack.kernels}
     is_partial = subject.manifest and subject.manifest.partial
     asked: set[str] = set()
     for name, binary in subject.split.items():
-        absent = []
-        for wrapper in binary.wrappers:
-            if isinstance(wrapper.content, Marker):
-                keys = entry_names(wrapper.content, wrapper.index)
-                asked.update(keys)
-                absent += [key for key in keys if key not in packed]
+        sought = entries_sought(binary)
+        asked.update(sought)
+        absent = [key for key in sought if key not in packed]
         if absent and not is_partial:
             message = f"no pack has {min(absent)} ({counted(len(absent), 'key')} in all)"
             report.add("missing-kernel", f"{subject.name}: {name}", message)
     if not subject.has_all_sharers:
-        report.unchecked.append("the kernels of hosts that share device wheels but were not given")
+        report.skip("the kernels of hosts that share device wheels but were not given")
     elif subject.wheels.host in subject.sharers:
-        _check_unasked_keys(subject, asked, report)
+        _check_unused_entries(subject, asked, unused, report)
 
 
-def _check_unasked_keys(subject: Subject, asked: set[str], report: Report) -> None:
-    """A key in a shared pack is judged once all of its hosts have been seen."""
-    own = {key.rpartition("#")[0] for key in asked}
+def _check_unused_entries(
+    subject: Subject, asked: set[str], unused: UnusedEntries, report: Report
+) -> None:
+    """An entry in a shared pack is judged once all of its hosts have been seen."""
     for name, pack in subject.packs.items():
-        # kpack's own packs also have an empty entry for a wrapper that kept its bundle.
-        empty = {k for k, code in pack.kernels.items() if not code and k.rpartition("#")[0] in own}
         place = subject.files[name].member.place if name in subject.files else name
-        unasked, hosts_seen = report.unasked_keys.pop(place, (set(pack.kernels), 0))
-        unasked -= asked | empty
+        unasked, hosts_seen = unused.pop(place, (set(pack.kernels), 0))
+        unasked &= unused_entries(pack, asked)
         if hosts_seen + 1 < len(subject.sharers):
-            report.unasked_keys[place] = (unasked, hosts_seen + 1)
+            unused[place] = (unasked, hosts_seen + 1)
         elif unasked:
             message = f"no wrapper has the name and index of its key {min(unasked)}"
             report.add("wrong-index", name, message)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kpack.release.labels import added_label
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Headers
-from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel
 
 
@@ -17,32 +17,9 @@ def unlabelled_original(host: Wheel, originals: Sequence[Wheel]) -> Wheel | None
     fitting = []
     for fat in originals:
         is_alike = replace(fat.name, version=host.name.version) == host.name
-        if is_alike and _added_label(fat.name.version, host.name.version):
+        if is_alike and added_label(fat.name.version, host.name.version):
             fitting.append(fat)
     return max(fitting, key=lambda fat: len(fat.name.version), default=None)
-
-
-def _added_label(old: str, new: str) -> str:
-    start = old + ("." if "+" in old else "+")
-    return new.removeprefix(start) if new.startswith(start) else ""
-
-
-def with_label_of(host: Wheel, fat: Wheel) -> Wheel:
-    """`fat`, with the folder names and the Version line that the label of `host` must give it."""
-    dist_info, members = f"{host.name.stem}.dist-info/", {}
-    for name, member in fat.members.items():
-        path = under_distribution(name, host.name)
-        if name.startswith(fat.dist_info):
-            path = dist_info + name.removeprefix(fat.dist_info)
-        members[path] = member._replace(name=path)
-    old = fat.version.encode()
-    new = old + host.name.version.removeprefix(fat.name.version).encode()
-    lines = [
-        line.replace(old, new, 1) if name == "version" else line
-        for line, (name, _) in zip(fat.metadata.lines, fat.metadata.fields(), strict=True)
-    ]
-    metadata = replace(fat.metadata, lines=tuple(lines))
-    return replace(fat, name=host.name, members=members, dist_info=dist_info, metadata=metadata)
 
 
 def label_faults(subject: Subject) -> Iterator[str]:
@@ -50,7 +27,7 @@ def label_faults(subject: Subject) -> Iterator[str]:
     if subject.original is None or subject.manifest is None:
         return
     before = Headers.parse(subject.original.wheel.read_dist_info("METADATA")).first("Version")
-    if not (label := _added_label(before, subject.wheels.host.version)):
+    if not (label := added_label(before, subject.wheels.host.version)):
         return
     registry, gpus = subject.registry, set(subject.manifest.gpus)
     named: dict[str, set[str]] = {}

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 
 from kpack.formats.manifest import FILE_NAME, Manifest
 from kpack.loaders import LOADERS, by_loader
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 
 

@@ -11,9 +11,10 @@ from kpack.formats.manifest import Manifest
 from kpack.io.data import FileAt
 from kpack.io.streams import sha256
 from kpack.release.auto_backend import DATA_FILE
+from kpack.release.labels import added_label, with_label
 from kpack.release.wheel_sets import WheelSet
-from kpack.validate.wheels.labels import unlabelled_original, with_label_of
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
+from kpack.validate.wheels.labels import unlabelled_original
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Field, extra_of, normalized, without_marker
 from kpack.wheels.names import WheelName, sdist_stem
@@ -26,7 +27,7 @@ def pair_with_originals(
 ) -> dict[Wheel, Wheel]:
     """Each host's fat wheel. If any fat wheel is given, both sides must match up."""
     if not originals:
-        report.unchecked.append("what differs from the fat wheel, which takes --against")
+        report.skip("what differs from the fat wheel, which takes --against")
         return {}
     by_name = {_identity(wheel.name): wheel for wheel in originals}
     paired, matched = {}, set()
@@ -35,7 +36,7 @@ def pair_with_originals(
         if fat := by_name.get(own) or by_name.get(plain):
             paired[host] = fat
         elif fat := unlabelled_original(host, originals):
-            paired[host] = with_label_of(host, fat)
+            paired[host] = with_label(fat, added_label(fat.name.version, host.name.version))
         else:
             message = "none of the fat wheels has its name, version and tags"
             report.add("no-original", host.path.name, message)
@@ -78,7 +79,7 @@ def check_hosts_agree(sets: Sequence[WheelSet], report: Report) -> None:
         for wheels in split:
             tags = wheels.host.manifest.release_tags if wheels.host.manifest else ()
             if not given.issuperset(tags):
-                report.unchecked.append("the hosts of the release that were not given")
+                report.skip("the hosts of the release that were not given")
 
 
 def _device_lines(wheels: WheelSet) -> set[Field]:

@@ -19,7 +19,7 @@ from kpack.release.metadata import (
     variant_fields,
 )
 from kpack.release.wheel_sets import DEVICE_EXTRA
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import (
     Field,
@@ -140,11 +140,9 @@ def _faults_beside_others(
             pinned.add(canonicalize_name(base.name))
             yield from _pin_faults(subject, found, value, base)
         elif base and str(base) in templates:
-            report.unchecked.append(
-                "the markers of --device-requires in a release of several hosts"
-            )
+            report.skip("the markers of --device-requires in a release of several hosts")
         elif base and found.format == 1 and (extra_of(value) in known_extras or _is_variant(value)):
-            report.unchecked.append("the lines of --device-requires, which format 1 did not record")
+            report.skip("the lines of --device-requires, which format 1 did not record")
         else:
             yield f"METADATA has gained {shown((name, value))}"
     if not pinned.issuperset(found.other_wheels):

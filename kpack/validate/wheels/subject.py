@@ -19,7 +19,7 @@ from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.validate.comparison import damaged_pack
-from kpack.validate.wheels.report import Report
+from kpack.validate.report import Report
 from kpack.wheels.members import Member
 from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel

@@ -6,13 +6,13 @@ from kpack.formats.manifest import Manifest
 from kpack.io.streams import sha256
 from kpack.release.metadata import default_keys, extra_name
 from kpack.release.switch import WHEEL_POSITIONS, Position, Switch
-from kpack.validate.wheels.archive import zip_faults
+from kpack.validate.report import Report
 from kpack.validate.wheels.release_lines import template_requirements
-from kpack.validate.wheels.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import normalized, parse_requirement, under_extra, without_marker
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import Row, sha256_row, write_record
+from kpack.wheels.zip.rules import zip_faults
 
 
 def check_switch(subject: Subject, report: Report) -> None:
@@ -32,7 +32,8 @@ def check_switch(subject: Subject, report: Report) -> None:
             continue
         wheel = given[name]
         report.checked.append(wheel.path.name)
-        report.add_each("zip", name, zip_faults(wheel))
+        if wheel.archive:
+            report.add_each("zip", name, zip_faults(wheel.archive))
         report.add_each("metadata", name, _file_faults(wheel, switch, position, host, found))
         if position != Position.NARROWED:
             report.add_each("extras", name, _requirement_faults(wheel, subject, found))

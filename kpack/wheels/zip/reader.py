@@ -29,7 +29,7 @@ class _BoundedCursor(Cursor):
         return content
 
 
-def _open(data: Data) -> zipfile.ZipFile:
+def open_archive(data: Data) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(_BoundedCursor(data))
     except (*_ZIP_ERRORS, OSError):
@@ -43,7 +43,7 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
 
     `source` names the archive in errors. `scratch` keeps what has to be unpacked at once.
     """
-    archive = _open(data)
+    archive = open_archive(data)
     files = [info for info in archive.infolist() if not info.filename.endswith("/")]
     limits.enforce("its unpacked size", sum(i.file_size for i in files), limits.UNPACKED_BYTES)
     # Most members have one of a few stamps, and can share it.
@@ -54,7 +54,7 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
             raise KpackError(f"member '{info.filename}' overlaps another, or lies outside the file")
         if info.flag_bits & layout.ENCRYPTED:
             raise KpackError(f"member '{info.filename}' is encrypted")
-        start = _content_start(data, info)
+        start = content_start(data, info)
         end = start + info.compress_size
         method, stored = info.compress_type, data.slice(start, info.compress_size)
         crc: int | None = info.CRC
@@ -69,7 +69,7 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
     return [members[info] for info in files]
 
 
-def _content_start(data: Data, info: zipfile.ZipInfo) -> int:
+def content_start(data: Data, info: zipfile.ZipInfo) -> int:
     """The offset of a member's stored bytes, behind a local header that must agree with `info`."""
     name_offset, header = info.header_offset + layout.LOCAL.size, None
     if name_offset + info.compress_size <= data.size:
@@ -111,24 +111,3 @@ def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo, stored: Data) -> 
         raise KpackError(f"member '{info.filename}' cannot be unpacked: {error}") from None
     if (size, crc) != (info.file_size, info.CRC):
         raise KpackError(f"member '{info.filename}' is damaged: wrong size or CRC")
-
-
-def strict_faults(data: Data) -> Iterator[str]:
-    """What pip tolerates in an archive, and PyPI or uv refuse."""
-    archive, position = _open(data), 0
-    if data.read(data.size - layout.END.size, 4) != layout.END_SIGNATURE:
-        yield "the archive has a comment or trailing bytes"
-    for info in sorted(archive.infolist(), key=lambda info: info.header_offset):
-        start = _content_start(data, info)
-        _, _, flags, *_ = data.unpack(layout.LOCAL, info.header_offset)
-        if flags & layout.HAS_DESCRIPTOR:
-            yield f"'{info.filename}' has a data descriptor"
-        elif flags != info.flag_bits:
-            yield f"the local and central headers of '{info.filename}' disagree"
-        elif info.header_offset != position:
-            yield f"stray bytes lie before '{info.filename}'"
-        if info.comment:
-            yield f"'{info.filename}' has a comment"
-        if info.compress_type not in (STORED, DEFLATED):
-            yield f"'{info.filename}' is neither stored nor deflated"
-        position = start + info.compress_size

@@ -1,9 +1,12 @@
-"""The fields of a ZIP archive's directory that pip ignores, and that other readers go by."""
+"""Find what pip tolerates in a ZIP archive, and PyPI or uv refuse."""
 
+from collections.abc import Iterator
 from struct import Struct
 
 from kpack.io.data import Data
+from kpack.wheels.members import DEFLATED, STORED
 from kpack.wheels.zip import layout
+from kpack.wheels.zip.reader import content_start, open_archive
 
 # Signature, this disk, the directory's disk, entries here and in all, size, offset, comment size.
 _END = Struct("<4sHHHHIIH")
@@ -20,7 +23,31 @@ _ZIP64_VERSION = 45
 _HARMLESS_FLAGS = 0b110 | layout.UTF8_NAME
 
 
-def directory_faults(data: Data) -> list[str]:
+def zip_faults(data: Data) -> list[str]:
+    return list(_member_faults(data)) or _directory_faults(data)
+
+
+def _member_faults(data: Data) -> Iterator[str]:
+    archive, position = open_archive(data), 0
+    if data.read(data.size - layout.END.size, 4) != layout.END_SIGNATURE:
+        yield "the archive has a comment or trailing bytes"
+    for info in sorted(archive.infolist(), key=lambda info: info.header_offset):
+        start = content_start(data, info)
+        _, _, flags, *_ = data.unpack(layout.LOCAL, info.header_offset)
+        if flags & layout.HAS_DESCRIPTOR:
+            yield f"'{info.filename}' has a data descriptor"
+        elif flags != info.flag_bits:
+            yield f"the local and central headers of '{info.filename}' disagree"
+        elif info.header_offset != position:
+            yield f"stray bytes lie before '{info.filename}'"
+        if info.comment:
+            yield f"'{info.filename}' has a comment"
+        if info.compress_type not in (STORED, DEFLATED):
+            yield f"'{info.filename}' is neither stored nor deflated"
+        position = start + info.compress_size
+
+
+def _directory_faults(data: Data) -> list[str]:
     """What is inconsistent in the directory of an archive that ends in its end record."""
     end = data.size - _END.size
     _, *disks, here, count, size, offset, comment = data.unpack(_END, end)
@@ -31,10 +58,8 @@ def directory_faults(data: Data) -> list[str]:
         _, _, _, _, *disks, here, wide_count, wide_size, wide_offset = data.unpack(_END64, end)
         agrees &= (disk, position, disk_count, *disks, here) == (0, end, 1, 0, 0, wide_count)
         agrees &= count in (wide_count, _SEE_ZIP64_COUNT)
-        agrees &= size in (wide_size, layout.SEE_ZIP64) and offset in (
-            wide_offset,
-            layout.SEE_ZIP64,
-        )
+        agrees &= size in (wide_size, layout.SEE_ZIP64)
+        agrees &= offset in (wide_offset, layout.SEE_ZIP64)
         count, size, offset = wide_count, wide_size, wide_offset
     if not agrees or offset + size != end:
         return ["the archive's end record does not match its directory"]

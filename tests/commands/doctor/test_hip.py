@@ -71,7 +71,7 @@ def test_a_runtime_that_only_ld_so_conf_leads_to(tmp_path, monkeypatch, configur
     second = put(tmp_path / "rocm/lib", "libamdhip64.so.7", other)
     put(tmp_path / "etc", "ld.so.conf", f"include conf.d/*.conf\n{second}\n".encode())
     put(tmp_path / "etc/conf.d", "a.conf", f"include ../*.conf\n{first} # ROCm\n".encode())
-    monkeypatch.setattr("kpack.commands.doctor.linker.CONFIGURATION", tmp_path / "etc/ld.so.conf")
+    monkeypatch.setattr("kpack.scan.hip_runtimes.CONFIGURATION", tmp_path / "etc/ld.so.conf")
     monkeypatch.setenv("ROCM_PATH", str(tmp_path / "rocm"))
     verdict = examine(site)
     assert verdict.ok == ok and not warned(verdict, "no-runtime")

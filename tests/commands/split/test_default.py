@@ -149,7 +149,7 @@ def test_the_downloads_of_a_plain_install_and_of_each_extra(tmp_path):
 
 
 def test_mistyped_options_are_refused_before_the_scan(tmp_path, out, monkeypatch):
-    monkeypatch.setattr("kpack.commands.split.pack_wheels", None)
+    monkeypatch.setattr("kpack.commands.split.prepare_wheels", None)
     with pytest.raises(kpack.KpackError, match="gfx90a cannot be the default: --gpus"):
         kpack.split(wheel_of(tmp_path), out, default="gfx90a", gpus="gfx11")
     with pytest.raises(kpack.KpackError, match="matches no member"):

@@ -1,9 +1,8 @@
-"""Ask the model of the runtime what a subject's libraries give a GPU, with packs read from disk."""
+"""Find out what installed libraries give a GPU, with their packs read from the disk."""
 
 import os
 from pathlib import Path
 
-from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError, os_errors_explained
 from kpack.formats.code_objects import Code
 from kpack.gpus.target_id import TargetId, modes
@@ -11,10 +10,11 @@ from kpack.io.data import Data, FileAt
 from kpack.loaders import loader_of, loader_of_pack
 from kpack.loaders.interface import Found, LoaderSettings, Pack
 from kpack.loaders.lookup import Runtime, search_folder
+from kpack.scan.inventory import Inventory
 
 
-class Lookups:
-    """The runtime's answers for one subject.
+class DiskLookup:
+    """The runtime's answers for the libraries of one package or folder.
 
     Attributes:
         settings: The loader's environment variables, as they are set now.
@@ -23,9 +23,9 @@ class Lookups:
         errors: Why a file at one of the loader's paths is no pack, by path.
     """
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._registry = subject, subject.inventory.registry
-        self._binaries = subject.inventory.libraries
+    def __init__(self, inventory: Inventory[object]) -> None:
+        self._inventory, self._registry = inventory, inventory.registry
+        self._binaries = inventory.libraries
         self.settings = LoaderSettings.from_environment()
         self.libraries = [name for name, binary in self._binaries.items() if binary.wrappers]
         self.packs: dict[str, Pack] = {}
@@ -73,10 +73,10 @@ class Lookups:
 
     def real_folder(self, name: str) -> str:
         """Where the loader starts. AMD's resolves links first."""
-        return search_folder(self._binaries[name], self._subject.path(name))
+        return search_folder(self._binaries[name], self._inventory.location(name))
 
     def apparent_folder(self, name: str) -> str:
-        return Path(self._subject.path(name)).parent.as_posix()
+        return Path(self._inventory.location(name)).parent.as_posix()
 
     def open_pack(self, path: str) -> Pack | None:
         if path not in self.packs and path not in self.errors and os.path.isfile(path):

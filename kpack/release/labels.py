@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from kpack.gpus.registry import Registry
-from kpack.output.writer import Item, renamed
-from kpack.wheels.names import WheelName, under_distribution
 from kpack.wheels.reader import Wheel
 
 
@@ -19,25 +17,30 @@ def local_label(keys: Iterable[str], registry: Registry) -> str:
     return ".".join(parts)
 
 
-def labelled(version: str, label: str) -> str:
+def _labelled(version: str, label: str) -> str:
     """Add `label` to `version`, behind any label that it has."""
     if version.endswith((f"+{label}", f".{label}")):
         return version
     return f"{version}{'.' if '+' in version else '+'}{label}"
 
 
-def relabel(wheel: Wheel, items: Iterable[Item], label: str) -> tuple[WheelName, list[Item], bytes]:
-    """Give the wheel's name, files and `METADATA` as they are with `label` in the version."""
-    name = replace(wheel.name, version=labelled(wheel.name.version, label))
-    moved = []
-    for item in items:
-        path = under_distribution(item.member.name, name)
-        if path.startswith(wheel.dist_info):
-            path = f"{name.stem}.dist-info/{path.removeprefix(wheel.dist_info)}"
-        moved.append(renamed(item, path))
-    old, new = wheel.version.encode(), labelled(wheel.version, label).encode()
+def with_label(wheel: Wheel, label: str) -> Wheel:
+    """Give `wheel` the file name, folder names and `METADATA` that it has with `label`."""
+    name = replace(wheel.name, version=_labelled(wheel.name.version, label))
+    dist_info, members = f"{name.stem}.dist-info/", {}
+    for member in wheel.members.values():
+        path = wheel.moved_to(name, dist_info, member.name)
+        members[path] = member._replace(name=path)
+    old, new = wheel.version.encode(), _labelled(wheel.version, label).encode()
     lines = tuple(
         line.replace(old, new, 1) if line.lower().startswith(b"version:") else line
         for line in wheel.metadata.lines
     )
-    return name, moved, replace(wheel.metadata, lines=lines).encode()
+    metadata = replace(wheel.metadata, lines=lines)
+    return replace(wheel, name=name, members=members, dist_info=dist_info, metadata=metadata)
+
+
+def added_label(old: str, new: str) -> str:
+    """Find the label by which the version `new` differs from `old`. Empty if there is none."""
+    start = old + ("." if "+" in old else "+")
+    return new.removeprefix(start) if new.startswith(start) else ""

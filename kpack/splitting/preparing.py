@@ -12,11 +12,11 @@ from pathlib import Path
 
 from kpack.diagnostics.notices import Notice
 from kpack.gpus.databases import Database
-from kpack.io.session import Resources, Session
+from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.loaders.interface import PackedCode
 from kpack.output.delivery import Delivery, record_notes
-from kpack.output.writer import Item, Writer
+from kpack.output.writer import Item
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
 from kpack.scan.wheel import scan_wheel
@@ -34,8 +34,8 @@ SharingKey = tuple[tuple[str, str], frozenset[Platform]]
 
 
 @dataclass(frozen=True)
-class Contents:
-    """The bulky part of a packed wheel.
+class PreparedFiles:
+    """The bulky part of a prepared wheel.
 
     Attributes:
         items: Every member, compressed, with the binaries rewritten.
@@ -49,7 +49,7 @@ class Contents:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class PackedWheel:
+class PreparedWheel:
     """A fat wheel, after everything that needs its binaries has been done.
 
     Attributes:
@@ -75,7 +75,7 @@ class PackedWheel:
     build: str
     rewritten: tuple[str, ...]
     excluded: tuple[str, ...]
-    contents: Callable[[], Contents]
+    contents: Callable[[], PreparedFiles]
     scratch_bytes: int
     notices: tuple[Notice, ...]
     notices_if_copied: tuple[Notice, ...]
@@ -90,42 +90,35 @@ def sharing_key(name: WheelName) -> SharingKey:
     return name.release, InstallScope.of(name.tags).platforms
 
 
-def pack_wheels(
-    paths: Sequence[Path],
-    options: SplitOptions,
-    delivery: Delivery,
-    resources: Resources,
-    session: Session,
-) -> list[PackedWheel]:
-    """Pack one wheel after the other. If any is refused, one error names all the reasons."""
-    packer = Packer(options, resources, session, is_alone=len(paths) == 1)
+def prepare_wheels(
+    paths: Sequence[Path], options: SplitOptions, delivery: Delivery, session: Session
+) -> list[PreparedWheel]:
+    """Prepare one wheel after the other. If any is refused, one error names all the reasons."""
+    session.scratch.has_one_input = len(paths) == 1
+    preparer = Preparer(options, session)
     for path in paths if options.share or options.max_size else ():
-        with resources.scratch() as scratch:
+        with options.resources.scratch() as scratch:
             wheel = open_wheel(path, scratch)
-            packer.announce(wheel, wheel.name)
+            preparer.announce(wheel, wheel.name)
 
     def scan(wheel: Wheel, reading: Session) -> Inventory[Wheel]:
-        excluded, databases = packer.excluded_in(wheel), options.databases
+        excluded, databases = preparer.excluded_in(wheel), options.databases
         return scan_wheel(wheel, options.registry, reading, databases=databases, excluded=excluded)
 
-    packed = []
+    prepared = []
     for path in paths:
         wheel = open_wheel(path, session.scratch)
         delivery.claim(wheel.name, path)
-        packed.append(packer.pack(partial(scan, wheel)))
-    packer.refusals.raise_if_any()
-    return [one for one in packed if one]
+        prepared.append(preparer.prepare(partial(scan, wheel)))
+    preparer.refusals.raise_if_any()
+    return [one for one in prepared if one]
 
 
-class Packer:
-    """Packs the fat wheels of one run. `is_alone` says that there is only one."""
+class Preparer:
+    """Prepares the fat wheels of one run."""
 
-    def __init__(
-        self, options: SplitOptions, resources: Resources, session: Session, is_alone: bool
-    ) -> None:
-        self._options, self._resources, self._session = options, resources, session
-        self._is_alone = is_alone
-        self._writer = Writer(session, options.effort, deflate=not options.unpacked)
+    def __init__(self, options: SplitOptions, session: Session) -> None:
+        self._options, self._session, self._writer = options, session, options.writer(session)
         self._already_packed: defaultdict[SharingKey, set[tuple[str, str]]] = defaultdict(set)
         self._fingerprints: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         self.refusals = Refusals(options.registry)
@@ -138,12 +131,12 @@ class Packer:
     def excluded_in(self, wheel: Wheel) -> set[str]:
         return self.exclusions.among(member.name for member in wheel.payload)
 
-    def pack(self, scan: Callable[[Session], Inventory[Wheel]]) -> PackedWheel | None:
-        """Pack what `scan` reads. None once any wheel is refused: the rest are only examined."""
+    def prepare(self, scan: Callable[[Session], Inventory[Wheel]]) -> PreparedWheel | None:
+        """Prepare what `scan` reads. None once any wheel is refused: the rest are only examined."""
         options, kept = self._options, self._session.scratch
         used_before = kept.used()
         # Folders are written straight from the unpacked binaries, which then have to stay.
-        with self._resources.scratch() as own, ExitStack() as stack:
+        with options.resources.scratch() as own, ExitStack() as stack:
             inventory = scan(Session(self._session.workers, kept if options.unpacked else own))
             wheel = inventory.wheel
             stack.enter_context(wheel.held())
@@ -157,7 +150,7 @@ class Packer:
         if not has_device_files:
             if_copied = [*record_notes(inventory, True), gpu_warnings.copied_unchanged(inventory)]
         stamp_file = wheel.dist_info + "WHEEL"
-        return PackedWheel(
+        return PreparedWheel(
             wheel=replace(wheel, members={stamp_file: wheel.members[stamp_file]}),
             size=wheel.size,
             has_device_files=has_device_files,
@@ -166,7 +159,7 @@ class Packer:
             build=_build_id(inventory),
             rewritten=rewritten,
             excluded=tuple(sorted(self.excluded_in(wheel))),
-            contents=kept.park(contents, in_memory=self._is_alone),
+            contents=kept.park(contents),
             scratch_bytes=scratch_bytes,
             notices=(*record_notes(inventory), *plan.notices),
             notices_if_copied=(*if_copied, *plan.notices),
@@ -184,13 +177,15 @@ class Packer:
 
     def _compress(
         self, inventory: Inventory[Wheel], plan: SplitPlan
-    ) -> tuple[Contents, tuple[str, ...]]:
+    ) -> tuple[PreparedFiles, tuple[str, ...]]:
         """Returns the wheel's contents, and the names of the files that are new in them."""
         wheel, writer = inventory.wheel, self._writer
         size = sum(inventory.binaries[name].unpacked_size for name in plan.binaries)
         writer.workers.begin(f"packing {wheel.name.distribution}", size)
         files, code = plan.splitter.split(plan.binaries, writer)
-        return Contents(writer.carry(inventory, files), inventory.databases, code), tuple(files)
+        return PreparedFiles(writer.carry(inventory, files), inventory.databases, code), tuple(
+            files
+        )
 
 
 def _build_id(inventory: Inventory[Wheel]) -> str:

@@ -1,6 +1,7 @@
-"""What the passes of `doctor` have found so far."""
+"""Gather what `verify` or `doctor` finds, until it becomes a `Verdict`."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from kpack.diagnostics.gate import Gate
 from kpack.diagnostics.notices import Finding, Notice, notice
@@ -9,25 +10,19 @@ from kpack.sizes import counted
 
 
 class Report:
-    """Collects what goes into the verdict.
-
-    Attributes:
-        checked: The packages, folders and binaries that have GPU code.
-        findings: The faults.
-        notices: The warnings.
-        lookups: How often a wrapper gave code, counting each GPU and feature mode.
-    """
-
     def __init__(self) -> None:
         self.checked: list[str] = []
+        self.lookups = 0
         self.findings: list[Finding] = []
         self.notices: list[Notice] = []
-        self.lookups = 0
         self._skipped: list[str] = []
         self._skipped_counts: Counter[tuple[str, str]] = Counter()
 
-    def fault(self, kind: str, place: str, message: str) -> None:
+    def add(self, kind: str, place: str, message: str) -> None:
         self.findings.append(Finding(kind, place, message))
+
+    def add_each(self, kind: str, place: str, faults: Iterable[str]) -> None:
+        self.findings += [Finding(kind, place, fault) for fault in faults]
 
     def warn(self, kind: str, message: str, harmless: bool = False) -> None:
         """Add a warning. One that may become a finding starts with its place and a colon."""
@@ -41,12 +36,10 @@ class Report:
         """Record one more `noun` that was not checked. `phrase` has a `{}` for their number."""
         self._skipped_counts[noun, phrase] += 1
 
-    def verdict(self) -> Verdict:
-        unchecked = []
-        for (noun, phrase), count in self._skipped_counts.items():
-            unchecked.append(phrase.format(counted(count, noun)))
-        unchecked += dict.fromkeys(self._skipped)
-        faults, notices = Gate().judge(self.notices)
+    def verdict(self, gate: Gate) -> Verdict:
+        counts = self._skipped_counts.items()
+        unchecked = [phrase.format(counted(count, noun)) for (noun, phrase), count in counts]
+        faults, notices = gate.judge(self.notices)
         findings = tuple(dict.fromkeys([*self.findings, *faults]))
         return Verdict(
             ok=not findings,
@@ -54,5 +47,5 @@ class Report:
             lookups=self.lookups,
             findings=findings,
             notices=notices,
-            unchecked=tuple(unchecked),
+            unchecked=(*unchecked, *dict.fromkeys(self._skipped)),
         )

@@ -6,67 +6,64 @@ from pathlib import Path
 
 from kpack.commands.combine.taking import Takes
 from kpack.errors import KpackError
-from kpack.io.session import Resources, Session
+from kpack.io.session import Session
 from kpack.scan.builds import CombinedWheel, by_tags, join_builds
 from kpack.scan.builds.names import release_name
 from kpack.scan.builds.scanning import scan_builds
 from kpack.scan.inventory import Inventory
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.packing import PackedWheel, Packer
+from kpack.splitting.preparing import PreparedWheel, Preparer
 from kpack.wheels.reader import Wheel, open_wheel
 
 
-def pack_builds(
+def prepare_builds(
     paths: Sequence[Path],
     name: str | None,
     version: str | None,
     take: Sequence[str],
     options: SplitOptions,
-    resources: Resources,
     session: Session,
-) -> list[PackedWheel]:
-    """Join and pack the builds. If any differ, one error names every file of every Python."""
+) -> list[PreparedWheel]:
+    """Join and prepare the builds. If any differ, one error names every file of every Python."""
     wheels = [open_wheel(path, session.scratch) for path in paths]
-    release, takes, groups = (
-        release_name(wheels, name, version),
-        Takes(take, wheels),
-        by_tags(wheels),
-    )
-    packer = Packer(options, resources, session, is_alone=len(groups) == 1)
+    release = release_name(wheels, name, version)
+    takes, groups = Takes(take, wheels), by_tags(wheels)
+    session.scratch.has_one_input = len(groups) == 1
+    preparer = Preparer(options, session)
     for wheel in wheels:
-        packer.announce(wheel, release.in_place_of(wheel.name))
-        packer.excluded_in(wheel)
-    packer.exclusions.refuse_unmatched()
+        preparer.announce(wheel, release.in_place_of(wheel.name))
+        preparer.excluded_in(wheel)
+    preparer.exclusions.refuse_unmatched()
 
     def scan(builds: Sequence[Wheel], reading: Session) -> Inventory[Wheel]:
         scanned = scan_builds(
-            builds, options.registry, reading, packer.excluded_in, options.databases
+            builds, options.registry, reading, preparer.excluded_in, options.databases
         )
         return join_builds(scanned, release, takes, reading)
 
-    packed = []
+    prepared = []
     faults: list[str] = []
     for builds in groups:
         try:
-            packed.append(packer.pack(partial(scan, builds)))
+            prepared.append(preparer.prepare(partial(scan, builds)))
         except KpackError as error:
             if error.kind != "builds-differ":
                 raise
             faults += error.lines
     if faults:
         raise KpackError(*dict.fromkeys(faults), kind="builds-differ")
-    packer.refusals.raise_if_any()
-    return [_with_all_code(one) for one in packed if one]
+    preparer.refusals.raise_if_any()
+    return [_with_all_code(one) for one in prepared if one]
 
 
-def _with_all_code(packed: PackedWheel) -> PackedWheel:
+def _with_all_code(prepared: PreparedWheel) -> PreparedWheel:
     """Refuse a binary whose device code stays in the host, which has only one build's."""
-    assert isinstance(packed.wheel, CombinedWheel)
+    assert isinstance(prepared.wheel, CombinedWheel)
     lines = []
-    for name in packed.wheel.joined:
-        if name not in packed.rewritten:
-            reasons = [one.message for one in packed.notices if one.message.startswith(name)]
+    for name in prepared.wheel.joined:
+        if name not in prepared.rewritten:
+            reasons = [one.message for one in prepared.notices if one.message.startswith(name)]
             lines += [f"{name} cannot be split, so it cannot be combined", *reasons]
     if lines:
         raise KpackError(*lines)
-    return packed
+    return prepared

@@ -14,7 +14,7 @@ from kpack.wheels.record import Row
 
 
 @dataclass
-class Family:
+class DeviceWheels:
     """The installed packages that go with a host.
 
     Attributes:
@@ -42,40 +42,40 @@ class Site:
         self._by_project = {package.project: package for package in packages}
         self.hostless: list[Package] = []
 
-    def families(self) -> dict[Package, Family]:
+    def by_host(self) -> dict[Package, DeviceWheels]:
         """Each package, with its device wheels. Those that have a host are not keys."""
-        families: dict[Package, Family] = {}
+        by_host: dict[Package, DeviceWheels] = {}
         host_by_wheel: dict[str, Package] = {}
         for package in self._packages:
-            families[package] = Family(Extras(package.metadata, package.manifest))
+            by_host[package] = DeviceWheels(Extras(package.metadata, package.manifest))
             if package.manifest or _has_gpu_extras(package):
-                host_by_wheel.update(dict.fromkeys(families[package].extras.projects, package))
+                host_by_wheel.update(dict.fromkeys(by_host[package].extras.projects, package))
         for package in self._packages:
             if package.manifest and package.manifest.role in ("switch", "auto"):
-                del families[package]
+                del by_host[package]
             elif package.project in host_by_wheel or _is_device_wheel(package):
-                self._join(package, host_by_wheel.get(package.project), families)
-        for package, family in families.items():
+                self._join(package, host_by_wheel.get(package.project), by_host)
+        for package, device_wheels in by_host.items():
             if package.manifest:
                 project = package.manifest.switch or package.manifest.auto
-                family.switch = self._by_project.get(project)
-        return families
+                device_wheels.switch = self._by_project.get(project)
+        return by_host
 
     def _join(
-        self, device: Package, listed_by: Package | None, families: dict[Package, Family]
+        self, device: Package, listed_by: Package | None, by_host: dict[Package, DeviceWheels]
     ) -> None:
-        """Move `device` into the family of its host."""
+        """Move `device` to the device wheels of its host."""
         host = listed_by or self._pinned_package(device)
-        if host is None or host is device or host not in families:
+        if host is None or host is device or host not in by_host:
             self.hostless.append(device)
             return
-        if families[device].current or families[device].stale:
+        if by_host[device].current or by_host[device].stale:
             return  # It is itself a host.
-        del families[device]
+        del by_host[device]
         if _is_stale(device, host):
-            families[host].stale.append(device)
+            by_host[host].stale.append(device)
         else:
-            families[host].current.append(device)
+            by_host[host].current.append(device)
 
     def _pinned_package(self, device: Package) -> Package | None:
         """The installed package, of any version, that `device` requires in its own version."""

@@ -15,22 +15,22 @@ from kpack.release.metadata import default_lines
 from kpack.release.switch import Position, Switch
 from kpack.release.wheel_sets import required_host, why_not_its_host
 from kpack.splitting.drafts import DraftedRelease
-from kpack.splitting.packing import PackedWheel
+from kpack.splitting.preparing import PreparedWheel
 from kpack.wheels.names import parse_wheel_name, sdist_stem
 from kpack.wheels.paths import SDIST_SUFFIX
 from kpack.wheels.reader import Wheel, open_wheel
 
 
-def leftover_notices(
+def stale_file_notices(
     out: Path | None, releases: Sequence[DraftedRelease], scratch: Scratch
-) -> dict[PackedWheel, list[Notice]]:
+) -> dict[PreparedWheel, list[Notice]]:
     """Each input's warnings, with one more for a release that has leftovers."""
     notices = {wheel: list(own) for one in releases for wheel, own in one.notices.items()}
     if out is None or not out.is_dir():
         return notices
     written: set[str] = set()
     for release in releases:
-        written.update(str(name) for parcel in release.parcels for name in parcel.names)
+        written.update(str(name) for batch in release.batches for name in batch.names)
     versions = {wheel.wheel.name.release[1] for wheel in notices}
     earlier = _earlier_wheels(out, written, versions, scratch)
     for release in releases:

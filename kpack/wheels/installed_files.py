@@ -10,7 +10,7 @@ from kpack.io.workers import Workers
 from kpack.wheels.record import ALGORITHMS, Row, usual_spelling
 
 
-class State(Enum):
+class FileState(Enum):
     INTACT = auto()
     NO_HASH = auto()  # It is there, and of the right size if one is recorded.
     MISSING = auto()
@@ -20,30 +20,30 @@ class State(Enum):
     REPLACED = auto()  # RECORD has nothing against it, but kpack wrote other bytes.
 
 
-def state_of(path: str, row: Row | None, sha256: str | None, workers: Workers) -> State:
+def state_of(path: str, row: Row | None, sha256: str | None, workers: Workers) -> FileState:
     """Judge the file at `path` by its `row` in `RECORD`, and by its `sha256` in `kpack.json`."""
     if not os.path.isfile(path):
         is_dangling = os.path.islink(path) and not os.path.exists(path)
-        return State.DANGLING if is_dangling else State.MISSING
+        return FileState.DANGLING if is_dangling else FileState.MISSING
     try:
         content = FileAt(Path(path))
         if sha256 and _digest(content, "sha256", workers).hex() == sha256:
-            return State.INTACT
-        by_record = _state_by_record(content, row, workers) if row else State.NO_HASH
+            return FileState.INTACT
+        by_record = _state_by_record(content, row, workers) if row else FileState.NO_HASH
     except OSError:
-        return State.UNREADABLE
-    if sha256 and by_record is not State.CHANGED:
-        return State.REPLACED
+        return FileState.UNREADABLE
+    if sha256 and by_record is not FileState.CHANGED:
+        return FileState.REPLACED
     return by_record
 
 
-def _state_by_record(content: FileAt, row: Row, workers: Workers) -> State:
+def _state_by_record(content: FileAt, row: Row, workers: Workers) -> FileState:
     algorithm, _, recorded = row.hash.partition("=")
     if algorithm not in ALGORITHMS or not recorded:
         has_other_size = row.size.isdecimal() and row.size != str(content.size)
-        return State.CHANGED if has_other_size else State.NO_HASH
+        return FileState.CHANGED if has_other_size else FileState.NO_HASH
     actual = row._replace(hash=f"{algorithm}={_digest(content, algorithm, workers).hex()}")
-    return State.INTACT if usual_spelling(actual) == usual_spelling(row) else State.CHANGED
+    return FileState.INTACT if usual_spelling(actual) == usual_spelling(row) else FileState.CHANGED
 
 
 def _digest(content: FileAt, algorithm: str, workers: Workers) -> bytes:

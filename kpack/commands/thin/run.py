@@ -1,0 +1,32 @@
+"""What the inputs of one `thin -o` share."""
+
+from kpack.gpus.detection import visible_gpus
+from kpack.io.scratch import Scratch
+from kpack.output.delivery import Delivery
+from kpack.scan.choice import Chosen
+from kpack.scan.inventory import Inventory
+from kpack.scan.refusals import Refusals
+from kpack.thinning.options import ThinOptions
+from kpack.thinning.plan import ThinPlan, plan_thin
+from kpack.thinning.runtime_warnings import gpu_order_warnings
+
+
+class ThinRun:
+    """One run, whatever its mix of wheels and libraries.
+
+    Attributes:
+        delivery: Is told the outputs' names as early as they are known.
+        lasting: Holds the drafts until they are written.
+        refusals: Gathers the reasons to refuse. After the first, inputs are only examined.
+    """
+
+    def __init__(self, options: ThinOptions, delivery: Delivery, lasting: Scratch) -> None:
+        self.options, self.delivery, self.lasting = options, delivery, lasting
+        self.refusals = Refusals(options.registry)
+        self._visible_gpus = visible_gpus(options.registry)
+
+    def plan(self, inventory: Inventory[object], chosen: Chosen, leave_whole: bool) -> ThinPlan:
+        """Plan one input, with the warnings about the choice and this machine's GPUs."""
+        plan = plan_thin(inventory, chosen.gpus, self.options, leave_whole)
+        order = gpu_order_warnings([plan], self._visible_gpus, self.options.choice.keys)
+        return plan.warning_of([*chosen.notices, *order])
