@@ -8,7 +8,7 @@ import zstandard
 import kpack
 from kpack.formats.bundle import read_entries
 from kpack.formats.bundle_pack import lay_out, plain_bundle, write_bundle_pack
-from kpack.formats.pack import Kernel, read_pack, write_pack
+from kpack.formats.pack import PackedCodeObject, read_pack, write_pack
 from kpack.io.data import Memory
 from tests.bundles import Binary, bundle, entries, packed_bundle
 from tests.support import (
@@ -55,7 +55,9 @@ def _amds_pack(content, change):
     for table, offer in zip(tables, offers, strict=True):
         table.clear()
         for target, code in offer.items():
-            table[target] = Kernel(Memory(zstandard.compress(code)), len(code), compressed=True)
+            table[target] = PackedCodeObject(
+                Memory(zstandard.compress(code)), len(code), compressed=True
+            )
     return b"".join(write_pack(pack, pack.group_name, compressed=True).chunks())
 
 

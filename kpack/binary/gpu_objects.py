@@ -90,7 +90,7 @@ _PROCESSORS = {
 }
 
 
-class Piece(NamedTuple):
+class FoundGpuCode(NamedTuple):
     """Some GPU code in a file.
 
     Attributes:
@@ -109,7 +109,7 @@ def is_code_object(data: Data) -> bool:
     return FileHeader(*data.unpack(HEADER)).machine == _EM_AMDGPU
 
 
-def read_code_object(data: Data) -> Piece | None:
+def read_code_object(data: Data) -> FoundGpuCode | None:
     if not is_code_object(data):
         return None
     header = FileHeader(*data.unpack(HEADER))
@@ -121,7 +121,7 @@ def read_code_object(data: Data) -> Piece | None:
         for segment in starmap(Segment, SEGMENT.iter_unpack(table)):
             ends.append(segment.offset + segment.file_size)
     content = data.slice(0, max(ends))
-    return Piece(content.size, (processor_of(content),))
+    return FoundGpuCode(content.size, (processor_of(content),))
 
 
 def processor_of(code_object: Data) -> str:
@@ -140,14 +140,14 @@ def _amd_processor(entry_id: str) -> str | None:
     return Entry(entry_id, 0, 0).target.partition(":")[0]
 
 
-def read_offload_bundle(data: Data) -> Piece | None:
+def read_offload_bundle(data: Data) -> FoundGpuCode | None:
     bundle = read_bundle(data, "a bundle")
     found = [_amd_processor(entry.id) for entry in bundle.entries if entry.size]
     processors = tuple(processor for processor in found if processor is not None)
-    return Piece(bundle.data.size, processors) if processors else None
+    return FoundGpuCode(bundle.data.size, processors) if processors else None
 
 
-def read_offload_binary(data: Data) -> Piece | None:
+def read_offload_binary(data: Data) -> FoundGpuCode | None:
     version, size, entry_offset = data.unpack(_OFFLOAD_HEADER)
     if version != 1:
         return None
@@ -161,10 +161,10 @@ def read_offload_binary(data: Data) -> Piece | None:
         strings[read_string(content.slice(key))] = read_string(content.slice(value))
     if not strings.get("triple", "").startswith(_AMD_TRIPLES):
         return None
-    return Piece(size, (strings.get("arch", "").partition(":")[0],), model == _OPENMP)
+    return FoundGpuCode(size, (strings.get("arch", "").partition(":")[0],), model == _OPENMP)
 
 
-def read_bundled_sections(object_file: Data) -> Piece | None:
+def read_bundled_sections(object_file: Data) -> FoundGpuCode | None:
     """The device code of a host object file that was compiled with `-fgpu-rdc`.
 
     Clang's older driver puts each target's code in a section that is named like a bundle entry.
@@ -178,4 +178,4 @@ def read_bundled_sections(object_file: Data) -> Piece | None:
         if processor is not None:
             size += object_file.slice(section.offset, section.size).size
             processors.append(processor)
-    return Piece(size, tuple(processors)) if processors else None
+    return FoundGpuCode(size, tuple(processors)) if processors else None

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from kpack.binary import gpu_objects
 from kpack.binary.fatbin import FatBinary, read_fat_binary
-from kpack.binary.gpu_objects import ELF_MAGIC, OFFLOAD_MAGIC, Piece
+from kpack.binary.gpu_objects import ELF_MAGIC, OFFLOAD_MAGIC, FoundGpuCode
 from kpack.binary.ranges import span, subtract
 from kpack.errors import KpackError
 from kpack.formats import bundle, compressed
@@ -66,7 +66,7 @@ def find_other_code(name: str, data: Data, binary: FatBinary | None = None) -> l
     return [_total(name, kind, pieces) for kind, pieces in by_kind.items()]
 
 
-def _total(name: str, kind: str, pieces: list[Piece]) -> OtherGpuCode:
+def _total(name: str, kind: str, pieces: list[FoundGpuCode]) -> OtherGpuCode:
     processors: list[str] = []
     for piece in pieces:
         processors += piece.processors
@@ -93,7 +93,7 @@ class _Search:
         # Where the last host ELF file started, until its sections have been looked at.
         self._host_object: int | None = None
 
-    def pieces(self, skipped: list[range]) -> Iterator[tuple[str, Piece]]:
+    def pieces(self, skipped: list[range]) -> Iterator[tuple[str, FoundGpuCode]]:
         """Each piece outside the offsets in `skipped`, with its kind."""
         for part in subtract(range(self._data.size), skipped):
             for offset, magic in self._magic_numbers(part):
@@ -113,7 +113,7 @@ class _Search:
                     yield start + position, magic
             start = max(start + size, self._position)
 
-    def _read(self, offset: int, magic: bytes) -> tuple[str, Piece] | None:
+    def _read(self, offset: int, magic: bytes) -> tuple[str, FoundGpuCode] | None:
         rest = self._data.slice(offset)
         try:
             piece = _READERS[magic](rest)
@@ -132,12 +132,12 @@ class _Search:
             return _LOOSE_KINDS[magic], piece
         return "embedded", piece
 
-    def _read_damaged(self, offset: int, magic: bytes) -> tuple[str, Piece] | None:
+    def _read_damaged(self, offset: int, magic: bytes) -> tuple[str, FoundGpuCode] | None:
         """Two things that do not parse are GPU code all the same."""
         with suppress(KpackError):
             if magic == ELF_MAGIC and offset == 0 and gpu_objects.is_code_object(self._data):
                 self._position = self._data.size
-                return "code object", Piece(
+                return "code object", FoundGpuCode(
                     self._data.size, (gpu_objects.processor_of(self._data),)
                 )
             if magic == bundle.MAGIC and self._host_object is not None:

@@ -49,17 +49,17 @@ def detect(*, sysfs: StrPath | None = None, registry: RegistryFiles = None) -> t
     """
     known = load_registry(registry)
     gpus = []
-    for sighting in find_gpus(known, None if sysfs is None else Path(sysfs)):
-        chain = known.chain(sighting.target)
+    for found in find_gpus(known, None if sysfs is None else Path(sysfs)):
+        chain = known.chain(found.target)
         gpu = Gpu(
-            target=sighting.target,
+            target=found.target,
             chain=chain,
-            generic=known.generic_of(sighting.target),
+            generic=known.generic_of(found.target),
             sub_family_generic=known.generic_of(chain[1]),
-            extra=f"device-{spelling(sighting.target)}",
-            source=sighting.source,
-            hidden=sighting.hidden,
-            notices=sighting.notices,
+            extra=f"device-{spelling(found.target)}",
+            source=found.source,
+            hidden=found.hidden,
+            notices=found.notices,
         )
         gpus.append(gpu)
     return tuple(gpus)

@@ -43,7 +43,7 @@ _BLOCK_HEADER_BYTES, _LAST_RUN_BLOCK = 3, 3
 _LARGEST_TABLE = 120_000
 
 
-class Layout(NamedTuple):
+class BundleLayout(NamedTuple):
     """A bundle that is made of some entries of another.
 
     Attributes:
@@ -68,7 +68,7 @@ def _padded(table_size: int) -> int:
     return align_up(table_size + 1, ALIGNMENT)
 
 
-def lay_out(entries: Sequence[Entry]) -> Layout:
+def lay_out(entries: Sequence[Entry]) -> BundleLayout:
     """Plan a bundle of these device entries. The table keeps their order, and the code its own."""
     host = Entry(HOST_ID, 0, 0)
     table_size = len(encode_table([host, *entries]))
@@ -80,10 +80,10 @@ def lay_out(entries: Sequence[Entry]) -> Layout:
         offsets[offset, size] = end
         end += align_up(size, ALIGNMENT)
     moved = [one._replace(offset=offsets.get(one[1:], start)) for one in (host, *entries)]
-    return Layout(encode_table(moved), tuple(sources.values()), end - start)
+    return BundleLayout(encode_table(moved), tuple(sources.values()), end - start)
 
 
-def plain_bundle(layout: Layout, code_objects: Iterable[Data]) -> StoredBundle:
+def plain_bundle(layout: BundleLayout, code_objects: Iterable[Data]) -> StoredBundle:
     """The bundle for `layout`, given the bytes of its sources."""
     parts: list[Data] = [Zeros(_padded(len(layout.table)) - len(layout.table))]
     for code in code_objects:
@@ -91,7 +91,7 @@ def plain_bundle(layout: Layout, code_objects: Iterable[Data]) -> StoredBundle:
     return StoredBundle(layout.table, Joined(parts))
 
 
-def compressed_bundle(layout: Layout, frame: Data, digest: bytes) -> StoredBundle:
+def compressed_bundle(layout: BundleLayout, frame: Data, digest: bytes) -> StoredBundle:
     """The bundle for `layout`, given one zstd frame of its padded sources.
 
     The table is a frame of its own, and is not compressed. So the loader can join bundles with no

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeVar
 
 from kpack.errors import KpackError
 from kpack.formats.bundle import CODE_OBJECT_CHUNK, Bundle, Entry
-from kpack.formats.pack import Kernel
+from kpack.formats.pack import PackedCodeObject
 from kpack.io.buffers import Buffers
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
@@ -13,19 +13,19 @@ from kpack.io.workers import Workers
 T = TypeVar("T")
 CodeObject = tuple[Bundle, Entry]
 # A code object, where it lies: in a bundle, or by itself in one of AMD's packs.
-Code = CodeObject | Kernel
+Code = CodeObject | PackedCodeObject
 C = TypeVar("C", bound=Code)
 
 
 class _Task(NamedTuple):
     """One thread's work: a whole compressed bundle, or one code object."""
 
-    holder: Bundle | Kernel
+    holder: Bundle | PackedCodeObject
     offset: int  # of a code object in a plain bundle; otherwise 0
 
 
 def size_of(code: Code) -> int:
-    return code.size if isinstance(code, Kernel) else code[1].size
+    return code.size if isinstance(code, PackedCodeObject) else code[1].size
 
 
 def map_code_objects(
@@ -49,7 +49,7 @@ def map_code_objects(
 
     def run(task: _Task) -> dict[C, T]:
         try:
-            if isinstance(task.holder, Kernel):
+            if isinstance(task.holder, PackedCodeObject):
                 return {codes[task][0]: counted(task.holder.decode(), task.holder.size)}
             entries = {code[1]: code for code in codes[task] if isinstance(code, tuple)}
             extracted = task.holder.extract(entries, counted, buffers)
@@ -79,7 +79,7 @@ def map_code_objects(
 
 
 def _task_of(code: Code) -> _Task:
-    if isinstance(code, Kernel):
+    if isinstance(code, PackedCodeObject):
         return _Task(code, 0)
     bundle, entry = code
     return _Task(bundle, 0 if bundle.envelope else entry.offset)

@@ -40,7 +40,7 @@ Store = Callable[[Iterable[bytes]], Data]
 
 
 @dataclass(frozen=True, slots=True)
-class Form:
+class CompressionForm:
     """The kind of an envelope."""
 
     version: int  # of its header: 1, 2 or 3
@@ -48,14 +48,14 @@ class Form:
 
 
 # Version 2 is the oldest that states its own size, and ROCm 6.2 and later all read it.
-WIDELY_READ = Form(version=2, method=ZSTD)
+WIDELY_READ = CompressionForm(version=2, method=ZSTD)
 
 
 @dataclass(frozen=True, slots=True)
 class Envelope:
     """A compressed bundle, not yet decoded."""
 
-    form: Form
+    form: CompressionForm
     body: Data  # the compressed bytes
     size: int  # of the header and the body
     raw_size: int  # of the bundle inside
@@ -118,11 +118,11 @@ def read_envelope(data: Data) -> Envelope:
             body = body.slice(0, _zstd_size(body))
         elif not total:
             body = body.slice(0, _zlib_size(body, raw_size))
-    form = Form(version, method)
+    form = CompressionForm(version, method)
     return Envelope(form, body, start + body.size, raw_size, digest, min(window, raw_size))
 
 
-def write_envelope(raw: Data, form: Form, level: int, store: Store) -> Data:
+def write_envelope(raw: Data, form: CompressionForm, level: int, store: Store) -> Data:
     """The bundle `raw`, compressed in `form` at zstd's `level`. `store` keeps the body."""
     if form.version < 3:
         limits.enforce(f"a version {form.version} bundle's size", raw.size, 0xFFFFFFFF)

@@ -11,7 +11,7 @@ from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import CODE_OBJECT_CHUNK
 from kpack.formats.compressed import USUAL_WINDOW_LOG, code_compressor, require_one_frame, unzstd
-from kpack.formats.pack_contents import KERNEL_TYPE, Contents, Listing, read_contents
+from kpack.formats.pack_contents import KERNEL_TYPE, PackTable, TableEntry, read_contents
 from kpack.io.data import Data, Joined, Memory
 from kpack.io.streams import CHUNK, Chunk
 
@@ -27,8 +27,8 @@ _U32 = Struct("<I")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Kernel:
-    """A code object as a pack stores it. Entries that hold one `Kernel` share an ordinal."""
+class PackedCodeObject:
+    """A code object as a pack stores it. Entries that hold the same one share an ordinal."""
 
     stored: Data  # a zstd frame if `compressed`, or else the code object itself
     size: int  # of the code object
@@ -54,12 +54,12 @@ class Kernel:
 
 
 @dataclass(frozen=True, eq=False)
-class Pack:
+class RocmPack:
     """One processor's code objects, for all the binaries of a wheel."""
 
     processor: str  # gfx_arch_family
     targets: tuple[str, ...]  # gfx_arches: the targets for which the loader looks no further
-    kernels: Mapping[str, Mapping[str, Kernel]]  # by key, then by target
+    kernels: Mapping[str, Mapping[str, PackedCodeObject]]  # by key, then by target
     group_name: str = ""  # as read from a file; the loader ignores it
 
 
@@ -77,9 +77,9 @@ def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[
         yield stream.flush()
 
 
-def write_pack(pack: Pack, group_name: str, compressed: bool) -> Data:
+def write_pack(pack: RocmPack, group_name: str, compressed: bool) -> Data:
     """The file for `pack`. `compressed` says whether its kernels are zstd frames."""
-    ordinals: dict[Kernel, int] = {}
+    ordinals: dict[PackedCodeObject, int] = {}
     toc: dict[str, dict[str, object]] = {}
     for key, by_target in pack.kernels.items():
         toc[key] = {}
@@ -123,14 +123,14 @@ def write_pack(pack: Pack, group_name: str, compressed: bool) -> Data:
     return Joined([HEADER.pack(MAGIC, _VERSION, HEADER.size + size), *parts, table])
 
 
-def read_pack(data: Data, place: str) -> Pack:
+def read_pack(data: Data, place: str) -> RocmPack:
     """The pack in `data`, unless AMD's loader would refuse it. `place` goes into errors."""
     with located(f"{place}: damaged pack"):
         layout = read_layout(data)
         contents = layout.contents
         compressed = contents.texts["compression_scheme"] == ZSTD_SCHEME
-        shared: dict[Listing, Kernel] = {}
-        kernels: dict[str, dict[str, Kernel]] = {}
+        shared: dict[TableEntry, PackedCodeObject] = {}
+        kernels: dict[str, dict[str, PackedCodeObject]] = {}
         # Each key's listings are dropped as they are used, so that the two never add up.
         for key in list(contents.listings):
             kernels[key] = {}
@@ -138,23 +138,25 @@ def read_pack(data: Data, place: str) -> Pack:
                 if listing.ordinal >= len(layout.kernels):
                     raise KpackError(f"'{key}' refers to kernel {listing.ordinal}, which it lacks")
                 limits.enforce("a kernel's size", listing.size, limits.BUNDLE_BYTES)
-                kernel = Kernel(layout.kernels[listing.ordinal], listing.size, compressed, place)
+                kernel = PackedCodeObject(
+                    layout.kernels[listing.ordinal], listing.size, compressed, place
+                )
                 kernels[key][target] = shared.setdefault(listing, kernel)
     texts = contents.texts
     targets = tuple(contents.targets)
-    return Pack(texts["gfx_arch_family"], targets, kernels, texts.get("group_name", ""))
+    return RocmPack(texts["gfx_arch_family"], targets, kernels, texts.get("group_name", ""))
 
 
-class Layout(NamedTuple):
+class PackLayout(NamedTuple):
     """Where the parts of a pack lie."""
 
     table_offset: int
-    contents: Contents
+    contents: PackTable
     kernels: Sequence[Data]  # as stored, by ordinal
     extents: Sequence[tuple[int, int]]  # the start and end of each run of bytes that they take
 
 
-def read_layout(data: Data) -> Layout:
+def read_layout(data: Data) -> PackLayout:
     """Read the header and the table of contents of `data`, and find its kernels."""
     magic, version, table_offset = data.unpack(HEADER)
     if (magic, version) != (MAGIC, _VERSION):
@@ -179,10 +181,10 @@ def read_layout(data: Data) -> Layout:
         extents = [(start, start + size)]
     else:
         raise KpackError(f"its compression scheme '{scheme}' is unknown")
-    return Layout(table_offset, contents, kernels, extents)
+    return PackLayout(table_offset, contents, kernels, extents)
 
 
-def _require(contents: Contents, *names: str) -> None:
+def _require(contents: PackTable, *names: str) -> None:
     for name in names:
         if name not in contents.names:
             raise KpackError(f"its table of contents is malformed: it lacks '{name}'")

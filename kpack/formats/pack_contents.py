@@ -20,7 +20,7 @@ _CONTAINERS = frozenset([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
 _MOST_FIELDS = 64
 
 
-class Listing(NamedTuple):
+class TableEntry(NamedTuple):
     """What the table says of one key and target."""
 
     ordinal: int  # which of the pack's kernels it is
@@ -36,7 +36,7 @@ class Blob(NamedTuple):
 
 
 @dataclass
-class Contents:
+class PackTable:
     """A table of contents. A field that the table lacks is absent from `names`."""
 
     names: list[str] = field(default_factory=list)  # of the top-level fields
@@ -44,12 +44,12 @@ class Contents:
     numbers: dict[str, int] = field(default_factory=dict)  # those that hold a number
     targets: list[str] = field(default_factory=list)  # gfx_arches
     blobs: list[Blob] = field(default_factory=list)
-    listings: dict[str, dict[str, Listing]] = field(default_factory=dict)  # by key, then target
+    listings: dict[str, dict[str, TableEntry]] = field(default_factory=dict)  # by key, then target
     # The first field of a blob or a listing that the format does not define.
     unknown_inner_field: str | None = None
 
 
-def read_contents(table: bytes) -> Contents:
+def read_contents(table: bytes) -> PackTable:
     """Parse `table`, which must hold one MessagePack map and nothing else."""
     try:
         return _Reader(table).read()
@@ -62,9 +62,9 @@ class _Reader:
         self._table = table
         self._unpacker = msgpack.Unpacker(max_buffer_size=len(table))
         self._unpacker.feed(table)
-        self._contents = Contents()
+        self._contents = PackTable()
 
-    def read(self) -> Contents:
+    def read(self) -> PackTable:
         contents = self._contents
         for name in self._keys("number of fields", _MOST_FIELDS):
             contents.names.append(name)
@@ -95,7 +95,7 @@ class _Reader:
             count += len(by_target)
             limits.enforce("its number of entries", count, limits.PACK_ENTRIES)
 
-    def _listing(self) -> Listing:
+    def _listing(self) -> TableEntry:
         numbers, kind = {}, None
         for name in self._keys("number of fields", _MOST_FIELDS):
             if name in ("ordinal", "original_size"):
@@ -107,7 +107,7 @@ class _Reader:
                 self._unpacker.skip()
             else:
                 self._skip_unknown(name)
-        return Listing(numbers["ordinal"], numbers["original_size"], kind)
+        return TableEntry(numbers["ordinal"], numbers["original_size"], kind)
 
     def _blob(self) -> Blob:
         numbers = {}

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from kpack.formats.pack import HEADER, ZSTD_SCHEME, Layout, Pack, read_layout
-from kpack.formats.pack_contents import KERNEL_TYPE, Contents
+from kpack.formats.pack import HEADER, ZSTD_SCHEME, PackLayout, RocmPack, read_layout
+from kpack.formats.pack_contents import KERNEL_TYPE, PackTable
 from kpack.io.data import Data
 
 _HEADER_FIELD_BYTES = 16
@@ -17,7 +17,7 @@ _FIELDS = (
 )
 
 
-def pack_faults(data: Data, pack: Pack) -> Iterator[str]:
+def pack_faults(data: Data, pack: RocmPack) -> Iterator[str]:
     """What `data` holds that neither kpack nor AMD's splitter would write, a sentence each.
 
     `pack` is what `read_pack` made of `data`. The kernels' own bytes are left to
@@ -32,7 +32,7 @@ def pack_faults(data: Data, pack: Pack) -> Iterator[str]:
     yield from _target_faults(pack)
 
 
-def _field_faults(contents: Contents) -> Iterator[str]:
+def _field_faults(contents: PackTable) -> Iterator[str]:
     if contents.texts["compression_scheme"] == ZSTD_SCHEME:
         expected = [*_FIELDS, "zstd_offset", "zstd_size"]
     else:
@@ -47,7 +47,7 @@ def _field_faults(contents: Contents) -> Iterator[str]:
         yield f"an entry has the unknown field '{contents.unknown_inner_field}'"
 
 
-def _place_faults(layout: Layout) -> Iterator[str]:
+def _place_faults(layout: PackLayout) -> Iterator[str]:
     """The kernels must fill the space between the header and the table, with no overlap."""
     position = HEADER.size
     for start, end in [*sorted(layout.extents), (layout.table_offset, layout.table_offset)]:
@@ -60,7 +60,7 @@ def _place_faults(layout: Layout) -> Iterator[str]:
         position = end
 
 
-def _entry_faults(layout: Layout) -> Iterator[str]:
+def _entry_faults(layout: PackLayout) -> Iterator[str]:
     unused = set(range(len(layout.kernels)))
     empty, mistyped = [], []
     for key, by_target in layout.contents.listings.items():
@@ -78,7 +78,7 @@ def _entry_faults(layout: Layout) -> Iterator[str]:
         yield f"no entry refers to kernel {min(unused)} ({len(unused):,} such in all)"
 
 
-def _target_faults(pack: Pack) -> Iterator[str]:
+def _target_faults(pack: RocmPack) -> Iterator[str]:
     used: set[str] = set()
     for by_target in pack.kernels.values():
         used.update(by_target)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from kpack.errors import KpackError
-from kpack.gpus.layouts import Layout
+from kpack.gpus.layouts import DatabaseLayout
 from kpack.gpus.registry import Registry
 from kpack.gpus.toml_file import read_table
 
@@ -143,7 +143,7 @@ def tensile_gaps(
     return gaps
 
 
-def chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[str, Layout]:
+def chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[str, DatabaseLayout]:
     """Look up the rules of the databases `names`, or of all. An unknown name is refused."""
     if names is None:
         return registry.layouts

@@ -22,7 +22,7 @@ _PRINTED_TARGET = re.compile(r"^\s*(?:gcnArchName:\s*)?(gfx[\w-]+)", re.MULTILIN
 
 
 @dataclass(frozen=True)
-class Sighting:
+class DetectedGpu:
     """A target that one of this machine's GPUs needs.
 
     Attributes:
@@ -39,7 +39,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class Choice:
+class GpuChoice:
     """What `--gpus` stands for.
 
     Attributes:
@@ -57,7 +57,7 @@ class Choice:
     overridden: tuple[str, ...] = ()
 
 
-def choose_gpus(gpus: TargetList, registry: Registry) -> Choice:
+def choose_gpus(gpus: TargetList, registry: Registry) -> GpuChoice:
     """Resolve a choice of GPUs.
 
     Args:
@@ -69,20 +69,20 @@ def choose_gpus(gpus: TargetList, registry: Registry) -> Choice:
         raise KpackError("'all' is not a choice of GPUs: name targets or groups, or auto")
     named = _keys([word for word in words if word != "auto"], registry)
     if "auto" not in words:
-        return Choice(named)
+        return GpuChoice(named)
 
-    sightings = find_gpus(registry)
-    keys = _keys(_replace_auto(words, sightings), registry)
+    detected_gpus = find_gpus(registry)
+    keys = _keys(_replace_auto(words, detected_gpus), registry)
     detected = tuple(key for key in keys if key not in named)
-    visible = {sighting.target for sighting in sightings if not sighting.hidden}
+    visible = {one.target for one in detected_gpus if not one.hidden}
     hidden = tuple(key for key in detected if key not in visible)
     notices: list[Notice] = []
-    for sighting in sightings:
-        notices += sighting.notices
-    return Choice(keys, detected, hidden, tuple(dict.fromkeys(notices)))
+    for one in detected_gpus:
+        notices += one.notices
+    return GpuChoice(keys, detected, hidden, tuple(dict.fromkeys(notices)))
 
 
-def under_override(choice: Choice, registry: Registry, any_version: bool = False) -> Choice:
+def under_override(choice: GpuChoice, registry: Registry, any_version: bool = False) -> GpuChoice:
     """Add to `choice` the GPUs whose code HSA_OVERRIDE_GFX_VERSION makes the runtime load.
 
     An override counts if it has the major version of a named GPU, or with `any_version` always:
@@ -129,7 +129,7 @@ def expand_auto(entries: list[str], registry: Registry) -> list[str]:
     return _replace_auto(entries, find_gpus(registry))
 
 
-def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[Sighting]:
+def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[DetectedGpu]:
     """This machine's GPUs in the driver's order, hidden ones included. To find none is an error.
 
     Args:
@@ -142,13 +142,13 @@ def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[Sighting]:
         names += device.targets
     resolve_keys(names, registry)  # one error for all the unknown ones
     listed = _listed_positions(devices)
-    sightings = []
+    detected_gpus = []
     for position, device in enumerate(devices):
         for key in resolve_keys(device.targets, registry):
             for gpu in registry.members(key.processor):  # a forced name may be a group's
                 hidden = position not in listed
-                sightings.append(Sighting(gpu, device.source, hidden, _notices(device)))
-    return sightings
+                detected_gpus.append(DetectedGpu(gpu, device.source, hidden, _notices(device)))
+    return detected_gpus
 
 
 def visible_gpus(registry: Registry) -> tuple[str, ...]:
@@ -175,9 +175,9 @@ def override_value(gpu: str) -> str | None:
     return f"{match[1]}.{int(match[2], 16)}.{int(match[3], 16)}"
 
 
-def _replace_auto(entries: list[str], sightings: list[Sighting]) -> list[str]:
+def _replace_auto(entries: list[str], detected_gpus: list[DetectedGpu]) -> list[str]:
     position = entries.index("auto")
-    found = [sighting.target for sighting in sightings]
+    found = [one.target for one in detected_gpus]
     return entries[:position] + found + entries[position + 1 :]
 
 

@@ -9,7 +9,7 @@ from kpack.gpus.globs import Glob, refuse_bad_glob
 from kpack.gpus.toml_file import TomlFile, read_table
 
 
-class Loan(NamedTuple):
+class BorrowedFiles(NamedTuple):
     """Files that are named for one GPU, and that others read too.
 
     Attributes:
@@ -23,7 +23,7 @@ class Loan(NamedTuple):
     gpus: tuple[str, ...]
 
 
-class Layout:
+class DatabaseLayout:
     """One library's rules.
 
     Attributes:
@@ -31,7 +31,7 @@ class Layout:
         shared: Patterns for the exceptions, which any GPU may read.
         fixed: Patterns for per-GPU files whose path does not spell their key, each with the key.
         folders: Patterns for the folders that hold nothing but this database.
-        loans: The files that more GPUs read than their key says.
+        borrowed: The files that more GPUs read than their key says.
         is_tensile: Whether Tensile generated the files, which then lie in a `library` folder.
     """
 
@@ -40,7 +40,7 @@ class Layout:
         self.shared: list[Glob] = []
         self.fixed: dict[Glob, str] = {}
         self.folders: list[Glob] = []
-        self.loans: list[Loan] = []
+        self.borrowed: list[BorrowedFiles] = []
         self.is_tensile = is_tensile
 
     def key_of(self, path: str) -> str | None:
@@ -57,13 +57,13 @@ class Layout:
     def borrowers(self, path: str, key: str) -> tuple[str, ...]:
         """The GPUs that read the file at `path`, besides those of its `key`."""
         gpus: tuple[str, ...] = ()
-        for loan in self.loans:
-            if loan.key == key and loan.files.match(path):
-                gpus += loan.gpus
+        for rule in self.borrowed:
+            if rule.key == key and rule.files.match(path):
+                gpus += rule.gpus
         return gpus
 
 
-def load_layouts(files: Iterable[TomlFile]) -> dict[str, Layout]:
+def load_layouts(files: Iterable[TomlFile]) -> dict[str, DatabaseLayout]:
     """Each library's layout, by name: the built-in ones, then those of the registry `files`."""
     table = read_table("databases")
     layouts = {}
@@ -80,8 +80,8 @@ def load_layouts(files: Iterable[TomlFile]) -> dict[str, Layout]:
     return layouts
 
 
-def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> Layout:
-    layout = Layout(is_tensile="tensile-folders" in fields)
+def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> DatabaseLayout:
+    layout = DatabaseLayout(is_tensile="tensile-folders" in fields)
     for folder in fields.get("tensile-folders", ()):
         layout.files += [Glob(f"{folder}/{text}") for text in tensile_files]
     for folder in (*fields.get("tensile-folders", ()), *fields.get("folders", ())):
@@ -90,16 +90,16 @@ def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> Layout
     layout.shared += map(Glob, fields.get("shared", ()))
     for text, key in fields.get("fixed", {}).items():
         layout.fixed[Glob(text)] = key
-    for loan in fields.get("borrowed", ()):
-        layout.loans.append(Loan(Glob(loan["files"]), loan["key"], tuple(loan["gpus"])))
+    for rule in fields.get("borrowed", ()):
+        layout.borrowed.append(BorrowedFiles(Glob(rule["files"]), rule["key"], tuple(rule["gpus"])))
     return layout
 
 
-def _users_layout(file: TomlFile, path: tuple[str, ...], fields: dict[str, Any]) -> Layout:
+def _users_layout(file: TomlFile, path: tuple[str, ...], fields: dict[str, Any]) -> DatabaseLayout:
     file.only(path, fields, ("files", "shared"))
     if not fields.get("files"):
         raise file.mistake(path, 'it needs its files, as in files = ["mylib/kernels/{target}/**"]')
-    layout = Layout()
+    layout = DatabaseLayout()
     for name, globs in (("files", layout.files), ("shared", layout.shared)):
         for text in file.strings((*path, name), fields.get(name, [])):
             try:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kpack.errors import KpackError
-from kpack.gpus.layouts import Layout
+from kpack.gpus.layouts import DatabaseLayout
 from kpack.gpus.products import Products
 from kpack.gpus.target_id import SPIRV, TargetId, candidates, modes
 
@@ -64,7 +64,7 @@ class Registry:
         nodes: Iterable[Node],
         components: Mapping[str, Mapping[str, tuple[str, ...]]] | None = None,
         suffixes: Iterable[str] = (),
-        layouts: Mapping[str, Layout] | None = None,
+        layouts: Mapping[str, DatabaseLayout] | None = None,
         products: Products | None = None,
     ) -> None:
         """`suffixes` are what build scripts append to a key, as in gfx94X-dcgpu."""

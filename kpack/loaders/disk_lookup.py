@@ -8,8 +8,8 @@ from kpack.formats.code_objects import Code
 from kpack.gpus.target_id import TargetId, modes
 from kpack.io.data import Data, FileAt
 from kpack.loaders import loader_of, loader_of_pack
-from kpack.loaders.interface import Found, LoaderSettings, Pack
-from kpack.loaders.lookup import Runtime, search_folder
+from kpack.loaders.interface import FoundCode, LoaderSettings, Pack
+from kpack.loaders.lookup import RuntimeModel, search_folder
 from kpack.scan.inventory import Inventory
 
 
@@ -30,8 +30,8 @@ class DiskLookup:
         self.libraries = [name for name, binary in self._binaries.items() if binary.wrappers]
         self.packs: dict[str, Pack] = {}
         self.errors: dict[str, KpackError] = {}
-        self._runtime = Runtime(self._registry, self.open_pack, self.settings)
-        self._plain_runtime = Runtime(self._registry, self.open_pack)
+        self._runtime = RuntimeModel(self._registry, self.open_pack, self.settings)
+        self._plain_runtime = RuntimeModel(self._registry, self.open_pack)
 
     def devices(self, gpu: str) -> list[TargetId]:
         """`gpu` in each of its feature modes."""
@@ -49,7 +49,7 @@ class DiskLookup:
         """What it would get if the library were a file where it seems to be."""
         return self._load(self._runtime, name, self.apparent_folder(name), device)
 
-    def found(self, name: str, device: TargetId) -> list[Found]:
+    def found(self, name: str, device: TargetId) -> list[FoundCode]:
         """The code that `device` gets from the library `name`, each with its target."""
         folder, wrappers = self.real_folder(name), self._binaries[name].wrappers
         return [one for wrapper in wrappers if (one := self._runtime.find(wrapper, folder, device))]
@@ -90,7 +90,7 @@ class DiskLookup:
         return self.packs.get(path)
 
     def _load(
-        self, runtime: Runtime, name: str, folder: str, device: TargetId
+        self, runtime: RuntimeModel, name: str, folder: str, device: TargetId
     ) -> list[Code | None]:
         return [runtime.load(wrapper, folder, device) for wrapper in self._binaries[name].wrappers]
 

@@ -14,7 +14,7 @@ from kpack.formats.code_objects import Code
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
-from kpack.output.writer import Item, Pending, Writer
+from kpack.output.writer import PendingMember, ReadyMember, Writer
 from kpack.results import Grouping
 from kpack.scan.inventory import Inventory
 from kpack.wheels.reader import Wheel
@@ -23,7 +23,7 @@ PACK_FOLDER = ".kpack"
 
 M = TypeVar("M")
 # For each wrapper of a binary, the bundle that goes into packs. None if it stays in the binary.
-Moving = Sequence[Bundle | None]
+MovingBundles = Sequence[Bundle | None]
 
 
 class Pack(Protocol):
@@ -90,7 +90,7 @@ class SplitCode(NamedTuple):
         code: What will go into packs.
     """
 
-    files: Mapping[str, Pending]
+    files: Mapping[str, PendingMember]
     code: PackedCode
 
 
@@ -98,11 +98,11 @@ class Splitter(ABC):
     """Takes the device code out of one wheel's binaries."""
 
     @abstractmethod
-    def obstacle(self, name: str, moving: Moving) -> str | None:
+    def obstacle(self, name: str, moving: MovingBundles) -> str | None:
         """Say why the binary `name` has to stay whole, if it has to."""
 
     @abstractmethod
-    def split(self, binaries: Mapping[str, Moving], writer: Writer) -> SplitCode:
+    def split(self, binaries: Mapping[str, MovingBundles], writer: Writer) -> SplitCode:
         """Rewrite `binaries`, none of which has an obstacle, and compress their code."""
 
 
@@ -115,7 +115,7 @@ class PackFile(NamedTuple):
         processor_bytes: About the most that one processor's code would take in a pack of its own.
     """
 
-    item: Item
+    item: ReadyMember
     users: Mapping[str, Collection[str]]
     processor_bytes: int
 
@@ -167,7 +167,7 @@ def _listed_files(variable: str) -> tuple[str, ...]:
     return tuple(Path(path).absolute().as_posix() for path in listed if path)
 
 
-class Search(NamedTuple):
+class PackSearch(NamedTuple):
     """A binary in `folder` looks for the code of the GPU `device`."""
 
     folder: str
@@ -176,7 +176,7 @@ class Search(NamedTuple):
     settings: LoaderSettings
 
 
-class Found(NamedTuple):
+class FoundCode(NamedTuple):
     """The code that a GPU gets, and the target under which it was stored."""
 
     target: TargetId
@@ -242,13 +242,13 @@ class Loader(ABC, Generic[M]):
         """Say what the pack `data` of `project` holds that kpack would not have written."""
 
     @abstractmethod
-    def paths_tried(self, marker: M, search: Search) -> list[str]:
+    def paths_tried(self, marker: M, search: PackSearch) -> list[str]:
         """List the files that the loader tries to open, the most needed first."""
 
     @abstractmethod
     def select(
-        self, marker: M, packs: Mapping[str, Pack], search: Search
-    ) -> Callable[[int], Found | None]:
+        self, marker: M, packs: Mapping[str, Pack], search: PackSearch
+    ) -> Callable[[int], FoundCode | None]:
         """Make a function for what each wrapper index gives, when `packs` could be opened."""
 
     def is_intact(self, data: Data, pack: Pack) -> bool:

@@ -17,12 +17,12 @@ from kpack.gpus.unknown import UnknownKeys
 from kpack.io.data import Data
 from kpack.io.scratch import Scratch
 from kpack.loaders import loader_of, loader_of_binary, read_pack
-from kpack.loaders.interface import Found, LoaderSettings, Pack, Search
+from kpack.loaders.interface import FoundCode, LoaderSettings, Pack, PackSearch
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.names import installed_folder, installed_like, installed_path
 
 
-class Runtime:
+class RuntimeModel:
     """Looks up code objects as the HIP runtime does.
 
     Args:
@@ -46,12 +46,12 @@ class Runtime:
         found = self.find(wrapper, folder, device)
         return found.code if found else None
 
-    def find(self, wrapper: Wrapper, folder: str, device: TargetId) -> Found | None:
+    def find(self, wrapper: Wrapper, folder: str, device: TargetId) -> FoundCode | None:
         """The same, with the target that it is stored under."""
         content = wrapper.content
         if isinstance(content, Bundle):
             target = self._registry.pick(content.code_objects, device)
-            return Found(target, (content, content.code_objects[target])) if target else None
+            return FoundCode(target, (content, content.code_objects[target])) if target else None
         if content is None:
             return None
         # A marker is slow to hash, and all wrappers of a binary hold the same object.
@@ -61,17 +61,17 @@ class Runtime:
                 one: self._open_pack(one) for one in self.paths_tried(content, folder, device)
             }
             packs = {path: pack for path, pack in opened.items() if pack}
-            search = Search(folder, device, self._registry, self._settings)
+            search = PackSearch(folder, device, self._registry, self._settings)
             self._finders[question] = (content, loader_of(content).select(content, packs, search))
         return self._finders[question][1](wrapper.index)
 
     def paths_tried(self, marker: Marker, folder: str, device: TargetId) -> list[str]:
         """The files that the marker's loader tries to open, the most needed first."""
-        search = Search(folder, device, self._registry, self._settings)
+        search = PackSearch(folder, device, self._registry, self._settings)
         return loader_of(marker).paths_tried(marker, search)
 
 
-_Finder = Callable[[int], Found | None]
+_Finder = Callable[[int], FoundCode | None]
 
 
 def search_folder(binary: FatBinary, path: str | Path) -> str:

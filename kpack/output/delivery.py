@@ -14,7 +14,7 @@ from kpack.io.data import FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.output.staging import Writing, publish, staging_folder, write_file, write_folder
+from kpack.output.staging import WritingThreads, publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
 from kpack.results import Output, StrPath, WheelResult
 from kpack.scan.inventory import Inventory
@@ -130,7 +130,7 @@ class Delivery:
             )
         workers.begin(f"writing {source.name.partition('-')[0]}", sum(sizes.values()))
 
-        writing = Writing()
+        writing = WritingThreads()
 
         def write_one(draft: Draft) -> Output:
             with writing.task(), located(f"cannot write {paths[draft]}"), os_errors_explained():
@@ -162,7 +162,9 @@ class Delivery:
             return sum(member.size for member in draft.members)
         return draft.size
 
-    def _write(self, draft: Draft, name: str, workers: Workers, writing: Writing) -> str | None:
+    def _write(
+        self, draft: Draft, name: str, workers: Workers, writing: WritingThreads
+    ) -> str | None:
         """Returns the SHA-256, which a folder does not have."""
         if self._unpacked and isinstance(draft.name, WheelName):
             if self._stage:

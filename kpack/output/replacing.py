@@ -17,7 +17,7 @@ from kpack.io.lock import locked, tree_locked
 from kpack.output.staging import LOCK_NAME, STAGE_NAME
 
 
-class Identity(NamedTuple):
+class FileIdentity(NamedTuple):
     """Tells one state of a file from another. All hard links to a file have the same one.
 
     The change time is left out, because replacing one hard link alters it for the others.
@@ -29,12 +29,12 @@ class Identity(NamedTuple):
     modified: int
 
     @classmethod
-    def of(cls, path: Path) -> "Identity":
+    def of(cls, path: Path) -> "FileIdentity":
         status = path.stat()
         return cls(status.st_dev, status.st_ino or path, status.st_size, status.st_mtime_ns)
 
     def refuse_unless_at(self, path: Path) -> None:
-        if not os.path.exists(path) or Identity.of(path) != self:
+        if not os.path.exists(path) or FileIdentity.of(path) != self:
             raise ChangedFileError.at(path)
 
 

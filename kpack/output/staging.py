@@ -37,7 +37,7 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         raise
 
 
-class Writing:
+class WritingThreads:
     """The threads that write into a stage. One that outlived its removal could bring it back."""
 
     def __init__(self) -> None:
@@ -80,7 +80,7 @@ def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
     return digest
 
 
-def write_folder(folder: Path, members: Sequence[Member], writing: Writing) -> None:
+def write_folder(folder: Path, members: Sequence[Member], writing: WritingThreads) -> None:
     """Write `members` below `folder`, as an unpacked wheel."""
     # Links come last, so that nothing is ever written through one.
     for member in sorted(members, key=lambda member: member.is_link):

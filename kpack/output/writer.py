@@ -18,13 +18,13 @@ from kpack.wheels.compression import deflate_piece, levels_of
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
-from kpack.wheels.record import UNHASHED, Row, sha256_row, write_record
+from kpack.wheels.record import UNHASHED, RecordRow, sha256_row, write_record
 from kpack.wheels.zip.writer import write_archive
 
 _METADATA_LEVEL = 6
 
 
-class Item(NamedTuple):
+class ReadyMember(NamedTuple):
     """A file that is ready to go into a wheel."""
 
     member: Member  # compressed, and with its CRC
@@ -32,7 +32,7 @@ class Item(NamedTuple):
 
 
 # A file that is being compressed. Calling it waits for the result.
-Pending = Callable[[], Item]
+PendingMember = Callable[[], ReadyMember]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,17 +67,17 @@ class Writer:
         self._deflater = Deflater(self.workers, self.scratch, self._levels)
         self.zstd_level = self._levels.zstd
 
-    def start(self, name: str, stamp: Stamp, content: Data, deflate: bool = True) -> Pending:
+    def start(self, name: str, stamp: Stamp, content: Data, deflate: bool = True) -> PendingMember:
         """Begin to hash `content` and, if `deflate`, to compress it, as the file `name`."""
         hashes = self.workers.submit(self._hashes, content)
         stream = None
         if deflate and self._deflates and content.size > 0:
             stream = self._deflater.start(content)
 
-        def finish() -> Item:
+        def finish() -> ReadyMember:
             method, stored = (DEFLATED, stream()) if stream else (STORED, content)
             crc, digest = hashes.result()
-            return Item(Member(name, stamp, content.size, method, stored, crc), digest)
+            return ReadyMember(Member(name, stamp, content.size, method, stored, crc), digest)
 
         return finish
 
@@ -92,9 +92,9 @@ class Writer:
     def carry(
         self,
         inventory: Inventory[Wheel],
-        changed: Mapping[str, Pending],
+        changed: Mapping[str, PendingMember],
         dropped: Container[str] = (),
-    ) -> dict[str, Item]:
+    ) -> dict[str, ReadyMember]:
         """A wheel's files by name, without `dropped`, and with `changed` replacing or added.
 
         The archive's other members keep their compressed bytes, unless the effort recompresses.
@@ -105,15 +105,15 @@ class Writer:
     def _carry(
         self,
         inventory: Inventory[Wheel],
-        changed: Mapping[str, Pending],
+        changed: Mapping[str, PendingMember],
         dropped: Container[str],
         recompress: bool,
-    ) -> dict[str, Item]:
+    ) -> dict[str, ReadyMember]:
         items, pending = {}, dict(changed)
         for name, member in inventory.wheel.members.items():
             if name in dropped:
                 continue
-            items[name] = Item(member, inventory.sha256[name])
+            items[name] = ReadyMember(member, inventory.sha256[name])
             if member.crc is None and name not in changed:
                 pending[name] = self.start(name, member.stamp, member.stored)
         for name, finish in pending.items():
@@ -125,7 +125,7 @@ class Writer:
         return items
 
     def finish(
-        self, items: Iterable[Item], dist_info: str, files: Mapping[str, bytes], stamp: Stamp
+        self, items: Iterable[ReadyMember], dist_info: str, files: Mapping[str, bytes], stamp: Stamp
     ) -> tuple[Member, ...]:
         """A wheel's members: `items`, with `files` put into `dist_info`, and a new `RECORD`.
 
@@ -139,7 +139,7 @@ class Writer:
             packed = deflate_piece(Memory(content), _METADATA_LEVEL)
             crc = isal_zlib.crc32(content)
             member = Member(path, stamps.get(path, stamp), len(content), DEFLATED, packed, crc)
-            by_name[path] = Item(member, sha256([content]))
+            by_name[path] = ReadyMember(member, sha256([content]))
 
         for name in UNHASHED:
             by_name.pop(dist_info + name, None)
@@ -148,7 +148,7 @@ class Writer:
         # The wheel format asks for .dist-info at the end of the archive.
         order = sorted(by_name, key=lambda name: name.startswith(dist_info))
         rows = (sha256_row(name, by_name[name].sha256, by_name[name].member.size) for name in order)
-        add("RECORD", write_record([*rows, Row(dist_info + "RECORD")]))
+        add("RECORD", write_record([*rows, RecordRow(dist_info + "RECORD")]))
         return tuple(by_name[name].member for name in (*order, dist_info + "RECORD"))
 
     def copy(self, inventory: Inventory[Wheel]) -> Draft:
@@ -159,6 +159,10 @@ class Writer:
         return Draft(wheel.name, "copy", (), members, wheel.archive)
 
 
-def renamed(item: Item, name: str) -> Item:
+def renamed(item: ReadyMember, name: str) -> ReadyMember:
     """`item`, under the path `name`."""
-    return item if name == item.member.name else Item(item.member._replace(name=name), item.sha256)
+    return (
+        item
+        if name == item.member.name
+        else ReadyMember(item.member._replace(name=name), item.sha256)
+    )

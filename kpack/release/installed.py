@@ -10,7 +10,7 @@ from kpack.formats.pack import SUFFIX
 from kpack.release.wheel_sets import Extras, build_of, is_device_wheel, pins
 from kpack.wheels.installed import Package
 from kpack.wheels.metadata import Headers
-from kpack.wheels.record import Row
+from kpack.wheels.record import RecordRow
 
 
 @dataclass
@@ -85,7 +85,7 @@ class Site:
         return None
 
     @cached_property
-    def pack_owners(self) -> dict[str | None, tuple[Package, Row]]:
+    def pack_owners(self) -> dict[str | None, tuple[Package, RecordRow]]:
         """By location, each file that is named like a pack. Any package may supply a pack."""
         owners = {}
         for package in self._packages:

@@ -5,19 +5,19 @@ from typing import NamedTuple
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
-from kpack.gpus.detection import OVERRIDE, Choice, override_value
+from kpack.gpus.detection import OVERRIDE, GpuChoice, override_value
 from kpack.gpus.registry import Registry
 from kpack.scan.inventory import Inventory
 
 
-class Chosen(NamedTuple):
+class ChosenGpus(NamedTuple):
     """The GPUs to keep, in the registry's order, and what to tell the user about them."""
 
     gpus: tuple[str, ...]
     notices: tuple[Notice, ...]
 
 
-def match_choice(inventory: Inventory[object], choice: Choice) -> Chosen:
+def match_choice(inventory: Inventory[object], choice: GpuChoice) -> ChosenGpus:
     """The GPUs that `choice` stands for here.
 
     A key without code is refused, unless another has code and it was only detected, or is
@@ -46,7 +46,7 @@ def match_choice(inventory: Inventory[object], choice: Choice) -> Chosen:
         if key not in (*choice.hidden, *choice.overridden):
             advice = "hide it with HIP_VISIBLE_DEVICES, or it can keep the others from their code"
             notices.append(notice("unserved-gpu", f"there is no code for your {key}; {advice}"))
-    return Chosen(registry.ordered(gpus), tuple(notices))
+    return ChosenGpus(registry.ordered(gpus), tuple(notices))
 
 
 def override_advice(gpu: str, available: Collection[str], registry: Registry) -> list[str]:

@@ -10,7 +10,7 @@ from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.io.streams import sha256
 from kpack.loaders.interface import PackedCode, PackFile, PackSet
-from kpack.output.writer import Item, Writer, renamed
+from kpack.output.writer import ReadyMember, Writer, renamed
 from kpack.release.metadata import LICENCE_FILE
 from kpack.sizes import format_size, some_of
 from kpack.splitting.options import SplitOptions
@@ -31,8 +31,8 @@ class DeviceFiles:
         leaving: The members that leave the hosts: those that move, and those that are dropped.
     """
 
-    by_key: Mapping[str, Sequence[Item]]
-    licences: Sequence[Item]
+    by_key: Mapping[str, Sequence[ReadyMember]]
+    licences: Sequence[ReadyMember]
     leaving: frozenset[str]
 
 
@@ -66,14 +66,14 @@ class DeviceSet:
     notices: tuple[Notice, ...]
 
 
-class _Gathered:
+class _HostFiles:
     """The hosts' device files, taken in one host at a time."""
 
     def __init__(self) -> None:
         self.databases: dict[str, Database] = {}
         # The database files that every host has, with the same bytes.
-        self.common: dict[str, Item] = {}
-        self.licences: list[Item] = []
+        self.common: dict[str, ReadyMember] = {}
+        self.licences: list[ReadyMember] = []
         self.code_sizes: dict[bytes, int] = {}
         self.most_bytes_of_one_host = 0
 
@@ -92,15 +92,15 @@ class _Gathered:
         return contents.code
 
 
-class _Shares:
+class _FilesByKey:
     """For each key, its files and the GPUs that need them."""
 
     def __init__(self) -> None:
-        self.files: dict[str, list[Item]] = {}
+        self.files: dict[str, list[ReadyMember]] = {}
         self.users: dict[str, set[str]] = {}
         self.own_bytes: Counter[str] = Counter()
 
-    def add(self, key: str, items: Iterable[Item], gpus: Collection[str], size: int) -> None:
+    def add(self, key: str, items: Iterable[ReadyMember], gpus: Collection[str], size: int) -> None:
         """`size` is what each of `gpus` would download for this, if it had a wheel of its own."""
         self.files.setdefault(key, []).extend(items)
         self.users.setdefault(key, set()).update(gpus)
@@ -127,7 +127,7 @@ def gather_device_set(
         is_compressed=options.compression_level != 0,
         registry=registry,
     )
-    gathered, shares = _Gathered(), _Shares()
+    gathered, shares = _HostFiles(), _FilesByKey()
     codes = (gathered.add(host, is_first=host is hosts[0]) for host in hosts)
     packs = options.loader.write_packs(codes, wanted, writer)
     for pack in packs:
@@ -150,7 +150,7 @@ def gather_device_set(
 
 
 def _add_databases(
-    gathered: _Gathered, gpus: Sequence[str], options: SplitOptions, shares: _Shares
+    gathered: _HostFiles, gpus: Sequence[str], options: SplitOptions, shares: _FilesByKey
 ) -> tuple[set[str], list[str]]:
     """Returns the files that leave the hosts, and those that stay because the hosts differ."""
     leaving, differing = set(), []
@@ -171,7 +171,7 @@ def _add_databases(
     return leaving, differing
 
 
-def _licences(items: Mapping[str, Item], dist_info: str) -> list[Item]:
+def _licences(items: Mapping[str, ReadyMember], dist_info: str) -> list[ReadyMember]:
     licences = []
     for name, item in items.items():
         below = name.removeprefix(dist_info)
@@ -207,7 +207,7 @@ def _build_of(hosts: Sequence[PreparedWheel]) -> str:
     return sha256(sorted(host.build.encode() for host in hosts)).hex()
 
 
-def _differing_code_notes(gathered: _Gathered) -> tuple[Notice, ...]:
+def _differing_code_notes(gathered: _HostFiles) -> tuple[Notice, ...]:
     total = sum(gathered.code_sizes.values())
     unused = total - gathered.most_bytes_of_one_host
     if unused <= total * _NEGLIGIBLE_SHARE:

@@ -8,7 +8,7 @@ from packaging.utils import InvalidName, canonicalize_name
 from kpack.errors import KpackError
 from kpack.formats.marker import PLACEHOLDER
 from kpack.gpus.databases import chosen_layouts
-from kpack.gpus.detection import Choice, choose_gpus
+from kpack.gpus.detection import GpuChoice, choose_gpus
 from kpack.gpus.lists import TargetList, split_list
 from kpack.gpus.registry import Registry
 from kpack.io.session import Resources, Session
@@ -37,7 +37,7 @@ class SplitOptions:
     loader: AnyLoader
     compress: bool
     by: Grouping | None
-    choice: Choice | None
+    choice: GpuChoice | None
     max_size: int | None
     max_host_size: int | None
     prefix: str | None

@@ -12,7 +12,7 @@ from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.loaders.interface import Moving, SplitRequest, Splitter
+from kpack.loaders.interface import MovingBundles, SplitRequest, Splitter
 from kpack.output.writer import Writer
 from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
@@ -40,7 +40,7 @@ class SplitPlan:
 
     gpus: tuple[str, ...]
     chosen: tuple[str, ...] | None
-    binaries: Mapping[str, Moving]
+    binaries: Mapping[str, MovingBundles]
     splitter: Splitter
     notices: tuple[Notice, ...]
 
@@ -103,7 +103,7 @@ def plan_split(
     return SplitPlan(gpus, chosen, binaries, splitter, tuple(notices))
 
 
-def _obstacle(name: str, binary: FatBinary, moving: Moving) -> str | None:
+def _obstacle(name: str, binary: FatBinary, moving: MovingBundles) -> str | None:
     """Say why no loader could split the binary `name`, if none could."""
     if binary.obstacle:
         return binary.obstacle
@@ -120,7 +120,7 @@ def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Regis
     return any(spirv in registry.picks(gpu, offer) for gpu in chosen)
 
 
-def _spirv_notes(name: str, moving: Moving) -> list[Notice]:
+def _spirv_notes(name: str, moving: MovingBundles) -> list[Notice]:
     staying = [bundle for bundle in moving if bundle is None]
     if not staying:
         return []

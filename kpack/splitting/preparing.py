@@ -16,7 +16,7 @@ from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.loaders.interface import PackedCode
 from kpack.output.delivery import Delivery, record_notes
-from kpack.output.writer import Item
+from kpack.output.writer import ReadyMember
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
 from kpack.scan.wheel import scan_wheel
@@ -43,7 +43,7 @@ class PreparedFiles:
         code: What goes into packs.
     """
 
-    items: Mapping[str, Item]
+    items: Mapping[str, ReadyMember]
     databases: Mapping[str, Database]
     code: PackedCode
 

@@ -12,7 +12,7 @@ from kpack.formats.compressed import WIDELY_READ, write_envelope
 from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders.compression import compression_warnings
-from kpack.thinning.plan import Kept, ThinPlan
+from kpack.thinning.plan import KeptEntries, ThinPlan
 from kpack.validate import gpu_warnings
 
 # For the rare bundle that grows at the usual level, because the compiler used a high one.
@@ -21,7 +21,7 @@ _HARDER_LEVEL = 16
 _LARGEST_COMPRESSED = 0xFFFFFFFF
 
 
-class Rebuilt(NamedTuple):
+class RebuiltBinaries(NamedTuple):
     """New binaries.
 
     Attributes:
@@ -35,7 +35,7 @@ class Rebuilt(NamedTuple):
     needs_compression: bool
 
 
-def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebuilt:
+def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> RebuiltBinaries:
     """The binaries of `plan`. They can be read while `session` is open."""
     kept: dict[Bundle, tuple[Entry, ...]] = {}
     for changes in plan.binaries.values():
@@ -57,11 +57,11 @@ def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebui
         if not compressed.isdisjoint(changes):
             needs_compression = True
             notices += compression_warnings(name, binary, plan.inventory.runtimes)
-    return Rebuilt(contents, notices, needs_compression)
+    return RebuiltBinaries(contents, notices, needs_compression)
 
 
 def _rebuild_bundles(
-    kept: Kept, compress: bool, session: Session, zstd_level: int
+    kept: KeptEntries, compress: bool, session: Session, zstd_level: int
 ) -> tuple[dict[Bundle, Data], set[Bundle]]:
     """The new bytes of each bundle that changes, and the plain ones that are now compressed."""
     workers, store = session.workers, session.scratch.store

@@ -5,7 +5,7 @@ from kpack.binary.fatbin import FatBinary, read_fat_binary
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.workers import Workers
-from kpack.loaders.lookup import Runtime
+from kpack.loaders.lookup import RuntimeModel
 from kpack.thinning.plan import ThinPlan
 from kpack.validate.comparison import Comparison
 
@@ -25,7 +25,7 @@ def _faults(plan: ThinPlan, name: str, new: FatBinary | None, workers: Workers) 
     old, registry = plan.inventory.binaries[name], plan.inventory.registry
     if new is None or len(new.wrappers) != len(old.wrappers):
         return ["it does not have the old file's wrappers"]
-    runtime = Runtime(registry, open_pack=lambda _: None)
+    runtime = RuntimeModel(registry, open_pack=lambda _: None)
     runtimes = {}
     for gpu in plan.gpus:
         for device in registry.devices(gpu, plan.inventory.target_counts[name]):

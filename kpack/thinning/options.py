@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from kpack.diagnostics.gate import Gate
-from kpack.gpus.detection import Choice, choose_gpus, under_override
+from kpack.gpus.detection import GpuChoice, choose_gpus, under_override
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import load_registry
 from kpack.io.session import Resources
@@ -32,7 +32,7 @@ class ThinOptions:
     """
 
     registry: Registry
-    choice: Choice
+    choice: GpuChoice
     resources: Resources
     effort: Effort
     zstd_level: int

@@ -17,7 +17,7 @@ from kpack.thinning.options import ThinOptions
 from kpack.validate import gpu_warnings
 
 # For each bundle of a binary that is written anew, the entries that stay in it.
-Kept = Mapping[Bundle, tuple[Entry, ...]]
+KeptEntries = Mapping[Bundle, tuple[Entry, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,7 @@ class ThinPlan:
 
     inventory: Inventory[object]
     gpus: tuple[str, ...]
-    binaries: Mapping[str, Kept]
+    binaries: Mapping[str, KeptEntries]
     dropped: frozenset[str]
     compress: bool
     notices: tuple[Notice, ...]
@@ -65,12 +65,12 @@ class ThinPlan:
         hashes = {name: digest.hex() for name, digest in sha256.items()}
         return Manifest("thinned", self.gpus_with_code, True, sha256=hashes).encode()
 
-    def sparing(self, names: Collection[str]) -> "ThinPlan":
+    def excluding(self, names: Collection[str]) -> "ThinPlan":
         """This plan, with the files `names` neither dropped nor rewritten."""
         binaries = {name: kept for name, kept in self.binaries.items() if name not in names}
         return replace(self, binaries=binaries, dropped=self.dropped.difference(names))
 
-    def warning_of(self, notices: Iterable[Notice]) -> "ThinPlan":
+    def with_notices(self, notices: Iterable[Notice]) -> "ThinPlan":
         """This plan, with more warnings."""
         return replace(self, notices=(*self.notices, *notices))
 
@@ -119,7 +119,7 @@ def plan_thin(
 
 def needed_entries(
     binary: FatBinary, gpus: Iterable[str], registry: Registry, with_neighbours: bool = False
-) -> Kept:
+) -> KeptEntries:
     """Find the entries of each bundle that the runtime picks for `gpus`.
 
     Where it finds none, a distribution's patched runtime takes a neighbour's.
@@ -167,11 +167,11 @@ def _by_database(inventory: Inventory[object]) -> dict[str, dict[str, Database]]
     return groups
 
 
-def _has_device_code(kept: Kept) -> bool:
+def _has_device_code(kept: KeptEntries) -> bool:
     return any(entry.kind != "host" for entries in kept.values() for entry in entries)
 
 
-def _changing(kept: Kept, compress: bool) -> Kept:
+def _changing(kept: KeptEntries, compress: bool) -> KeptEntries:
     changing = {}
     for bundle, entries in kept.items():
         if entries != bundle.entries or (compress and bundle.envelope is None):
@@ -179,7 +179,7 @@ def _changing(kept: Kept, compress: bool) -> Kept:
     return changing
 
 
-def taken_together(inventories: list[Inventory[object]], name: str) -> Inventory[object]:
+def combined_inventory(inventories: list[Inventory[object]], name: str) -> Inventory[object]:
     """One inventory, called `name`, that tells which GPUs any of `inventories` has code for."""
     binaries: dict[str, FatBinary] = {}
     databases: dict[str, Database] = {}

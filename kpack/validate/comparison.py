@@ -11,12 +11,12 @@ from kpack.formats.bundle import Bundle
 from kpack.formats.bundle_pack import PackedBundle
 from kpack.formats.code_objects import Code, CodeObject, map_code_objects
 from kpack.formats.marker import Marker, code_name_of, entry_names
-from kpack.formats.pack import Kernel
+from kpack.formats.pack import PackedCodeObject
 from kpack.gpus.target_id import SPIRV, TargetId, parse_target_id
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.loaders.interface import Pack
-from kpack.loaders.lookup import Runtime, distinct_code
+from kpack.loaders.lookup import RuntimeModel, distinct_code
 from kpack.sizes import counted
 
 # Bounds the bookkeeping for a library with thousands of wrappers.
@@ -67,8 +67,8 @@ class Comparison:
 
     def __init__(
         self,
-        reference: Runtime,
-        runtimes: Mapping[TargetId, Runtime],
+        reference: RuntimeModel,
+        runtimes: Mapping[TargetId, RuntimeModel],
         workers: Workers,
         packs: Collection[Pack] = (),
     ) -> None:
@@ -158,9 +158,9 @@ class Comparison:
 
         That is the usual case, and is quicker to see than by hashing both.
         """
-        pairs: list[tuple[CodeObject, Kernel]] = []
+        pairs: list[tuple[CodeObject, PackedCodeObject]] = []
         for _, _, expected, found in lookups:
-            if isinstance(expected, tuple) and isinstance(found, Kernel):
+            if isinstance(expected, tuple) and isinstance(found, PackedCodeObject):
                 bundle, _ = expected
                 if not bundle.envelope:
                     pairs.append((expected, found))
@@ -169,7 +169,7 @@ class Comparison:
         self._decoded.update(kernel for _, kernel in copies)
         return [lookup for lookup in lookups if (lookup.expected, lookup.found) not in copies]
 
-    def _is_copy(self, pair: tuple[CodeObject, Kernel]) -> bool:
+    def _is_copy(self, pair: tuple[CodeObject, PackedCodeObject]) -> bool:
         (bundle, entry), kernel = pair
         original, position = bundle.stored(entry), 0
         try:
@@ -186,7 +186,7 @@ class Comparison:
         in_packs: list[Code] = []
         in_bundles: list[Code] = []
         for code in filter(None, codes):
-            is_packed = isinstance(code, Kernel) or isinstance(code[0], PackedBundle)
+            is_packed = isinstance(code, PackedCodeObject) or isinstance(code[0], PackedBundle)
             (in_packs if is_packed else in_bundles).append(code)
         decoded = decode_kernels(in_packs, self._workers)
         self._decoded.update(in_packs)

@@ -14,7 +14,7 @@ from kpack.formats.manifest import FILE_NAME, Manifest, read_manifest
 from kpack.results import StrPath
 from kpack.wheels.metadata import Headers
 from kpack.wheels.paths import as_path
-from kpack.wheels.record import Row, read_record
+from kpack.wheels.record import RecordRow, read_record
 
 _SITE_FOLDERS = (
     "lib*/python*/*-packages",
@@ -41,7 +41,7 @@ class Package:
     prefix: Path
     dist_info: Path
     metadata: Headers
-    rows: tuple[Row, ...]
+    rows: tuple[RecordRow, ...]
     manifest: Manifest | None
     record_problem: str | None = None
     problem: str | None = None
@@ -63,7 +63,7 @@ class Package:
         return self.metadata.first("Version")
 
     @cached_property
-    def rows_by_path(self) -> dict[str, Row]:
+    def rows_by_path(self) -> dict[str, RecordRow]:
         return {row.path: row for row in self.rows}
 
     @property

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
-from kpack.wheels.record import ALGORITHMS, Row, usual_spelling
+from kpack.wheels.record import ALGORITHMS, RecordRow, usual_spelling
 
 
 class FileState(Enum):
@@ -20,7 +20,7 @@ class FileState(Enum):
     REPLACED = auto()  # RECORD has nothing against it, but kpack wrote other bytes.
 
 
-def state_of(path: str, row: Row | None, sha256: str | None, workers: Workers) -> FileState:
+def state_of(path: str, row: RecordRow | None, sha256: str | None, workers: Workers) -> FileState:
     """Judge the file at `path` by its `row` in `RECORD`, and by its `sha256` in `kpack.json`."""
     if not os.path.isfile(path):
         is_dangling = os.path.islink(path) and not os.path.exists(path)
@@ -37,7 +37,7 @@ def state_of(path: str, row: Row | None, sha256: str | None, workers: Workers) -
     return by_record
 
 
-def _state_by_record(content: FileAt, row: Row, workers: Workers) -> FileState:
+def _state_by_record(content: FileAt, row: RecordRow, workers: Workers) -> FileState:
     algorithm, _, recorded = row.hash.partition("=")
     if algorithm not in ALGORITHMS or not recorded:
         has_other_size = row.size.isdecimal() and row.size != str(content.size)

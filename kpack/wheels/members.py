@@ -12,7 +12,7 @@ from kpack.binary.fatbin import may_be_host_binary
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.streams import CHUNK
-from kpack.wheels.deflate.inflation import Inflation, Position
+from kpack.wheels.deflate.inflation import Checkpoint, Inflation
 
 STORED, DEFLATED = 0, 8
 UNIX = 3
@@ -76,7 +76,7 @@ class Member(NamedTuple):
         return may_be_host_binary(next(self.chunks(4096), b""))
 
     def chunks(
-        self, step: int = CHUNK, checkpoints: list[Position] | None = None
+        self, step: int = CHUNK, checkpoints: list[Checkpoint] | None = None
     ) -> Iterator[bytes]:
         """The content, in chunks of up to `step` bytes.
 
@@ -99,7 +99,7 @@ class Member(NamedTuple):
         if self.crc not in (crc, None):
             raise KpackError(f"{self.place}: damaged: bad CRC")
 
-    def _inflated(self, step: int, checkpoints: list[Position] | None) -> Iterator[bytes]:
+    def _inflated(self, step: int, checkpoints: list[Checkpoint] | None) -> Iterator[bytes]:
         inflation = Inflation(self.stored)
         yield from inflation.chunks(step, most=self.size + 1)
         if inflation.is_invalid:

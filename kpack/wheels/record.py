@@ -16,7 +16,7 @@ UNHASHED = ("RECORD", *SIGNATURES)
 ALGORITHMS = ("sha256", "sha384", "sha512", "sha3_256", "sha3_384", "sha3_512", "blake2b")
 
 
-class Row(NamedTuple):
+class RecordRow(NamedTuple):
     """One line of `RECORD`, as text.
 
     Attributes:
@@ -30,12 +30,14 @@ class Row(NamedTuple):
     size: str = ""
 
 
-def sha256_row(path: str, digest: bytes, size: int) -> Row:
+def sha256_row(path: str, digest: bytes, size: int) -> RecordRow:
     """The row for a file with this SHA-256 and size."""
-    return Row(path, "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode(), str(size))
+    return RecordRow(
+        path, "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode(), str(size)
+    )
 
 
-def usual_spelling(row: Row) -> Row:
+def usual_spelling(row: RecordRow) -> RecordRow:
     """Spell the row's hash as the wheel format does.
 
     Some build tools pad it, use base64's other alphabet, or write it in hex. That is a wrong
@@ -48,20 +50,20 @@ def usual_spelling(row: Row) -> Row:
     return row._replace(hash=algorithm + equals + digest)
 
 
-def read_record(content: bytes) -> Iterator[Row]:
+def read_record(content: bytes) -> Iterator[RecordRow]:
     """Parse the rows. Raises at the first one that is damaged."""
     lines = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", "surrogateescape", newline="")
     try:
         for fields in filter(None, csv.reader(lines, strict=True)):
             # A line break in a name most likely comes from two stray quotes.
-            if len(fields) != len(Row._fields) or not fields[0] or "\n" in "".join(fields):
+            if len(fields) != len(RecordRow._fields) or not fields[0] or "\n" in "".join(fields):
                 raise csv.Error(f"the row for '{fields[0][:80]}' is not a path, a hash and a size")
-            yield Row(*fields)
+            yield RecordRow(*fields)
     except csv.Error as error:
         raise KpackError(f"RECORD is damaged: {error}") from None
 
 
-def write_record(rows: Iterable[Row]) -> bytes:
+def write_record(rows: Iterable[RecordRow]) -> bytes:
     """The content of a `RECORD` with `rows`."""
     content = io.BytesIO()
     text = io.TextIOWrapper(content, "utf-8", "surrogateescape", newline="")

@@ -10,7 +10,7 @@ from kpack.io.scratch import Scratch
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.limits import MIB
-from kpack.wheels.deflate.inflation import Position
+from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.deflate.splicing import Inflated
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
@@ -39,7 +39,7 @@ def scratch_needed(wheel: Wheel) -> int:
 
 def unpack(member: Member, workers: Workers, scratch: Scratch) -> Unpacked:
     """Read all of `member`. If it is a fat binary or a HIP runtime, `scratch` keeps it."""
-    checkpoints: list[Position] = []
+    checkpoints: list[Checkpoint] = []
     rest = member.chunks(checkpoints=checkpoints)
     first = next(rest, b"")
     chunks = workers.counted(chain([first], rest))

@@ -3,7 +3,7 @@
 from kpack.binary import rewrite
 from kpack.binary.fatbin import read_fat_binary
 from kpack.formats.bundle import write_bundle
-from kpack.formats.compressed import ZSTD, Form, write_envelope
+from kpack.formats.compressed import ZSTD, CompressionForm, write_envelope
 from kpack.formats.marker import RocmMarker
 from kpack.io.buffers import Buffers
 from kpack.io.data import Memory
@@ -45,7 +45,7 @@ def thin(content, *gpus, compress=False):
     """None if the thinned bundles do not fit."""
     fat, bundles = parsed(content), {}
     for bundle in fat.bundles.values():
-        form = Form(2, ZSTD) if compress else None
+        form = CompressionForm(2, ZSTD) if compress else None
         if bundle.envelope:
             form = bundle.envelope.form
         bundles[bundle] = rebuilt(bundle, lambda entry: entry.target in gpus, form)

@@ -10,7 +10,7 @@ import kpack
 from fixtures.wheels import BIN, binary
 from kpack.binary import rewrite
 from kpack.binary.changes import unexplained_changes
-from kpack.formats.compressed import ZLIB, ZSTD, Form
+from kpack.formats.compressed import ZLIB, ZSTD, CompressionForm
 from kpack.io.data import Memory
 from tests.binary.rewrites import MARKER, merge, parsed, rebuilt, split, thin, whole
 from tests.binary.samples import EVERY, patched
@@ -192,7 +192,7 @@ BOTH, THINNED = ["gfx90a", "gfx1100"], bundle(["gfx1100"])
 def test_the_form_of_a_thinned_bundle(before, after, is_allowed):
     fat = library(bundle(BOTH, before))
     (old,) = parsed(fat).bundles.values()
-    new = rebuilt(old, lambda entry: entry.target == "gfx1100", Form(*after))
+    new = rebuilt(old, lambda entry: entry.target == "gfx1100", CompressionForm(*after))
     fault = "the bundle of wrapper 0 is compressed in another form than the original's"
     assert changes(fat, with_bundle(fat, whole(new))) == ([] if is_allowed else [fault])
 

@@ -6,7 +6,7 @@ import pytest
 
 import kpack
 from kpack import KpackError
-from kpack.gpus.detection import Choice, choose_gpus, under_override, visible_gpus
+from kpack.gpus.detection import GpuChoice, choose_gpus, under_override, visible_gpus
 from kpack.gpus.registry_file import load_registry
 from kpack.scan.choice import override_advice
 from tests.gpus.samples import pretend_machine, script
@@ -17,14 +17,14 @@ REGISTRY = load_registry()
 @pytest.mark.parametrize("word", ["auto", "native", "NATIVE"])
 def test_only_gpus_that_were_not_named_count_as_detected(tmp_path, monkeypatch, word):
     pretend_machine(monkeypatch, tmp_path, "gfx1036", "gfx1100", "gfx1100")
-    assert choose_gpus(f"MI300X {word} gfx1100", REGISTRY) == Choice(
+    assert choose_gpus(f"MI300X {word} gfx1100", REGISTRY) == GpuChoice(
         keys=("gfx942", "gfx1036", "gfx1100"), detected=("gfx1036",)
     )
 
 
 def test_a_list_without_auto_needs_no_gpu(tmp_path, monkeypatch):
     pretend_machine(monkeypatch, tmp_path)
-    assert choose_gpus("gfx90a:xnack+,gfx90a,rdna3", REGISTRY) == Choice(("gfx90a", "gfx110x"))
+    assert choose_gpus("gfx90a:xnack+,gfx90a,rdna3", REGISTRY) == GpuChoice(("gfx90a", "gfx110x"))
     with pytest.raises(KpackError, match="no AMD GPU found"):
         choose_gpus("auto", REGISTRY)
 
@@ -142,7 +142,7 @@ def test_wsl_without_its_variable(tmp_path, monkeypatch):
 def test_windows_ignores_the_override(tmp_path, monkeypatch):
     pretend_machine(monkeypatch, tmp_path, "gfx1031")
     monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "10.3.0")
-    named = Choice(("gfx1031",))
+    named = GpuChoice(("gfx1031",))
     assert under_override(named, REGISTRY).keys == ("gfx1031", "gfx1030")
     assert override_advice("gfx1031", ["gfx1030"], REGISTRY)
     monkeypatch.setattr("kpack.gpus.kfd.sys", SimpleNamespace(platform="win32"))

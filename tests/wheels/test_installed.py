@@ -60,7 +60,7 @@ def test_a_damaged_record_is_noticed(tmp_path, damaged):
     lines = [damaged.get(number, "{},,1").format(name) for number, name in enumerate(NAMES)]
     (install(tmp_path) / "RECORD").write_text("\n".join(lines))
     package = package_in(tmp_path)
-    assert package.record_problem.startswith("RECORD is damaged: ")
+    assert package.record_problem.startswith("RECORD is damaged: ") and package.rows == ()
 
 
 def test_quoted_names_and_blank_lines_are_no_damage(tmp_path):

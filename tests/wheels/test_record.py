@@ -13,7 +13,7 @@ from tests.support import (
 
 
 @pytest.mark.parametrize(
-    "wrong", [b"", b"\xff\0", f"{LIBRARY},sha256=AAAA,1\ngone.py,,\n".encode()]
+    "wrong", [b"", b"\xff\0", b'"a,,\n', f"{LIBRARY},sha256=AAAA,1\ngone.py,,\n".encode()]
 )
 def test_a_wrong_record_is_mended(tmp_path, repack, wrong):
     fat = wheel_of(tmp_path, files={f"{INFO}/RECORD": wrong})

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from kpack.binary.accounting.bundles import bundle_fault, padded_end
-from kpack.binary.accounting.ledger import Field, Ledger
+from kpack.binary.accounting.ledger import ChangedField, Ledger
 from kpack.binary.fatbin import HIPF, WRAPPER, FatBinary
 from kpack.binary.image import Section
 from kpack.binary.ranges import span, subtract
@@ -63,7 +63,7 @@ class DeviceCode:
     def has_bundles(self) -> bool:
         return bool(self._after.bundles)
 
-    def wrapper_fields(self) -> Iterator[Field]:
+    def wrapper_fields(self) -> Iterator[ChangedField]:
         """Each wrapper as it must be, given what it leads to."""
         for number, wrapper in enumerate(self._after.wrappers):
             pointer = self._after.image.base + (wrapper.pointer.target or 0)
@@ -71,7 +71,7 @@ class DeviceCode:
                 value = WRAPPER.pack(wrapper.content.WRAPPER_MAGIC, 1, pointer, number)
             else:
                 value = WRAPPER.pack(HIPF, 1, pointer, 0)
-            yield Field(wrapper.offset, value, f"wrapper {number}")
+            yield ChangedField(wrapper.offset, value, f"wrapper {number}")
 
     def possible_ends(self) -> list[int]:
         """The address behind the last marker or bundle: without, and with, its own padding."""
@@ -95,7 +95,9 @@ class DeviceCode:
                 return
             offset = live.offset_of(address)
             if isinstance(payload, Marker):
-                ledger.claim_field(Field(offset, payload.encode(), "the encoding of a marker"))
+                ledger.claim_field(
+                    ChangedField(offset, payload.encode(), "the encoding of a marker")
+                )
             else:
                 ledger.claim(span(offset, payload.data.size))
         ledger.faults += self._bundle_faults(may_be_merged)

@@ -11,13 +11,13 @@ from kpack.binary.accounting.elf_segments import (
     segment_faults,
     table_segment,
 )
-from kpack.binary.accounting.ledger import Field, Ledger, Leftover, exact_leftover
+from kpack.binary.accounting.ledger import ChangedField, Ledger, LeftoverRule, exact_leftover
 from kpack.binary.elf.headers import (
     HEADER,
     SECTION,
     SHF_ALLOC,
     SHT_PROGBITS,
-    Headers,
+    ElfHeaders,
     SectionHeader,
     read_headers,
 )
@@ -65,7 +65,7 @@ def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: 
     ledger.close_file(_leftovers(rewrite, after.image.data))
 
 
-def _removed_bytes(old: Headers, new: Headers, code: Section, data: Data) -> int:
+def _removed_bytes(old: ElfHeaders, new: ElfHeaders, code: Section, data: Data) -> int:
     """How far the bytes behind the device code have moved up, judged by one thing there."""
     code_end = code.offset + code.size
     for index, section in enumerate(old.sections):
@@ -131,7 +131,9 @@ def _device_section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterato
         yield "its device-code section does not end with its last marker or bundle"
 
 
-def _relocation_fields(before: FatBinary, after: FatBinary, rewrite: Rewrite) -> Iterator[Field]:
+def _relocation_fields(
+    before: FatBinary, after: FatBinary, rewrite: Rewrite
+) -> Iterator[ChangedField]:
     """The RELA record of each wrapper's pointer, which must now be of the relative type."""
     assert isinstance(before.image, Elf)
     relative = POINTER_TYPES[before.image.headers.file.machine].relative
@@ -139,7 +141,7 @@ def _relocation_fields(before: FatBinary, after: FatBinary, rewrite: Rewrite) ->
         if old.pointer.relocation is not None:
             record = RELA.pack(old.address + POINTER_OFFSET, relative, new.pointer.target)
             offset = rewrite.moved(old.pointer.relocation)
-            yield Field(offset, record, f"the relocation of wrapper {number}")
+            yield ChangedField(offset, record, f"the relocation of wrapper {number}")
 
 
 def _claim_tables(rewrite: Rewrite, ledger: Ledger) -> list[range]:
@@ -171,7 +173,7 @@ def _claim_copies(
         ledger.claim_copy(appended, new_end - old_end)
 
 
-def _leftovers(rewrite: Rewrite, file: Data) -> list[Leftover]:
+def _leftovers(rewrite: Rewrite, file: Data) -> list[LeftoverRule]:
     """The tables that one rewrite wrote and a later one replaced. Nothing refers to them."""
     old, new = rewrite.old, rewrite.new
     # Each rewrite that renames a section appends a longer copy of the names.

@@ -16,7 +16,7 @@ from kpack.binary.elf.headers import (
     PT_LOAD,
     PT_PHDR,
     SEGMENT,
-    Headers,
+    ElfHeaders,
     Segment,
 )
 from kpack.binary.image import PAGE, Section
@@ -38,8 +38,8 @@ class Rewrite:
         removed: How many bytes of that section have left the file.
     """
 
-    old: Headers
-    new: Headers
+    old: ElfHeaders
+    new: ElfHeaders
     code: Section
     removed: int
 

@@ -10,11 +10,11 @@ from kpack.io.data import COMPARED_AT_ONCE, Data, first_difference
 # A rule for something that a rewrite leaves behind. It is given the file up to the next claimed
 # byte, and the offset of an unclaimed byte that is not zero. It returns the offsets of the
 # leftover that this byte is part of, or None if it knows none.
-Leftover = Callable[[Data, int], range | None]
+LeftoverRule = Callable[[Data, int], range | None]
 
 
 @dataclass(frozen=True, slots=True)
-class Field:
+class ChangedField:
     """Bytes that a rewrite changes: `value` must be at `offset` of the new file."""
 
     offset: int
@@ -55,7 +55,7 @@ class Ledger:
         if offsets:
             self._claims.append(offsets)
 
-    def claim_field(self, field: Field) -> None:
+    def claim_field(self, field: ChangedField) -> None:
         actual = self._new.data.read(field.offset, len(field.value))
         self.require(actual == field.value, f"{field.what} is wrong")
         self.claim(span(field.offset, len(field.value)))
@@ -91,7 +91,7 @@ class Ledger:
                 end = min(end, section.offset)
         return f"the byte at offset {offset:#x}, outside the mapped sections,", end
 
-    def close(self, within: range, leftovers: Sequence[Leftover] = ()) -> None:
+    def close(self, within: range, leftovers: Sequence[LeftoverRule] = ()) -> None:
         """Claim the rest of `within`, which may hold only zeros and `leftovers`."""
         for gap in subtract(within, self._claims):
             self.claim(gap)
@@ -99,7 +99,7 @@ class Ledger:
             if stray is not None:
                 self.faults.append(f"nothing explains the byte at offset {stray:#x}")
 
-    def close_file(self, leftovers: Sequence[Leftover] = ()) -> None:
+    def close_file(self, leftovers: Sequence[LeftoverRule] = ()) -> None:
         """`close` the whole file, and look for bytes that were put to two uses."""
         self.close(range(self._new.data.size), leftovers)
         position = 0
@@ -111,7 +111,7 @@ class Ledger:
         self.require(position <= self._new.data.size, "it is cut short")
 
 
-def _first_stray(data: Data, start: int, leftovers: Sequence[Leftover]) -> int | None:
+def _first_stray(data: Data, start: int, leftovers: Sequence[LeftoverRule]) -> int | None:
     position = _first_nonzero(data, start)
     while position is not None:
         known = next(filter(None, (rule(data, position) for rule in leftovers)), None)
@@ -121,7 +121,7 @@ def _first_stray(data: Data, start: int, leftovers: Sequence[Leftover]) -> int |
     return None
 
 
-def exact_leftover(content: bytes) -> Leftover:
+def exact_leftover(content: bytes) -> LeftoverRule:
     """The rule that accepts `content`, which may start with zeros."""
     leading_zeros = len(content) - len(content.lstrip(b"\0"))
 

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kpack.binary.accounting.device_code import DeviceCode
-from kpack.binary.accounting.ledger import Field, Ledger
+from kpack.binary.accounting.ledger import ChangedField, Ledger
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import PAGE, Section
 from kpack.binary.pe import headers as pe
-from kpack.binary.pe.headers import U16, U32, Headers, Row
+from kpack.binary.pe.headers import U16, U32, PeHeaders, PeSection
 from kpack.binary.pe.image import CODE_NAME, MARKER_NAME, READ_ONLY_DATA, RETIRED_NAME, Pe
 from kpack.binary.ranges import span
 from kpack.io.data import align_up
@@ -24,12 +24,12 @@ class _Rewrite:
         index: The position of the original's device-code section in the table.
     """
 
-    old: Headers
-    new: Headers
+    old: PeHeaders
+    new: PeHeaders
     index: int
 
     @property
-    def added(self) -> list[Row]:
+    def added(self) -> list[PeSection]:
         """One section for each merge that could not use the original's again."""
         return self.new.rows[len(self.old.rows) :]
 
@@ -110,7 +110,7 @@ def _section_faults(rewrite: _Rewrite) -> Iterator[str]:
         previous, offset = now, offset + now.file_size
 
 
-def _next_address(headers: Headers, row: Row) -> int:
+def _next_address(headers: PeHeaders, row: PeSection) -> int:
     size = row.memory_size or row.file_size
     return align_up(row.address + size, headers.field(pe.SECTION_ALIGNMENT))
 
@@ -140,14 +140,16 @@ def _device_section_faults(rewrite: _Rewrite, device_code: DeviceCode) -> Iterat
         yield "its device-code section is not mapped whole"
 
 
-def _header_fields(before: Pe, after: Pe, rewrite: _Rewrite) -> Iterator[Field]:
+def _header_fields(before: Pe, after: Pe, rewrite: _Rewrite) -> Iterator[ChangedField]:
     """The fields outside the section table and the wrappers that a rewrite changes."""
     old, new = rewrite.old, rewrite.new
 
-    def number(offset: int, value: int, what: str) -> Field:
-        return Field(offset, U32.pack(value % (1 << 32)), what)
+    def number(offset: int, value: int, what: str) -> ChangedField:
+        return ChangedField(offset, U32.pack(value % (1 << 32)), what)
 
-    yield Field(old.start + pe.SECTION_COUNT, U16.pack(len(new.rows)), "its number of sections")
+    yield ChangedField(
+        old.start + pe.SECTION_COUNT, U16.pack(len(new.rows)), "its number of sections"
+    )
     symbols = rewrite.moved(old.field(pe.SYMBOL_TABLE))
     yield number(old.start + pe.SYMBOL_TABLE, symbols, "the offset of its symbols")
     yield number(old.start + pe.CHECKSUM, after.checksum, "its checksum")
@@ -161,7 +163,7 @@ def _header_fields(before: Pe, after: Pe, rewrite: _Rewrite) -> Iterator[Field]:
         yield number(old.start + pe.IMAGE_SIZE, image_size, "its size in memory")
     if before.signed:
         entry = old.directory_offset(pe.CERTIFICATES)
-        yield Field(entry, bytes(pe.DIRECTORY.size), "its certificate directory")
+        yield ChangedField(entry, bytes(pe.DIRECTORY.size), "its certificate directory")
     for field in before.offset_fields():
         (offset,) = before.data.unpack(U32, field)
         yield number(rewrite.moved(field), rewrite.moved(offset), "the offset of its debug data")

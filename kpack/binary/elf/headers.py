@@ -90,7 +90,7 @@ class SectionHeader(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Headers:
+class ElfHeaders:
     """The file header, the program and section headers, and the section names of one file."""
 
     file: FileHeader
@@ -175,7 +175,7 @@ def _names(data: Data, file: FileHeader) -> bytes | None:
     return data.read(table.offset, table.size)
 
 
-def read_if_loadable(data: Data, mentioning: bytes) -> Headers | None:
+def read_if_loadable(data: Data, mentioning: bytes) -> ElfHeaders | None:
     """Read the tables if `data` is a library or program with `mentioning` in a section's name."""
     file = FileHeader(*data.unpack(HEADER))
     if file.type not in (ET_DYN, ET_EXEC) or not file.shoff:
@@ -186,7 +186,7 @@ def read_if_loadable(data: Data, mentioning: bytes) -> Headers | None:
     return _read_tables(data, file, names) if names and mentioning in names else None
 
 
-def read_headers(data: Data) -> Headers:
+def read_headers(data: Data) -> ElfHeaders:
     """Read the tables of the ELF file at the start of `data`."""
     file = FileHeader(*data.unpack(HEADER))
     names = _names(data, file)
@@ -195,11 +195,11 @@ def read_headers(data: Data) -> Headers:
     return _read_tables(data, file, names)
 
 
-def _read_tables(data: Data, file: FileHeader, names: bytes) -> Headers:
+def _read_tables(data: Data, file: FileHeader, names: bytes) -> ElfHeaders:
     segment_count, section_count, _ = _counts(data, file)
     segments = [Segment(*row) for row in _rows(data, SEGMENT, file.phoff, segment_count)]
     sections = [SectionHeader(*row) for row in _rows(data, SECTION, file.shoff, section_count)]
-    return Headers(file, segments, sections, names)
+    return ElfHeaders(file, segments, sections, names)
 
 
 def encode_segments(segments: Iterable[Segment]) -> bytes:

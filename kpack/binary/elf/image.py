@@ -16,7 +16,7 @@ from kpack.binary.elf.headers import (
     ET_EXEC,
     SHT_DYNAMIC,
     SHT_REL,
-    Headers,
+    ElfHeaders,
     SectionHeader,
     records,
 )
@@ -37,7 +37,7 @@ class Elf(Image):
     code_names = (elf_layout.CODE_NAME,)
     wrapper_names = (".hipFatBinSegment",)
 
-    def __init__(self, data: Data, headers: Headers) -> None:
+    def __init__(self, data: Data, headers: ElfHeaders) -> None:
         self.data, self.headers = data, headers
         self.platform = _PLATFORMS.get(headers.file.machine, "")
         self.has_fixed_address = headers.file.type == ET_EXEC

@@ -15,7 +15,7 @@ from kpack.binary.elf.headers import (
     SEGMENT,
     SHF_ALLOC,
     SHT_PROGBITS,
-    Headers,
+    ElfHeaders,
     SectionHeader,
     Segment,
     encode_sections,
@@ -58,7 +58,7 @@ def segment_of(loads: list[Segment], section: Section) -> Segment | None:
 
 
 def shrink(
-    data: Data, headers: Headers, code: Section, size: int, as_marker: bool, edits: list[Edit]
+    data: Data, headers: ElfHeaders, code: Section, size: int, as_marker: bool, edits: list[Edit]
 ) -> Data:
     """`Image.shrink` for the file `data`, whose tables are `headers`."""
     padding = min(-(code.offset + size) % _TABLE_ALIGNMENT, code.size - size)
@@ -93,7 +93,7 @@ def shrink(
     return edited(data, edits)
 
 
-def _cut(headers: Headers, code: Section, size: int) -> _Cut:
+def _cut(headers: ElfHeaders, code: Section, size: int) -> _Cut:
     """Plan to keep only the first `size` bytes of `code`."""
     host = segment_of(headers.loads, code)
     assert host is not None  # Elf.obstacle has checked
@@ -133,7 +133,7 @@ def _cut(headers: Headers, code: Section, size: int) -> _Cut:
 
 
 def _pieces(
-    headers: Headers, host: Segment, code: Section, size: int, table: Segment | None, shift: int
+    headers: ElfHeaders, host: Segment, code: Section, size: int, table: Segment | None, shift: int
 ) -> list[Segment]:
     """The segments that take the place of `host`, which mapped the device code."""
     head_size = code.offset + size - host.offset
@@ -149,7 +149,7 @@ def _pieces(
     return [head, table]
 
 
-def _table_segment(headers: Headers, host: Segment, address: int, offset: int) -> Segment:
+def _table_segment(headers: ElfHeaders, host: Segment, address: int, offset: int) -> Segment:
     """A segment for the program headers, to follow one that ends at `address` and `offset`.
 
     GNU strip moves it up against that segment without aligning it, so only whole pages may lie
@@ -167,7 +167,7 @@ def _table_segment(headers: Headers, host: Segment, address: int, offset: int) -
     )
 
 
-def _tail_segment(headers: Headers, host: Segment, code: Section, shift: int) -> Segment:
+def _tail_segment(headers: ElfHeaders, host: Segment, code: Section, shift: int) -> Segment:
     """A segment for what `host` mapped behind the device code."""
     file_end = host.address + host.file_size
     following = []
@@ -189,7 +189,7 @@ def _announce_table(segments: list[Segment], table: Segment) -> list[Segment]:
     return announced
 
 
-def _holds_only_the_table(headers: Headers, row: Segment) -> bool:
+def _holds_only_the_table(headers: ElfHeaders, row: Segment) -> bool:
     """Whether an earlier rewrite made this segment for the program headers."""
     if row.type != PT_LOAD or row.offset != headers.file.phoff:
         return False
@@ -197,7 +197,7 @@ def _holds_only_the_table(headers: Headers, row: Segment) -> bool:
     return not any(section.is_mapped and section.address in mapped for section in headers.sections)
 
 
-def without_table_segment(headers: Headers) -> list[Segment]:
+def without_table_segment(headers: ElfHeaders) -> list[Segment]:
     """The program headers, less one that an earlier rewrite made to map just them."""
     return [row for row in headers.segments if not _holds_only_the_table(headers, row)]
 
@@ -208,7 +208,7 @@ def _page(loads: list[Segment]) -> int:
 
 
 def _rename(
-    headers: Headers, sections: list[SectionHeader], names: dict[int, str], offset: int
+    headers: ElfHeaders, sections: list[SectionHeader], names: dict[int, str], offset: int
 ) -> bytes:
     """Give `sections` new names, and return the longer name table that belongs at `offset`."""
     table = headers.names
@@ -220,14 +220,14 @@ def _rename(
     return table
 
 
-def address_for_code(headers: Headers) -> int:
+def address_for_code(headers: ElfHeaders) -> int:
     """The first page that lies behind both the file's memory and its content."""
     last, first = headers.loads[-1], headers.loads[0]
     file_end = headers.content_end + first.address - first.offset
     return align_up(max(last.address + last.memory_size, file_end), _page(headers.loads))
 
 
-def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
+def extend(data: Data, headers: ElfHeaders, code: Data, edits: list[Edit]) -> Data:
     """`Image.extend` for the file `data`: append `code`, and new tables that describe it."""
     address, end, first = address_for_code(headers), headers.content_end, headers.loads[0]
     code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
@@ -260,7 +260,7 @@ def extend(data: Data, headers: Headers, code: Data, edits: list[Edit]) -> Data:
 
 
 def _with_code_section(
-    headers: Headers, load: Segment, table_offset: int
+    headers: ElfHeaders, load: Segment, table_offset: int
 ) -> tuple[list[SectionHeader], bytes]:
     """The section headers with one more for `load`, and the names that are to follow them."""
     sections = list(headers.sections)

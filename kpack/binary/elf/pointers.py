@@ -22,7 +22,7 @@ from kpack.binary.elf.headers import (
     SHT_RELA,
     SHT_RELR,
     STT_TLS,
-    Headers,
+    ElfHeaders,
     SectionHeader,
     records,
 )
@@ -60,7 +60,7 @@ class PointerSearch:
     """One search for the pointers at `slots`, and for the other ways into `code`."""
 
     def __init__(
-        self, image: Image, headers: Headers, slots: Sequence[int], code: Section | None
+        self, image: Image, headers: ElfHeaders, slots: Sequence[int], code: Section | None
     ) -> None:
         self._image, self._headers, self._slots = image, headers, slots
         self._code = range(code.address, code.end) if code else range(0)

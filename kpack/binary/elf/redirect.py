@@ -13,7 +13,7 @@ from kpack.binary.elf.headers import (
     SECTION,
     SHT_DYNAMIC,
     SHT_DYNSYM,
-    Headers,
+    ElfHeaders,
     SectionHeader,
     records,
 )
@@ -31,7 +31,7 @@ _OLD_NAME = REGISTER.encode() + b"\0"
 
 
 def plan(
-    data: Data, tables: Headers, address: int, offset: int, library: str, function: str
+    data: Data, tables: ElfHeaders, address: int, offset: int, library: str, function: str
 ) -> Redirection:
     """The changes to the file `data`, whose new tables are to lie at `address` and `offset`.
 
@@ -65,7 +65,7 @@ def plan(
     return Redirection([*edits, slots.add(DT_NEEDED, path_at)], new_table, vacated)
 
 
-def _only(tables: Headers, section_type: int) -> SectionHeader:
+def _only(tables: ElfHeaders, section_type: int) -> SectionHeader:
     found = [section for section in tables.sections if section.type == section_type]
     if len(found) != 1:
         raise KpackError("it is not linked dynamically")
@@ -91,11 +91,11 @@ def _require_unshared(symbols: Data, names: Data, start: int) -> None:
         raise KpackError(f"another of its names shares its bytes with {REGISTER}")
 
 
-def _set_section(tables: Headers, index: int, row: SectionHeader) -> Edit:
+def _set_section(tables: ElfHeaders, index: int, row: SectionHeader) -> Edit:
     return Edit.overwrite(tables.file.shoff + index * SECTION.size, SECTION.pack(*row))
 
 
-def _move_section(tables: Headers, moved: int, address: int, offset: int) -> list[Edit]:
+def _move_section(tables: ElfHeaders, moved: int, address: int, offset: int) -> list[Edit]:
     """Give the section `moved` the end of the marker's section, from `address` on.
 
     It takes the padding too. GNU strip would otherwise drop that, and misalign the next segment.

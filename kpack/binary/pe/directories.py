@@ -6,7 +6,7 @@ from struct import Struct
 from kpack import limits
 from kpack.binary.image import Image, Section, is_toolchain_symbol, read_string
 from kpack.binary.pe import headers as pe
-from kpack.binary.pe.headers import U16, U32, Headers
+from kpack.binary.pe.headers import U16, U32, PeHeaders
 from kpack.errors import KpackError
 
 # A row of each table of imported libraries, reduced to the address of the library's name.
@@ -19,7 +19,7 @@ _BLOCK = Struct("<II")
 _REL_BASED_DIR64 = 10
 
 
-def imported_libraries(image: Image, headers: Headers) -> list[str]:
+def imported_libraries(image: Image, headers: PeHeaders) -> list[str]:
     """The names of the DLLs that `image` imports, at once or on first use."""
     names = []
     for directory, layout in _IMPORT_ROWS.items():
@@ -35,7 +35,7 @@ def imported_libraries(image: Image, headers: Headers) -> list[str]:
     return names
 
 
-def pointer_slots(image: Image, headers: Headers) -> Iterator[int]:
+def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
     """The address of each pointer that Windows adjusts when it loads `image`."""
     address, size = headers.directory(pe.RELOCATIONS)
     if not address or not size:
@@ -54,7 +54,7 @@ def pointer_slots(image: Image, headers: Headers) -> Iterator[int]:
         position += block_size
 
 
-def exports_into(image: Image, headers: Headers, code: Section) -> list[int]:
+def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
     """The addresses in `code` that `image` exports, other than under a compiler's own name."""
     address, _ = headers.directory(pe.EXPORTS)
     if not address:
@@ -76,7 +76,7 @@ def exports_into(image: Image, headers: Headers, code: Section) -> list[int]:
     return [inside[ordinal] for ordinal in sorted(wanted)]
 
 
-def named_exports(image: Image, headers: Headers) -> list[tuple[int, int]]:
+def named_exports(image: Image, headers: PeHeaders) -> list[tuple[int, int]]:
     """For each export with a name, the address of that name and the address that it stands for."""
     address, _ = headers.directory(pe.EXPORTS)
     if not address:

@@ -21,7 +21,7 @@ X86_64 = 0x8664
 _SYMBOL_SIZE = 18
 
 
-class Row(NamedTuple):
+class PeSection(NamedTuple):
     """A section header: `file_size` bytes at `offset` fill `memory_size` bytes at `address`."""
 
     name: bytes
@@ -34,7 +34,7 @@ class Row(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Headers:
+class PeHeaders:
     """What a PE file says about its own layout.
 
     Attributes:
@@ -47,7 +47,7 @@ class Headers:
     data: Data
     start: int
     table: int
-    rows: list[Row]
+    rows: list[PeSection]
 
     def field(self, offset: int, layout: Struct = U32) -> int:
         """The header field at `offset` from the PE signature."""
@@ -64,7 +64,7 @@ class Headers:
         place, size = self.data.unpack(DIRECTORY, self.directory_offset(number))
         return place, size
 
-    def name(self, row: Row) -> str:
+    def name(self, row: PeSection) -> str:
         name = row.name.rstrip(b"\0")
         if name[:1] == b"/" and name[1:].isdigit() and self.field(SYMBOL_TABLE):
             # GNU ld keeps long names in the string table, behind the symbols.
@@ -73,15 +73,15 @@ class Headers:
         return name.decode("latin-1")
 
 
-def read_headers(data: Data) -> Headers | None:
+def read_headers(data: Data) -> PeHeaders | None:
     """The headers of `data`, a file that starts with `MZ`; None unless it is 64-bit PE."""
     (start,) = data.unpack(U32, 0x3C)
     if data.read(start, 4) != b"PE\0\0" or data.read(start + OPTIONAL, 2) != b"\x0b\x02":
         return None
     table = start + OPTIONAL + data.unpack(U16, start + OPTIONAL_SIZE)[0]
     size = data.unpack(U16, start + SECTION_COUNT)[0] * SECTION.size
-    rows = [Row(*fields) for fields in SECTION.iter_unpack(data.read(table, size))]
-    return Headers(data, start, table, rows)
+    rows = [PeSection(*fields) for fields in SECTION.iter_unpack(data.read(table, size))]
+    return PeHeaders(data, start, table, rows)
 
 
 def checksum(data: Data, field_offset: int) -> int:

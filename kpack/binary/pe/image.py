@@ -13,7 +13,7 @@ from kpack.binary.image import PAGE, POINTER, Image, Pointer, Redirection, Secti
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe import redirect as pe_redirect
-from kpack.binary.pe.headers import U16, U32, Headers, Row
+from kpack.binary.pe.headers import U16, U32, PeHeaders, PeSection
 from kpack.binary.second_parser import imported_functions
 from kpack.errors import KpackError
 from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
@@ -34,7 +34,7 @@ class Pe(Image):
     wrapper_names = (".hipFatB", ".hipFatBinSegment")
     is_windows = True
 
-    def __init__(self, headers: Headers) -> None:
+    def __init__(self, headers: PeHeaders) -> None:
         self.data, self.headers = headers.data, headers
         self.platform = "windows-x86_64" if headers.field(pe.MACHINE, U16) == pe.X86_64 else ""
         self.base = headers.field(pe.IMAGE_BASE, pe.U64)
@@ -92,10 +92,10 @@ class Pe(Image):
         cut = Edit(old.offset + size, old.file_size - size, Zeros(file_size - size))
         return self._finish(rows, cut, code.index, edits)
 
-    def _held_device_code(self, row: Row) -> bool:
+    def _held_device_code(self, row: PeSection) -> bool:
         return self.headers.name(row) in (*self.code_names, MARKER_NAME.decode())
 
-    def _reusable_section(self, size: int, keep_old: bool) -> Row | None:
+    def _reusable_section(self, size: int, keep_old: bool) -> PeSection | None:
         """The section that held the device code before the split, if `size` bytes fit there."""
         if keep_old:
             return None
@@ -109,7 +109,7 @@ class Pe(Image):
             return row.address
         return self._next_address(self.headers.rows[-1])
 
-    def _next_address(self, row: Row) -> int:
+    def _next_address(self, row: PeSection) -> int:
         return align_up(row.address + (row.memory_size or row.file_size), self._section_alignment)
 
     def _sections_end(self) -> int:
@@ -135,14 +135,16 @@ class Pe(Image):
         limits.enforce(
             "its size in memory, without --compress,", address + code.size, _LARGEST_IMAGE
         )
-        rows.append(Row(CODE_NAME, code.size, address, file_size, end, bytes(12), READ_ONLY_DATA))
+        rows.append(
+            PeSection(CODE_NAME, code.size, address, file_size, end, bytes(12), READ_ONLY_DATA)
+        )
         edits = [*edits, self._set(pe.IMAGE_SIZE, self._next_address(rows[-1]))]
         return self._finish(rows, Edit(end, 0, content), len(rows) - 1, edits)
 
     def _set(self, field: int, value: int) -> Edit:
         return Edit.overwrite(self.headers.start + field, U32.pack(value))
 
-    def _finish(self, rows: list[Row], resize: Edit, resized: int, edits: list[Edit]) -> Data:
+    def _finish(self, rows: list[PeSection], resize: Edit, resized: int, edits: list[Edit]) -> Data:
         """Apply `resize`, which changes section `resized`, and mend every offset behind it."""
         headers = self.headers
         growth = Joined([resize.content]).size - resize.size

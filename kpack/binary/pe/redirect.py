@@ -18,7 +18,7 @@ _BY_ORDINAL = 1 << 63
 
 
 def plan(
-    image: Image, headers: pe.Headers, address: int, library: str, function: str
+    image: Image, headers: pe.PeHeaders, address: int, library: str, function: str
 ) -> Redirection:
     """The changes to `image`, whose new tables are to lie at `address`."""
     rows, slot = _read_imports(image, headers)
@@ -40,7 +40,7 @@ def plan(
     return Redirection([edit], Memory(b"".join(tables)), range(0))
 
 
-def _read_imports(image: Image, headers: pe.Headers) -> tuple[bytes, int]:
+def _read_imports(image: Image, headers: pe.PeHeaders) -> tuple[bytes, int]:
     """The rows of the import table, and the address of the function's slot."""
     address, _ = headers.directory(pe.IMPORTS)
     rows, slots = b"", []

@@ -19,7 +19,7 @@ from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary, Wrapper, read_image
 from kpack.binary.pe.image import Pe
 from kpack.binary.sameness.elf import ElfProgram
-from kpack.binary.sameness.layout import Moves, Part, Role, Zones
+from kpack.binary.sameness.layout import LoadedSection, SectionRole, Shifts, Zones
 from kpack.binary.sameness.pe import PeProgram
 from kpack.binary.sameness.program import Program
 from kpack.binary.sameness.references import References
@@ -58,13 +58,13 @@ def host_differences(first: Host, others: Sequence[Host]) -> list[list[str]]:
     program = _read(first)
     zones = Zones(program.parts)
     found: list[list[str | int]] = []
-    moves: dict[int, Moves] = {}
+    moves: dict[int, Shifts] = {}
     for number, host in enumerate(others):
         other = _read(host)
         found.append(list(_shape_differences(program, other)))
         if not found[number]:
             bundles = set(zip(_bundle_addresses(first), _bundle_addresses(host), strict=False))
-            moves[number] = Moves(zones, program.parts, other.parts, bundles)
+            moves[number] = Shifts(zones, program.parts, other.parts, bundles)
 
     references = References(program.parts, zones, list(moves.values()))
     if moves:
@@ -95,7 +95,7 @@ def _read(host: Host) -> Program:
         reason = f"it has {len(program.parts):,} sections"
     if host.binary and host.binary.is_split:
         reason = "it is already split"
-    if not host.binary and any(part.role is Role.DEVICE_CODE for part in program.parts):
+    if not host.binary and any(part.role is SectionRole.DEVICE_CODE for part in program.parts):
         reason = "it has device code, which --exclude would keep in the host"
     if host.binary and host.binary.pinned:
         reason = "its host code can reach device code without the HIP runtime"
@@ -117,8 +117,8 @@ def _find_code_references(program: Program, references: References) -> None:
     find_code_references(program, references)
 
 
-def _shape(part: Part) -> tuple[object, ...]:
-    has_one_size = part.role in (Role.CODE, Role.DATA)
+def _shape(part: LoadedSection) -> tuple[object, ...]:
+    has_one_size = part.role in (SectionRole.CODE, SectionRole.DATA)
     return part.name, part.attributes, (part.size, part.content.size) if has_one_size else None
 
 
@@ -132,10 +132,10 @@ def _shape_differences(first: Program, other: Program) -> Iterator[str]:
 
 
 def _content_differences(
-    first: Program, other: Program, references: References, moves: Moves
+    first: Program, other: Program, references: References, moves: Shifts
 ) -> Iterator[str | int]:
     # Code first, since a function's name says the most.
-    for role in (Role.CODE, Role.DATA):
+    for role in (SectionRole.CODE, SectionRole.DATA):
         for number, part in enumerate(other.parts):
             if part.role is role:
                 yield from islice(references.unexplained(number, part, moves), _MOST_PLACES)

@@ -39,7 +39,7 @@ from kpack.binary.elf.pointers import RELA, unpacked_slots
 from kpack.binary.fatbin import POINTER_OFFSET, Wrapper
 from kpack.binary.image import POINTER, is_toolchain_symbol
 from kpack.binary.sameness import unwinding
-from kpack.binary.sameness.layout import Moves, Part, Role
+from kpack.binary.sameness.layout import LoadedSection, SectionRole, Shifts
 from kpack.binary.sameness.program import Program, Symbol, appended
 from kpack.binary.sameness.references import References
 from kpack.errors import KpackError
@@ -85,14 +85,16 @@ class ElfProgram(Program):
         # Zeroed thread-local data takes no addresses: the next section has the same ones.
         self.parts = [self._part(row) for row in self._rows if not _is_thread_zeros(row)]
 
-    def _part(self, row: SectionHeader) -> Part:
+    def _part(self, row: SectionHeader) -> LoadedSection:
         name = self._tables.name_of(row)
-        role = Role.CODE if row.flags & SHF_EXECINSTR else Role.DATA
+        role = SectionRole.CODE if row.flags & SHF_EXECINSTR else SectionRole.DATA
         if name == CODE_NAME:
-            role = Role.DEVICE_CODE
+            role = SectionRole.DEVICE_CODE
         elif row.type in _TABLES or name in _UNREAD:
-            role = Role.TABLE
-        return Part(name, role, row.address, row.size, self._content(row), (row.type, row.flags))
+            role = SectionRole.TABLE
+        return LoadedSection(
+            name, role, row.address, row.size, self._content(row), (row.type, row.flags)
+        )
 
     def _content(self, row: SectionHeader) -> Data:
         return self._data.slice(row.offset, row.file_size) if row.file_size else Memory(b"")
@@ -151,7 +153,7 @@ class ElfProgram(Program):
             if part.name == ".eh_frame_hdr":
                 unwinding.find_index_references(part, references)
 
-    def compare_tables(self, other: Program, moves: Moves) -> Iterator[str | int]:
+    def compare_tables(self, other: Program, moves: Shifts) -> Iterator[str | int]:
         assert isinstance(other, ElfProgram)
         if not moves.explains(self._tables.file.entry, other._tables.file.entry):
             yield "the entry point"
@@ -178,7 +180,7 @@ class ElfProgram(Program):
     def _dynamic(self) -> list[tuple[int, ...]]:
         return [row for table in self._all(SHT_DYNAMIC) for row in records(table, DYNAMIC)]
 
-    def _compare_dynamic(self, other: "ElfProgram", moves: Moves) -> Iterator[str]:
+    def _compare_dynamic(self, other: "ElfProgram", moves: Shifts) -> Iterator[str]:
         rows = zip_longest(self._dynamic(), other._dynamic(), fillvalue=(0, 0))
         for (tag, ours), (their_tag, theirs) in rows:
             if tag == their_tag and tag in _STRING_TAGS:
@@ -224,7 +226,7 @@ class ElfProgram(Program):
         name_at = self._all(SHT_DYNSYM)[0].unpack(_SYMBOL, number * _SYMBOL.size)[0]
         return _string(self._strings, name_at).decode(errors="replace")
 
-    def _compare_symbols(self, other: "ElfProgram", moves: Moves) -> Iterator[str]:
+    def _compare_symbols(self, other: "ElfProgram", moves: Shifts) -> Iterator[str]:
         for ours, theirs in zip_longest(self._sorted_symbols, other._sorted_symbols):
             if ours is None or theirs is None or ours[:16] != theirs[:16]:
                 # The lists are out of step from here. The lower one is what the other lacks.
@@ -270,7 +272,7 @@ class ElfProgram(Program):
             yield slot, -1, 0, 0
         yield from map(_SORTED_RELOCATION.unpack, self._symbol_relocations)
 
-    def _compare_relocations(self, other: "ElfProgram", moves: Moves) -> Iterator[int]:
+    def _compare_relocations(self, other: "ElfProgram", moves: Shifts) -> Iterator[int]:
         pairs = zip_longest(self._relocations(), other._relocations(), fillvalue=(0, -2, 0, 0))
         explains = moves.explains
         for (slot, kind, symbol, addend), theirs in pairs:

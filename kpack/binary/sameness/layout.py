@@ -10,7 +10,7 @@ from kpack.io.data import Data
 _WINDOW = 1 << 16
 
 
-class Role(Enum):
+class SectionRole(Enum):
     """How a section is compared."""
 
     CODE = auto()  # byte by byte, but for the references that a disassembler finds
@@ -19,11 +19,11 @@ class Role(Enum):
     DEVICE_CODE = auto()  # not at all
 
 
-class Part(NamedTuple):
+class LoadedSection(NamedTuple):
     """A section in memory. Behind its `content`, up to its `size`, it holds zeros."""
 
     name: str
-    role: Role
+    role: SectionRole
     address: int
     size: int
     content: Data
@@ -38,10 +38,10 @@ class Part(NamedTuple):
         return 0 <= address - self.address < self.content.size
 
 
-class Reader:
+class SectionReader:
     """Reads a section by address. Many small reads that lie close together are quick."""
 
-    def __init__(self, part: Part) -> None:
+    def __init__(self, part: LoadedSection) -> None:
         self.part, self._start, self._window = part, 0, b""
 
     def read(self, address: int, size: int) -> bytes:
@@ -67,18 +67,20 @@ class Zones:
         owners: For each zone, the numbers of its sections. None stands for the file's header.
     """
 
-    def __init__(self, parts: Sequence[Part]) -> None:
+    def __init__(self, parts: Sequence[LoadedSection]) -> None:
         edges = {edge for part in parts for edge in (part.address, part.end)}
         self.bounds = sorted(edges | {edge + 1 for edge in edges})
         self.owners: list[Collection[int | None]] = [[None]]
         self.owners += [_owners(parts, address) for address in self.bounds]
 
 
-def _owners(parts: Sequence[Part], address: int) -> list[int]:
+def _owners(parts: Sequence[LoadedSection], address: int) -> list[int]:
     inside = [n for n, part in enumerate(parts) if part.address <= address < part.end]
-    if any(parts[n].role is Role.DEVICE_CODE for n in inside):
+    if any(parts[n].role is SectionRole.DEVICE_CODE for n in inside):
         return []  # nothing in it lies at the same offset in two builds
-    steady = [n for n, part in enumerate(parts) if part.role in (Role.CODE, Role.DATA)]
+    steady = [
+        n for n, part in enumerate(parts) if part.role in (SectionRole.CODE, SectionRole.DATA)
+    ]
     if touching := [n for n in steady if parts[n].address <= address <= parts[n].end]:
         return inside + touching
     before = [n for n in steady if parts[n].end < address]
@@ -86,7 +88,7 @@ def _owners(parts: Sequence[Part], address: int) -> list[int]:
     return inside or before[-1:] + behind[:1]
 
 
-class Moves:
+class Shifts:
     """How far everything lies in another build from where it lies in the first.
 
     Attributes:
@@ -97,8 +99,8 @@ class Moves:
     def __init__(
         self,
         zones: Zones,
-        first: Sequence[Part],
-        other: Sequence[Part],
+        first: Sequence[LoadedSection],
+        other: Sequence[LoadedSection],
         bundles: Collection[tuple[int, int]],
     ) -> None:
         """`bundles` has the two addresses that each wrapper leads to."""

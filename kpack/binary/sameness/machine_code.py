@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from iced_x86 import Code, Decoder, OpKind, Register
 
-from kpack.binary.sameness.layout import Part, Reader, Role
+from kpack.binary.sameness.layout import LoadedSection, SectionReader, SectionRole
 from kpack.binary.sameness.program import Program
 from kpack.binary.sameness.references import References
 
@@ -34,7 +34,7 @@ class _Piece(NamedTuple):
 
 def find_code_references(program: Program, references: References) -> None:
     """Note each reference from code, or from a jump table, that some build has to change."""
-    code = [number for number, part in enumerate(program.parts) if part.role is Role.CODE]
+    code = [number for number, part in enumerate(program.parts) if part.role is SectionRole.CODE]
     search = _Search(references, program.has_image_offsets, not references.move_together(code))
     for number in code:
         apart = references.zones_apart(number)
@@ -44,9 +44,9 @@ def find_code_references(program: Program, references: References) -> None:
     search.read_jump_tables()
 
 
-def _pieces(part: Part, functions: Iterable[range]) -> Iterator[_Piece]:
+def _pieces(part: LoadedSection, functions: Iterable[range]) -> Iterator[_Piece]:
     """Each function in `part`, and what lies between them."""
-    reader, position, end = Reader(part), part.address, part.address + part.content.size
+    reader, position, end = SectionReader(part), part.address, part.address + part.content.size
     for function in chain(functions, [range(end, end)]):
         if not position <= function.start <= function.stop <= end:
             continue
@@ -110,10 +110,10 @@ class _Search:
     def read_jump_tables(self) -> None:
         """A `switch` keeps the distance from its table to each case, with nothing to end them."""
         references, starts = self._references, sorted(self._tables)
-        readers = {part.address: Reader(part) for part in references.parts}
+        readers = {part.address: SectionReader(part) for part in references.parts}
         for table, following in zip(starts, [*starts[1:], 1 << 64], strict=False):
             part, function = references.part_at(table), self._tables[table]
-            if part is None or part.role is not Role.DATA:
+            if part is None or part.role is not SectionRole.DATA:
                 continue
             cases: list[int] = []
             certain = 0
@@ -121,7 +121,7 @@ class _Search:
                 case = table + readers[part.address].number(entry, signed=True)
                 if case in function:
                     certain = len(cases) + 1
-                elif not (owner := references.part_at(case)) or owner.role is not Role.CODE:
+                elif not (owner := references.part_at(case)) or owner.role is not SectionRole.CODE:
                     break
                 cases.append(case)
             # Behind the last case in the function may come cases that GCC moved out of it.

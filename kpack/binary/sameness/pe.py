@@ -13,7 +13,7 @@ from kpack.binary.image import read_string
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe.image import Pe
-from kpack.binary.sameness.layout import Moves, Part, Role
+from kpack.binary.sameness.layout import LoadedSection, SectionRole, Shifts
 from kpack.binary.sameness.program import Program, Symbol, appended
 from kpack.binary.sameness.references import References
 from kpack.io.data import Data, Zeros
@@ -35,12 +35,14 @@ class PeProgram(Program):
     def __init__(self, image: Pe) -> None:
         self._image, self._headers, self.parts = image, image.headers, []
         for section, row in zip(image.sections, image.headers.rows, strict=True):
-            role = Role.CODE if row.flags & _EXECUTABLE else Role.DATA
+            role = SectionRole.CODE if row.flags & _EXECUTABLE else SectionRole.DATA
             if section.name in image.code_names:
-                role = Role.DEVICE_CODE
+                role = SectionRole.DEVICE_CODE
             if not section.name.startswith(".debug"):
                 content = image.content(section)
-                part = Part(section.name, role, row.address, row.memory_size, content, (row.flags,))
+                part = LoadedSection(
+                    section.name, role, row.address, row.memory_size, content, (row.flags,)
+                )
                 self.parts = [*self.parts, part]
 
     def _directory(self, number: int) -> tuple[int, Data]:
@@ -53,7 +55,7 @@ class PeProgram(Program):
         if not self._headers.directory(pe.RELOCATIONS)[1]:
             return "it is a program with a fixed address, whose pointers look like any number"
         places = [self._headers.directory(n)[0] for n in (pe.EXPORTS, pe.IMPORTS, _EXCEPTIONS)]
-        places += [part.address for part in self.parts if part.role is Role.CODE]
+        places += [part.address for part in self.parts if part.role is SectionRole.CODE]
         code = self._image.section(self._image.code_names)
         if code and max(places) > code.address:
             return "its code or its tables lie behind its device code, as GNU ld has it: use lld"
@@ -104,7 +106,7 @@ class PeProgram(Program):
             yield from (address + entry for entry in found if entry < _IS_FOLDER)
             folders = {entry - _IS_FOLDER for entry in found if entry >= _IS_FOLDER}
 
-    def compare_tables(self, other: Program, moves: Moves) -> Iterator[str | int]:
+    def compare_tables(self, other: Program, moves: Shifts) -> Iterator[str | int]:
         assert isinstance(other, PeProgram)
         for number in set(range(_DIRECTORY_COUNT)) - {pe.CERTIFICATES}:
             ours, theirs = self._headers.directory(number), other._headers.directory(number)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kpack.binary.sameness.layout import Moves, Part
+from kpack.binary.sameness.layout import LoadedSection, Shifts
 from kpack.binary.sameness.references import References
 from kpack.io.data import Data
 from kpack.io.streams import sha256
@@ -26,7 +26,7 @@ class Program(ABC):
         has_image_offsets: Whether its code may reach data by an offset from the file's start.
     """
 
-    parts: Sequence[Part]
+    parts: Sequence[LoadedSection]
     has_image_offsets = False
 
     @abstractmethod
@@ -46,7 +46,7 @@ class Program(ABC):
         """Note the references outside machine code, and the bytes that only identify a build."""
 
     @abstractmethod
-    def compare_tables(self, other: "Program", moves: Moves) -> Iterator[str | int]:
+    def compare_tables(self, other: "Program", moves: Shifts) -> Iterator[str | int]:
         """The names or addresses for which the system's loader would treat `other` differently."""
 
     @abstractmethod

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from struct import Struct
 
-from kpack.binary.sameness.layout import Moves, Part, Zones
+from kpack.binary.sameness.layout import LoadedSection, Shifts, Zones
 
 # Sections are compared in blocks. A field may reach this far into the next one.
 _BLOCK_BITS, _MARGIN = 17, 8
@@ -23,7 +23,9 @@ _STRIDE = 256
 class References:
     """The references in `parts`, which are the first build's. `builds` has each other's moves."""
 
-    def __init__(self, parts: Sequence[Part], zones: Zones, builds: Sequence[Moves]) -> None:
+    def __init__(
+        self, parts: Sequence[LoadedSection], zones: Zones, builds: Sequence[Shifts]
+    ) -> None:
         self.parts, self.bounds = parts, zones.bounds
         self._starts = [part.address for part in parts]
         self._fields: defaultdict[tuple[int, int], array[int]] = defaultdict(partial(array, "Q"))
@@ -49,7 +51,7 @@ class References:
         """The number of the last section that starts at or before `address`, or 0."""
         return max(bisect_right(self._starts, address) - 1, 0)
 
-    def part_at(self, address: int) -> Part | None:
+    def part_at(self, address: int) -> LoadedSection | None:
         part = self.parts[self.number_at(address)]
         return part if part.holds(address) else None
 
@@ -85,7 +87,7 @@ class References:
             if last != block:
                 self._fields[number, last].append(offset << 16 | kind)
 
-    def unexplained(self, number: int, other: Part, moves: Moves) -> Iterator[int]:
+    def unexplained(self, number: int, other: LoadedSection, moves: Shifts) -> Iterator[int]:
         """The addresses in section `number` at which `other` really differs."""
         part = self.parts[number]
         for start in range(0, part.content.size, 1 << _BLOCK_BITS):
@@ -110,7 +112,7 @@ class References:
         ours: bytes,
         theirs: bytes,
         expected: bytearray,
-        moves: Moves,
+        moves: Shifts,
         number: int,
     ) -> Iterator[int]:
         """Copy each field of `theirs` into `expected`. Yields those that moved wrongly."""

@@ -7,7 +7,7 @@ libstdc++'s `eh_personality.cc` define `.gcc_except_table`.
 from collections.abc import Iterator, Sequence
 from struct import Struct
 
-from kpack.binary.sameness.layout import Part, Reader
+from kpack.binary.sameness.layout import LoadedSection, SectionReader
 from kpack.binary.sameness.references import References
 from kpack.errors import KpackError
 
@@ -22,7 +22,7 @@ _PAIR = Struct("<ii")
 
 
 class _Cursor:
-    def __init__(self, reader: Reader, address: int) -> None:
+    def __init__(self, reader: SectionReader, address: int) -> None:
         self._reader, self.address = reader, address
 
     def number(self, size: int = 1, signed: bool = False) -> int:
@@ -48,14 +48,14 @@ class _Cursor:
         return [(place, place + value)] if value and encoding in _DISTANCE else []
 
 
-def read_frames(part: Part, references: References | None) -> Iterator[tuple[int, int]]:
+def read_frames(part: LoadedSection, references: References | None) -> Iterator[tuple[int, int]]:
     """Yield the address and size of each function in `.eh_frame`, and note its references.
 
     Records in rare forms are passed over, so their bytes count as constants.
     """
-    reader, address = Reader(part), part.address
+    reader, address = SectionReader(part), part.address
     encodings: dict[int, dict[str, int]] = {}
-    readers: dict[int, Reader] = {}
+    readers: dict[int, SectionReader] = {}
     while len(start := reader.read(address, _RECORD.size)) == _RECORD.size:
         length, back, distance, size = _RECORD.unpack(start)
         found: Sequence[tuple[int, int]] = ()
@@ -91,16 +91,16 @@ def _common_record(cursor: _Cursor) -> tuple[dict[str, int], list[tuple[int, int
 
 
 def _handlers(
-    cursor: _Cursor, encoding: int, references: References, readers: dict[int, Reader]
+    cursor: _Cursor, encoding: int, references: References, readers: dict[int, SectionReader]
 ) -> Iterator[tuple[int, int]]:
     """The distance to a function's table of exception handlers, and those in that table."""
     for place, table in cursor.distance(encoding) if cursor.leb128() else ():
         yield place, table
         if part := references.part_at(table):
-            yield from _caught_types(readers.setdefault(part.address, Reader(part)), table)
+            yield from _caught_types(readers.setdefault(part.address, SectionReader(part)), table)
 
 
-def _caught_types(reader: Reader, address: int) -> Iterator[tuple[int, int]]:
+def _caught_types(reader: SectionReader, address: int) -> Iterator[tuple[int, int]]:
     """A function's list of the types that it catches. Only its actions tell how long that is."""
     cursor = _Cursor(reader, address)
     if cursor.number() != _OMITTED or (encoding := cursor.number()) not in _DISTANCE:
@@ -121,9 +121,9 @@ def _caught_types(reader: Reader, address: int) -> Iterator[tuple[int, int]]:
         yield from cursor.distance(encoding)
 
 
-def find_index_references(part: Part, references: References) -> None:
+def find_index_references(part: LoadedSection, references: References) -> None:
     """Note the distances in `.eh_frame_hdr`: to `.eh_frame`, then to each function and record."""
-    reader, start = Reader(part), part.address
+    reader, start = SectionReader(part), part.address
     if reader.read(start, 4) != _USUAL_INDEX:
         return
     references.distance(start + 4, start + 4 + reader.number(start + 4, signed=True))

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kpack.binary.sameness.layout import Role
+from kpack.binary.sameness.layout import SectionRole
 from kpack.binary.sameness.program import Program, Symbol
 
 # With -fgpu-rdc, clang adds the source file's id to the names of static kernels and variables.
@@ -33,7 +33,7 @@ def describe(first: Program, other: Program, found: Sequence[str | int]) -> list
 
 def _private_names(*programs: Program) -> list[str]:
     def names_in(program: Program) -> set[bytes]:
-        data = (part.content for part in program.parts if part.role is Role.DATA)
+        data = (part.content for part in program.parts if part.role is SectionRole.DATA)
         return {
             name for one in data for chunk in one.chunks() for name in _PRIVATE_NAME.findall(chunk)
         }

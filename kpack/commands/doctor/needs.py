@@ -20,7 +20,7 @@ from kpack.scan.files import LIBRARY_NAME
 from kpack.wheels.installed import Package
 from kpack.wheels.installed_files import FileState, state_of
 from kpack.wheels.names import installed_path
-from kpack.wheels.record import Row
+from kpack.wheels.record import RecordRow
 
 # Kernels that a library opens by itself, and whose GPU no database rule tells.
 _LOOSE_KERNELS = (".co", ".hsaco", "rocfft_kernel_cache.db")
@@ -44,7 +44,7 @@ class NeededFile:
     name: str
     path: str
     owner: Package | None = None
-    row: Row | None = None
+    row: RecordRow | None = None
     sha256: str | None = None
     is_pack: bool = False
 
@@ -111,7 +111,7 @@ def _listed_files(subject: Subject) -> dict[str, NeededFile]:
     return listed
 
 
-def _is_folder_entry(row: Row, path: str) -> bool:
+def _is_folder_entry(row: RecordRow, path: str) -> bool:
     """Some build tools list folders in `RECORD`."""
     return row.path.endswith("/") or (not row.hash and os.path.isdir(path))
 

@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kpack.binary.other_code import OtherGpuCode
-from kpack.commands.inspect.examine import Examined, binaries_among
+from kpack.commands.inspect.examine import FileCode, binaries_among
 from kpack.diagnostics.notices import Notice
 from kpack.formats.manifest import Manifest
 from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.loaders.interface import Pack
 from kpack.scan.inventory import Inventory
-from kpack.wheels.deflate.inflation import Position
+from kpack.wheels.deflate.inflation import Checkpoint
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Contents:
     sizes: Mapping[str, int]
     packs: Mapping[str, Pack]
     other_code: Mapping[str, Sequence[OtherGpuCode]]
-    checkpoints: Mapping[str, Sequence[Position]] = field(default_factory=dict)
+    checkpoints: Mapping[str, Sequence[Checkpoint]] = field(default_factory=dict)
     origins: Sequence[Origin] = ()
     notices: Sequence[Notice] = ()
 
@@ -55,7 +55,7 @@ class Contents:
 def gather(
     name: str,
     sizes: Mapping[str, int],
-    examined: Mapping[str, Examined],
+    examined: Mapping[str, FileCode],
     packs: Mapping[str, Pack],
     databases: Mapping[str, Database],
     registry: Registry,

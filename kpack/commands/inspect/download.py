@@ -15,7 +15,7 @@ from kpack.commands.inspect.tally import in_gpu_order
 from kpack.formats.code_objects import CodeObject
 from kpack.loaders.interface import Pack
 from kpack.loaders.lookup import processors_of
-from kpack.wheels.deflate.inflation import Position
+from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip import layout as zip_layout
@@ -43,7 +43,7 @@ def code_shares(contents: Contents) -> Shares:
     return shares
 
 
-def _shares_in(binary: FatBinary, checkpoints: Sequence[Position]) -> dict[CodeObject, float]:
+def _shares_in(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> dict[CodeObject, float]:
     section = binary.code
     if section is None:
         return {}
@@ -69,12 +69,12 @@ def _shares_in(binary: FatBinary, checkpoints: Sequence[Position]) -> dict[CodeO
     return {code: total * weight / total_weight for code, weight in weights.items()}
 
 
-def packed_size(checkpoints: Sequence[Position], offset: int, size: int) -> float:
+def packed_size(checkpoints: Sequence[Checkpoint], offset: int, size: int) -> float:
     """About how many bytes of the stream stand for `size` bytes of content at `offset`."""
     return _packed_offset(checkpoints, offset + size) - _packed_offset(checkpoints, offset)
 
 
-def _packed_offset(checkpoints: Sequence[Position], offset: int) -> float:
+def _packed_offset(checkpoints: Sequence[Checkpoint], offset: int) -> float:
     """About where in the stream the content at `offset` lies."""
     index = bisect_right(checkpoints, offset, key=lambda point: point.plain)
     if index == len(checkpoints):

@@ -18,7 +18,7 @@ from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.wheels.compression import EFFORTS, deflate_piece
-from kpack.wheels.deflate.inflation import Position
+from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.reader import Wheel
 
 # One code object in so many is compressed as a pack would hold it, and stands for the rest.
@@ -110,7 +110,7 @@ def _host_saving(
     return (1 - factor) * host_size
 
 
-def _deflate_factor(binary: FatBinary, checkpoints: Sequence[Position]) -> float:
+def _deflate_factor(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> float:
     """The size of the host code when deflated afresh, for each byte that it takes now."""
     data, code = binary.image.data, binary.code
     assert code is not None

@@ -25,7 +25,7 @@ _STARTS = (
 START_BYTES = max(map(len, _STARTS))
 
 
-class Examined(NamedTuple):
+class FileCode(NamedTuple):
     """The GPU code in one file."""
 
     binary: FatBinary | None  # if it has wrappers or a device-code section
@@ -37,16 +37,16 @@ def may_hold_code(start: bytes) -> bool:
     return start.startswith(_STARTS)
 
 
-def examine(name: str, content: Data, place: str) -> Examined:
+def examine(name: str, content: Data, place: str) -> FileCode:
     """The GPU code in the file `name`. `place` goes into errors."""
     return examine_besides(name, content, read_fat_binary(content, place))
 
 
-def examine_besides(name: str, content: Data, binary: FatBinary | None) -> Examined:
+def examine_besides(name: str, content: Data, binary: FatBinary | None) -> FileCode:
     """Search the file `name` for the GPU code that is not in the bundles of `binary`."""
     if content.head(START_BYTES).startswith(PACK_MAGICS):
-        return Examined(None, _as_stray_pack(name, content))
-    return Examined(binary, find_other_code(name, content, binary))
+        return FileCode(None, _as_stray_pack(name, content))
+    return FileCode(binary, find_other_code(name, content, binary))
 
 
 def _as_stray_pack(name: str, content: Data) -> list[OtherGpuCode]:
@@ -59,5 +59,5 @@ def _as_stray_pack(name: str, content: Data) -> list[OtherGpuCode]:
     return [OtherGpuCode(name, "pack", content.size, count, processors_of(found))]
 
 
-def binaries_among(examined: Mapping[str, Examined]) -> dict[str, FatBinary]:
+def binaries_among(examined: Mapping[str, FileCode]) -> dict[str, FatBinary]:
     return {name: found.binary for name, found in examined.items() if found.binary}

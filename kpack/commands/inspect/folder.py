@@ -10,7 +10,7 @@ from kpack.binary.fatbin import FatBinary, may_be_host_binary
 from kpack.commands.inspect.contents import Contents, Origin, gather
 from kpack.commands.inspect.examine import (
     START_BYTES,
-    Examined,
+    FileCode,
     binaries_among,
     examine,
     examine_besides,
@@ -107,12 +107,12 @@ def _examine_files(
     binaries: Mapping[str, FatBinary],
     workers: Workers,
     notices: list[Notice],
-) -> dict[str, Examined]:
+) -> dict[str, FileCode]:
     """Search the files that `sizes` lists for other GPU code."""
     workers.begin("looking for GPU code", sum(sizes.values()))
     failures: dict[str, list[Notice]] = {name: [] for name in sizes}
 
-    def examine_file(name: str) -> Examined | None:
+    def examine_file(name: str) -> FileCode | None:
         workers.advance(sizes[name])
         with passed_over_if_unreadable(failures[name]):
             content = FileAt(folder / name)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from kpack.binary.fatbin import may_be_host_binary, read_fat_binary
 from kpack.commands.inspect import archives
 from kpack.commands.inspect.contents import Contents, Origin, gather
-from kpack.commands.inspect.examine import Examined, binaries_among, examine, may_hold_code
+from kpack.commands.inspect.examine import FileCode, binaries_among, examine, may_hold_code
 from kpack.commands.inspect.folder import passed_over_if_unreadable
 from kpack.diagnostics.notices import Notice
 from kpack.formats import pack
@@ -24,7 +24,7 @@ from kpack.io.streams import gathered
 from kpack.limits import MIB
 from kpack.loaders.lookup import open_packed, packs_sought
 from kpack.release.wheel_sets import is_device_wheel
-from kpack.wheels.deflate.inflation import Position
+from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.unpacking import scratch_needed
@@ -38,8 +38,8 @@ _STEPS, _SHORTEST_STEP, _LONGEST_STEP = 512, 4096, 128 * 1024
 class _Read(NamedTuple):
     """What reading a member that may hold GPU code showed."""
 
-    examined: Examined
-    checkpoints: list[Position] | None  # if it is a host binary
+    examined: FileCode
+    checkpoints: list[Checkpoint] | None  # if it is a host binary
 
 
 def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
@@ -57,7 +57,7 @@ def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
         chunks, own = session.workers.counted(member.chunks()), failures.setdefault(name, [])
         with session.scratch.spooled(chunks) as spool, passed_over_if_unreadable(own):
             code = archives.examine_archive(name, spool, registry, session.scratch)
-            return _Read(Examined(None, code), None)
+            return _Read(FileCode(None, code), None)
         return None
 
     examined, checkpoints = {}, {}
@@ -86,7 +86,7 @@ def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
 
 
 def _read_member(member: Member, is_database: bool, session: Session) -> _Read | None:
-    checkpoints = [Position(0, 0)]
+    checkpoints = [Checkpoint(0, 0)]
     step = min(max(member.stored.size // _STEPS, _SHORTEST_STEP), _LONGEST_STEP)
     rest = session.workers.counted(gathered(member.chunks(step, checkpoints)))
     first = next(rest)
@@ -108,5 +108,5 @@ def _read_member(member: Member, is_database: bool, session: Session) -> _Read |
             if examined.binary:
                 session.scratch.push(kept.pop_all())
 
-    checkpoints.append(Position(member.stored.size, member.size))
+    checkpoints.append(Checkpoint(member.stored.size, member.size))
     return _Read(examined, checkpoints if may_be_host_binary(first) else None)

@@ -15,7 +15,7 @@ from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders import loader_of_binary
-from kpack.output.writer import Draft, Pending, Writer, renamed
+from kpack.output.writer import Draft, PendingMember, Writer, renamed
 from kpack.scan.inventory import Inventory
 from kpack.wheels.names import WheelName, under_distribution
 from kpack.wheels.reader import Wheel
@@ -57,7 +57,7 @@ def draft_merged(
 
 def _start(
     name: str, host: Inventory[Wheel], bundles: Mapping[tuple[str, int], Data], writer: Writer
-) -> Pending:
+) -> PendingMember:
     binary, member = host.binaries[name], host.wheel.members[name]
     payloads = []
     for number, wrapper in enumerate(binary.wrappers):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kpack.formats.compressed import ZSTD, Form, write_envelope
+from kpack.formats.compressed import ZSTD, CompressionForm, write_envelope
 from kpack.io.data import Data, Joined, Zeros
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
@@ -40,7 +40,7 @@ def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int |
     def zstd_size(number: int) -> int:
         workers.advance(bundles[number].size)
         level = EFFORTS["default"].zstd
-        return write_envelope(bundles[number], Form(3, ZSTD), level, _measured).size
+        return write_envelope(bundles[number], CompressionForm(3, ZSTD), level, _measured).size
 
     sizes = workers.map(zstd_size, range(len(bundles)), lambda number: bundles[number].size)
     saving = deflated - sum(sizes.values())

@@ -11,7 +11,7 @@ from kpack.io.session import Session
 from kpack.loaders.compression import FIRST_WITH_COMPRESSION
 from kpack.output.delivery import ReadyOutput
 from kpack.output.writer import Draft
-from kpack.scan.choice import Chosen, match_choice
+from kpack.scan.choice import ChosenGpus, match_choice
 from kpack.scan.files import scan_file
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -20,7 +20,7 @@ from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.checking import refuse_faulty_binary
 from kpack.thinning.leftovers import find_leftovers, largest_first
 from kpack.thinning.options import ThinOptions
-from kpack.thinning.plan import ThinPlan, taken_together
+from kpack.thinning.plan import ThinPlan, combined_inventory
 from kpack.thinning.results import ThinResult
 
 
@@ -46,12 +46,12 @@ def draft_libraries(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput
             with refusals.collected():
                 refuse_invalid_targets(inventory)
                 refuse_if_split(inventory)
-    chosen = Chosen((), ())
+    chosen = ChosenGpus((), ())
     with_code = [inventory for inventory in inventories.values() if inventory.targets]
     if with_code and not refusals:
         names = some_of([inventory.name for inventory in with_code])
         with refusals.collected():
-            chosen = match_choice(taken_together(with_code, names), options.choice)
+            chosen = match_choice(combined_inventory(with_code, names), options.choice)
     if refusals:
         return
     with options.resources.workers() as workers:

@@ -3,7 +3,7 @@
 from kpack.gpus.detection import visible_gpus
 from kpack.io.scratch import Scratch
 from kpack.output.delivery import Delivery
-from kpack.scan.choice import Chosen
+from kpack.scan.choice import ChosenGpus
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
 from kpack.thinning.options import ThinOptions
@@ -25,8 +25,8 @@ class ThinRun:
         self.refusals = Refusals(options.registry)
         self._visible_gpus = visible_gpus(options.registry)
 
-    def plan(self, inventory: Inventory[object], chosen: Chosen, leave_whole: bool) -> ThinPlan:
+    def plan(self, inventory: Inventory[object], chosen: ChosenGpus, leave_whole: bool) -> ThinPlan:
         """Plan one input, with the warnings about the choice and this machine's GPUs."""
         plan = plan_thin(inventory, chosen.gpus, self.options, leave_whole)
         order = gpu_order_warnings([plan], self._visible_gpus, self.options.choice.keys)
-        return plan.warning_of([*chosen.notices, *order])
+        return plan.with_notices([*chosen.notices, *order])

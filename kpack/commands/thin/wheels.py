@@ -21,7 +21,7 @@ from kpack.scan.links import link_target_notes, link_targets
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.sizes import counted
-from kpack.thinning.binaries import Rebuilt, rebuild_binaries
+from kpack.thinning.binaries import RebuiltBinaries, rebuild_binaries
 from kpack.thinning.leftovers import find_leftovers, largest_first
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan, plan_thin
@@ -37,7 +37,7 @@ class _Attempt(NamedTuple):
     """A thinned wheel, and the binaries that went into it."""
 
     draft: Draft
-    rebuilt: Rebuilt
+    rebuilt: RebuiltBinaries
 
 
 def draft_wheels(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput[ThinResult]]:
@@ -64,7 +64,7 @@ def _plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan:
         return plan_thin(inventory, (), run.options, leave_whole=False)
     plan = run.plan(inventory, match_choice(inventory, run.options.choice), leave_whole=False)
     spared = _link_targets(plan, inventory.wheel)
-    return plan.sparing(spared).warning_of(link_target_notes(spared))
+    return plan.excluding(spared).with_notices(link_target_notes(spared))
 
 
 def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:

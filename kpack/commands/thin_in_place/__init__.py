@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from kpack.commands.thin_in_place.changes import Change, prepare_changes
 from kpack.commands.thin_in_place.commit import commit
-from kpack.commands.thin_in_place.outcome import environment_result, tree_result
-from kpack.commands.thin_in_place.survey import Survey, survey_disk
+from kpack.commands.thin_in_place.plan import DiskPlan, plan_disk
+from kpack.commands.thin_in_place.summary import environment_result, tree_result
 from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
@@ -88,16 +88,16 @@ def thin_tree(
 
 def _thin_in_place(
     disk: Disk, stage: Stage | None, options: ThinOptions
-) -> tuple[Survey, list[Change], tuple[Notice, ...]]:
+) -> tuple[DiskPlan, list[Change], tuple[Notice, ...]]:
     """Thin what `disk` holds. With no `stage`, only work out what would change."""
-    survey = survey_disk(disk, options)
+    disk_plan = plan_disk(disk, options)
     # Making the new files can take minutes, so what is known already is refused first.
-    options.gate.refuse(one for one in survey.notices if one.severity == "refused")
-    changes, changed_meanwhile = prepare_changes(survey, stage, options)
-    notices = [*survey.notices, *changed_meanwhile]
+    options.gate.refuse(one for one in disk_plan.notices if one.severity == "refused")
+    changes, changed_meanwhile = prepare_changes(disk_plan, stage, options)
+    notices = [*disk_plan.notices, *changed_meanwhile]
     for change in changes:
         notices += change.notices
-        if change.part.package is None and (change.new_files or change.removed):
+        if change.owner.package is None and (change.new_files or change.removed):
             message = (
                 "if a package manager installed these files, its checksums no longer match;"
                 " to reinstall or upgrade brings the full files back"
@@ -105,5 +105,5 @@ def _thin_in_place(
             notices.append(notice("stale-checksums", message))
     options.gate.refuse(notices)
     if stage:
-        commit(survey, changes, stage)
-    return survey, changes, in_report_order(notices)
+        commit(disk_plan, changes, stage)
+    return disk_plan, changes, in_report_order(notices)

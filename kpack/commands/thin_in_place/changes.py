@@ -7,14 +7,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from kpack.commands.thin_in_place.survey import LeftAlone, Part, Survey
+from kpack.commands.thin_in_place.plan import DiskPlan, LeftAlone, OwnerPlan
 from kpack.diagnostics.notices import Notice, about, notice
 from kpack.errors import KpackError, located, os_errors_explained
 from kpack.io.data import ChangedFileError, Data, FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.output.replacing import Identity, Stage, copy_attributes
+from kpack.output.replacing import FileIdentity, Stage, copy_attributes
 from kpack.output.staging import write_file
 from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.checking import refuse_faulty_binary
@@ -35,7 +35,7 @@ class NewFile:
         notices: The warnings about it.
     """
 
-    old: Identity
+    old: FileIdentity
     first_path: Path
     paths: list[Path]
     size: int
@@ -45,10 +45,10 @@ class NewFile:
 
 @dataclass(frozen=True)
 class Change:
-    """All that is ready to happen to one part.
+    """All that is ready to happen to one owner.
 
     Attributes:
-        part: The part.
+        owner: The owner.
         before: The status of each of its binaries and database files that exists.
         new_files: The successor of each binary that is rewritten, by the binary's name.
         removed: The files, links and empty folders that go. Some may be gone already.
@@ -56,7 +56,7 @@ class Change:
         notices: The warnings.
     """
 
-    part: Part
+    owner: OwnerPlan
     before: Mapping[Path, os.stat_result]
     new_files: Mapping[str, NewFile]
     removed: Sequence[Path]
@@ -65,87 +65,87 @@ class Change:
 
 
 def prepare_changes(
-    survey: Survey, stage: Stage | None, options: ThinOptions
+    disk_plan: DiskPlan, stage: Stage | None, options: ThinOptions
 ) -> tuple[list[Change], list[Notice]]:
-    """The change to each part, and a warning for each part whose files have changed meanwhile.
+    """The change to each owner, and a warning for each owner whose files have changed meanwhile.
 
     The new binaries wait in `stage`. Without one, they are only measured.
     """
     left_alone = LeftAlone()
 
     @contextmanager
-    def unless_changed(part: Part) -> Iterator[None]:
+    def unless_changed(owner: OwnerPlan) -> Iterator[None]:
         try:
             yield
         except ChangedFileError as error:
-            left_alone.add(KpackError(f"{part.plan.inventory.name}: {'; '.join(error.lines)}"))
+            left_alone.add(KpackError(f"{owner.plan.inventory.name}: {'; '.join(error.lines)}"))
 
     preparer = _Preparer(stage, options)
     prepared = []
-    for part in survey.parts:
-        with unless_changed(part):
-            prepared.append(preparer.prepare(part))
+    for owner in disk_plan.owners:
+        with unless_changed(owner):
+            prepared.append(preparer.prepare(owner))
     changes = []
     for change in prepared:
-        with unless_changed(change.part):
+        with unless_changed(change.owner):
             _refuse_if_changed(change)
             changes.append(change)
     left_alone.refuse_unless(bool(changes))
 
     for change in changes:
         for name, new_file in change.new_files.items():
-            if change.part.paths[name] not in new_file.paths:
-                new_file.paths.append(change.part.paths[name])
+            if change.owner.paths[name] not in new_file.paths:
+                new_file.paths.append(change.owner.paths[name])
     return changes, left_alone.notices
 
 
 class _Preparer:
-    """Prepares one part after another. A file with several hard links is made only once."""
+    """Prepares one owner after another. A file with several hard links is made only once."""
 
     def __init__(self, stage: Stage | None, options: ThinOptions) -> None:
         self._stage, self._options = stage, options
         self._made: dict[object, NewFile | None] = {}
 
-    def prepare(self, part: Part) -> Change:
-        plan = part.plan
-        _refuse_changed_binaries(part)
-        before = _statuses(part)
+    def prepare(self, owner: OwnerPlan) -> Change:
+        plan = owner.plan
+        _refuse_changed_binaries(owner)
+        before = _statuses(owner)
         keys: dict[str, object] = {}
         first_names: dict[object, str] = {}
         for name, kept in plan.binaries.items():
-            keys[name] = (Identity.of(part.paths[name]), tuple(kept.values()))
+            keys[name] = (FileIdentity.of(owner.paths[name]), tuple(kept.values()))
             if keys[name] not in self._made:
                 first_names.setdefault(keys[name], name)
         unmade = replace(plan, binaries={n: plan.binaries[n] for n in first_names.values()})
 
         with self._options.resources.session() as session:
             rebuilt = rebuild_binaries(unmade, session, self._options.zstd_level)
-            made = self._write(part, rebuilt.contents, session.workers)
+            made = self._write(owner, rebuilt.contents, session.workers)
             self._made |= {key: made.get(name) for key, name in first_names.items()}
             new_files = {name: new for name, key in keys.items() if (new := self._made[key])}
-            hashes = self._hashes(part, new_files, session.workers)
+            hashes = self._hashes(owner, new_files, session.workers)
 
         notices = [*plan.notices, *rebuilt.notices]
         for new_file in made.values():
             notices += new_file.notices
-        if part.package:
-            notices = about(part.package.name, notices)
-        removed = [path for name, path in part.paths.items() if name in plan.dropped]
-        return Change(part, before, new_files, list(dict.fromkeys(removed)), hashes, notices)
+        if owner.package:
+            notices = about(owner.package.name, notices)
+        removed = [path for name, path in owner.paths.items() if name in plan.dropped]
+        return Change(owner, before, new_files, list(dict.fromkeys(removed)), hashes, notices)
 
     def _write(
-        self, part: Part, contents: Mapping[str, Data], workers: Workers
+        self, owner: OwnerPlan, contents: Mapping[str, Data], workers: Workers
     ) -> dict[str, NewFile]:
         made = {}
         for name, content in contents.items():
-            path = part.paths[name]
-            made[name] = NewFile(Identity.of(path), path, [], content.size)
+            path = owner.paths[name]
+            made[name] = NewFile(FileIdentity.of(path), path, [], content.size)
         written = dict(contents)
         if self._stage:
-            places = {name: self._stage.place_for(part.paths[name]) for name in contents}
+            places = {name: self._stage.place_for(owner.paths[name]) for name in contents}
             _require_space({places[name]: content.size for name, content in contents.items()})
             total = sum(content.size for content in contents.values())
-            workers.begin(f"writing {part.plan.inventory.name}", total)
+            workers.begin(f"writing {owner.plan.inventory.name}", total)
 
             def write(name: str) -> None:
                 with located(f"cannot thin {name}"), os_errors_explained():
@@ -155,7 +155,7 @@ class _Preparer:
             written = {name: FileAt(place) for name, place in places.items()}
         if self._options.verify:
             for name, content in written.items():
-                refuse_faulty_binary(part.plan, name, content, workers)
+                refuse_faulty_binary(owner.plan, name, content, workers)
         return made
 
     def _write_one(self, content: Data, place: Path, new_file: NewFile, workers: Workers) -> None:
@@ -173,23 +173,23 @@ class _Preparer:
             new_file.notices.append(notice("attributes-lost", message))
 
     def _hashes(
-        self, part: Part, new_files: Mapping[str, NewFile], workers: Workers
+        self, owner: OwnerPlan, new_files: Mapping[str, NewFile], workers: Workers
     ) -> dict[str, bytes]:
         """What a package's `RECORD` and manifest need."""
-        if not (self._stage and part.package and part.plan.gpus):
+        if not (self._stage and owner.package and owner.plan.gpus):
             return {}
         unchanged = {}
-        for name in part.plan.staying_binaries:
+        for name in owner.plan.staying_binaries:
             if name not in new_files:
-                unchanged[name] = part.plan.inventory.binaries[name].image.data
-        workers.begin(f"hashing {part.package.name}", sum(d.size for d in unchanged.values()))
+                unchanged[name] = owner.plan.inventory.binaries[name].image.data
+        workers.begin(f"hashing {owner.package.name}", sum(d.size for d in unchanged.values()))
         hashes = workers.map(
             lambda name: sha256(workers.counted(unchanged[name].chunks())),
             unchanged,
             lambda name: unchanged[name].size,
         )
         hashes |= {name: new_file.sha256 for name, new_file in new_files.items()}
-        return {name: hashes[name] for name in part.plan.staying_binaries}
+        return {name: hashes[name] for name in owner.plan.staying_binaries}
 
 
 def _may_be_linked_successor(place: Path, old: Path) -> bool:
@@ -205,32 +205,32 @@ def _require_space(sizes: Mapping[Path, int]) -> None:
         require_space(folder, needed, "free some first")
 
 
-def _statuses(part: Part) -> dict[Path, os.stat_result]:
+def _statuses(owner: OwnerPlan) -> dict[Path, os.stat_result]:
     """The status of each regular file and link. A link that stands for a binary has its size."""
     statuses = {}
-    for name, path in part.paths.items():
+    for name, path in owner.paths.items():
         if os.path.lexists(path):
-            status = path.stat() if name in part.plan.inventory.binaries else path.lstat()
+            status = path.stat() if name in owner.plan.inventory.binaries else path.lstat()
             if not stat.S_ISDIR(status.st_mode):
                 statuses[path] = status
     return statuses
 
 
-def _refuse_changed_binaries(part: Part) -> None:
-    for binary in part.plan.inventory.binaries.values():
+def _refuse_changed_binaries(owner: OwnerPlan) -> None:
+    for binary in owner.plan.inventory.binaries.values():
         assert isinstance(binary.image.data, FileAt)
         binary.image.data.refuse_if_changed()
 
 
 def _refuse_if_changed(change: Change) -> None:
     """Refuse if anything that the plan rests on is not as it was read."""
-    part = change.part
-    _refuse_changed_binaries(part)
-    now = _statuses(part)
-    for path in part.paths.values():
+    owner = change.owner
+    _refuse_changed_binaries(owner)
+    now = _statuses(owner)
+    for path in owner.paths.values():
         if _state(now.get(path)) != _state(change.before.get(path)):
             raise ChangedFileError.at(path)
-    if package := part.package:
+    if package := owner.package:
         current = read_package(package.prefix, package.dist_info)
         if (current.rows, current.manifest) != (package.rows, package.manifest):
             raise ChangedFileError.at(package.dist_info)

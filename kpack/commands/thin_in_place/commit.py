@@ -9,10 +9,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kpack.commands.thin_in_place.changes import Change, NewFile
-from kpack.commands.thin_in_place.records import plan_bookkeeping
-from kpack.commands.thin_in_place.survey import Survey
+from kpack.commands.thin_in_place.plan import DiskPlan
+from kpack.commands.thin_in_place.records import plan_metadata_updates
 from kpack.errors import KpackError, located, os_errors_explained
-from kpack.output.replacing import Identity, Stage, copy_attributes
+from kpack.output.replacing import FileIdentity, Stage, copy_attributes
 from kpack.scan.files import UNFINISHED
 from kpack.scan.links import follow
 
@@ -20,23 +20,23 @@ _UNFINISHED_ADVICE = "some files are thinned already; run the same command again
 _MARK_TEXT = "`kpack thin` is at work here, or was stopped. The same command finishes the job.\n"
 
 
-def commit(survey: Survey, changes: Sequence[Change], stage: Stage) -> None:
-    """Replace and remove files as `changes` say, and keep the packages' books."""
-    root, books = survey.disk.root, plan_bookkeeping(survey, changes)
+def commit(disk_plan: DiskPlan, changes: Sequence[Change], stage: Stage) -> None:
+    """Replace and remove files as `changes` say, and update the packages' metadata."""
+    root, updates = disk_plan.disk.root, plan_metadata_updates(disk_plan, changes)
     new_files = distinct_new_files(changes)
     removed = [path for change in changes for path in change.removed]
     folders = _folders_that_may_go(changes, root)
-    packages = [change.part.package for change in changes]
+    packages = [change.owner.package for change in changes]
     marks = {(package.site if package else root) / UNFINISHED for package in packages}
-    if survey.disk.unowned:
-        marks.update(root / name for name in survey.listing.unfinished)
+    if disk_plan.disk.unowned:
+        marks.update(root / name for name in disk_plan.listing.unfinished)
     # What can still be refused, or fail to be written, comes before the first change.
-    for path in (*removed, *books.after.records, *marks):
+    for path in (*removed, *updates.after.records, *marks):
         stage.will_change(path.parent)
     for new_file in new_files:
         stage.link(new_file.first_path, new_file.paths)
-    during = _stage_texts(books.during.records | books.during.manifests, ".during", stage)
-    after = _stage_texts(books.after.manifests | books.after.records, ".after", stage)
+    during = _stage_texts(updates.during.records | updates.during.manifests, ".during", stage)
+    after = _stage_texts(updates.after.manifests | updates.after.records, ".after", stage)
 
     with _marked_as_unfinished(marks):
         for place, path in during.items():
@@ -85,10 +85,10 @@ def _stage_texts(texts: Mapping[Path, bytes], suffix: str, stage: Stage) -> dict
     Each gets the attributes of its `RECORD`, and hard links stay hard links.
     """
     places = {}
-    firsts: dict[tuple[Identity, bytes], Path] = {}
+    firsts: dict[tuple[FileIdentity, bytes], Path] = {}
     for path, text in texts.items():
         place, record = stage.place_for(path).with_suffix(suffix), path.with_name("RECORD")
-        first = firsts.setdefault((Identity.of(record), text), place)
+        first = firsts.setdefault((FileIdentity.of(record), text), place)
         with located(f"cannot write {path}"), os_errors_explained():
             place.unlink(missing_ok=True)
             if first == place:
@@ -122,7 +122,7 @@ def _folders_that_may_go(changes: Sequence[Change], root: Path) -> list[Path]:
             if os.path.isdir(path) and not path.is_symlink():
                 folders.add(path)
             folder = path.parent
-            while change.part.package and folder != root and folder not in folders:
+            while change.owner.package and folder != root and folder not in folders:
                 folders.add(folder)
                 folder = folder.parent
     return sorted(folders, key=lambda folder: (-len(folder.parts), folder))
@@ -139,9 +139,9 @@ def _remove_if_empty(folders: Sequence[Path], stage: Stage) -> None:
 def _sweep(changes: Sequence[Change], stage: Stage) -> None:
     folders: set[Path] = set()
     for change in changes:
-        part = change.part
-        folders.update(part.paths[name].parent for name in part.plan.inventory.binaries)
-        if part.package:
-            folders.update((part.package.dist_info, part.package.site))
+        owner = change.owner
+        folders.update(owner.paths[name].parent for name in owner.plan.inventory.binaries)
+        if owner.package:
+            folders.update((owner.package.dist_info, owner.package.site))
     for folder in folders:
         stage.sweep(folder)

@@ -8,34 +8,34 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kpack.commands.thin_in_place.changes import Change
-from kpack.commands.thin_in_place.survey import Survey
+from kpack.commands.thin_in_place.plan import DiskPlan
 from kpack.formats import manifest
 from kpack.io.streams import sha256
 from kpack.scan.disk import locate
 from kpack.scan.links import follow
 from kpack.wheels.installed import Package
-from kpack.wheels.record import Row, sha256_row, write_record
+from kpack.wheels.record import RecordRow, sha256_row, write_record
 
 
 @dataclass
-class Texts:
+class MetadataFiles:
     """The content of metadata files, by path, for one moment of a change."""
 
     records: dict[Path, bytes] = field(default_factory=dict)
     manifests: dict[Path, bytes] = field(default_factory=dict)
 
 
-class Bookkeeping(NamedTuple):
+class MetadataUpdates(NamedTuple):
     """What to write before the first file is replaced, and after the last.
 
     The texts for `during` are true of the old files and of the new: they give no hash for them.
     """
 
-    during: Texts
-    after: Texts
+    during: MetadataFiles
+    after: MetadataFiles
 
 
-class _Outcome(NamedTuple):
+class _FinalBinary(NamedTuple):
     """A binary, once the change is made."""
 
     sha256: bytes
@@ -44,38 +44,40 @@ class _Outcome(NamedTuple):
     is_new: bool
 
 
-def plan_bookkeeping(survey: Survey, changes: Sequence[Change]) -> Bookkeeping:
+def plan_metadata_updates(disk_plan: DiskPlan, changes: Sequence[Change]) -> MetadataUpdates:
     """The texts for each package that is thinned, or that lists a link to a thinned file."""
-    outcomes = _outcomes(changes)
-    by_package = {change.part.package: change for change in changes}
+    outcomes = _final_binaries(changes)
+    by_package = {change.owner.package: change for change in changes}
     # Only a row with one of these names can lead to a binary.
     file_names = {os.fsencode(path.name) for path in outcomes}
-    file_names.update(os.fsencode(posixpath.basename(link)) for link in survey.listing.links)
-    books = Bookkeeping(Texts(), Texts())
-    for inventory in survey.disk.packages:
+    file_names.update(os.fsencode(posixpath.basename(link)) for link in disk_plan.listing.links)
+    updates = MetadataUpdates(MetadataFiles(), MetadataFiles())
+    for inventory in disk_plan.disk.packages:
         package = inventory.source
-        is_inside = Path(follow(str(package.dist_info))[-1]).is_relative_to(survey.disk.root)
+        is_inside = Path(follow(str(package.dist_info))[-1]).is_relative_to(disk_plan.disk.root)
         if is_inside:
-            own = _outcomes_by_row(package, outcomes, file_names)
-            _add_package(books, package, by_package.get(package), own)
-    return books
+            own = _final_binaries_by_row(package, outcomes, file_names)
+            _add_package(updates, package, by_package.get(package), own)
+    return updates
 
 
-def _outcomes(changes: Sequence[Change]) -> dict[Path, _Outcome]:
+def _final_binaries(changes: Sequence[Change]) -> dict[Path, _FinalBinary]:
     outcomes = {}
     for change in changes:
         for name, digest in change.sha256.items():
-            path = change.part.paths[name]
+            path = change.owner.paths[name]
             size = change.before[path].st_size
-            outcomes[path] = _Outcome(digest, size, size, is_new=False)
+            outcomes[path] = _FinalBinary(digest, size, size, is_new=False)
         for name, new in change.new_files.items():
-            outcomes[change.part.paths[name]] = _Outcome(new.sha256, new.size, new.old.size, True)
+            outcomes[change.owner.paths[name]] = _FinalBinary(
+                new.sha256, new.size, new.old.size, True
+            )
     return outcomes
 
 
-def _outcomes_by_row(
-    package: Package, outcomes: Mapping[Path, _Outcome], file_names: set[bytes]
-) -> dict[str, _Outcome]:
+def _final_binaries_by_row(
+    package: Package, outcomes: Mapping[Path, _FinalBinary], file_names: set[bytes]
+) -> dict[str, _FinalBinary]:
     candidates = {}
     for row in package.rows:
         if posixpath.basename(row.path).encode("utf-8", "surrogateescape") in file_names:
@@ -95,42 +97,45 @@ def _outcomes_by_row(
 
 
 def _add_package(
-    books: Bookkeeping, package: Package, change: Change | None, outcomes: Mapping[str, _Outcome]
+    updates: MetadataUpdates,
+    package: Package,
+    change: Change | None,
+    outcomes: Mapping[str, _FinalBinary],
 ) -> None:
     dropped = set()
     if change:
-        dropped = change.part.paths.keys() & change.part.plan.dropped
+        dropped = change.owner.paths.keys() & change.owner.plan.dropped
     during, after = [], []
     for row in package.rows:
         outcome = outcomes.get(row.path)
         if row.path in dropped:
-            during.append(Row(row.path))
+            during.append(RecordRow(row.path))
         elif outcome and (outcome.is_new or not row.hash):
-            during.append(Row(row.path))
+            during.append(RecordRow(row.path))
             after.append(sha256_row(row.path, outcome.sha256, outcome.size))
         else:
             during.append(row)
             after.append(row)
 
-    if change and change.part.plan.gpus:
-        plan, path = change.part.plan, package.dist_info / manifest.FILE_NAME
+    if change and change.owner.plan.gpus:
+        plan, path = change.owner.plan, package.dist_info / manifest.FILE_NAME
         name, text = f"{package.dist_info.name}/{manifest.FILE_NAME}", plan.manifest(change.sha256)
-        during = _with_row(during, Row(name))
+        during = _with_row(during, RecordRow(name))
         after = _with_row(after, sha256_row(name, sha256([text]), len(text)))
         if tuple(after) == package.rows and not change.new_files and path.exists():
             return
-        books.after.manifests[path] = text
+        updates.after.manifests[path] = text
         if package.manifest:
             # An earlier run's manifest promises GPUs and hashes that are about to go.
             lasting = {n: one for n, one in change.sha256.items() if n not in change.new_files}
-            books.during.manifests[path] = plan.manifest(lasting)
+            updates.during.manifests[path] = plan.manifest(lasting)
     elif tuple(after) == package.rows:
         return
-    books.during.records[package.dist_info / "RECORD"] = write_record(during)
-    books.after.records[package.dist_info / "RECORD"] = write_record(after)
+    updates.during.records[package.dist_info / "RECORD"] = write_record(during)
+    updates.after.records[package.dist_info / "RECORD"] = write_record(after)
 
 
-def _with_row(rows: list[Row], new: Row) -> list[Row]:
+def _with_row(rows: list[RecordRow], new: RecordRow) -> list[RecordRow]:
     """`rows`, with `new` in the place of the row for its path, or else at the end."""
     if all(row.path != new.path for row in rows):
         return [*rows, new]

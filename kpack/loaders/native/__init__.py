@@ -18,13 +18,13 @@ from kpack.formats.marker import NativeMarker, entry_name, pack_paths
 from kpack.io.data import Data, Edit, Zeros, are_equal, edited
 from kpack.loaders.compression import compression_warnings
 from kpack.loaders.interface import (
-    Found,
+    FoundCode,
     Loader,
     Pack,
     PackedCode,
     PackFile,
+    PackSearch,
     PackSet,
-    Search,
     SplitBinary,
     SplitRequest,
     Splitter,
@@ -75,7 +75,7 @@ class NativeLoader(Loader[NativeMarker]):
         assert isinstance(pack, BundlePack)
         return bundle_pack.has_its_identity(data, pack)
 
-    def paths_tried(self, marker: NativeMarker, search: Search) -> list[str]:
+    def paths_tried(self, marker: NativeMarker, search: PackSearch) -> list[str]:
         gpu = search.device.processor
         majors = set(majors_of([gpu]))
         needed: list[str] = []
@@ -86,8 +86,8 @@ class NativeLoader(Loader[NativeMarker]):
         return [*needed, *others]
 
     def select(
-        self, marker: NativeMarker, packs: Mapping[str, Pack], search: Search
-    ) -> Callable[[int], Found | None]:
+        self, marker: NativeMarker, packs: Mapping[str, Pack], search: PackSearch
+    ) -> Callable[[int], FoundCode | None]:
         own = []
         for listing, path in zip(marker.packs, pack_paths(marker, search.folder), strict=True):
             pack = packs.get(path)
@@ -100,10 +100,10 @@ class NativeLoader(Loader[NativeMarker]):
             if str(target) in pack.targets
         ]
 
-        def find(index: int) -> Found | None:
+        def find(index: int) -> FoundCode | None:
             for target, pack in listed:
                 if code := pack.kernels.get(entry_name(pack.identity, index), {}).get(str(target)):
-                    return Found(target, code)
+                    return FoundCode(target, code)
             return None
 
         return find

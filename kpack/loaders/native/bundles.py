@@ -10,7 +10,7 @@ import xxhash
 from kpack.formats.bundle import ALIGNMENT, CODE_OBJECT_CHUNK, Bundle, Entry
 from kpack.formats.bundle_pack import (
     LARGEST_WINDOW_LOG,
-    Layout,
+    BundleLayout,
     StoredBundle,
     compressed_bundle,
     lay_out,
@@ -25,12 +25,12 @@ from kpack.io.streams import CHUNK, Chunk
 from kpack.io.workers import Workers
 
 # Some of a fat bundle's entries, and the zstd level for them: 0 for a plain bundle.
-Part = tuple[Bundle, tuple[Entry, ...], int]
+BundlePart = tuple[Bundle, tuple[Entry, ...], int]
 
 
 def store_bundles(
-    parts: Sequence[Part], workers: Workers, scratch: Scratch
-) -> dict[Part, StoredBundle]:
+    parts: Sequence[BundlePart], workers: Workers, scratch: Scratch
+) -> dict[BundlePart, StoredBundle]:
     """Make a bundle of each of `parts`. A plain one may still refer to the fat binary."""
     layouts = {part: lay_out(part[1]) for part in parts}
     plain = {part: layout for part, layout in layouts.items() if not part[2]}
@@ -39,8 +39,8 @@ def store_bundles(
 
 
 def _plain(
-    layouts: Mapping[Part, Layout], workers: Workers, scratch: Scratch
-) -> dict[Part, StoredBundle]:
+    layouts: Mapping[BundlePart, BundleLayout], workers: Workers, scratch: Scratch
+) -> dict[BundlePart, StoredBundle]:
     enveloped = []
     for (bundle, _, _), layout in layouts.items():
         if bundle.envelope:
@@ -55,23 +55,23 @@ def _plain(
 
 
 def _compressed(
-    layouts: Mapping[Part, Layout], workers: Workers, scratch: Scratch
-) -> dict[Part, StoredBundle]:
+    layouts: Mapping[BundlePart, BundleLayout], workers: Workers, scratch: Scratch
+) -> dict[BundlePart, StoredBundle]:
     # A compressed bundle is one stream, so one task makes all of its parts.
-    tasks: dict[Bundle | Part, list[Part]] = {}
+    tasks: dict[Bundle | BundlePart, list[BundlePart]] = {}
     for part in layouts:
         tasks.setdefault(part[0] if part[0].envelope else part, []).append(part)
     buffers = Buffers()
 
-    def run(task: Bundle | Part) -> dict[Part, StoredBundle]:
+    def run(task: Bundle | BundlePart) -> dict[BundlePart, StoredBundle]:
         frames = {part: _Frame(layouts[part], part[2], scratch) for part in tasks[task]}
         _fill(tasks[task][0][0], list(frames.values()), buffers, workers)
         return {part: frame.bundle() for part, frame in frames.items()}
 
-    def size(task: Bundle | Part) -> int:
+    def size(task: Bundle | BundlePart) -> int:
         return sum(layouts[part].code_size for part in tasks[task])
 
-    def memory(task: Bundle | Part) -> int:
+    def memory(task: Bundle | BundlePart) -> int:
         own = [layouts[part] for part in tasks[task]]
         window = max(min(layout.code_size, 1 << _window_log(layout)) for layout in own)
         bundle = tasks[task][0][0]
@@ -79,7 +79,7 @@ def _compressed(
             return window + bundle.envelope.window + bundle.data.size
         return window + min(own[0].code_size, CODE_OBJECT_CHUNK)
 
-    stored: dict[Part, StoredBundle] = {}
+    stored: dict[BundlePart, StoredBundle] = {}
     for made in workers.map(run, tasks, size, memory).values():
         stored |= made
     return stored
@@ -105,7 +105,7 @@ def _fill(bundle: Bundle, frames: Sequence["_Frame"], buffers: Buffers, workers:
     bundle.extract([one for frame in frames for one in frame.layout.sources], feed, buffers)
 
 
-def _window_log(layout: Layout) -> int:
+def _window_log(layout: BundleLayout) -> int:
     """Choose a window in which each code object can refer to the whole of the one before it."""
     longest = max((entry.size for entry in layout.sources[:-1]), default=0)
     return min(max((longest + longest // 4).bit_length(), USUAL_WINDOW_LOG), LARGEST_WINDOW_LOG)
@@ -114,7 +114,7 @@ def _window_log(layout: Layout) -> int:
 class _Frame:
     """The zstd frame of one bundle's code. It takes memory only while it is being written."""
 
-    def __init__(self, layout: Layout, level: int, scratch: Scratch) -> None:
+    def __init__(self, layout: BundleLayout, level: int, scratch: Scratch) -> None:
         self.layout, self._scratch = layout, scratch
         self._digest = xxhash.xxh3_64(layout.table)
         self._stored: list[Data] = []

@@ -23,16 +23,16 @@ from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data, Memory
 from kpack.loaders.interface import (
     PACK_FOLDER,
-    Moving,
+    MovingBundles,
     PackFile,
     SplitCode,
     SplitRequest,
     Splitter,
 )
-from kpack.loaders.native.bundles import Part, store_bundles
+from kpack.loaders.native.bundles import BundlePart, store_bundles
 from kpack.loaders.native.library import loader_for, loader_paths
 from kpack.loaders.native.listings import majors_of, users_by_processor
-from kpack.output.writer import Pending, Writer
+from kpack.output.writer import PendingMember, Writer
 from kpack.wheels.names import (
     escaped,
     install_scheme,
@@ -65,7 +65,7 @@ class _PlannedPack(NamedTuple):
 
     binary: str
     group: str
-    parts: tuple[Part | None, ...]  # one for each wrapper
+    parts: tuple[BundlePart | None, ...]  # one for each wrapper
 
 
 class NativeSplitter(Splitter):
@@ -83,7 +83,7 @@ class NativeSplitter(Splitter):
         # The loader that is meant for each path.
         self._loaders: dict[str, bytes] = {}
 
-    def obstacle(self, name: str, moving: Moving) -> str | None:
+    def obstacle(self, name: str, moving: MovingBundles) -> str | None:
         binary = self._inventory.binaries[name]
         try:
             loader = loader_for(binary.image)
@@ -109,7 +109,9 @@ class NativeSplitter(Splitter):
                 return None
         return reason
 
-    def _marker(self, name: str, moving: Moving, loader_path: str, room: int) -> NativeMarker:
+    def _marker(
+        self, name: str, moving: MovingBundles, loader_path: str, room: int
+    ) -> NativeMarker:
         built_for = self._registry.gpus_running(
             t for one in moving if one for t in one.code_objects
         )
@@ -133,7 +135,7 @@ class NativeSplitter(Splitter):
             groups[group] = {**groups.get(group, {}), processor: users[processor]}
         return tuple(self._listing(name, group, "0" * 32, own) for group, own in groups.items())
 
-    def _find_users(self, moving: Moving) -> dict[str, set[str]]:
+    def _find_users(self, moving: MovingBundles) -> dict[str, set[str]]:
         offers = [
             [t for t in one.code_objects if t.processor in self._kept] for one in moving if one
         ]
@@ -156,8 +158,8 @@ class NativeSplitter(Splitter):
         gpus = self._registry.ordered(set().union(*users.values()))
         return PackListing(file_name, identity, majors_of(users), gpus)
 
-    def split(self, binaries: Mapping[str, Moving], writer: Writer) -> SplitCode:
-        stored: dict[Part, StoredBundle] = {}
+    def split(self, binaries: Mapping[str, MovingBundles], writer: Writer) -> SplitCode:
+        stored: dict[BundlePart, StoredBundle] = {}
         while True:
             planned = [one for name in binaries for one in self._plan(name, binaries[name])]
             parts = [part for pack in planned for part in pack.parts if part and part not in stored]
@@ -177,7 +179,7 @@ class NativeSplitter(Splitter):
             listing = self._listing(pack.binary, pack.group, identity, pack_users[pack])
             listings[pack.binary][pack.group] = listing
 
-        files: dict[str, Pending] = {}
+        files: dict[str, PendingMember] = {}
         for name, moving in binaries.items():
             marker = replace(self._markers[name], packs=tuple(listings[name].values()))
             files |= self._start_host_files(name, moving, marker, files, writer)
@@ -204,7 +206,7 @@ class NativeSplitter(Splitter):
         may_compress = self._request.compress or surely_reads_compressed(binary)
         return self._request.level if may_compress else 0
 
-    def _plan(self, name: str, moving: Moving) -> list[_PlannedPack]:
+    def _plan(self, name: str, moving: MovingBundles) -> list[_PlannedPack]:
         level = self._level_for(name)
         if self._request.max_size and not level:
             # Plain code shares nothing, so it may as well be divided as finely as it can be.
@@ -221,7 +223,7 @@ class NativeSplitter(Splitter):
         return sorted(planned, key=lambda pack: self._registry.nodes[pack.group].level == "generic")
 
     def _divide_large_groups(
-        self, planned: Sequence[_PlannedPack], stored: Mapping[Part, StoredBundle]
+        self, planned: Sequence[_PlannedPack], stored: Mapping[BundlePart, StoredBundle]
     ) -> bool:
         """Plan finer packs for each group that does not fit one wheel. True if there is one."""
         if self._request.max_size is None:
@@ -247,11 +249,11 @@ class NativeSplitter(Splitter):
     def _start_host_files(
         self,
         name: str,
-        moving: Moving,
+        moving: MovingBundles,
         marker: NativeMarker,
-        started: Mapping[str, Pending],
+        started: Mapping[str, PendingMember],
         writer: Writer,
-    ) -> dict[str, Pending]:
+    ) -> dict[str, PendingMember]:
         """Begin to compress the rewritten binary and, unless it is among `started`, its loader."""
         binary, member = self._inventory.binaries[name], self._wheel.members[name]
         with located(member.place):
@@ -281,12 +283,12 @@ def _entries_of(bundle: Bundle, groups: Mapping[str, str], group: str) -> tuple[
     return tuple(entry for target, entry in offer.items() if groups.get(target.processor) == group)
 
 
-def _size_of(pack: _PlannedPack, stored: Mapping[Part, StoredBundle]) -> int:
+def _size_of(pack: _PlannedPack, stored: Mapping[BundlePart, StoredBundle]) -> int:
     bundles = [stored[part] for part in set(pack.parts) if part]
     return sum(len(bundle.head) + bundle.body.size for bundle in bundles) + 24 * len(pack.parts)
 
 
-def _rewritten(binary: FatBinary, moving: Moving, marker: NativeMarker) -> Data:
+def _rewritten(binary: FatBinary, moving: MovingBundles, marker: NativeMarker) -> Data:
     payloads = rewrite.with_marker(binary, moving, marker)
     image = read_image(rewrite.shrunk(binary, payloads))
     assert image is not None

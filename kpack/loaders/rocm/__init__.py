@@ -10,13 +10,13 @@ from kpack.formats.marker import RocmMarker, entry_name, pack_paths
 from kpack.formats.pack_faults import pack_faults
 from kpack.io.data import Data
 from kpack.loaders.interface import (
-    Found,
+    FoundCode,
     Loader,
     Pack,
     PackedCode,
     PackFile,
+    PackSearch,
     PackSet,
-    Search,
     SplitRequest,
     Splitter,
 )
@@ -68,12 +68,12 @@ class RocmLoader(Loader[RocmMarker]):
         return rocm_pack.read_pack(data, place)
 
     def pack_faults(self, data: Data, pack: Pack, project: str) -> Iterator[str]:
-        assert isinstance(pack, rocm_pack.Pack)
+        assert isinstance(pack, rocm_pack.RocmPack)
         yield from pack_faults(data, pack)
         if pack.group_name != escaped(project):
             yield f"its group name is '{pack.group_name}'"
 
-    def paths_tried(self, marker: RocmMarker, search: Search) -> list[str]:
+    def paths_tried(self, marker: RocmMarker, search: PackSearch) -> list[str]:
         if search.settings.instead:
             return list(search.settings.instead)
         # It fills in the GPU only in a marker's paths.
@@ -81,22 +81,22 @@ class RocmLoader(Loader[RocmMarker]):
         return [*search.settings.first, *own]
 
     def select(
-        self, marker: RocmMarker, packs: Mapping[str, Pack], search: Search
-    ) -> Callable[[int], Found | None]:
+        self, marker: RocmMarker, packs: Mapping[str, Pack], search: PackSearch
+    ) -> Callable[[int], FoundCode | None]:
         # The first target that a pack lists ends the search, even if an entry is missing there.
         listed = (
             (target, pack)
             for target in search.registry.candidates(search.device)
             for pack in packs.values()
-            if isinstance(pack, rocm_pack.Pack) and str(target) in pack.targets
+            if isinstance(pack, rocm_pack.RocmPack) and str(target) in pack.targets
         )
         first = next(listed, None)
 
-        def find(index: int) -> Found | None:
+        def find(index: int) -> FoundCode | None:
             if first is None:
                 return None
             target, pack = first
             code = pack.kernels.get(entry_name(marker.kernel_name, index), {}).get(str(target))
-            return Found(target, code) if code else None
+            return FoundCode(target, code) if code else None
 
         return find

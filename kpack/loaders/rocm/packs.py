@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kpack.errors import located
 from kpack.formats.marker import PLACEHOLDER
-from kpack.formats.pack import Kernel, Pack, write_pack
+from kpack.formats.pack import PackedCodeObject, RocmPack, write_pack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.loaders.interface import PackedCode, PackFile, PackSet
@@ -17,14 +17,16 @@ from kpack.wheels.names import escaped
 class _PlannedPack(NamedTuple):
     """A pack, and the GPUs that need it."""
 
-    pack: Pack
+    pack: RocmPack
     gpus: tuple[str, ...]
 
 
 def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) -> list[PackFile]:
     """`Loader.write_packs`. Each distinct code object is stored once in a pack."""
-    offers: dict[str, dict[str, dict[TargetId, Kernel]]] = {}  # by pack path, then entry name
-    kernels: dict[bytes, Kernel] = {}
+    offers: dict[
+        str, dict[str, dict[TargetId, PackedCodeObject]]
+    ] = {}  # by pack path, then entry name
+    kernels: dict[bytes, PackedCodeObject] = {}
     for code in codes:
         assert isinstance(code, Kernels)
         by_name = offers.setdefault(code.pack_path, {})
@@ -47,7 +49,9 @@ def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) ->
 
 
 def _plan_packs(
-    offers: Mapping[str, Mapping[TargetId, Kernel]], gpus: Collection[str], registry: Registry
+    offers: Mapping[str, Mapping[TargetId, PackedCodeObject]],
+    gpus: Collection[str],
+    registry: Registry,
 ) -> list[_PlannedPack]:
     """One pack for each processor that `gpus` need. `offers` gives each key's kernels by target."""
     present = {target for offer in offers.values() for target in offer}
@@ -68,9 +72,9 @@ def _plan_packs(
 def _pack(
     processor: str,
     present: Iterable[TargetId],
-    offers: Mapping[str, Mapping[TargetId, Kernel]],
+    offers: Mapping[str, Mapping[TargetId, PackedCodeObject]],
     registry: Registry,
-) -> Pack:
+) -> RocmPack:
     """The loader stops at the first target that a pack lists, even if a key is missing there.
 
     So under each target, every key gets what the runtime would have picked from its bundle, even
@@ -80,14 +84,14 @@ def _pack(
     settings = _with_unions(target.flags for target in present if target.processor in relevant)
     targets = [TargetId(processor, flags) for flags in settings]
     preferences = {str(target): registry.candidates(target) for target in targets}
-    kernels: dict[str, dict[str, Kernel]] = {}
+    kernels: dict[str, dict[str, PackedCodeObject]] = {}
     for key, offer in offers.items():
         for target, candidates in preferences.items():
             for candidate in candidates:
                 if candidate in offer:
                     kernels.setdefault(key, {})[target] = offer[candidate]
                     break
-    return Pack(processor, tuple(preferences), kernels)
+    return RocmPack(processor, tuple(preferences), kernels)
 
 
 def _with_unions(settings: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:

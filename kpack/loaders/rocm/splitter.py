@@ -16,11 +16,11 @@ from kpack.errors import KpackError, located
 from kpack.formats.bundle import quick_hash
 from kpack.formats.code_objects import CodeObject, map_code_objects
 from kpack.formats.marker import PLACEHOLDER, RocmMarker, entry_name
-from kpack.formats.pack import SUFFIX, Kernel, compress_kernel
+from kpack.formats.pack import SUFFIX, PackedCodeObject, compress_kernel
 from kpack.gpus.target_id import TargetId
 from kpack.io.streams import Chunk, sha256, tapped
 from kpack.io.workers import Workers
-from kpack.loaders.interface import PACK_FOLDER, Moving, SplitCode, SplitRequest, Splitter
+from kpack.loaders.interface import PACK_FOLDER, MovingBundles, SplitCode, SplitRequest, Splitter
 from kpack.output.writer import Writer
 from kpack.wheels.names import escaped, installed_path, relative_path
 
@@ -40,7 +40,7 @@ class Kernels:
 
     pack_path: str
     offers: Mapping[str, Mapping[TargetId, bytes]]
-    kernels: Mapping[bytes, Kernel]
+    kernels: Mapping[bytes, PackedCodeObject]
 
     @property
     def sizes(self) -> dict[bytes, int]:
@@ -59,16 +59,16 @@ class RocmSplitter(Splitter):
         file_name = f"{project}_{tag}_{PLACEHOLDER}{SUFFIX}"
         self._pack_path = posixpath.join(request.root, PACK_FOLDER, file_name)
 
-    def obstacle(self, name: str, moving: Moving) -> str | None:
+    def obstacle(self, name: str, moving: MovingBundles) -> str | None:
         if rewrite.fits(self._inventory.binaries[name], self._payloads(name, moving)):
             return None
         return "it has no room for the marker"
 
-    def _payloads(self, name: str, moving: Moving) -> rewrite.Payloads:
+    def _payloads(self, name: str, moving: MovingBundles) -> rewrite.Payloads:
         marker = RocmMarker(self._kernel_names[name], (relative_path(self._pack_path, name),))
         return rewrite.with_marker(self._inventory.binaries[name], moving, marker)
 
-    def split(self, binaries: Mapping[str, Moving], writer: Writer) -> SplitCode:
+    def split(self, binaries: Mapping[str, MovingBundles], writer: Writer) -> SplitCode:
         if binaries:
             self._refuse_files_in_the_way()
         pending = {}
@@ -87,7 +87,7 @@ class RocmSplitter(Splitter):
                 raise KpackError(f"{wheel} already has a file {name}, where a pack would go")
 
     def _wanted_code_objects(
-        self, binaries: Mapping[str, Moving]
+        self, binaries: Mapping[str, MovingBundles]
     ) -> dict[str, dict[TargetId, CodeObject]]:
         """By entry name, the code objects that a GPU which is kept could get."""
         processors, already = self._request.kept_processors(), self._request.already_packed
@@ -110,14 +110,14 @@ class RocmSplitter(Splitter):
         self, wanted: Mapping[str, Mapping[TargetId, CodeObject]], writer: Writer
     ) -> Kernels:
         level = self._request.level
-        kernels: dict[bytes, Kernel] = {}
+        kernels: dict[bytes, PackedCodeObject] = {}
 
         def keep(chunks: Iterator[Chunk], size: int) -> bytes:
             # Equal code objects compress to equal bytes, which are fewer to hash.
             frame = compress_kernel(chunks, size, level) if level else chunks
             digest = hashlib.sha256()
             stored = writer.scratch.store(tapped(frame, digest.update))
-            kernels.setdefault(name := digest.digest(), Kernel(stored, size, bool(level)))
+            kernels.setdefault(name := digest.digest(), PackedCodeObject(stored, size, bool(level)))
             return name
 
         code_objects = [one for by_target in wanted.values() for one in by_target.values()]

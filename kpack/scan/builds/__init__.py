@@ -13,10 +13,10 @@ from kpack.io.data import FileAt, Memory
 from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.scan.builds.build import Build
-from kpack.scan.builds.files import Files, Take, choose_files
-from kpack.scan.builds.metadata import Metadata, join_metadata
+from kpack.scan.builds.files import ChooseBuild, ChosenFiles, choose_files
+from kpack.scan.builds.metadata import JoinedMetadata, join_metadata
 from kpack.scan.builds.names import ReleaseName
-from kpack.scan.builds.scanning import Source, gathered
+from kpack.scan.builds.scanning import Source, renamed_rows
 from kpack.scan.inventory import Inventory
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.names import under_distribution as under_distribution
@@ -65,7 +65,7 @@ def by_tags(wheels: Iterable[Wheel]) -> list[list[Wheel]]:
 
 
 def join_builds(
-    builds: Sequence[Build], name: ReleaseName, take: Take, session: Session
+    builds: Sequence[Build], name: ReleaseName, take: ChooseBuild, session: Session
 ) -> Inventory[Wheel]:
     """The fat wheel. Raises, naming every file in the way, unless the builds are one program."""
     session.workers.begin(f"comparing {name.project}", 0)
@@ -84,7 +84,7 @@ def join_builds(
 
 
 def _fat_inventory(
-    builds: Sequence[Build], release: ReleaseName, files: Files, metadata: Metadata
+    builds: Sequence[Build], release: ReleaseName, files: ChosenFiles, metadata: JoinedMetadata
 ) -> Inventory[Wheel]:
     first, name = builds[0].wheel, release.in_place_of(builds[0].wheel.name)
     dist_info = first.dist_info if name.stem == first.name.stem else f"{name.stem}.dist-info/"
@@ -98,9 +98,10 @@ def _fat_inventory(
             joined[new] = files.joined[key]
 
     members = {
-        n: m._replace(name=n) for n, m in gathered(sources, lambda one: one.wheel.members).items()
+        n: m._replace(name=n)
+        for n, m in renamed_rows(sources, lambda one: one.wheel.members).items()
     }
-    hashes = gathered(sources, lambda one: one.sha256)
+    hashes = renamed_rows(sources, lambda one: one.sha256)
 
     def add(file: str, content: bytes) -> None:
         path, old = dist_info + file, first.members.get(first.dist_info + file)
@@ -124,9 +125,9 @@ def _fat_inventory(
         source=wheel,
         name=str(name),
         files=members,
-        binaries=gathered(sources, lambda one: one.binaries) | joined,
-        databases=gathered(sources, lambda one: one.databases),
-        runtimes=gathered(sources, lambda one: one.runtimes),
+        binaries=renamed_rows(sources, lambda one: one.binaries) | joined,
+        databases=renamed_rows(sources, lambda one: one.databases),
+        runtimes=renamed_rows(sources, lambda one: one.runtimes),
         sha256=hashes,
         registry=builds[0].inventory.registry,
     )

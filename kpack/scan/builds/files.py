@@ -14,13 +14,13 @@ from kpack.scan.builds.bundles import join_binaries
 
 # Gives the build whose copy of a file to use, if the user chose one. It is asked with the file's
 # name in each build, or None where a build lacks it.
-Take = Callable[[Mapping[Build, str | None]], Build | None]
+ChooseBuild = Callable[[Mapping[Build, str | None]], Build | None]
 
 _NAMES_SHOWN = 5
 
 
 @dataclass
-class Files:
+class ChosenFiles:
     """The outcome for all files.
 
     Attributes:
@@ -36,9 +36,9 @@ class Files:
     may_take: bool = False
 
 
-def choose_files(builds: Sequence[Build], take: Take, session: Session) -> Files:
+def choose_files(builds: Sequence[Build], take: ChooseBuild, session: Session) -> ChosenFiles:
     """The host comes from the first of `builds`."""
-    files = Files()
+    files = ChosenFiles()
     for key in dict.fromkeys(key for build in builds for key in build.files):
         holders = [build for build in builds if key in build.files]
         name = holders[0].files[key].name
@@ -97,7 +97,7 @@ def _plain_fault(key: str, holder: Build, other: Build) -> str:
     return f"{what} between {holder.label} and {other.label}"
 
 
-def _prove(key: str, builds: Sequence[Build], files: Files, session: Session) -> list[str]:
+def _prove(key: str, builds: Sequence[Build], files: ChosenFiles, session: Session) -> list[str]:
     """Join the builds of one binary, if their hosts are the same. Returns the faults."""
     first, *others = builds
     hosts = [

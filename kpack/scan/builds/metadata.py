@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kpack.scan.builds.build import Build
-from kpack.scan.builds.files import Take
+from kpack.scan.builds.files import ChooseBuild
 from kpack.scan.builds.names import ReleaseName
 from kpack.wheels.metadata import Field, Headers, extra_of, normalized, parse_requirement
 
@@ -12,7 +12,7 @@ _REQUIRES = "requires-dist"
 
 
 @dataclass(frozen=True)
-class Metadata:
+class JoinedMetadata:
     """What the builds' metadata comes to.
 
     Attributes:
@@ -28,7 +28,7 @@ class Metadata:
     faults: list[str]
 
 
-def join_metadata(builds: Sequence[Build], name: ReleaseName, take: Take) -> Metadata:
+def join_metadata(builds: Sequence[Build], name: ReleaseName, take: ChooseBuild) -> JoinedMetadata:
     own = {build: set(map(normalized, build.wheel.metadata.fields())) for build in builds}
     common = set.intersection(*own.values())
     requirements = set()
@@ -50,7 +50,7 @@ def join_metadata(builds: Sequence[Build], name: ReleaseName, take: Take) -> Met
     faults: list[str] = []
     metadata = _agreed("METADATA", builds, list(map(in_release, builds)), take, faults)
     wheel_file = _agreed("WHEEL", builds, wheel_files, take, faults)
-    return Metadata(metadata, wheel_file, frozenset(requirements), faults)
+    return JoinedMetadata(metadata, wheel_file, frozenset(requirements), faults)
 
 
 def is_hosts_own(field: str, value: str) -> bool:
@@ -75,7 +75,11 @@ def _setting(headers: Headers, field: str, value: str) -> Headers:
 
 
 def _agreed(
-    file: str, builds: Sequence[Build], copies: Sequence[Headers], take: Take, faults: list[str]
+    file: str,
+    builds: Sequence[Build],
+    copies: Sequence[Headers],
+    take: ChooseBuild,
+    faults: list[str],
 ) -> Headers:
     """The copy that all builds have, whatever the order of its lines, or that the user chose."""
     first = set(map(normalized, copies[0].fields()))

@@ -24,7 +24,7 @@ T = TypeVar("T")
 Source = tuple[Inventory[Wheel], str]
 
 
-def gathered(
+def renamed_rows(
     sources: Mapping[str, Source], table: Callable[[Inventory[Wheel]], Mapping[str, T]]
 ) -> dict[str, T]:
     """What one `table` of their inventories says of `sources`, under their new names."""
@@ -91,8 +91,8 @@ def _scan(
         own,
         source=wheel,
         files=wheel.members,
-        binaries=gathered(sources, lambda one: one.binaries),
+        binaries=renamed_rows(sources, lambda one: one.binaries),
         databases=find_databases(included, registry, databases),
-        runtimes=gathered(sources, lambda one: one.runtimes),
-        sha256=gathered(sources, lambda one: one.sha256),
+        runtimes=renamed_rows(sources, lambda one: one.runtimes),
+        sha256=renamed_rows(sources, lambda one: one.sha256),
     )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from kpack.scan.inventory import Inventory
 from kpack.validate.report import Report
-from kpack.validate.wheels.subject import Owned, Subject
+from kpack.validate.wheels.subject import OwnedMember, Subject
 from kpack.wheels.members import Member
 from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel
@@ -53,7 +53,7 @@ def _readers(member: Member, original: Inventory[Wheel], subject: Subject) -> li
     return [gpu for gpu in database.gpus if gpu in subject.gpus and gpu in original.gpus]
 
 
-def _compare(old: Member, owned: Owned, original: Inventory[Wheel], report: Report) -> None:
+def _compare(old: Member, owned: OwnedMember, original: Inventory[Wheel], report: Report) -> None:
     new = owned.member
     if old.installed_mode != new.installed_mode:
         message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"

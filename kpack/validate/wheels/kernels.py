@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kpack.formats.code_objects import size_of
 from kpack.gpus.target_id import TargetId
 from kpack.io.workers import Workers
-from kpack.loaders.lookup import Runtime, distinct_code, entries_sought, unused_entries
+from kpack.loaders.lookup import RuntimeModel, distinct_code, entries_sought, unused_entries
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 from kpack.validate.comparison import Comparison
@@ -56,7 +56,7 @@ def check_kernels(subject: Subject, workers: Workers, report: Report) -> None:
     # Without the fat wheel, a GPU must get from its extra what it gets from all the wheels.
     before = (subject.original or subject.host).binaries
     reference = _runtime(subject, [] if subject.original else subject.inventories)
-    runtimes: dict[TargetId, Runtime] = {}
+    runtimes: dict[TargetId, RuntimeModel] = {}
     for gpu in subject.gpus:
         runtime = _runtime(subject, subject.installed_for(gpu))
         runtimes |= dict.fromkeys(subject.registry.devices(gpu, subject.targets), runtime)
@@ -75,9 +75,9 @@ def check_kernels(subject: Subject, workers: Workers, report: Report) -> None:
     report.lookups += comparison.lookups
 
 
-def _runtime(subject: Subject, installed: Sequence[Inventory[Wheel]]) -> Runtime:
+def _runtime(subject: Subject, installed: Sequence[Inventory[Wheel]]) -> RuntimeModel:
     packs = {}
     for name, pack in subject.packs.items():
         if subject.files[name].owner in installed:
             packs[installed_path(name) or name] = pack
-    return Runtime(subject.registry, packs.get)
+    return RuntimeModel(subject.registry, packs.get)

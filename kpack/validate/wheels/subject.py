@@ -25,7 +25,7 @@ from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel
 
 
-class Owned(NamedTuple):
+class OwnedMember(NamedTuple):
     """A file, and the wheel that has it."""
 
     owner: Inventory[Wheel]
@@ -85,13 +85,13 @@ class Subject:
         return self.manifest is None or len(self.sharers) >= len(self.manifest.shared_by)
 
     @cached_property
-    def files(self) -> dict[str, Owned]:
+    def files(self) -> dict[str, OwnedMember]:
         """Every file outside `.dist-info`, by the name that it would have in the host."""
-        files: dict[str, Owned] = {}
+        files: dict[str, OwnedMember] = {}
         for inventory in self.inventories:
             for member in inventory.wheel.payload:
                 name = under_distribution(member.name, self.wheels.host.name)
-                files.setdefault(name, Owned(inventory, member))
+                files.setdefault(name, OwnedMember(inventory, member))
         return files
 
     @cached_property

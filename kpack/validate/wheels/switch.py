@@ -11,7 +11,7 @@ from kpack.validate.wheels.release_lines import template_requirements
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import normalized, parse_requirement, under_extra, without_marker
 from kpack.wheels.reader import Wheel
-from kpack.wheels.record import Row, sha256_row, write_record
+from kpack.wheels.record import RecordRow, sha256_row, write_record
 from kpack.wheels.zip.rules import zip_faults
 
 
@@ -49,7 +49,7 @@ def _file_faults(
     folder, required = f"{wheel.name.stem}.dist-info/", wheel.metadata.all("Requires-Dist")
     files = switch.dist_info_files(position, host.name.project, required, found.format)
     rows = [sha256_row(folder + name, sha256([text]), len(text)) for name, text in files.items()]
-    files["RECORD"] = write_record([*rows, Row(folder + "RECORD")])
+    files["RECORD"] = write_record([*rows, RecordRow(folder + "RECORD")])
     for name in sorted({*wheel.members, *(folder + name for name in files)}):
         member, expected = wheel.members.get(name), files.get(name.removeprefix(folder))
         if member is None or member.is_link or not name.startswith(folder) or expected is None:

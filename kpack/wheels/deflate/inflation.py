@@ -12,7 +12,7 @@ from kpack.io.streams import CHUNK
 WINDOW = 32 * 1024
 
 
-class Position(NamedTuple):
+class Checkpoint(NamedTuple):
     """A place in a deflate stream."""
 
     packed: int  # the bytes of the stream before it
@@ -28,7 +28,7 @@ class Inflation:
     def __init__(self, stream: Data, history: bytes = b"") -> None:
         self._stream, self._history = stream, history
         # One for each piece of the stream that was read. They need not lie between blocks.
-        self.checkpoints: list[Position] = []
+        self.checkpoints: list[Checkpoint] = []
         self.is_invalid = False
         self.has_final_block = False
         self.stray_bytes = 0  # after the final block
@@ -52,4 +52,4 @@ class Inflation:
                 self.has_final_block = True
                 self.stray_bytes = self._stream.size - fed + len(inflater.unused_data)
                 return
-            self.checkpoints.append(Position(fed, produced))
+            self.checkpoints.append(Checkpoint(fed, produced))

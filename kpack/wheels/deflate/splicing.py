@@ -13,7 +13,7 @@ from typing import NamedTuple
 from kpack.io.data import Data
 from kpack.wheels.compression import PIECE, deflate_piece
 from kpack.wheels.deflate.blocks import history, likely_starts, matching_end
-from kpack.wheels.deflate.inflation import WINDOW, Inflation, Position
+from kpack.wheels.deflate.inflation import WINDOW, Checkpoint, Inflation
 
 # The search at each end of a run gives up after this many intervals between checkpoints, and
 # leaves an interval after this many wrong guesses.
@@ -31,7 +31,7 @@ _MINOR_WORK = 5
 _HIGH_RATIO = 8
 
 # Two checkpoints that follow one another.
-_Interval = tuple[Position, Position]
+_Interval = tuple[Checkpoint, Checkpoint]
 
 
 class Inflated(Data):
@@ -39,7 +39,7 @@ class Inflated(Data):
 
     __slots__ = ("_content", "checkpoints", "stream", "unpacked_size")
 
-    def __init__(self, content: Data, stream: Data, checkpoints: Sequence[Position]) -> None:
+    def __init__(self, content: Data, stream: Data, checkpoints: Sequence[Checkpoint]) -> None:
         self._content, self.size = content, content.size
         self.stream, self.checkpoints = stream, checkpoints
         # With its compressed bundles unpacked too, once those are known.
@@ -119,7 +119,7 @@ def _is_tight(runs: Sequence[_Run], level: int | None) -> bool:
     return old_size <= new_size * _TOLERANCE
 
 
-def _block_start(source: Inflated, intervals: Iterable[_Interval]) -> Position | None:
+def _block_start(source: Inflated, intervals: Iterable[_Interval]) -> Checkpoint | None:
     """A block that starts on a byte boundary, as one in eight does, in an early one of them."""
     for before, after in islice(intervals, _MOST_INTERVALS):
         packed = source.stream.slice(before.packed, after.packed - before.packed)
@@ -131,5 +131,5 @@ def _block_start(source: Inflated, intervals: Iterable[_Interval]) -> Position |
             if plain < before.plain:
                 continue
             if matching_end(Inflation(rest, history(source, plain)), source, plain) == after.plain:
-                return Position(before.packed + offset, plain)
+                return Checkpoint(before.packed + offset, plain)
     return None

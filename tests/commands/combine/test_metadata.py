@@ -36,6 +36,14 @@ def test_the_gpu_leaves_the_name(tmp_path, out, options, stem):
     assert "wrong-record" not in [one.kind for one in result.wheels[0].notices]
 
 
+@pytest.mark.parametrize("chosen", [{"name": "other"}, {"version": "2.0"}], ids=str)
+def test_a_single_build_can_be_renamed_and_verified(tmp_path, out, chosen):
+    result = kpack.combine(build(tmp_path, GPUS[0]), out, verify=True, **chosen)
+    (host,) = paths(result, "host")
+    ((field, value),) = chosen.items()
+    assert result.verified and metadata(host)[field] == value
+
+
 @pytest.mark.parametrize(
     ("option", "values", "chosen"),
     [("name", ("demo_cdna", "demo_rdna"), "demo"), ("version", ("1.0+cdna", "1.0+rdna"), "1.0")],

@@ -154,6 +154,8 @@ def test_mistyped_options_are_refused_before_the_scan(tmp_path, out, monkeypatch
         kpack.split(wheel_of(tmp_path), out, default="gfx90a", gpus="gfx11")
     with pytest.raises(kpack.KpackError, match="matches no member"):
         kpack.split(wheel_of(tmp_path), out, exclude="libdmeo.so")
+    with pytest.raises(kpack.KpackError, match="no folder 'dmeo' to be the overlay root"):
+        kpack.split(wheel_of(tmp_path), out, overlay_root="dmeo")
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,15 @@ def test_a_record_with_a_stray_quote(site, thin):
     assert_only_other_was_thinned(site, before, thin(site, gpus="gfx1100"), "RECORD is damaged")
 
 
+def test_the_run_is_refused_if_no_record_can_be_read(site, thin):
+    for record in site.glob("*.dist-info/RECORD"):
+        record.write_text(f"{record.read_text()}only a path\n")
+    before = state(site)
+    with pytest.raises(kpack.KpackError, match="demo: RECORD is damaged: the row for 'only a"):
+        thin(site, gpus="gfx1100")
+    assert state(site) == before
+
+
 def test_a_damaged_manifest(site, thin):
     (site / INFO / "kpack.json").write_text("{")
     before = demo(site)

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
-from kpack.output.replacing import Identity
+from kpack.output.replacing import FileIdentity
 from kpack.release.wheel_sets import is_device_wheel
-from kpack.scan.choice import Chosen, match_choice
+from kpack.scan.choice import ChosenGpus, match_choice
 from kpack.scan.disk import Disk, per_gpu_folders
 from kpack.scan.files import Listing, list_folder
 from kpack.scan.inventory import Inventory
@@ -25,14 +25,14 @@ from kpack.scan.links import (
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets, refuse_unknown_keys
 from kpack.sizes import some_of
 from kpack.thinning.options import ThinOptions
-from kpack.thinning.plan import ThinPlan, plan_thin, taken_together
+from kpack.thinning.plan import ThinPlan, combined_inventory, plan_thin
 from kpack.thinning.runtime_warnings import own_gpu_warnings
 from kpack.validate import gpu_warnings
 from kpack.wheels.installed import Package
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class OwnerPlan:
     """Files that are thinned together, or left alone together: a package's, or all unowned ones.
 
     Attributes:
@@ -50,19 +50,19 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Survey:
+class DiskPlan:
     """The plan for a whole environment or tree.
 
     Attributes:
         disk: What is there. Nothing outside its root is changed.
         listing: What lies below that root.
-        parts: What will be thinned.
-        notices: The warnings that belong to none of `parts`.
+        owners: What will be thinned.
+        notices: The warnings that belong to none of `owners`.
     """
 
     disk: Disk
     listing: Listing
-    parts: Sequence[Part]
+    owners: Sequence[OwnerPlan]
     notices: Sequence[Notice]
 
 
@@ -87,42 +87,42 @@ class LeftAlone:
             raise KpackError(*self._lines)
 
 
-def survey_disk(disk: Disk, options: ThinOptions) -> Survey:
-    """Plan each part that can be thinned, and warn of the others."""
+def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
+    """Plan each owner that can be thinned, and warn of the others."""
     refuse_unknown_keys(disk.inventories, options.registry)
     left_alone = LeftAlone()
     inventories = _fit_to_thin(disk, left_alone)
-    chosen = Chosen((), ())
+    chosen = ChosenGpus((), ())
     if with_code := [inventory for inventory in inventories if inventory.has_gpu_code]:
-        chosen = match_choice(taken_together(with_code, str(disk.root)), options.choice)
-    parts = []
+        chosen = match_choice(combined_inventory(with_code, str(disk.root)), options.choice)
+    owners = []
     for inventory in inventories:
         gpus = chosen.gpus if inventory.has_gpu_code else ()
         if gpus and set(gpus).isdisjoint(inventory.servable_gpus):
             left_alone.add(KpackError(f"{inventory.name} has no code for {', '.join(gpus)}"))
             continue
         plan = plan_thin(inventory, gpus, options, leave_whole=True)
-        parts.append(Part(plan, inventory.paths))
-    left_alone.refuse_unless(bool(parts))
+        owners.append(OwnerPlan(plan, inventory.paths))
+    left_alone.refuse_unless(bool(owners))
 
     # An environment is walked only now, for its symbolic links, which no RECORD need list.
-    listing = disk.listing or (list_folder(disk.root) if parts else Listing())
-    parts = [_with_emptied_folders(part, disk.root, listing) for part in parts]
-    parts = _keeping_hard_links(parts, disk)
-    parts, spared = _keeping_link_targets(parts, disk.root, listing, options)
+    listing = disk.listing or (list_folder(disk.root) if owners else Listing())
+    owners = [_with_emptied_folders(owner, disk.root, listing) for owner in owners]
+    owners = _keeping_hard_links(owners, disk)
+    owners, spared = _keeping_link_targets(owners, disk.root, listing, options)
     notices = [
         *chosen.notices,
         *left_alone.notices,
         *_scan_warnings(disk),
         *link_target_notes(spared),
-        *own_gpu_warnings([part.plan for part in parts], options),
+        *own_gpu_warnings([owner.plan for owner in owners], options),
     ]
-    return Survey(disk, listing, parts, notices)
+    return DiskPlan(disk, listing, owners, notices)
 
 
 def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
     """Choose the owners of GPU files that can be thinned safely, and tell `left_alone` the rest."""
-    owners = Counter(path for one in disk.packages for path in set(one.paths.values()))
+    owner_counts = Counter(path for one in disk.packages for path in set(one.paths.values()))
     # Any file beside a damaged RECORD may be one that it was meant to list.
     doubtful = {one.source.site for one in disk.packages if one.source.record_problem}
     for package in (one.source for one in disk.packages):
@@ -157,7 +157,7 @@ def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
             is_split = False
             refuse_invalid_targets(inventory)
             if isinstance(source, Package):
-                _refuse_unfit_package(source, inventory.paths, owners)
+                _refuse_unfit_package(source, inventory.paths, owner_counts)
         except KpackError as error:
             # A split package is as small as its user chose.
             left_alone.add(error, serious=not is_split)
@@ -167,7 +167,7 @@ def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
 
 
 def _refuse_unfit_package(
-    package: Package, paths: Mapping[str, Path], owners: Counter[Path]
+    package: Package, paths: Mapping[str, Path], owner_counts: Counter[Path]
 ) -> None:
     if package.problem:
         raise KpackError(f"{package.name}: {package.problem}", "install it again")
@@ -177,7 +177,7 @@ def _refuse_unfit_package(
             raise KpackError(
                 f"{package.name}: a symbolic link leads out of {package.prefix}, to {path}"
             )
-        if owners[path] > 1:
+        if owner_counts[path] > 1:
             raise KpackError(f"{package.name} and another package both own {path}")
 
 
@@ -200,11 +200,11 @@ def _scan_warnings(disk: Disk) -> list[Notice]:
     return notices
 
 
-def _with_emptied_folders(part: Part, root: Path, listing: Listing) -> Part:
+def _with_emptied_folders(owner: OwnerPlan, root: Path, listing: Listing) -> OwnerPlan:
     """Drop other GPUs' unowned folders too. A killed run may have emptied some already."""
-    plan = part.plan
-    if part.package or not plan.gpus:
-        return part
+    plan = owner.plan
+    if owner.package or not plan.gpus:
+        return owner
     candidates = set(listing.empty_folders)
     for name in (*plan.dropped, *listing.empty_folders):
         folder = posixpath.dirname(name)
@@ -215,53 +215,53 @@ def _with_emptied_folders(part: Part, root: Path, listing: Listing) -> Part:
     for name, one in per_gpu_folders(root, sorted(candidates), plan.inventory.registry).items():
         if one.gpus and set(plan.gpus).isdisjoint(one.gpus):
             folders[name] = root / name
-    return Part(replace(plan, dropped=plan.dropped.union(folders)), {**part.paths, **folders})
+    return OwnerPlan(replace(plan, dropped=plan.dropped.union(folders)), {**owner.paths, **folders})
 
 
-def _keeping_hard_links(parts: Sequence[Part], disk: Disk) -> list[Part]:
+def _keeping_hard_links(owners: Sequence[OwnerPlan], disk: Disk) -> list[OwnerPlan]:
     """Do not rewrite a file that stays as it is under another of its names."""
     going: set[Path] = set()
-    for part in parts:
-        changing = (*part.plan.binaries, *part.plan.dropped)
-        going.update(part.paths[name] for name in changing if name in part.paths)
+    for owner in owners:
+        changing = (*owner.plan.binaries, *owner.plan.dropped)
+        going.update(owner.paths[name] for name in changing if name in owner.paths)
     staying = {}
     for inventory in disk.inventories:
         for name in inventory.binaries.keys() - inventory.links.keys():
             if (path := inventory.paths[name]) not in going:
-                staying[Identity.of(path)] = path
+                staying[FileIdentity.of(path)] = path
     kept_linked = []
-    for part in parts:
+    for owner in owners:
         notices = {}
-        for name in part.plan.binaries:
-            if other := staying.get(Identity.of(part.paths[name])):
+        for name in owner.plan.binaries:
+            if other := staying.get(FileIdentity.of(owner.paths[name])):
                 reason = f"it is a hard link to {other}, which stays as it is"
                 notices[name] = gpu_warnings.left_whole(name, reason)
-        plan = part.plan.sparing(notices).warning_of(notices.values())
-        kept_linked.append(replace(part, plan=plan))
+        plan = owner.plan.excluding(notices).with_notices(notices.values())
+        kept_linked.append(replace(owner, plan=plan))
     return kept_linked
 
 
 def _keeping_link_targets(
-    parts: list[Part], root: Path, listing: Listing, options: ThinOptions
-) -> tuple[list[Part], list[str]]:
+    owners: list[OwnerPlan], root: Path, listing: Listing, options: ThinOptions
+) -> tuple[list[OwnerPlan], list[str]]:
     """Do not drop what a symbolic link needs. Also returns those files' paths below `root`."""
     dropped = [
-        {name: path.as_posix() for name, path in part.paths.items() if name in part.plan.dropped}
-        for part in parts
+        {name: path.as_posix() for name, path in owner.paths.items() if name in owner.plan.dropped}
+        for owner in owners
     ]
     if not listing.links or not any(dropped):
-        return parts, []
+        return owners, []
     start = root.as_posix().removesuffix("/") + "/"
     spared = link_targets(
         dropped={path for paths in dropped for path in paths.values()},
         files=[start + name for name in (*listing.files, *listing.links)],
         links={start + name for name in listing.links},
         readers=[read_link_on_disk, reading_as_an_image(root)],
-        gpus={gpu for part in parts for gpu in part.plan.gpus},
+        gpus={gpu for owner in owners for gpu in owner.plan.gpus},
         registry=options.registry,
     )
-    sparing = []
-    for part, paths in zip(parts, dropped, strict=True):
+    excluding = []
+    for owner, paths in zip(owners, dropped, strict=True):
         names = {name for name, path in paths.items() if path in spared}
-        sparing.append(replace(part, plan=part.plan.sparing(names)))
-    return sparing, [path.removeprefix(start) for path in spared]
+        excluding.append(replace(owner, plan=owner.plan.excluding(names)))
+    return excluding, [path.removeprefix(start) for path in spared]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kpack.commands.thin_in_place.changes import Change
 from kpack.commands.thin_in_place.commit import distinct_new_files
-from kpack.commands.thin_in_place.survey import Survey
+from kpack.commands.thin_in_place.plan import DiskPlan
 from kpack.diagnostics.notices import Notice
 from kpack.thinning.leftovers import find_leftovers, largest_first
 from kpack.thinning.options import ThinOptions
@@ -26,18 +26,21 @@ class _Sizes(NamedTuple):
 
 
 def environment_result(
-    survey: Survey, changes: Sequence[Change], notices: tuple[Notice, ...], options: ThinOptions
+    disk_plan: DiskPlan,
+    changes: Sequence[Change],
+    notices: tuple[Notice, ...],
+    options: ThinOptions,
 ) -> EnvironmentResult:
     savings, saved_so_far = [], 0
     for count, change in enumerate(changes, 1):
         # The sum grows package by package, so that a file that several share counts once.
-        package, saved = change.part.package, _sizes(changes[:count]).saved - saved_so_far
+        package, saved = change.owner.package, _sizes(changes[:count]).saved - saved_so_far
         saved_so_far += saved
         assert package is not None
         saving = Saving(
             package=package.name,
             version=package.version,
-            gpus=change.part.plan.gpus,
+            gpus=change.owner.plan.gpus,
             saved_bytes=saved,
             rewritten_files=len(change.new_files),
             removed_files=len(_really_removed(change)),
@@ -51,24 +54,27 @@ def environment_result(
         notices,
         options.verify,
         linked,
-        _leftovers(survey, changes),
+        _leftovers(disk_plan, changes),
     )
 
 
 def tree_result(
-    survey: Survey, changes: Sequence[Change], notices: tuple[Notice, ...], options: ThinOptions
+    disk_plan: DiskPlan,
+    changes: Sequence[Change],
+    notices: tuple[Notice, ...],
+    options: ThinOptions,
 ) -> TreeResult:
     def names(paths: list[Path]) -> tuple[str, ...]:
-        return tuple(sorted({path.relative_to(survey.disk.root).as_posix() for path in paths}))
+        return tuple(sorted({path.relative_to(disk_plan.disk.root).as_posix() for path in paths}))
 
     rewritten, removed, gpus = [], [], set[str]()
     for change in changes:
-        rewritten += [change.part.paths[name] for name in change.new_files]
+        rewritten += [change.owner.paths[name] for name in change.new_files]
         removed += _really_removed(change)
-        gpus.update(change.part.plan.gpus)
+        gpus.update(change.owner.plan.gpus)
     sizes = _sizes(changes)
     return TreeResult(
-        tree=survey.disk.root,
+        tree=disk_plan.disk.root,
         gpus=options.registry.ordered(gpus),
         size_before=sizes.before,
         saved_bytes=sizes.saved,
@@ -78,16 +84,16 @@ def tree_result(
         dry_run=options.dry_run,
         verified=options.verify,
         notices=notices,
-        leftovers=_leftovers(survey, changes),
+        leftovers=_leftovers(disk_plan, changes),
     )
 
 
-def _leftovers(survey: Survey, changes: Sequence[Change]) -> tuple[Leftover, ...]:
+def _leftovers(disk_plan: DiskPlan, changes: Sequence[Change]) -> tuple[Leftover, ...]:
     """Find what stays for other GPUs, by its path below the root."""
-    root, found = survey.disk.root, []
+    root, found = disk_plan.disk.root, []
     for change in changes:
-        folder = change.part.package.site if change.part.package else root
-        for one in find_leftovers(change.part.plan, partial(_size_in, folder)):
+        folder = change.owner.package.site if change.owner.package else root
+        for one in find_leftovers(change.owner.plan, partial(_size_in, folder)):
             path = Path(os.path.relpath(folder / one.path, root)).as_posix()
             found.append(replace(one, path=path))
     return largest_first(found)
@@ -109,8 +115,8 @@ def _sizes(changes: Sequence[Change]) -> _Sizes:
     staying = set()
     names_going = Counter[object]()
     for change in changes:
-        going = {*change.removed, *(change.part.paths[name] for name in change.new_files)}
-        links = {change.part.paths.get(name) for name in change.part.plan.inventory.links}
+        going = {*change.removed, *(change.owner.paths[name] for name in change.new_files)}
+        links = {change.owner.paths.get(name) for name in change.owner.plan.inventory.links}
         for path, status in change.before.items():
             file: object = (status.st_dev, status.st_ino or path)
             statuses[file] = status
