@@ -20,7 +20,7 @@ from checks.corpus import fetch
 from fixtures.wheels import record
 from kpack.binary.fatbin import read_fat_binary
 from kpack.formats.bundle import write_bundle
-from kpack.formats.compressed import ZSTD, Form, write_envelope
+from kpack.formats.compressed import ZSTD, CompressionForm, write_envelope
 from kpack.io.data import Data, Joined, Memory, Zeros
 
 _NUMBERS = "900 906 908 90a 942 950 1030 1100 1101 1102 1103 1150 1151 1170 1200 1201"
@@ -55,7 +55,7 @@ def link(path: Path, wrappers: int, compressed: bool, samples: Iterator[bytes]) 
             ]
             bundle = write_bundle([("host-x86_64-unknown-linux-gnu-", Zeros(0)), *objects])
             if compressed:
-                bundle = write_envelope(bundle, Form(3, ZSTD), 3, Joined)
+                bundle = write_envelope(bundle, CompressionForm(3, ZSTD), 3, Joined)
             lines.append(f".long 0x48495046, 1; .quad code + {file.tell()}, 0")
             file.writelines([*bundle.chunks(), bytes(-bundle.size % 4096)])
     # In a "large" section, as in PyTorch, it lies beyond the reach of 32-bit offsets.

@@ -81,7 +81,7 @@ def programs(runtime: Runtime) -> Path:
         link = runtime.library, "-rdynamic", "-ldl", "-pthread", search, *runtime.link_flags
         _cc(HERE / "probe.c", HERE / "driver.c", f"-I{folder}", *link, "-o", folder / "probe")
 
-    sources = b"".join(path.read_bytes() for path in sorted(HERE.glob("*.c")))
+    sources = b"".join(path.read_bytes() for path in sorted(HERE.glob("*.[ch]")))
     return _cached(_digest(sources + repr(runtime).encode()), build)
 
 

@@ -8,13 +8,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../pretend_gpu/saved_code.h"
+
 enum { N = 256, NO_TRANSPOSE = 111, HALF = 2, FLOAT = 0, COMPUTE_FLOAT = 2, PHILOX = 404 };
 
 static void *library, *a, *b, *c;
 static const float one = 1;
-static const void *code;
-static size_t code_size;
-static int recording;
 
 static void *symbol(void *scope, const char *name) {
   void *found = dlsym(scope, name);
@@ -24,27 +23,9 @@ static void *symbol(void *scope, const char *name) {
 
 /* The libraries' headers are not needed: each function is given its parameters' types here. */
 #define CALL(name, types, ...) require(#name, ((int(*) types)symbol(library, #name))(__VA_ARGS__))
-#define REAL(function) ((__typeof__(&function))symbol(RTLD_NEXT, #function))
 
 static void require(const char *name, int status) {
   if (status) exit(fprintf(stderr, "%s gave status %d\n", name, status) > 0);
-}
-
-int hsa_code_object_reader_create_from_memory(const void *start, size_t size, void *reader) {
-  code = start, code_size = size;
-  return REAL(hsa_code_object_reader_create_from_memory)(start, size, reader);
-}
-
-int hsa_executable_load_agent_code_object(uint64_t executable, uint64_t gpu, uint64_t reader,
-                                          const char *options, void *loaded) {
-  static int count;
-  int status = REAL(hsa_executable_load_agent_code_object)(executable, gpu, reader, options, loaded);
-  if (status || !recording) return status;
-  char name[32];
-  sprintf(name, "%d.co", count++);
-  FILE *copy = fopen(name, "w");
-  if (!copy || fwrite(code, code_size, 1, copy) != 1 || fclose(copy)) abort();
-  return status;
 }
 
 static void rocblas(void) {
@@ -106,7 +87,7 @@ int main(int argc, char **argv) {
   /* This makes the runtime load its own kernels, which are not the library's. */
   CALL(hipMemset, (void *, int, size_t), a, 0, 64);
   CALL(hipDeviceSynchronize, (void));
-  recording = 1;
+  launching = 1;
   for (size_t i = 0; i < sizeof calls / sizeof *calls; i++)
     if (!strcmp(argv[1], calls[i].name)) calls[i].call();
   CALL(hipDeviceSynchronize, (void));
