@@ -1,4 +1,4 @@
-"""`split-python-wheels`: `split` under the flags and defaults of AMD's splitter."""
+"""`split-python-wheels`: `split` with the flags and defaults of AMD's splitter."""
 
 from argparse import Namespace
 

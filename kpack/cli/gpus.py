@@ -183,7 +183,7 @@ def _detect(options: Namespace) -> int:
     lines: list[str] = []
     warnings: list[str] = []
     for position, gpu in enumerate(gpus, start=1):
-        # Scripts read these lines as a list of targets, so a mark goes to standard error.
+        # Scripts read these lines as a list of targets, so "hidden" goes to standard error.
         lines.append(gpu.target)
         if options.verbose:
             lines += _details(gpu)

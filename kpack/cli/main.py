@@ -67,17 +67,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def tune_process() -> None:
-    """Settings that a library must leave alone."""
+    """Tune process-wide settings, which kpack must not touch when it is used as a library."""
     # A worker that returns from zlib or zstd would otherwise wait up to 5 ms for the GIL.
     sys.setswitchinterval(0.0005)
-    # Freeing one large block teaches glibc to keep such buffers, not fault them in each time.
+    # Freeing one large block makes glibc reuse such buffers, instead of mapping new pages.
     bytes(_TYPICAL_BUFFER)
     # A run makes many objects and few cycles.
     gc.set_threshold(100_000)
 
 
 def _stop(*_: object) -> NoReturn:
-    # A second Ctrl-C would break into the clean-up, and leave half-written files behind.
+    # A second Ctrl-C would interrupt the clean-up, and leave half-written files behind.
     _ignore_stop_signals()
     raise KeyboardInterrupt
 
@@ -97,7 +97,7 @@ def _prepare_streams() -> None:
 
 
 def run() -> NoReturn:
-    """`main`, as a whole process."""
+    """Set up the process, run `main`, and exit with its status."""
     tune_process()
     _prepare_streams()
     try:
@@ -115,7 +115,7 @@ def run() -> NoReturn:
         if not isinstance(error, BrokenPipeError):
             complain("error", f"cannot write the report: {error.strerror}")
         status = 1
-    # This spares the collector's last pass. lief would report its objects as leaked.
+    # Skip the last garbage collection, unless lief is loaded: it would then report leaked objects.
     if "lief" not in sys.modules:
         gc.freeze()
     sys.exit(status)

@@ -50,7 +50,7 @@ def add_resources(parser: Flags, default_jobs: int | None = None) -> None:
 
 
 def add_output(parser: Flags) -> None:
-    """The flags of a command that writes wheels."""
+    """Add the flags of a command that writes wheels."""
     add = parser.add_argument
     add("-o", "--output", dest="out", type=path, metavar="DIR", help="the output folder")
     add("--effort", choices=get_args(Effort), default="default", help="trade time for size")
@@ -86,7 +86,7 @@ def _positive(text: str) -> int:
 
 
 def path(text: str) -> str:
-    """Refuses what an unset shell variable gives, which would stand for the current folder."""
+    """Reject an empty path, as from an unset shell variable: it would mean the current folder."""
     if not text:
         raise ArgumentTypeError("the path is empty; write . for the current folder")
     return text

@@ -1,4 +1,4 @@
-"""The reports that several commands share: of written wheels, and of a verdict."""
+"""The reports that several commands share: on the wheels written, and on a verdict."""
 
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator
@@ -15,13 +15,13 @@ _FINDINGS_SHOWN = 60
 
 
 def call(function: Callable[..., Any], options: Namespace, **others: Any) -> Any:
-    """Call a public function with its flags and with `others`, and show its progress."""
+    """Call a public function with the matching flags and `others`, and show its progress."""
     with progress_bar(options) as progress:
         return function(**flags_of(function, options) | others, progress=progress)
 
 
 def flags_of(function: Callable[..., Any], options: Namespace) -> dict[str, Any]:
-    """Pick the flags that `function` has a parameter for. Each has that parameter's name."""
+    """Return the parsed flags whose names match a parameter of `function`."""
     parameters = signature(function).parameters
     return {name: value for name, value in vars(options).items() if name in parameters}
 
@@ -35,7 +35,7 @@ def warn_of(result: Result, options: Namespace) -> None:
 
 
 def wheel_lines(wheel: WheelResult, show_scratch: bool) -> Iterator[str]:
-    """An input, and what was made of it."""
+    """Yield the lines that describe one input and its outputs."""
     yield f"{wheel.source.name} ({format_size(wheel.size)})"
     rows = [(output.role, format_size(output.size), output.path.name) for output in wheel.outputs]
     yield from table(rows, "<><")
@@ -59,7 +59,7 @@ def closing_lines(result: Result) -> Iterator[str]:
 def report_verdict(
     verdict: Verdict, summary: str, options: Namespace, caveats: Iterable[str] = ()
 ) -> int:
-    """Print the findings and `summary`, with `caveats` beside an ok. Returns the exit status."""
+    """Print the findings and `summary`, plus `caveats` if all is ok. Return the exit status."""
     warn(messages(verdict.notices), options)
     lines = [f"checked {name}" for name in verdict.checked] if options.verbose else []
     shown = verdict.findings if options.verbose else verdict.findings[:_FINDINGS_SHOWN]
@@ -68,7 +68,7 @@ def report_verdict(
         lines.append("and more; -v shows them all")
     if verdict.unchecked:
         summary += f". Not checked: {'; '.join(verdict.unchecked)}"
-    # What --allow has accepted still fails when it runs, so it is never called ok.
+    # A fault that --allow accepted still fails at run time, so it is never reported as "ok".
     has_fault = any(one.serious and KINDS[one.kind].is_fault for one in verdict.notices)
     word = "checked" if not verdict.ok else "accepted" if has_fault else "ok"
     lines.append(f"{word}: {summary}")

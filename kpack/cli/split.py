@@ -176,7 +176,7 @@ def _release_lines(release: Release, result: Result) -> Iterator[str]:
 
 
 def _install_commands(release: Release, result: Result) -> Iterator[tuple[str, str]]:
-    # Between double quotes, bash would take an epoch's "!" for a reference to its history.
+    # Between double quotes, bash would treat the "!" of a version epoch as history expansion.
     quote = "'" if "!" in release.version else '"'
 
     def install(extra: str = "") -> str:

@@ -1,4 +1,4 @@
-"""Everything that reaches the terminal passes through here, and stays text."""
+"""Print all terminal output, with control characters escaped."""
 
 import dataclasses
 import json
@@ -32,7 +32,7 @@ def complain(level: str, *lines: str) -> None:
 
 
 def silence(stream: TextIO) -> None:
-    """Give up on a closed pipe or a full disk. Python would try it again on exit."""
+    """Redirect a failed stream (closed pipe, full disk) to devnull, or Python retries on exit."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
@@ -43,7 +43,7 @@ def warn(warnings: Iterable[str], options: Namespace) -> None:
 
 
 def report(result: object, lines: Iterable[str], options: Namespace) -> None:
-    """`result` as JSON or, unless that is asked for or the user wants quiet, `lines`."""
+    """Print `result` as JSON with `--json`. Otherwise print `lines`, unless `--quiet` is given."""
     if options.json:
         print_json(result)
     elif not options.quiet:
@@ -62,7 +62,7 @@ def _plain(value: object) -> object:
 
 
 def table(rows: Sequence[Sequence[str]], align: str, indent: str = "  ") -> list[str]:
-    """`align` has a `<` or a `>` for each column."""
+    """Format `rows` as aligned lines. `align` has a `<` or a `>` for each column."""
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     lines = []
@@ -90,7 +90,7 @@ def bar(value: int, largest: int, width: int = 30) -> str:
 
 @contextmanager
 def progress_bar(options: Namespace) -> Iterator[Progress | None]:
-    """A bar on a terminal. Elsewhere a line now and then, so that a CI log is not silent."""
+    """Yield a callback that draws a bar on a terminal, or else logs occasional lines for CI."""
     if options.quiet:
         yield None
     elif sys.stderr.isatty():
@@ -104,9 +104,9 @@ def progress_bar(options: Namespace) -> Iterator[Progress | None]:
 def _bar() -> Iterator[Progress]:
     from tqdm import tqdm
 
-    # Left to itself, tqdm draws nothing on a terminal that reports no size.
+    # Unless it is given a size, tqdm draws nothing on a terminal that reports no size.
     width, height = shutil.get_terminal_size()
-    # Its monitor is a thread that may fail to start, and that only helps with slow updates.
+    # tqdm's monitor is a thread that may fail to start, and that only helps with slow updates.
     tqdm.monitor_interval = 0
     with tqdm(unit="B", unit_scale=True, leave=False, ncols=width - 1, nrows=height) as meter:
 

@@ -121,14 +121,14 @@ def _install_lines(wheels: Sequence[Path], is_labelled: bool) -> list[str]:
 
 
 def _quoted(file: Path) -> str:
-    """`file` as one word for the shell. Empty if it cannot be printed so that it stays that."""
+    """Quote `file` as one shell word. Return "" if it cannot be quoted and printed safely."""
     text = str(file)
     if text.startswith("-"):
         text = f"./{text}"
     if not text.isprintable():
         return ""
     if sys.platform == "win32":
-        # Either cmd or PowerShell acts on each of these, even between quotes.
+        # cmd or PowerShell interprets each of these characters, even between quotes.
         return "" if re.search('[%!$`"\u201c-\u201e]', text) else f'"{text}"'
     return shlex.quote(text)
 

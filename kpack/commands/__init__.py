@@ -1,1 +1,1 @@
-"""One home for each command: its public function, its plan and its writing."""
+"""One module or package for each command: its public function, and the passes only it needs."""

@@ -20,7 +20,7 @@ def caps(
     registry: RegistryFiles = None,
     jobs: int | None = None,
 ) -> tuple[TargetCapabilities, ...]:
-    """What `compiler` says that each target's instruction set can do.
+    """Ask `compiler` what each target's instruction set can do.
 
     Args:
         targets: Targets, groups and product names, as one string or several.

@@ -39,9 +39,9 @@ class Gpu:
 
 @os_errors_explained()
 def detect(*, sysfs: StrPath | None = None, registry: RegistryFiles = None) -> tuple[Gpu, ...]:
-    """This machine's GPUs, as the HIP runtime will see them. To find none is an error.
+    """Return this machine's GPUs, as the HIP runtime will see them. Raise if there is none.
 
-    They come in the driver's order. A GPU that may pass for either of two targets comes twice.
+    They are in the driver's order. A GPU that could be either of two targets is listed twice.
 
     Args:
         sysfs: Where sysfs is mounted, if not at `/sys`.

@@ -1,4 +1,4 @@
-"""`split`: from fat wheels to host wheels and device wheels."""
+"""`split`: turn fat wheels into host wheels and device wheels."""
 
 from collections.abc import Iterable
 
@@ -51,31 +51,31 @@ def split(
         by: Write one device wheel for each family (the default), sub-family or target.
         gpus: Keep only these GPUs' code.
         max_size: Write as few device wheels as fit this size, in bytes or as in `100MB`.
-        max_host_size: The host wheel's own budget. By default, `max_size`.
+        max_host_size: The size limit for the host wheel. By default, `max_size`.
         prefix: The start of the device wheels' names. By default, `NAME-device`.
         overlay_root: The package folder that gets `.kpack/`.
-        device_requires: Requirements for each GPU, with `@GFXARCH@` for its name.
+        device_requires: Requirements to add for each GPU. `@GFXARCH@` stands for its target.
         databases: The kernel databases to move. By default, all that kpack knows.
         compression_level: The zstd level for packs, up to 22; 0 for none.
         variant_label: Also write each host as a variant wheel (PEP 825) with this label.
         unpacked: Write each wheel as a folder.
         force: Write AMD's format even for a HIP runtime that cannot read it.
-        effort: Trades time for size.
-        verify: Check the outputs against the inputs before they get their names.
+        effort: How hard to compress: `fast`, `default` or `small`.
+        verify: Check the outputs against the inputs before they are kept.
         dry_run: Work out the result, but write nothing.
         registry: TOML files that add to the known GPUs.
         jobs: The number of threads.
         tmp_dir: Where scratch files go.
-        progress: Is called with a step's name, and its bytes done and in all.
-        default: What a plain install brings: `all`, `auto`, `none`, or a list of GPUs. An extra
-            narrows it.
+        progress: Called with the current step's name, its bytes done and its total bytes.
+        default: Whose device wheels an install without extras gets: `all`, `auto`, `none`, or a
+            list of GPUs. An install with a GPU's extra gets only that GPU's.
         share: Write one set of device wheels for all Python versions of a platform.
-        exclude: Patterns of members that stay in the host untouched.
-        strict: Refuse instead of warning that the output may not run, or is not worth having.
-        allow: The kinds of warning to accept, though they would be refused.
+        exclude: Glob patterns of files to leave in the host wheel, unchanged.
+        strict: Fail on a warning that the output may not run, or is not worth having.
+        allow: The kinds of warning to accept that would otherwise stop the run.
         loader: What reads the packs: `kpack`, a library in the host that works with any runtime,
             or `rocm`, which is part of ROCm 7.13 and later.
-        compress: Compress the packs even if the binaries may meet a runtime before ROCm 6.2.
+        compress: Compress the packs even if the binaries may run on a ROCm older than 6.2.
     """
     run = SplitRun(locals())
     refuse_early(run.paths, run.options)

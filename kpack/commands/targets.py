@@ -1,4 +1,4 @@
-"""`kpack targets`: what the registry says of GPUs, groups and ROCm components."""
+"""`kpack targets`: look up GPUs, groups and ROCm components in the registry."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ class Key:
     Attributes:
         key: Its registered name.
         level: `family`, `sub-family`, `target` or `generic`.
-        chain: The key itself, then the groups above it.
+        chain: The key itself, then the groups that contain it.
         aliases: Other spellings of the key.
         members: The GPUs in a group, those that a generic target runs on, or the GPU itself.
         features: The modes that its code can require; for a group, those that all members have.
@@ -42,7 +42,7 @@ class Component:
 
     Attributes:
         name: Its name, in lower case.
-        lists: Its lists of targets, by name. `supported` holds all the others.
+        lists: Its lists of targets, by name. `supported` includes all the other lists.
     """
 
     name: str
@@ -51,7 +51,7 @@ class Component:
 
 @os_errors_explained()
 def targets(key: str | None = None, *, registry: RegistryFiles = None) -> tuple[Key, ...]:
-    """Every key in the order of the tree, then the generic targets; or just what `key` names.
+    """Describe what `key` names or, without it, every key: in tree order, generic targets last.
 
     Args:
         key: A target, group or product name, or `auto` for this machine's GPUs.
@@ -70,7 +70,7 @@ def targets(key: str | None = None, *, registry: RegistryFiles = None) -> tuple[
 def component(
     name: str, *, list_name: str | None = None, registry: RegistryFiles = None
 ) -> Component:
-    """What a ROCm component can be built for.
+    """Return the targets that a ROCm component can be built for.
 
     Args:
         name: The component, such as `tensile`.
@@ -84,7 +84,7 @@ def component(
 
 
 def _below(key: str | None, registry: Registry) -> list[str]:
-    """Every key under `key`, each followed by those under it."""
+    """Return every key under `key`, depth first."""
     keys = []
     for child in registry.children(key):
         keys += [child, *_below(child, registry)]

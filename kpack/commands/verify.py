@@ -23,17 +23,17 @@ def verify(
     strict: bool = False,
     allow: Iterable[str] = (),
 ) -> Verdict:
-    """Check wheels that were split, thinned or merged. Faults are findings, not errors.
+    """Check wheels that were split, thinned or merged. Problems are returned, not raised.
 
     Args:
         paths: Wheels, or folders of them.
         against: The fat wheels or the builds that they came from, or folders of them. With these,
-            every byte must be the original's, or a change that kpack makes.
+            every byte must match the original, or be explained by a change that kpack makes.
         registry: TOML files that add to the known GPUs.
         jobs: The number of threads.
         tmp_dir: Where scratch files go.
-        progress: Is called with a step's name, and its bytes done and in all.
-        strict: Make a finding of each warning that the wheels may not run.
+        progress: Called with the current step's name, its bytes done and its total bytes.
+        strict: Treat each warning that the wheels may not run as a finding.
         allow: The kinds of warning that never become a finding.
     """
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)

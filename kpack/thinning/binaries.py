@@ -22,11 +22,10 @@ _LARGEST_COMPRESSED = 0xFFFFFFFF
 
 
 class RebuiltBinaries(NamedTuple):
-    """New binaries.
+    """The result of `rebuild_binaries`.
 
     Attributes:
-        contents: The bytes of each binary that changes, by name.
-        notices: The warnings that came up on the way.
+        contents: The new bytes of each binary that changes, by name.
         needs_compression: Whether a plain bundle became a compressed one.
     """
 
@@ -36,7 +35,7 @@ class RebuiltBinaries(NamedTuple):
 
 
 def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> RebuiltBinaries:
-    """The binaries of `plan`. They can be read while `session` is open."""
+    """Rebuild the binaries that `plan` changes. They are readable while `session` is open."""
     kept: dict[Bundle, tuple[Entry, ...]] = {}
     for changes in plan.binaries.values():
         kept.update(changes)
@@ -63,7 +62,7 @@ def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebui
 def _rebuild_bundles(
     kept: KeptEntries, compress: bool, session: Session, zstd_level: int
 ) -> tuple[dict[Bundle, Data], set[Bundle]]:
-    """The new bytes of each bundle that changes, and the plain ones that are now compressed."""
+    """Return the new bytes of each changed bundle, and the plain bundles that got compressed."""
     workers, store = session.workers, session.scratch.store
     inside_envelopes = []
     for bundle, entries in kept.items():

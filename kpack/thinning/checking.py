@@ -11,7 +11,7 @@ from kpack.validate.comparison import Comparison
 
 
 def refuse_faulty_binary(plan: ThinPlan, name: str, content: Data, workers: Workers) -> None:
-    """Refuse `content` unless the plan's GPUs can use it in place of the binary `name`."""
+    """Raise unless the plan's GPUs can use `content` in place of the binary `name`."""
     place = f"{plan.inventory.name}: {name}"
     try:
         faults = _faults(plan, name, read_fat_binary(content, name), workers)

@@ -1,4 +1,4 @@
-"""What stays for other GPUs after a thinning, because kpack cannot or may not take it out."""
+"""Find other GPUs' code that `thin` leaves, because kpack cannot or may not remove it."""
 
 import posixpath
 import re
@@ -13,7 +13,7 @@ _GPU_NAME = re.compile(r"gfx[0-9a-f]{3,4}(?![0-9a-f])")
 
 
 def find_leftovers(plan: ThinPlan, size_of: Callable[[str], int]) -> list[Leftover]:
-    """Find the other GPUs' code in the libraries, and their files, summed up by folder."""
+    """Sum up the other GPUs' code for each library, and their files for each folder."""
     if not plan.gpus:
         return []
     sizes = Counter[tuple[str, str]]()
@@ -33,7 +33,7 @@ def _in_libraries(plan: ThinPlan) -> Iterator[tuple[str, str, int, Iterable[str]
     for name, binary in plan.inventory.fat_libraries.items():
         kept = plan.binaries.get(name, {})
         for bundle, needed in needed_entries(binary, plan.gpus, plan.inventory.registry).items():
-            # No byte of a compressed bundle is one GPU's alone, so each entry gets its share.
+            # A compressed bundle's entries are compressed together, so all get the same ratio.
             share = bundle.data.size / bundle.envelope.raw_size if bundle.envelope else 1
             for entry in kept.get(bundle, bundle.entries):
                 if entry not in needed:

@@ -19,15 +19,11 @@ class ThinOptions:
     """The arguments that every form of `thin` takes.
 
     Attributes:
-        registry: The known GPUs and database rules.
         choice: The GPUs to keep.
-        resources: The threads and the scratch space that the run may use.
-        effort: How hard to compress.
-        zstd_level: What that effort means for bundles.
+        zstd_level: The level for bundles, which follows from `effort`.
         compress: Whether plain bundles become compressed ones.
-        verify: Whether to check what is new against what it replaces.
+        verify: Whether to check each new file against the original.
         gate: Decides which warnings stop the run.
-        dry_run: Whether to write nothing.
         local_version: Whether a wheel's version gets a label that names the GPUs.
     """
 
@@ -44,7 +40,7 @@ class ThinOptions:
 
 
 def parse_thin_options(arguments: Mapping[str, Any], in_place: bool) -> ThinOptions:
-    """Parse the `arguments` of one of the three public functions, by name."""
+    """Parse the `arguments` of `thin`, `thin_env` or `thin_tree`, given by parameter name."""
     given = SimpleNamespace(**arguments)
     registry = load_registry(given.registry)
     return ThinOptions(

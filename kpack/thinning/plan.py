@@ -1,4 +1,4 @@
-"""Plan a thinning: keep of each bundle what the runtime would pick for the chosen GPUs."""
+"""Plan a thinning: in each bundle, keep what the runtime would pick for the chosen GPUs."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -16,19 +16,18 @@ from kpack.scan.inventory import Inventory
 from kpack.thinning.options import ThinOptions
 from kpack.validate import gpu_warnings
 
-# For each bundle of a binary that is written anew, the entries that stay in it.
+# The entries to keep in each bundle of a binary.
 KeptEntries = Mapping[Bundle, tuple[Entry, ...]]
 
 
 @dataclass(frozen=True, eq=False)
 class ThinPlan:
-    """What is to become of a wheel, a package, a folder or a library.
+    """How to thin a wheel, a package, a folder or a library.
 
     Attributes:
-        inventory: What is there now.
         gpus: The GPUs whose code stays. Empty if there is no GPU code.
         binaries: The binaries that change, by name.
-        dropped: The database files that go.
+        dropped: The database files to delete.
         compress: Whether plain bundles become compressed ones.
         notices: The warnings that are known before anything is written.
     """
@@ -47,7 +46,7 @@ class ThinPlan:
 
     @property
     def gpus_with_code(self) -> tuple[str, ...]:
-        """Those of `gpus` that there is code for. In a tree, other packages may serve the rest."""
+        """The `gpus` that have code here. In a tree, other packages may support the rest."""
         servable = self.inventory.servable_gpus
         return tuple(gpu for gpu in self.gpus if gpu in servable)
 
@@ -61,17 +60,16 @@ class ThinPlan:
         return not self.dropped.isdisjoint(needed_files(self.inventory, [gpu]))
 
     def manifest(self, sha256: Mapping[str, bytes]) -> bytes:
-        """The new `kpack.json`. It lists the binaries in `sha256`."""
+        """Return the new `kpack.json`, which lists the binaries in `sha256`."""
         hashes = {name: digest.hex() for name, digest in sha256.items()}
         return Manifest("thinned", self.gpus_with_code, True, sha256=hashes).encode()
 
     def excluding(self, names: Collection[str]) -> "ThinPlan":
-        """This plan, with the files `names` neither dropped nor rewritten."""
+        """Return a copy of this plan that neither drops nor rewrites the files `names`."""
         binaries = {name: kept for name, kept in self.binaries.items() if name not in names}
         return replace(self, binaries=binaries, dropped=self.dropped.difference(names))
 
     def with_notices(self, notices: Iterable[Notice]) -> "ThinPlan":
-        """This plan, with more warnings."""
         return replace(self, notices=(*self.notices, *notices))
 
 
@@ -80,7 +78,7 @@ def plan_thin(
 ) -> ThinPlan:
     """Plan to leave `inventory` with only what `gpus` need.
 
-    With `leave_whole`, a library or a database that has nothing for any of them is not emptied.
+    With `leave_whole`, a library or database with nothing for any of `gpus` is kept, not emptied.
     """
     registry, compress = inventory.registry, options.compress and bool(gpus)
     meant = set(gpus)
@@ -122,7 +120,8 @@ def needed_entries(
 ) -> KeptEntries:
     """Find the entries of each bundle that the runtime picks for `gpus`.
 
-    Where it finds none, a distribution's patched runtime takes a neighbour's.
+    With `with_neighbours`, a GPU that has no entry keeps those of its neighbours: the GPUs with
+    the same instruction set. A Linux distribution's patched runtime falls back on their code.
     """
     kept = {}
     neighbours = {gpu: registry.neighbours(gpu) if with_neighbours else () for gpu in gpus}
@@ -145,7 +144,8 @@ def needed_entries(
 def needed_files(inventory: Inventory[object], gpus: Collection[str]) -> set[str]:
     """Find the database files that `gpus` read.
 
-    Where a Tensile folder lacks a GPU, a distribution's patched library reads a neighbour's files.
+    If a Tensile folder (a database such as rocBLAS's) lacks a GPU, its neighbours' files count
+    too, because a Linux distribution's patched library reads those.
     """
     registry, databases = inventory.registry, inventory.databases
     readers: dict[str | None, set[str]] = defaultdict(lambda: set(gpus))
@@ -180,7 +180,7 @@ def _changing(kept: KeptEntries, compress: bool) -> KeptEntries:
 
 
 def combined_inventory(inventories: list[Inventory[object]], name: str) -> Inventory[object]:
-    """One inventory, called `name`, that tells which GPUs any of `inventories` has code for."""
+    """Merge `inventories` into one called `name`, to find the GPUs that any of them supports."""
     binaries: dict[str, FatBinary] = {}
     databases: dict[str, Database] = {}
     for inventory in inventories:

@@ -27,11 +27,11 @@ class Leftover:
 
 @dataclass(frozen=True, kw_only=True)
 class ThinResult(WheelResult):
-    """What `thin` made of one wheel or library.
+    """The result of `thin` for one wheel or library.
 
     Attributes:
         installed_before: The bytes that the input's files take once they are installed.
-        installed_after: The same for the output.
+        installed_after: The bytes that the output's files take once they are installed.
         leftovers: What stays for other GPUs, the largest first.
         size_with_compress: About how large the wheel would be with `compress`, if that saves a
             tenth or more.
@@ -50,9 +50,9 @@ class Saving:
     Attributes:
         package: Its name.
         version: Its version.
-        gpus: The GPUs that it now serves.
-        saved_bytes: How much smaller its files are. A file that hard links give to several
-            packages counts for the first.
+        gpus: The GPUs that it now supports.
+        saved_bytes: How much smaller its files are. A file that is hard-linked into several
+            packages counts only for the first.
         rewritten_files: How many binaries were replaced.
         removed_files: How many database files were deleted.
         size_before: The bytes that its binaries with GPU code and its database files took.
@@ -93,14 +93,14 @@ class TreeResult:
     """What `thin_tree` returns. In its sizes, a file with several hard links counts once.
 
     Attributes:
-        tree: The folder, with links resolved.
+        tree: The folder, with symlinks resolved.
         gpus: The GPUs whose code was kept.
         size_before: The bytes that the binaries with GPU code and the database files took,
             without those of packages that were left alone.
         saved_bytes: How much less they take now.
         linked_bytes: The bytes of old files that hard links outside the tree keep on the disk.
         rewritten: The binaries that were replaced, by their paths below `tree`.
-        removed: The database files and links that were deleted, in the same form.
+        removed: The database files and symlinks that were deleted, by their paths below `tree`.
         dry_run: Whether nothing was changed.
         verified: Whether each new file passed a check against the old one.
         notices: The warnings, each with its kind. The serious ones come first.

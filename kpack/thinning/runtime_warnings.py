@@ -1,4 +1,4 @@
-"""Warnings about what the HIP runtime will make of thinned code."""
+"""Warn of problems that thinned code would cause on this machine's GPUs."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -10,8 +10,8 @@ from kpack.thinning.plan import ThinPlan
 
 
 def own_gpu_warnings(plans: Sequence[ThinPlan], options: ThinOptions) -> list[Notice]:
-    """Warn where thinning in place takes from a GPU of this machine, which cannot be undone."""
-    # Only the driver is asked: ROCm's programs may be those of the very tree.
+    """Warn if thinning in place deletes code that this machine's GPUs use. It cannot be undone."""
+    # Ask only the driver: ROCm's programs may be part of the tree that is being thinned.
     own = driver_gpus(options.registry)
     if not own:
         return []
@@ -27,14 +27,13 @@ def own_gpu_warnings(plans: Sequence[ThinPlan], options: ThinOptions) -> list[No
 def gpu_order_warnings(
     plans: Iterable[ThinPlan], visible: Sequence[str], asked_for: Collection[str]
 ) -> list[Notice]:
-    """A warning for each GPU that has no code afterwards, and is listed before one that has.
+    """Warn of each GPU that is left without code, and is listed before a GPU that has code.
 
     The runtime gives up on a bundle at the first GPU for which it finds nothing.
 
     Args:
-        plans: The thinnings.
         visible: This machine's GPUs, in the runtime's order.
-        asked_for: The keys of `--gpus`. Those without code have a warning of their own.
+        asked_for: The targets and groups in `--gpus`. Those without code get their own warning.
     """
     notices = []
     for plan in plans:

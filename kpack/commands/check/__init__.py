@@ -1,4 +1,4 @@
-"""`kpack check`: test a target list before the compile, or the keys in what was built."""
+"""`kpack check`: check a target list before compiling, or the targets in what was built."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -39,7 +39,7 @@ def check(
     list_name: str | None = None,
     registry: RegistryFiles = None,
 ) -> CheckResult:
-    """Check a target list, or the keys in built code, and give the effective list.
+    """Check a target list, or the targets in built code, and return the effective list.
 
     Args:
         what: A target list; or wheels, folders and binaries. Text that could be either is a list.
@@ -123,7 +123,7 @@ def _disputed_features(targets: list[TargetId], registry: Registry) -> list[Noti
 def _unsupported(
     targets: list[TargetId], component: str, list_name: str, registry: Registry
 ) -> dict[str, str]:
-    """Each of `targets` that is not in the component's list, with the reason."""
+    """Return each of `targets` that is not in the component's list, with the reason."""
     supported = registry.component_list(component, list_name)
     reasons = {}
     for target in targets:

@@ -1,4 +1,4 @@
-"""The targets that wheels, folders and binaries have code for."""
+"""Find the targets that wheels, folders and binaries have code for."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +21,7 @@ _BINARY_STARTS = (b"\x7fELF", b"MZ")
 
 
 def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId], list[Notice]]:
-    """The targets in `paths`, and warnings. They are refused for the same keys as by `split`."""
+    """Return the targets in `paths`, and warnings. Raise for any target that `split` refuses."""
     refusals = Refusals(registry)
     targets: set[TargetId] = set()
     notices = []

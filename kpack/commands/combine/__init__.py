@@ -1,4 +1,4 @@
-"""`combine`: from builds for one GPU each to the release that `split` makes of a fat wheel."""
+"""`combine`: turn per-GPU builds into the release that `split` would make from a fat wheel."""
 
 import inspect
 from collections.abc import Iterable
@@ -22,14 +22,14 @@ def combine(
     take: Iterable[str] = (),
     **split_options: Any,
 ) -> Result:
-    """Make one release of builds for different GPUs, if their hosts are the same program.
+    """Make one release from builds for different GPUs. Their host code must be the same program.
 
     Args:
         wheels: The builds, packed or unpacked, or folders of them. Give a whole release at once.
         out: The output folder. A dry run needs none.
-        name: The release's name. By default, the builds' without the GPU.
-        version: Its version. By default, the builds' without the GPU.
-        take: Each is `GLOB=WHEEL`: the build to take files from, where the builds differ in them.
+        name: The release's name. By default, the builds' name without the GPU.
+        version: The release's version. By default, the builds' version without the GPU.
+        take: `GLOB=WHEEL` rules. Where files that match GLOB differ between builds, use WHEEL's.
         split_options: Any keyword of `split`.
     """
     bound = inspect.signature(split).bind(wheels, out, **split_options)

@@ -1,4 +1,4 @@
-"""Hand split's first pass the fat wheel for each Python and platform."""
+"""Join the builds for each Python and platform into a fat wheel, and run split's first pass."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -24,7 +24,7 @@ def prepare_builds(
     options: SplitOptions,
     session: Session,
 ) -> list[PreparedWheel]:
-    """Join and prepare the builds. If any differ, one error names every file of every Python."""
+    """Join and prepare the builds. If any differ, raise one error for all Python versions."""
     wheels = [open_wheel(path, session.scratch) for path in paths]
     release = release_name(wheels, name, version)
     takes, groups = Takes(take, wheels), by_tags(wheels)
@@ -57,7 +57,7 @@ def prepare_builds(
 
 
 def _with_all_code(prepared: PreparedWheel) -> PreparedWheel:
-    """Refuse a binary whose device code stays in the host, which has only one build's."""
+    """Raise if a joined binary was not split: the host would keep only one build's device code."""
     assert isinstance(prepared.wheel, CombinedWheel)
     lines = []
     for name in prepared.wheel.joined:

@@ -1,4 +1,4 @@
-"""Send the requirements that only some builds have to the device wheels of their GPUs."""
+"""Move the requirements that only some builds have to the device wheels of their GPUs."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from kpack.splitting.preparing import PreparedWheel
 def with_build_requirements(
     options: SplitOptions, prepared: Sequence[PreparedWheel]
 ) -> SplitOptions:
-    """`options`, with those requirements added to `--device-requires`."""
+    """Return `options` with each GPU's own requirements added to `device_requires`."""
     by_gpu: dict[str, list[str]] = {}
     for one in prepared:
         assert isinstance(one.wheel, CombinedWheel)
@@ -36,7 +36,10 @@ def with_build_requirements(
 
 
 def _refuse_rival_pins(pairs: Sequence[tuple[str, str]], options: SplitOptions) -> None:
-    """An installer that cannot meet a plain install's requirements installs no kernels at all."""
+    """Raise if two GPUs of a plain install require conflicting versions of a package.
+
+    An installer that cannot meet a plain install's requirements installs no kernels at all.
+    """
     keys, chain = set(default_keys(options.default)), options.registry.chain
     plain = [(gpu, Requirement(text)) for gpu, text in pairs if keys & {"all", *chain(gpu)}]
     for (gpu, ours), (other, theirs) in permutations(plain, 2):

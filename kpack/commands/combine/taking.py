@@ -1,4 +1,4 @@
-"""`--take GLOB=WHEEL`: whose copy to use of a file that differs between the builds."""
+"""`--take GLOB=WHEEL`: choose which build supplies a file that differs between the builds."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,10 +11,10 @@ from kpack.wheels.reader import Wheel
 
 
 class Takes:
-    """The choices `given`, checked against the builds `wheels`.
+    """The `--take` rules in `given`, checked against the builds in `wheels`.
 
     GLOB matches as for `--exclude`. WHEEL is a build's path, its file name, or a pattern for
-    either, so that one choice can cover the builds for several Pythons.
+    either, so that one rule can cover the builds for several Pythons.
     """
 
     def __init__(self, given: Iterable[str], wheels: Sequence[Wheel]) -> None:
@@ -31,7 +31,7 @@ class Takes:
             self._choices.append((text, files, chosen))
 
     def __call__(self, names: Mapping[Build, str | None]) -> Build | None:
-        """The build to take a file from, given its name in each. The first choice that fits."""
+        """Return the build to take a file from, given its name in each. The first match wins."""
         for text, files, wheels in self._choices:
             builds = [build for build in names if build.wheel in wheels]
             if builds and files.among(filter(None, names.values())):

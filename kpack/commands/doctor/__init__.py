@@ -1,4 +1,4 @@
-"""`doctor`: does each GPU find its code in what is installed? No installed code is run."""
+"""`doctor`: check that each GPU finds its code in what is installed, without running any of it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -32,10 +32,10 @@ def doctor(
     jobs: int | None = None,
     paths: StrPath | Iterable[StrPath] | None = None,
 ) -> Verdict:
-    """Check that GPUs find their kernels, and that each file they need is the recorded one.
+    """Check that GPUs find their kernels, and that the files they need are unchanged.
 
     Args:
-        env: A Python environment. With neither this nor `paths`, the active one.
+        env: A Python environment. If neither this nor `paths` is given, the active one is used.
         gpus: Targets, groups or products; or `auto`, for the GPUs that the runtime lists here.
         registry: TOML files that add to the target registry.
         jobs: The most threads to use. By default, one for each core.
@@ -58,7 +58,7 @@ def doctor(
 def _examine(
     subject: Subject, machine: Machine, runtimes: RuntimeSearch, workers: Workers, report: Report
 ) -> None:
-    """Run the passes. Each leaves out the GPUs for which an earlier one has found the cause."""
+    """Run the checks in order. Each skips the GPUs whose problem an earlier one has reported."""
     if subject.has_gpu_code and not check_finished(subject, report):
         return
     if not check_metadata(subject, workers, report):
@@ -79,7 +79,7 @@ def _examine(
 
 
 def _close_report(subjects: Sequence[Subject], report: Report) -> None:
-    """Say what was examined, and what no run of `doctor` can see."""
+    """Add to the report what was examined, and what `doctor` can never check."""
     examined = [subject for subject in subjects if subject.has_gpu_code]
     report.checked += [subject.name for subject in examined if not subject.is_device_wheel]
     if not examined:

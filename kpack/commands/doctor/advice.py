@@ -1,7 +1,7 @@
-"""The commands that `doctor` prints for pasting.
+"""Build the shell commands that `doctor` suggests.
 
 Names and versions come from installed metadata, which anyone may have written. A command is
-given only if all of them are valid, and so mean nothing to a shell.
+suggested only if all of them are valid, and so hold nothing that a shell would interpret.
 """
 
 import re
@@ -19,14 +19,14 @@ _UNINSTALL = "pip uninstall -y"
 
 
 def label(package: Package) -> str:
-    """The package's name and, if it is valid, its version."""
+    """Return the package's name, followed by its version if that is valid."""
     if _is_valid(_VERSION, package.version):
         return f"{package.name} {package.version}"
     return package.name
 
 
 def install(host: Package, extra: str | None, after_removing: Sequence[Package] = ()) -> str:
-    """Say how to install the device wheels that `extra` brings."""
+    """Say how to install the device wheels that `extra` requires."""
     pin = extra and _requirement(host.project, host.version, extra)
     return _run("pip install", [pin], after_removing) or "install the device wheels of this release"
 
@@ -44,14 +44,14 @@ def uninstall(package: Package) -> str:
 
 
 def reinstall_as_copies(package: Package) -> str:
-    """Say how to replace the symlinks that uv has made with files."""
+    """Say how to replace uv's symlinks with real files."""
     pin = _requirement(package.project, package.version)
     command = "uv pip install --reinstall --no-deps --link-mode copy"
     return _run(command, [pin]) or "reinstall it with another link mode"
 
 
 def _run(command: str, words: Sequence[str | None], after_removing: Sequence[Package] = ()) -> str:
-    """Put the advice together. It is empty if any word is missing, which means not valid."""
+    """Return `run: COMMAND WORDS`, or "" if any word is None because it was not valid."""
     names = list(map(_name, after_removing))
     line = [_UNINSTALL, *names, "&&", command, *words] if names else [command, *words]
     return f"run: {' '.join(filter(None, line))}" if all(line) else ""
@@ -62,14 +62,14 @@ def _name(package: Package) -> str | None:
 
 
 def _requirement(project: str, version: str, extra: str | None = None) -> str | None:
-    """The quoted requirement, or None if a part of it is not valid."""
+    """Return the quoted requirement, or None if any part of it is not valid."""
     if not (_is_valid(_NAME, project) and _is_valid(_VERSION, version)):
         return None
     if extra is not None:
         if not _is_valid(_NAME, extra):
             return None
         project = f"{project}[{extra}]"
-    # Between double quotes, bash would take an epoch's "!" for a reference to its history.
+    # Between double quotes, bash would treat the "!" of a version epoch as history expansion.
     quote = "'" if "!" in version else '"'
     return f"{quote}{project}=={version}{quote}"
 

@@ -14,7 +14,10 @@ from kpack.validate.report import Report
 
 
 def gpus_to_examine(subject: Subject, machine: Machine) -> list[str]:
-    """The chosen GPUs. A group stands for the members that the subject was built for, if any."""
+    """Return the chosen GPUs, with each group replaced by its members.
+
+    If the subject was built for some members of a group, only those are included.
+    """
     offered = _offered(subject)
     gpus: list[str] = []
     for key in machine.keys:
@@ -24,7 +27,7 @@ def gpus_to_examine(subject: Subject, machine: Machine) -> list[str]:
 
 
 def _offered(subject: Subject) -> tuple[str, ...]:
-    """The GPUs that the subject has code for, or whose device wheels it names."""
+    """Return the GPUs that the subject has code for, or whose device wheels it names."""
     inventory = subject.inventory
     if subject.manifest and subject.manifest.partial:
         return subject.manifest.gpus
@@ -35,7 +38,7 @@ def _offered(subject: Subject) -> tuple[str, ...]:
 def check_coverage(
     subject: Subject, gpus: Sequence[str], machine: Machine, lookups: DiskLookup, report: Report
 ) -> list[str]:
-    """Report each of `gpus` that gets nothing from the subject. Returns the others."""
+    """Report each of `gpus` that gets no code from the subject, and return the others."""
     if subject.is_device_wheel or not (lookups.libraries or _offered(subject)):
         return []
     _warn_of_unknown_keys(subject, report)
@@ -44,7 +47,7 @@ def check_coverage(
         if gpu in with_code:
             continue
         finding = _why_no_code(subject, gpu, lookups)
-        # Many processors have a built-in GPU that nobody builds for.
+        # Many CPUs have an integrated GPU that nobody builds for.
         if with_code and gpu in machine.detected and finding.kind != "missing-pack":
             report.warn("unserved-gpu", str(finding), harmless=True)
         else:
@@ -63,7 +66,7 @@ def _warn_of_unknown_keys(subject: Subject, report: Report) -> None:
 def _has_code(subject: Subject, gpu: str, lookups: DiskLookup) -> bool:
     manifest = subject.manifest
     if manifest and manifest.partial and gpu not in manifest.gpus:
-        return False  # Its generic code may remain, but not its other files.
+        return False  # Generic code for this GPU may remain, but its other files are gone.
     if lookups.libraries:
         return any(lookups.serves(name, gpu) for name in lookups.libraries)
     databases = subject.inventory.databases.values()

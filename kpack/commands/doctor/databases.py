@@ -12,7 +12,7 @@ from kpack.validate.report import Report
 
 
 def check_libraries(subject: Subject, gpus: Sequence[str], report: Report) -> None:
-    """Report the libraries that cannot work on `gpus`, though they have kernels for them all."""
+    """Report the libraries that cannot work on `gpus` even though they have kernels for them."""
     if not (gpus and subject.inventory.libraries):
         return
     registry, names = subject.inventory.registry, list(subject.inventory.files)
@@ -24,7 +24,7 @@ def check_libraries(subject: Subject, gpus: Sequence[str], report: Report) -> No
         names += [name for name in subject.site.per_gpu_files if name.startswith(starts)]
     databases = {**find_databases(names, registry), **subject.inventory.databases}
     if subject.inventory.split_libraries or subject.manifest:
-        # The other GPUs' files were thinned away, or are in wheels that are not installed.
+        # The other GPUs' files were removed by `thin`, or are in wheels that are not installed.
         for folder, database in folders.items():
             databases[f"{folder}/"] = database
     installed = replace(subject.inventory, files=names, databases=databases)

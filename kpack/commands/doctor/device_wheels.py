@@ -12,7 +12,7 @@ from kpack.wheels.installed import Package
 
 
 def check_device_wheels(subject: Subject, gpus: Sequence[str], report: Report) -> list[str]:
-    """Report each GPU that lacks a device wheel of the host's own build. Returns the others."""
+    """Report each GPU that lacks a device wheel of the host's own build, and return the others."""
     host, device_wheels = subject.package, subject.device_wheels
     if host is None:
         return list(gpus)
@@ -57,8 +57,8 @@ def _report_stale(
     if not is_upgrade and all(device.project in needed for device in stale):
         mend = advice.reinstall(stale, host.version)
     else:
-        # pip replaces a wheel whose name stays and whose version changes. The others go first:
-        # removed later, they would take the new wheels' database files with them.
+        # pip replaces a wheel that has the same name and a new version. Uninstall the others first:
+        # doing so afterwards would delete the database files that they share with the new wheels.
         leaving = [d for d in stale if d.project not in needed or d.version == host.version]
         mend = advice.install(host, device_wheels.extras.extra_for(gpu), after_removing=leaving)
     for device in stale:
@@ -66,7 +66,7 @@ def _report_stale(
 
 
 def _switch_cause(subject: Subject, gpu: str) -> str:
-    """Why the switch did not bring `gpu`'s wheels, as a clause; empty if nothing tells."""
+    """Return a clause that says why the switch did not install `gpu`'s wheels, if that is known."""
     device_wheels = subject.device_wheels
     switch, expected = device_wheels.switch, device_wheels.extras.switch
     if switch is None or switch.manifest is None:
@@ -104,7 +104,7 @@ def warn_of_leftovers(subject: Subject, report: Report) -> None:
 
 
 def removal_advice(subject: Subject, stale: Package) -> str:
-    """How to remove a stale device wheel without losing the files that it shares with others."""
+    """Say how to remove a stale device wheel without losing the files that it shares."""
     owners = _sharing_files(subject, stale)
     if not owners or subject.package is None:
         return advice.uninstall(stale)
@@ -112,7 +112,7 @@ def removal_advice(subject: Subject, stale: Package) -> str:
 
 
 def _sharing_files(subject: Subject, stale: Package) -> list[Package]:
-    """The host and those of its device wheels whose `RECORD` lists a file of `stale` too."""
+    """Return the packages, among the host and its device wheels, that share a file with `stale`."""
     paths = {row.path for row in stale.rows}
     owners = []
     for package in (subject.package, *subject.device_wheels.current):

@@ -1,4 +1,4 @@
-"""Check that each file that the GPUs need is there, and has its recorded bytes."""
+"""Check that each file that the GPUs need exists and matches its recorded hash."""
 
 import os
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ _FAULTS = {
 
 
 def check_finished(subject: Subject, report: Report) -> bool:
-    """Whether no run of `thin` has left the subject half done."""
+    """Report each folder in which `thin` was interrupted. Return True if there is none."""
     folders = {path.parent for path in subject.inventory.paths.values()}
     folders.update(filter(None, [subject.inventory.folder]))
     folders.update(*(folder.parents for folder in list(folders)))
@@ -42,7 +42,7 @@ def check_finished(subject: Subject, report: Report) -> bool:
 
 
 def check_metadata(subject: Subject, workers: Workers, report: Report) -> bool:
-    """Whether the records that the other passes go by can be read, and are unchanged."""
+    """Check that the metadata is readable and unchanged. Return whether to run the later checks."""
     host = subject.package
     if host is None:
         return True
@@ -63,7 +63,7 @@ def check_metadata(subject: Subject, workers: Workers, report: Report) -> bool:
 
 
 def _altered(package: Package, workers: Workers) -> str | None:
-    """What is wrong with a `kpack.json` that `RECORD` lists."""
+    """Describe what is wrong with the package's `kpack.json`, if `RECORD` lists one."""
     row = package.rows_by_path.get(f"{package.dist_info.name}/{FILE_NAME}")
     if row is None:
         return None
@@ -74,7 +74,7 @@ def _altered(package: Package, workers: Workers) -> str | None:
 def check_files(
     subject: Subject, gpus: Sequence[str], lookups: DiskLookup, workers: Workers, report: Report
 ) -> bool:
-    """Whether all the files that `gpus` need are sound."""
+    """Check the files that `gpus` need, and return whether all of them are intact."""
     findings_before = len(report.findings)
     needs = needed_files(subject, gpus, lookups, workers)
     states = workers.map(
@@ -140,7 +140,7 @@ def _report_fault(
 
 
 def _writer(subject: Subject, need: NeededFile, workers: Workers) -> Package | None:
-    """The stale device wheel whose bytes are at the path of `need`, if any."""
+    """Return the stale device wheel that wrote the file now at `need.path`, if any."""
     for device in subject.device_wheels.stale:
         row = device.rows_by_path.get(need.name)
         if row and state_of(need.path, row, None, workers) is FileState.INTACT:
@@ -159,7 +159,7 @@ def _mend(subject: Subject, owner: Package | None) -> str:
 
 
 def _check_pack(need: NeededFile, lookups: DiskLookup, workers: Workers, report: Report) -> None:
-    """Read the pack as the loader does. One that has kpack's own hash is not unpacked."""
+    """Read the pack as the loader does. Also decode its kernels, unless `kpack.json` lists it."""
     path = Path(need.path).as_posix()
     pack = lookups.open_pack(path)
     if path in lookups.errors:

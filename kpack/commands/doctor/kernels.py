@@ -18,7 +18,7 @@ from kpack.validate.report import Report
 def check_pack_paths(
     subject: Subject, gpus: Sequence[str], lookups: DiskLookup, report: Report
 ) -> list[str]:
-    """Report each GPU whose packs are there, but out of the loader's reach. Returns the others."""
+    """Report each GPU whose packs exist but are missed by the loader, and return the others."""
     reached = []
     for gpu in gpus:
         if names := _better_off(subject, gpu, lookups, lookups.codes_without_variables):
@@ -39,7 +39,10 @@ def _better_off(
     lookups: DiskLookup,
     otherwise: Callable[[str, TargetId], list[Code | None]],
 ) -> list[str]:
-    """The split libraries in which some wrapper finds no code now, but would `otherwise`."""
+    """Return the split libraries with a wrapper that finds no code now, but does `otherwise`.
+
+    `otherwise` is the same lookup with one possible cause removed, such as symlinks.
+    """
     names = []
     for name in subject.inventory.split_libraries:
         for device in lookups.devices(gpu):
@@ -73,7 +76,7 @@ def _link_cause(subject: Subject, names: Sequence[str], lookups: DiskLookup) -> 
 def check_kernels(
     subject: Subject, gpus: Sequence[str], lookups: DiskLookup, report: Report
 ) -> None:
-    """Count the lookups, and warn of libraries that give one of `gpus` less than all their code."""
+    """Count the lookups, and warn of libraries that lack some or all kernels for one of `gpus`."""
     for binary in subject.inventory.libraries.values():
         if not binary.wrappers or any(wrapper.content is None for wrapper in binary.wrappers):
             report.skip_one("file", "the kernels of {} whose wrappers lead to no bundle")
@@ -92,7 +95,7 @@ def check_kernels(
 def _check_library(
     subject: Subject, name: str, gpu: str, lookups: DiskLookup, report: Report
 ) -> bool:
-    """Whether `gpu` gets any code from the library `name`."""
+    """Return whether `gpu` gets any code from the library, and warn if it gets only some."""
     short_modes, total = [], 0
     for device in lookups.devices(gpu):
         codes = lookups.codes(name, device)
@@ -107,7 +110,10 @@ def _check_library(
 
 
 def _warn_of_generic_packs(subject: Subject, gpu: str, lookups: DiskLookup, report: Report) -> None:
-    """What `untried_generic_code` says of bundles, for the code that comes from packs."""
+    """Warn if the packs give `gpu` generic code that the runtime may not try.
+
+    `untried_generic_code` gives this warning for the bundles of fat libraries.
+    """
     registry = subject.inventory.registry
     generic = registry.nodes[gpu].generic
     if not generic or registry.runtime_tries_generic(gpu):

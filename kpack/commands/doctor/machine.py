@@ -1,4 +1,4 @@
-"""The GPUs to examine, and the faults that arise only when a machine has several."""
+"""Find the GPUs to examine, and the problems that arise only when a machine has several."""
 
 import mmap
 from collections.abc import Sequence
@@ -16,17 +16,17 @@ from kpack.loaders.disk_lookup import DiskLookup
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.validate.report import Report
 
-# In the runtimes that give each GPU its own code from AMD's packs, as that of ROCm 10.1 does.
+# This text is in runtimes that give each GPU its own code from AMD's packs, such as ROCm 10.1's.
 _SIGN_OF_MIXED_GPUS = b"device type specific kpack"
 
 
 @dataclass(frozen=True)
 class Machine:
-    """The GPUs that the user asks about, and those that are here.
+    """The GPUs that the user asks about, and those that this machine has.
 
     Attributes:
         keys: The targets and groups to examine.
-        detected: The keys that the user did not name, but that `auto` found.
+        detected: The targets that `auto` found, and that the user did not name.
         listed: Each kind of GPU that the HIP runtime lists here, in its order.
     """
 
@@ -58,8 +58,8 @@ def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machin
 def check_gpus_together(
     subject: Subject, machine: Machine, lookups: DiskLookup, runtimes: RuntimeSearch, report: Report
 ) -> None:
-    """Warn where one GPU keeps another from its code. Only a later runtime can mend either."""
-    # With no GPU here, those that the user names may be meant for one machine.
+    """Warn where one GPU stops another from getting its code. Only a newer runtime can fix that."""
+    # If this machine has no GPU, assume that the GPUs the user named may share a machine.
     named = [key for key in machine.keys if key in subject.inventory.registry.gpus]
     for first, second in combinations(machine.listed or named, 2):
         if _get_different_packs(subject, first, second, lookups):
@@ -82,7 +82,7 @@ def check_gpus_together(
 
 
 def _get_different_packs(subject: Subject, first: str, second: str, lookups: DiskLookup) -> bool:
-    """Whether the two need different code from packs. AMD's loader gives both the same."""
+    """Whether the two GPUs need different code from packs. AMD's loader gives both the same."""
     for name in needing_runtime_support(subject.inventory.split_libraries):
         if _codes(name, first, lookups) != _codes(name, second, lookups):
             return True
@@ -90,7 +90,7 @@ def _get_different_packs(subject: Subject, first: str, second: str, lookups: Dis
 
 
 def _runtime_copes(subject: Subject, runtimes: RuntimeSearch) -> bool:
-    """Whether the runtime of each split library is known to cope with different GPUs."""
+    """Whether every split library's runtime is known to support several kinds of GPU at once."""
     split = subject.inventory.split_libraries
     found = [runtimes.candidates(subject.inventory, name, split[name]) for name in split]
     return all(found) and all(map(_serves_mixed_gpus, set().union(*found)))
@@ -105,10 +105,10 @@ def _serves_mixed_gpus(path: str) -> bool:
 
 
 def _blocks(subject: Subject, first: str, second: str, lookups: DiskLookup) -> bool:
-    """Whether a bundle has code for `second`, but not for `first`, at which the runtime stops."""
+    """Whether a bundle has code for `second` but not for `first`, where the runtime gives up."""
     for name in subject.inventory.libraries:
         if lookups.was_built_for(name, first):
-            continue  # Its loader leads the runtime past that GPU.
+            continue  # The library's loader keeps the runtime from giving up at that GPU.
         pairs = zip(_codes(name, first, lookups), _codes(name, second, lookups), strict=True)
         if any(early is None and late is not None for early, late in pairs):
             return True
@@ -116,6 +116,6 @@ def _blocks(subject: Subject, first: str, second: str, lookups: DiskLookup) -> b
 
 
 def _codes(name: str, gpu: str, lookups: DiskLookup) -> Sequence[Code | None]:
-    """For each wrapper, the code that `gpu` gets in the first mode in which it gets any."""
+    """Return the code that `gpu` gets from each wrapper, in the first feature mode that has any."""
     by_mode = [lookups.codes(name, device) for device in lookups.devices(gpu)]
     return [next(filter(None, codes), None) for codes in zip(*by_mode, strict=True)]

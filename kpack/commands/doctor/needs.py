@@ -22,7 +22,7 @@ from kpack.wheels.installed_files import FileState, state_of
 from kpack.wheels.names import installed_path
 from kpack.wheels.record import RecordRow
 
-# Kernels that a library opens by itself, and whose GPU no database rule tells.
+# Kernels that a library opens by itself, and that no database rule assigns to a GPU.
 _LOOSE_KERNELS = (".co", ".hsaco", "rocfft_kernel_cache.db")
 # Below this size, hashing a library takes less time than parsing its headers.
 _QUICKER_TO_HASH = 4 * MIB
@@ -30,15 +30,14 @@ _QUICKER_TO_HASH = 4 * MIB
 
 @dataclass(eq=False)
 class NeededFile:
-    """A file that must be there, unchanged.
+    """A file that must exist and be unchanged.
 
     Attributes:
-        name: What messages call it.
-        path: Where it belongs.
+        name: Its name in messages.
         owner: The package whose `RECORD` lists it, if any.
-        row: Its row there.
-        sha256: Its hash in the subject's `kpack.json`, in hex, if that lists it.
-        is_pack: Whether a marker leads to it.
+        row: Its row in that `RECORD`.
+        sha256: Its hex digest in the subject's `kpack.json`, if it is listed there.
+        is_pack: Whether a marker points to it.
     """
 
     name: str
@@ -52,7 +51,7 @@ class NeededFile:
 def needed_files(
     subject: Subject, gpus: Sequence[str], lookups: DiskLookup, workers: Workers
 ) -> list[NeededFile]:
-    """The subject's libraries, and the packs and database files that any of `gpus` reads."""
+    """Return the subject's libraries, and the packs and database files that `gpus` read."""
     listed = _listed_files(subject)
     packs = _needed_packs(subject, gpus, listed, lookups)
     registry = subject.inventory.registry
@@ -72,7 +71,7 @@ def needed_files(
         if name in databases:
             is_needed = not set(databases[name].gpus).isdisjoint(gpus)
         elif name.endswith(SUFFIX):
-            is_needed = False  # No marker leads these GPUs to it.
+            is_needed = False  # No marker points to this pack for these GPUs.
         elif name in subject.inventory.binaries or need.sha256 or _is_shared(name, shared_folders):
             is_needed = True
         else:
@@ -83,13 +82,13 @@ def needed_files(
 
 
 def _is_shared(name: str, shared_folders: Container[str]) -> bool:
-    """Whether any GPU may need the file, to judge by its name."""
+    """Whether the file's path suggests that every GPU may need it."""
     is_in_a_database = posixpath.dirname(name) in shared_folders
     return is_in_a_database or name.endswith(_LOOSE_KERNELS) or is_hip_runtime(name)
 
 
 def _listed_files(subject: Subject) -> dict[str, NeededFile]:
-    """Each file that the subject, its device wheels or its `kpack.json` list, by path."""
+    """Return the files that the subject, its device wheels or its `kpack.json` list, by path."""
     host = subject.package
     if host is None:
         loose = [
@@ -112,14 +111,14 @@ def _listed_files(subject: Subject) -> dict[str, NeededFile]:
 
 
 def _is_folder_entry(row: RecordRow, path: str) -> bool:
-    """Some build tools list folders in `RECORD`."""
+    """Whether the row is for a folder. Some build tools list folders in `RECORD`."""
     return row.path.endswith("/") or (not row.hash and os.path.isdir(path))
 
 
 def _needed_packs(
     subject: Subject, gpus: Sequence[str], listed: dict[str, NeededFile], lookups: DiskLookup
 ) -> dict[str, NeededFile]:
-    """The packs that the loader opens, and those that it should find, by path."""
+    """Return the packs that the loader opens, and those that it should find, by path."""
     needs, stale = {}, subject.device_wheels.stale
     owners = subject.site.pack_owners if subject.site and gpus else {}
     for name in subject.inventory.split_libraries:
@@ -141,7 +140,7 @@ def _needed_packs(
 def _may_be_damaged_library(subject: Subject, need: NeededFile, workers: Workers) -> bool:
     """Whether a file in which the scan saw no GPU code may have lost it.
 
-    A library that is gone, cut short or damaged in its headers no longer shows what it held.
+    The scan finds nothing in a library that is missing, truncated or has damaged headers.
     """
     if need.row is None:
         return False

@@ -22,13 +22,11 @@ _SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inc")
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """One thing to examine.
+    """A package, folder or binary to examine.
 
     Attributes:
-        inventory: Its GPU code.
-        package: The installed package. None for a plain folder or a single binary.
-        site: The packages that are installed beside it.
-        device_wheels: The package's device wheels.
+        package: None for a plain folder or a single binary.
+        site: The packages that are installed in the same folder as `package`.
     """
 
     inventory: Inventory[object]
@@ -46,7 +44,7 @@ class Subject:
 
     @property
     def is_device_wheel(self) -> bool:
-        """Whether this holds one GPU's files for libraries that are in some other package."""
+        """Whether this holds per-GPU files for the libraries of another package."""
         if self.package is None or self.inventory.libraries:
             return False
         if self.manifest:
@@ -61,14 +59,14 @@ class Subject:
         return bool(self.device_wheels.current or (self.package and self.package.had_manifest))
 
     def was_made_without(self, gpu: str) -> bool:
-        """Whether kpack wrote nothing for `gpu`, though shared device wheels may serve it."""
+        """Whether kpack wrote nothing for `gpu`, though shared device wheels may support it."""
         return self.manifest is not None and gpu not in self.manifest.gpus
 
 
 def find_subjects(
     env: StrPath | None, paths: Sequence[Path], registry: Registry, report: Report
 ) -> list[Subject]:
-    """Scan the packages of `env`, and what is in or at each of `paths`."""
+    """Scan the packages of `env`, and each folder or binary in `paths`."""
     subjects = []
     if env is not None:
         subjects += _disk_subjects(scan_environment(real_prefix(env), registry), report)
@@ -81,7 +79,10 @@ def find_subjects(
 
 
 def _disk_subjects(disk: Disk, report: Report) -> list[Subject]:
-    """Make a subject of each owner. A device wheel is examined with its host, if that is there."""
+    """Return a subject for each package, and one for all files that no package owns.
+
+    A device wheel is examined as part of its host, if the host is installed.
+    """
     by_folder: dict[Path, dict[Package, Inventory[Package]]] = {}
     for inventory in disk.packages:
         package = inventory.source
@@ -100,7 +101,7 @@ def _disk_subjects(disk: Disk, report: Report) -> list[Subject]:
 
 
 def _without_sources(package: Package) -> Package:
-    """`package` without the rows of source files, which are most of an environment's."""
+    """Drop the `RECORD` rows of source files, which make up most of an environment's rows."""
     rows = [row for row in package.rows if "gfx" in row.path or not row.path.endswith(_SOURCES)]
     return replace(package, rows=tuple(rows))
 

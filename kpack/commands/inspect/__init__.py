@@ -1,4 +1,4 @@
-"""`inspect`: where the bytes of a wheel, a folder or a file go."""
+"""`inspect`: show what takes up the space in a wheel, a folder or a file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -37,7 +37,7 @@ def inspect(
         registry: Registry files that add GPUs or database rules to the built-in ones.
         jobs: The most threads to use. By default, one for each core.
         tmp_dir: The folder for scratch files. By default, the system's.
-        progress: Called with the name of the current step, the bytes done and the bytes in all.
+        progress: Called with the current step's name, its bytes done and its total bytes.
     """
     path = as_path(path)
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)

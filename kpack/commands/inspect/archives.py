@@ -1,4 +1,4 @@
-"""Look into a tar or ZIP archive that is a member of a wheel."""
+"""Find the GPU code in a tar or ZIP archive inside a wheel."""
 
 import lzma
 import tarfile
@@ -44,7 +44,7 @@ def examine_archive(
 
 
 def _files(name: str, archive: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes]]]:
-    """Give each regular file's path, size and content."""
+    """Yield each regular file's path, size and content."""
     if name.endswith(".zip"):
         with zipfile.ZipFile(archive) as opened:
             for info in opened.infolist():
@@ -61,7 +61,7 @@ def _files(name: str, archive: IO[bytes]) -> Iterator[tuple[str, int, IO[bytes]]
 def _code_in(
     path: str, size: int, file: IO[bytes], registry: Registry, scratch: Scratch
 ) -> Iterator[tuple[tuple[str, ...], int, int]]:
-    """Give the targets, the size and the number of each kind of code in one file."""
+    """Yield (targets, size, count) for each piece of GPU code in one file."""
     if database := find_databases([path], registry).get(path):
         yield (database.key,), size, 1
         return

@@ -16,12 +16,10 @@ from kpack.wheels.deflate.inflation import Checkpoint
 
 @dataclass(frozen=True)
 class Origin:
-    """A wheel or an installed package that a split or a thinning wrote.
+    """A wheel or an installed package that was split or thinned.
 
     Attributes:
-        files: Its files.
         manifest: What kpack recorded. The device wheels of AMD's splitter have none.
-        is_device: Whether it is a device wheel.
     """
 
     files: Collection[str]
@@ -31,16 +29,15 @@ class Origin:
 
 @dataclass(frozen=True, kw_only=True)
 class Contents:
-    """An inventory, and what only `inspect` needs to know besides.
+    """An inventory, with the extra details that only `inspect` needs.
 
     Attributes:
-        inventory: The binaries and the database files.
         sizes: The unpacked size of each file.
-        packs: The packs that a binary or a device wheel accounts for, by file name.
+        packs: The packs that a binary looks for or a device wheel holds, by file name.
         other_code: The GPU code that is in no library's bundles, pack or database, by file name.
-        checkpoints: For each host binary of a wheel, places in its stream, from start to end.
+        checkpoints: For each host binary of a wheel, positions in its deflate stream, in order.
         origins: The packages among the files that were split or thinned.
-        notices: What could not be read.
+        notices: Warnings about the files that could not be read.
     """
 
     inventory: Inventory[object]
@@ -61,7 +58,7 @@ def gather(
     registry: Registry,
     manifest: Manifest | None = None,
 ) -> Contents:
-    """The contents of the source `name`. No file counts twice: a pack is nothing else."""
+    """Build the `Contents` of `name`. A pack is not also counted as a database or as other code."""
     inventory = Inventory(
         source=None,
         name=name,

@@ -1,7 +1,7 @@
-"""Where the bytes of a packed wheel go.
+"""Break down the compressed size of a wheel.
 
-A member's compressed size is known. Within a library, the checkpoints of its deflate stream
-tell how much of that the GPU code takes.
+The archive records each member's compressed size. Within a library, the checkpoints of its deflate
+stream show how much of that is GPU code.
 """
 
 from bisect import bisect_right
@@ -25,18 +25,18 @@ Shares = Mapping[CodeObject, float]
 
 
 def is_downloadable(wheel: Wheel) -> bool:
-    """False for a wheel with bzip2 or LZMA members, which package indexes refuse."""
+    """Whether the wheel has no bzip2 or LZMA members, which package indexes refuse."""
     return all(member.crc is not None for member in wheel.members.values())
 
 
 def archived_size(member: Member) -> int:
-    """The bytes that `member` takes in the archive, with both of its headers."""
+    """Return the bytes that `member` takes in the archive, including both of its ZIP headers."""
     headers = zip_layout.LOCAL.size + zip_layout.CENTRAL.size + 2 * len(member.name)
     return member.stored.size + headers
 
 
 def code_shares(contents: Contents) -> Shares:
-    """The share of each code object that the wheel's libraries hold."""
+    """Estimate the bytes of the download that each code object in the libraries takes."""
     shares = {}
     for name, binary in contents.inventory.fat_libraries.items():
         shares.update(_shares_in(binary, contents.checkpoints[name]))
@@ -54,7 +54,7 @@ def _shares_in(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> dict[Cod
         code_size = sum(entry.size for entry in entries)
         for entry in entries:
             if bundle.envelope:
-                # They are compressed together, so no byte of the bundle is one GPU's alone.
+                # The entries are compressed together, so divide the bundle in proportion to size.
                 weights[bundle, entry] = bundle.data.size * entry.size / code_size
             else:
                 weights[bundle, entry] = packed_size(checkpoints, start + entry.offset, entry.size)
@@ -70,12 +70,12 @@ def _shares_in(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> dict[Cod
 
 
 def packed_size(checkpoints: Sequence[Checkpoint], offset: int, size: int) -> float:
-    """About how many bytes of the stream stand for `size` bytes of content at `offset`."""
+    """Estimate the compressed size of the `size` uncompressed bytes at `offset`."""
     return _packed_offset(checkpoints, offset + size) - _packed_offset(checkpoints, offset)
 
 
 def _packed_offset(checkpoints: Sequence[Checkpoint], offset: int) -> float:
-    """About where in the stream the content at `offset` lies."""
+    """Estimate the position in the compressed stream of the uncompressed `offset`."""
     index = bisect_right(checkpoints, offset, key=lambda point: point.plain)
     if index == len(checkpoints):
         return checkpoints[-1].packed
@@ -85,7 +85,7 @@ def _packed_offset(checkpoints: Sequence[Checkpoint], offset: int) -> float:
 
 
 def break_down(wheel: Wheel, contents: Contents, shares: Shares) -> Download:
-    """The wheel's size, in parts that add up to it."""
+    """Divide the wheel's size into parts that add up to it."""
     inventory = contents.inventory
     code: Counter[str] = Counter()
     databases: Counter[str] = Counter()
@@ -120,7 +120,7 @@ def _divided(size: int, pack: Pack) -> dict[str, int]:
 
 
 def by_processor(binary: FatBinary | None, shares: Shares) -> Counter[str]:
-    """The bytes of the download that the code objects of `binary` take."""
+    """Return the bytes of the download that `binary`'s code objects take, by processor."""
     sums: dict[str, float] = {}
     for bundle in binary.bundles.values() if binary else ():
         for target, entry in bundle.code_objects.items():
@@ -129,7 +129,7 @@ def by_processor(binary: FatBinary | None, shares: Shares) -> Counter[str]:
 
 
 def _embedded_share(name: str, contents: Contents, packed: int) -> int:
-    """The part of `packed` that a file's other GPU code takes, if all of it compresses alike."""
+    """Estimate how much of `packed` is the file's other GPU code, assuming even compression."""
     embedded = sum(found.size for found in contents.other_code.get(name, ()))
     size = contents.sizes[name]
     binary = contents.inventory.libraries.get(name)

@@ -1,4 +1,4 @@
-"""Estimate what `split --by target` and `thin` would leave for each GPU, without writing."""
+"""Estimate each GPU's download after `split --by target` or `thin`, without writing anything."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,12 +21,12 @@ from kpack.wheels.compression import EFFORTS, deflate_piece
 from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.reader import Wheel
 
-# One code object in so many is compressed as a pack would hold it, and stands for the rest.
+# One code object in `_ONE_IN` is compressed as it would be in a pack, as a sample of the rest.
 _ONE_IN, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 3, 12
-# A device wheel's metadata, the switch, and the loader and the metadata that the host gains.
+# What a split adds: a device wheel's metadata, the switch, and the host's loader and new metadata.
 _METADATA_BYTES = 15_000
 _HOST_SAMPLES, _HOST_SAMPLE_BYTES = 8, 256 * 1024
-# Host code that deflates to less than this part of its present size was weakly compressed.
+# Host code that deflates to less than this fraction of its current size was weakly compressed.
 _WEAK = 0.95
 
 
@@ -37,8 +37,7 @@ class _Movable:
     Attributes:
         shares: The bytes of the download that each of its code objects takes now.
         packed: The bytes that each would take in a pack.
-        is_compressed: Whether the bundle itself is compressed.
-        may_be_compressed: Whether its runtime reads compressed bundles, so that packs hold those.
+        may_be_compressed: Whether its runtime reads compressed bundles, so packs can use them.
     """
 
     shares: Mapping[TargetId, float]
@@ -47,7 +46,7 @@ class _Movable:
     may_be_compressed: bool
 
     def change_by_split(self, picked: set[TargetId], is_input_weak: bool) -> float:
-        """What the download gains, or loses, for a GPU that needs the `picked` code objects."""
+        """Return how `split` changes the download size for a GPU that needs `picked`."""
         if TargetId(SPIRV) in self.shares:
             return 0  # no pack can hold SPIR-V, so the bundle stays in the host
         if not self.may_be_compressed:
@@ -55,11 +54,11 @@ class _Movable:
         return sum(self.packed[target] for target in picked) - sum(self.shares.values())
 
     def change_by_thin(self, picked: set[TargetId], is_input_weak: bool) -> float:
-        """The same for `thin`."""
+        """Return how `thin` changes the download size for a GPU that needs `picked`."""
         if self.is_compressed and len(picked) == len(self.shares):
             return 0
-        # In a compressed bundle, the code that stays can no longer refer to the code that goes.
-        # And a share of a weakly compressed wheel says little about the size when deflated anew.
+        # In a compressed bundle, the kept code can no longer be compressed against the rest.
+        # In a weakly compressed wheel, the current size says little about the recompressed size.
         sizes = self.packed if self.is_compressed or is_input_weak else self.shares
         return sum(sizes[target] for target in picked) - sum(self.shares.values())
 
@@ -67,7 +66,7 @@ class _Movable:
 def estimate(
     wheel: Wheel, contents: Contents, shares: Shares, workers: Workers
 ) -> tuple[Estimate, ...]:
-    """An estimate for each GPU that the wheel has code or database files for."""
+    """Return an estimate for each GPU that the wheel has code or database files for."""
     inventory = contents.inventory
     try:
         refuse_if_split(inventory)
@@ -98,10 +97,10 @@ def estimate(
 def _host_saving(
     wheel: Wheel, libraries: Mapping[str, FatBinary], contents: Contents, shares: Shares
 ) -> float:
-    """The bytes gained by deflating the libraries' host code anew: none, if it is well packed."""
+    """Estimate the bytes saved by recompressing the host code: 0 if it is well compressed."""
     if not libraries:
         return 0
-    # One tool has packed them all, so the largest stands for the rest.
+    # The same tool compressed all the libraries, so sampling the largest is enough.
     largest = max(libraries, key=contents.sizes.__getitem__)
     factor = _deflate_factor(libraries[largest], contents.checkpoints[largest])
     host_size = 0
@@ -111,7 +110,7 @@ def _host_saving(
 
 
 def _deflate_factor(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> float:
-    """The size of the host code when deflated afresh, for each byte that it takes now."""
+    """Estimate the ratio of the host code's recompressed size to its current compressed size."""
     data, code = binary.image.data, binary.code
     assert code is not None
     distance = max((data.size - code.size) // _HOST_SAMPLES, 1)
@@ -156,7 +155,7 @@ def _movable_bundles(
 
 
 def _sample(bundles: list[Bundle], shares: Shares) -> list[CodeObject]:
-    """The code objects at even distances through the download. A large one can come twice."""
+    """Pick code objects at even intervals in the download. A large one may be picked twice."""
     code_objects = []
     for bundle in bundles:
         code_objects += [(bundle, entry) for entry in bundle.code_objects.values()]
@@ -173,7 +172,7 @@ def _sample(bundles: list[Bundle], shares: Shares) -> list[CodeObject]:
 
 
 def _pack_factor(sample: list[CodeObject], shares: Shares, workers: Workers) -> float:
-    """The bytes in a pack for each byte that `sample` takes in the download."""
+    """Return the mean ratio of a sampled code object's size in a pack to that in the download."""
     if not sample:
         return 1
 

@@ -1,4 +1,4 @@
-"""Find all the GPU code in one file, also what `split` and `thin` cannot take out."""
+"""Find all the GPU code in one file, including what `split` and `thin` cannot take out."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -33,12 +33,12 @@ class FileCode(NamedTuple):
 
 
 def may_hold_code(start: bytes) -> bool:
-    """Judge a file by its first `START_BYTES` bytes. Its name says nothing."""
+    """Whether a file may hold GPU code, judging only by its first `START_BYTES` bytes."""
     return start.startswith(_STARTS)
 
 
 def examine(name: str, content: Data, place: str) -> FileCode:
-    """The GPU code in the file `name`. `place` goes into errors."""
+    """Find the GPU code in the file `name`. `place` names the file in error messages."""
     return examine_besides(name, content, read_fat_binary(content, place))
 
 
@@ -50,7 +50,7 @@ def examine_besides(name: str, content: Data, binary: FatBinary | None) -> FileC
 
 
 def _as_stray_pack(name: str, content: Data) -> list[OtherGpuCode]:
-    """What a pack amounts to if no marker leads to it: an ordinary file that holds GPU code."""
+    """Describe a pack that no marker points to as an ordinary file with GPU code."""
     try:
         found = read_pack(content, name)
     except KpackError:

@@ -35,7 +35,7 @@ _GPU_FILE_SUFFIXES = (pack.SUFFIX, ".co", ".hsaco")
 
 @contextmanager
 def passed_over_if_unreadable(notices: list[Notice]) -> Iterator[None]:
-    """Turn the block's failure to read something into one of `notices`."""
+    """Catch a read error in the block, and append it to `notices` as a warning."""
     try:
         with os_errors_explained():
             yield
@@ -44,11 +44,11 @@ def passed_over_if_unreadable(notices: list[Notice]) -> Iterator[None]:
 
 
 def read_file(path: Path, registry: Registry) -> Contents:
-    """The contents of a pack, a binary or a file of GPU code. Any other file is refused."""
+    """Read a pack, a binary or a file of GPU code. Raise for any other file."""
     name, content = path.name, FileAt(path)
     refusal = KpackError(f"{path} is not a wheel, a binary, a pack or a folder")
     if not path.is_file():
-        raise refusal  # reading a pipe or a device could wait for ever
+        raise refusal  # reading a pipe or a device could block forever
     packs, examined = {}, {}
     with content.held():
         start = content.head(START_BYTES)
@@ -77,7 +77,7 @@ def read_folder(folder: Path, registry: Registry, workers: Workers) -> Contents:
         notices += [_unreadable(start + problem) for problem in inventory.problems]
         for name, path in inventory.paths.items():
             if (below := _below(disk.root, path)) not in sizes:
-                continue  # Links have no bytes of their own.
+                continue  # Symlinks have no bytes of their own.
             if name in inventory.databases:
                 databases[below] = inventory.databases[name]
             else:
@@ -151,7 +151,7 @@ def _unreadable(message: str) -> Notice:
 
 
 def _outside_links(folder: Path, links: list[str]) -> list[Notice]:
-    """A note on the links to libraries outside `folder`, as uv's symlink mode makes them."""
+    """Warn of symlinks to libraries outside `folder`, such as uv's symlink mode creates."""
     inside = os.path.join(os.path.realpath(folder), "")
     leaving = []
     for name in links:
@@ -168,7 +168,7 @@ def _outside_links(folder: Path, links: list[str]) -> list[Notice]:
 
 
 def _origin(package: Package, files: Mapping[str, int], notices: list[Notice]) -> Origin | None:
-    """Describe `package`, if a split or a thinning wrote it."""
+    """Describe `package` if it was split or thinned, or else return None."""
     recorded, listed = package.manifest, list(package.rows_by_path)
     if package.had_manifest and package.problem:
         notices.append(_unreadable(f"{package.dist_info.name}: {package.problem}"))

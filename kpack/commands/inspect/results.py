@@ -16,13 +16,13 @@ class Library:
     """A binary with HIP kernels, which are in the binary itself or in packs.
 
     Attributes:
-        name: Its path. If only its packs were seen, the name that they know it by.
+        name: Its path. If only its packs were seen, the name that the packs use for it.
         size: The binary's own size; 0 if only its packs were seen.
         wrappers: How many wrappers it has: about one for each source file with kernels.
         code: The unpacked bytes of its code objects, by processor.
         lacks: The GPUs that other libraries have code for, and this one does not.
         is_named: False if `name` is only a hash, because the host wheel was not seen.
-        shares_code_with: The libraries that read the very same code from the packs.
+        shares_code_with: The libraries that read the same code from the packs.
         is_split: Whether it gets its code from packs.
     """
 
@@ -57,10 +57,10 @@ class Download:
 
 @dataclass(frozen=True)
 class Estimate:
-    """About how many bytes the owner of one GPU would download, at the default effort.
+    """Roughly how many bytes a user with one GPU would download, at the default effort.
 
     Attributes:
-        gpu: The GPU.
+        gpu: The GPU's target.
         split: After `split --by target`: the host wheel and the GPU's device wheels.
         thin: After `thin` for this GPU alone.
     """
@@ -87,8 +87,8 @@ class Inspection:
         unknown_keys: The processors and database keys that the registry lacks.
         notices: The warnings, each with its kind.
         other_code: The GPU code that is in none of the above, the largest first.
-        download: Where a wheel's compressed bytes go. None for anything but one packed wheel.
-        estimates: What `split` and `thin` would leave of that wheel, if they would change it.
+        download: A breakdown of the wheel's compressed size. None unless `path` is a packed wheel.
+        estimates: Each GPU's download after `split` and `thin`, if they would change the wheel.
     """
 
     path: Path

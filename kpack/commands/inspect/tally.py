@@ -17,20 +17,18 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.loaders.interface import Pack
 
-# kpack files a binary's code under a hash of that code. AMD's splitter uses the binary's path.
+# In a pack, kpack names a binary's code by its hash. AMD's splitter uses the binary's path.
 _HASH = re.compile(r"[0-9a-f]{32}")
 
 
 @dataclass
 class _Binary:
-    """A library that was seen itself.
+    """The running totals for one library.
 
     Attributes:
         size: The size of its file.
-        wrappers: How many wrappers it has.
         code: The bytes in its own bundles, by processor.
         kernel_names: The names under which its markers look for code in packs.
-        is_split: Whether it has a marker.
     """
 
     size: int = 0
@@ -107,7 +105,7 @@ class Tally:
             self._packed[kernel_name][processor] += size
 
     def result(self, path: Path, size: int) -> Inspection:
-        """All that was added, as the inspection of `path`, which takes `size` bytes."""
+        """Return the totals as the inspection of `path`, whose size is `size` bytes."""
         registry = self._registry
         code: Counter[str] = Counter()
         for binary in self._binaries.values():
@@ -142,13 +140,13 @@ class Tally:
         return "no device code"
 
     def _libraries(self, gpus: Collection[str]) -> tuple[Library, ...]:
-        """Each library, with the code that its markers lead to. `gpus` have code in any."""
+        """Describe each library, with its code in packs. `gpus` are those that have any code."""
         readers: dict[str, list[str]] = {}
         for name, binary in self._binaries.items():
             for kernel_name in binary.kernel_names:
                 readers.setdefault(kernel_name, []).append(name)
 
-        # Code in packs that no marker leads to stands for a library that was not seen.
+        # Code in packs that no marker points to belongs to a library that was not seen.
         unseen = {
             n: _Binary(code=c, is_split=True) for n, c in self._packed.items() if n not in readers
         }
@@ -174,5 +172,5 @@ class Tally:
 
 
 def in_gpu_order(sizes: Mapping[str, int], registry: Registry) -> dict[str, int]:
-    """`sizes` in the registry's order, with the keys that it lacks last."""
+    """Return `sizes` sorted in the registry's order, with unknown keys last."""
     return {key: sizes[key] for key in (*registry.ordered(sizes), *sorted(sizes))}

@@ -1,7 +1,6 @@
 """Read a wheel for `inspect`.
 
-Unlike the scan of a split, this hashes nothing, and it looks into every binary and loose code
-object.
+Unlike `split`'s scan, this hashes nothing, and it searches every binary and loose code object.
 """
 
 from contextlib import ExitStack
@@ -31,19 +30,19 @@ from kpack.wheels.unpacking import scratch_needed
 
 # Up to this size a file is examined in memory, and goes to scratch only if it is a fat binary.
 _IN_MEMORY_BYTES = 8 * MIB
-# Each step through a member gives a checkpoint. Finer ones tell its code objects apart better.
+# A member is inflated in steps, with a checkpoint each. Short steps measure code objects better.
 _STEPS, _SHORTEST_STEP, _LONGEST_STEP = 512, 4096, 128 * 1024
 
 
 class _Read(NamedTuple):
-    """What reading a member that may hold GPU code showed."""
+    """The result of reading a member that may hold GPU code."""
 
     examined: FileCode
     checkpoints: list[Checkpoint] | None  # if it is a host binary
 
 
 def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
-    """The wheel's contents, which are readable until `session` closes."""
+    """Read the wheel's contents. They stay readable until `session` closes."""
     members = wheel.members
     sizes = {name: member.size for name, member in members.items()}
     databases = find_databases(members, registry)
@@ -91,7 +90,7 @@ def _read_member(member: Member, is_database: bool, session: Session) -> _Read |
     rest = session.workers.counted(gathered(member.chunks(step, checkpoints)))
     first = next(rest)
     if is_database or member.is_link or not may_hold_code(first):
-        for _ in rest:  # damage shows only at a member's end
+        for _ in rest:  # read it all: damage is detected only at the end
             pass
         return None
 

@@ -1,4 +1,4 @@
-"""`merge`: from a host and its device wheels back to a fat wheel."""
+"""`merge`: turn a host wheel and its device wheels back into a fat wheel."""
 
 from collections.abc import Iterable, Sequence
 
@@ -38,19 +38,19 @@ def merge(
     progress: Progress | None = None,
     allow: Iterable[str] = (),
 ) -> Result:
-    """Turn each host wheel and its device wheels into one fat wheel. All appear, or none.
+    """Turn each host wheel and its device wheels into a fat wheel. All outputs appear, or none.
 
     Args:
         wheels: Hosts and any of their device wheels, or folders of them.
         out: The output folder. A dry run needs none.
         compress: Write compressed bundles, which ROCm 6.2 and later read.
-        effort: Trades time for size.
+        effort: How hard to compress: `fast`, `default` or `small`.
         dry_run: Work out the result, but write nothing.
         registry: TOML files that add to the known GPUs.
         jobs: The number of threads.
         tmp_dir: Where scratch files go.
-        progress: Is called with a step's name, and its bytes done and in all.
-        allow: The kinds of warning to accept, though they would be refused.
+        progress: Called with the current step's name, its bytes done and its total bytes.
+        allow: The kinds of warning to accept that would otherwise stop the run.
     """
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
     gate, paths = Gate(allow=allow), wheel_paths(wheels)
@@ -72,7 +72,7 @@ def _sort(wheels: Sequence[Wheel]) -> list[WheelSet]:
     sets, strays = sort_into_sets(wheels)
     if strays:
         raise KpackError("these wheels do not belong together", *map(str, strays))
-    # The variant wheel that a split adds is the same host once more.
+    # A variant wheel that `split` added duplicates its host, so skip it if the host is given too.
     given = {one.host.name for one in sets}
     return [
         one for one in sets if _merged_name(one) == one.host.name or _merged_name(one) not in given

@@ -29,7 +29,7 @@ def build_bundles(
     registry: Registry,
     session: Session,
 ) -> dict[tuple[str, int], Data]:
-    """A bundle for each binary's name and wrapper. Without a `zstd_level`, they are plain."""
+    """Build a bundle for each (binary name, wrapper number). Compress only with a `zstd_level`."""
     workers, scratch = session.workers, session.scratch
     kernels = dict.fromkeys(kernel for code in wanted.values() for kernel in code.values())
     total = sum(map(size_of, kernels))
@@ -60,7 +60,10 @@ def build_bundles(
 
 
 def _entries(code: Mapping[TargetId, _Unpacked], registry: Registry) -> _Entries:
-    """Leave out what a pack repeats only to be complete: the runtime falls back on it anyway."""
+    """Return a bundle's entries, omitting code that equals the runtime's fallback for it.
+
+    A pack repeats such code only to be complete.
+    """
 
     def general_first(target: TargetId) -> tuple[object, ...]:
         return target.processor in registry.gpus, len(target.flags), target
@@ -81,6 +84,6 @@ def _entries(code: Mapping[TargetId, _Unpacked], registry: Registry) -> _Entries
 
 
 def _entry_id(target: TargetId, content: Data) -> str:
-    # Byte 8 is the ELF ABI version. Code objects before version 4 go by the older kind.
+    # Byte 8 is the ELF ABI version. Code objects before version 4 use the older kind, "hip".
     is_old = content.head(4) == b"\x7fELF" and content.head(9)[8:] < b"\2"
     return f"{'hip' if is_old else 'hipv4'}-amdgcn-amd-amdhsa--{target}"

@@ -1,4 +1,4 @@
-"""Take out of a host's METADATA what the split put in."""
+"""Remove from a host's METADATA what `split` added."""
 
 from dataclasses import replace
 
@@ -32,7 +32,7 @@ def merged_metadata(wheels: WheelSet) -> Headers:
 
 
 def _without_default(wheels: WheelSet) -> Headers:
-    """The requirements of `--default` are the last lines, behind those of the extras."""
+    """Remove the requirements that `--default` added: the last lines, after the extras'."""
     metadata, manifest = wheels.host.metadata, wheels.host.manifest
     if manifest is None or manifest.default == "none":
         return metadata
@@ -43,7 +43,7 @@ def _without_default(wheels: WheelSet) -> Headers:
 
 
 def _device_requirements(wheels: WheelSet) -> list[tuple[str, str]]:
-    """What a device wheel itself required now comes through the extras that brought it."""
+    """Return each device wheel's own requirements, under the extras that installed that wheel."""
     fields = []
     for device in wheels.devices:
         project = device.name.project

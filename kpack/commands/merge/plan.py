@@ -25,7 +25,7 @@ from kpack.validate import gpu_warnings
 from kpack.wheels.names import installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
-# For each split wrapper, by its position in the table, its code objects by target.
+# For each split wrapper, by its position in the binary's wrapper table, its code objects by target.
 KernelsByWrapper = dict[int, dict[TargetId, Code]]
 
 
@@ -34,12 +34,10 @@ class MergePlan:
     """What will happen to one host and its device wheels.
 
     Attributes:
-        wheels: The inputs.
-        gpus: The GPUs that the merged wheel serves.
-        partial: Whether other GPUs' code is left out, by the split or for want of device wheels.
+        gpus: The GPUs that the merged wheel supports.
+        partial: Whether other GPUs' code is missing: left out by `split`, or in wheels not given.
         binaries: The kernels that go back into each split binary.
-        dropped: The packs and the loader, which the merged wheel does without.
-        notices: The warnings.
+        dropped: The packs and the loader, which the merged wheel does not need.
     """
 
     wheels: WheelSet
@@ -53,7 +51,7 @@ class MergePlan:
 def plan_merge(
     wheels: WheelSet, inventories: Sequence[Inventory[Wheel]], scratch: Scratch
 ) -> MergePlan:
-    """`inventories` are the host's and then the device wheels'."""
+    """Plan the merge of `wheels`. `inventories` has the host's first, then the device wheels'."""
     host, manifest = inventories[0], wheels.host.manifest
     split = {name: host.binaries[name] for name in wheels.own_split_libraries(host)}
     is_host = manifest is not None and manifest.role == "host"

@@ -29,7 +29,7 @@ def draft_merged(
     session: Session,
     writer: Writer,
 ) -> Draft:
-    """The bundles are built in the scratch space of `session`, which the draft does not need."""
+    """Draft the fat wheel. Bundles go to `session`'s scratch space, which the draft outlives."""
     host, wheel = inventories[0], inventories[0].wheel
     wanted: dict[tuple[str, int], Mapping[TargetId, Code]] = {}
     for binary, by_wrapper in plan.binaries.items():

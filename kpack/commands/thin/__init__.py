@@ -57,10 +57,10 @@ def thin(
         registry: TOML files that add GPUs and database rules.
         jobs: The most threads to use. By default, one for each core.
         tmp_dir: Where scratch files go.
-        progress: Is called with a step's name, and its bytes done and in all.
+        progress: Called with the current step's name, its bytes done and its total bytes.
         compress: Write compressed bundles, which need ROCm 6.2 or later.
-        strict: Refuse on a warning that an output may not run, or is not worth having.
-        allow: The kinds of warning to accept, though they would be refused.
+        strict: Fail on a warning that an output may not run, or is not worth having.
+        allow: The kinds of warning to accept that would otherwise stop the run.
         local_version: Add the GPUs to each thinned wheel's version, as in `2.9+gfx11`.
     """
     options = parse_thin_options(locals(), in_place=False)
@@ -95,7 +95,7 @@ def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
 def _write(ready: ReadyOutput[ThinResult], run: ThinRun, workers: Workers) -> ThinResult:
     draft, result = ready.draft(), ready.result
     if run.delivery.out is not None:
-        # Only now is the folder locked against other runs.
+        # This check waits until now, when the folder is locked against other runs.
         path = run.delivery.claim(draft.name, result.source)
         warnings = overwrite_warnings(draft, path, run.lasting)
         run.options.gate.refuse(warnings)
@@ -104,7 +104,7 @@ def _write(ready: ReadyOutput[ThinResult], run: ThinRun, workers: Workers) -> Th
 
 
 def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:
-    """Keep a program executable. As with `cp`, the copy gets no set-user-ID bit."""
+    """Copy permissions, so that a program stays executable. Like `cp`, drop set-user-ID bits."""
     for library in libraries:
         delivery.staged(library.outputs[0]).chmod(library.source.stat().st_mode & 0o777)
 

@@ -1,4 +1,4 @@
-"""Estimate what `--compress` would save of a thinned wheel's download."""
+"""Estimate how much smaller `--compress` would make a thinned wheel."""
 
 from collections.abc import Iterable
 
@@ -15,9 +15,9 @@ _SAMPLES, _SAMPLE_BYTES = 16, 512 * 1024
 
 
 def estimate_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int | None:
-    """Estimate the size that the wheel of `size` bytes would have, if it is a tenth smaller.
+    """Estimate the wheel's size with `--compress`. Return None unless it saves a tenth of `size`.
 
-    zstd finds what a bundle repeats across megabytes, and the wheel's deflate only within 32 KiB.
+    zstd finds repetition across megabytes of a bundle, and the wheel's deflate only within 32 KiB.
     """
     if plan.compress:
         return None
@@ -52,7 +52,7 @@ def _measured(chunks: Iterable[Chunk]) -> Data:
 
 
 def _deflated_size(code: Data) -> float:
-    """Estimate from samples at even distances what `code` takes in a wheel."""
+    """Estimate the deflated size of `code` from evenly spaced samples."""
     distance = max(code.size // _SAMPLES, _SAMPLE_BYTES)
     samples = [
         code.slice(offset, min(_SAMPLE_BYTES, code.size - offset))

@@ -1,4 +1,4 @@
-"""Keep one thinning's output from replacing another's."""
+"""Warn before `thin` overwrites an output that was thinned for other GPUs."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""Thin single binaries: from the inputs to drafts of the outputs."""
+"""Thin single binaries, and draft the output files."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -32,7 +32,7 @@ def is_library(path: Path) -> bool:
 def draft_libraries(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput[ThinResult]]:
     """Thin the binaries at `paths`.
 
-    One without code for the chosen GPUs is copied whole, unless that goes for all of them.
+    A binary without code for the chosen GPUs is copied unchanged. If none has any, the run fails.
     """
     options, refusals = run.options, run.refusals
     files: dict[Path, FileAt] = {}

@@ -1,4 +1,4 @@
-"""What the inputs of one `thin -o` share."""
+"""The state that all inputs of one `thin -o` share."""
 
 from kpack.gpus.detection import visible_gpus
 from kpack.io.scratch import Scratch
@@ -12,12 +12,12 @@ from kpack.thinning.runtime_warnings import gpu_order_warnings
 
 
 class ThinRun:
-    """One run, whatever its mix of wheels and libraries.
+    """One run of `thin`, on any mix of wheels and libraries.
 
     Attributes:
-        delivery: Is told the outputs' names as early as they are known.
-        lasting: Holds the drafts until they are written.
-        refusals: Gathers the reasons to refuse. After the first, inputs are only examined.
+        delivery: Each output's name is claimed here as soon as it is known.
+        lasting: Scratch space that holds the drafts until they are written.
+        refusals: Once this holds an error, later inputs are checked but not thinned.
     """
 
     def __init__(self, options: ThinOptions, delivery: Delivery, lasting: Scratch) -> None:
@@ -26,7 +26,7 @@ class ThinRun:
         self._visible_gpus = visible_gpus(options.registry)
 
     def plan(self, inventory: Inventory[object], chosen: ChosenGpus, leave_whole: bool) -> ThinPlan:
-        """Plan one input, with the warnings about the choice and this machine's GPUs."""
+        """Plan one input, and add the warnings about the chosen GPUs and this machine's."""
         plan = plan_thin(inventory, chosen.gpus, self.options, leave_whole)
         order = gpu_order_warnings([plan], self._visible_gpus, self.options.choice.keys)
         return plan.with_notices([*chosen.notices, *order])

@@ -1,4 +1,4 @@
-"""Thin wheels: from the inputs to drafts of the outputs."""
+"""Thin wheels, and draft the output wheels."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -29,7 +29,7 @@ from kpack.thinning.results import ThinResult
 from kpack.validate import gpu_warnings
 from kpack.wheels.reader import Wheel, open_wheel
 
-# From the quickest to the one that packs tightest.
+# Ordered from the fastest to the one that compresses best.
 _EFFORTS: tuple[Effort, ...] = ("fast", "default", "small")
 
 
@@ -87,7 +87,10 @@ def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
 def _thin_wheel(
     plan: ThinPlan, inventory: Inventory[Wheel], run: ThinRun, session: Session
 ) -> ReadyOutput[ThinResult]:
-    """The thinned wheel or, if that would be larger than the input, a copy of the input."""
+    """Draft the thinned wheel, or a copy of the input if thinning would make it larger.
+
+    A wheel that gets a `--local-version` label is thinned even if it grows.
+    """
     wheel, effort, lasting = inventory.wheel, run.options.effort, run.lasting
     label = _label(plan, run.options)
     scratch_before = lasting.used()
@@ -128,7 +131,7 @@ def _thin_wheel(
 
 
 def _label(plan: ThinPlan, options: ThinOptions) -> str:
-    """The label for `--local-version`: the chosen keys that the wheel has code for."""
+    """Return the `--local-version` label, which names the chosen GPUs that have code."""
     registry, keys = options.registry, options.choice.keys if options.local_version else ()
     return local_label((key for key in keys if set(registry.members(key)) & {*plan.gpus}), registry)
 
@@ -155,7 +158,7 @@ def _attempt(
 
 
 def _growth(draft: Draft, wheel: Wheel) -> int:
-    """How much larger `draft` is than `wheel`. An unpacked wheel has no size to keep under."""
+    """Return how many bytes larger `draft` is than `wheel`, or 0 if `wheel` is unpacked."""
     return draft.size - wheel.size if wheel.archive else 0
 
 

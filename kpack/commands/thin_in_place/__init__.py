@@ -89,9 +89,9 @@ def thin_tree(
 def _thin_in_place(
     disk: Disk, stage: Stage | None, options: ThinOptions
 ) -> tuple[DiskPlan, list[Change], tuple[Notice, ...]]:
-    """Thin what `disk` holds. With no `stage`, only work out what would change."""
+    """Thin the files of `disk`. Without a `stage`, only work out what would change."""
     disk_plan = plan_disk(disk, options)
-    # Making the new files can take minutes, so what is known already is refused first.
+    # Making the new files can take minutes, so first stop on the warnings that are already known.
     options.gate.refuse(one for one in disk_plan.notices if one.severity == "refused")
     changes, changed_meanwhile = prepare_changes(disk_plan, stage, options)
     notices = [*disk_plan.notices, *changed_meanwhile]

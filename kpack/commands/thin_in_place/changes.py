@@ -28,11 +28,9 @@ class NewFile:
 
     Attributes:
         old: The file that it replaces.
-        first_path: The name of that file for which it was made.
-        paths: The names of that file which are replaced: hard links, if there are several.
-        size: Its size in bytes.
-        sha256: Its hash. A dry run leaves this empty.
-        notices: The warnings about it.
+        first_path: The path of `old` for which it was made.
+        paths: All the paths of `old` to replace. There are several if it has hard links.
+        sha256: Empty in a dry run.
     """
 
     old: FileIdentity
@@ -45,15 +43,13 @@ class NewFile:
 
 @dataclass(frozen=True)
 class Change:
-    """All that is ready to happen to one owner.
+    """The prepared changes to one owner's files.
 
     Attributes:
-        owner: The owner.
-        before: The status of each of its binaries and database files that exists.
-        new_files: The successor of each binary that is rewritten, by the binary's name.
-        removed: The files, links and empty folders that go. Some may be gone already.
-        sha256: The hash that each staying binary of a package will have, by its name.
-        notices: The warnings.
+        before: The `stat` result of each of its binaries and database files that exists.
+        new_files: The replacement for each binary that is rewritten, by the binary's name.
+        removed: The files, symlinks and empty folders to delete. Some may be gone already.
+        sha256: The final hash of each binary that a package keeps, by name.
     """
 
     owner: OwnerPlan
@@ -67,9 +63,9 @@ class Change:
 def prepare_changes(
     disk_plan: DiskPlan, stage: Stage | None, options: ThinOptions
 ) -> tuple[list[Change], list[Notice]]:
-    """The change to each owner, and a warning for each owner whose files have changed meanwhile.
+    """Return each owner's change, and warnings for owners whose files changed during the run.
 
-    The new binaries wait in `stage`. Without one, they are only measured.
+    The new binaries are written to `stage`. Without a stage, they are only measured.
     """
     left_alone = LeftAlone()
 
@@ -160,8 +156,8 @@ class _Preparer:
 
     def _write_one(self, content: Data, place: Path, new_file: NewFile, workers: Workers) -> None:
         path = new_file.first_path
-        # A run that was killed between two hard links left this one's successor, which is linked
-        # to the names that it did replace.
+        # A run that was killed while replacing a file's hard links leaves a staged file, linked to
+        # the paths that it did replace. Reuse that file, so that all the paths stay linked.
         if _may_be_linked_successor(place, path):
             new_file.sha256 = sha256(content.chunks())
             if sha256(FileAt(place).chunks()) == new_file.sha256:
@@ -175,7 +171,7 @@ class _Preparer:
     def _hashes(
         self, owner: OwnerPlan, new_files: Mapping[str, NewFile], workers: Workers
     ) -> dict[str, bytes]:
-        """What a package's `RECORD` and manifest need."""
+        """Return the hashes of a package's binaries, for its `RECORD` and `kpack.json`."""
         if not (self._stage and owner.package and owner.plan.gpus):
             return {}
         unchanged = {}
@@ -206,7 +202,7 @@ def _require_space(sizes: Mapping[Path, int]) -> None:
 
 
 def _statuses(owner: OwnerPlan) -> dict[Path, os.stat_result]:
-    """The status of each regular file and link. A link that stands for a binary has its size."""
+    """Stat each of the owner's files and symlinks. Follow only the symlinks to binaries."""
     statuses = {}
     for name, path in owner.paths.items():
         if os.path.lexists(path):
@@ -223,7 +219,7 @@ def _refuse_changed_binaries(owner: OwnerPlan) -> None:
 
 
 def _refuse_if_changed(change: Change) -> None:
-    """Refuse if anything that the plan rests on is not as it was read."""
+    """Raise if any file that the plan depends on has changed since it was read."""
     owner = change.owner
     _refuse_changed_binaries(owner)
     now = _statuses(owner)

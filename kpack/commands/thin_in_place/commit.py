@@ -1,6 +1,6 @@
-"""Put prepared changes into effect.
+"""Apply the prepared changes to the disk.
 
-After each step every library works, and a rerun finds what is left to do.
+The steps are ordered so that after each one every library works, and a rerun can finish the job.
 """
 
 import os
@@ -30,7 +30,7 @@ def commit(disk_plan: DiskPlan, changes: Sequence[Change], stage: Stage) -> None
     marks = {(package.site if package else root) / UNFINISHED for package in packages}
     if disk_plan.disk.unowned:
         marks.update(root / name for name in disk_plan.listing.unfinished)
-    # What can still be refused, or fail to be written, comes before the first change.
+    # Do everything that can still be refused, or fail to be written, before the first change.
     for path in (*removed, *updates.after.records, *marks):
         stage.will_change(path.parent)
     for new_file in new_files:
@@ -54,7 +54,10 @@ def commit(disk_plan: DiskPlan, changes: Sequence[Change], stage: Stage) -> None
 
 @contextmanager
 def _marked_as_unfinished(marks: Collection[Path]) -> Iterator[None]:
-    """Keep the files `marks` for `doctor` until the block is done, and say so if it stops."""
+    """Create the files `marks`, and delete them if the block succeeds.
+
+    Otherwise they stay for `doctor` to find, and the error tells the user to run the command again.
+    """
     try:
         with os_errors_explained():
             for mark in marks:
@@ -72,7 +75,7 @@ def _marked_as_unfinished(marks: Collection[Path]) -> Iterator[None]:
 
 
 def distinct_new_files(changes: Sequence[Change]) -> list[NewFile]:
-    """Each new file once, however many names it has."""
+    """Return each new file once, however many hard links it has."""
     new_files: list[NewFile] = []
     for change in changes:
         new_files += change.new_files.values()
@@ -80,9 +83,9 @@ def distinct_new_files(changes: Sequence[Change]) -> list[NewFile]:
 
 
 def _stage_texts(texts: Mapping[Path, bytes], suffix: str, stage: Stage) -> dict[Path, Path]:
-    """Write the successors of files in `.dist-info` folders. Returns where each of them belongs.
+    """Stage new versions of `.dist-info` files, and return {staged path: final path}.
 
-    Each gets the attributes of its `RECORD`, and hard links stay hard links.
+    Each gets the attributes of its package's `RECORD`, and hard links stay hard links.
     """
     places = {}
     firsts: dict[tuple[FileIdentity, bytes], Path] = {}
@@ -112,9 +115,9 @@ def _links_on_the_way(path: Path) -> int:
 
 
 def _folders_that_may_go(changes: Sequence[Change], root: Path) -> list[Path]:
-    """The dropped folders and, as pip has it, those above a package's dropped files.
+    """Return the folders to remove if they end up empty, the deepest first.
 
-    The deepest come first.
+    These are the dropped folders and, as in pip, the parents of a package's dropped files.
     """
     folders: set[Path] = set()
     for change in changes:

@@ -1,4 +1,4 @@
-"""Plan what is to become of each package of an environment or a tree, and of its other files."""
+"""Plan how to thin each package of an environment or a tree, and the files outside packages."""
 
 import os
 import posixpath
@@ -33,11 +33,12 @@ from kpack.wheels.installed import Package
 
 @dataclass(frozen=True, eq=False)
 class OwnerPlan:
-    """Files that are thinned together, or left alone together: a package's, or all unowned ones.
+    """The plan for one owner: a package, or all the files that no package owns.
+
+    An owner's files are thinned together, or left alone together.
 
     Attributes:
-        plan: What is to become of them.
-        paths: Where each binary, database file and dropped folder lies.
+        paths: The path of each binary, database file and dropped folder, by name.
     """
 
     plan: ThinPlan
@@ -54,9 +55,8 @@ class DiskPlan:
     """The plan for a whole environment or tree.
 
     Attributes:
-        disk: What is there. Nothing outside its root is changed.
-        listing: What lies below that root.
-        owners: What will be thinned.
+        disk: The result of the scan. Nothing outside its root is changed.
+        listing: The files, symlinks and empty folders under that root.
         notices: The warnings that belong to none of `owners`.
     """
 
@@ -67,11 +67,7 @@ class DiskPlan:
 
 
 class LeftAlone:
-    """Gathers the packages that cannot be thinned. The run goes on, unless nothing else is left.
-
-    Attributes:
-        notices: A warning for each of them.
-    """
+    """Warnings about packages that cannot be thinned. The run fails only if no other is left."""
 
     def __init__(self) -> None:
         self.notices: list[Notice] = []
@@ -105,7 +101,7 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
         owners.append(OwnerPlan(plan, inventory.paths))
     left_alone.refuse_unless(bool(owners))
 
-    # An environment is walked only now, for its symbolic links, which no RECORD need list.
+    # An environment is walked only now, to find symlinks, which no RECORD has to list.
     listing = disk.listing or (list_folder(disk.root) if owners else Listing())
     owners = [_with_emptied_folders(owner, disk.root, listing) for owner in owners]
     owners = _keeping_hard_links(owners, disk)
@@ -121,7 +117,7 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
 
 
 def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
-    """Choose the owners of GPU files that can be thinned safely, and tell `left_alone` the rest."""
+    """Return the owners whose GPU files can be thinned safely. Add the rest to `left_alone`."""
     owner_counts = Counter(path for one in disk.packages for path in set(one.paths.values()))
     # Any file beside a damaged RECORD may be one that it was meant to list.
     doubtful = {one.source.site for one in disk.packages if one.source.record_problem}
@@ -133,8 +129,8 @@ def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
     fit = []
     for inventory in disk.inventories:
         source = inventory.source
-        # A link to a file below the root is thinned with that file. A package's link to the
-        # outside, as into uv's cache, is replaced.
+        # A symlink to a file under the root is thinned with that file. A package's symlink that
+        # points outside the root, such as into uv's cache, is replaced with a thinned file.
         passed_over = {
             name
             for name, target in inventory.links.items()
@@ -159,7 +155,7 @@ def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
             if isinstance(source, Package):
                 _refuse_unfit_package(source, inventory.paths, owner_counts)
         except KpackError as error:
-            # A split package is as small as its user chose.
+            # Skipping a split package is harmless: its user has already chosen the GPUs.
             left_alone.add(error, serious=not is_split)
         else:
             fit.append(inventory)
@@ -182,7 +178,7 @@ def _refuse_unfit_package(
 
 
 def _scan_warnings(disk: Disk) -> list[Notice]:
-    """Warn of what is damaged, or may hold GPU code but is out of reach."""
+    """Warn of files that are damaged, or that may hold GPU code but cannot be reached."""
     notices = []
     for inventory in disk.inventories:
         for problem in inventory.problems:
@@ -201,7 +197,7 @@ def _scan_warnings(disk: Disk) -> list[Notice]:
 
 
 def _with_emptied_folders(owner: OwnerPlan, root: Path, listing: Listing) -> OwnerPlan:
-    """Drop other GPUs' unowned folders too. A killed run may have emptied some already."""
+    """Also drop other GPUs' folders outside packages, even those that a killed run emptied."""
     plan = owner.plan
     if owner.package or not plan.gpus:
         return owner
@@ -219,7 +215,7 @@ def _with_emptied_folders(owner: OwnerPlan, root: Path, listing: Listing) -> Own
 
 
 def _keeping_hard_links(owners: Sequence[OwnerPlan], disk: Disk) -> list[OwnerPlan]:
-    """Do not rewrite a file that stays as it is under another of its names."""
+    """Exclude from the plans each binary that is hard-linked to a file that stays unchanged."""
     going: set[Path] = set()
     for owner in owners:
         changing = (*owner.plan.binaries, *owner.plan.dropped)
@@ -244,7 +240,7 @@ def _keeping_hard_links(owners: Sequence[OwnerPlan], disk: Disk) -> list[OwnerPl
 def _keeping_link_targets(
     owners: list[OwnerPlan], root: Path, listing: Listing, options: ThinOptions
 ) -> tuple[list[OwnerPlan], list[str]]:
-    """Do not drop what a symbolic link needs. Also returns those files' paths below `root`."""
+    """Keep the files that symlinks need. Return the new plans, and those paths under `root`."""
     dropped = [
         {name: path.as_posix() for name, path in owner.paths.items() if name in owner.plan.dropped}
         for owner in owners

@@ -19,7 +19,7 @@ from kpack.wheels.record import RecordRow, sha256_row, write_record
 
 @dataclass
 class MetadataFiles:
-    """The content of metadata files, by path, for one moment of a change."""
+    """The contents of `RECORD` and `kpack.json` files, by path."""
 
     records: dict[Path, bytes] = field(default_factory=dict)
     manifests: dict[Path, bytes] = field(default_factory=dict)
@@ -28,7 +28,7 @@ class MetadataFiles:
 class MetadataUpdates(NamedTuple):
     """What to write before the first file is replaced, and after the last.
 
-    The texts for `during` are true of the old files and of the new: they give no hash for them.
+    `during` lists the changing files without hashes, so it is valid for both the old and the new.
     """
 
     during: MetadataFiles
@@ -36,7 +36,7 @@ class MetadataUpdates(NamedTuple):
 
 
 class _FinalBinary(NamedTuple):
-    """A binary, once the change is made."""
+    """A binary as it will be after the change."""
 
     sha256: bytes
     size: int
@@ -45,10 +45,10 @@ class _FinalBinary(NamedTuple):
 
 
 def plan_metadata_updates(disk_plan: DiskPlan, changes: Sequence[Change]) -> MetadataUpdates:
-    """The texts for each package that is thinned, or that lists a link to a thinned file."""
+    """Plan new metadata for each package that is thinned, or lists a symlink to a thinned file."""
     outcomes = _final_binaries(changes)
     by_package = {change.owner.package: change for change in changes}
-    # Only a row with one of these names can lead to a binary.
+    # Only a row with one of these names can be a binary, or a symlink to one.
     file_names = {os.fsencode(path.name) for path in outcomes}
     file_names.update(os.fsencode(posixpath.basename(link)) for link in disk_plan.listing.links)
     updates = MetadataUpdates(MetadataFiles(), MetadataFiles())
@@ -89,7 +89,7 @@ def _final_binaries_by_row(
             continue
         for step in follow(path):
             outcome = outcomes.get(Path(step))
-            # A link's row describes either the file that it leads to, or the link's own text.
+            # A symlink's row describes either the file that it points to, or the symlink itself.
             if outcome and candidates[name].size in ("", str(outcome.old_size)):
                 found[name] = outcome
                 break
@@ -126,7 +126,7 @@ def _add_package(
             return
         updates.after.manifests[path] = text
         if package.manifest:
-            # An earlier run's manifest promises GPUs and hashes that are about to go.
+            # An earlier run's manifest lists GPUs and hashes that are about to become wrong.
             lasting = {n: one for n, one in change.sha256.items() if n not in change.new_files}
             updates.during.manifests[path] = plan.manifest(lasting)
     elif tuple(after) == package.rows:
@@ -136,7 +136,7 @@ def _add_package(
 
 
 def _with_row(rows: list[RecordRow], new: RecordRow) -> list[RecordRow]:
-    """`rows`, with `new` in the place of the row for its path, or else at the end."""
+    """Return `rows` with `new` replacing the row for its path, or appended if there is none."""
     if all(row.path != new.path for row in rows):
         return [*rows, new]
     return [new if row.path == new.path else row for row in rows]

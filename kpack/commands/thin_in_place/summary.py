@@ -1,4 +1,4 @@
-"""Sum up a change in place."""
+"""Build the results of `thin --env` and `thin --tree`."""
 
 import os
 from collections import Counter
@@ -18,7 +18,7 @@ from kpack.thinning.results import EnvironmentResult, Leftover, Saving, TreeResu
 
 
 class _Sizes(NamedTuple):
-    """Bytes, in which a file with several hard links counts once. `TreeResult` explains them."""
+    """The byte counts that `TreeResult` explains. A file with several hard links counts once."""
 
     before: int
     saved: int
@@ -33,7 +33,7 @@ def environment_result(
 ) -> EnvironmentResult:
     savings, saved_so_far = [], 0
     for count, change in enumerate(changes, 1):
-        # The sum grows package by package, so that a file that several share counts once.
+        # Use a running total, so that a file that several packages share counts once.
         package, saved = change.owner.package, _sizes(changes[:count]).saved - saved_so_far
         saved_so_far += saved
         assert package is not None
@@ -89,7 +89,7 @@ def tree_result(
 
 
 def _leftovers(disk_plan: DiskPlan, changes: Sequence[Change]) -> tuple[Leftover, ...]:
-    """Find what stays for other GPUs, by its path below the root."""
+    """Find the code and files that remain for other GPUs, with paths relative to the root."""
     root, found = disk_plan.disk.root, []
     for change in changes:
         folder = change.owner.package.site if change.owner.package else root
