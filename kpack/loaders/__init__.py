@@ -25,12 +25,11 @@ def loader_of(marker: Marker) -> AnyLoader:
 
 
 def loader_of_binary(binary: FatBinary) -> AnyLoader:
-    """The loader of a split binary."""
     return loader_of(binary.markers[0])
 
 
 def by_loader(binaries: Mapping[str, FatBinary]) -> dict[AnyLoader, dict[str, FatBinary]]:
-    """Sort split binaries by their loaders."""
+    """Group split binaries by the loader that they use."""
     sorted_out: dict[AnyLoader, dict[str, FatBinary]] = {}
     for name, binary in binaries.items():
         sorted_out.setdefault(loader_of_binary(binary), {})[name] = binary
@@ -38,17 +37,17 @@ def by_loader(binaries: Mapping[str, FatBinary]) -> dict[AnyLoader, dict[str, Fa
 
 
 def needing_runtime_support(binaries: Mapping[str, FatBinary]) -> dict[str, FatBinary]:
-    """Those of the split `binaries` whose packs the HIP runtime has to read by itself."""
+    """Return the split `binaries` whose packs the HIP runtime itself has to read."""
     return {name: one for name, one in binaries.items() if loader_of_binary(one).is_part_of_runtime}
 
 
 def loader_of_pack(data: Data) -> AnyLoader:
-    """The loader that reads the pack `data`. If neither does, one that will say so."""
+    """Pick the loader for a pack by its magic. An unknown magic gets AMD's, which rejects it."""
     magic = data.head(4)
     fitting = (loader for loader in LOADERS.values() if loader.pack_magic == magic)
     return next(fitting, _BY_MARKER[RocmMarker])
 
 
 def read_pack(data: Data, place: str) -> Pack:
-    """Read a pack of either format. `place` goes into errors."""
+    """Read a pack of either format. `place` names it in error messages."""
     return loader_of_pack(data).read_pack(data, place)

@@ -13,9 +13,9 @@ _SIX_WITHOUT_COMPRESSION = re.compile(r"\.so\.6\.[01](?:\.\d+)*$")
 
 
 def compression_warnings(name: str, binary: FatBinary, shipped: Iterable[str]) -> list[Notice]:
-    """A warning if the runtime that the binary `name` links may not read compressed bundles.
+    """Warn if the runtime that the binary `name` links may not read compressed bundles.
 
-    `shipped` names the runtimes that come with the binary.
+    `shipped` has the file names of the runtimes that come with the binary.
     """
     runtime, major = linked_runtime(binary.image), linked_major(binary.image)
     if major is None or major > _FIRST_MAJOR_WITH_COMPRESSION:

@@ -1,4 +1,4 @@
-"""Find out what installed libraries give a GPU, with their packs read from the disk."""
+"""Find the code that a GPU gets from installed libraries, reading their packs from disk."""
 
 import os
 from pathlib import Path
@@ -14,13 +14,13 @@ from kpack.scan.inventory import Inventory
 
 
 class DiskLookup:
-    """The runtime's answers for the libraries of one package or folder.
+    """Looks up code objects for the libraries of one package or folder.
 
     Attributes:
         settings: The loader's environment variables, as they are set now.
         libraries: The names of the libraries that have wrappers.
         packs: Each pack that has been opened, by path.
-        errors: Why a file at one of the loader's paths is no pack, by path.
+        errors: The error for each file that the loader tried but that is not a valid pack, by path.
     """
 
     def __init__(self, inventory: Inventory[object]) -> None:
@@ -34,23 +34,23 @@ class DiskLookup:
         self._plain_runtime = RuntimeModel(self._registry, self.open_pack)
 
     def devices(self, gpu: str) -> list[TargetId]:
-        """`gpu` in each of its feature modes."""
+        """Return `gpu` in each of its feature modes."""
         return modes(gpu, self._registry.nodes[gpu].features)
 
     def codes(self, name: str, device: TargetId) -> list[Code | None]:
-        """What `device` gets from each wrapper of the library `name`."""
+        """Return the code that `device` gets from each wrapper of the library `name`."""
         return self._load(self._runtime, name, self.real_folder(name), device)
 
     def codes_without_variables(self, name: str, device: TargetId) -> list[Code | None]:
-        """What it would get if no variable steered the loader."""
+        """Return what `codes` would if none of the loader's environment variables were set."""
         return self._load(self._plain_runtime, name, self.real_folder(name), device)
 
     def codes_without_links(self, name: str, device: TargetId) -> list[Code | None]:
-        """What it would get if the library were a file where it seems to be."""
+        """Return what `codes` would if the loader did not resolve symlinks to the library."""
         return self._load(self._runtime, name, self.apparent_folder(name), device)
 
     def found(self, name: str, device: TargetId) -> list[FoundCode]:
-        """The code that `device` gets from the library `name`, each with its target."""
+        """Return the code objects that `device` gets from the library `name`, with targets."""
         folder, wrappers = self.real_folder(name), self._binaries[name].wrappers
         return [one for wrapper in wrappers if (one := self._runtime.find(wrapper, folder, device))]
 
@@ -64,7 +64,7 @@ class DiskLookup:
         return any(any(self.codes(name, device)) for device in self.devices(gpu))
 
     def paths_tried(self, name: str, folder: str, gpu: str) -> list[str]:
-        """The packs that the library `name` would try to open from `folder`, best first."""
+        """List the packs that the library `name` would try to open from `folder`, best first."""
         paths = []
         for marker in self._binaries[name].markers:
             for device in self.devices(gpu):
@@ -72,7 +72,7 @@ class DiskLookup:
         return list(dict.fromkeys(paths))
 
     def real_folder(self, name: str) -> str:
-        """Where the loader starts. AMD's resolves links first."""
+        """Return the folder where the search for packs starts. AMD's loader resolves symlinks."""
         return search_folder(self._binaries[name], self._inventory.location(name))
 
     def apparent_folder(self, name: str) -> str:

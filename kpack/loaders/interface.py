@@ -1,4 +1,4 @@
-"""What every loader offers. A loader is the code that takes a split binary's kernels from packs."""
+"""The interface of a loader: the code that reads a split binary's kernels from packs."""
 
 import os
 from abc import ABC, abstractmethod
@@ -31,11 +31,11 @@ class Pack(Protocol):
 
     @property
     def targets(self) -> tuple[str, ...]:
-        """The targets that it lists."""
+        """The targets that the pack lists."""
 
     @property
     def kernels(self) -> Mapping[str, Mapping[str, Code]]:
-        """Its code objects, by entry name and then by target."""
+        """The code objects, by entry name and then by target."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,14 +45,15 @@ class SplitRequest:
     Attributes:
         inventory: The fat wheel.
         root: The folder, below site-packages, that gets `.kpack/`.
-        release_tag: Makes a hash that differs between releases, from names for their code.
+        release_tag: Makes the tag in a pack's file name from hashes of its code. The tag differs
+            between releases.
         chosen: The GPUs to keep, or None for all.
         by: The level at which device wheels are divided. None lets families share one.
-        max_size: The budget for a device wheel, if there is one.
+        max_size: The size limit of a device wheel, if there is one.
         level: The zstd level, or 0 for none.
-        compress: Whether the user vouches that the runtime reads compressed bundles.
+        compress: Whether the user promises that the runtime reads compressed bundles.
         is_shared: Whether hosts for other Pythons will use the same device wheels.
-        already_packed: What earlier wheels that share these packs have put there.
+        already_packed: The entries that earlier wheels have already put into these shared packs.
     """
 
     inventory: Inventory[Wheel]
@@ -67,7 +68,7 @@ class SplitRequest:
     already_packed: set[tuple[str, str]]
 
     def kept_processors(self) -> set[str]:
-        """The processors whose code goes into packs."""
+        """Return the processors whose code goes into packs."""
         nodes = self.inventory.registry.nodes
         if self.chosen is None:
             return set(nodes)
@@ -83,12 +84,7 @@ class PackedCode(Protocol):
 
 
 class SplitCode(NamedTuple):
-    """What splitting one wheel's binaries gives.
-
-    Attributes:
-        files: The rewritten binaries, and any new files that they need, by member name.
-        code: What will go into packs.
-    """
+    """The result of a split: rewritten and added files by member name, and the code for packs."""
 
     files: Mapping[str, PendingMember]
     code: PackedCode
@@ -99,7 +95,7 @@ class Splitter(ABC):
 
     @abstractmethod
     def obstacle(self, name: str, moving: MovingBundles) -> str | None:
-        """Say why the binary `name` has to stay whole, if it has to."""
+        """Return why the binary `name` cannot be split, or None if it can."""
 
     @abstractmethod
     def split(self, binaries: Mapping[str, MovingBundles], writer: Writer) -> SplitCode:
@@ -110,9 +106,9 @@ class PackFile(NamedTuple):
     """A finished pack.
 
     Attributes:
-        item: The file, named as it would be in the host.
-        users: For each processor in it, the GPUs that need it for that processor's code.
-        processor_bytes: About the most that one processor's code would take in a pack of its own.
+        item: The compressed file, under the name that it would have in the host.
+        users: For each processor in the pack, the GPUs that need that processor's code.
+        processor_bytes: The estimated maximum size of a pack with only one processor's code.
     """
 
     item: ReadyMember
@@ -126,10 +122,9 @@ class PackSet:
 
     Attributes:
         host: The first of the hosts.
-        gpus: The GPUs to serve.
+        gpus: The GPUs to write packs for.
         is_shared: Whether the result must not depend on the order of the hosts.
         is_compressed: Whether the zstd level was above 0.
-        registry: The known GPUs.
     """
 
     host: Wheel
@@ -141,11 +136,11 @@ class PackSet:
 
 @dataclass(frozen=True)
 class LoaderSettings:
-    """The environment variables that steer AMD's loader.
+    """The environment variables that configure AMD's loader.
 
     Attributes:
         instead: The packs in ROCM_KPACK_PATH. If there are any, no others are opened.
-        first: The packs in ROCM_KPACK_PATH_PREFIX, which come before the marker's.
+        first: The packs in ROCM_KPACK_PATH_PREFIX, which are tried before the marker's.
         disabled: Whether ROCM_KPACK_DISABLE turns the loader off.
     """
 
@@ -168,7 +163,7 @@ def _listed_files(variable: str) -> tuple[str, ...]:
 
 
 class PackSearch(NamedTuple):
-    """A binary in `folder` looks for the code of the GPU `device`."""
+    """One search: a binary in `folder` looks for the code of the GPU `device`."""
 
     folder: str
     device: TargetId
@@ -184,12 +179,10 @@ class FoundCode(NamedTuple):
 
 
 class SplitBinary(NamedTuple):
-    """A split binary in its release, for `verify` to judge.
+    """A split binary and its release, for `verify` to check.
 
     Attributes:
-        name: Its member name.
-        binary: The binary.
-        host: The host wheel.
+        name: The binary's member name in the host.
         packs: The release's packs, by their paths below site-packages.
         original: The fat binary, if it was given.
     """
@@ -207,8 +200,8 @@ class Loader(ABC, Generic[M]):
     Attributes:
         name: The value of `--loader`.
         pack_magic: The first bytes of its packs.
-        is_part_of_runtime: Whether the HIP runtime must have it. Such a loader resolves links
-            before it looks for packs, and gives all GPUs the same code object.
+        is_part_of_runtime: Whether it is built into the HIP runtime. Such a loader resolves
+            symlinks before it looks for packs, and gives all GPUs the same code object.
         oldest_runtime: The first release of ROCm that has it, if it is part of the runtime.
     """
 
@@ -219,13 +212,13 @@ class Loader(ABC, Generic[M]):
 
     @abstractmethod
     def splitter(self, request: SplitRequest, writer: Writer) -> Splitter:
-        """Begin to split one wheel."""
+        """Create the splitter for one wheel."""
 
     @abstractmethod
     def write_packs(
         self, codes: Iterable[PackedCode], wanted: PackSet, writer: Writer
     ) -> list[PackFile]:
-        """Finish the packs for `codes`, which this loader's splitters made."""
+        """Write the packs for `codes`, which this loader's splitters made."""
 
     @abstractmethod
     def runtime_warnings(
@@ -235,24 +228,24 @@ class Loader(ABC, Generic[M]):
 
     @abstractmethod
     def read_pack(self, data: Data, place: str) -> Pack:
-        """Read a pack, unless the loader would refuse it. `place` goes into errors."""
+        """Read a pack, and raise if the loader would refuse it. `place` names it in errors."""
 
     @abstractmethod
     def pack_faults(self, data: Data, pack: Pack, project: str) -> Iterator[str]:
-        """Say what the pack `data` of `project` holds that kpack would not have written."""
+        """Yield each way in which a pack of `project` differs from what kpack writes."""
 
     @abstractmethod
     def paths_tried(self, marker: M, search: PackSearch) -> list[str]:
-        """List the files that the loader tries to open, the most needed first."""
+        """List the files that the loader tries to open, the most relevant first."""
 
     @abstractmethod
     def select(
         self, marker: M, packs: Mapping[str, Pack], search: PackSearch
     ) -> Callable[[int], FoundCode | None]:
-        """Make a function for what each wrapper index gives, when `packs` could be opened."""
+        """Return a function from a wrapper's index to its code, given the `packs` that opened."""
 
     def is_intact(self, data: Data, pack: Pack) -> bool:
-        """Whether the pack `data` agrees with the hash of its content, if it states one."""
+        """Whether the pack's content matches the hash in its header, if it has one."""
         return True
 
     def was_built_for(self, marker: M, gpu: str) -> bool:
@@ -260,17 +253,17 @@ class Loader(ABC, Generic[M]):
         return True
 
     def support_files(self, marker: M) -> list[str]:
-        """List the files, from the binary's folder, without which it cannot be loaded."""
+        """List the files that the binary needs in order to load, relative to its folder."""
         return []
 
     def release_faults(self, marker: M, split: SplitBinary) -> Iterator[str]:
-        """Say where the marker or the support files disagree with the release."""
+        """Yield each way in which the marker or the support files disagree with the release."""
         return iter(())
 
     def detached(self, binary: FatBinary) -> FatBinary:
-        """Undo all that ties `binary` to this loader, but for its wrappers and its marker."""
+        """Return `binary` without its dependency on this loader. Wrappers and marker stay."""
         return binary
 
     def cleared(self, binary: FatBinary) -> FatBinary:
-        """Prepare `binary` to get its bundles back."""
+        """Return `binary` ready for `merge` to put its bundles back."""
         return binary

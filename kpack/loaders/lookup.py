@@ -1,4 +1,4 @@
-"""Which code object a GPU gets: the one model of the HIP runtime and of a binary's loader."""
+"""Work out which code object a GPU gets. This is the only model of the runtime and loaders."""
 
 import os
 import posixpath
@@ -26,8 +26,7 @@ class RuntimeModel:
     """Looks up code objects as the HIP runtime does.
 
     Args:
-        registry: The known GPUs.
-        open_pack: Gives the pack at a path, or None if there is none.
+        open_pack: Returns the pack at a path, or None if there is none.
         settings: The environment variables of AMD's loader. By default, none is set.
     """
 
@@ -42,12 +41,12 @@ class RuntimeModel:
         self._finders: dict[tuple[int, str, TargetId], tuple[Marker, _Finder]] = {}
 
     def load(self, wrapper: Wrapper, folder: str, device: TargetId) -> Code | None:
-        """What `device` gets from `wrapper`, whose loader starts its search in `folder`."""
+        """Return the code that `device` gets from `wrapper`, searching for packs from `folder`."""
         found = self.find(wrapper, folder, device)
         return found.code if found else None
 
     def find(self, wrapper: Wrapper, folder: str, device: TargetId) -> FoundCode | None:
-        """The same, with the target that it is stored under."""
+        """Return the code that `load` does, together with the target that it is stored under."""
         content = wrapper.content
         if isinstance(content, Bundle):
             target = self._registry.pick(content.code_objects, device)
@@ -66,7 +65,7 @@ class RuntimeModel:
         return self._finders[question][1](wrapper.index)
 
     def paths_tried(self, marker: Marker, folder: str, device: TargetId) -> list[str]:
-        """The files that the marker's loader tries to open, the most needed first."""
+        """List the files that the marker's loader tries to open, the most relevant first."""
         search = PackSearch(folder, device, self._registry, self._settings)
         return loader_of(marker).paths_tried(marker, search)
 
@@ -75,13 +74,13 @@ _Finder = Callable[[int], FoundCode | None]
 
 
 def search_folder(binary: FatBinary, path: str | Path) -> str:
-    """The folder in which the loader of the binary at `path` starts to look for packs."""
+    """Return the folder where the loader of the binary at `path` starts to look for packs."""
     resolves_links = binary.is_split and loader_of_binary(binary).is_part_of_runtime
     return Path(os.path.realpath(path) if resolves_links else path).parent.as_posix()
 
 
 def distinct_code(pack: Pack) -> set[Code]:
-    """Each of the pack's code objects once, however many entries share it."""
+    """Return each of the pack's code objects once, however many entries share it."""
     return {code for by_target in pack.kernels.values() for code in by_target.values()}
 
 
@@ -103,12 +102,12 @@ def unused_entries(pack: Pack, sought: Set[str]) -> set[str]:
 
 
 def processors_of(pack: Pack) -> tuple[str, ...]:
-    """The processors that the pack lists, each once."""
+    """Return the processors that the pack lists, without duplicates."""
     return tuple(dict.fromkeys(target.partition(":")[0] for target in pack.targets))
 
 
 def packs_sought(binaries: Mapping[str, FatBinary], files: Iterable[str]) -> list[str]:
-    """Those of `files` that a marker in `binaries` leads to, for any GPU.
+    """Return the `files` that a marker in `binaries` points to, for any GPU.
 
     Only these are packs. Any other file is an ordinary one, even if it is named like a pack.
     """
@@ -124,7 +123,7 @@ def packs_sought(binaries: Mapping[str, FatBinary], files: Iterable[str]) -> lis
 
 
 def support_files(binaries: Mapping[str, FatBinary]) -> set[str]:
-    """The members, such as kpack's loader, without which the split `binaries` cannot be loaded."""
+    """Return the members that the split `binaries` need to load, such as kpack's loader."""
     members = set()
     for name, binary in binaries.items():
         for marker in binary.markers:
@@ -135,7 +134,7 @@ def support_files(binaries: Mapping[str, FatBinary]) -> set[str]:
 
 
 def pack_content(member: Member, scratch: Scratch) -> Data:
-    """The bytes of a pack that is a wheel's member. A deflated one is unpacked into `scratch`."""
+    """Return the bytes of a pack in a wheel. A deflated pack is unpacked into `scratch`."""
     return member.stored if member.method == STORED else scratch.store(member.chunks())
 
 
@@ -144,7 +143,7 @@ def open_packed(member: Member, scratch: Scratch) -> Pack:
 
 
 def pack_targets(packs: Mapping[str, Pack], registry: Registry) -> set[TargetId]:
-    """Every target that `packs`, given by name, list. An unknown one is refused."""
+    """Return every target that `packs` (keyed by name) list. Raise if one is unknown."""
     unknown, targets = UnknownKeys(registry), set()
     for name, pack in packs.items():
         with located(name):

@@ -1,1 +1,1 @@
-"""What a release holds beside its kernels, and what an index will accept of it."""
+"""A release's metadata, switch and grouping, and what a package index accepts."""

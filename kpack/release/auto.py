@@ -14,7 +14,7 @@ from kpack.gpus.registry import Registry
 from kpack.release import auto_backend
 from kpack.release.switch import WHEEL_FILE, Position, Switch
 
-# Without a [project] table, no installer takes the requirements for static.
+# Without a [project] table, no installer treats the requirements as static.
 _PYPROJECT = f"""[build-system]
 requires = []
 build-backend = "{auto_backend.__name__}"
@@ -27,7 +27,7 @@ _TIME = 315_532_800
 def auto_sdist(
     switch: Switch, host: str, extras: Mapping[str, Sequence[str]], registry: Registry
 ) -> bytes:
-    """The switch's source distribution, which chooses among the `extras` of `host`, by key."""
+    """Build the switch's source distribution, which chooses among the host's `extras` by key."""
     metadata = switch.metadata(Position.AUTO, host)
     release = {
         "stem": switch.sdist_stem,
@@ -49,7 +49,7 @@ def auto_sdist(
 
 
 def _backend_files() -> dict[str, bytes]:
-    """The backend's two modules, in otherwise empty packages of the names that they have here."""
+    """Return the build backend's two modules at their usual paths, with empty `__init__.py`s."""
     root, files = Path(kfd.__file__).parents[2], {}
     for module in (auto_backend, kfd):
         path = Path(*module.__name__.split(".")).with_suffix(".py")

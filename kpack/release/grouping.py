@@ -1,4 +1,4 @@
-"""Sort keys into device wheels, by the registry's tree and within a size budget."""
+"""Group registry keys into device wheels, following the registry's tree and a size limit."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ _DEPTH = {None: 0, "family": 1, "sub-family": 2, "target": 3}
 
 @dataclass(frozen=True)
 class Group:
-    """A device wheel to be: the end of its project's name, and the keys whose files it holds."""
+    """A planned device wheel: the suffix of its project name, and the keys whose files it holds."""
 
     name: str
     keys: tuple[str, ...]
@@ -23,13 +23,12 @@ class Grouper:
     """Keeps related GPUs in one wheel, unless `by` asks for smaller groups or they do not fit.
 
     A group's name is a registry key or a numbered part of one, never a list of members, so that it
-    outlasts changes in size.
+    stays the same when sizes change.
 
     Attributes:
-        registry: The tree of GPUs.
-        by: The level at which to part in any case.
-        budget: The largest size of a wheel, if there is one.
-        size_of: The size of a wheel with the files of some keys. Only a budget needs it.
+        by: The level at which to divide, even if a larger group would fit.
+        budget: The size limit of a wheel, if there is one.
+        size_of: Returns the size of a wheel with the files of some keys. Only a budget needs it.
     """
 
     registry: Registry
@@ -38,13 +37,13 @@ class Grouper:
     size_of: Callable[[Sequence[str]], int]
 
     def group(self, keys: Sequence[str], node: str | None = None) -> list[Group]:
-        """The wheels for `keys`, which all lie at or below `node`. None is the tree's root."""
+        """Divide `keys`, which are all at or below `node`, into wheels. None is the root."""
         whole = Group(node or "all", tuple(keys))
         depth = len(self.registry.chain(node)) if node else 0
         may_share = depth >= _DEPTH[self.by]
         if may_share and self._fits(keys):
             return [whole]
-        # Groups that are in one piece, and so may still join others.
+        # Groups that were not divided, and so may still be combined with others.
         intact: list[Group] = []
         below: dict[str, list[str]] = {}
         for key in keys:
@@ -65,7 +64,7 @@ class Grouper:
         return [*intact, *parted]
 
     def _child_towards(self, key: str, node: str | None) -> str | None:
-        """The child of `node` below which `key` lies, or None if it belongs to `node` itself."""
+        """Return the child of `node` that contains `key`, or None if `key` belongs to `node`."""
         home = self.registry.home(key)
         if home is None or home == node:
             return None
@@ -76,7 +75,7 @@ class Grouper:
         return self.budget is None or self.size_of(keys) <= self.budget
 
     def _combine(self, groups: list[Group], name: str) -> list[Group]:
-        """Fill few wheels: in the registry's order, unless largest first saves one."""
+        """Pack `groups` into few wheels: in registry order, or largest first if that saves one."""
         largest_first = sorted(groups, key=lambda group: self.size_of(group.keys), reverse=True)
         bins = min(self._first_fit(groups), self._first_fit(largest_first), key=len)
         bins.sort(key=lambda members: min(map(groups.index, members)))

@@ -18,10 +18,9 @@ class DeviceWheels:
     """The installed packages that go with a host.
 
     Attributes:
-        extras: What the host's metadata says about its device wheels.
-        current: Its device wheels.
+        current: The device wheels that match the host.
         stale: Device wheels of another release, or of another build of this one.
-        switch: The package that chose which device wheels a plain install brought.
+        switch: The package that chose which device wheels a plain install got.
     """
 
     extras: Extras = field(default_factory=lambda: Extras(Headers(), None))
@@ -43,7 +42,7 @@ class Site:
         self.hostless: list[Package] = []
 
     def by_host(self) -> dict[Package, DeviceWheels]:
-        """Each package, with its device wheels. Those that have a host are not keys."""
+        """Map each package to its device wheels. Device wheels with a host are not listed."""
         by_host: dict[Package, DeviceWheels] = {}
         host_by_wheel: dict[str, Package] = {}
         for package in self._packages:
@@ -78,7 +77,7 @@ class Site:
             by_host[host].current.append(device)
 
     def _pinned_package(self, device: Package) -> Package | None:
-        """The installed package, of any version, that `device` requires in its own version."""
+        """Find the package that `device` pins to its own version, whichever is installed."""
         for extra, requirement in device.metadata.requirements():
             if extra is None and pins(requirement, device.version):
                 return self._by_project.get(canonicalize_name(requirement.name))
@@ -86,7 +85,7 @@ class Site:
 
     @cached_property
     def pack_owners(self) -> dict[str | None, tuple[Package, RecordRow]]:
-        """By location, each file that is named like a pack. Any package may supply a pack."""
+        """The owner of each file named like a pack, by location. Any package may supply one."""
         owners = {}
         for package in self._packages:
             for row in package.rows:
@@ -115,7 +114,7 @@ def _is_device_wheel(package: Package) -> bool:
 def _is_stale(device: Package, host: Package) -> bool:
     for package in (device, host):
         if package.problem or (package.had_manifest and not package.manifest):
-            return False  # Nothing tells, and the damage is reported.
+            return False  # There is no way to tell, and the damage is reported elsewhere.
     if build_of(device.manifest) != build_of(host.manifest):
         return True
     if host.manifest:

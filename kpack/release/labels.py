@@ -9,7 +9,7 @@ from kpack.wheels.reader import Wheel
 
 
 def local_label(keys: Iterable[str], registry: Registry) -> str:
-    """Join `keys` into a label. One with `_` goes by its alias: a version would show a dot."""
+    """Join `keys` into a label. A key with `_` uses its alias: versions turn `_` into a dot."""
     parts = []
     for key in registry.ordered(set(keys)):
         plain = [name for name in (key, *registry.nodes[key].aliases) if name.isalnum()]
@@ -18,14 +18,14 @@ def local_label(keys: Iterable[str], registry: Registry) -> str:
 
 
 def _labelled(version: str, label: str) -> str:
-    """Add `label` to `version`, behind any label that it has."""
+    """Add `label` to `version`, after any label that it already has."""
     if version.endswith((f"+{label}", f".{label}")):
         return version
     return f"{version}{'.' if '+' in version else '+'}{label}"
 
 
 def with_label(wheel: Wheel, label: str) -> Wheel:
-    """Give `wheel` the file name, folder names and `METADATA` that it has with `label`."""
+    """Return `wheel` with `label` in its file name, its folder names and its `METADATA`."""
     name = replace(wheel.name, version=_labelled(wheel.name.version, label))
     dist_info, members = f"{name.stem}.dist-info/", {}
     for member in wheel.members.values():

@@ -1,6 +1,6 @@
 """The metadata that ties a host to its device wheels. `split` writes it, and `verify` expects it.
 
-Stored wheels are held to this text, so a change here needs a new manifest format.
+`verify` compares existing wheels with this text, so a change here needs a new manifest format.
 """
 
 import re
@@ -33,12 +33,12 @@ _ONE_GPU = re.compile(r' ?(?:;|and) extra == "(device-[\w-]+)"$')
 
 
 def extra_name(key: str) -> str:
-    """The extra for a registry key, or for `all`."""
+    """Return the name of the extra for a registry key, or for `all`."""
     return f"device-{spelling(key)}"
 
 
 def extra_names(key: str, registry: Registry) -> list[str]:
-    """The extra for `key` in each spelling, since installers only warn of an unknown extra."""
+    """Return the extra for `key` in every spelling: installers only warn of an unknown extra."""
     node = registry.nodes.get(key)
     if node is None:
         return [extra_name(key)]
@@ -52,7 +52,7 @@ def extra_names(key: str, registry: Registry) -> list[str]:
 
 
 def group_of(project: str, registry: Registry) -> str:
-    """The group in which a device wheel's name ends; empty if it ends in none."""
+    """Return the group at the end of a device wheel's project name, or "" if there is none."""
     name, part = project, ""
     if numbered := re.fullmatch(r"(.+)(-part\d+)", project):
         name, part = numbered.groups()
@@ -65,8 +65,7 @@ class DeviceWheel:
     """A device wheel, as far as metadata is concerned.
 
     Attributes:
-        project: Its name on the index.
-        group: The key, or the numbered part of one, in which that name ends.
+        group: The key, or the numbered part of one, at the end of the project name.
         keys: The targets, generic targets and groups whose files it holds.
         gpus: The GPUs that need it.
     """
@@ -83,10 +82,8 @@ class SplitMetadata:
 
     Attributes:
         host: The host's METADATA, which gives its name and version.
-        gpus: The GPUs that the set serves.
-        wheels: The device wheels.
+        gpus: The GPUs that the set supports.
         templates: The values of `--device-requires`.
-        registry: The known GPUs.
     """
 
     host: Headers
@@ -96,7 +93,7 @@ class SplitMetadata:
     registry: Registry
 
     def extras(self) -> dict[str, list[str]]:
-        """The requirements of each extra, by the key that it is named for, or `all`."""
+        """Return the requirements of each extra, by its registry key or `all`."""
         keys = {key for wheel in self.wheels for key in wheel.keys}
         for gpu in self.gpus:
             keys.update(self.registry.chain(gpu))
@@ -121,7 +118,10 @@ class SplitMetadata:
         return requirements
 
     def _gpu_requirements(self, key: str) -> list[str]:
-        """The `--device-requires` lines for `key`: those for any GPU only if it has own files."""
+        """Return the `--device-requires` lines for `key`.
+
+        A template that is not tied to one GPU applies only if `key` has files of its own.
+        """
         if key not in self.gpus:
             return []
         has_files = any(key in wheel.keys for wheel in self.wheels)
@@ -129,7 +129,7 @@ class SplitMetadata:
         return filled_in(templates, key, self.registry)
 
     def device_metadata(self, wheel: DeviceWheel, inherited: Headers) -> Headers:
-        """A device wheel's METADATA, which ends in the lines `inherited` from the host."""
+        """Build a device wheel's METADATA, ending with the lines `inherited` from the host."""
         name, version = self.host.first("Name"), self.host.first("Version")
         fields = [
             ("Metadata-Version", "2.4" if inherited.first("License-Expression") else "2.1"),
@@ -150,7 +150,7 @@ class SplitMetadata:
 
 
 def filled_in(templates: Sequence[str], gpu: str, registry: Registry) -> list[str]:
-    """Those of `templates` that are for `gpu`, with the name that AMD's packages know it by."""
+    """Return the `templates` that apply to `gpu`, filled in with its name in AMD's packages."""
     lines = []
     for text in templates:
         only = _ONE_GPU.search(text)
@@ -161,7 +161,7 @@ def filled_in(templates: Sequence[str], gpu: str, registry: Registry) -> list[st
 
 
 def only_for(gpu: str, requirement: str) -> str:
-    """A template of `--device-requires` that gives `requirement` to `gpu`, and to no other."""
+    """Make a `--device-requires` template that gives `requirement` to `gpu` only."""
     return under_extra(requirement, extra_name(gpu))[1]
 
 
@@ -171,7 +171,7 @@ def host_fields(
     registry: Registry,
     declared: Container[str] = (),
 ) -> list[Field]:
-    """The lines that give a host `extras` and its `switch`. It has `declared` some already."""
+    """Return the METADATA fields for `extras` and `switch`. The host already has `declared`."""
     fields = []
     narrowing = [switch.narrowed] if switch else []
     for key, requirements in extras.items():
@@ -183,7 +183,7 @@ def host_fields(
 
 
 def variant_fields(extras: Mapping[str, Sequence[str]], registry: Registry) -> list[Field]:
-    """The lines by which a variant wheel brings what each GPU's extra does."""
+    """Return the fields that make a variant wheel install what each GPU's extra would."""
     lines = []
     for gpu in registry.gpus:
         marker = variant_marker(registry.nodes[gpu].packaged_as)
@@ -192,26 +192,26 @@ def variant_fields(extras: Mapping[str, Sequence[str]], registry: Registry) -> l
 
 
 def variant_gpus(extras: Container[str], registry: Registry) -> set[str]:
-    """The GPUs in `variant.json`, from the names of a host's `extras`.
+    """Return the GPUs for `variant.json`, from the names of a host's `extras`.
 
-    They are the whole release's, since a label must mean the same in each wheel (PEP 825).
+    These are the whole release's GPUs, since a label must mean the same in each wheel (PEP 825).
     """
     return {registry.nodes[gpu].packaged_as for gpu in registry.gpus if extra_name(gpu) in extras}
 
 
 def default_keys(default: str) -> list[str]:
-    """The keys of the extras that a plain install brings. `auto` falls back on them all."""
+    """Return the keys of the extras that a plain install gets. `auto` falls back on `all`."""
     return {"none": [], "auto": ["all"]}.get(default, default.split(","))
 
 
 def default_lines(extras: Mapping[str, Sequence[str]], default: str) -> list[str]:
-    """What a plain install requires."""
+    """Return the requirements of a plain install."""
     lines = [line for key in default_keys(default) for line in extras.get(key, ())]
     return list(dict.fromkeys(lines))
 
 
 def inherited_lines(hosts: Sequence[Headers]) -> Headers:
-    """The lines on authors, licence and Python versions in which all of `hosts` agree."""
+    """Return the lines on authors, licence and Python versions that all `hosts` share."""
 
     def is_inherited(field: str, value: str) -> bool:
         return field in INHERITED_FIELDS and all(value in other.all(field) for other in hosts[1:])
@@ -220,7 +220,6 @@ def inherited_lines(hosts: Sequence[Headers]) -> Headers:
 
 
 def device_wheel_file(name: WheelName, is_purelib: bool) -> Headers:
-    """A device wheel's WHEEL file."""
     fields = [
         ("Wheel-Version", "1.0"),
         ("Generator", "kpack"),

@@ -1,4 +1,4 @@
-"""What PyPI would refuse, so that an upload does not stop halfway through a release."""
+"""Find what PyPI would refuse, so that an upload does not stop halfway through a release."""
 
 import re
 from collections.abc import Iterator
@@ -14,14 +14,14 @@ from kpack.wheels.names import WheelName
 # The kinds of the warnings that are given here.
 KINDS = ("too-large-for-pypi", "pypi-refuses", "local-version")
 FILE_LIMIT = 100_000_000
-# PyPI takes an archive that passes both for a decompression bomb.
+# PyPI rejects an archive that exceeds both limits as a decompression bomb.
 _UNPACKED_BYTES, _UNPACKED_RATIO = 64 * MIB, 50
 # A Linux wheel must promise a C library, as manylinux and musllinux do.
 _BARE_LINUX = re.compile(r"linux_(?!armv[67]l)\w+")
 
 
 def file_notices(name: str, size: int, unpacked_size: int) -> Iterator[Notice]:
-    """PyPI's objections to the sizes of the wheel `name`."""
+    """Warn if the wheel `name` exceeds one of PyPI's size limits."""
     if size > FILE_LIMIT:
         limit = f"PyPI's default limit of {format_size(FILE_LIMIT)}"
         yield notice("too-large-for-pypi", f"{name} has {format_size(size)}, past {limit}")
@@ -39,7 +39,7 @@ def version_notices(host: WheelName) -> Iterator[Notice]:
 
 
 def input_objections(host: WheelName, metadata: Headers) -> Iterator[str]:
-    """What PyPI would refuse in the fat wheel too. Other indexes take it, so it is no warning."""
+    """Yield what PyPI would also refuse in the fat wheel. Not warnings: other indexes take it."""
     for platform in sorted({tag.platform for tag in host.tags}):
         if _BARE_LINUX.fullmatch(platform):
             yield f"PyPI takes no wheel for {platform}: run `auditwheel repair` before the split"

@@ -1,8 +1,8 @@
-"""The switch: a tiny project by which a plain install brings the default, and an extra narrows it.
+"""The switch: a tiny project that makes a plain install get the default GPUs, and an extra fewer.
 
-Extras can only add requirements. So the host requires any of the switch's versions `B.*`, and each
-device extra pins the one that requires nothing. Stored wheels are held to the text that is written
-here, so a change needs a new manifest format.
+Extras can only add requirements. So the host accepts any switch version `B.*`, where `B` encodes
+the host's version, and each device extra pins the version that requires nothing. `verify` compares
+existing wheels with the text that is written here, so a change needs a new manifest format.
 """
 
 import hashlib
@@ -25,10 +25,10 @@ WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: kpack\nRoot-Is-Purelib: true\nTag: 
 class Position(IntEnum):
     """The last part of a switch's version."""
 
-    LOWEST = 0  # as DEFAULT, for resolvers that prefer the lowest version
+    LOWEST = 0  # the same as DEFAULT, for resolvers that prefer the lowest version
     NARROWED = 1  # requires nothing
     DEFAULT = 2  # requires the default's device wheels
-    AUTO = 3  # a source distribution, which requires those for the machine that builds it
+    AUTO = 3  # a source distribution, which requires the wheels for the local GPUs
 
 
 WHEEL_POSITIONS = (Position.LOWEST, Position.NARROWED, Position.DEFAULT)
@@ -36,21 +36,16 @@ WHEEL_POSITIONS = (Position.LOWEST, Position.NARROWED, Position.DEFAULT)
 
 @dataclass(frozen=True)
 class Switch:
-    """The switch of one release.
-
-    Attributes:
-        project: Its name on the index.
-        base: `B`, with which each of its versions starts.
-    """
+    """The switch of one release. Each of its versions starts with `base`, which is `B`."""
 
     project: str
     base: str
 
     @classmethod
     def for_release(cls, hosts: Sequence[WheelName], prefix: str | None) -> "Switch":
-        """The switch for `hosts`, whose device wheels' names start with `prefix`."""
+        """Return the switch for `hosts`, whose device wheels' names start with `prefix`."""
         newest = max(hosts, key=lambda name: name.build_order)
-        # A bare prefix, such as the host's own name, may be another project's.
+        # Always end in -device: the prefix alone may name another project, such as the host.
         start = canonicalize_name(prefix).removesuffix("-device") if prefix else newest.project
         return cls(f"{start}-device", base_version(newest))
 
@@ -60,19 +55,19 @@ class Switch:
 
     def version(self, position: Position) -> str:
         version = f"{self.base}.{position.value}"
-        # A resolver that passes over the device wheels for being pre-releases, as uv 0.8 does,
-        # must not find a way out that installs no kernels.
+        # A resolver that skips pre-release device wheels, as uv 0.8 does, must not fall back on
+        # the narrowed version, which installs no kernels. So that is a pre-release too.
         is_pre_release = any(str(piece) in self.base.split(".")[3::2] for piece in range(_END))
         return f"{version}.dev0" if position == Position.NARROWED and is_pre_release else version
 
     @property
     def any_position(self) -> str:
-        """What the host requires."""
+        """The host's requirement, which any version of this switch satisfies."""
         return f"{self.project}=={self.base}.*"
 
     @property
     def narrowed(self) -> str:
-        """What each device extra requires."""
+        """Each device extra's requirement, which pins the version that requires nothing."""
         return f"{self.project}=={self.version(Position.NARROWED)}"
 
     def wheel_name(self, position: Position) -> WheelName:
@@ -84,12 +79,12 @@ class Switch:
 
     @property
     def file_names(self) -> list[str]:
-        """The names of all files that it can have."""
+        """The file names of the wheels and, last, of the optional source distribution."""
         wheels = [str(self.wheel_name(position)) for position in WHEEL_POSITIONS]
         return [*wheels, self.sdist_stem + SDIST_SUFFIX]
 
     def metadata(self, position: Position, host: str, default: Sequence[str] = ()) -> Headers:
-        """The METADATA at `position`, where a plain install of `host` requires `default`."""
+        """Build the METADATA for `position`. `default` is what a plain install requires."""
         fields = [
             ("Metadata-Version", "2.1"),
             ("Name", self.project),
@@ -105,7 +100,7 @@ class Switch:
     def dist_info_files(
         self, position: Position, host: str, default: Sequence[str], format: int = manifest.FORMAT
     ) -> dict[str, bytes]:
-        """All that the wheel at `position` holds, but for its RECORD."""
+        """Return every file of the wheel for `position`, except its RECORD."""
         return {
             "METADATA": self.metadata(position, host, default).encode(),
             "WHEEL": WHEEL_FILE.encode(),
@@ -113,8 +108,8 @@ class Switch:
         }
 
 
-# In `B`, each piece of the host's version after the third number follows one of these. They are in
-# the order in which PEP 440 sorts the pieces, so a later release has a later switch.
+# In `B`, each piece of the host's version after the third number is preceded by one of these codes.
+# They are ordered as PEP 440 sorts the pieces, so a later release has a later switch.
 _DEV, _ALPHA, _BETA, _CANDIDATE, _END, _BUILD, _LOCAL, _POST, _NUMBER = range(9)
 _PRE_RELEASES = {"a": _ALPHA, "b": _BETA, "rc": _CANDIDATE}
 # uv reads each part of a version as a 64-bit number.
@@ -122,10 +117,10 @@ _NUMBER_LIMIT = 10**18
 
 
 def base_version(host: WheelName) -> str:
-    """`B` for the host's version and build tag: 2.9 gives 2.9.0.4, and 2.9rc1 gives 2.9.0.3.1.4.
+    """Encode the host's version and build tag as `B`: 2.9 is 2.9.0.4, and 2.9rc1 is 2.9.0.3.1.4.
 
-    It is never a pre-release or a local version, which installers would pass over. No `B` starts
-    with another, so `== B.*` matches the switch of one release only.
+    `B` is never a pre-release or a local version, which installers would skip. No `B` starts with
+    another, so `== B.*` matches the switch of one release only.
     """
     version = Version(host.version)
     numbers = list(version.release)

@@ -49,7 +49,7 @@ class Extras:
 
     @cached_property
     def brings(self) -> dict[str, set[str]]:
-        """The device wheels, by project name, that each device extra brings for this host."""
+        """For each device extra, the project names of the device wheels that it installs."""
         extras = [extra for extra in self.metadata.extras if DEVICE_EXTRA.fullmatch(extra)]
         found: dict[str, set[str]] = {extra: set() for extra in extras}
         for extra, requirement in self.metadata.requirements() if extras else ():
@@ -86,12 +86,15 @@ class Extras:
         return all(holds(requirement, machine | {"extra": extra}) for machine in self._machines)
 
     def may_apply(self, requirement: Requirement, extra: str) -> bool:
-        """Whether that marker holds anywhere that this host's `extra` is installed."""
+        """Whether the marker of `requirement` holds anywhere this host's `extra` is installed."""
         return any(holds(requirement, machine | {"extra": extra}) for machine in self._machines)
 
     @cached_property
     def _machines(self) -> list[dict[str, str]]:
-        """Empty for AMD's wheels and for format 1, whose device wheels have no such markers."""
+        """The marker environments in which the host can be installed.
+
+        Empty for AMD's wheels and for manifest format 1, whose device wheels have no such markers.
+        """
         try:
             return InstallScope.of(parse_tag(self.manifest.tag if self.manifest else "")).machines()
         except ValueError:
@@ -99,7 +102,7 @@ class Extras:
 
     @cached_property
     def has_added_variant(self) -> bool:
-        """Whether the split made this host a variant wheel, and not its publisher."""
+        """Whether the split, rather than the publisher, made this host a variant wheel."""
         for text in self.metadata.all("Requires-Dist"):
             requirement = without_marker(text) if variant.PROPERTIES in text else None
             if requirement and self.is_device_wheel(requirement):
@@ -108,24 +111,24 @@ class Extras:
 
     @property
     def projects(self) -> set[str]:
-        """The host's own device wheels."""
+        """The project names of the host's own device wheels."""
         if self.manifest:
             return set(self.manifest.wheels)
         return set[str]().union(*self.brings.values())
 
     def extra_for(self, key: str) -> str | None:
-        """The name of the extra for a registry key, or for `all`, if the host has one."""
+        """Return the name of the extra for a registry key or `all`, if the host has one."""
         for extra in (extra_name(key), spelling(key)):
             if extra in self.brings:
                 return extra
         return None
 
     def needed_by(self, key: str) -> set[str]:
-        """The device wheels that the extra for `key` brings."""
+        """Return the device wheels that the extra for `key` installs."""
         return self.brings.get(self.extra_for(key) or "", set())
 
     def gpus(self, registry: Registry) -> tuple[str, ...]:
-        """The GPUs that the host claims to serve."""
+        """Return the GPUs that the host claims to support."""
         if self.manifest:
             return self.manifest.gpus
         return tuple(gpu for gpu in registry.gpus if self.needed_by(gpu))
@@ -133,7 +136,7 @@ class Extras:
 
 @dataclass(frozen=True)
 class WheelSet:
-    """A host, and those of its device wheels and of its switch's wheels that were given."""
+    """A host, with the device wheels and switch wheels that were given for it."""
 
     host: Wheel
     devices: tuple[Wheel, ...]
@@ -153,7 +156,7 @@ class WheelSet:
         return frozenset(self.host.manifest.excluded if self.host.manifest else ())
 
     def mismatches(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
-        """Signs that these wheels, whose inventories are given, do not belong together."""
+        """Yield a finding for each sign that these wheels do not belong together."""
         seen: set[str] = set()
         for device in self.devices:
             name = device.path.name
@@ -182,7 +185,7 @@ class WheelSet:
                 owners.setdefault(path, inventory.wheel)
 
     def packs_in(self, wheel: Wheel, split: Mapping[str, FatBinary]) -> list[str]:
-        """The members of `wheel` that are packs of the host's own libraries, `split`."""
+        """List the members of `wheel` that are packs of `split`, the host's own libraries."""
         names = packs_sought(split, wheel.members)
         # A shared wheel may also hold packs that only another of its hosts looks for.
         recorded = self.host.manifest.sha256 if self.host.manifest else {}
@@ -194,7 +197,7 @@ class WheelSet:
         return [name for name in dict.fromkeys(names) if not wheel.members[name].is_link]
 
     def own_split_libraries(self, host: Inventory[Wheel]) -> list[str]:
-        """The host's split libraries, without any that its fat wheel vendored already split."""
+        """List the host's split libraries, except any that were already split in the fat wheel."""
         manifest = self.host.manifest
         if manifest is None:
             return list(host.split_libraries)
@@ -212,18 +215,18 @@ def is_device_wheel(metadata: Headers, manifest: Manifest | None, files: Iterabl
 
 
 def _is_named_for_a_gpu(project: str) -> bool:
-    """AMD's device wheels have no manifest, and are known by their names."""
+    """Whether `project` is named like a device wheel. AMD's have no manifest to tell by."""
     return "-gfx" in canonicalize_name(project)
 
 
 def _has_only_device_files(files: Iterable[str]) -> bool:
-    """A fat package can be named for a GPU too, but it has modules or libraries."""
+    """Whether `files` are a device wheel's. A fat package named for a GPU has host code."""
     names = [file.rpartition("/")[2] for file in files]
     return any(name.endswith(SUFFIX) for name in names) or not any(map(_HOST_CODE.fullmatch, names))
 
 
 def _pinned_projects(metadata: Headers) -> list[str]:
-    """The projects that `metadata` always requires, at its own version."""
+    """List the projects that `metadata` pins to its own version, outside any extra."""
     projects: list[str] = []
     for extra, requirement in metadata.requirements():
         if extra is None and pins(requirement, metadata.first("Version")):
@@ -232,14 +235,14 @@ def _pinned_projects(metadata: Headers) -> list[str]:
 
 
 def required_host(wheel: Wheel) -> str | None:
-    """The host project of a device wheel that kpack wrote; None for any other wheel."""
+    """Return the host project of a device wheel that kpack wrote, or None for other wheels."""
     if not wheel.manifest or wheel.manifest.role != "device":
         return None
     return next(iter(_pinned_projects(wheel.metadata)), None)
 
 
 def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:
-    """The sets, and a finding for each device wheel or switch that belongs to none of them."""
+    """Return the sets, and a finding for each device wheel or switch that is in none of them."""
     switches = {
         one: str(one.name) for one in wheels if one.manifest and one.manifest.role == "switch"
     }
@@ -283,7 +286,7 @@ def _own(switches: Mapping[Wheel, str], host: Wheel) -> tuple[Wheel, ...]:
 
 
 def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
-    """What keeps `device` from being installed with `host`, or None if nothing does."""
+    """Return why `device` cannot be installed with `host`, or None if it can."""
     if device.name.release[1] != host.name.release[1]:
         return "version differs"
     if device.manifest and device.manifest.shared_by:

@@ -17,7 +17,7 @@ from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 from kpack.wheels.names import WheelName
 
-# The share of the kernels that a host may leave unused before the report mentions it.
+# The fraction of the kernels that a host may leave unused before the report mentions it.
 _NEGLIGIBLE_SHARE = 0.2
 
 
@@ -27,7 +27,7 @@ class DeviceFiles:
 
     Attributes:
         by_key: The packs and database files, under the key of the GPUs that need them.
-        licences: The host's licence files, named as below `.dist-info`. Each wheel gets a copy.
+        licences: The host's licence files, relative to `.dist-info`. Each wheel gets a copy.
         leaving: The members that leave the hosts: those that move, and those that are dropped.
     """
 
@@ -41,16 +41,16 @@ class DeviceSet:
     """What the device wheels of some hosts will hold, however it is grouped.
 
     Attributes:
-        hosts: One host or, with --share, all of a platform.
-        name: The device wheels' file name, but for the project.
+        hosts: One host or, with --share, all hosts of a platform.
+        name: The device wheels' file name, except for the project part.
         shared_by: With --share, the hosts' file names.
         build: The hash that ties the hosts and their device wheels together.
-        gpus: The GPUs that any of the hosts serves.
-        users: For each key that has files, the GPUs that need them. A key is a target's, a
-            generic target's or a group's.
-        own_bytes: For each GPU, about the size of its files if no other GPU's came with them.
+        gpus: The GPUs that any of the hosts supports.
+        users: For each key that has files, the GPUs that need them. A key names a target, a
+            generic target or a group.
+        own_bytes: For each GPU, the estimated size of its files in a wheel of its own.
         pack_hashes: The SHA-256 of each pack, by member name.
-        files: Fetches the rest from scratch space.
+        files: Loads the `DeviceFiles` from scratch space.
         notices: The warnings that concern all of the hosts.
     """
 
@@ -67,7 +67,7 @@ class DeviceSet:
 
 
 class _HostFiles:
-    """The hosts' device files, taken in one host at a time."""
+    """The hosts' device files, collected one host at a time."""
 
     def __init__(self) -> None:
         self.databases: dict[str, Database] = {}
@@ -93,21 +93,19 @@ class _HostFiles:
 
 
 class _FilesByKey:
-    """For each key, its files and the GPUs that need them."""
-
     def __init__(self) -> None:
         self.files: dict[str, list[ReadyMember]] = {}
         self.users: dict[str, set[str]] = {}
         self.own_bytes: Counter[str] = Counter()
 
     def add(self, key: str, items: Iterable[ReadyMember], gpus: Collection[str], size: int) -> None:
-        """`size` is what each of `gpus` would download for this, if it had a wheel of its own."""
+        """File `items` under `key`. `size` is what they add to a wheel for just one of `gpus`."""
         self.files.setdefault(key, []).extend(items)
         self.users.setdefault(key, set()).update(gpus)
         self.own_bytes.update(dict.fromkeys(gpus, size))
 
     def add_pack(self, pack: PackFile) -> None:
-        """A pack of several processors goes with the first, which all its users then need."""
+        """File `pack` under its first processor. Every GPU that uses it then needs that key."""
         for processor, gpus in pack.users.items():
             self.add(processor, [], gpus, pack.processor_bytes)
         everyone = {gpu for gpus in pack.users.values() for gpu in gpus}
@@ -152,7 +150,10 @@ def gather_device_set(
 def _add_databases(
     gathered: _HostFiles, gpus: Sequence[str], options: SplitOptions, shares: _FilesByKey
 ) -> tuple[set[str], list[str]]:
-    """Returns the files that leave the hosts, and those that stay because the hosts differ."""
+    """Add the database files to `shares`.
+
+    Return the files that leave the hosts, and those that stay because the hosts' copies differ.
+    """
     leaving, differing = set(), []
     # Worked out once for each kind of file: there can be 66,000 files of a few dozen kinds.
     readers, keys = {}, {}
@@ -181,7 +182,7 @@ def _licences(items: Mapping[str, ReadyMember], dist_info: str) -> list[ReadyMem
 
 
 def _key_for(database: Database, readers: Iterable[str], registry: Registry) -> str:
-    """The file's own key or, if other GPUs borrow it, the smallest group that has them all."""
+    """Return the file's own key or, if other GPUs read it too, the smallest group with all."""
     for key in registry.chain(database.key):
         if set(readers).issubset(registry.members(key)):
             return key
@@ -189,7 +190,7 @@ def _key_for(database: Database, readers: Iterable[str], registry: Registry) -> 
 
 
 def _shared_name(hosts: Sequence[PreparedWheel]) -> WheelName:
-    """A name that installs for every Python, wherever one of `hosts` does."""
+    """Return a wheel name that installs for every Python, on each platform of `hosts`."""
     wheels = [host.wheel for host in hosts]
     if len({wheel.is_purelib for wheel in wheels}) > 1:
         raise KpackError(

@@ -19,7 +19,6 @@ _ZIP64_BYTES = 48
 def metadata_of(
     devices: DeviceSet, groups: Sequence[Group], options: SplitOptions
 ) -> SplitMetadata:
-    """The metadata of `devices`, once divided into `groups`."""
     wheels = []
     for group in groups:
         keys = tuple(key for key in group.keys if key in devices.users)
@@ -61,7 +60,7 @@ def draft_device_wheel(
 def size_estimator(
     devices: DeviceSet, options: SplitOptions, writer: Writer
 ) -> Callable[[Sequence[str]], int]:
-    """A function for the size of a wheel with some keys' files. It errs on the large side.
+    """Return a function that estimates, on the high side, a wheel's size from its keys.
 
     Each key is measured once, in a wheel with the longest name that a group can get.
     """

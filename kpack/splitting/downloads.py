@@ -1,4 +1,4 @@
-"""Work out what each install downloads, and which flag would make it less."""
+"""Work out what each install downloads, and which flag would make it smaller."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,11 +12,11 @@ from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 
-# The loader and each wheel's metadata take some kilobytes, which outweigh the saving only in a toy.
+# The loader and the metadata add some kilobytes, which outweigh the saving only in a tiny wheel.
 _NEGLIGIBLE_BYTES = 64_000
 # All device wheels together are often a little larger than the fat wheel's kernels.
 _NEGLIGIBLE_GROWTH = 1.05
-# More projects on the index are worth it only for a saving of this share.
+# More projects on the index are worth it only for a saving of this fraction.
 _WORTHWHILE_SAVING = 0.2
 
 
@@ -26,8 +26,8 @@ class Downloads:
 
     Attributes:
         plain: With no extra. Under `--default auto`, the most that it can be.
-        by_key: With each extra, by the key that it is named for, or `all`.
-        by_target: About the most that one GPU's extra would bring under `--by target`.
+        by_key: With each extra, by its registry key or `all`.
+        by_target: The estimated largest download for one GPU under `--by target`.
     """
 
     plain: int
@@ -43,7 +43,10 @@ def count_downloads(
     devices: DeviceSet,
     default: str,
 ) -> Downloads:
-    """`wheels` are the drafts of `metadata.wheels`, and `switch` has one for each position."""
+    """Add up what each way of installing `host` downloads.
+
+    `wheels` are the drafts of `metadata.wheels`, and `switch` has one draft for each `Position`.
+    """
     sizes = {
         metadata.pin(one): draft.size for one, draft in zip(metadata.wheels, wheels, strict=True)
     }
@@ -94,7 +97,7 @@ def _plain_is_larger(fat: PreparedWheel, downloads: Downloads, options: SplitOpt
 def better_flags(
     downloads: Mapping[PreparedWheel, Downloads], options: SplitOptions
 ) -> Iterator[str]:
-    """A sentence for each flag that would make the downloads of a release clearly smaller."""
+    """Yield advice on each flag that would make a release's downloads clearly smaller."""
     if options.unpacked:
         return
     worst = max((one.by_key[gpu] for fat, one in downloads.items() for gpu in fat.gpus), default=0)

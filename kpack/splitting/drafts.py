@@ -1,4 +1,4 @@
-"""Draft every output of a release, and judge the sizes, before anything is written."""
+"""Draft every output of a release, and check the sizes, before anything is written."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,9 +26,8 @@ class DraftBatch:
     """Drafts that are written together.
 
     Attributes:
-        wheels: The inputs whose outputs they are. They copy from the first.
-        names: Their file names.
-        drafts: Fetches them from scratch space.
+        wheels: The input wheels that the drafts come from. Data is copied from the first.
+        drafts: Loads the drafts from scratch space.
     """
 
     wheels: tuple[PreparedWheel, ...]
@@ -41,13 +40,11 @@ class DraftedRelease:
     """Everything that will be written for one name and version.
 
     Attributes:
-        plan: What it was drafted from.
         batches: The drafts, in upload order: device wheels, the switch, and the hosts last.
         notices: The warnings about each input.
-        default: What a plain install brings, as the result names it.
-        switch: Its switch, unless that default is `none`.
-        downloads: What the users of each host download.
-        advice: A sentence for each flag that would do better.
+        default: What a plain install gets, as `Release.default` reports it.
+        switch: Its switch, unless the default is `none`.
+        advice: A sentence for each flag that would improve the result.
     """
 
     plan: ReleasePlan
@@ -132,7 +129,7 @@ def _copy(wheel: PreparedWheel, options: SplitOptions) -> Draft:
 def _host_lines(
     plan: ReleasePlan, options: SplitOptions, writer: Writer
 ) -> tuple[HostLines, list[Draft]]:
-    """What each host gains, and the files of the switch."""
+    """Return what each host gains, and the drafts of the switch."""
     hosts = [one.wheel.name for devices in plan.sets for one in devices.hosts]
     projects = sorted({one.project for metadata in plan.sets.values() for one in metadata.wheels})
     switch = None if options.default == "none" else Switch.for_release(hosts, options.prefix)

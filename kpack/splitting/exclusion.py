@@ -19,7 +19,7 @@ class Exclusions:
         self._rules = {pattern: _compile(pattern) for pattern in self._unmatched}
 
     def among(self, names: Iterable[str]) -> set[str]:
-        """Those of a wheel's member `names` that are excluded."""
+        """Return the member `names` that are excluded, and record which patterns matched."""
         excluded = set()
         for name in names:
             for pattern, rule in self._rules.items():
@@ -29,7 +29,7 @@ class Exclusions:
         return excluded
 
     def refuse_unmatched(self) -> None:
-        """A pattern that has matched in no wheel is most likely mistyped."""
+        """Raise if a pattern has matched nothing in any wheel: it is most likely mistyped."""
         if self._unmatched:
             lines = [f"--exclude '{pattern}' matches no member" for pattern in self._unmatched]
             raise KpackError(*lines, "write it like libfoo.so, 'torch/lib/libfoo*' or torch/share")

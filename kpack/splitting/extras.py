@@ -18,9 +18,9 @@ def scopes_of(devices: DeviceSet) -> set[InstallScope]:
 
 
 def overlapping_sets(sets: Sequence[DeviceSet]) -> list[list[DeviceSet]]:
-    """`sets`, gathered into lists that environment markers can tell from each other.
+    """Group `sets` so that environment markers can tell the groups apart.
 
-    Hosts for glibc and for musl, say, end up in one list, and have to require the same projects.
+    Hosts for glibc and for musl, say, end up in one group, and have to require the same projects.
     """
     lists: list[list[DeviceSet]] = []
     scopes = {devices: scopes_of(devices) for devices in sets}
@@ -41,12 +41,11 @@ def release_extras(
     metadata: Mapping[DeviceSet, SplitMetadata],
     registry: Registry,
 ) -> dict[str, list[str]]:
-    """The requirements of each extra, by the key that it is named for, or `all`.
+    """Return the requirements of each extra, by its registry key or `all`.
 
     Args:
-        alike: The release's device sets, as `overlapping_sets` gives them.
+        alike: The release's device sets, as `overlapping_sets` groups them.
         metadata: Gives the extras of each set, as if it were the only one.
-        registry: Gives the order of the extras.
     """
     wanted_by: dict[str, dict[str, set[InstallScope]]] = {}
     everyone: set[InstallScope] = set()

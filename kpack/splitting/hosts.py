@@ -18,13 +18,13 @@ from kpack.splitting.preparing import PreparedWheel
 
 @dataclass(frozen=True)
 class HostLines:
-    """What every host of a release gains.
+    """What every host of a release gains in its metadata and manifest.
 
     Attributes:
-        extras: The requirements of each extra, by the key that it is named for, or `all`.
+        extras: The requirements of each extra, by its registry key or `all`.
         projects: All device wheels of the release.
-        tags: The tags of all its hosts.
-        switch: What a plain install requires, unless the default is `none`.
+        tags: The wheel tags of all hosts of the release.
+        switch: The release's switch, or None if the default is `none`.
         auto_sha256: The hash of the switch's source distribution, if it has one.
     """
 
@@ -44,7 +44,7 @@ def draft_hosts(
     options: SplitOptions,
     writer: Writer,
 ) -> list[Draft]:
-    """The host wheel and, if one is asked for, its variant."""
+    """Draft the host wheel and, with `--variant-label`, its variant."""
     wheel, items, registry = host.wheel, host.contents().items, options.registry
     staying = [item for name, item in items.items() if name not in files.leaving]
     fat, switch = wheel.metadata.allowing_extras(), lines.switch
@@ -75,7 +75,7 @@ def draft_hosts(
     drafts = [Draft(wheel.name, "host", (), members)]
 
     if options.variant_label and host.gpus:
-        # The variant's markers choose the device wheels, so it does without the switch.
+        # The variant's markers choose the device wheels, so it needs no switch.
         record = replace(record, default="none", auto_sha256="", switch="", switch_base="")
         fields = host_fields(lines.extras, None, registry, fat.extras)
         metadata = fat.adding([*fields, *variant_fields(lines.extras, registry)])

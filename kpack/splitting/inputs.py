@@ -1,4 +1,4 @@
-"""Judge the inputs of a split as a whole."""
+"""Check the inputs of a split as a whole."""
 
 from collections.abc import Iterable, Sequence
 from itertools import combinations
@@ -19,7 +19,7 @@ _COMBINE = "`kpack combine` makes one release of builds for different GPUs"
 
 
 def refuse_early(paths: Sequence[Path], options: SplitOptions) -> None:
-    """Refuse what the wheels' names and directories show, before any member is unpacked."""
+    """Raise for problems that the wheels' names and file lists show, before unpacking them."""
     seen: dict[str, Path] = {}
     for path in paths:
         if path.suffix == ".whl" and seen.setdefault(path.name, path) != path:
@@ -35,7 +35,7 @@ def refuse_early(paths: Sequence[Path], options: SplitOptions) -> None:
 
 
 def refuse_rival_builds(prepared: Sequence[PreparedWheel], registry: Registry) -> None:
-    """Refuse builds for different GPUs, of which an installer would only ever take one."""
+    """Raise if two wheels are builds for different GPUs that an installer cannot tell apart."""
     for one, other in combinations(prepared, 2):
         if _are_rivals(one, other, registry):
             raise KpackError(

@@ -12,7 +12,7 @@ _RELEASE_TAG_DIGITS = 12
 
 
 def fingerprint(wheel: Wheel) -> str:
-    """A hash of what the wheel's directory says about its files, which takes no unpacking."""
+    """Hash the wheel's tag and its files' names, sizes and CRCs, which needs no unpacking."""
     listing = sorted((member.name, member.size, member.crc or 0) for member in wheel.payload)
     return _tag([wheel.name.tag, listing])
 
@@ -22,14 +22,12 @@ def release_tag(
 ) -> str:
     """Make the tag for the host's packs.
 
-    It changes with all that decides which device wheel owns a pack. Otherwise an old device wheel,
-    when it is uninstalled, would take a new one's pack with it.
+    The tag changes with everything that decides which device wheel owns a pack. Otherwise,
+    uninstalling an old device wheel would delete a new one's pack.
 
     Args:
-        host: The host wheel.
-        release: The fingerprints of all wheels of the release. They count where the wheels'
-            content decides the grouping, or where packs are shared.
-        options: The choices of the split.
+        release: The fingerprints of all wheels of the release. They count only if the wheels'
+            content decides the grouping, or if packs are shared.
         code_names: Hashes of the code that the packs hold.
     """
     facts: list[object] = [] if options.share else [host.version, host.build]

@@ -1,4 +1,4 @@
-"""The choices of a split, checked before any wheel is read."""
+"""The options of a split, checked before any wheel is read."""
 
 from dataclasses import dataclass
 from typing import get_args
@@ -26,10 +26,10 @@ class SplitOptions:
     """The arguments of `kpack.split`, parsed. These differ from what that function documents:
 
     Attributes:
-        by: None lets families share a wheel, which only a size budget asks for.
+        by: None lets families share a wheel, which happens only with a size limit.
         choice: What `gpus` named, or None to keep every GPU.
         compression_level: None for the effort's own level.
-        default: One of `none`, `all` and `auto`, or keys between commas.
+        default: One of `none`, `all` and `auto`, or comma-separated keys.
     """
 
     registry: Registry
@@ -84,7 +84,7 @@ class SplitOptions:
                 raise KpackError(f"{key} cannot be the default: --gpus leaves it out")
 
     def project(self, host: str, key: str) -> str:
-        """The name of the project that serves `key` for the host project `host`."""
+        """Return the name of the device project for the group `key` of the project `host`."""
         prefix = self.prefix or f"{host}-device"
         return canonicalize_name(f"{prefix}-{key}")
 
@@ -99,7 +99,7 @@ def parse_loader(name: str) -> AnyLoader:
 
 
 def parse_default(typed: TargetList, registry: Registry) -> str:
-    """What `--default` names: one of its three words, or keys between commas."""
+    """Parse `--default` into `none`, `all`, `auto`, or comma-separated keys."""
     given = [typed] if isinstance(typed, str) else list(typed)
     words = split_list(given)
     if len(words) == 1 and words[0] in _DEFAULT_WORDS:

@@ -31,11 +31,9 @@ class SplitPlan:
     """What will happen to one fat wheel.
 
     Attributes:
-        gpus: The GPUs that its outputs serve.
-        chosen: The same, if the user chose them. The code of other GPUs is then dropped.
+        gpus: The GPUs that its outputs support.
+        chosen: The GPUs that the user chose, if any. The code of other GPUs is then dropped.
         binaries: For each binary that changes, the bundles that go into packs.
-        splitter: What will take them out.
-        notices: The warnings so far.
     """
 
     gpus: tuple[str, ...]
@@ -52,7 +50,7 @@ def plan_split(
     already_packed: set[tuple[str, str]],
     writer: Writer,
 ) -> SplitPlan:
-    """Raises if the wheel cannot be split. `SplitRequest` explains the other arguments."""
+    """Plan a wheel's split, or raise if it cannot be split. See `SplitRequest` for arguments."""
     refuse_invalid_targets(inventory)
     refuse_if_split(inventory)
     chosen, notices = None, []
@@ -104,7 +102,7 @@ def plan_split(
 
 
 def _obstacle(name: str, binary: FatBinary, moving: MovingBundles) -> str | None:
-    """Say why no loader could split the binary `name`, if none could."""
+    """Return why no loader can split the binary `name`, or None if one may."""
     if binary.obstacle:
         return binary.obstacle
     if installed_path(name) is None:
@@ -137,7 +135,7 @@ def _refuse_contradictory_name(wheel: Wheel) -> None:
 
 
 def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
-    """The folder that gets `.kpack/`: by default, the package that has the most device code."""
+    """Choose the folder for `.kpack/`: by default, the package with the most device code."""
     if given is not None:
         return given_overlay_root(inventory.wheel, given)
     members = inventory.wheel.members
@@ -149,13 +147,13 @@ def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
             total[top] += member.size + 1
         if slash and name in inventory.binaries:
             device[top] += member.size
-    # auditwheel's NAME.libs serves only where there is no real package.
+    # auditwheel's NAME.libs is used only if there is no real package.
     packages = [top for top in total if re.fullmatch(r"\w+(\.libs)?", top)]
     return max(packages, key=lambda top: ("." not in top, device[top], total[top]), default="")
 
 
 def given_overlay_root(wheel: Wheel, given: str) -> str:
-    """Tidy the value of `--overlay-root`. A folder that the wheel lacks is refused."""
+    """Normalize the value of `--overlay-root`. Raise if the wheel has no such folder."""
     root = posixpath.normpath(given.replace("\\", "/").strip("/") or ".")
     if root == ".":
         return ""

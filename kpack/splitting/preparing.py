@@ -1,4 +1,4 @@
-"""Read each fat wheel once, and compress what comes of it into scratch space.
+"""Read each fat wheel once, and compress the results into scratch space.
 
 The wheels' metadata depends on the whole release, so it is written later, from what is kept here.
 """
@@ -29,7 +29,7 @@ from kpack.wheels.install_scope import InstallScope, Platform
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel, open_wheel
 
-# The wheels of one release and platform. With --share they have one set of device wheels.
+# Identifies a release and platform. With --share, its wheels have one set of device wheels.
 SharingKey = tuple[tuple[str, str], frozenset[Platform]]
 
 
@@ -39,8 +39,7 @@ class PreparedFiles:
 
     Attributes:
         items: Every member, compressed, with the binaries rewritten.
-        databases: The members that belong to some GPUs only.
-        code: What goes into packs.
+        databases: The members that are kernel database files, which only some GPUs need.
     """
 
     items: Mapping[str, ReadyMember]
@@ -54,17 +53,14 @@ class PreparedWheel:
 
     Attributes:
         wheel: Its name and metadata. Its list of members has been dropped, to save memory.
-        size: Its size in bytes.
         has_device_files: Whether anything can move out of it.
-        gpus: The GPUs that its outputs serve.
+        gpus: The GPUs that its outputs support.
         partial: Whether other GPUs' code is left out on purpose.
         build: A hash of its files, whatever their order, dates or metadata.
         rewritten: The binaries that now have a marker, and any new files that they need.
         excluded: The members that --exclude matched.
-        contents: Fetches the rest from scratch space.
-        scratch_bytes: The scratch space that it took.
-        notices: The warnings so far.
-        notices_if_copied: Those to give instead, should it be copied unchanged.
+        contents: Loads the `PreparedFiles` from scratch space.
+        notices_if_copied: The warnings that replace `notices` if it is copied unchanged.
     """
 
     wheel: Wheel
@@ -93,7 +89,7 @@ def sharing_key(name: WheelName) -> SharingKey:
 def prepare_wheels(
     paths: Sequence[Path], options: SplitOptions, delivery: Delivery, session: Session
 ) -> list[PreparedWheel]:
-    """Prepare one wheel after the other. If any is refused, one error names all the reasons."""
+    """Prepare the wheels one by one. If any is refused, raise one error with all the reasons."""
     session.scratch.has_one_input = len(paths) == 1
     preparer = Preparer(options, session)
     for path in paths if options.share or options.max_size else ():
@@ -125,17 +121,20 @@ class Preparer:
         self.exclusions = Exclusions(options.exclude)
 
     def announce(self, wheel: Wheel, host: WheelName) -> None:
-        """Note an input of the release of `host`. Under some options, all decide a pack's name."""
+        """Record an input of `host`'s release. With --share or --max-size, pack names use it."""
         self._fingerprints[host.release].append(naming.fingerprint(wheel))
 
     def excluded_in(self, wheel: Wheel) -> set[str]:
         return self.exclusions.among(member.name for member in wheel.payload)
 
     def prepare(self, scan: Callable[[Session], Inventory[Wheel]]) -> PreparedWheel | None:
-        """Prepare what `scan` reads. None once any wheel is refused: the rest are only examined."""
+        """Prepare the wheel that `scan` reads.
+
+        Once any wheel has been refused, only look for more problems and return None.
+        """
         options, kept = self._options, self._session.scratch
         used_before = kept.used()
-        # Folders are written straight from the unpacked binaries, which then have to stay.
+        # --unpacked writes straight from the unpacked binaries, so they must outlive this call.
         with options.resources.scratch() as own, ExitStack() as stack:
             inventory = scan(Session(self._session.workers, kept if options.unpacked else own))
             wheel = inventory.wheel
@@ -178,7 +177,7 @@ class Preparer:
     def _compress(
         self, inventory: Inventory[Wheel], plan: SplitPlan
     ) -> tuple[PreparedFiles, tuple[str, ...]]:
-        """Returns the wheel's contents, and the names of the files that are new in them."""
+        """Compress the wheel. Return its contents, and the names of rewritten and new files."""
         wheel, writer = inventory.wheel, self._writer
         size = sum(inventory.binaries[name].unpacked_size for name in plan.binaries)
         writer.workers.begin(f"packing {wheel.name.distribution}", size)

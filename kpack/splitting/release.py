@@ -18,9 +18,9 @@ class ReleasePlan:
     """The wheels of one name and version.
 
     Attributes:
-        copies: Wheels that are copied unchanged, because none of the release has code to take out.
+        copies: Wheels that are copied unchanged, because the release has no code to take out.
         sets: Each set of device wheels, with the metadata of the wheels that it is divided into.
-        extras: The requirements of each extra, by the key that it is named for, or `all`.
+        extras: The requirements of each extra, by its registry key or `all`.
         shareable_bytes: About how many bytes --share would save.
     """
 
@@ -55,7 +55,8 @@ def _plan_release(
     alike = overlapping_sets(sets)
     metadata = {}
     for similar in alike:
-        # A set gets an empty wheel for a group in which only one of its overlapping_sets has files.
+        # Overlapping sets must require the same projects, so a set gets an empty wheel for a group
+        # in which only another set has files.
         keys = {key for devices in similar for key in devices.users}
         groups = [group for group in all_groups if keys.intersection(group.keys)]
         for devices in similar:
@@ -66,7 +67,7 @@ def _plan_release(
 
 
 def _group(sets: Sequence[DeviceSet], options: SplitOptions, writer: Writer) -> list[Group]:
-    """The same groups serve every set, so under a budget each must fit in all of them."""
+    """Choose one grouping for all `sets`. With a size limit, each group must fit in every set."""
     estimators = []
     if options.max_size:
         estimators = [size_estimator(devices, options, writer) for devices in sets]
@@ -81,7 +82,7 @@ def _group(sets: Sequence[DeviceSet], options: SplitOptions, writer: Writer) -> 
 
 
 def _repeated_bytes(wheels: Sequence[PreparedWheel]) -> int:
-    """The size of the kernels and database files that an earlier wheel of the platform has too."""
+    """Count the bytes of code and database files that repeat among wheels of one platform."""
     by_platform: dict[SharingKey, list[PreparedWheel]] = {}
     for wheel in wheels:
         by_platform.setdefault(sharing_key(wheel.wheel.name), []).append(wheel)

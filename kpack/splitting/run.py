@@ -1,4 +1,4 @@
-"""One run of `split` or `combine`: all that comes before and after their first pass."""
+"""The steps that `split` and `combine` share, before and after they prepare their wheels."""
 
 from collections.abc import Iterable, Mapping
 from itertools import chain
@@ -24,7 +24,7 @@ from kpack.wheels.paths import as_paths, sdist_paths, wheel_paths
 
 
 class SplitRun:
-    """Parses `arguments`, which are those of `kpack.split` by name, before any wheel is read.
+    """One run. It parses `arguments`, those of `kpack.split` by name, before any wheel is read.
 
     `are_builds` says that the wheels are the builds that `combine` joins.
     """
@@ -65,7 +65,7 @@ class SplitRun:
     def finish(
         self, prepared: list[PreparedWheel], options: SplitOptions, session: Session
     ) -> Result:
-        """Plan, judge and write the releases of the `prepared` wheels."""
+        """Plan, check and write the releases of the `prepared` wheels."""
         writer = options.writer(session)
         releases = plan_releases(prepared, options, writer)
         drafted = [draft_release(release, options, writer) for release in releases]
@@ -88,5 +88,5 @@ class SplitRun:
 
 
 def several(texts: Iterable[str]) -> tuple[str, ...]:
-    """Take one text as a list of one."""
+    """Return `texts` as a tuple, treating a single string as one item."""
     return (texts,) if isinstance(texts, str) else tuple(texts)

@@ -1,4 +1,4 @@
-"""Notice files that an earlier split left in the output folder, and that no longer fit.
+"""Warn of files that an earlier split left in the output folder, and that no longer fit.
 
 `twine upload dist/*` would publish them with the rest.
 """
@@ -24,7 +24,7 @@ from kpack.wheels.reader import Wheel, open_wheel
 def stale_file_notices(
     out: Path | None, releases: Sequence[DraftedRelease], scratch: Scratch
 ) -> dict[PreparedWheel, list[Notice]]:
-    """Each input's warnings, with one more for a release that has leftovers."""
+    """Return each input's warnings, plus one for each release that has stale files in `out`."""
     notices = {wheel: list(own) for one in releases for wheel, own in one.notices.items()}
     if out is None or not out.is_dir():
         return notices
@@ -50,10 +50,10 @@ def stale_file_notices(
 def _earlier_wheels(
     out: Path, written: Collection[str], versions: Collection[str], scratch: Scratch
 ) -> dict[tuple[str, str], list[Wheel]]:
-    """kpack's wheels that will stay in `out`, by the name and version of their host."""
+    """Find kpack's wheels that will stay in `out`, by the name and version of their host."""
     earlier: dict[tuple[str, str], list[Wheel]] = {}
     for path in out.glob("*.whl"):
-        with suppress(KpackError, OSError):  # what is not a wheel is no concern of this run
+        with suppress(KpackError, OSError):  # ignore anything that is not a readable wheel
             if path.name in written or parse_wheel_name(path.name).release[1] not in versions:
                 continue
             wheel = replace(open_wheel(path, scratch), members={})
@@ -66,7 +66,7 @@ def _earlier_wheels(
 def _stale_wheels(
     earlier: Sequence[Wheel], outdated: Collection[Wheel], written: Collection[str]
 ) -> list[str]:
-    """Device wheels whose host is being replaced, and hosts whose device wheels are."""
+    """List device wheels whose host is being replaced, and hosts whose device wheels are."""
     devices = [wheel for wheel in earlier if required_host(wheel)]
     whole_hosts, stale = [], []
     for host in earlier:
@@ -91,7 +91,7 @@ def _needs(host: Wheel, device: Wheel) -> bool:
 def _hosts_of_another_switch(
     earlier: Sequence[Wheel], release: DraftedRelease, out: Path, scratch: Scratch
 ) -> list[Wheel]:
-    """The hosts whose plain install would change, since this run replaces their switch."""
+    """List the hosts whose plain install would change because this run replaces their switch."""
     if release.switch is None:
         return []
     old = _opened(out / str(release.switch.wheel_name(Position.DEFAULT)), scratch)
@@ -116,7 +116,7 @@ def _stale_switches(
     written: Collection[str],
     scratch: Scratch,
 ) -> list[str]:
-    """The files of this release's switch, or of a replaced host's, that no host will need."""
+    """List the unneeded files in `out` of this release's switch, or of a replaced host's."""
     names = set(release.switch.file_names if release.switch else ())
     for wheel in release.notices:
         names.update(_switch_files(_opened(out / str(wheel.wheel.name), scratch)))

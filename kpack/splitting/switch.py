@@ -23,7 +23,7 @@ def draft_switch(
     options: SplitOptions,
     writer: Writer,
 ) -> list[Draft]:
-    """The switch's wheels and, last, the source distribution of `--default auto`."""
+    """Draft the switch's wheels, followed by the source distribution for `--default auto`."""
     for key in default_keys(options.default):
         if key not in extras:
             raise KpackError(

@@ -24,7 +24,10 @@ _UPLOAD_ORDER = ("device", "switch", "auto", "copy", "host")
 def write_outputs(
     releases: Sequence[DraftedRelease], delivery: Delivery, session: Session
 ) -> dict[PreparedWheel, list[Output]]:
-    """Each input's outputs, hosts first. A host gets its name only after its device wheels."""
+    """Write the drafts, and return each input's outputs with the hosts listed first.
+
+    A host is renamed into place only after its device wheels.
+    """
     batches = [batch for release in releases for batch in release.batches]
     for batch in batches:
         for name in batch.names:

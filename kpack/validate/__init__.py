@@ -1,1 +1,1 @@
-"""Judge inputs and outputs, for `verify`, `--verify` and `doctor`."""
+"""Check inputs and outputs, for `verify`, `--verify` and `doctor`."""

@@ -1,4 +1,4 @@
-"""Follow every wrapper on every GPU as the runtime would, and compare what comes out by content."""
+"""Look up every wrapper's code for every GPU, as the runtime would, and compare the content."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
@@ -24,14 +24,14 @@ _WRAPPERS_AT_ONCE = 256
 
 
 class Decoded(NamedTuple):
-    """The SHA-256 of each kernel that decodes, and a finding for each way that others do not."""
+    """The SHA-256 of each code object that decodes, and findings for those that do not."""
 
     digests: dict[Code, bytes]
     damage: list[Finding]
 
 
 def decode_kernels(kernels: Iterable[Code], workers: Workers) -> Decoded:
-    """Hash code objects that lie in packs."""
+    """Decode and hash code objects from packs."""
     damage: set[Finding] = set()
 
     def report(place: str, error: KpackError) -> None:
@@ -56,13 +56,12 @@ class Comparison:
     """Compares what each wrapper should give each GPU with what it does give.
 
     Args:
-        reference: The runtime that says what a wrapper of the old binary gives.
+        reference: The runtime that loads the old binary, and so gives the expected code.
         runtimes: For each GPU and feature mode to try, the runtime that loads the new binary.
-        workers: The threads that hash the code objects.
         packs: The new binaries' packs. Their entries are compared even if no GPU reaches them.
 
     Attributes:
-        lookups: How often a new binary has given code so far.
+        lookups: How many lookups in new binaries have found code so far.
     """
 
     def __init__(
@@ -82,7 +81,10 @@ class Comparison:
         self.lookups = 0
 
     def compare(self, place: str, folder: str, old: FatBinary, new: FatBinary) -> Iterator[Finding]:
-        """`old` and `new` have equally many wrappers, and lie in `folder`."""
+        """Yield findings where `new` gives other code than `old`.
+
+        Both binaries must have the same number of wrappers. They are in `folder`.
+        """
         wrong: list[tuple[int, TargetId]] = []
         missing: list[tuple[int, TargetId]] = []
         for start in range(0, len(old.wrappers), _WRAPPERS_AT_ONCE):
@@ -103,7 +105,7 @@ class Comparison:
             yield _finding("missing-kernel", place, "finds no kernel", missing)
 
     def damage(self, packs: Iterable[Pack]) -> Iterator[Finding]:
-        """The kernels of `packs` that do not decode, those that no lookup has reached included."""
+        """Yield findings for code in `packs` that does not decode, even if no lookup used it."""
         for pack in packs:
             self._digests(list(distinct_code(pack) - self._decoded))
         yield from self._damage
@@ -122,7 +124,7 @@ class Comparison:
     def _entries(
         self, numbers: range, old: FatBinary, new: FatBinary, done: Collection[_Lookup]
     ) -> list[_Lookup]:
-        """All that `new` holds must be the old binary's code, even what no GPU ever gets."""
+        """Pair all code that `new` stores with the old binary's, even code that no GPU loads."""
         lookups = []
         for number in numbers:
             before = old.wrappers[number]
@@ -156,7 +158,7 @@ class Comparison:
     def _without_copies(self, lookups: Sequence[_Lookup]) -> list[_Lookup]:
         """Drop the lookups whose kernel equals the code in a plain bundle, byte for byte.
 
-        That is the usual case, and is quicker to see than by hashing both.
+        That is the usual case, and comparing the bytes is quicker than hashing both.
         """
         pairs: list[tuple[CodeObject, PackedCodeObject]] = []
         for _, _, expected, found in lookups:
@@ -179,7 +181,7 @@ class Comparison:
                 position += len(chunk)
                 self._workers.advance(2 * len(chunk))
         except KpackError:
-            return False  # hashing it will name the damage
+            return False  # the damage is reported when it is hashed
         return position == original.size
 
     def _digests(self, codes: Sequence[Code | None]) -> dict[Code | None, bytes]:

@@ -1,4 +1,4 @@
-"""Warnings about GPU code that several commands give, each in one wording."""
+"""Warnings about GPU code, shared so that all commands word them alike."""
 
 import glob
 import os
@@ -19,9 +19,10 @@ from kpack.sizes import counted, some_of
 from kpack.wheels.installed import Package
 from kpack.wheels.record import usual_spelling
 
-# The libraries that cannot work without a Tensile folder. auditwheel adds a hash to their names.
+# The libraries that cannot work without a Tensile folder, which is their kernel database.
+# auditwheel adds a hash to their names.
 _NEEDS_TENSILE = re.compile(r"(?:lib)?(rocblas|hipblaslt)(?:-\w+)*\.(?:so(?:\.\d+)*|dll)")
-# Where they look for it, from their own folder. Debian's builds put a version in between.
+# Where they look for it, relative to their own folder. Debian's builds put a version in between.
 _TENSILE_PLACES = (
     "{}/library",
     "{}/*/library",
@@ -32,7 +33,7 @@ _TENSILE_PLACES = (
 
 
 def input_faults(inventory: Inventory[object]) -> list[Notice]:
-    """Warn of each library that cannot work as it is. Each message starts with its name."""
+    """Warn of each library that cannot work as it is. Messages start with the library's name."""
     notices = []
     for name, binary in inventory.libraries.items():
         if fault := binary.image.mapping_fault():
@@ -54,7 +55,7 @@ def input_faults(inventory: Inventory[object]) -> list[Notice]:
 
 
 def misspelled_hashes(package: Package, names: Iterable[str]) -> list[Notice]:
-    """Note those of the files `names` whose hash in `RECORD` is not in the wheel format's form."""
+    """Warn of the files in `names` whose `RECORD` hash is not encoded as wheels require."""
     rows = (package.rows_by_path[name] for name in names if name in package.rows_by_path)
     wrong = [row.path for row in rows if usual_spelling(row) != row]
     if not wrong:
@@ -64,7 +65,7 @@ def misspelled_hashes(package: Package, names: Iterable[str]) -> list[Notice]:
 
 
 def _tensile_users(inventory: Inventory[object]) -> dict[tuple[str, str], str]:
-    """Find one name for each library that needs a Tensile folder, by its folder and its kind."""
+    """Find the libraries that need a Tensile folder: one file for each (folder, library)."""
     users = {}
     for name in inventory.files:
         if "blas" in name and (match := _NEEDS_TENSILE.fullmatch(posixpath.basename(name))):
@@ -76,7 +77,7 @@ def _tensile_users(inventory: Inventory[object]) -> dict[tuple[str, str], str]:
 
 
 def _finds_tensile_folder(inventory: Inventory[object], name: str, library: str) -> bool:
-    """Whether the binary `name`, which is `library`, has a Tensile folder with kernels in it."""
+    """Whether the binary `name`, a build of `library`, has a Tensile folder with kernels."""
     if inventory.folder:
         path = Path(inventory.location(name))
         if os.path.isdir(os.environ.get(f"{library.upper()}_TENSILE_LIBPATH", "")):
@@ -88,14 +89,14 @@ def _finds_tensile_folder(inventory: Inventory[object], name: str, library: str)
                     return True
         if isinstance(inventory.source, Path):
             return False
-    # A Python package can keep the folder anywhere, and name it in that variable on import.
+    # A Python package can keep the folder anywhere, and set *_TENSILE_LIBPATH on import.
     inside = re.compile(rf"(?:^|/)(?:{library}(?:/[\d.]+)?|torch/lib)/library/(.+)")
     matches = (inside.search(file) for file in inventory.files if "library/" in file)
     return any(match and is_tensile_file(match[1]) for match in matches)
 
 
 def _has_packs(inventory: Inventory[object], name: str) -> bool:
-    """Whether the split library `name` has a pack for any GPU, or its release has."""
+    """Whether the split library `name` has a pack for any GPU, here or in its release."""
     binary = inventory.binaries[name]
     listed = inventory.manifest.sha256 if inventory.manifest else {}
     if packs_sought({name: binary}, [*inventory.files, *listed]):
@@ -113,7 +114,7 @@ def _has_packs(inventory: Inventory[object], name: str) -> bool:
 def missing_tensile_files(
     inventory: Inventory[object], gpus: Iterable[str], in_packs: Iterable[TargetId] = ()
 ) -> list[Notice]:
-    """A warning for each Tensile database without a file for one of `gpus` that has kernels."""
+    """Warn of each Tensile database that lacks a file for one of `gpus` that has kernels."""
     registry = inventory.registry
     with_kernels = registry.gpus_running([*inventory.targets, *in_packs])
     asked = [gpu for gpu in gpus if gpu in with_kernels]
@@ -150,7 +151,7 @@ def _is_by_design(gap: TensileGap, inventory: Inventory[object]) -> bool:
 
 
 def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[Notice]:
-    """A warning for each of `gpus` for which some bundle has no code, in any feature mode."""
+    """Warn of each of `gpus` for which some bundle has no code in any feature mode."""
     notices = []
     for gpu in gpus:
         names = []
@@ -164,7 +165,7 @@ def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[N
 
 
 def untried_generic_code(inventory: Inventory[object], gpus: Sequence[str]) -> list[Notice]:
-    """A warning for those of `gpus` that depend on generic code that HIP 7.14 does not try."""
+    """Warn of the `gpus` that depend on generic code that HIP 7.14 does not try on them."""
     registry = inventory.registry
     offers: set[frozenset[str]] = set()
     for binary in inventory.fat_libraries.values():
@@ -192,7 +193,7 @@ def generic_only(generic: str, gpus: Iterable[str], harmless: bool = False) -> N
 
 
 def _offers(binary: FatBinary) -> set[frozenset[str]]:
-    """The distinct sets of processors for which the binary's bundles have code."""
+    """Return the distinct sets of processors that the binary's bundles have code for."""
     offers = set()
     for bundle in binary.bundles.values():
         offers.add(frozenset(target.processor for target in bundle.code_objects))
@@ -200,14 +201,14 @@ def _offers(binary: FatBinary) -> set[frozenset[str]]:
 
 
 def vendored_split_libraries(inventory: Inventory[object]) -> list[Notice]:
-    """A note for each library that was split before it was put into a fat package."""
+    """Return a notice for each library that was already split when the package was built."""
     outcome = "so it and its packs stay as they are"
     names = inventory.split_libraries
     return [notice("already-split", f"{name} is already split, {outcome}") for name in names]
 
 
 def rewrite_notes(name: str, binary: FatBinary) -> list[Notice]:
-    """What rewriting the binary `name` drops, or has to keep."""
+    """Return notices of what rewriting the binary `name` drops, or has to keep."""
     notices = []
     if binary.image.signed:
         message = f"{name} loses its Authenticode signature; sign it afterwards"

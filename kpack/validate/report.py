@@ -1,4 +1,4 @@
-"""Gather what `verify` or `doctor` finds, until it becomes a `Verdict`."""
+"""Collect what `verify` or `doctor` finds, and turn it into a `Verdict`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -25,7 +25,7 @@ class Report:
         self.findings += [Finding(kind, place, fault) for fault in faults]
 
     def warn(self, kind: str, message: str, harmless: bool = False) -> None:
-        """Add a warning. One that may become a finding starts with its place and a colon."""
+        """Add a warning. If it can become a finding, start `message` with a place and a colon."""
         self.notices.append(notice(kind, message, harmless))
 
     def skip(self, phrase: str) -> None:

@@ -47,7 +47,7 @@ class NativeLoader(Loader[NativeMarker]):
     def write_packs(
         self, codes: Iterable[PackedCode], wanted: PackSet, writer: Writer
     ) -> list[PackFile]:
-        # A pack's name stands for its content, so hosts with the same code share it.
+        # A pack's name depends on its content, so hosts with the same code share one pack.
         packs: dict[str, PackFile] = {}
         for code in codes:
             assert isinstance(code, FinishedPacks)
@@ -137,7 +137,7 @@ class NativeLoader(Loader[NativeMarker]):
 
 
 def _only_marker(binary: FatBinary) -> tuple[NativeMarker, int]:
-    """The binary's marker, and its address."""
+    """Return the binary's marker and its address. Raise if it has more than one."""
     addresses = {one.pointer.target for one in binary.wrappers if one.content in binary.markers}
     marker, address = binary.markers[0], addresses.pop()
     if addresses or address is None or not isinstance(marker, NativeMarker):

@@ -31,7 +31,7 @@ BundlePart = tuple[Bundle, tuple[Entry, ...], int]
 def store_bundles(
     parts: Sequence[BundlePart], workers: Workers, scratch: Scratch
 ) -> dict[BundlePart, StoredBundle]:
-    """Make a bundle of each of `parts`. A plain one may still refer to the fat binary."""
+    """Build a bundle from each of `parts`. A plain bundle may still read from the fat binary."""
     layouts = {part: lay_out(part[1]) for part in parts}
     plain = {part: layout for part, layout in layouts.items() if not part[2]}
     compressed = {part: layout for part, layout in layouts.items() if part[2]}
@@ -86,12 +86,12 @@ def _compressed(
 
 
 def _fill(bundle: Bundle, frames: Sequence["_Frame"], buffers: Buffers, workers: Workers) -> None:
-    """Give each of `frames` its code objects from `bundle`."""
+    """Extract the code objects from `bundle`, and feed each to the `frames` that need it."""
     takers: dict[tuple[int, int], list[_Frame]] = {}
     for frame in frames:
         for entry in frame.layout.sources:
             takers.setdefault((entry.offset, entry.size), []).append(frame)
-    # This is the order in which the code objects will come.
+    # `extract` delivers the code objects in this order.
     in_turn = (takers[span] for span in sorted(takers))
 
     def feed(chunks: Iterator[Chunk], size: int) -> None:
@@ -106,7 +106,7 @@ def _fill(bundle: Bundle, frames: Sequence["_Frame"], buffers: Buffers, workers:
 
 
 def _window_log(layout: BundleLayout) -> int:
-    """Choose a window in which each code object can refer to the whole of the one before it."""
+    """Choose a zstd window in which each code object can refer to all of the previous one."""
     longest = max((entry.size for entry in layout.sources[:-1]), default=0)
     return min(max((longest + longest // 4).bit_length(), USUAL_WINDOW_LOG), LARGEST_WINDOW_LOG)
 
@@ -147,6 +147,6 @@ class _Frame:
         pending.clear()
 
     def bundle(self) -> StoredBundle:
-        self.add(b"")  # A bundle of empty entries has had nothing else.
-        self._writer.close()  # It would hold on to its last chunk.
+        self.add(b"")  # Starts the writer if the bundle has only empty entries.
+        self._writer.close()  # Otherwise the generator keeps its last chunk in memory.
         return compressed_bundle(self.layout, Joined(self._stored), self._digest.digest())

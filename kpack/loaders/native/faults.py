@@ -1,4 +1,7 @@
-"""Hold a marker to its release. No lookup tests the parts that steer the loader's choices."""
+"""Compare a marker with its release.
+
+This covers the fields that guide the loader's choices, which no kernel lookup tests.
+"""
 
 import posixpath
 from collections.abc import Iterator
@@ -34,7 +37,7 @@ def _gpu_faults(marker: NativeMarker, split: SplitBinary, gpus: tuple[str, ...])
     registry = split.host.registry
     packs = [split.packs.get(path) for path in pack_paths(marker, installed_folder(split.name))]
     if None in packs:
-        return  # that has its own finding
+        return  # a missing pack is reported elsewhere
     offers: dict[str, set[TargetId]] = {}
     for pack in filter(None, packs):
         for name, by_target in pack.kernels.items():

@@ -1,4 +1,4 @@
-"""The loader's binaries, which `make loader` builds, and where a host carries them."""
+"""The loader's binaries, which `make loader` builds, and their paths in a host wheel."""
 
 import hashlib
 import posixpath
@@ -13,14 +13,14 @@ from kpack.loaders.interface import PACK_FOLDER
 from kpack.wheels.names import escaped, install_scheme, relative_path
 
 # auditwheel cannot follow $ORIGIN in a library's name, and would take the loader for a library
-# from outside the wheel. It passes over names with this in them, as those of dynamic loaders.
+# from outside the wheel. It skips names that contain this, taking them for dynamic linkers.
 _LOADER_PREFIX = "ld-linux"
 # The SHA-256 of each binary that an earlier release put into hosts, by its generation.
 EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {}
 
 
 def loader_for(image: Image) -> bytes | None:
-    """The loader that `image` can use, if there is one."""
+    """Return the loader binary for the platform of `image`, or None if there is none."""
     if image.is_windows:
         return _read(f"{image.platform}.dll") if image.platform else None
     # musl's dynamic linker does not follow $ORIGIN in a library's name.
@@ -34,16 +34,16 @@ def _read(name: str) -> bytes:
 
 
 def is_released(sha256: bytes, image: Image, generation: str) -> bool:
-    """Whether a file with this hash is a loader of `generation` that kpack gives `image`."""
+    """Whether `sha256` is the hash of a released loader of `generation` for `image`."""
     if generation == ENTRY_POINT:
         return sha256 == hashlib.sha256(loader_for(image) or b"").digest()
     return sha256.hex() in EARLIER_GENERATIONS.get(generation, ())
 
 
 def loader_paths(name: str, binary: FatBinary, project: str, root: str) -> list[str]:
-    """The places for the loader of the member `name`, from its folder, the best first.
+    """List the possible paths of the loader, relative to the member `name`, best first.
 
-    The name holds the project's, so that two projects with one folder never own one file.
+    The file name includes the project's, so two projects that share a folder never own one file.
     """
     image = binary.image
     is_arm = image.platform == "linux-aarch64"
@@ -55,7 +55,7 @@ def loader_paths(name: str, binary: FatBinary, project: str, root: str) -> list[
     # PyInstaller would take a name that ends in ".so" for a module, and leave it behind.
     file_name = f"{_LOADER_PREFIX}-{stem}.so.1"
     usual = relative_path(posixpath.join(root, PACK_FOLDER, file_name), name)
-    # With this one, the binary's table of names need not move to the end of its device code.
+    # With this short name, the binary's string table need not move to the end of its device code.
     short = _LOADER_PREFIX + ENTRY_POINT
     if keeps_its_end(binary):
         return [short]

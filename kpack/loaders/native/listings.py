@@ -11,7 +11,7 @@ _MAJOR = re.compile(r"gfx(\d+)(?:[0-9a-f]{2}(?:-strict)?|(?:-\d+)?-generic)")
 
 
 def majors_of(processors: Iterable[str]) -> tuple[str, ...]:
-    """The major versions of `processors`, such as 11 for gfx1100. Empty if a name does not tell."""
+    """Return the major versions, such as 11 for gfx1100. Empty if any name does not show one."""
     matches = [_MAJOR.fullmatch(processor) for processor in processors]
     return tuple(sorted({match[1] for match in matches if match})) if all(matches) else ()
 
@@ -19,7 +19,7 @@ def majors_of(processors: Iterable[str]) -> tuple[str, ...]:
 def users_by_processor(
     offers: Iterable[Collection[TargetId]], gpus: Iterable[str], registry: Registry
 ) -> dict[str, set[str]]:
-    """For each processor in the bundles `offers`, those of `gpus` that get its code from one."""
+    """Map each processor in `offers` (each bundle's targets) to the `gpus` that load its code."""
     distinct = set(map(frozenset, offers))
     users: dict[str, set[str]] = {one.processor: set() for offer in distinct for one in offer}
     for gpu in gpus:

@@ -44,7 +44,7 @@ from kpack.wheels.names import (
 # How far down the registry's tree the packs are divided.
 _FAMILY, _SUB_FAMILY, _TARGET = 1, 2, 3
 _DEPTHS = {None: _FAMILY, "family": _FAMILY, "sub-family": _SUB_FAMILY, "target": _TARGET}
-# More than a device wheel's metadata takes, beside its copies of the licences.
+# Upper bounds for a device wheel's metadata (without licences) and for one member's overhead.
 _METADATA_BYTES = 4000
 _MEMBER_BYTES = 600
 
@@ -80,7 +80,7 @@ class NativeSplitter(Splitter):
         self._markers: dict[str, NativeMarker] = {}
         # For each binary, and each processor that is kept, the GPUs that need that code.
         self._users: dict[str, dict[str, set[str]]] = {}
-        # The loader that is meant for each path.
+        # The loader binary that will be written to each path.
         self._loaders: dict[str, bytes] = {}
 
     def obstacle(self, name: str, moving: MovingBundles) -> str | None:
@@ -103,7 +103,7 @@ class NativeSplitter(Splitter):
             longest = replace(marker, packs=self._most_listings(name))
             if not rewrite.fits(binary, rewrite.with_marker(binary, moving, longest)):
                 continue
-            # Binaries for two processors may lie in one folder.
+            # Binaries for two CPU architectures may share a folder, but need different loaders.
             if self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
                 self._markers[name] = marker
                 return None
@@ -127,7 +127,7 @@ class NativeSplitter(Splitter):
         )
 
     def _most_listings(self, name: str) -> tuple[PackListing, ...]:
-        """List the binary's packs as finely as they may come to be divided."""
+        """Return the longest list of packs that the binary's marker could end up with."""
         users = self._users[name]
         groups: dict[str, dict[str, set[str]]] = {}
         for processor in users:
@@ -152,7 +152,7 @@ class NativeSplitter(Splitter):
     def _listing(
         self, name: str, group: str, identity: str, users: Mapping[str, set[str]]
     ) -> PackListing:
-        # Its own tag keeps an old device wheel, when it is uninstalled, from taking a new pack.
+        # Each pack has its own tag, so uninstalling an old device wheel cannot delete a new pack.
         tag = self._request.release_tag([identity + install_scheme(name)])
         file_name = f"{escaped(self._wheel.name.project)}_{tag}_{group}{SUFFIX}"
         gpus = self._registry.ordered(set().union(*users.values()))
@@ -201,7 +201,7 @@ class NativeSplitter(Splitter):
         return SplitCode(files, FinishedPacks(packs))
 
     def _level_for(self, name: str) -> int:
-        """The zstd level for a binary's bundles: 0, unless its runtime reads compressed ones."""
+        """Return the zstd level for a binary: 0 unless its runtime reads compressed bundles."""
         binary = self._inventory.binaries[name]
         may_compress = self._request.compress or surely_reads_compressed(binary)
         return self._request.level if may_compress else 0
@@ -209,7 +209,7 @@ class NativeSplitter(Splitter):
     def _plan(self, name: str, moving: MovingBundles) -> list[_PlannedPack]:
         level = self._level_for(name)
         if self._request.max_size and not level:
-            # Plain code shares nothing, so it may as well be divided as finely as it can be.
+            # Uncompressed code gains nothing from sharing a pack, so make one for each target.
             self._depths = dict.fromkeys(self._depths, _TARGET)
         groups = {processor: self._group_of(processor) for processor in self._users[name]}
         planned = []
@@ -219,13 +219,13 @@ class NativeSplitter(Splitter):
                 entries = _entries_of(bundle, groups, group) if bundle else ()
                 parts.append((bundle, entries, level) if bundle and entries else None)
             planned.append(_PlannedPack(name, group, tuple(parts)))
-        # A runtime that takes the first entry that fits must meet generic code last.
+        # Generic code goes last, for runtimes that take the first entry that fits.
         return sorted(planned, key=lambda pack: self._registry.nodes[pack.group].level == "generic")
 
     def _divide_large_groups(
         self, planned: Sequence[_PlannedPack], stored: Mapping[BundlePart, StoredBundle]
     ) -> bool:
-        """Plan finer packs for each group that does not fit one wheel. True if there is one."""
+        """Subdivide each group that is too large for one wheel. Return whether any was."""
         if self._request.max_size is None:
             return False
         sizes: Counter[str] = Counter()
@@ -254,7 +254,7 @@ class NativeSplitter(Splitter):
         started: Mapping[str, PendingMember],
         writer: Writer,
     ) -> dict[str, PendingMember]:
-        """Begin to compress the rewritten binary and, unless it is among `started`, its loader."""
+        """Start compressing the rewritten binary, and its loader unless that is in `started`."""
         binary, member = self._inventory.binaries[name], self._wheel.members[name]
         with located(member.place):
             files = {name: writer.start(name, member.stamp, _rewritten(binary, moving, marker))}
@@ -265,7 +265,7 @@ class NativeSplitter(Splitter):
         return files
 
     def _new_member(self, path: str, binary: str) -> str:
-        """Name the file at `path` below site-packages, so that it is installed as `binary` is."""
+        """Return a member name that installs to `path` as `binary` does. Raise if it is taken."""
         member = installed_like(path, binary)
         if member in self._wheel.members:
             wheel = self._inventory.name
@@ -274,7 +274,7 @@ class NativeSplitter(Splitter):
 
 
 def loader_path_of(binary: str, marker: NativeMarker) -> str:
-    """Where the loader of the member `binary` lies, below site-packages."""
+    """Return the path, below site-packages, of the loader that the member `binary` uses."""
     return posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
 
 

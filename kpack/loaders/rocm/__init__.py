@@ -76,7 +76,7 @@ class RocmLoader(Loader[RocmMarker]):
     def paths_tried(self, marker: RocmMarker, search: PackSearch) -> list[str]:
         if search.settings.instead:
             return list(search.settings.instead)
-        # It fills in the GPU only in a marker's paths.
+        # The loader fills in the GPU placeholder only in the marker's paths, not the variables'.
         own = pack_paths(marker, search.folder, search.registry.candidates(search.device))
         return [*search.settings.first, *own]
 

@@ -15,14 +15,12 @@ from kpack.wheels.names import escaped
 
 
 class _PlannedPack(NamedTuple):
-    """A pack, and the GPUs that need it."""
-
     pack: RocmPack
     gpus: tuple[str, ...]
 
 
 def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) -> list[PackFile]:
-    """`Loader.write_packs`. Each distinct code object is stored once in a pack."""
+    """Implement `Loader.write_packs`. A pack stores each distinct code object once."""
     offers: dict[
         str, dict[str, dict[TargetId, PackedCodeObject]]
     ] = {}  # by pack path, then entry name
@@ -36,7 +34,7 @@ def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) ->
                 by_name.setdefault(name, {})[target] = kernel
     host, started = wanted.host, []
     for pack_path, by_name in offers.items():
-        # Which host brought an entry depends on the order of the inputs.
+        # Sort shared entries: which host added an entry depends on the order of the inputs.
         in_order = dict(sorted(by_name.items())) if wanted.is_shared else by_name
         for pack, gpus in _plan_packs(in_order, wanted.gpus, wanted.registry):
             with located(host.path.name):
@@ -53,7 +51,7 @@ def _plan_packs(
     gpus: Collection[str],
     registry: Registry,
 ) -> list[_PlannedPack]:
-    """One pack for each processor that `gpus` need. `offers` gives each key's kernels by target."""
+    """Plan a pack for each processor that `gpus` need. `offers` is by entry name, then target."""
     present = {target for offer in offers.values() for target in offer}
     processors = registry.ordered({target.processor for target in present})
     planned = []
@@ -75,10 +73,11 @@ def _pack(
     offers: Mapping[str, Mapping[TargetId, PackedCodeObject]],
     registry: Registry,
 ) -> RocmPack:
-    """The loader stops at the first target that a pack lists, even if a key is missing there.
+    """Build the pack for `processor`.
 
-    So under each target, every key gets what the runtime would have picked from its bundle, even
-    if that is less specific or generic code.
+    The loader stops at the first target that a pack lists, even if an entry is missing there. So
+    under each target, every entry gets what the runtime would have picked from its bundle, even if
+    that is less specific or generic code.
     """
     relevant = (processor, registry.nodes[processor].generic)
     settings = _with_unions(target.flags for target in present if target.processor in relevant)
@@ -95,7 +94,10 @@ def _pack(
 
 
 def _with_unions(settings: Iterable[tuple[str, ...]]) -> list[tuple[str, ...]]:
-    """Add `sramecc+:xnack+` to `sramecc+` and `xnack+`: each mode then has one best match."""
+    """Add the combinations of feature settings, so that each mode has one best match.
+
+    For example, `sramecc+` and `xnack+` add `sramecc+:xnack+`.
+    """
     closed: set[tuple[str, ...]] = set()
     for flags in set(settings):
         unions = {tuple(sorted({*flags, *other})) for other in closed}

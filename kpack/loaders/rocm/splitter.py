@@ -1,8 +1,8 @@
 """Split one wheel's binaries for AMD's loader.
 
-That loader compares nothing: it opens the path in the marker and takes what is stored under the
+That loader verifies nothing: it opens the path in the marker and takes what is stored under the
 entry's name. So the name is a hash of the code that belongs under it, and the path differs between
-releases. The two keep a host from ever loading another build's kernels.
+releases. Together, they keep a host from ever loading another build's kernels.
 """
 
 import hashlib
@@ -33,9 +33,9 @@ class Kernels:
 
     Attributes:
         pack_path: Where the packs are installed, with a placeholder for the GPU.
-        offers: For each entry name, the hash of each target's kernel. With --share, names that an
-            earlier wheel has are left out.
-        kernels: The kernels, by that hash.
+        offers: For each entry name, the hash of each target's code object. With --share, names that
+            an earlier wheel has packed are left out.
+        kernels: The compressed code objects, by that hash.
     """
 
     pack_path: str
@@ -89,9 +89,10 @@ class RocmSplitter(Splitter):
     def _wanted_code_objects(
         self, binaries: Mapping[str, MovingBundles]
     ) -> dict[str, dict[TargetId, CodeObject]]:
-        """By entry name, the code objects that a GPU which is kept could get."""
+        """Collect the code objects that a kept GPU could load, by entry name and then target."""
         processors, already = self._request.kept_processors(), self._request.already_packed
-        # A name stands for its code, so an earlier wheel's will do if that kept the same GPUs.
+        # An entry name is a hash of its code, so an earlier wheel's entry can be reused if that
+        # wheel kept the same GPUs.
         scope = f"{self._pack_path} {self._request.chosen}"
         wanted = {}
         for name, moving in binaries.items():
@@ -113,7 +114,7 @@ class RocmSplitter(Splitter):
         kernels: dict[bytes, PackedCodeObject] = {}
 
         def keep(chunks: Iterator[Chunk], size: int) -> bytes:
-            # Equal code objects compress to equal bytes, which are fewer to hash.
+            # Equal code objects compress to equal bytes, so hash the smaller, compressed form.
             frame = compress_kernel(chunks, size, level) if level else chunks
             digest = hashlib.sha256()
             stored = writer.scratch.store(tapped(frame, digest.update))
@@ -129,7 +130,7 @@ class RocmSplitter(Splitter):
 
 
 def _kernel_names(binaries: Mapping[str, FatBinary], workers: Workers) -> dict[str, str]:
-    """For each binary, a hash of its wrappers' bundles, in order. Nothing else plays a part."""
+    """Name each binary by a hash of only its wrappers' bundles, in order."""
     bundles = [bundle for binary in binaries.values() for bundle in binary.bundles.values()]
     digests = workers.map(
         lambda bundle: quick_hash(bundle.data), bundles, lambda bundle: bundle.data.size

@@ -1,4 +1,4 @@
-"""Account for everything in wheels that were split, thinned or merged."""
+"""Verify wheels that were split, thinned or merged."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -36,7 +36,7 @@ def refuse_unless_verified(
     resources: Resources,
     are_builds: bool = False,
 ) -> None:
-    """Do what `--verify` asks, before the outputs get their names."""
+    """Run `--verify` on the staged outputs before they are renamed, and raise if it fails."""
     # The command's own gate has passed the warnings already.
     verdict = verify_wheels(
         staged, fat_paths, registry, Gate(allow=ALLOWABLE), resources, are_builds
@@ -56,7 +56,7 @@ def verify_wheels(
 ) -> Verdict:
     """Check the wheels at `paths`, and compare them with those at `fat_paths`, if there are any.
 
-    `are_builds` says that those went through `combine`. Otherwise their names have to show it.
+    `are_builds` says that `fat_paths` are inputs of `combine`. Otherwise their names must show it.
     """
     report = Report()
     unused: UnusedEntries = {}
@@ -77,7 +77,7 @@ def verify_wheels(
         for wheels in sets:
             report.checked += [wheel.path.name for wheel in wheels.all]
             with resources.session() as session:
-                # A fault in the fat wheel is an error: it is not what is being judged.
+                # A fault in the fat wheel raises: findings are only about the checked wheels.
                 original, fat = None, original_of.get(wheels.host)
                 if fat:
                     original = scan_wheel(fat, registry, session, excluded=wheels.excluded)

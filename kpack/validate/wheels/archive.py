@@ -46,7 +46,7 @@ def check_archives(subject: Subject, workers: Workers, report: Report) -> None:
     if not subject.is_copy:
         report.findings += findings
         return
-    # It was copied, and its faults with it.
+    # The wheel is a copy, so its faults are the original's and only get warnings.
     report.warn("same-as-original", f"{subject.name} is the same as the original")
     for finding in findings[:_INHERITED_FAULTS_SHOWN]:
         report.warn("same-as-original", str(finding))
@@ -78,7 +78,7 @@ def _reread_with_wheel(wheel: Wheel, workers: Workers) -> list[Finding]:
     """Have the `wheel` library, which shares no code with kpack's reader, validate `RECORD`."""
     has_plain_name = wheel.path.name == str(wheel.name.without_variant())
     if not has_plain_name or wheel.dist_info.lower() != f"{wheel.name.stem}.dist-info/".lower():
-        return []  # it finds .dist-info only through the file name
+        return []  # the library finds .dist-info only through the file name
     opening = threading.Lock()
     try:
         with WheelFile(wheel.path) as archive:

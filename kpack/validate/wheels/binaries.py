@@ -59,7 +59,7 @@ def _binary_faults(binary: FatBinary) -> Iterator[str]:
 
 
 def warn_of_gpu_code(subject: Subject, report: Report) -> None:
-    """What would keep the wheels from running, even though they are as they should be."""
+    """Warn of what would keep the wheels from running, even if they were written correctly."""
     host, notices = subject.host, []
     gpus = subject.manifest.gpus if subject.manifest else subject.gpus
     for loader, binaries in by_loader(subject.split).items():

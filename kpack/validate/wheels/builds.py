@@ -1,4 +1,4 @@
-"""Judge the output of `combine` against its builds, which stand in for one fat wheel."""
+"""Compare the output of `combine` with its builds, which stand in for one fat wheel."""
 
 from collections.abc import Mapping, Sequence
 
@@ -25,7 +25,7 @@ from kpack.wheels.reader import Wheel
 def find_builds(
     sets: Sequence[WheelSet], originals: Sequence[Wheel], are_builds: bool
 ) -> dict[Wheel, list[Wheel]]:
-    """For each host that was combined, its builds. No wheel records them, so the files tell."""
+    """Find each combined host's builds from names and files, since no wheel records them."""
     releases = {wheels.host.name.release for wheels in sets}
     exact = {(wheels.host.name.release, wheels.host.name.build) for wheels in sets}
     found = {}
@@ -43,7 +43,7 @@ def find_builds(
         has_lost_its_gpu = any(f.name.release != own.release == _plain_release(f) for f in builds)
         if len(builds) > 1 or has_lost_its_gpu or (builds and are_builds):
             found[host] = builds
-    # A Python for which only one GPU was built belongs to its release all the same.
+    # A Python version with only one build was combined too, if the rest of its release was.
     for host in (wheels.host for wheels in sets if wheels.host not in found):
         siblings = [found[one] for one in found if one.name.release == host.name.release]
         names = {(fat.name.release, fat.name.build) for builds in siblings for fat in builds}
@@ -69,11 +69,11 @@ def _shares_files(fat: Wheel, host: Wheel) -> bool:
 def scan_as_one(
     builds: Sequence[Wheel], wheels: WheelSet, registry: Registry, session: Session, report: Report
 ) -> Inventory[Wheel]:
-    """The fat wheel that `builds` make up. Raises unless their hosts are the same program."""
+    """Scan `builds` as one fat wheel. Raise unless their host code is the same program."""
     host = wheels.host
 
     def take(names: Mapping[Build, str | None]) -> Build:
-        """What `--take` must have chosen. If no copy is the host's, a later pass finds that."""
+        """Infer which build `--take` chose. A later pass reports it if none matches the host."""
         name = next(filter(None, names.values()))
         report.skip(f"which build's {name.rpartition('/')[2]} was meant")
         return max(names, key=lambda build: _likeness(build, names[build], host))
@@ -84,7 +84,7 @@ def scan_as_one(
 
 
 def _likeness(build: Build, name: str | None, host: Wheel) -> int:
-    """How well the copy of a file in `build`, where it has `name`, fits the one in `host`."""
+    """Score how well the file `name` of `build` matches the host's copy. Higher is better."""
     if name is None:
         return 0
     in_host = build.wheel.moved_to(host.name, host.dist_info, name)
@@ -97,7 +97,10 @@ def _likeness(build: Build, name: str | None, host: Wheel) -> int:
 
 
 def check_build_requirements(subject: Subject, report: Report) -> None:
-    """What only some builds required must be in the manifest, to which the metadata is held."""
+    """Check that the manifest records the requirements that only some builds had.
+
+    Another pass compares METADATA with the manifest.
+    """
     fat, found = subject.original and subject.original.wheel, subject.host_manifest
     if isinstance(fat, CombinedWheel) and found:
         for gpu, text in sorted(fat.requirements):

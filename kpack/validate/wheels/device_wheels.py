@@ -1,4 +1,4 @@
-"""Account for the `.dist-info` of each device wheel that kpack wrote."""
+"""Check the `.dist-info` of each device wheel that kpack wrote."""
 
 from collections.abc import Iterator, Sequence
 
@@ -26,7 +26,7 @@ _OWN_FILES = ("METADATA", "WHEEL", "RECORD", manifest.FILE_NAME)
 
 
 def expected_metadata(subject: Subject, gpus: Sequence[str]) -> SplitMetadata | None:
-    """What `split` writes for these wheels. None if one is missing, or has no manifest."""
+    """Rebuild the metadata that `split` writes. None if a wheel or its manifest is missing."""
     found = subject.host_manifest
     given = {device.name.project: device for device in subject.wheels.devices if device.manifest}
     if found is None or not set(found.wheels) <= given.keys():
@@ -48,14 +48,14 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
         if subject.wheels.devices:
             report.skip("the metadata of device wheels that another splitter wrote")
         return
-    # A shared wheel also serves GPUs that only another host has code for.
+    # A shared wheel also supports GPUs that only another host has code for.
     gpus = set(found.gpus)
     for wheel in subject.wheels.devices:
         gpus.update(wheel.manifest.gpus if wheel.manifest else ())
     metadata = expected_metadata(subject, subject.registry.ordered(gpus))
     for device in subject.inventories[1:]:
         if device.manifest is None or metadata is None:
-            continue  # each has its own finding
+            continue  # both cases are reported elsewhere
         expected = Manifest(
             "device",
             subject.registry.ordered(device.manifest.gpus),
@@ -72,12 +72,12 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
 
 
 def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> tuple[str, ...]:
-    """The keys in the manifest, without those that have no file and with those that have one."""
+    """Correct the manifest's keys: drop those without a file, and add those that have one."""
     if found.format == 1:
         return ()
     registry = subject.registry
     names = [under_distribution(one.name, subject.wheels.host.name) for one in device.wheel.payload]
-    # A pack of several processors goes with the first.
+    # A pack with several processors is filed under the first.
     packs = [processors_of(subject.packs[name]) for name in names if name in subject.packs]
     needed = {key for processors in packs for key in registry.ordered(processors)[:1]}
     possible = {key for pack in subject.packs.values() for key in processors_of(pack)}
@@ -85,7 +85,7 @@ def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> t
         possible.update(registry.chain(key))
         if set(found.keys).isdisjoint(registry.chain(key)):
             needed.add(key)
-    # A file that today's rules do not know may be of any key.
+    # A file that today's rules do not know may belong to any key.
     is_explained = len(packs) + len(device.databases) >= len(names)
     kept = [key for key in found.keys if key in possible or not is_explained]
     return (*dict.fromkeys(kept), *sorted(needed.difference(found.keys)))

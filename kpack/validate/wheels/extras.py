@@ -1,4 +1,4 @@
-"""Check that a host's extras bring its device wheels, and that those require the host.
+"""Check that a host's extras install its device wheels, and that those require the host.
 
 This holds for any splitter's wheels. `host_metadata` checks kpack's own more closely.
 """
@@ -13,7 +13,7 @@ from kpack.wheels.reader import Wheel
 
 
 def check_extras(subject: Subject, report: Report) -> None:
-    # A fat wheel's own extras are no business of ours.
+    # A fat wheel's own extras are not checked.
     if not subject.host_manifest and not subject.split:
         return
     check_switch(subject, report)

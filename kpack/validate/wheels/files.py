@@ -1,4 +1,4 @@
-"""Account for every file outside `.dist-info`, against the fat wheel."""
+"""Compare every file outside `.dist-info` with the fat wheel."""
 
 from collections.abc import Collection, Mapping
 
@@ -37,7 +37,7 @@ def check_files(subject: Subject, report: Report) -> None:
 
 
 def _unserved_gpus(subject: Subject) -> Mapping[Inventory[Wheel], Collection[str]]:
-    """For each wheel, the GPUs whose extra does not bring it."""
+    """Map each wheel to the GPUs whose extra does not install it."""
     installed = {gpu: subject.installed_for(gpu) for gpu in subject.gpus}
     unserved = {}
     for inventory in subject.inventories:
@@ -46,7 +46,7 @@ def _unserved_gpus(subject: Subject) -> Mapping[Inventory[Wheel], Collection[str
 
 
 def _readers(member: Member, original: Inventory[Wheel], subject: Subject) -> list[str] | None:
-    """The GPUs, of those that are served, that need a database file. None for any other file."""
+    """List the supported GPUs that need a database file. Return None for any other file."""
     database = original.databases.get(member.name)
     if database is None:
         return None
@@ -59,7 +59,7 @@ def _compare(old: Member, owned: OwnedMember, original: Inventory[Wheel], report
         message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"
         report.add("changed-file", new.place, message)
     is_same = original.sha256[old.name] == owned.owner.sha256[new.name]
-    # `check_binaries` accounts for a library that changed within the host.
+    # `check_binaries` checks a library that changed within the host.
     is_in_host = owned.owner.wheel.name.project == original.wheel.name.project
     is_library = old.name in original.libraries and old.name in owned.owner.binaries
     if not is_same and not (is_in_host and is_library):

@@ -1,4 +1,4 @@
-"""Account for every line of the host's METADATA, and for the other files in its `.dist-info`."""
+"""Check every line of the host's METADATA, and the other files in its `.dist-info`."""
 
 import json
 from collections import Counter
@@ -91,10 +91,10 @@ def _added_fields(old: Headers, new: Headers) -> list[Field]:
 def _check_split_lines(
     subject: Subject, found: Manifest, added: Sequence[Field] | None, report: Report
 ) -> None:
-    """`added` is None without the fat wheel. Then only what is missing can be told."""
+    """Check the lines that `split` added. Without the fat wheel, `added` is None."""
     metadata = expected_metadata(subject, found.gpus)
     if metadata is None:
-        return  # a device wheel is missing, which has its own finding
+        return  # a device wheel is missing, which is reported elsewhere
     if added is not None:
         declared = [canonicalize_name(value) for name, value in added if name == "provides-extra"]
         if sorted(declared) != sorted(found.extras):
@@ -103,7 +103,7 @@ def _check_split_lines(
 
 
 def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report) -> None:
-    """New lines in a wheel that was thinned, merged or split by another tool."""
+    """Check the new lines in a wheel that was thinned, merged, or split by another tool."""
     was_thinned = bool(subject.manifest and subject.manifest.sha256)
     # `merge` keeps a device extra only while it requires something.
     required_by = {extra_of(value) for name, value in added if name == "requires-dist"}

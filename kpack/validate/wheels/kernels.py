@@ -1,4 +1,4 @@
-"""Check that every wrapper gives every GPU its code, through only what the GPU's extra brings."""
+"""Check that each GPU gets its code from every wrapper, with only what its extra installs."""
 
 from collections.abc import Sequence
 
@@ -14,13 +14,13 @@ from kpack.validate.wheels.subject import Subject
 from kpack.wheels.names import installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
-# For each pack that hosts share: the entries that none of those seen so far asks for, and how many
+# For each pack that hosts share: the entries that no host has asked for so far, and how many
 # hosts have been seen.
 UnusedEntries = dict[str, tuple[set[str], int]]
 
 
 def check_pack_entries(subject: Subject, unused: UnusedEntries, report: Report) -> None:
-    """Wrappers and pack entries must match up. A changed index or a foreign pack breaks that."""
+    """Check that wrappers and pack entries match up, to catch a changed index or foreign pack."""
     packed = {key for pack in subject.packs.values() for key in pack.kernels}
     is_partial = subject.manifest and subject.manifest.partial
     asked: set[str] = set()
@@ -40,7 +40,7 @@ def check_pack_entries(subject: Subject, unused: UnusedEntries, report: Report) 
 def _check_unused_entries(
     subject: Subject, asked: set[str], unused: UnusedEntries, report: Report
 ) -> None:
-    """An entry in a shared pack is judged once all of its hosts have been seen."""
+    """Report entries that no wrapper asks for. A shared pack waits until its last host."""
     for name, pack in subject.packs.items():
         place = subject.files[name].member.place if name in subject.files else name
         unasked, hosts_seen = unused.pop(place, (set(pack.kernels), 0))
@@ -67,7 +67,7 @@ def check_kernels(subject: Subject, workers: Workers, report: Report) -> None:
     comparison = Comparison(reference, runtimes, workers, packs)
     for name, old in before.items():
         new = subject.host.binaries.get(name)
-        # Otherwise it went to a device wheel, or has a finding already.
+        # Otherwise it went to a device wheel, or has been reported already.
         if new and len(new.wrappers) == len(old.wrappers):
             place, folder = f"{subject.name}: {name}", installed_folder(name)
             report.findings += comparison.compare(place, folder, old, new)

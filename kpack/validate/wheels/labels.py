@@ -1,4 +1,4 @@
-"""Account for the label that `thin --local-version` adds to a version, as in `2.9+gfx11`."""
+"""Check the label that `thin --local-version` adds to a version, as in `2.9+gfx11`."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from kpack.wheels.reader import Wheel
 
 
 def unlabelled_original(host: Wheel, originals: Sequence[Wheel]) -> Wheel | None:
-    """The fat wheel that differs from the thinned `host` only by a label."""
+    """Find the fat wheel whose name differs from the thinned `host`'s only by a label."""
     if host.manifest is None or host.manifest.role != "thinned":
         return None
     fitting = []
@@ -23,7 +23,7 @@ def unlabelled_original(host: Wheel, originals: Sequence[Wheel]) -> Wheel | None
 
 
 def label_faults(subject: Subject) -> Iterator[str]:
-    """A label that was added must name the wheel's GPUs, or users would pick the wrong wheel."""
+    """Yield a fault unless an added label names the wheel's GPUs. Users pick wheels by it."""
     if subject.original is None or subject.manifest is None:
         return
     before = Headers.parse(subject.original.wheel.read_dist_info("METADATA")).first("Version")

@@ -1,4 +1,4 @@
-"""Check that a host's `kpack.json` tells the truth: `doctor` and `merge` rely on it."""
+"""Check that a host's `kpack.json` is correct: `doctor` and `merge` rely on it."""
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
@@ -30,10 +30,10 @@ def differences(found: Manifest, expected: Manifest) -> Iterator[str]:
 
 
 def _true_host(subject: Subject, found: Manifest) -> Manifest:
-    """`found`, corrected where the wheels can tell. METADATA is held to its other fields."""
+    """Correct `found` where the wheels can tell. The METADATA checks cover its other fields."""
     name = subject.wheels.host.name
     hashed = {*subject.split, *subject.pack_names, *subject.support_files, *_rewritten(subject)}
-    # A missing file has its own finding.
+    # A missing file is reported elsewhere.
     hashed.update(listed for listed in found.sha256 if listed not in subject.files)
     expected = replace(
         found,
@@ -69,7 +69,7 @@ def _true_thinned(subject: Subject, found: Manifest) -> Manifest:
     hashed = {*found.sha256, *_rewritten(subject)} if found.sha256 else set()
     hashes = {name: found.sha256.get(name, "") for name in hashed}
     gpus = set(_true_gpus(subject, found))
-    # Thinning keeps no code but for the GPUs that it lists.
+    # Thinning keeps code only for the GPUs that it lists.
     for name in _rewritten(subject) if found.sha256 else ():
         for target in subject.host.target_counts[name]:
             users = subject.registry.gpus_running([target])
@@ -80,7 +80,7 @@ def _true_thinned(subject: Subject, found: Manifest) -> Manifest:
 
 
 def _true_gpus(subject: Subject, found: Manifest) -> tuple[str, ...]:
-    """No GPU that the fat wheel had nothing for."""
+    """Return the manifest's GPUs, without any that the fat wheel did not support."""
     gpus = set(found.gpus)
     if subject.original and found.format > 1:
         gpus.intersection_update(subject.original.servable_gpus)
@@ -88,7 +88,7 @@ def _true_gpus(subject: Subject, found: Manifest) -> tuple[str, ...]:
 
 
 def _rewritten(subject: Subject) -> list[str]:
-    """The binaries that differ from the fat wheel's, if that was given."""
+    """List the binaries that differ from the fat wheel's. Empty if that was not given."""
     before = subject.original.sha256 if subject.original else {}
     host = subject.host
     return [

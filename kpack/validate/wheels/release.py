@@ -25,7 +25,7 @@ from kpack.wheels.reader import Wheel
 def pair_with_originals(
     sets: Sequence[WheelSet], originals: Sequence[Wheel], report: Report
 ) -> dict[Wheel, Wheel]:
-    """Each host's fat wheel. If any fat wheel is given, both sides must match up."""
+    """Map each host to its fat wheel. If any is given, report unmatched wheels on both sides."""
     if not originals:
         report.skip("what differs from the fat wheel, which takes --against")
         return {}
@@ -57,10 +57,13 @@ def _identity(name: WheelName) -> tuple[object, ...]:
 
 
 def check_hosts_agree(sets: Sequence[WheelSet], report: Report) -> None:
-    """uv reads the metadata of one wheel of a release, and applies it to all of them."""
+    """Check that the hosts of a release have the same device extras and requirements.
+
+    uv reads the metadata of one wheel of a release, and applies it to all of them.
+    """
     releases: dict[tuple[str, str], list[WheelSet]] = {}
     for wheels in sets:
-        # An installer that knows variants reads their metadata apart.
+        # An installer that knows variants reads their metadata separately.
         if not wheels.host.name.variant:
             releases.setdefault(wheels.host.name.release, []).append(wheels)
     for hosts in releases.values():
@@ -83,8 +86,7 @@ def check_hosts_agree(sets: Sequence[WheelSet], report: Report) -> None:
 
 
 def _device_lines(wheels: WheelSet) -> set[Field]:
-    """The lines of the host's METADATA that concern device wheels."""
-    # Only for AMD's splitter is `all` a device extra. Its pins are noticed all the same.
+    # `all` is a device extra only for AMD's splitter. Its pins are still collected below.
     extras = set(wheels.extras.brings) - {"all"}
     base = wheels.extras.switch.base if wheels.extras.switch else ""
     lines = {("provides-extra", extra) for extra in extras}
@@ -92,13 +94,13 @@ def _device_lines(wheels: WheelSet) -> set[Field]:
         requirement = without_marker(text)
         is_pin = requirement is not None and wheels.extras.is_of_the_release(requirement)
         if is_pin or extra_of(text) in extras:
-            # Each build tag has a switch of its own, and any of them serves.
+            # Each build tag has a switch of its own, and any of them will do.
             lines.add(normalized(("requires-dist", text.replace(base, "0") if base else text)))
     return lines
 
 
 def check_auto(subject: Subject, report: Report) -> None:
-    """The source distribution of `--default auto` lies beside the host."""
+    """Check that the source distribution of `--default auto` is next to the host, and correct."""
     found, host = subject.host_manifest, subject.wheels.host
     if found is None or found.default != "auto":
         return

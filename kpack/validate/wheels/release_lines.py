@@ -1,4 +1,4 @@
-"""Hold the lines that a host gained to those that `split` writes for its device wheels."""
+"""Compare the METADATA lines that a host gained with those that `split` writes."""
 
 import re
 from collections import Counter
@@ -32,7 +32,7 @@ from kpack.wheels.metadata import (
     without_marker,
 )
 
-# All that the marker of a device wheel may be made of.
+# The environment markers that the pin of a device wheel may have.
 _MARKER = re.compile(
     r'(?:[() ]|and|or|(?:extra|sys_platform|platform_machine|python_version) [<>=]= "[\w.-]+")*'
 )
@@ -46,13 +46,13 @@ def check_release_lines(
     added: Sequence[Field] | None,
     report: Report,
 ) -> None:
-    """Check the host's lines against `own_extras`, which it would have if it were alone.
+    """Compare the host's lines with `own_extras`, the extras it would have as the only host.
 
-    `added` is None without the fat wheel. Then only what is missing can be told.
+    `added` is None without the fat wheel. Then only missing lines can be detected.
     """
     extras, name = subject.wheels.extras, subject.name
-    # Beside other hosts, lines get markers, and some serve only the others. And format 1 did not
-    # record `--device-requires`.
+    # With several hosts, lines get environment markers, and some are only for the other hosts. And
+    # manifest format 1 did not record `--device-requires`.
     is_exact = found.format > 1 and len(found.release_tags) <= 1
     compared = normalized if is_exact else _without_platform
     expected = Counter(map(compared, _expected_fields(subject, found, own_extras)))
@@ -91,7 +91,7 @@ def _expected_fields(
 
 
 def _without_platform(field: Field) -> Field:
-    """`field`, with no condition but its extra or its variant's GPU."""
+    """Return `field` without any condition except its extra or its variant's GPU."""
     name, value = normalized(field)
     if name != "requires-dist":
         return name, value
@@ -101,7 +101,7 @@ def _without_platform(field: Field) -> Field:
 
 
 def _applies(field: Field, subject: Subject) -> bool:
-    """False for the pin of a device wheel that does not hold wherever this host is installed."""
+    """Whether `field` counts. A pin does only if it holds wherever this host is installed."""
     extras = subject.wheels.extras
     requirement = parse_requirement(field[1]) if field[0] == "requires-dist" else None
     if requirement is None or not extras.is_of_the_release(requirement):
@@ -110,7 +110,7 @@ def _applies(field: Field, subject: Subject) -> bool:
 
 
 def template_requirements(subject: Subject, found: Manifest) -> set[str]:
-    """What `--device-requires` gives for any GPU, without markers."""
+    """Return every requirement that `--device-requires` gives some GPU, without markers."""
     lines = set()
     for gpu in subject.registry.gpus if found.device_requires else ():
         for text in filled_in(found.device_requires, gpu, subject.registry):
@@ -121,7 +121,7 @@ def template_requirements(subject: Subject, found: Manifest) -> set[str]:
 def _faults_beside_others(
     subject: Subject, found: Manifest, added: Sequence[Field], report: Report
 ) -> Iterator[str]:
-    """Judge each new line, where they cannot all be worked out from this host alone."""
+    """Check each new line by itself, when this host alone does not determine the exact lines."""
     extras, registry = subject.wheels.extras, subject.registry
     known_extras = {name for key in (*registry.nodes, "all") for name in extra_names(key, registry)}
     templates = template_requirements(subject, found)

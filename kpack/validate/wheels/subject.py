@@ -26,8 +26,6 @@ from kpack.wheels.reader import Wheel
 
 
 class OwnedMember(NamedTuple):
-    """A file, and the wheel that has it."""
-
     owner: Inventory[Wheel]
     member: Member
 
@@ -38,12 +36,12 @@ class Subject:
 
     Attributes:
         wheels: The host, and those of its device wheels that were given.
-        inventories: Theirs, the host's first.
-        original: The fat wheel's, if it was given.
-        sharers: The given hosts that use these device wheels, this one included, by name.
+        inventories: The inventories of those wheels, the host's first.
+        original: The fat wheel's inventory, if it was given.
+        sharers: The given hosts that use these device wheels, this one included, sorted by name.
         split: The host's own split libraries.
-        pack_names: The members that their markers lead to, named as they would be in the host.
-        packs: Those of them that can be read.
+        pack_names: The members that their markers point to, named as they would be in the host.
+        packs: The packs among those members that could be read.
     """
 
     wheels: WheelSet
@@ -102,7 +100,7 @@ class Subject:
 
     @cached_property
     def gpus(self) -> tuple[str, ...]:
-        """The GPUs that these wheels must serve as well as the fat wheel did."""
+        """The GPUs that these wheels must support just as the fat wheel did."""
         if self.manifest and self.manifest.partial:
             return self.manifest.gpus
         if TargetId(SPIRV) in self.targets:
@@ -118,14 +116,14 @@ class Subject:
         return support_files(self.split)
 
     def installed_for(self, gpu: str) -> list[Inventory[Wheel]]:
-        """The wheels that the extra for `gpu` brings."""
+        """Return the wheels that the extra for `gpu` installs, the host first."""
         brought = self.wheels.extras.needed_by(gpu)
         devices = [one for one in self.inventories[1:] if one.wheel.name.project in brought]
         return [self.host, *devices]
 
 
 def sharers_by_host(sets: Iterable[WheelSet]) -> dict[Wheel, list[Wheel]]:
-    """`Subject.sharers` for each host."""
+    """Work out `Subject.sharers` for each host."""
     hosts = [wheels.host for wheels in sets]
     by_name = {str(host.name): host for host in hosts}
     sharers = {}
@@ -193,7 +191,7 @@ def _open_pack(member: Member, host: Wheel, session: Session, report: Report) ->
     except KpackError as error:
         report.findings.append(damaged_pack(member.place, error))
         return None
-    # Another splitter's packs are held only to what the loader needs.
+    # Another splitter's packs only have to be readable by the loader.
     if host.manifest:
         faults = loader_of_pack(content).pack_faults(content, pack, host.name.project)
         report.add_each("damaged-pack", member.place, faults)

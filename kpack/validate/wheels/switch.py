@@ -1,4 +1,4 @@
-"""Check that a host's switch is there, and brings what the host's default says."""
+"""Check that a host's switch is present, and requires the device wheels of the host's default."""
 
 from collections.abc import Iterator
 
@@ -45,7 +45,7 @@ def check_switch(subject: Subject, report: Report) -> None:
 def _file_faults(
     wheel: Wheel, switch: Switch, position: Position, host: Wheel, found: Manifest
 ) -> Iterator[str]:
-    """Every file must be what `split` writes for the requirements that the wheel has."""
+    """Yield a fault for each file that is not what `split` writes, given the requirements."""
     folder, required = f"{wheel.name.stem}.dist-info/", wheel.metadata.all("Requires-Dist")
     files = switch.dist_info_files(position, host.name.project, required, found.format)
     rows = [sha256_row(folder + name, sha256([text]), len(text)) for name, text in files.items()]
@@ -59,7 +59,7 @@ def _file_faults(
 
 
 def _requirement_faults(wheel: Wheel, subject: Subject, found: Manifest) -> Iterator[str]:
-    """It must require what the split put into the default's extras, and nothing else."""
+    """Yield a fault unless the switch requires exactly what the default's extras gained."""
     extras, templates = subject.wheels.extras, template_requirements(subject, found)
     names = [extra_name(key) for key in default_keys(found.default)]
     of_the_default = {}
