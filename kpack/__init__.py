@@ -1,6 +1,6 @@
 """Split ROCm wheels into a small host wheel and kernel packs for each GPU.
 
-`__all__` is the whole public surface. Every submodule is private.
+`__all__` is the whole public API. Every submodule is private.
 """
 
 from importlib import import_module

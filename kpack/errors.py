@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 
 def printable(text: str) -> str:
-    """`text` with control codes spelled out, so that a name from a wheel stays text."""
+    """Escape control characters, so that a name from a wheel is safe to print."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 class KpackError(Exception):
-    """Input that kpack refuses. The first line says what; the rest say where and what to do.
+    """Input that kpack refuses. The first line says what is wrong; the rest, where and what to do.
 
     `kind` is a stable name for programs to test. docs/findings.md lists them all.
     """
@@ -24,7 +24,7 @@ class KpackError(Exception):
 
 
 class UnknownKeyError(KpackError):
-    """GPU names that the registry lacks. `toml` is a registry file that would add `keys`."""
+    """GPU names that are not in the registry. `toml` is a registry file that would add `keys`."""
 
     def __init__(self, *lines: str, keys: tuple[str, ...] = (), toml: str = "") -> None:
         super().__init__(*lines, kind="unknown-key")
@@ -34,7 +34,7 @@ class UnknownKeyError(KpackError):
 
 @contextmanager
 def located(place: str) -> Iterator[None]:
-    """Say where an error arose; the layer that raises it seldom knows."""
+    """Prefix `place` to a `KpackError` from the block. The code that raises seldom knows it."""
     try:
         yield
     except KpackError as error:

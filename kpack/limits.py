@@ -1,4 +1,4 @@
-"""Bounds on input, far above real wheels. Past them kpack refuses before it spends anything."""
+"""Limits on input, far above real wheels. They are checked before the memory or time is spent."""
 
 from kpack.errors import KpackError
 
@@ -28,6 +28,6 @@ PACK_KERNELS = 1_000_000
 
 
 def enforce(what: str, amount: int, limit: int) -> None:
-    """Refuse an `amount` that is past `limit`. `what` begins the message."""
+    """Raise if `amount` is over `limit`. The message starts with `what`."""
     if amount > limit:
         raise KpackError(f"{what} is {amount:,}, past the limit of {limit:,}")

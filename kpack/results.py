@@ -9,7 +9,7 @@ from typing import Literal
 from kpack.diagnostics.notices import Finding, Notice
 
 StrPath = str | PathLike[str]
-# Called, from any thread, with a step's name and its bytes done and in all.
+# Called, from any thread, with a step's name, its bytes done and its total bytes.
 Progress = Callable[[str, int, int], None]
 Effort = Literal["fast", "default", "small"]
 LoaderName = Literal["kpack", "rocm"]
@@ -22,10 +22,10 @@ class Output:
     """A file that a command wrote, or would write.
 
     Attributes:
-        path: Where it is.
-        role: What it is.
+        path: Its path in the output folder.
+        role: The kind of output, such as `host` or `device`.
         size: Its size in bytes.
-        sha256: Its hash, or None for an unpacked wheel.
+        sha256: Its SHA-256 in hex, or None for an unpacked wheel.
         gpus: The GPUs whose code it holds. A host wheel has none.
     """
 
@@ -38,14 +38,14 @@ class Output:
 
 @dataclass(frozen=True)
 class WheelResult:
-    """What became of one input.
+    """The result for one input.
 
     Attributes:
         source: The input. For `merge`, the host wheel.
-        size: The input's size in bytes. For `merge`, with its device wheels.
-        outputs: What was made of it. A device wheel that hosts share is listed under each.
-        downloads: The bytes that each GPU's owner now downloads; after a split, with its extra.
-        scratch_bytes: The scratch space that it took.
+        size: The input's size in bytes. For `merge`, this includes the device wheels.
+        outputs: The files made from it. A device wheel that hosts share is listed under each host.
+        downloads: For each GPU, the bytes that a user downloads (after a split, with its extra).
+        scratch_bytes: The scratch space that was used for it.
         notices: The warnings, each with its kind. The serious ones come first.
         runtime: The oldest ROCm that can load the output, if it needs a newer one than the input.
         installs: After a split, the bytes that `NAME` and each `NAME[extra]` download.
@@ -71,17 +71,17 @@ class Project:
 
 @dataclass(frozen=True)
 class Release:
-    """The outputs of `split` for one name and version.
+    """The outputs of `split` or `combine` for one name and version.
 
     Attributes:
         name: The hosts' project name.
-        version: Their version.
-        default: What a plain install brings: `none`, `all`, `auto`, or GPUs between commas.
-        projects: The projects that the release needs, in upload order. The hosts' comes last.
+        version: The hosts' version.
+        default: What is installed without extras: `none`, `all`, `auto`, or comma-separated GPUs.
+        projects: The release's projects, in upload order. The hosts' project comes last.
         shareable_bytes: About how many bytes `share=True` would save; 0 if it was used.
-        variants: The variant wheels. PyPI takes none, so `projects` leaves them out.
+        variants: The variant wheels. PyPI does not accept them, so `projects` leaves them out.
         pypi_objections: Why PyPI would refuse the release, if it would.
-        advice: A sentence for each option that would do better.
+        advice: One sentence for each option that would give a better result.
     """
 
     name: str
@@ -96,13 +96,13 @@ class Release:
 
 @dataclass(frozen=True)
 class Result:
-    """What `split`, `thin` and `merge` return.
+    """What `split`, `combine`, `thin` and `merge` return.
 
     Attributes:
         wheels: One entry for each input, in the order given.
         dry_run: Whether nothing was written.
         verified: Whether the outputs passed a check against the inputs.
-        releases: What to publish. Only `split` fills this in.
+        releases: What to publish. Only `split` and `combine` fill this in.
     """
 
     wheels: tuple[WheelResult, ...]
@@ -116,10 +116,10 @@ class Verdict:
     """What `verify` and `doctor` return.
 
     Attributes:
-        ok: Whether there is no finding.
+        ok: Whether there are no findings.
         checked: The wheels or packages that were examined.
-        lookups: How often code was found, counting each wrapper, GPU and feature mode.
-        findings: The faults.
+        lookups: How many code lookups succeeded: one for each wrapper, GPU and feature mode.
+        findings: The faults that were found.
         notices: The warnings, each with its kind. The serious ones come first.
         unchecked: What could not be checked, each as a phrase.
     """

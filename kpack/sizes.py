@@ -1,4 +1,4 @@
-"""Sizes and counts, as people type and read them."""
+"""Parse and format sizes and counts."""
 
 import re
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ _SIZE = re.compile(r"(\d{1,18}(?:\.\d{0,18})?|\.\d{1,18})\s*(?:([kmgt])(i)?)?b?"
 
 
 def parse_size(size: int | str) -> int:
-    """Bytes in `100MB`, `100 MiB` or `2g`. Without an `i`, units are powers of 1,000."""
+    """Convert `100MB`, `100 MiB` or `2g` to bytes. Without an `i`, units are powers of 1,000."""
     match = _SIZE.fullmatch(str(size).strip().strip("'\""))
     if match is None:
         raise KpackError(f"cannot read the size '{size}': write it like 100MB, 1.5 GiB or 2g")
@@ -33,5 +33,5 @@ def counted(count: int, noun: str) -> str:
 
 
 def some_of(names: Sequence[str]) -> str:
-    """The first name, and how many more there are."""
+    """Shorten a list of names for a message, as in "a.so and 3 more"."""
     return names[0] if len(names) == 1 else f"{names[0]} and {len(names) - 1:,} more"

@@ -12,7 +12,7 @@ class Gate:
 
     Args:
         strict: Whether serious warnings stop it too.
-        allow: The kinds that never do. One text may hold several, between commas.
+        allow: The kinds that never stop it. One string may list several, separated by commas.
     """
 
     def __init__(self, strict: bool = False, allow: Iterable[str] = ()) -> None:

@@ -1,4 +1,4 @@
-"""The table of kinds. docs/findings.md explains each, and a test holds it to this table."""
+"""The table of kinds. docs/findings.md explains each, and a test compares it with this table."""
 
 from typing import Literal, NamedTuple
 
@@ -14,9 +14,9 @@ class Kind(NamedTuple):
     """One row of the table.
 
     Attributes:
-        severity: What the gate does with it.
+        severity: Decides what the gate does with this kind.
         is_fault: Whether `verify` and `doctor` report it as a finding.
-        may_be_harmless: Whether the circumstances can make it only a note.
+        may_be_harmless: Whether `notice(..., harmless=True)` may lower it to a note.
     """
 
     severity: Severity

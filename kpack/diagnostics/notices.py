@@ -14,7 +14,7 @@ class Notice:
         kind: A stable name for programs to test. docs/findings.md lists them all.
         message: The text for people. Its wording may change.
         serious: Whether it is more than a note.
-        severity: `refused`, `serious` or `note`. A result has a refused one only if it was allowed.
+        severity: `refused`, `serious` or `note`. `refused` is in a result only if it was allowed.
     """
 
     kind: str
@@ -30,7 +30,7 @@ class Finding:
     Attributes:
         kind: A stable name for programs to test. docs/findings.md lists them all.
         place: The wheel, package or file that has the fault.
-        message: What is wrong and, where kpack can tell, what mends it.
+        message: What is wrong and, where kpack can tell, how to fix it.
     """
 
     kind: str
@@ -53,7 +53,7 @@ def notice(kind: str, message: str, harmless: bool = False) -> Notice:
 
 
 def in_report_order(notices: Iterable[Notice]) -> tuple[Notice, ...]:
-    """Each notice once, the serious ones first."""
+    """Drop duplicates, and put the serious notices first."""
     return tuple(sorted(dict.fromkeys(notices), key=lambda one: not one.serious))
 
 
@@ -62,5 +62,5 @@ def messages(notices: Iterable[Notice]) -> tuple[str, ...]:
 
 
 def about(subject: str, notices: Iterable[Notice]) -> list[Notice]:
-    """`notices`, each starting with the wheel or package that it concerns."""
+    """Prefix each message with `subject`, the wheel or package that it is about."""
     return [replace(one, message=f"{subject}: {one.message}") for one in notices]

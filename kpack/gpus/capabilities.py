@@ -18,7 +18,7 @@ from kpack.gpus.toml_file import read_table
 _TRIVIAL, _CONTROL = "s_endpgm", TargetId("gfx900")
 _TIMEOUT_SECONDS = 60
 
-# One entry of `capabilities.toml`, whose head explains the fields.
+# One entry of `capabilities.toml`, whose opening comment explains the fields.
 _Rule = dict[str, Any]
 
 
@@ -54,7 +54,7 @@ class TargetCapabilities:
 def probe(
     targets: Sequence[TargetId], compiler: str, registry: Registry, jobs: int
 ) -> list[TargetCapabilities]:
-    """The capabilities of each of `targets`, from up to `jobs` runs of `compiler` at a time."""
+    """Find each target's capabilities by running `compiler`, up to `jobs` times in parallel."""
     program = shutil.which(compiler)
     if program is None:
         raise KpackError(f"cannot run the compiler '{compiler}': no such program")
@@ -84,7 +84,7 @@ def probe(
 def _accepted_lines(
     program: str, targets: Sequence[TargetId], lines: set[str], jobs: int
 ) -> dict[TargetId, set[str]]:
-    """The `lines` that assemble for each target. A target for which none does is left out."""
+    """Find the `lines` that assemble for each target. A target that accepts none is left out."""
     questions = list(product(targets, lines))
     accepted: dict[TargetId, set[str]] = {}
     with ThreadPoolExecutor(jobs) as pool:
@@ -96,7 +96,7 @@ def _accepted_lines(
 
 
 def _lines(rule: _Rule) -> list[str]:
-    """The lines of assembly that `rule` asks about."""
+    """Return the lines of assembly that `rule` tests."""
     counted = [_counted_line(rule, count) for count in rule.get("counts", ())]
     return [*rule.get("any", ()), *counted]
 
@@ -106,7 +106,7 @@ def _counted_line(rule: _Rule, count: int) -> str:
 
 
 def _answer(rule: _Rule, accepted: set[str], chains: list[tuple[str, ...]]) -> Capability:
-    """`rule`'s value for a target that assembles `accepted`, and whose GPUs have `chains`."""
+    """Evaluate `rule` for a target, given the lines it accepts and its GPUs' `Registry.chain`s."""
     if "values" in rule:
         values = {_listed_value(rule, chain) for chain in chains}
         return Capability(values.pop() if len(values) == 1 else None, "registry")
@@ -117,7 +117,7 @@ def _answer(rule: _Rule, accepted: set[str], chains: list[tuple[str, ...]]) -> C
 
 
 def _listed_value(rule: _Rule, chain: tuple[str, ...]) -> Any:
-    """The value that `rule` lists for the GPU itself, else for the nearest group above it."""
+    """Return the value that `rule` lists for the GPU, or else for its nearest group."""
     for key in chain:
         if key in rule["values"]:
             return rule["values"][key]
@@ -125,7 +125,7 @@ def _listed_value(rule: _Rule, chain: tuple[str, ...]) -> Any:
 
 
 def _assemble(program: str, target: TargetId, line: str) -> str | None:
-    """Assemble `line`, and return the compiler's complaint, if it has one."""
+    """Assemble `line`. Returns the compiler's error message, or None on success."""
     command = [program, "-x", "assembler", "--target=amdgcn-amd-amdhsa", f"-mcpu={target}"]
     try:
         run = subprocess.run(

@@ -17,7 +17,7 @@ _FEATURES = re.compile(r"[-:](?:xnack|sramecc)[+-]")
 
 @dataclass(frozen=True)
 class Database:
-    """What a per-GPU file belongs to. Files that agree in all fields share one instance.
+    """The kernel database that a per-GPU file belongs to. Equal instances are shared.
 
     Attributes:
         key: The registered GPU, generic target or group; if unknown, the name in the path.
@@ -35,12 +35,9 @@ class Database:
 
 @dataclass(frozen=True)
 class TensileGap:
-    """A Tensile folder that serves other GPUs, but not this one.
+    """A Tensile `.../library` folder that supports other GPUs, but not `gpu`.
 
-    Attributes:
-        folder: The `.../library` folder.
-        library: The library that reads it, such as `rocblas`.
-        gpu: The GPU on which that library will fail.
+    The `library` that reads the folder, such as `rocblas`, will fail on that GPU.
     """
 
     folder: str
@@ -49,7 +46,7 @@ class TensileGap:
 
 
 def preset(name: str) -> list[str]:
-    """The database names that a `--wheel-type` of AMD's splitter stands for."""
+    """Return the database names for a `--wheel-type` of AMD's splitter."""
     presets: dict[str, list[str]] = read_table("databases")["presets"]
     if name not in presets:
         raise KpackError(f"unknown wheel type '{name}'; known: {', '.join(presets)}")
@@ -59,12 +56,11 @@ def preset(name: str) -> list[str]:
 def find_databases(
     paths: Iterable[str], registry: Registry, names: Iterable[str] | None = None
 ) -> dict[str, Database]:
-    """The per-GPU files among `paths`, in the same order.
+    """Find the per-GPU files among `paths`, keeping their order.
 
     Args:
-        paths: Files, with `/` between folders. A path that ends in `/` is a folder, which is
-            found if all that it holds is one key's.
-        registry: The GPUs, and each library's rules.
+        paths: Files, with `/` between folders. A path that ends in `/` is a folder, which
+            matches if everything in it belongs to one key.
         names: The libraries whose rules apply. `None` means all of them.
     """
     layouts = chosen_layouts(names, registry)
@@ -81,7 +77,7 @@ def find_databases(
 
     found = {}
     for path in paths:
-        if "gfx" not in path:  # every rule needs it, and most paths end here
+        if "gfx" not in path:  # every rule needs it, and this rules out most paths
             continue
         for library, layout in layouts.items():
             if key := layout.key_of(path):
@@ -92,7 +88,7 @@ def find_databases(
 
 
 def database_folders(paths: Iterable[str], registry: Registry) -> dict[str, Database]:
-    """The folders of `paths` that belong to a database, even if only shared files are left there.
+    """Find the database folders that `paths` are in, even if only shared files are left there.
 
     The values have no key and no GPUs.
     """
@@ -113,13 +109,10 @@ def is_tensile_file(name: str) -> bool:
 def tensile_gaps(
     paths: Iterable[str], databases: Mapping[str, Database], gpus: Iterable[str], registry: Registry
 ) -> list[TensileGap]:
-    """Each Tensile folder that has per-GPU files, but in which one of `gpus` finds nothing.
+    """Find each Tensile folder that has per-GPU files, but no files or no index for one of `gpus`.
 
-    Args:
-        paths: All the files, shared ones included.
-        databases: What `find_databases` found among them.
-        gpus: The GPUs to look up.
-        registry: Gives the order of the GPUs within a folder.
+    `paths` are all files, shared ones included, and `databases` is what `find_databases` found
+    among them. A folder's gaps are in the registry's order.
     """
     folders: dict[tuple[str, str], dict[str, Database]] = {}
     for path, database in databases.items():
@@ -134,7 +127,7 @@ def tensile_gaps(
     for (folder, library), files in sorted(folders.items()):
         for gpu in wanted:
             own = [path for path, database in files.items() if gpu in database.gpus]
-            # Where this file lies, the lookup is known, even if every index is gone.
+            # This file marks a layout that needs an index, even if every index is gone.
             is_flat = any(path.startswith(f"{folder}/Kernels.so-000-{gpu}") for path in own)
             has_indexes = any(f"{place}/".startswith(f"{folder}/") for place in indexes)
             needs_index = is_flat or (library == "rocblas" and has_indexes)
@@ -144,7 +137,7 @@ def tensile_gaps(
 
 
 def chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[str, DatabaseLayout]:
-    """Look up the rules of the databases `names`, or of all. An unknown name is refused."""
+    """Return the rules of the databases `names`, or of all if None. Raises on an unknown name."""
     if names is None:
         return registry.layouts
     chosen = {}
@@ -160,7 +153,7 @@ def _tensile_folder(path: str) -> str:
 
 
 def _indexes(paths: Iterable[str]) -> dict[str, set[str | None]]:
-    """For each folder, the GPUs that have an index there. `None` is the index for all GPUs."""
+    """Map each folder to the GPUs that have an index there. `None` is the index for all GPUs."""
     indexes: dict[str, set[str | None]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
@@ -173,7 +166,7 @@ def _indexes(paths: Iterable[str]) -> dict[str, set[str | None]]:
 def _lacks_index(
     folder: str, gpu: str, own_files: list[str], indexes: Mapping[str, set[str | None]]
 ) -> bool:
-    """Whether there is no index in the GPU's subfolder or, without one, in `folder`."""
+    """Whether there is no index in the GPU's subfolder or, if it has no subfolder, in `folder`."""
     places = set()
     for path in own_files:
         name, separator, _ = path.removeprefix(f"{folder}/").partition("/")

@@ -26,10 +26,8 @@ class DetectedGpu:
     """A target that one of this machine's GPUs needs.
 
     Attributes:
-        target: The registered GPU.
-        source: What says so: `sysfs`, or the name of a variable or a program.
-        hidden: Whether the runtime does not list this GPU now.
-        notices: Warnings about this GPU.
+        source: How it was detected: `sysfs`, or the name of a variable or a program.
+        hidden: Whether the GPU is currently hidden from the runtime.
     """
 
     target: str
@@ -40,14 +38,13 @@ class DetectedGpu:
 
 @dataclass(frozen=True)
 class GpuChoice:
-    """What `--gpus` stands for.
+    """The resolved value of `--gpus`.
 
     Attributes:
         keys: The targets and groups, each once. All feature modes of a GPU count as one.
         detected: The keys that came only from `auto`. A package may lack code for them.
-        hidden: The detected keys of which the runtime lists no GPU now.
-        notices: Warnings about the detected GPUs.
-        overridden: The named keys that an override makes the runtime take for another one.
+        hidden: The detected keys whose GPUs are all hidden from the runtime.
+        overridden: The keys that the user named, but for which an override loads other code.
     """
 
     keys: tuple[str, ...]
@@ -58,12 +55,7 @@ class GpuChoice:
 
 
 def choose_gpus(gpus: TargetList, registry: Registry) -> GpuChoice:
-    """Resolve a choice of GPUs.
-
-    Args:
-        gpus: Targets, groups and product names, or `auto` for this machine's GPUs.
-        registry: The known GPUs.
-    """
+    """Resolve a list of targets, groups, product names and `auto` (this machine's GPUs)."""
     words = split_list(gpus)
     if "all" in words:
         raise KpackError("'all' is not a choice of GPUs: name targets or groups, or auto")
@@ -85,8 +77,8 @@ def choose_gpus(gpus: TargetList, registry: Registry) -> GpuChoice:
 def under_override(choice: GpuChoice, registry: Registry, any_version: bool = False) -> GpuChoice:
     """Add to `choice` the GPUs whose code HSA_OVERRIDE_GFX_VERSION makes the runtime load.
 
-    An override counts if it has the major version of a named GPU, or with `any_version` always:
-    before 7.14, ROCm took any.
+    An override counts if it has the same major version as a GPU that the user named. With
+    `any_version` it need not: ROCm before 7.14 accepted any version.
     """
     try:
         overrides = kfd.override_targets()
@@ -114,7 +106,7 @@ def under_override(choice: GpuChoice, registry: Registry, any_version: bool = Fa
 
 
 def driver_gpus(registry: Registry) -> tuple[str, ...]:
-    """This machine's GPUs, hidden ones too, as far as they can be told without running a program.
+    """Return this machine's GPUs, hidden ones too, as far as is known without running a program.
 
     A GPU that `registry` lacks is left out.
     """
@@ -123,18 +115,16 @@ def driver_gpus(registry: Registry) -> tuple[str, ...]:
 
 
 def expand_auto(entries: list[str], registry: Registry) -> list[str]:
-    """The `entries` of a target list, with this machine's GPUs in place of `auto`."""
+    """Replace `auto` in a target list with this machine's GPUs."""
     if "auto" not in entries:
         return entries
     return _replace_auto(entries, find_gpus(registry))
 
 
 def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[DetectedGpu]:
-    """This machine's GPUs in the driver's order, hidden ones included. To find none is an error.
+    """Return this machine's GPUs in the driver's order, including hidden ones.
 
-    Args:
-        registry: The known GPUs. Any other is an error.
-        sysfs: Where sysfs is mounted, if not at `SYSFS`.
+    Raises if there are none, or if one is not in `registry`.
     """
     devices = _devices(sysfs or SYSFS)
     names: list[str] = []
@@ -145,14 +135,14 @@ def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[DetectedGpu
     detected_gpus = []
     for position, device in enumerate(devices):
         for key in resolve_keys(device.targets, registry):
-            for gpu in registry.members(key.processor):  # a forced name may be a group's
+            for gpu in registry.members(key.processor):  # the user may have forced a group
                 hidden = position not in listed
                 detected_gpus.append(DetectedGpu(gpu, device.source, hidden, _notices(device)))
     return detected_gpus
 
 
 def visible_gpus(registry: Registry) -> tuple[str, ...]:
-    """One target for each GPU that the HIP runtime lists, in its order. This never raises.
+    """Return one target for each GPU that the HIP runtime lists, in its order. Never raises.
 
     The result is empty if no GPU is found. A GPU that `registry` lacks is left out.
     """
@@ -168,7 +158,7 @@ def visible_gpus(registry: Registry) -> tuple[str, ...]:
 
 
 def override_value(gpu: str) -> str | None:
-    """What to set HSA_OVERRIDE_GFX_VERSION to, so that a GPU is taken for `gpu`, if that works."""
+    """Return the HSA_OVERRIDE_GFX_VERSION that selects `gpu`'s code, or None if none would work."""
     match = re.fullmatch(r"gfx(\d+)([0-9a-f])([0-9a-f])", gpu)
     if match is None or not kfd.obeys_override():
         return None
@@ -190,7 +180,7 @@ def _keys(words: list[str], registry: Registry) -> tuple[str, ...]:
 
 
 def _devices(sysfs: Path) -> list[Device]:
-    """This machine's GPUs, from the first source that applies. To find none is an error."""
+    """Return this machine's GPUs from the first source that applies. Raises if there are none."""
     if kfd.detection_is_off():
         raise KpackError(f"no GPU found: {kfd.DISABLE} turns detection off")
     nodes = sysfs / kfd.NODES
@@ -211,7 +201,7 @@ def _devices(sysfs: Path) -> list[Device]:
 
 
 def _ask_programs() -> list[Device]:
-    """The GPUs that ROCm's own programs print, where there is no sysfs: on Windows and WSL."""
+    """Ask ROCm's own programs for the GPUs. This is for Windows and WSL, which have no sysfs."""
     folders = [os.environ.get("PATH", "")]
     for root in (os.environ.get("ROCM_PATH"), os.environ.get("HIP_PATH"), "/opt/rocm"):
         if root:
@@ -234,11 +224,11 @@ def _ask_programs() -> list[Device]:
 
 
 def _listed_positions(devices: list[Device]) -> list[int]:
-    """The positions of the GPUs that the runtime lists, in its order."""
+    """Return the indexes of the GPUs that the runtime lists, in its order."""
     if all(device.hardware for device in devices):
         return visible_positions(devices)
-    # The variables count the driver's GPUs. ROCm's programs have applied them already, and a
-    # forced list does not have the driver's numbers.
+    # The *_VISIBLE_DEVICES variables use the driver's numbering. ROCm's programs have applied
+    # them already, and a forced list does not follow that numbering.
     return list(range(len(devices)))
 
 
@@ -261,5 +251,5 @@ def _notices(device: Device) -> tuple[Notice, ...]:
 
 
 def _major_version(target: str) -> str:
-    """`gfx10` for gfx1030: the minor version and the stepping take one digit each."""
+    """Return `gfx10` for gfx1030: the minor version and the stepping are one digit each."""
     return target.removesuffix("-strict")[:-2]

@@ -1,4 +1,4 @@
-"""Path patterns with a place for a GPU's name, matched in time linear in the path's length.
+"""Path patterns with a placeholder for a GPU's name. Matching is linear in the path's length.
 
 A pattern matches the end of a path, from the start of any folder's name:
 
@@ -23,7 +23,7 @@ _PLACEHOLDERS = {
     "target": _TARGET,
     # MIOpen appends a compute-unit count with no separator: gfx90a6e, gfx110060.
     "fixed-width-target": r"(?P<key>gfx(?:[6-9]|\d\d)[0-9a-f]{2}(?:-strict)?)",
-    # For a folder that can only be a GPU's, so that a name of a new form is refused as unknown.
+    # For folders always named after a GPU, so that a new style of name is refused as unknown.
     "any-target": r"(?P<key>gfx[^/]{1,255})",
     "version": r"[\d.]{1,32}",
 }
@@ -33,7 +33,7 @@ _MOST_BRACES = 4
 
 
 class Glob:
-    """A pattern. `text` is as it was written."""
+    """A path pattern, compiled on first use."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -44,18 +44,18 @@ class Glob:
 
     @cached_property
     def _longest_literal(self) -> str:
-        """Text that every matching path holds. To look for it is quicker than to match."""
+        """Text that every matching path contains. A substring test is faster than the regex."""
         return max(re.split(r"\{[^{}]*\}|[*/]", self.text), key=len)
 
     def match(self, path: str) -> re.Match[str] | None:
-        """The match, whose group `key` is the GPU's name if the pattern has a place for one."""
+        """Match `path`. If the pattern has a GPU placeholder, the group `key` is the GPU's name."""
         if self._longest_literal not in path:
             return None
         return self._regex.match(f"/{path}")
 
 
 def refuse_bad_glob(text: str) -> None:
-    """Refuse a user's pattern that is malformed, or that no path could match."""
+    """Raise if a user's pattern is malformed, or could match no path."""
     if "\\" in text:
         raise KpackError("write / between folders; a pattern is not a regular expression")
     names = text.split("/")
@@ -79,10 +79,10 @@ def refuse_bad_glob(text: str) -> None:
 
 
 def _translate(text: str) -> str:
-    """The regular expression for "/" + path.
+    """Translate a pattern to a regular expression that matches "/" + path.
 
-    What follows a wildcard is taken at its first occurrence, in an atomic group. A later one
-    could match nothing more, and to try them all would take polynomial time.
+    The text after a wildcard is matched at its first occurrence, in an atomic group. Later
+    occurrences could add no match, and trying them all would take polynomial time.
     """
     regex, run = "", ""
     names = text.split("/")
@@ -106,7 +106,7 @@ def _translate_name(name: str) -> str:
 
 
 def _translate_piece(piece: str) -> str:
-    """Text without a star."""
+    """Translate a part of a pattern that has no `*`."""
     regex = ""
     for position, part in enumerate(_BRACES.split(piece)):
         is_between_braces = position % 2 == 1

@@ -10,13 +10,7 @@ from kpack.gpus.toml_file import TomlFile, read_table
 
 
 class BorrowedFiles(NamedTuple):
-    """Files that are named for one GPU, and that others read too.
-
-    Attributes:
-        files: Which of the library's files.
-        key: The GPU that they are named for.
-        gpus: The other GPUs that read them.
-    """
+    """Files that are named for the GPU `key`, but that the other `gpus` read too."""
 
     files: Glob
     key: str
@@ -24,15 +18,16 @@ class BorrowedFiles(NamedTuple):
 
 
 class DatabaseLayout:
-    """One library's rules.
+    """The rules that match one library's kernel database files.
 
     Attributes:
-        files: Patterns for per-GPU files. Each has a place for the GPU's name.
+        files: Patterns for per-GPU files. Each has a placeholder for the GPU's name.
         shared: Patterns for the exceptions, which any GPU may read.
-        fixed: Patterns for per-GPU files whose path does not spell their key, each with the key.
+        fixed: For per-GPU files whose path does not contain their key: each pattern's key.
         folders: Patterns for the folders that hold nothing but this database.
-        borrowed: The files that more GPUs read than their key says.
-        is_tensile: Whether Tensile generated the files, which then lie in a `library` folder.
+        borrowed: The files that are also read by GPUs outside their key.
+        is_tensile: Whether Tensile, AMD's kernel generator, made the files. If so, they are in a
+            `library` folder.
     """
 
     def __init__(self, is_tensile: bool = False) -> None:
@@ -44,7 +39,7 @@ class DatabaseLayout:
         self.is_tensile = is_tensile
 
     def key_of(self, path: str) -> str | None:
-        """The GPU or group that the file at `path` belongs to, as the path spells it."""
+        """Return the GPU or group that the file belongs to, as `path` spells it."""
         for glob, key in self.fixed.items():
             if glob.match(path):
                 return key
@@ -55,7 +50,7 @@ class DatabaseLayout:
         return None
 
     def borrowers(self, path: str, key: str) -> tuple[str, ...]:
-        """The GPUs that read the file at `path`, besides those of its `key`."""
+        """Return the GPUs that read the file at `path`, besides those of its `key`."""
         gpus: tuple[str, ...] = ()
         for rule in self.borrowed:
             if rule.key == key and rule.files.match(path):
@@ -64,7 +59,7 @@ class DatabaseLayout:
 
 
 def load_layouts(files: Iterable[TomlFile]) -> dict[str, DatabaseLayout]:
-    """Each library's layout, by name: the built-in ones, then those of the registry `files`."""
+    """Return each library's layout by name: the built-in ones, then those in registry `files`."""
     table = read_table("databases")
     layouts = {}
     for name, fields in table["databases"].items():

@@ -1,4 +1,4 @@
-"""Target lists as people, build scripts and ROCm's programs write them."""
+"""Parse target lists as people, build scripts and ROCm's programs write them."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -12,21 +12,21 @@ from kpack.gpus.unknown import UnknownKeys, refuse_foreign_features
 
 TargetList = str | Iterable[str]
 
-# What ends an entry: separators, and what sticks to a pasted list, such as quotes and brackets.
+# What ends an entry: separators, and leftovers from pasting a list, such as quotes and brackets.
 _BETWEEN = re.compile(r"""[\r\n;,\\"'`\[\]()\u2018\u2019\u201c\u201d\ufeff\u200b]+""")
 # Trademark signs, and the labels in the output of rocminfo and hipInfo.
 _DECORATION = re.compile(r"\((?:TM|tm|R|r)\)|\u2122|\u00ae|\b(?:Marketing |gcnArch)?Name:")
 _TRIPLE = re.compile(r"^(?:hip(?:v4)?-)?amdgcn-amd-amdhsa--?(?=gfx)")
 # A file's name cannot hold a colon, so Tensile writes gfx90a-xnack-.
 _FEATURE_AFTER_HYPHEN = re.compile(r"-(?=(?:xnack|sramecc)[+-])")
-# What rocm_agent_enumerator prints for the machine's processor.
+# What rocm_agent_enumerator prints for the CPU.
 _PROCESSOR = "gfx000"
 _LONGEST_NAME_IN_WORDS = 8
 _PLACE = "the target list"
 
 
 def split_list(typed: TargetList) -> list[str]:
-    """The entries of a list, each once.
+    """Split a target list into its entries, without duplicates.
 
     An entry is a target in its usual spelling, `all`, `auto`, or a run of other words. A space
     separates targets but not the words of a product name, so such a run may hold several names.
@@ -48,7 +48,7 @@ def split_list(typed: TargetList) -> list[str]:
 
 
 def resolve_keys(entries: Iterable[str], registry: Registry) -> list[TargetId]:
-    """The entries that `split_list` gave, under their registered keys, which may be groups'."""
+    """Resolve the entries from `split_list` to registry keys. Groups are not expanded."""
     unknown = UnknownKeys(registry)
     targets = []
     for entry in entries:
@@ -67,7 +67,7 @@ def resolve_keys(entries: Iterable[str], registry: Registry) -> list[TargetId]:
 
 
 def expand_groups(targets: Iterable[TargetId], registry: Registry) -> list[TargetId]:
-    """`targets` with each group replaced by its GPUs, and each target once."""
+    """Replace each group in `targets` with its GPUs, and drop duplicates."""
     expanded = []
     for target in targets:
         if registry.compiles_for(target.processor):
@@ -78,7 +78,7 @@ def expand_groups(targets: Iterable[TargetId], registry: Registry) -> list[Targe
 
 
 def refuse_conflicts(targets: Sequence[TargetId]) -> None:
-    """Refuse what clang would: a feature that is set in only some of a processor's entries."""
+    """Raise, as clang would, if a feature is set in only some of a processor's entries."""
     first: dict[str, TargetId] = {}
     for target in targets:
         other = first.setdefault(target.processor, target)
@@ -101,7 +101,7 @@ def _stands_alone(word: str) -> bool:
 
 
 def _named_keys(phrase: str, registry: Registry) -> list[str]:
-    """The keys for a run of words. The longest name wins, and no word may be left over."""
+    """Return the keys that `phrase` names. The longest name wins, and no word may be left over."""
     words = phrase.split()
     keys = []
     start = 0
@@ -117,7 +117,7 @@ def _named_keys(phrase: str, registry: Registry) -> list[str]:
 
 
 def _named_key(name: str, registry: Registry) -> str | None:
-    """The key, with any features, for a product, a version such as 10.3.0, or a user's own key."""
+    """Return the key, with any features, for a product, a version like 10.3.0, or a user's key."""
     name, colon, features = name.lower().partition(":")
     if " " in features:
         return None
@@ -130,7 +130,10 @@ def _named_key(name: str, registry: Registry) -> str | None:
 
 
 def _unknown_name(phrase: str, unread: str, registry: Registry) -> UnknownKeyError:
-    """The error for `phrase`, whose end `unread` is no name. Nobody should register a product."""
+    """Build the error for `phrase`, whose last words, `unread`, are not a known name.
+
+    It suggests no registry file, because a product name should not be registered as a key.
+    """
     advice = "name its target, such as gfx1100: `kpack detect` prints this machine's"
     if meanings := registry.products.meanings(unread):
         problem = f"'{unread}' is ambiguous; it may mean:"

@@ -10,7 +10,7 @@ _CANDIDATES_SHOWN = 8
 
 
 def model(name: str) -> str:
-    """A product name as it is compared: `7900xtx` for `AMD Radeon RX 7900 XTX`."""
+    """Normalize a product name for comparison: `AMD Radeon RX 7900 XTX` becomes `7900xtx`."""
     return _BRANDS.sub("", re.sub(r"[\s_+-]", "", name.lower()))
 
 
@@ -18,16 +18,16 @@ class Products(NamedTuple):
     """The known product names.
 
     Attributes:
-        keys: Each name as AMD writes it, with its target or group.
-        ambiguous: Each name that several chips go by, with their targets.
+        keys: The target or group for each name, which is spelled as AMD writes it.
+        ambiguous: The possible targets for each name that several chips share.
     """
 
     keys: Mapping[str, str]
     ambiguous: Mapping[str, tuple[str, ...]]
 
     def key_of(self, typed: str) -> str | None:
-        """The target or group of exactly this product. A near match may be another chip."""
-        if typed.isdigit():  # 7600 is also a processor, with another GPU in it
+        """Return the product's target or group. A near match is ignored: it may be another chip."""
+        if typed.isdigit():  # 7600 is also a CPU, with another GPU in it
             return None
         wanted = model(typed)
         for name, key in self.keys.items():
@@ -36,11 +36,10 @@ class Products(NamedTuple):
         return None
 
     def names_of(self, key: str) -> tuple[str, ...]:
-        """The names that stand for `key`."""
         return tuple(name for name, own_key in self.keys.items() if own_key == key)
 
     def meanings(self, typed: str) -> list[str]:
-        """If `typed` is known to be ambiguous, the targets that it may mean, with their names."""
+        """List the targets, with their product names, that an ambiguous name may mean."""
         described = []
         for name, keys in self.ambiguous.items():
             if model(name) != model(typed):
@@ -51,7 +50,7 @@ class Products(NamedTuple):
         return described
 
     def similar(self, typed: str) -> list[str]:
-        """The products whose names are most like `typed`, each with its target."""
+        """List the products whose names are most like `typed`, each with its target."""
         from difflib import get_close_matches  # only an error needs it
 
         wanted = model(typed)

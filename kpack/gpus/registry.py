@@ -17,10 +17,7 @@ class Node:
     """A GPU, a group of GPUs, or a generic target.
 
     Attributes:
-        key: Its registered name.
-        level: Which of these it is.
         parent: A GPU's sub-family, or a sub-family's family.
-        aliases: Its other names.
         generic: For a GPU, the generic target whose code runs on it.
         features: The modes that code for it can require, such as `xnack`.
         disputed_features: Features that some compilers accept and others refuse.
@@ -44,7 +41,7 @@ class Node:
 
 
 def spelling(key: str) -> str:
-    """A key as it is compared. Package names, too, do not tell `-` from `_`."""
+    """Normalize a key for comparison. As in package names, `-` and `_` are the same."""
     return key.lower().replace("_", "-")
 
 
@@ -80,31 +77,31 @@ class Registry:
                 self._spellings[spelling(name)] = node
 
     def find(self, typed: str) -> Node | None:
-        """The node for a key or alias, as a person or a build script writes it."""
+        """Look up a key or alias, as a person or a build script writes it."""
         for suffix in self._suffixes:
             if node := self._spellings.get(spelling(typed).removesuffix(suffix)):
                 return node
         return None
 
     def compiles_for(self, processor: str) -> bool:
-        """Whether `processor`, spelled exactly so, can label a code object."""
+        """Whether `processor`, in exactly this spelling, can be a code object's target."""
         node = self.nodes.get(processor)
         return processor == SPIRV or (node is not None and not node.is_group)
 
     def chain(self, key: str) -> tuple[str, ...]:
-        """`key`, then the groups above it, up to its family."""
+        """Return `key`, then the groups above it, up to its family."""
         parent = self.nodes[key].parent
         if parent is None:
             return (key,)
         return (key, *self.chain(parent))
 
     def children(self, key: str | None) -> list[str]:
-        """The keys one level below `key`. `None` is the root, above the families."""
+        """Return the keys one level below `key`. `None` is the root, above the families."""
         in_tree = [node for node in self.nodes.values() if node.level != "generic"]
         return [node.key for node in in_tree if node.parent == key]
 
     def members(self, key: str) -> tuple[str, ...]:
-        """The GPUs in a group, those that a generic target runs on, or the GPU itself."""
+        """Return a group's GPUs, the GPUs that a generic target runs on, or the GPU itself."""
         members = []
         for gpu in self.gpus:
             if key in self.chain(gpu) or key == self.nodes[gpu].generic:
@@ -112,14 +109,15 @@ class Registry:
         return tuple(members)
 
     def generic_of(self, key: str) -> str | None:
-        """The generic target that runs on every member of `key`, if there is one."""
+        """Return the generic target that runs on every member of `key`, if there is one."""
         generics = {self.nodes[gpu].generic for gpu in self.members(key)}
         return generics.pop() if len(generics) == 1 else None
 
     def neighbours(self, gpu: str) -> tuple[str, ...]:
-        """The other GPUs with the instruction set of `gpu`: same sub-family, same generic target.
+        """Return the other GPUs with the same sub-family and generic target as `gpu`.
 
-        An override, or a distribution's patched ROCm, runs their code on it.
+        They share its instruction set, so an override or a distribution's patched ROCm can run
+        their code on `gpu`.
         """
         node = self.nodes[gpu]
         if node.generic is None or node.parent is None:
@@ -128,12 +126,12 @@ class Registry:
         return tuple(other for other in others if self.nodes[other].generic == node.generic)
 
     def runtime_tries_generic(self, gpu: str) -> bool:
-        """Whether HIP 7.14 falls back on generic code for `gpu`. The compiler is ahead of it."""
+        """Whether HIP 7.14 falls back on generic code for `gpu`. It knows fewer GPUs than clang."""
         node = self.nodes[gpu]
         return node.generic is not None and node.runtime_tries_generic
 
     def home(self, key: str) -> str | None:
-        """Where `key` sits in the tree: for a generic, the smallest group with all its GPUs."""
+        """Return `key` itself or, for a generic target, the smallest group with all its GPUs."""
         if self.nodes[key].level != "generic":
             return key
         gpus = self.members(key)
@@ -145,17 +143,16 @@ class Registry:
         return None
 
     def ordered(self, keys: Container[str]) -> tuple[str, ...]:
-        """The registered ones among `keys`, in the registry's order."""
+        """Return `keys` in the registry's order, without the unknown ones."""
         return tuple(key for key in self.nodes if key in keys)
 
     def component_lists(self, name: str) -> Mapping[str, tuple[str, ...]]:
-        """All the lists of the component `name`."""
         if name.lower() not in self.components:
             raise KpackError(f"unknown component '{name}'; known: {', '.join(self.components)}")
         return self.components[name.lower()]
 
     def component_list(self, name: str, list_name: str | None) -> tuple[str, ...]:
-        """One list of the component `name`. Without a `list_name`, what `all` stands for."""
+        """Return one of a component's target lists. The default is `all`, or else `supported`."""
         lists = self.component_lists(name)
         if list_name is None:
             return lists.get("all", lists["supported"])
@@ -164,18 +161,18 @@ class Registry:
         return lists[list_name]
 
     def candidates(self, device: TargetId) -> list[TargetId]:
-        """The native code that runs on `device`, in the order in which the runtime prefers it."""
+        """List the targets whose native code runs on `device`, in the runtime's order of choice."""
         return list(candidates(device, self.nodes[device.processor].generic))
 
     def pick(self, available: Container[TargetId], device: TargetId) -> TargetId | None:
-        """What the runtime takes from a bundle: own target, else generic, else SPIR-V."""
+        """Return the target that the runtime picks: the GPU's own, else generic, else SPIR-V."""
         for target in (*self.candidates(device), TargetId(SPIRV)):
             if target in available:
                 return target
         return None
 
     def devices(self, gpu: str, targets: Iterable[TargetId]) -> list[TargetId]:
-        """`gpu` in each feature mode that makes a difference among `targets`."""
+        """Return `gpu` in each mode of the features that its code in `targets` sets."""
         features: set[str] = set()
         for target in targets:
             if target.processor in (gpu, self.nodes[gpu].generic):
@@ -192,7 +189,7 @@ class Registry:
         return any(one in processors for one in (gpu, self.nodes[gpu].generic or gpu, SPIRV))
 
     def gpus_running(self, targets: Iterable[TargetId]) -> tuple[str, ...]:
-        """The GPUs that have native code among `targets`: their own, or generic code."""
+        """Return the GPUs that have their own or generic code among `targets`."""
         processors = {target.processor for target in targets}
         running = []
         for gpu in self.gpus:

@@ -20,7 +20,7 @@ RegistryFiles = StrPath | Iterable[StrPath] | None
 
 
 class _NodeTable(NamedTuple):
-    """A table of nodes: their level, the field that names the parent, and the optional fields."""
+    """The schema of a TOML table: its nodes' level, parent field and optional fields."""
 
     level: Level
     parent_field: str | None
@@ -29,7 +29,7 @@ class _NodeTable(NamedTuple):
 
 _FEATURES = ("features", "disputed-features")
 _GPU_FIELDS = ("aliases", "generic", "packaged-as", "runtime-tries-generic", *_FEATURES)
-# Each table refers only to those above it, so a file may list its own in any order.
+# Each table refers only to those above it, so a file may list its tables in any order.
 _NODE_TABLES = {
     "families": _NodeTable("family", None, ("aliases",)),
     "sub-families": _NodeTable("sub-family", "family", ("aliases",)),
@@ -40,7 +40,7 @@ _USERS_TABLES = (*_NODE_TABLES, "components", "databases", "products", "key-suff
 
 
 def load_registry(paths: RegistryFiles = None) -> Registry:
-    """The built-in registry, with the additions in the file or files at `paths`."""
+    """Load the built-in registry, with the additions in the file or files at `paths`."""
     if isinstance(paths, str | PathLike):
         paths = [paths]
     built_in = TomlFile("the built-in registry", read_table("registry"))
@@ -60,7 +60,7 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
 
 
 def _nodes(files: list[TomlFile]) -> list[Node]:
-    """The groups, then the GPUs, then the generic targets."""
+    """Read all nodes: the groups, then the GPUs, then the generic targets."""
     nodes: list[Node] = []
     owners: dict[str, str] = {}
     for table in _NODE_TABLES:
@@ -78,7 +78,7 @@ def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], above: 
     file.only((table, name), fields, filter(None, (parent_field, *optional)))
 
     def reference(field: str) -> str:
-        """The key that `field` names. The field is called after that key's level."""
+        """Return the key that `field` refers to. The field's name is the level it must have."""
         value = fields.get(field)
         if not isinstance(value, str):
             raise file.mistake((table, name), f'it needs its {field}, as in {field} = "NAME"')
@@ -116,7 +116,7 @@ def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], above: 
 
 
 def _claim_names(file: TomlFile, path: tuple[str, ...], node: Node, owners: dict[str, str]) -> None:
-    """Enter `node`'s key and aliases in `owners`, which maps each spelling to its key."""
+    """Add `node`'s key and aliases to `owners` (spelling to key). Raises if one is taken."""
     for name in (node.key, *node.aliases):
         if not VALID_KEY.fullmatch(name) or name in RESERVED:
             raise file.mistake(path, f"'{name}' cannot be a key: use a name such as gfx1172")
@@ -129,7 +129,7 @@ def _claim_names(file: TomlFile, path: tuple[str, ...], node: Node, owners: dict
 
 
 def _product_keys(files: list[TomlFile], known: Registry) -> dict[str, str]:
-    """Each product name, with its key."""
+    """Map each product name to its key."""
     keys = {}
     keys_by_model: dict[str, str] = {}
     for file in files:
@@ -152,7 +152,7 @@ def _product_keys(files: list[TomlFile], known: Registry) -> dict[str, str]:
 
 
 def _components(files: list[TomlFile], known: Registry) -> dict[str, dict[str, tuple[str, ...]]]:
-    """Each component's lists of targets."""
+    """Read each component's lists of targets."""
     components: dict[str, dict[str, tuple[str, ...]]] = {}
     for file in files:
         for name, fields in file.entries("components"):
@@ -182,7 +182,7 @@ def _component_target(file: TomlFile, path: tuple[str, ...], text: str, known: R
 
 
 def _refuse_unsupported(file: TomlFile, name: str, lists: dict[str, tuple[str, ...]]) -> None:
-    """A component's list `supported` must hold all of its other lists."""
+    """Raise unless the component's list `supported` includes all of its other lists."""
     if "supported" not in lists:
         raise file.mistake(("components", name), "it needs a list named 'supported'")
     for list_name, targets in lists.items():

@@ -1,4 +1,4 @@
-"""Target ids, such as `gfx90a:sramecc+:xnack-`, and which of them runs where."""
+"""Target ids, such as `gfx90a:sramecc+:xnack-`, and which of them a GPU can run."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ _FLAG = re.compile(r"[a-z0-9_-]*[a-z0-9][+-]")
 
 
 class TargetId(NamedTuple):
-    """A processor and feature settings. It stands for code, or for a GPU in one mode.
+    """A processor and its feature settings. It describes either code or a GPU in one mode.
 
     Attributes:
         processor: A GPU, a generic target or SPIR-V.
@@ -30,13 +30,13 @@ class TargetId(NamedTuple):
 
     @property
     def features(self) -> tuple[str, ...]:
-        """The names of the features that are set, either way."""
+        """The names of the features that are set, whether on or off."""
         return tuple(flag[:-1] for flag in self.flags)
 
 
 @cache
 def parse_target_id(text: str) -> TargetId:
-    """Parse `text`. Whether its processor and features exist is the registry's question."""
+    """Parse `text`, without checking that its processor and features exist."""
     processor, *flags = text.split(":")
     target = TargetId(processor, tuple(sorted(flags)))
     if not all(map(_FLAG.fullmatch, flags)):
@@ -49,7 +49,7 @@ def parse_target_id(text: str) -> TargetId:
 
 
 def candidates(device: TargetId, generic: str | None) -> Iterator[TargetId]:
-    """The native code that runs on `device`, in the order in which the runtime prefers it."""
+    """Yield the targets whose native code runs on `device`, in the runtime's order of choice."""
     for processor in filter(None, (device.processor, generic)):
         for count in range(len(device.flags), -1, -1):
             for flags in combinations(device.flags, count):
@@ -57,7 +57,7 @@ def candidates(device: TargetId, generic: str | None) -> Iterator[TargetId]:
 
 
 def modes(processor: str, features: Iterable[str]) -> list[TargetId]:
-    """`processor` with each setting of `features`."""
+    """Return `processor` with every on/off combination of `features`."""
     names = sorted(set(features))
     limits.enforce(f"the number of {processor}'s features", len(names), limits.FEATURES)
     choices = [(f"{name}+", f"{name}-") for name in names]

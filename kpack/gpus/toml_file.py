@@ -1,4 +1,4 @@
-"""A TOML file that people write, so each mistake in it is named with its place."""
+"""Read hand-written TOML files, with errors that say where the mistake is."""
 
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -11,22 +11,17 @@ from kpack.results import StrPath
 
 
 class TomlFile(NamedTuple):
-    """A parsed file. In its methods, a `path` is the names that lead to a value.
+    """A parsed file. In its methods, `path` is a value's dotted name, split at the dots."""
 
-    Attributes:
-        name: What errors call the file.
-        tables: Its content.
-    """
-
-    name: str
+    name: str  # for error messages
     tables: dict[str, Any]
 
     def mistake(self, path: tuple[str, ...], problem: str) -> KpackError:
-        """The error to raise for a `problem` at `path`."""
+        """Return the error to raise for a `problem` at `path`."""
         return KpackError(f"{self.name}, {'.'.join(path)}: {problem}")
 
     def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
-        """The name and fields of each `[table.NAME]`."""
+        """Yield the name and fields of each `[table.NAME]`."""
         entries = self.tables.get(table, {})
         if not isinstance(entries, dict):
             raise self.mistake((table,), f"write each entry as a table, [{table}.NAME]")
@@ -36,17 +31,17 @@ class TomlFile(NamedTuple):
             yield name, fields
 
     def strings(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
-        """`value`, which must be a list of strings."""
+        """Check that `value` is a list of strings, and return them stripped."""
         if not isinstance(value, list) or not all(isinstance(name, str) for name in value):
             raise self.mistake(path, 'it must be a list of strings, such as ["a", "b"]')
         return tuple(name.strip() for name in value)
 
     def names(self, path: tuple[str, ...], value: object) -> tuple[str, ...]:
-        """As `strings`, but in lower case and each once."""
+        """Return what `strings` does, but in lower case and without duplicates."""
         return tuple(dict.fromkeys(name.lower() for name in self.strings(path, value)))
 
     def only(self, path: tuple[str, ...], present: Iterable[str], allowed: Iterable[str]) -> None:
-        """Refuse a field that is `present` at `path`, but not `allowed`."""
+        """Raise if a field is `present` at `path`, but not `allowed`."""
         known = list(allowed)
         for name in present:
             if name not in known:

@@ -13,7 +13,7 @@ _SPARE_FAMILY, _SPARE_SUB_FAMILY = "unsorted", "unsorted_0"
 
 
 class UnknownKeys:
-    """The unknown keys that have been met so far, and where."""
+    """The unknown keys seen so far, and where each was seen."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
@@ -25,12 +25,12 @@ class UnknownKeys:
         return tuple(sorted(self._places))
 
     def add(self, target: TargetId, place: str) -> None:
-        """Note that `target`, which the registry lacks, occurs in `place`."""
+        """Record that the unknown `target` occurs in `place`."""
         self._places.setdefault(target.processor, {})[place] = None
         self._features.setdefault(target.processor, set()).update(target.features)
 
     def refuse(self) -> None:
-        """If any key was added, raise an error that holds a registry file for all of them."""
+        """Raise if any key was added. The error suggests a registry file for all of them."""
         if not self._places:
             return
         lines: list[str] = []
@@ -66,7 +66,7 @@ class UnknownKeys:
         return is_free and VALID_KEY.fullmatch(key) is not None
 
     def _nearest(self, key: str) -> list[str]:
-        """The GPUs whose names share the longest start with `key`."""
+        """Return the GPUs whose names share the longest prefix with `key`."""
         shared = {gpu: len(commonprefix([gpu, key])) for gpu in self._registry.gpus}  # noqa: RUF071
         longest = max(shared.values())
         if longest <= len("gfx1"):
@@ -74,14 +74,14 @@ class UnknownKeys:
         return [gpu for gpu in shared if shared[gpu] == longest][:_MOST_SHOWN]
 
     def _sub_family(self, key: str) -> str | None:
-        """A sub-family to propose. The user decides, by passing the file or editing it first."""
+        """Guess the sub-family of `key`. The user can correct it in the suggested file."""
         for gpu in self._nearest(key):
             if gpu[:-1] == key[:-1]:
                 return self._registry.nodes[gpu].parent
         return None
 
     def _tables(self, key: str) -> list[str]:
-        """The TOML tables that would register `key`."""
+        """Return the TOML tables that would register `key`."""
         features = ""
         if names := sorted(self._features[key]):
             quoted = ", ".join(f'"{name}"' for name in names)
@@ -104,7 +104,7 @@ class UnknownKeys:
 
 
 def refuse_foreign_features(target: TargetId, registry: Registry, place: str) -> None:
-    """Refuse `target`, which occurs in `place`, if it sets a feature that its GPU lacks."""
+    """Raise if `target`, found in `place`, sets a feature that its GPU does not have."""
     node = registry.nodes.get(target.processor)
     allowed = (*node.features, *node.disputed_features) if node else ()
     for feature in target.features:

@@ -1,4 +1,4 @@
-"""The variables that hide GPUs from the HIP runtime, and reorder the rest."""
+"""The environment variables that hide GPUs from the HIP runtime, and reorder the rest."""
 
 import os
 import re
@@ -8,18 +8,18 @@ from kpack.gpus.kfd import Device
 
 
 def visible_positions(devices: Sequence[Device]) -> list[int]:
-    """The positions in `devices` of the GPUs that the runtime lists, in its order."""
+    """Return the indexes in `devices` of the GPUs that the runtime lists, in its order."""
     positions = [position for position, device in enumerate(devices) if device.can_be_opened]
     if "ROCR_VISIBLE_DEVICES" in os.environ:
         positions = _select("ROCR_VISIBLE_DEVICES", positions, devices)
-    # HIP's variable counts within what the first has left.
+    # The numbers in HIP's variable count only the GPUs that ROCR_VISIBLE_DEVICES has left.
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
     return _select(hip, positions, devices) if hip in os.environ else positions
 
 
 def _select(variable: str, positions: list[int], devices: Sequence[Device]) -> list[int]:
-    """Those of `positions` that `variable` lists. A bad token ends the list."""
-    # Only ROCr takes the start of a UUID, and stops at a GPU that it has had already.
+    """Return the `positions` that `variable` selects. A bad token ends the list."""
+    # Only ROCr, the layer below HIP, accepts a UUID prefix and stops at a repeated GPU.
     is_rocr = variable.startswith("ROCR")
     selected: list[int] = []
     for token in re.split(r"\s*,\s*", os.environ[variable].strip().lower()):

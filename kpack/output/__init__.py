@@ -1,1 +1,1 @@
-"""From drafts of wheels, through a hidden folder, to their final names."""
+"""Build output wheels, write them to a hidden folder, and rename them into place."""

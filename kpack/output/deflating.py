@@ -1,4 +1,4 @@
-"""Deflate files on the pool, in pieces whose bounds do not depend on the number of threads."""
+"""Deflate files on the thread pool, in pieces that do not depend on the number of threads."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,7 +13,7 @@ from kpack.wheels.deflate.blocks import confirmed_end
 from kpack.wheels.deflate.splicing import Splice, find_splices
 from kpack.wheels.members import DEFLATED, Member
 
-# libdeflate's own tables at its highest levels.
+# The memory for libdeflate's own tables at its highest levels.
 _DEFLATER_BYTES = 9 * MIB
 
 
@@ -24,7 +24,7 @@ class Deflater:
         self._workers, self._scratch, self._levels = workers, scratch, levels
 
     def start(self, content: Data) -> Callable[[], Data]:
-        """Begin to deflate `content`. Call the result to wait for the stream.
+        """Start deflating `content`. Returns a function that waits for the stream.
 
         The stream refers to scratch and to the input wheel, but not to `content`.
         """
@@ -51,7 +51,7 @@ class Deflater:
         return finish
 
     def _confirm(self, content: Data, splice: Splice) -> bool:
-        """Inflate all of `splice`, and compare it with the bytes that it stands for."""
+        """Whether all of `splice` inflates to the bytes of `content` that it stands for."""
         if confirmed_end(splice.blocks, content, splice.start) != splice.end:
             return False
         self._workers.advance(splice.end - splice.start)
@@ -76,7 +76,7 @@ class Deflater:
             return self._scratch.store(packed.chunks())
 
     def recompressed(self, members: Sequence[Member]) -> list[Member]:
-        """Each of `members`, in any order: deflated afresh if that is smaller, or else as it is."""
+        """Deflate `members` again, keeping the smaller form of each. The order may change."""
         self._workers.begin("recompressing", sum(member.size for member in members))
         large = [member for member in members if member.size > PIECE]
         small = [member for member in members if member.size <= PIECE]
@@ -95,7 +95,7 @@ class Deflater:
         return _smaller(member, self._scratch.store(packed.chunks()))
 
     def _start_large(self, members: Sequence[Member]) -> list[list[Future[Data]]]:
-        """Each member's pieces. This thread inflates, and stays just ahead of the pool."""
+        """Submit each member's pieces. This thread inflates them, just ahead of the pool."""
         started: list[list[Future[Data]]] = []
         running: deque[Future[Data]] = deque()
         for member in members:
@@ -112,7 +112,7 @@ class Deflater:
 
 
 def _memory_for(size: int) -> int:
-    """For a piece, and for its stream as libdeflate makes it and as it is kept."""
+    """Estimate the memory for a piece, libdeflate's output, and the copy of it that is kept."""
     return 3 * size + _DEFLATER_BYTES
 
 
@@ -127,7 +127,7 @@ def _smaller(member: Member, stream: Data) -> Member:
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[Data]:
-    """The same bytes in pieces of about `PIECE`."""
+    """Regroup `chunks` into pieces of about `PIECE` bytes."""
     pending, size = [], 0
     for chunk in chunks:
         pending.append(chunk)

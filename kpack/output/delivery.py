@@ -1,4 +1,4 @@
-"""Take finished drafts to the output folder: all of them, or none."""
+"""Write finished drafts to the output folder: either all of them, or none."""
 
 import os
 import tempfile
@@ -30,7 +30,7 @@ R = TypeVar("R", bound=WheelResult)
 
 @dataclass(frozen=True)
 class ReadyOutput(Generic[R]):
-    """The one output that `thin` or `merge` makes of an input, before it is written.
+    """The one output that `thin` or `merge` makes from an input, before it is written.
 
     Attributes:
         result: The report, still without its outputs and downloads.
@@ -53,9 +53,9 @@ class Delivery:
     """The outputs of one run. Names are claimed first; then, while it is `open`, files are written.
 
     Args:
-        out: The output folder. Only a dry run can do without.
-        inputs: What the run reads, which no output may replace.
-        dry_run: Give no output its name.
+        out: The output folder. It may be None only in a dry run.
+        inputs: The paths that the run reads, which no output may replace.
+        dry_run: Put nothing into `out`.
         unpacked: Write each wheel as a folder.
     """
 
@@ -80,7 +80,7 @@ class Delivery:
                 raise KpackError(f"the output folder lies inside the input {path}")
 
     def claim(self, name: WheelName | str, source: Path) -> Path:
-        """Where the output `name` of the input `source` will go, unless that destroys something."""
+        """Reserve the path for the output `name` of `source`. Raises if something is in the way."""
         file_name, is_folder = str(name), self._unpacked and isinstance(name, WheelName)
         if is_folder:
             file_name = file_name.removesuffix(".whl")
@@ -99,9 +99,9 @@ class Delivery:
 
     @contextmanager
     def open(self, to_check: bool = False, tmp_dir: StrPath | None = None) -> Iterator[None]:
-        """Outputs get their names when this block ends, and vanish if it raises.
+        """Stage the outputs, and move them into place when the block ends without an error.
 
-        A dry run writes no files unless it has `to_check` them, and then only into `tmp_dir`.
+        A dry run writes files only if `to_check` is set, and then only into `tmp_dir`.
         """
         with ExitStack() as stack:
             if self.out is not None and not self._dry_run:
@@ -119,8 +119,8 @@ class Delivery:
     ) -> tuple[Output, ...]:
         """Write `drafts`, which come from the input `source` and copy from the files `read`.
 
-        They will get their names last to first, so that a host listed first appears only once its
-        device wheels have.
+        They are later moved into place in reverse order, so that a host that is listed first
+        appears only after its device wheels.
         """
         paths = {draft: self.claim(draft.name, source) for draft in drafts}
         sizes = {draft: self._size(draft) for draft in drafts}
@@ -153,7 +153,7 @@ class Delivery:
         return replace(ready.result, outputs=(output,), downloads=downloads)
 
     def staged(self, output: Output) -> Path:
-        """Where `output` lies until it gets its name."""
+        """Return the path of `output` in the stage, before it is moved into place."""
         assert self._stage is not None
         return self._stage / output.path.name
 
@@ -165,7 +165,7 @@ class Delivery:
     def _write(
         self, draft: Draft, name: str, workers: Workers, writing: WritingThreads
     ) -> str | None:
-        """Returns the SHA-256, which a folder does not have."""
+        """Write `draft` to the stage, if any. Returns its SHA-256, or None for a folder."""
         if self._unpacked and isinstance(draft.name, WheelName):
             if self._stage:
                 write_folder(self._stage / name, draft.members, writing)
@@ -186,7 +186,7 @@ def _file_id(path: Path) -> tuple[int, int]:
 
 
 def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[Notice]:
-    """What the user should know about the input's `RECORD` and its signatures."""
+    """Return warnings about a wrong `RECORD` in the input, and about signatures that are lost."""
     wheel, notices = inventory.wheel, []
     wrong = [path for path in record_faults(inventory) if not path.endswith("/")]
     if wrong:

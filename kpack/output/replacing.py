@@ -18,13 +18,13 @@ from kpack.output.staging import LOCK_NAME, STAGE_NAME
 
 
 class FileIdentity(NamedTuple):
-    """Tells one state of a file from another. All hard links to a file have the same one.
+    """A fingerprint that changes when a file does. All hard links to a file have the same one.
 
     The change time is left out, because replacing one hard link alters it for the others.
     """
 
     device: int
-    inode: int | Path  # the path, on a file system that numbers no files
+    inode: int | Path  # the path, on a file system without inode numbers
     size: int
     modified: int
 
@@ -41,7 +41,8 @@ class FileIdentity(NamedTuple):
 class Stage:
     """Hidden folders that hold new files until they replace the old ones.
 
-    A file waits in the one in `home` or, as no rename leaves a file system, beside the old file.
+    New files are staged in `home`. A rename cannot cross file systems, so a file that belongs on
+    another one is staged beside the old file.
     """
 
     def __init__(self, home: Path) -> None:
@@ -52,14 +53,14 @@ class Stage:
         self.will_change(home)
 
     def will_change(self, folder: Path) -> None:
-        """Note the times of `folder`, to put them back. Refuses a folder that is read-only."""
+        """Record the times of `folder`, to restore them later. Raises if it is read-only."""
         if folder not in self._folder_times and os.path.isdir(folder):
             if not os.access(folder, os.W_OK | os.X_OK):
                 raise KpackError(f"cannot change {folder}: it is read-only for this user")
             self._folder_times[folder] = folder.stat()
 
     def place_for(self, path: Path) -> Path:
-        """Where the successor of `path` waits. It is the same place in each run."""
+        """Return the staging path for the replacement of `path`. It is the same in every run."""
         folder = path.parent
         if folder not in self._stages:
             self.will_change(folder)
@@ -72,7 +73,7 @@ class Stage:
         return self._stages[folder] / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
     def link(self, made_for: Path, paths: Sequence[Path]) -> None:
-        """Make the successor of `made_for` that of `paths` too."""
+        """Hard-link the staged replacement of `made_for`, so that it replaces `paths` too."""
         first = self.place_for(made_for)
         for place in map(self.place_for, paths):
             if not (place.exists() and place.samefile(first)):
@@ -80,7 +81,7 @@ class Stage:
                 os.link(first, place)
 
     def replace(self, paths: Sequence[Path]) -> None:
-        """Rename their successors over `paths`, which are hard links to one file."""
+        """Rename the staged replacements over `paths`, which are hard links to one file."""
         for path in paths:
             self.place_for(path).replace(path)
             self._is_between_links = True
@@ -94,7 +95,7 @@ class Stage:
             shutil.rmtree(stage, ignore_errors=True)
 
     def clear(self) -> None:
-        """Remove the stages, unless a rerun needs them to join hard links again."""
+        """Remove the stages, unless a rerun needs them to finish replacing a set of hard links."""
         if not self._is_between_links:
             for stage in {self._home / STAGE_NAME, *self._stages.values()}:
                 shutil.rmtree(stage, ignore_errors=True)
@@ -137,7 +138,7 @@ def _is_one_file_system(home: Path, folder: Path) -> bool:
 def copy_attributes(old: Path, new: Path) -> list[str]:
     """Give `new` the owner, extended attributes, mode and times of `old`.
 
-    Returns what it could not be given, each as a phrase.
+    Returns a phrase, such as "its owner", for each thing that could not be copied.
     """
     status, lost = old.stat(), []
 

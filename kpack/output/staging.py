@@ -19,7 +19,7 @@ STAGE_NAME, LOCK_NAME = ".kpack-stage", ".kpack-lock"
 
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
-    """An empty folder in `parent`. Runs take turns, so whatever was there is a killed run's."""
+    """Create an empty temporary folder in `parent`, under a lock. A killed run's is removed."""
     if parent.exists() and not parent.is_dir():
         raise KpackError(f"{parent} is a file, not a folder")
     stage = parent / STAGE_NAME
@@ -38,7 +38,7 @@ def staging_folder(parent: Path) -> Iterator[Path]:
 
 
 class WritingThreads:
-    """The threads that write into a stage. One that outlived its removal could bring it back."""
+    """Tracks the threads that write to a stage, so that none recreates it after it is removed."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -64,16 +64,16 @@ class WritingThreads:
             yield chunk
 
     def stop(self) -> None:
-        """Start no more tasks, and wait for those that run."""
+        """Let no more tasks start, and wait for the running ones."""
         with self._changed:
             self._stopped = True
             self._changed.wait_for(lambda: not self._running)
 
 
 def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
-    """Write under a name that no one takes for a wheel, then rename. Returns the SHA-256."""
+    """Write to a `.part` file, which nobody takes for a wheel, then rename. Returns the SHA-256."""
     partial = path.with_name(path.name + ".part")
-    partial.unlink(missing_ok=True)  # Whatever a killed run left, nothing is written through it.
+    partial.unlink(missing_ok=True)  # Never write through something that a killed run left here.
     with partial.open("xb") as file:
         digest = workers.copy(chunks, file.write)
     partial.replace(path)
@@ -82,7 +82,7 @@ def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
 
 def write_folder(folder: Path, members: Sequence[Member], writing: WritingThreads) -> None:
     """Write `members` below `folder`, as an unpacked wheel."""
-    # Links come last, so that nothing is ever written through one.
+    # Symlinks come last, so that nothing is ever written through one.
     for member in sorted(members, key=lambda member: member.is_link):
         path = folder / member.name
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -99,7 +99,7 @@ def write_folder(folder: Path, members: Sequence[Member], writing: WritingThread
 
 
 def publish(stage: Path, names: Sequence[str]) -> None:
-    """Move `names` up out of `stage`. If that fails halfway, put back what was there."""
+    """Move `names` from `stage` to its parent. If that fails halfway, restore the old files."""
     with ExitStack() as undo:
         for number, name in enumerate(names):
             new, final, old = stage / name, stage.parent / name, stage / f"replaced-{number}"
@@ -107,7 +107,7 @@ def publish(stage: Path, names: Sequence[str]) -> None:
             if final.is_dir():
                 final.rename(old)
             elif existed:
-                # A link, so that the name never goes missing. Not every file system has them.
+                # Back up by hard link, so the name never goes missing. Some file systems have none.
                 with suppress(OSError):
                     os.link(final, old)
             if old.exists():

@@ -37,11 +37,11 @@ PendingMember = Callable[[], ReadyMember]
 
 @dataclass(frozen=True, eq=False)
 class Draft:
-    """An output that only remains to be written."""
+    """An output that is complete, but not yet written."""
 
     name: WheelName | str  # a plain file name for anything but a wheel
     role: Role
-    gpus: tuple[str, ...]  # those that it serves
+    gpus: tuple[str, ...]  # the GPUs that it has code for
     members: tuple[Member, ...]  # in the archive's order
     verbatim: Data | None = None  # the input's own bytes, for a wheel that is copied
 
@@ -58,7 +58,7 @@ class Draft:
 class Writer:
     """Compresses files at one `effort`, on the threads of `session`.
 
-    With `deflate` off, new files are stored as they are: an unpacked output needs no more.
+    With `deflate` off, new files are stored as they are: an unpacked output needs no compression.
     """
 
     def __init__(self, session: Session, effort: Effort, deflate: bool = True) -> None:
@@ -68,7 +68,7 @@ class Writer:
         self.zstd_level = self._levels.zstd
 
     def start(self, name: str, stamp: Stamp, content: Data, deflate: bool = True) -> PendingMember:
-        """Begin to hash `content` and, if `deflate`, to compress it, as the file `name`."""
+        """Start hashing `content` and, if `deflate`, compressing it, to be the member `name`."""
         hashes = self.workers.submit(self._hashes, content)
         stream = None
         if deflate and self._deflates and content.size > 0:
@@ -95,7 +95,7 @@ class Writer:
         changed: Mapping[str, PendingMember],
         dropped: Container[str] = (),
     ) -> dict[str, ReadyMember]:
-        """A wheel's files by name, without `dropped`, and with `changed` replacing or added.
+        """Return a wheel's files by name, without `dropped`, and with `changed` replaced or added.
 
         The archive's other members keep their compressed bytes, unless the effort recompresses.
         """
@@ -127,7 +127,7 @@ class Writer:
     def finish(
         self, items: Iterable[ReadyMember], dist_info: str, files: Mapping[str, bytes], stamp: Stamp
     ) -> tuple[Member, ...]:
-        """A wheel's members: `items`, with `files` put into `dist_info`, and a new `RECORD`.
+        """Return a wheel's members: `items`, `files` (put into `dist_info`) and a new `RECORD`.
 
         A file that replaces another keeps its stamp; a new one gets `stamp`.
         """
@@ -152,7 +152,7 @@ class Writer:
         return tuple(by_name[name].member for name in (*order, dist_info + "RECORD"))
 
     def copy(self, inventory: Inventory[Wheel]) -> Draft:
-        """The wheel as it is: byte for byte, if it came as an archive."""
+        """Draft an unchanged copy of the wheel: byte for byte, if the input is an archive."""
         wheel = inventory.wheel
         items = self._carry(inventory, {}, (), recompress=False)
         members = tuple(item.member for item in items.values())
@@ -160,7 +160,6 @@ class Writer:
 
 
 def renamed(item: ReadyMember, name: str) -> ReadyMember:
-    """`item`, under the path `name`."""
     return (
         item
         if name == item.member.name

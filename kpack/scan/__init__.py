@@ -1,1 +1,1 @@
-"""Anything that holds GPU code, read into one `Inventory`. A scan reads, and decides nothing."""
+"""Read anything that holds GPU code into an `Inventory`. A scan only reads; it decides nothing."""

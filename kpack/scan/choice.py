@@ -18,10 +18,10 @@ class ChosenGpus(NamedTuple):
 
 
 def match_choice(inventory: Inventory[object], choice: GpuChoice) -> ChosenGpus:
-    """The GPUs that `choice` stands for here.
+    """Return the GPUs in `choice` that `inventory` has code for.
 
-    A key without code is refused, unless another has code and it was only detected, or is
-    overridden: many processors have a built-in GPU that nobody builds for.
+    A key without code is an error, unless it was only detected or is overridden, and another key
+    has code. Many CPUs have a built-in GPU that nobody builds for.
     """
     registry, servable = inventory.registry, set(inventory.servable_gpus)
     gpus: set[str] = set()
@@ -50,7 +50,7 @@ def match_choice(inventory: Inventory[object], choice: GpuChoice) -> ChosenGpus:
 
 
 def override_advice(gpu: str, available: Collection[str], registry: Registry) -> list[str]:
-    """One line on how `gpu` can use the code of one of `available`, or none if it cannot."""
+    """Return a line on how `gpu` can use the code for one of `available`, if it can."""
     for key in registry.neighbours(gpu):
         if key in available and (value := override_value(key)):
             return [f"{gpu} can use {key}'s code: set {OVERRIDE}={value} and choose {key}"]

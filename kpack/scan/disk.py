@@ -1,7 +1,7 @@
-"""The one scan of a disk, for `thin`, `doctor`, `inspect` and `check`.
+"""Scan a folder on disk, for `thin`, `doctor`, `inspect` and `check`.
 
-It works out what each file is, which GPUs need it, which package owns it and where a link leads.
-An environment is a folder in which only the installed packages are looked at.
+The scan finds what each file is, which GPUs need it, which package owns it and where a symlink
+points. In a Python environment, only the files of installed packages are scanned.
 """
 
 import os
@@ -32,13 +32,13 @@ _NEVER_BINARY = (".py", ".pyc", ".pyi", ".h", ".hpp", ".txt")
 
 @dataclass(frozen=True, eq=False)
 class Disk:
-    """What a folder holds, by owner.
+    """The contents of a folder, grouped by the package that owns them.
 
     Attributes:
-        root: The folder, with links resolved.
-        packages: An inventory for each Python package. Files go by their names in its `RECORD`.
-        unowned: One for all other files, by their paths below `root`. An environment has none.
-        listing: All that lies below `root`. An environment is not walked, and has none.
+        root: The folder, with symlinks resolved.
+        packages: An inventory for each Python package. Files are named as in its `RECORD`.
+        unowned: An inventory of all other files, relative to `root`. None for an environment.
+        listing: Everything below `root`. None for an environment, which is not walked.
     """
 
     root: Path
@@ -52,15 +52,15 @@ class Disk:
 
 
 def real_folder(path: Path) -> Path:
-    """Resolve the links in `path`, which must be a folder."""
-    path.stat()  # This explains a missing folder, or a loop of links.
+    """Resolve the symlinks in `path`, which must be a folder."""
+    path.stat()  # Raises the right error for a missing folder or a symlink loop.
     if not path.is_dir():
         raise KpackError(f"{path} is a file, not a folder")
     return Path(os.path.realpath(path))
 
 
 def scan_environment(prefix: Path, registry: Registry) -> Disk:
-    """Scan the packages that are installed in `prefix`, which has its links resolved."""
+    """Scan the packages installed in `prefix`, which must have its symlinks resolved."""
     packages = installed_packages(prefix)
     return Disk(prefix, [_scan_package(package, registry) for package in packages])
 
@@ -71,7 +71,7 @@ def scan_tree(
     listing: Listing | None = None,
     only: Container[str] | None = None,
 ) -> Disk:
-    """Scan everything below `root`, which has its links resolved.
+    """Scan everything below `root`, which must have its symlinks resolved.
 
     A caller that has looked at the files already passes its `listing`, and in `only` the paths of
     those that may be binaries. No other regular file is then opened.
@@ -118,7 +118,7 @@ def _scan_package(
         try:
             mode = os.lstat(path).st_mode
         except OSError:
-            continue  # What is missing is for `doctor` to judge.
+            continue  # `doctor` reports missing files.
         if stat.S_ISREG(mode) and (only is None or path in only):
             contents.read(name, path)
         elif stat.S_ISLNK(mode):
@@ -131,9 +131,9 @@ def _scan_package(
 
 
 def locate(package: Package, names: Iterable[str]) -> dict[str, str]:
-    """Find where the files that `RECORD` calls `names` lie, with links to folders resolved.
+    """Map names from `RECORD` to paths on disk, with symlinks to folders resolved.
 
-    A name that leads out of the environment by itself, through `..` or `/`, is left out.
+    A name that itself points outside the environment, through `..` or `/`, is left out.
     """
     real = cache(lambda folder: os.path.join(os.path.normpath(follow(folder)[-1]), ""))
     paths = {}
@@ -147,8 +147,8 @@ def locate(package: Package, names: Iterable[str]) -> dict[str, str]:
 def databases_below(folder: Path, names: Iterable[str], registry: Registry) -> dict[str, Database]:
     """Find the per-GPU files among `names`, which are paths below `folder`.
 
-    The rules see whole paths, since `folder` may be a part of what they match, as
-    /opt/rocm/lib/rocblas is.
+    The rules are applied to full paths, because a pattern may include part of `folder`, as with
+    /opt/rocm/lib/rocblas.
     """
     start = folder.as_posix().removesuffix("/") + "/"
 
@@ -163,13 +163,13 @@ def databases_below(folder: Path, names: Iterable[str], registry: Registry) -> d
 
 
 def per_gpu_folders(root: Path, names: Iterable[str], registry: Registry) -> dict[str, Database]:
-    """Find those of `names` that, as folders, would hold only one key's files."""
+    """Find the `names` that, if they were folders, would hold the files of only one key."""
     found = databases_below(root, (f"{name}/" for name in names), registry)
     return {posixpath.dirname(name): database for name, database in found.items()}
 
 
 class _Contents:
-    """Reads one owner's files, and notes those that it cannot read in `problems`."""
+    """Reads the files of one package, or the unowned ones. Failures are added to `problems`."""
 
     def __init__(self, root: Path, problems: list[str]) -> None:
         self.binaries: dict[str, FatBinary] = {}
@@ -193,7 +193,7 @@ class _Contents:
             self._problems.append("; ".join(error.lines))
 
     def read_link(self, name: str, path: str, only_outward: bool) -> None:
-        """Read the file behind a link, unless it is one of the owner's binaries already."""
+        """Read the file that a symlink points to, unless it is already among `binaries`."""
         if name.endswith(_NEVER_BINARY) or not os.path.isfile(path):
             return
         target = Path(follow(path)[-1])
@@ -208,7 +208,7 @@ class _Contents:
         self.read(name, path)
         if name in self.binaries:
             self._links[name] = target
-            # A package's links each stand for a file. Elsewhere they are names of one library.
+            # In a package, each symlink counts as a file. Elsewhere, a library is listed only once.
             if only_outward:
                 self._binary_paths.add(target)
 

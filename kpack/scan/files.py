@@ -20,7 +20,7 @@ KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 # `thin` keeps this file in a folder while it changes the files below it.
 UNFINISHED = ".kpack-unfinished"
 LIBRARY_NAME = re.compile(r"\.(?:so(?:\.[0-9]+)*|dll|pyd)$", re.IGNORECASE)
-# What a run of kpack keeps while it works, and a killed one leaves.
+# kpack's own temporary files. A killed run leaves them behind.
 _OWN_NAMES = (".kpack-stage", ".kpack-lock")
 _ELF_HEADER_BYTES = 64
 _ELF_SECTIONS_OFFSET = slice(40, 48)
@@ -28,13 +28,11 @@ _ELF_SECTIONS_OFFSET = slice(40, 48)
 
 @dataclass
 class Listing:
-    """What lies below a folder. Each name is a path below it, written with `/`.
+    """The contents of a folder tree, as relative paths written with `/`.
 
     Attributes:
-        files: The regular files, sorted.
-        links: The symbolic links, sorted.
-        empty_folders: The folders with nothing in them, sorted.
-        unfinished: The marks that interrupted runs of `thin` have left.
+        files: The regular files. Like `links` (the symlinks) and `empty_folders`, they are sorted.
+        unfinished: The `UNFINISHED` files that interrupted runs of `thin` have left.
         problems: A line for each folder that cannot be read.
     """
 
@@ -46,7 +44,7 @@ class Listing:
 
 
 def list_folder(folder: Path) -> Listing:
-    """Walk `folder`, without recursion and without following a link."""
+    """List everything below `folder`, without following symlinks or using recursion."""
     listing = Listing()
     ahead = [(os.fspath(folder), "")]
     while ahead:
@@ -77,14 +75,14 @@ def list_folder(folder: Path) -> Listing:
 
 def _is_link(entry: os.DirEntry[str]) -> bool:
     if sys.platform == "win32":
-        # A junction leads elsewhere too.
+        # A junction points elsewhere, as a symlink does.
         if entry.stat(follow_symlinks=False).st_reparse_tag == stat.IO_REPARSE_TAG_MOUNT_POINT:
             return True
     return entry.is_symlink()
 
 
 def scan_file(path: Path, registry: Registry) -> Inventory[Path]:
-    """Read one file, which goes by its name. A damaged one is refused."""
+    """Scan one file, which the inventory lists by its base name. Raises if it is damaged."""
     binary = read_binary(path, f"{path}: {path.name}")
     return Inventory(
         source=path,
@@ -106,7 +104,7 @@ def read_binary(path: str | Path, place: str) -> FatBinary | None:
     if not may_be_host_binary(header):
         return None
     content = FileAt(Path(path))
-    # The sections tell what a library holds, and their table is at its end.
+    # The section table, which says what a library holds, is at the end of the file.
     is_library = header.startswith(b"\x7fELF") and LIBRARY_NAME.search(str(path))
     if is_library and int.from_bytes(header[_ELF_SECTIONS_OFFSET], "little") >= content.size:
         raise KpackError(f"{place} is cut short")

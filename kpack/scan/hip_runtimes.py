@@ -25,7 +25,7 @@ _BELOW_A_ROOT = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu", "bin")
 
 
 class RuntimeSearch:
-    """The places where a HIP runtime may be, given everything that is examined."""
+    """Searches for HIP runtimes, in the scanned inventories and on the system."""
 
     def __init__(self, inventories: Sequence[Inventory[object]]) -> None:
         self._shipped: list[str] = []
@@ -35,12 +35,12 @@ class RuntimeSearch:
         self.lacks_pack_loader = cache(_lacks_pack_loader)
 
     def candidates(self, inventory: Inventory[object], name: str, binary: FatBinary) -> list[str]:
-        """The runtime that the library `name` loads. Two, if only the system can tell which."""
+        """Find the runtime that the library `name` loads. Returns two if it could be either."""
         linked = linked_runtime(binary.image)
         own = self._first(_own_folders(inventory.location(name), binary), linked)
         by_variable = self._first(_listed("LD_LIBRARY_PATH"), linked)
         if own:
-            # An RPATH comes before the variable, and a RUNPATH after it.
+            # An RPATH comes before LD_LIBRARY_PATH, and a RUNPATH after it.
             return [*own, *by_variable]
         # A package that ships a runtime loads it before its other libraries.
         shipped = [
@@ -69,7 +69,7 @@ def _runtimes_in(folder: str) -> list[str]:
 
 
 def _fits(path: str, linked: str | None) -> bool:
-    """Whether the file can be the runtime `linked`. Any can, if the binary names none."""
+    """Whether the file can be the runtime named `linked`. Any file can, if `linked` is None."""
     if linked is None:
         return True
     name, wanted = os.path.basename(path).lower(), os.path.basename(linked).lower()
@@ -78,7 +78,7 @@ def _fits(path: str, linked: str | None) -> bool:
 
 
 def _own_folders(path: str, binary: FatBinary) -> list[str]:
-    """The folders that the binary at `path` asks for. Windows looks beside a DLL."""
+    """Return the RPATH or RUNPATH folders of the binary at `path`; for a DLL, its own folder."""
     origin = os.path.dirname(path)
     if binary.image.is_windows:
         return [origin]

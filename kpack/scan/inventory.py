@@ -1,4 +1,4 @@
-"""What a scan found, and what follows from it."""
+"""The result of a scan, and the facts derived from it."""
 
 import os
 from collections import Counter
@@ -24,7 +24,7 @@ Source = TypeVar("Source", covariant=True)
 class Inventory(Generic[Source]):
     """The GPU code of a wheel, an installed package, a folder or a single file.
 
-    Files go by their path in the source, written with `/`.
+    Files are named by their path in the source, written with `/`.
 
     Attributes:
         source: The `Wheel`, `Package` or `Path` that was scanned.
@@ -33,14 +33,13 @@ class Inventory(Generic[Source]):
         binaries: The files that have wrappers or a device-code section.
         databases: The files that belong to some GPUs only, by the database rules.
         runtimes: The content of each HIP runtime among the files.
-        sha256: Each file's hash. Only a wheel's scan reads every byte, so only it gives them.
+        sha256: Each file's hash. Only wheels have these, since other scans do not read every byte.
         manifest: What kpack recorded when it split or thinned the source, if it did.
-        folder: On a disk, where the names of the files start.
-        paths: On a disk, where each binary and database file lies. Only its last name can be a
-            link.
-        links: For each binary that is a symbolic link, the file that it leads to.
+        folder: On a disk, the folder that the file names are relative to.
+        paths: On a disk, the path of each binary and database file. Only its last component can
+            be a symlink.
+        links: For each binary that is a symlink, the file that it points to.
         problems: A line for each file or folder on a disk that is damaged or cannot be read.
-        registry: The GPUs by which keys were resolved.
     """
 
     source: Source
@@ -62,18 +61,18 @@ class Inventory(Generic[Source]):
         return self.source
 
     def identity_of(self: "Inventory[Wheel]", name: str) -> tuple[bytes, bool, bool]:
-        """Give all that an installer keeps of a wheel's member: its hash and its mode."""
+        """Return all that an installer keeps of a wheel's member: its hash and its mode."""
         return self.sha256[name], *self.wheel.members[name].installed_mode
 
     def location(self, name: str) -> str:
-        """Give the path of a file on a disk, with no link resolved."""
+        """Return the path of a file on a disk, without resolving symlinks."""
         assert self.folder is not None
         inside = self.source.location(name) if isinstance(self.source, Package) else None
         return inside or os.path.join(self.folder, name)
 
     @cached_property
     def libraries(self) -> dict[str, FatBinary]:
-        """The binaries that are not database files. Those move or stay whole."""
+        """The binaries, except database files: those are only ever moved or kept whole."""
         return {name: one for name, one in self.binaries.items() if name not in self.databases}
 
     @cached_property
@@ -115,20 +114,20 @@ class Inventory(Generic[Source]):
         gpus = set(with_own_code)
         for key in keys:
             members = registry.members(key)
-            # Where some of a group's GPUs have kernels, its files alone serve none of the others.
+            # If some GPUs in a group have kernels, the group's files alone do not support the rest.
             if not self.targets or with_own_code.isdisjoint(members):
                 gpus.update(members)
         return self._not_left_out(gpus)
 
     @property
     def servable_gpus(self) -> tuple[str, ...]:
-        """The GPUs that a user may choose. SPIR-V, which is compiled at run time, serves all."""
+        """The GPUs that a user may choose. SPIR-V, which is compiled at run time, supports all."""
         if TargetId(SPIRV) in self.targets:
             return self._not_left_out(self.registry.gpus)
         return self.gpus
 
     def without(self, names: Collection[str]) -> "Inventory[Source]":
-        """This inventory, with the files `names` taken for ordinary ones."""
+        """Return a copy that treats the files `names` as ordinary files, without GPU code."""
         return replace(
             self,
             binaries={name: one for name, one in self.binaries.items() if name not in names},
@@ -137,8 +136,7 @@ class Inventory(Generic[Source]):
         )
 
     def _not_left_out(self, gpus: Iterable[str]) -> tuple[str, ...]:
-        """Drop the GPUs that an earlier run left out. Their generic code may remain, but not their
-        other files."""
+        """Drop the GPUs that an earlier run left out: only their generic code may still be here."""
         kept = set(gpus)
         if self.manifest and self.manifest.partial:
             kept.intersection_update(self.manifest.gpus)

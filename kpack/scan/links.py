@@ -9,7 +9,7 @@ from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
 from kpack.sizes import some_of
 
-# Gives the text of the link at a path, or None if there is no link.
+# Returns what the symlink at a path points to, or None if the path is not a symlink.
 ReadLink = Callable[[str], str | None]
 
 # Linux gives up after this many, which is how a loop ends.
@@ -17,7 +17,7 @@ _MOST_LINKS = 40
 
 
 def read_link_on_disk(path: str) -> str | None:
-    """The `ReadLink` for real files."""
+    """Read a real symlink. This is the default `ReadLink`."""
     try:
         return os.readlink(path).removeprefix("\\\\?\\")
     except (OSError, ValueError):
@@ -25,7 +25,7 @@ def read_link_on_disk(path: str) -> str | None:
 
 
 def reading_as_an_image(root: Path) -> ReadLink:
-    """The `ReadLink` for an unpacked image or package, in which `/` stands for `root`."""
+    """Return a `ReadLink` for an unpacked image or package, in which `/` means `root`."""
     start = root.as_posix().removesuffix("/")
 
     def read_link(path: str) -> str | None:
@@ -37,7 +37,7 @@ def reading_as_an_image(root: Path) -> ReadLink:
 
 
 def follow(path: str, read_link: ReadLink = read_link_on_disk) -> list[str]:
-    """Each link that is passed on the way to `path`, and last the place where the way ends."""
+    """Resolve `path`. Returns each symlink that was followed, and then the final path."""
     passed: list[str] = []
     here = PurePath()
     ahead = list(reversed(PurePath(path).parts))
@@ -64,15 +64,14 @@ def link_targets(
     gpus: Collection[str],
     registry: Registry,
 ) -> set[str]:
-    """Those of `dropped` that have to stay, because a link that stays needs them.
+    """Find the paths in `dropped` that must be kept, because a kept symlink needs them.
 
     Args:
-        dropped: The files and links that are for other GPUs.
-        files: All files and links.
-        links: The symbolic links among them.
-        readers: The ways to read a link. What any of them leads to is kept.
+        dropped: The files and symlinks that are for other GPUs.
+        files: All files and symlinks.
+        links: The symlinks among them.
+        readers: The ways to read a symlink. What it points to under any of them is kept.
         gpus: The GPUs that are kept.
-        registry: Has the database rules.
     """
     dropped_below: dict[str, list[str]] = {}
     for path in dropped:
@@ -84,8 +83,8 @@ def link_targets(
         if folder in (".", "/"):
             return []
         if all(file in dropped for file in files if file.startswith(start)):
-            return below  # Without them, the folder itself would go.
-        # Through the link, another GPU's file may have the name of a kept GPU's.
+            return below  # Without them, the folder itself would be removed.
+        # Seen through the symlink, another GPU's file may have a path that belongs to a kept GPU.
         aliases = {f"{link}/{path.removeprefix(start)}": path for path in below}
         databases = find_databases(aliases, registry)
         return [aliases[alias] for alias, one in databases.items() if set(gpus) & set(one.gpus)]
@@ -109,7 +108,7 @@ def link_targets(
 
 
 def link_target_notes(spared: Collection[str]) -> list[Notice]:
-    """The warning about the files `spared`, if there are any."""
+    """Return a warning about the files that were kept for a symlink, if there are any."""
     if not spared:
         return []
     message = f"kept {some_of(sorted(spared))}, for other GPUs, because a symbolic link leads there"

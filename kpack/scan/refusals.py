@@ -1,4 +1,4 @@
-"""Refusals that `split`, `thin` and `check` share. They all come before any output."""
+"""Input checks that `split`, `thin` and `check` share. They all run before anything is written."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ def collect_unknown_keys(inventory: Inventory[object], unknown: UnknownKeys) -> 
 
 
 def refuse_unknown_keys(inventories: Iterable[Inventory[object]], registry: Registry) -> None:
-    """One error names the unknown keys of all of `inventories`."""
+    """Raise one error for the unknown keys in all of `inventories`, if there are any."""
     unknown = UnknownKeys(registry)
     for inventory in inventories:
         collect_unknown_keys(inventory, unknown)
@@ -36,7 +36,7 @@ def refuse_unknown_keys(inventories: Iterable[Inventory[object]], registry: Regi
 
 
 def refuse_invalid_targets(inventory: Inventory[object]) -> None:
-    """Refuse an unknown key, or a feature that its GPU does not have."""
+    """Raise on an unknown key, or on a feature that its GPU does not have."""
     refuse_unknown_keys([inventory], inventory.registry)
     for name, counts in inventory.target_counts.items():
         for target in counts:
@@ -44,7 +44,7 @@ def refuse_invalid_targets(inventory: Inventory[object]) -> None:
 
 
 def refuse_if_split(inventory: Inventory[object]) -> None:
-    """Refuse the output of a split. A fat package that only vendors a split library passes."""
+    """Raise if the input is already split. A fat package may still vendor a split library."""
     if inventory.manifest and inventory.manifest.role != "thinned":
         what = next(iter(inventory.split_libraries), "the wheel")
     elif inventory.split_libraries and not inventory.fat_libraries and not inventory.databases:
@@ -68,20 +68,20 @@ class Refusals:
         return bool(self._unknown.keys or self._errors)
 
     def has_unknown_keys(self, inventory: Inventory[object]) -> bool:
-        """Note the unknown keys of `inventory`. True if it or an earlier one had any."""
+        """Record the unknown keys of `inventory`. True if it or an earlier inventory had any."""
         collect_unknown_keys(inventory, self._unknown)
         return bool(self._unknown.keys)
 
     @contextmanager
     def collected(self) -> Iterator[None]:
-        """Keep a refusal that the block raises, and carry on after the block."""
+        """Record a `KpackError` that the block raises, and continue after the block."""
         try:
             yield
         except KpackError as error:
             self._errors.append(error)
 
     def raise_if_any(self) -> None:
-        """Unknown keys come before all else."""
+        """Raise for the unknown keys if there are any, or else for all recorded errors at once."""
         self._unknown.refuse()
         if self._errors:
             lines = [line for error in self._errors for line in error.lines]

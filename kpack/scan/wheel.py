@@ -24,11 +24,9 @@ def scan_wheel(
     """Hash every member, and find the GPU code.
 
     Args:
-        wheel: The wheel to read.
-        registry: The known GPUs and database rules.
         session: Binaries are unpacked into its scratch space, and are readable until it closes.
         databases: The names of the database rules to use. By default, all.
-        excluded: Members to take for ordinary files, whatever they hold.
+        excluded: Members to treat as ordinary files, whatever they hold.
     """
     members, workers = wheel.members, session.workers
 

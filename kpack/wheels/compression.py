@@ -15,7 +15,7 @@ from kpack.limits import MIB
 from kpack.results import Effort
 from kpack.wheels.deflate.blocks import confirmed_end, cut_open, history, likely_start_bits
 
-# A larger file is deflated in pieces of this size, each by itself.
+# A larger file is deflated in pieces of this size, independently of each other.
 PIECE = 8 * MIB
 
 _ISAL_LEVEL = 2
@@ -26,16 +26,15 @@ _MOST_GUESSES = 4
 
 @dataclass(frozen=True)
 class Levels:
-    """What an effort stands for. A deflate level is libdeflate's, and None stands for ISA-L."""
+    """The compression levels of one effort. Deflate levels are libdeflate's; None means ISA-L."""
 
     zstd: int  # for packs and bundles
     small_files: int | None  # the deflate level for files of one piece
     large_files: int | None
-    # Whether to deflate again what the input holds deflated, in the hope of doing better.
+    # Whether to recompress what is already deflated in the input, in case that makes it smaller.
     recompresses: bool = False
 
     def deflate_level(self, size: int) -> int | None:
-        """The level for a file of `size` bytes."""
         return self.small_files if size <= PIECE else self.large_files
 
 
@@ -53,7 +52,7 @@ def levels_of(effort: Effort) -> Levels:
 
 
 def deflate_piece(piece: Data, level: int | None, is_last: bool = True) -> Data:
-    """`piece` as a deflate stream at `level`. Unless it `is_last`, another can follow it."""
+    """Deflate `piece` at `level`. Unless `is_last`, the stream stays open for another to follow."""
     if level is None:
         deflater = isal_zlib.compressobj(_ISAL_LEVEL, wbits=-zlib.MAX_WBITS)
         ending = zlib.Z_FINISH if is_last else zlib.Z_SYNC_FLUSH
@@ -65,10 +64,10 @@ def deflate_piece(piece: Data, level: int | None, is_last: bool = True) -> Data:
 
 
 def _reopened(packed: bytes, piece: Data, level: int) -> Data:
-    """An open stream for `piece`, made from libdeflate's.
+    """Turn libdeflate's stream for `piece` into an open one, which has no final block.
 
-    libdeflate is three times as quick as zlib and packs tighter, but it always ends its stream.
-    So its final block is cut off, and zlib deflates the little that this held.
+    libdeflate is three times as fast as zlib and compresses better, but it always ends its stream.
+    So its final block is cut off, and zlib deflates that block's small content again.
     """
     kept: Data = Memory(b"")
     kept_size = 0

@@ -1,4 +1,4 @@
-"""Who installs a wheel: its compatibility tags, as far as environment markers can express them."""
+"""Where a wheel can be installed: its tags, as far as environment markers can express them."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -10,7 +10,7 @@ from packaging.tags import Tag
 _LINUX = re.compile(r"(?:many|musl)?linux(?:\d+|_\d+_\d+)?_(\w+)")
 _WINDOWS_MACHINES = {"win_amd64": "AMD64", "win_arm64": "ARM64", "win32": "x86"}
 _PYTHON = re.compile(r"[a-z]+3(\d{1,2})")
-# Stands for every Python 3 to come.
+# Stands for all future versions of Python 3.
 _LAST_MINOR = 99
 
 
@@ -49,7 +49,7 @@ class InstallScope:
         return cls(frozenset(platforms), range(min(minors), max(minors) + 1))
 
     def overlaps(self, other: "InstallScope") -> bool:
-        """Whether some machine is in both."""
+        """Whether some machine is in both scopes."""
         same_python = not set(self.minors).isdisjoint(other.minors)
         return same_python and any(map(other.runs_on, self.platforms))
 
@@ -66,7 +66,7 @@ class InstallScope:
         return conditions
 
     def machines(self) -> list[dict[str, str]]:
-        """Marker values of machines in this scope: each platform, at both ends of `minors`."""
+        """Return sample marker environments: each platform, with the oldest and newest Python."""
         machines = []
         for platform in sorted(self.platforms):
             for minor in sorted({self.minors[0], self.minors[-1]}):
@@ -84,7 +84,7 @@ def _platform(tag: str) -> Platform:
 
 
 def _minors(tag: Tag) -> tuple[int, int]:
-    """The first and the last."""
+    """Return the first and the last minor version of Python 3 that `tag` supports."""
     match = _PYTHON.fullmatch(tag.interpreter)
     if match is None:
         return 0, _LAST_MINOR
@@ -93,9 +93,9 @@ def _minors(tag: Tag) -> tuple[int, int]:
 
 
 def marker_for(wanted: Collection[InstallScope], others: Collection[InstallScope]) -> str:
-    """A marker that holds for `wanted` and not for `others`, which must not overlap with them.
+    """Build a marker that is true for `wanted` and false for `others`. They must not overlap.
 
-    It is empty if there are no others.
+    The marker is empty if there are no others.
     """
     if not others:
         return ""

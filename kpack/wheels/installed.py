@@ -29,8 +29,7 @@ class Package:
     """An installed package, as its `.dist-info` folder describes it.
 
     Attributes:
-        prefix: The environment's folder, with links resolved.
-        dist_info: The package's `.dist-info` folder.
+        prefix: The environment's folder, with symlinks resolved.
         metadata: Its `METADATA`; empty if that cannot be read.
         rows: The rows of its `RECORD`; none if that cannot be read.
         manifest: Its `kpack.json`, if it has one that can be read.
@@ -73,11 +72,11 @@ class Package:
         return is_listed or os.path.lexists(self.dist_info / FILE_NAME)
 
     def location(self, name: str) -> str | None:
-        """Where the file that `RECORD` calls `name` belongs. None if not in the environment."""
+        """Return the path of the file that `RECORD` calls `name`; None if outside the prefix."""
         if "\0" in name:
             return None
         if sys.platform != "win32":
-            # RECORD is UTF-8, whatever the locale takes file names for.
+            # RECORD is UTF-8, whatever encoding the locale uses for file names.
             name = os.fsdecode(name.encode("utf-8", "surrogateescape"))
         site, inside = self._folders
         path = os.path.normpath(os.path.join(site, name))
@@ -89,18 +88,18 @@ class Package:
 
 
 def active_prefix() -> str:
-    """The folder of the activated environment, or else of the running Python."""
+    """Return the folder of the activated environment, or else of the running Python."""
     return os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
 
 
 def real_prefix(environment: StrPath) -> Path:
-    """The environment's folder, with links resolved. An empty path is refused."""
+    """Return the environment's folder, with symlinks resolved. Raises on an empty path."""
     # Unlike Path.resolve, realpath does not raise on a loop of symbolic links.
     return Path(os.path.realpath(as_path(environment)))
 
 
 def site_folders(prefix: Path) -> list[Path]:
-    """Find the folders that hold installed packages below `prefix`, whose links are resolved."""
+    """Find the site-packages folders below `prefix`, which must have its symlinks resolved."""
     folders = []
     for pattern in _SITE_FOLDERS:
         for match in sorted(prefix.glob(pattern)):
@@ -115,7 +114,7 @@ def site_folders(prefix: Path) -> list[Path]:
 
 
 def installed_packages(environment: StrPath) -> list[Package]:
-    """Every package of the environment in the folder `environment`, damaged ones too."""
+    """List every package in the folder `environment`, including damaged ones."""
     prefix = real_prefix(environment)
     packages = []
     for site in site_folders(prefix):
@@ -125,7 +124,7 @@ def installed_packages(environment: StrPath) -> list[Package]:
 
 
 def read_package(prefix: Path, dist_info: Path) -> Package:
-    """The package that the folder `dist_info`, in the environment `prefix`, describes."""
+    """Read the package that `dist_info` describes. Damage is recorded in it, not raised."""
     metadata, manifest, problem = Headers(), None, None
     try:
         metadata = Headers.parse(_read(dist_info / "METADATA"))

@@ -14,14 +14,14 @@ class FileState(Enum):
     INTACT = auto()
     NO_HASH = auto()  # It is there, and of the right size if one is recorded.
     MISSING = auto()
-    DANGLING = auto()  # It is a link that leads nowhere.
+    DANGLING = auto()  # It is a broken symlink.
     UNREADABLE = auto()
-    CHANGED = auto()  # It has other bytes than RECORD says.
-    REPLACED = auto()  # RECORD has nothing against it, but kpack wrote other bytes.
+    CHANGED = auto()  # It does not match RECORD.
+    REPLACED = auto()  # It does not contradict RECORD, but is not what kpack wrote.
 
 
 def state_of(path: str, row: RecordRow | None, sha256: str | None, workers: Workers) -> FileState:
-    """Judge the file at `path` by its `row` in `RECORD`, and by its `sha256` in `kpack.json`."""
+    """Compare the file at `path` with its `row` in `RECORD` and its `sha256` in `kpack.json`."""
     if not os.path.isfile(path):
         is_dangling = os.path.islink(path) and not os.path.exists(path)
         return FileState.DANGLING if is_dangling else FileState.MISSING

@@ -1,4 +1,4 @@
-"""A file in a wheel, and how its bytes are got back."""
+"""A file in a wheel, and how to read its content."""
 
 import os
 import stat
@@ -22,7 +22,7 @@ _EARLIEST, _LATEST = (1980, 1, 1, 0, 0, 0), (2107, 12, 31, 23, 59, 58)
 
 
 class Stamp(NamedTuple):
-    """What ZIP records of a file besides its name and bytes."""
+    """A file's time and attributes, as ZIP records them."""
 
     time: DateTime
     system: int = UNIX  # the system that made it, which gives `attributes` their meaning
@@ -34,7 +34,7 @@ class Stamp(NamedTuple):
 
 
 def clamped(moment: DateTime) -> DateTime:
-    """A time that ZIP can hold, and no later than SOURCE_DATE_EPOCH."""
+    """Clamp a time to the range that ZIP can store, and to no later than SOURCE_DATE_EPOCH."""
     if epoch := os.environ.get("SOURCE_DATE_EPOCH", "").strip():
         if not epoch.removeprefix("-").isdecimal() or len(epoch) > 18:
             raise KpackError(f"SOURCE_DATE_EPOCH is '{epoch}', not a number of seconds")
@@ -43,7 +43,7 @@ def clamped(moment: DateTime) -> DateTime:
 
 
 def utc(seconds: float) -> DateTime:
-    """The time in UTC, `seconds` after 1970 began."""
+    """Convert a Unix timestamp to a date and time in UTC."""
     return time.gmtime(min(max(seconds, 0), 1 << 33))[:6]
 
 
@@ -68,7 +68,7 @@ class Member(NamedTuple):
 
     @property
     def installed_mode(self) -> tuple[bool, bool]:
-        """Whether it is a link, and whether it is executable. Installers keep no more of a mode."""
+        """Whether it is a symlink, and whether it is executable. Installers ignore the rest."""
         return self.is_link, bool(self.stamp.mode & 0o111)
 
     @property
@@ -78,10 +78,10 @@ class Member(NamedTuple):
     def chunks(
         self, step: int = CHUNK, checkpoints: list[Checkpoint] | None = None
     ) -> Iterator[bytes]:
-        """The content, in chunks of up to `step` bytes.
+        """Yield the content, in chunks of up to `step` bytes.
 
-        Once the last one has been taken, the size and CRC are checked, and the checkpoints of a
-        deflated member are added to `checkpoints`.
+        After the last chunk, the size and CRC are checked, and a deflated member's checkpoints are
+        added to `checkpoints`.
         """
         if self.method == DEFLATED:
             chunks = self._inflated(step, checkpoints)
@@ -104,7 +104,7 @@ class Member(NamedTuple):
         yield from inflation.chunks(step, most=self.size + 1)
         if inflation.is_invalid:
             raise KpackError(f"{self.place}: damaged: it does not inflate")
-        # pip lets both of these pass, but uv does not.
+        # pip accepts both of these faults, but uv does not.
         if not inflation.has_final_block:
             raise KpackError(f"{self.place}: damaged: its deflate stream has no final block")
         if inflation.stray_bytes:

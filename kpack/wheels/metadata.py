@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 from kpack.errors import KpackError
 
-# One header with its continuation lines. As for Python's email parser, any other line ends them.
+# One header with its continuation lines. As in `email.parser`, any other line ends the headers.
 _HEADER = re.compile(rb"[!-9;-~]+:[^\r\n]*(?:(?:\r\n?|\n)[ \t][^\r\n]*)*(?:\r\n?|\n|\Z)")
 _EXTRA = re.compile(r"""extra\s*==\s*["']([^"']+)["']""")
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
@@ -22,7 +22,7 @@ Field = tuple[str, str]
 
 @dataclass(frozen=True)
 class Headers:
-    """The header `lines`, each with its continuation lines and ending, and the `body` behind."""
+    """The header `lines`, each with its continuation lines and line ending, then the `body`."""
 
     lines: tuple[bytes, ...] = ()
     body: bytes = b""
@@ -39,7 +39,7 @@ class Headers:
         return b"".join(self.lines) + self.body
 
     def fields(self) -> Iterator[Field]:
-        """Each header's lower-case name and unfolded value."""
+        """Yield each header's lower-case name and unfolded value."""
         return map(_field, self.lines)
 
     @cached_property
@@ -65,11 +65,11 @@ class Headers:
         return replace(self, lines=tuple(lines))
 
     def keeping(self, wanted: Callable[[str, str], bool]) -> "Headers":
-        """Only the headers for whose lower-case name and value `wanted` is true."""
+        """Return a copy with only the headers for which `wanted(lower_name, value)` is true."""
         return replace(self, lines=tuple(line for line in self.lines if wanted(*_field(line))))
 
     def allowing_extras(self) -> "Headers":
-        """`Provides-Extra` came with version 2.1, and PyPI refuses it in an older one."""
+        """Upgrade to metadata version 2.1 if older: PyPI refuses `Provides-Extra` before that."""
         old = re.compile(rb"(?i)^(metadata-version:\s*)(?:1\.\d|2\.0)")
         return replace(self, lines=tuple(old.sub(rb"\g<1>2.1", line) for line in self.lines))
 
@@ -78,7 +78,7 @@ class Headers:
         return [canonicalize_name(extra) for extra in self.all("Provides-Extra")]
 
     def requirements(self) -> list[tuple[str | None, Requirement]]:
-        """Each requirement, with the extra that it belongs to."""
+        """Return each valid requirement, with the extra that it belongs to."""
         parsed = ((extra_of(text), parse_requirement(text)) for text in self.all("Requires-Dist"))
         return [(extra, requirement) for extra, requirement in parsed if requirement]
 
@@ -94,7 +94,7 @@ def extra_of(requirement: str) -> str | None:
 
 
 def extra_in(field: Field) -> str | None:
-    """The extra that a line declares, or for which it requires something."""
+    """Return the extra that a header declares, or adds a requirement to."""
     name, value = field
     if name == "provides-extra":
         return canonicalize_name(value)
@@ -102,28 +102,28 @@ def extra_in(field: Field) -> str | None:
 
 
 def shown(field: Field) -> str:
-    """The start of a line, quoted for a message."""
+    """Quote the start of a header for a message."""
     return f"'{field[0]}: {field[1][:_SHOWN_OF_A_LINE]}'"
 
 
 @lru_cache(4096)  # the hosts of a release repeat each other's lines
 def parse_requirement(text: str) -> Requirement | None:
-    """None for one that `packaging` cannot read, which is none of kpack's."""
+    """Parse `text`, or return None if `packaging` cannot. kpack never writes such a line."""
     try:
         return Requirement(text)
-    # Older versions of `packaging` let the errors of its parts through.
+    # Older versions of `packaging` let errors from their internals escape.
     except (ValueError, SyntaxError, RecursionError):
         return None
 
 
 def without_marker(text: str) -> Requirement | None:
-    """The requirement before the `;`. Behind it may be a marker that `packaging` cannot read."""
+    """Parse only the part before the `;`, since `packaging` may be unable to read the marker."""
     has_url = re.match(r"[^;@]*@", text)
     return parse_requirement(text.partition(" ;" if has_url else ";")[0])
 
 
 def normalized(field: Field) -> Field:
-    """`field`, spelled so that two that mean the same are equal."""
+    """Normalize `field`, so that headers with the same meaning compare equal."""
     name, value = field[0].lower(), field[1]
     if name == "provides-extra":
         return name, canonicalize_name(value)
@@ -132,7 +132,7 @@ def normalized(field: Field) -> Field:
 
 
 def holds(requirement: Requirement, environment: Mapping[str, str]) -> bool:
-    """Whether the requirement's marker is true. One that makes no sense is not."""
+    """Whether the requirement's marker is true. One that cannot be evaluated counts as false."""
     try:
         return requirement.marker is None or requirement.marker.evaluate(dict(environment))
     except (ValueError, KeyError):
@@ -140,10 +140,10 @@ def holds(requirement: Requirement, environment: Mapping[str, str]) -> bool:
 
 
 def conditional(requirement: str, marker: str) -> str:
-    """`requirement`, only where `marker` holds too."""
+    """Add `marker` to `requirement`, joined by `and` to any marker that it already has."""
     if parse_requirement(requirement) is None:
         raise KpackError(f"'{requirement}' is not a valid requirement")
-    parsed = Requirement(requirement)  # afresh, since the cached one must keep its marker
+    parsed = Requirement(requirement)  # a new object, since the cached one must keep its marker
     own, parsed.marker = parsed.marker, None
     if own and " or " in marker:
         marker = f"({marker})"
@@ -153,5 +153,5 @@ def conditional(requirement: str, marker: str) -> str:
 
 
 def under_extra(requirement: str, extra: str) -> Field:
-    """The header that makes `requirement` part of `extra`."""
+    """Return the header that makes `requirement` part of `extra`."""
     return "Requires-Dist", conditional(requirement, f'extra == "{extra}"')

@@ -19,7 +19,7 @@ _DATA_FOLDER = re.compile(r"[^/]+\.data/([^/]+)/(.+)", re.DOTALL)
 
 @dataclass(frozen=True)
 class WheelName:
-    """The parts of a file name, spelled as they were."""
+    """The parts of a wheel's file name, in their original spelling."""
 
     distribution: str
     version: str
@@ -45,12 +45,12 @@ class WheelName:
 
     @property
     def release(self) -> tuple[str, str]:
-        """The project and the version, spelled so that they can be compared."""
+        """The project and the version, normalized for comparison."""
         return self.project, canonical_version(self.version)
 
     @property
     def build_order(self) -> tuple[int, str]:
-        """Of two wheels that differ only in the build tag, an installer takes the higher."""
+        """A sort key. Of wheels that differ only in the build tag, installers take the highest."""
         digits = re.match(r"\d*", self.build)
         return (int(digits[0]), self.build[digits.end() :]) if digits and digits[0] else (-1, "")
 
@@ -66,7 +66,7 @@ def escaped(project: str) -> str:
 
 
 def canonical_version(version: str) -> str:
-    """`version` in the one spelling of all that equal it. What is no version stays as it is."""
+    """Normalize `version` for comparison. An invalid version is returned unchanged."""
     try:
         return canonicalize_version(version)
     except ValueError:  # a number of thousands of digits
@@ -74,12 +74,12 @@ def canonical_version(version: str) -> str:
 
 
 def sdist_stem(project: str, version: str) -> str:
-    """The name of a source distribution, without `.tar.gz` (PEP 625)."""
+    """Return the file name of a source distribution, without `.tar.gz` (PEP 625)."""
     return f"{escaped(project)}-{canonicalize_version(version, strip_trailing_zero=False)}"
 
 
 def project_of_file(file_name: str) -> str:
-    """The project to which a wheel or a source distribution belongs."""
+    """Return the normalized project name of a wheel or a source distribution."""
     return canonicalize_name(file_name.partition("-")[0])
 
 
@@ -102,7 +102,7 @@ def parse_wheel_name(file_name: str) -> WheelName:
 
 
 def installed_path(member: str) -> str | None:
-    """The path below site-packages. None for scripts and data, whose place is the installer's."""
+    """Return the path below site-packages, or None for scripts and data, which go elsewhere."""
     match = _DATA_FOLDER.fullmatch(member)
     if match is None:
         return member
@@ -110,36 +110,39 @@ def installed_path(member: str) -> str | None:
 
 
 def install_scheme(member: str) -> str:
-    """`purelib`, `platlib` or the like for a member below `.data`. Empty for any other."""
+    """Return the scheme, such as `purelib`, of a member below `.data`, and "" for any other."""
     match = _DATA_FOLDER.fullmatch(member)
     return match[1] if match else ""
 
 
 def installed_folder(member: str) -> str:
-    """The folder, below site-packages, into which `member` is installed."""
+    """Return the folder, below site-packages, into which `member` is installed."""
     return posixpath.dirname(installed_path(member) or member)
 
 
 def relative_path(path: str, member: str) -> str:
-    """The way from the installed folder of `member` to `path`, which starts at site-packages."""
+    """Make `path`, which starts at site-packages, relative to the installed folder of `member`."""
     # Both are made absolute, or relpath would consult the working directory.
     return posixpath.relpath(f"/{path}", f"/{installed_folder(member)}")
 
 
 def installed_like(path: str, member: str) -> str:
-    """Name a file for `path`, so that it follows `member` where purelib and platlib differ."""
+    """Return the member name that installs a file at `path`, in the same scheme as `member`.
+
+    This keeps the two together where purelib and platlib are different folders.
+    """
     return member.removesuffix(installed_path(member) or member) + path
 
 
 def under_distribution(member: str, name: WheelName) -> str:
-    """The member's name in the wheel `name`, such that it is installed in the same place."""
+    """Return the name that installs `member` in the same place from the wheel `name`."""
     match = _DATA_FOLDER.fullmatch(member)
     return f"{name.stem}.data/{match[1]}/{match[2]}" if match else member
 
 
 def refuse_unsafe_paths(names: list[str]) -> None:
-    """Refuse a member that would land outside the environment, or on another member."""
-    # With NUL for the slash, what lies below a path comes right behind it when they are sorted.
+    """Raise if a member would be installed outside the environment, or over another member."""
+    # With NUL in place of the slash, a folder's contents sort directly after the folder.
     paths: set[str] = set()
     for name in names:
         limits.enforce("the length of a member's name", len(name), limits.NAME_LENGTH)

@@ -1,4 +1,4 @@
-"""From the paths that a user gives to the wheels that they stand for."""
+"""Expand the paths that a user gives into lists of wheels."""
 
 import os
 from collections.abc import Iterable
@@ -12,14 +12,14 @@ SDIST_SUFFIX = ".tar.gz"
 
 
 def as_path(path: StrPath) -> Path:
-    """Refuses an empty path, which an unset shell variable gives: `Path` takes it for `.`."""
+    """Convert to a `Path`. Raises if empty (an unset shell variable), which would mean `.`."""
     if not os.fspath(path):
         raise KpackError("a path is empty", "write . for the current folder")
     return Path(path)
 
 
 def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
-    """One path or several, as a list. A file that is named twice counts once."""
+    """Convert one path or several to a list. A file that is named twice counts once."""
     listed = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     if not listed:
         raise KpackError("no wheel was given")
@@ -27,7 +27,7 @@ def as_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
 
 
 def wheel_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
-    """`paths`, with each folder of wheels, packed or unpacked, replaced by those wheels."""
+    """List the wheels at `paths`, packed or unpacked. A folder stands for the wheels in it."""
     wheels = []
     for path in as_paths(paths):
         if _is_sdist(path):
@@ -45,7 +45,7 @@ def wheel_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
 
 
 def sdist_paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
-    """The source distributions that `wheel_paths` passes over."""
+    """List the source distributions at `paths`, which `wheel_paths` skips."""
     found: list[Path] = []
     for path in as_paths(paths):
         is_folder = path.is_dir() and not is_unpacked_wheel(path)

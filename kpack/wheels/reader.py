@@ -35,15 +35,12 @@ _WHEEL_FILE = re.compile(r"[^/]+\.dist-info/WHEEL")
 
 @dataclass(frozen=True, eq=False)
 class Wheel:
-    """A wheel whose directory has been read.
+    """A wheel whose file list and metadata have been read.
 
     Attributes:
-        path: Where it lies.
-        name: Its file name, in parts.
         archive: The ZIP file, or None for an unpacked wheel.
         members: Its files by name, in the archive's order.
         dist_info: The name of its own `.dist-info` folder, ending in `/`.
-        metadata: Its `METADATA`.
         wheel_file: Its `WHEEL`.
         manifest: Its `kpack.json`, if kpack wrote it.
     """
@@ -84,13 +81,13 @@ class Wheel:
 
     @property
     def dist_info_members(self) -> dict[str, Member]:
-        """The other members, by their names below `.dist-info`."""
+        """The members in its own `.dist-info`, by their names below that folder."""
         inside = (one for one in self.members.values() if one.name.startswith(self.dist_info))
         return {member.name.removeprefix(self.dist_info): member for member in inside}
 
     @property
     def new_stamp(self) -> Stamp:
-        """For a file that kpack adds. The time comes from the input, so output is reproducible."""
+        """The stamp for added files. Its time comes from the input, so output is reproducible."""
         return Stamp(self.members[self.dist_info + "WHEEL"].stamp.time)
 
     @property
@@ -106,7 +103,7 @@ class Wheel:
         return _read(self.members, self.dist_info + name)
 
     def moved_to(self, name: WheelName, dist_info: str, member: str) -> str:
-        """Give the path that `member` has in the wheel `name`, with the folder `dist_info`."""
+        """Return the path of `member` in the wheel `name`, whose `.dist-info` is `dist_info`."""
         if member.startswith(self.dist_info):
             return dist_info + member.removeprefix(self.dist_info)
         return under_distribution(member, name)
@@ -153,7 +150,7 @@ def is_unpacked_wheel(path: Path) -> bool:
 
 
 def walk(folder: Path, source: str) -> Iterator[Member]:
-    """The files and symbolic links below `folder`, sorted by name within each folder."""
+    """Yield the files and symlinks below `folder`, sorted by name within each folder."""
     waiting = sorted(folder.iterdir(), reverse=True)
     while waiting:
         path = waiting.pop()
@@ -187,7 +184,7 @@ def _own_dist_info(members: Mapping[str, Member], name: WheelName | None) -> str
 
 
 def _name_from(metadata: Headers, wheel_file: Headers, folder_name: str) -> WheelName:
-    """An unpacked wheel's file name: its folder's if that is one, else as `wheel pack` names it."""
+    """Name an unpacked wheel after its folder if that fits, else as `wheel pack` would."""
     project = escaped(metadata.first("Name"))
     try:
         if escaped((own := parse_wheel_name(folder_name + ".whl")).distribution) == project:

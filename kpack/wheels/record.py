@@ -31,14 +31,13 @@ class RecordRow(NamedTuple):
 
 
 def sha256_row(path: str, digest: bytes, size: int) -> RecordRow:
-    """The row for a file with this SHA-256 and size."""
     return RecordRow(
         path, "sha256=" + base64.urlsafe_b64encode(digest).rstrip(b"=").decode(), str(size)
     )
 
 
 def usual_spelling(row: RecordRow) -> RecordRow:
-    """Spell the row's hash as the wheel format does.
+    """Rewrite the row's hash in the encoding that the wheel format requires.
 
     Some build tools pad it, use base64's other alphabet, or write it in hex. That is a wrong
     `RECORD`, which the `wheel` library refuses, but no sign of a damaged file.
@@ -64,7 +63,6 @@ def read_record(content: bytes) -> Iterator[RecordRow]:
 
 
 def write_record(rows: Iterable[RecordRow]) -> bytes:
-    """The content of a `RECORD` with `rows`."""
     content = io.BytesIO()
     text = io.TextIOWrapper(content, "utf-8", "surrogateescape", newline="")
     plain = csv.writer(text, lineterminator="\n")

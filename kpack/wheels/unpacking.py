@@ -1,4 +1,4 @@
-"""Inflate a wheel's members once: hash each, and keep the binaries that matter in scratch."""
+"""Inflate each member once: hash it, and keep fat binaries and HIP runtimes in scratch space."""
 
 from itertools import chain
 from typing import NamedTuple
@@ -15,12 +15,12 @@ from kpack.wheels.deflate.splicing import Inflated
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
 
-# Up to this size a binary is examined in memory, and goes to scratch only if it is fat.
+# Up to this size a binary is examined in memory, and goes to scratch only if it may be needed.
 _IN_MEMORY_BYTES = 8 * MIB
 
 
 class Unpacked(NamedTuple):
-    """What reading a member showed."""
+    """The result of reading one member."""
 
     sha256: bytes  # of its content
     binary: FatBinary | None = None  # if it holds device code
@@ -28,7 +28,7 @@ class Unpacked(NamedTuple):
 
 
 def scratch_needed(wheel: Wheel) -> int:
-    """An estimate: each large binary unpacked, and the wheel's size again for what is written."""
+    """Estimate the scratch space: each large binary unpacked, plus the wheel's size for output."""
     needed = wheel.size
     for member in wheel.members.values():
         is_spooled = member.size > _IN_MEMORY_BYTES and member.method != STORED

@@ -1,7 +1,7 @@
-"""Scan builds of one source for different GPUs as the fat wheel that was never compiled.
+"""Present builds of one source for different GPUs as if they were a single fat wheel.
 
-That wheel has one build's host, whose wrappers lead to the code objects of all builds, and every
-build's database files. `combine` splits it, and `verify` judges the result against it.
+That wheel has one build's host code, with wrappers that point to the code objects of all builds,
+and every build's database files. `combine` splits it, and `verify` compares the result with it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -26,13 +26,13 @@ from kpack.wheels.record import sha256_row, write_record
 
 @dataclass(frozen=True, eq=False)
 class CombinedWheel(Wheel):
-    """The fat wheel. It has no file of its own: its members lie in the builds.
+    """The combined fat wheel. It has no file of its own: its members are in the builds.
 
     Attributes:
-        archives: The builds' files.
-        total_size: Their size together.
+        archives: The builds' wheel files.
+        total_size: The sum of the builds' sizes.
         joined: The binaries that have the code of several builds.
-        requirements: Each GPU, with each requirement that only its build had.
+        requirements: (GPU, requirement) pairs, for the requirements that not all builds share.
     """
 
     archives: tuple[FileAt, ...]
@@ -57,7 +57,7 @@ class CombinedWheel(Wheel):
 
 
 def by_tags(wheels: Iterable[Wheel]) -> list[list[Wheel]]:
-    """The builds for each Python and platform. Each list makes one fat wheel."""
+    """Group builds by Python, platform and variant. Each group makes one fat wheel."""
     groups: dict[object, list[Wheel]] = {}
     for wheel in wheels:
         groups.setdefault((wheel.name.tags, wheel.name.variant), []).append(wheel)
@@ -67,7 +67,7 @@ def by_tags(wheels: Iterable[Wheel]) -> list[list[Wheel]]:
 def join_builds(
     builds: Sequence[Build], name: ReleaseName, take: ChooseBuild, session: Session
 ) -> Inventory[Wheel]:
-    """The fat wheel. Raises, naming every file in the way, unless the builds are one program."""
+    """Combine `builds` into one fat wheel. If they are not one program, raise and list why."""
     session.workers.begin(f"comparing {name.project}", 0)
     with ExitStack() as stack:
         for build in builds:

@@ -1,4 +1,4 @@
-"""One build, and which of its files stands for which of another's."""
+"""One build, and how its files are matched with those of other builds."""
 
 import re
 from collections import Counter
@@ -19,12 +19,7 @@ _WRITTEN_AFRESH = (*UNHASHED, "METADATA", "WHEEL", manifest.FILE_NAME)
 
 @dataclass(frozen=True, eq=False)
 class Build:
-    """A wheel that was compiled for some of a release's GPUs.
-
-    Attributes:
-        label: What messages call it.
-        inventory: What it holds.
-    """
+    """A wheel that was compiled for some of a release's GPUs. Messages call it `label`."""
 
     label: str
     inventory: Inventory[Wheel]
@@ -35,7 +30,7 @@ class Build:
 
     @cached_property
     def files(self) -> dict[str, Member]:
-        """Its files, under keys that do not depend on the wheel's name or on any hash."""
+        """Its files, by a generalized path that depends on neither the wheel's name nor a hash."""
         skipped = {self.wheel.dist_info + name for name in _WRITTEN_AFRESH}
         keys = {name: self._key(name) for name in self.wheel.members if name not in skipped}
         uses = Counter(keys.values())
@@ -57,7 +52,7 @@ class Build:
         return f"{self.wheel.name.distribution}.libs/"
 
     def name_for(self, key: str, member: Member) -> str:
-        """Where this build's host would look for `member`, which any build may have supplied."""
+        """Return the path at which this build's host expects `member`, from whichever build."""
         if not key.startswith(_VENDORED):
             return member.name
         if key in self.files:
@@ -65,11 +60,11 @@ class Build:
         return self._vendored + member.name.partition("/")[2]
 
     def content_of(self, key: str) -> tuple[bytes, bool, bool] | None:
-        """All that an installer keeps of a file; None if this build does not have it."""
+        """Return a file's hash and installed mode, or None if this build does not have it."""
         return self.inventory.identity_of(self.files[key].name) if key in self.files else None
 
     def names_in(self, first: "Build") -> dict[str, str]:
-        """What `first` calls the vendored libraries of this build, and their folder."""
+        """Map the names of this build's vendored libraries and their folder to those in `first`."""
         renamed: dict[str, str] = {}
         for key, member in self.files.items():
             if key.startswith(_VENDORED) and key in first.files:

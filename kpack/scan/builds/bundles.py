@@ -17,9 +17,9 @@ from kpack.io.workers import Workers
 
 
 def join_binaries(binaries: Mapping[str, FatBinary], workers: Workers) -> FatBinary:
-    """The first of `binaries`, which go by their builds' labels, with every build's code.
+    """Return the first of `binaries`, which are indexed by build label, with every build's code.
 
-    Their hosts must have been proved the same, so that each wrapper means the same in all.
+    The caller must have proved that their host code is the same, so that the wrappers correspond.
     """
     labels, (first, *_) = list(binaries), binaries.values()
     rows = list(zip(*(one.bundle_of_each_wrapper for one in binaries.values()), strict=True))
@@ -38,7 +38,7 @@ def join_binaries(binaries: Mapping[str, FatBinary], workers: Workers) -> FatBin
 def _refuse_rival_code(
     labels: Sequence[str], rows: Sequence[Sequence[Bundle]], workers: Workers
 ) -> None:
-    """Where two builds have code for one GPU, it must be the same code."""
+    """Raise if two builds have different code for the same GPU."""
     rivals: list[tuple[CodeObject, CodeObject, str]] = []
     for row in rows:
         offers = [
@@ -60,7 +60,7 @@ def _refuse_rival_code(
 
 
 def _serve_one_gpu(ours: TargetId, theirs: TargetId) -> bool:
-    """Code for xnack+ and code for xnack- do not. Code without the setting runs with both."""
+    """Whether one GPU mode can run both. xnack+ and xnack- conflict; an unset feature fits both."""
     settings = {*ours.flags, *theirs.flags}
     features = {*ours.features, *theirs.features}
     return ours.processor == theirs.processor and len(settings) == len(features)
@@ -94,7 +94,7 @@ def _join(bundles: Sequence[Bundle]) -> Bundle:
 
 @dataclass(frozen=True, slots=True)
 class _Series(Envelope):
-    """Bundles that decode one after the other. This can be read, but no runtime could load it."""
+    """Several bundles, decoded one after the other. kpack can read this, but no runtime could."""
 
     parts: tuple[Bundle, ...]
 

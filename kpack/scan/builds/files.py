@@ -1,4 +1,4 @@
-"""Decide, for each file, which build's copy the release gets, or why it can get none."""
+"""Decide, for each file, which build's copy goes into the release, or why none can."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from kpack.io.session import Session
 from kpack.scan.builds.build import Build
 from kpack.scan.builds.bundles import join_binaries
 
-# Gives the build whose copy of a file to use, if the user chose one. It is asked with the file's
+# Returns the build whose copy of a file to use, if the user chose one. Its argument has the file's
 # name in each build, or None where a build lacks it.
 ChooseBuild = Callable[[Mapping[Build, str | None]], Build | None]
 
@@ -21,13 +21,13 @@ _NAMES_SHOWN = 5
 
 @dataclass
 class ChosenFiles:
-    """The outcome for all files.
+    """The choices for all files. Files are named as in `Build.files`.
 
     Attributes:
-        owners: For each file's key, the build that supplies it.
-        joined: The binaries that have the code of several builds, by key.
+        owners: For each file, the build that supplies it.
+        joined: The binaries that have the code of several builds.
         faults: Why the builds cannot be combined, a line for each file and build.
-        may_take: Whether --take would settle any of those.
+        may_take: Whether --take would fix any of the faults.
     """
 
     owners: dict[str, Build] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class ChosenFiles:
 
 
 def choose_files(builds: Sequence[Build], take: ChooseBuild, session: Session) -> ChosenFiles:
-    """The host comes from the first of `builds`."""
+    """Choose the build that supplies each file. Host code comes from the first of `builds`."""
     files = ChosenFiles()
     for key in dict.fromkeys(key for build in builds for key in build.files):
         holders = [build for build in builds if key in build.files]
@@ -63,7 +63,7 @@ def choose_files(builds: Sequence[Build], take: ChooseBuild, session: Session) -
         else:
             files.may_take = True
         files.faults += [f"{name}: {fault}" for fault in faults]
-    # To take a file from a build that lacks it is to leave it out.
+    # Taking a file from a build that lacks it leaves the file out.
     files.owners = {key: build for key, build in files.owners.items() if key in build.files}
     return files
 
@@ -78,7 +78,7 @@ def _content(build: Build, key: str, session: Session) -> Data:
 
 
 def _has_device_code(key: str, builds: Sequence[Build], session: Session) -> bool:
-    # The scan has passed over what --exclude names, so the bytes are asked.
+    # The scan skipped the files that --exclude names, so look at the bytes themselves.
     contents = (_content(build, key, session) for build in builds)
     return any(may_hold_device_code(data) or find_other_code(key, data) for data in contents)
 
@@ -98,7 +98,7 @@ def _plain_fault(key: str, holder: Build, other: Build) -> str:
 
 
 def _prove(key: str, builds: Sequence[Build], files: ChosenFiles, session: Session) -> list[str]:
-    """Join the builds of one binary, if their hosts are the same. Returns the faults."""
+    """Join one binary's builds into `files`, if their host code is the same. Returns the faults."""
     first, *others = builds
     hosts = [
         Host(_content(build, key, session), _binary(build, key), build.names_in(first))

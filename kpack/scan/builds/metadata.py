@@ -13,13 +13,11 @@ _REQUIRES = "requires-dist"
 
 @dataclass(frozen=True)
 class JoinedMetadata:
-    """What the builds' metadata comes to.
+    """The release's METADATA and WHEEL, merged from those of the builds.
 
     Attributes:
-        metadata: The release's METADATA.
-        wheel_file: Its WHEEL.
-        requirements: Each GPU, with each requirement of its build that the others do not share.
-        faults: The differences that are in the way.
+        requirements: (GPU, requirement) pairs, for the requirements that not all builds share.
+        faults: The differences that prevent combining the builds.
     """
 
     metadata: Headers
@@ -54,17 +52,17 @@ def join_metadata(builds: Sequence[Build], name: ReleaseName, take: ChooseBuild)
 
 
 def is_hosts_own(field: str, value: str) -> bool:
-    """Whether this line of a build's METADATA or WHEEL must come out in the host as it is."""
+    """Whether this line of a build's METADATA or WHEEL must appear unchanged in the host."""
     return field not in ("name", "version", "build") and not _may_move((field, value))
 
 
 def _may_move(field: Field) -> bool:
-    """Whether a device wheel could have this line. The host's extras mean nothing there."""
+    """Whether this line can move to a device wheel: a requirement that is not part of an extra."""
     return field[0] == _REQUIRES and bool(parse_requirement(field[1])) and not extra_of(field[1])
 
 
 def _setting(headers: Headers, field: str, value: str) -> Headers:
-    """`headers`, with `value` in the line for `field`, which keeps its place and its ending."""
+    """Set `field` to `value`, keeping the line's position and line ending."""
     lines = [
         f"{field}: {value}".encode() + line[len(line.rstrip(b"\r\n")) :]
         if name == field.lower()
@@ -81,7 +79,10 @@ def _agreed(
     take: ChooseBuild,
     faults: list[str],
 ) -> Headers:
-    """The copy that all builds have, whatever the order of its lines, or that the user chose."""
+    """Return the copy that all builds share, ignoring line order, or else the user's choice.
+
+    If there is neither, add a line to `faults` and return the first copy.
+    """
     first = set(map(normalized, copies[0].fields()))
     for build, copy in zip(builds, copies, strict=True):
         lines = sorted(first.symmetric_difference(map(normalized, copy.fields())))

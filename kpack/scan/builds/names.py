@@ -1,4 +1,4 @@
-"""The name and the version of the release that some builds make up."""
+"""Work out a release's name and version from those of its builds."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -26,14 +26,14 @@ class ReleaseName:
     build: str = ""
 
     def in_place_of(self, name: WheelName) -> WheelName:
-        """The release's file name for the Python and platform of the build `name`."""
+        """Return the release's file name for the Python and platform of the build `name`."""
         if name.project != canonicalize_name(self.project):
             name = replace(name, distribution=escaped(self.project))
         return replace(name, version=self.version, build=self.build)
 
 
 def without_gpus(project: str, version: str) -> ReleaseName:
-    """A build's name and version, without the words that say which GPU it is for."""
+    """Remove the words that name a GPU from a build's name and version."""
     public, _, local = version.partition("+")
     local = _GPU_WORD.sub("", local).strip("-_.")
     return ReleaseName(
@@ -42,7 +42,7 @@ def without_gpus(project: str, version: str) -> ReleaseName:
 
 
 def release_name(builds: Sequence[Wheel], project: str | None, version: str | None) -> ReleaseName:
-    """What the user chose, or else what all of `builds` are called but for their GPUs."""
+    """Return the user's name and version, or else those the builds share apart from GPU names."""
     own = [without_gpus(wheel.metadata.first("Name"), wheel.version) for wheel in builds]
     if project is None:
         project = _agreed([one.project for one in own], canonicalize_name, "name")

@@ -27,7 +27,7 @@ Source = tuple[Inventory[Wheel], str]
 def renamed_rows(
     sources: Mapping[str, Source], table: Callable[[Inventory[Wheel]], Mapping[str, T]]
 ) -> dict[str, T]:
-    """What one `table` of their inventories says of `sources`, under their new names."""
+    """Look up each of `sources` in one `table` of its inventory. The result uses the new names."""
     rows = ((new, table(owner), old) for new, (owner, old) in sources.items())
     return {new: values[old] for new, values, old in rows if old in values}
 
@@ -70,10 +70,10 @@ def _scan(
     excluded: Collection[str],
     databases: Iterable[str] | None,
 ) -> Inventory[Wheel]:
-    """Read the members of `wheel` that are not among those `seen`, and add them to those."""
+    """Scan `wheel`, reusing the results for members in `seen`, and add its other members there."""
 
     def looks_of(one: Member) -> object:
-        # All that the scan of a member depends on, but for its bytes.
+        # Everything that the scan of a member depends on, except its bytes.
         facts = one.size, one.crc, one.method, one.is_link, one.name in excluded
         return posixpath.basename(one.name), *facts
 

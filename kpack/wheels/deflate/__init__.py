@@ -1,1 +1,1 @@
-"""Deflate streams, whose blocks an edited file can keep."""
+"""Deflate streams, and how to reuse their blocks for an edited file."""

@@ -1,11 +1,11 @@
 """Find, cut and confirm the blocks of a deflate stream (RFC 1951).
 
-A stream is a row of blocks, of which the last is marked final. A block can start at any bit,
-and nothing but decoding all that precedes it tells where. So starts are guessed from how a
-block's header looks, and whatever is built on a guess is confirmed by inflating it.
+A stream is a sequence of blocks, of which the last is marked final. A block can start at any bit,
+and the only sure way to find it is to decode everything before it. So starts are guessed from what
+a block header looks like, and every result of a guess is confirmed by inflating it.
 
-An *open* stream is whole blocks, none of them final, that end on a byte boundary. Open streams
-can be put one after another.
+An *open* stream consists of whole blocks, none of them final, and ends on a byte boundary. Open
+streams can be concatenated.
 """
 
 import re
@@ -25,9 +25,10 @@ _SEARCH_STEP = 16 * 1024
 
 
 def _usual_header() -> re.Pattern[bytes]:
-    """The first 17 bits of a dynamic block that uses most codes, as any large block does.
+    """Build a regex for the first 17 bits of a dynamic block that uses most codes.
 
-    One place in 200 passes by chance. A block that is missed only makes the search longer.
+    Any large block does. One offset in 200 matches by chance. A missed block only makes the search
+    longer.
     """
     first = bytes(b for b in range(256) if b >> 1 & 3 == 2 and 8 <= b >> 3 <= 29)  # BTYPE, HLIT
     second = bytes(b for b in range(256) if b & 31 in (28, 29))  # HDIST
@@ -39,7 +40,7 @@ _USUAL_HEADER = _usual_header()
 
 
 def likely_starts(packed: bytes) -> Iterator[int]:
-    """The offsets in `packed`, rising, at which zlib can read a block's header."""
+    """Yield the byte offsets at which zlib can read a block header, in ascending order."""
     for match in _USUAL_HEADER.finditer(packed):
         header = packed[match.start() : match.start() + _LONGEST_HEADER]
         inflater = zlib.decompressobj(-zlib.MAX_WBITS, _ANY_HISTORY)
@@ -52,7 +53,7 @@ def likely_starts(packed: bytes) -> Iterator[int]:
 
 
 def likely_start_bits(packed: bytes, reach: int) -> Iterator[int]:
-    """The same for any bit of the last `reach` bytes of `packed`, falling."""
+    """Yield the bit offsets of likely block headers in the last `reach` bytes, last first."""
     for end in range(len(packed), max(len(packed) - reach, 0), -_SEARCH_STEP):
         start = max(end - _SEARCH_STEP, 0)
         piece = packed[start : end + _LONGEST_HEADER]
@@ -66,24 +67,24 @@ def likely_start_bits(packed: bytes, reach: int) -> Iterator[int]:
 
 
 def cut_open(packed: bytes, bit: int) -> Data:
-    """`packed` up to the block that starts at `bit`, as an open stream."""
+    """Cut `packed` before the block that starts at `bit`, and return that as an open stream."""
     offset, used_bits = divmod(bit, 8)
-    # An empty stored block reaches the byte boundary: its header is zero bits, as is its padding.
+    # Pad to a byte boundary with an empty stored block, whose header and padding are all zeros.
     last_bits = packed[offset] & (1 << used_bits) - 1
     header = last_bits.to_bytes(1 if used_bits + _HEADER_BITS <= 8 else 2, "little")
     return Joined([Memory(packed).slice(0, offset), header, _EMPTY_LENGTH])
 
 
 def history(content: Data, offset: int) -> bytes:
-    """What a block that starts at `offset` of `content` may refer back to."""
+    """Return the bytes that a block at `offset` of `content` may refer back to."""
     size = min(offset, WINDOW)
     return content.read(offset - size, size)
 
 
 def confirmed_end(blocks: Data, content: Data, start: int) -> int | None:
-    """The offset in `content` up to which `blocks` hold it, beginning at `start`.
+    """Check that `blocks` inflate to `content` from `start` on, and return the end offset.
 
-    None unless `blocks` are an open stream, and each byte that they inflate to is right.
+    Returns None if any byte differs, or if `blocks` are not an open stream.
     """
     inflation = Inflation(Joined([blocks, _EMPTY_FINAL_BLOCK]), history(content, start))
     end = matching_end(inflation, content, start)
@@ -93,7 +94,7 @@ def confirmed_end(blocks: Data, content: Data, start: int) -> int | None:
 
 
 def matching_end(inflation: Inflation, content: Data, start: int) -> int | None:
-    """Where `inflation` ends in `content`, if it equals `content` from `start` on."""
+    """Compare `inflation` with `content` from `start` on. Returns the end offset if they match."""
     position = start
     for chunk in inflation.chunks():
         if position + len(chunk) > content.size or chunk != content.read(position, len(chunk)):

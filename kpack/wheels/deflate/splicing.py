@@ -1,8 +1,8 @@
 """Find the input's deflate blocks that an edited binary can keep.
 
 Nearly all of a library's host code is unchanged, in a few long runs, and the input wheel holds
-it deflated already. To copy those blocks is quicker than any deflater, and nearly as small
-as the best.
+it deflated already. Copying those blocks is faster than any deflater, and the result is nearly as
+small as the best deflater's.
 """
 
 from bisect import bisect_left, bisect_right
@@ -22,15 +22,15 @@ _MOST_GUESSES = 4
 # In a shorter run, the search would cost more than it saves.
 _FEWEST_INTERVALS = 6
 _SAMPLES = 3
-# Blocks that are this much larger than fresh ones were compressed too weakly to keep.
+# Blocks that are this much larger than newly deflated ones were compressed too weakly to keep.
 _TOLERANCE = 1.03
-# libdeflate packs half a percent tighter than the zlib that makes most wheels. That is worth its
-# time where a binary has this many times the bytes to unpack that are left to deflate,
+# libdeflate's output is half a percent smaller than that of zlib, which makes most wheels. That is
+# worth the time if a binary's unpacked size is at least this many times what is left to deflate.
 _MINOR_WORK = 5
-# unless the run deflates by this ratio, as symbol names do: the gain follows the deflated size.
+# It is not for a run that deflates by this ratio, as symbol names do: there is too little to gain.
 _HIGH_RATIO = 8
 
-# Two checkpoints that follow one another.
+# Two consecutive checkpoints.
 _Interval = tuple[Checkpoint, Checkpoint]
 
 
@@ -42,7 +42,7 @@ class Inflated(Data):
     def __init__(self, content: Data, stream: Data, checkpoints: Sequence[Checkpoint]) -> None:
         self._content, self.size = content, content.size
         self.stream, self.checkpoints = stream, checkpoints
-        # With its compressed bundles unpacked too, once those are known.
+        # The size with compressed bundles unpacked too. `unpack` sets it once they are known.
         self.unpacked_size = content.size
 
     def _fetch(self, offset: int, size: int) -> bytes:
@@ -50,7 +50,7 @@ class Inflated(Data):
 
 
 class Splice(NamedTuple):
-    """Blocks of the input that should hold `start` to `end` of an edited file.
+    """Blocks of the input that should inflate to bytes `start` to `end` of an edited file.
 
     They are found by guessing, so the caller must confirm them before it uses them.
     """
@@ -61,15 +61,15 @@ class Splice(NamedTuple):
 
 
 class _Run(NamedTuple):
-    """A long stretch of an edited file that is as it was in `source`."""
+    """A long range of an edited file that is unchanged from `source`."""
 
     source: Inflated
     shift: int  # how far it has moved
-    intervals: list[_Interval]  # those that lie within it
+    intervals: list[_Interval]  # those that are entirely inside it
 
 
 def find_splices(content: Data, level: int | None) -> Iterator[Splice]:
-    """The splices for `content`, in order. Where deflating at `level` is better, none."""
+    """Yield the splices for `content` in order, except where deflating at `level` is better."""
     runs = list(_unchanged_runs(content))
     if level is not None:
         runs = [run for run in runs if not _is_worth_deflating(run, content)]
@@ -105,7 +105,7 @@ def _is_worth_deflating(run: _Run, content: Data) -> bool:
 
 
 def _is_tight(runs: Sequence[_Run], level: int | None) -> bool:
-    """Whether the input is about as small as fresh blocks, in samples from all over `runs`."""
+    """Whether the input is compressed about as well as at `level`, judging by samples of `runs`."""
     choices: list[tuple[Inflated, _Interval]] = []
     for run in runs:
         choices += [(run.source, interval) for interval in run.intervals]
@@ -120,12 +120,12 @@ def _is_tight(runs: Sequence[_Run], level: int | None) -> bool:
 
 
 def _block_start(source: Inflated, intervals: Iterable[_Interval]) -> Checkpoint | None:
-    """A block that starts on a byte boundary, as one in eight does, in an early one of them."""
+    """Find a block that starts on a byte boundary, as one in eight does, early in `intervals`."""
     for before, after in islice(intervals, _MOST_INTERVALS):
         packed = source.stream.slice(before.packed, after.packed - before.packed)
         for offset in islice(likely_starts(packed.head(packed.size)), _MOST_GUESSES):
             rest = packed.slice(offset)
-            # With any history the length comes out right, and it tells where the block starts.
+            # Even a dummy history gives the right length, and so the block's offset in the content.
             length = sum(map(len, Inflation(rest, bytes(WINDOW)).chunks()))
             plain = after.plain - length
             if plain < before.plain:

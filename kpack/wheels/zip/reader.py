@@ -19,7 +19,7 @@ _ZIP_ERRORS = (zipfile.BadZipFile, NotImplementedError, ValueError, EOFError, lz
 
 
 class _BoundedCursor(Cursor):
-    """`zipfile` takes the directory in one read, and would parse any number of members."""
+    """Enforces limits on the ZIP directory, which `zipfile` reads at once whatever its size."""
 
     def read(self, size: int = -1) -> bytes:
         limits.enforce("the size of its ZIP directory", size, limits.ZIP_DIRECTORY_BYTES)
@@ -39,9 +39,9 @@ def open_archive(data: Data) -> zipfile.ZipFile:
 
 
 def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
-    """Every file of the archive `data`, in its order. Folder entries are dropped.
+    """List the files of the archive `data`, in its order. Folder entries are dropped.
 
-    `source` names the archive in errors. `scratch` keeps what has to be unpacked at once.
+    `source` names the archive in errors. bzip2 and LZMA members are unpacked into `scratch`.
     """
     archive = open_archive(data)
     files = [info for info in archive.infolist() if not info.filename.endswith("/")]
@@ -60,7 +60,7 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
         crc: int | None = info.CRC
         if method not in (STORED, DEFLATED):
             method, stored, crc = STORED, scratch.store(_unpacked(archive, info, stored)), None
-        # verify holds each name twice: in the fat wheel and in an output.
+        # Saves memory in `verify`, which has each name twice: in the fat wheel and in an output.
         info.filename = sys.intern(info.filename)
         attributes = stamp(info.date_time, info.create_system, info.external_attr)
         members[info] = Member(
@@ -70,7 +70,7 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
 
 
 def content_start(data: Data, info: zipfile.ZipInfo) -> int:
-    """The offset of a member's stored bytes, behind a local header that must agree with `info`."""
+    """Return the offset of a member's data. Raises if its local header disagrees with `info`."""
     name_offset, header = info.header_offset + layout.LOCAL.size, None
     if name_offset + info.compress_size <= data.size:
         header = data.unpack(layout.LOCAL, info.header_offset)
@@ -79,7 +79,7 @@ def content_start(data: Data, info: zipfile.ZipInfo) -> int:
     _, _, flags, method, _, _, crc, stored_size, size, name_size, extra_size = header
     encoding = "utf-8" if flags & layout.UTF8_NAME else "cp437"
     name = data.read(name_offset, min(name_size, data.size - name_offset))
-    # With a descriptor, the CRC and the sizes come behind the content.
+    # With a descriptor, the CRC and the sizes come after the content.
     has_same_content = flags & layout.HAS_DESCRIPTOR or (
         crc == info.CRC
         and stored_size in (info.compress_size, layout.SEE_ZIP64)
@@ -98,7 +98,7 @@ def content_start(data: Data, info: zipfile.ZipInfo) -> int:
 
 
 def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo, stored: Data) -> Iterator[bytes]:
-    """pip installs bzip2 and LZMA members but PyPI refuses them, so they are packed afresh."""
+    """Yield a bzip2 or LZMA member's content, to be repacked: PyPI refuses them, unlike pip."""
     size = crc = 0
     try:
         # zipfile unpacks all that it has read at once, which for bzip2 can be gigabytes.

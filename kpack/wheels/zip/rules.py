@@ -48,7 +48,7 @@ def _member_faults(data: Data) -> Iterator[str]:
 
 
 def _directory_faults(data: Data) -> list[str]:
-    """What is inconsistent in the directory of an archive that ends in its end record."""
+    """Find inconsistencies in the ZIP directory. Nothing may follow the archive's end record."""
     end = data.size - _END.size
     _, *disks, here, count, size, offset, comment = data.unpack(_END, end)
     agrees = disks == [0, 0] and here == count and not comment

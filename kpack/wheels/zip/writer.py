@@ -14,7 +14,6 @@ _PLAIN_VERSION, _ZIP64_VERSION = 20, 45
 
 
 def write_archive(members: Sequence[Member]) -> Data:
-    """The archive that holds `members`, in their order."""
     parts: list[Data | bytes] = []
     directory, offset = bytearray(), 0
     for member in members:
@@ -26,7 +25,7 @@ def write_archive(members: Sequence[Member]) -> Data:
 
 
 def _headers(member: Member, offset: int) -> tuple[bytes, bytes]:
-    """The local and the central header for `member`, whose local header is at `offset`."""
+    """Build the local and central headers for `member`, whose local header is at `offset`."""
     name = member.name.encode()
     year, month, day, hour, minute, second = member.stamp.time
     sizes = (member.stored.size, member.size)
@@ -55,7 +54,7 @@ def _headers(member: Member, offset: int) -> tuple[bytes, bytes]:
 
 
 def _end(count: int, size: int, offset: int) -> bytes:
-    """The records that end an archive whose directory has `count` members in `size` bytes."""
+    """Build the end records for a directory at `offset`, with `count` members in `size` bytes."""
     if count <= _MOST_PLAIN_MEMBERS and offset + size < ZIP64_FROM:
         return layout.END.pack(layout.END_SIGNATURE, count, count, size, offset, 0)
     versions = (_ZIP64_VERSION, _ZIP64_VERSION)
