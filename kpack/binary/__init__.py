@@ -1,1 +1,1 @@
-"""ELF and PE files. Nothing above this package knows which of the two it holds."""
+"""Read and rewrite ELF and PE files. Callers need not know which format they have."""

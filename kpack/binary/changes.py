@@ -16,16 +16,16 @@ from kpack.io.data import are_equal
 
 
 def unexplained_changes(before: FatBinary, after: FatBinary, by_kpack: bool) -> Iterator[str]:
-    """A message for each difference that splitting, thinning and merging do not explain.
+    """Yield a message for each difference that splitting, thinning and merging do not explain.
 
-    Left to the caller are the content of the device code objects, which of them each wrapper
+    The caller must check the rest: the content of the code objects, which of them each wrapper
     should have, the values in a marker, and `Image.faults`.
 
     Args:
         before: The original, with all of its bundles.
-        after: What one or more rewrites made of it.
-        by_kpack: Whether kpack made them. Then every byte of `after` must be explained. Another
-            tool may lay the file out as it likes, and only what a loader maps is compared.
+        after: The result of one or more rewrites.
+        by_kpack: Whether kpack did the rewrites. If so, every byte of `after` must be explained.
+            Another tool may use any layout, so only the mapped bytes are compared.
     """
     try:
         yield from dict.fromkeys(_changes(before, after, by_kpack))

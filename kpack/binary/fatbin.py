@@ -17,7 +17,7 @@ from kpack.formats.marker import MARKER_TYPES, Marker
 from kpack.gpus.target_id import SPIRV
 from kpack.io.data import Data
 
-# The magic number of a wrapper that leads to a bundle. Each kind of marker has its own.
+# The magic number of a wrapper that points to a bundle. Each kind of marker has its own.
 HIPF = 0x48495046
 # Magic, version, pointer, index.
 WRAPPER = Struct("<IIQQ")
@@ -30,14 +30,13 @@ _EM_AMDGPU = b"\xe0\0"
 
 @dataclass(frozen=True, slots=True)
 class Wrapper:
-    """The record that host code hands to the HIP runtime to announce some device code.
+    """The record that host code passes to the HIP runtime to register some device code.
 
     Attributes:
         address: Where it is in memory.
         offset: Where it is in the file.
-        pointer: Its pointer.
-        index: With a marker, the number under which packs hold its code; otherwise 0.
-        content: What the pointer leads to; None if kpack cannot follow it.
+        index: If it points to a marker, the number under which packs hold its code; otherwise 0.
+        content: What it points to; None if kpack cannot follow the pointer.
     """
 
     address: int
@@ -52,13 +51,12 @@ class FatBinary:
     """A library or program that has device code, or had it before a split.
 
     Attributes:
-        image: The file.
         code: Its device-code section; None if a split has left only a marker.
         wrappers: Its wrappers, in the order of their table.
-        bundles: The bundles that they lead to, by address.
+        bundles: The bundles that the wrappers point to, by address.
         pinned: Addresses in `code` that host code may use without a wrapper. Their bytes stay.
         obstacle: Why it cannot be rewritten safely, if it cannot.
-        references: The addresses in `code` that other pointers and exported names lead to.
+        references: The addresses in `code` that other pointers and exported names refer to.
     """
 
     image: Image
@@ -71,7 +69,7 @@ class FatBinary:
 
     @property
     def markers(self) -> list[Marker]:
-        """The different markers that its wrappers lead to."""
+        """The distinct markers that its wrappers point to."""
         found = [w.content for w in self.wrappers if isinstance(w.content, Marker)]
         return list(dict.fromkeys(found))
 
@@ -110,9 +108,9 @@ def may_be_host_binary(start: bytes) -> bool:
 
 
 def read_image(data: Data, mentioning: bytes = b"") -> Image | None:
-    """The file `data` as an image; None unless it is loadable 64-bit little-endian ELF or PE.
+    """Parse `data`. Return None unless it is a loadable 64-bit little-endian ELF or PE file.
 
-    An ELF file without `mentioning` in a section name is passed over too, which is much quicker.
+    An ELF file without `mentioning` in a section name also gives None, which is much quicker.
     """
     start = data.head(20)
     if not may_be_host_binary(start):
@@ -133,9 +131,9 @@ def may_hold_device_code(data: Data) -> bool:
 
 
 def read_fat_binary(data: Data, place: str) -> FatBinary | None:
-    """The wrappers and bundles of the file `data`, which errors call `place`.
+    """Read the wrappers and bundles of the file `data`. `place` names the file in errors.
 
-    None for a file without device code, which a debug companion is too.
+    Return None for a file without device code, which includes a separate debug file.
     """
     image = read_image(data, _SECTION_HINT)
     if image is None:
@@ -165,7 +163,7 @@ def read_fat_binary(data: Data, place: str) -> FatBinary | None:
 
 
 class _Contents:
-    """Reads what wrappers lead to, once for each address."""
+    """Reads what wrappers point to, once for each address."""
 
     def __init__(self, image: Image, code: Section | None, place: str) -> None:
         self._image, self._code, self._place = image, code, place
@@ -198,7 +196,7 @@ class _Contents:
 
 
 def _wrapper_rows(table: Data) -> tuple[list[_Row], bool]:
-    """The wrappers in `table`, and whether it holds nothing else."""
+    """Return the wrappers in `table`, and whether it holds nothing else."""
     limits.enforce("the size of its wrapper table", table.size, limits.HEADER_TABLE_BYTES)
     content = table.head(table.size)
     rows, position, is_clean = [], 0, True
@@ -242,7 +240,7 @@ def _obstacle(
 def _pinned(
     image: Image, code: Section, bundles: Mapping[int, Bundle], references: Sequence[int]
 ) -> tuple[range, ...]:
-    """The bundles that `references` lead into, and the gaps between bundles that hold anything."""
+    """Return the ranges of bundles that `references` point into, and of gaps that are not zero."""
     pinned, position = [], code.address
     spans = [range(address, address + bundles[address].data.size) for address in sorted(bundles)]
     for span in [*spans, range(code.end, code.end)]:

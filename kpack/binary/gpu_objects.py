@@ -1,7 +1,7 @@
-"""Recognise one piece of AMD GPU code where it starts: a code object, a bundle, and the like.
+"""Recognise a piece of AMD GPU code, such as a code object or a bundle, from its first bytes.
 
-Each reader takes the bytes from that place to the end of the file. It returns None for what is
-not AMD GPU code, and raises KpackError for what is damaged.
+Each reader takes the bytes from the piece's start to the end of the file. It returns None if they
+are not AMD GPU code, and raises KpackError if they are damaged.
 """
 
 import re
@@ -91,12 +91,10 @@ _PROCESSORS = {
 
 
 class FoundGpuCode(NamedTuple):
-    """Some GPU code in a file.
+    """A piece of GPU code in a file.
 
     Attributes:
-        size: The bytes that it takes.
-        processors: What each of its code objects is for; "" where that is not known.
-        is_openmp: Whether it says that it is for OpenMP.
+        processors: The target of each of its code objects; "" where that is not known.
     """
 
     size: int
@@ -105,7 +103,7 @@ class FoundGpuCode(NamedTuple):
 
 
 def is_code_object(data: Data) -> bool:
-    """Whether `data`, which starts as ELF does, is for an AMD GPU."""
+    """Whether the ELF file `data` is for an AMD GPU."""
     return FileHeader(*data.unpack(HEADER)).machine == _EM_AMDGPU
 
 
@@ -125,7 +123,7 @@ def read_code_object(data: Data) -> FoundGpuCode | None:
 
 
 def processor_of(code_object: Data) -> str:
-    """What `code_object` is for; "" if neither its header nor its notes tell."""
+    """Return the target of `code_object`, or "" if neither its header nor its notes name one."""
     flags = FileHeader(*code_object.unpack(HEADER)).flags
     if known := _PROCESSORS.get(flags & 0xFF):
         return known
@@ -134,7 +132,7 @@ def processor_of(code_object: Data) -> str:
 
 
 def _amd_processor(entry_id: str) -> str | None:
-    """The processor in the id of a bundle's entry, if the entry is for an AMD GPU."""
+    """Return the processor in the id of a bundle's entry, if the entry is for an AMD GPU."""
     if not entry_id.partition("-")[2].startswith(_AMD_TRIPLES):
         return None
     return Entry(entry_id, 0, 0).target.partition(":")[0]
@@ -165,7 +163,7 @@ def read_offload_binary(data: Data) -> FoundGpuCode | None:
 
 
 def read_bundled_sections(object_file: Data) -> FoundGpuCode | None:
-    """The device code of a host object file that was compiled with `-fgpu-rdc`.
+    """Find the device code of a host object file that was compiled with `-fgpu-rdc`.
 
     Clang's older driver puts each target's code in a section that is named like a bundle entry.
     """

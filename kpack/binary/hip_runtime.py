@@ -1,4 +1,4 @@
-"""Recognise a HIP runtime, the one that a binary links, and whether it can read kernel packs."""
+"""Find which HIP runtime a binary links, and whether a runtime can read packs."""
 
 import re
 
@@ -18,7 +18,7 @@ _FIRST_MAJOR_THAT_ALWAYS_DECOMPRESSES = 7
 
 
 def is_hip_runtime(path: str) -> bool:
-    """Whether the file at `path` is named as a HIP runtime is."""
+    """Whether `path` has the file name of a HIP runtime."""
     return bool(_NAME.search(path))
 
 
@@ -29,7 +29,7 @@ def lacks_pack_loader(runtime: Data) -> bool:
 
 
 def linked_runtime(image: Image) -> str | None:
-    """The HIP runtime that `image` links, as it names it. None if there is none to be read."""
+    """Return the name of the HIP runtime that `image` links; None if absent or unreadable."""
     try:
         libraries = image.needed_libraries()
     except KpackError:
@@ -38,7 +38,7 @@ def linked_runtime(image: Image) -> str | None:
 
 
 def linked_major(image: Image) -> int | None:
-    """The major version of the HIP runtime that `image` links, if its name tells."""
+    """Return the major version of the HIP runtime that `image` links, if its name has one."""
     runtime = linked_runtime(image)
     return runtime_major(runtime) if runtime else None
 
@@ -55,7 +55,7 @@ def surely_reads_compressed(binary: FatBinary) -> bool:
 
 
 def runtime_major(name: str) -> int | None:
-    """The major version of the HIP runtime with this file name or path, if the name tells."""
+    """Return the major version in a HIP runtime's file name or path, if it has one."""
     file_name = name.rpartition("/")[2]
     if match := _ELF_MAJOR.fullmatch(file_name):
         return int(match[1])
@@ -65,7 +65,7 @@ def runtime_major(name: str) -> int | None:
 
 
 def library_search_paths(image: Image) -> list[str]:
-    """The folders in the RUNPATH of `image`, or else its RPATH, with `$ORIGIN` not filled in."""
+    """Return the folders in the RUNPATH of `image`, or else its RPATH. `$ORIGIN` is left as is."""
     try:
         return image.search_paths()
     except KpackError:

@@ -1,6 +1,6 @@
-"""Find the AMD GPU code in a file that no wrapper leads to, which kpack leaves alone.
+"""Find the AMD GPU code in a file that no wrapper points to, which kpack leaves alone.
 
-Nothing points to such code, so it is found by its magic numbers. Each find must then parse.
+Nothing points to such code, so it is found by its magic numbers. Each match must then parse.
 """
 
 from collections import defaultdict
@@ -35,11 +35,11 @@ class OtherGpuCode:
     Attributes:
         file: The file's path.
         kind: `code object` or `bundle` if the file is one; `OpenMP`; `embedded` in a library's
-            data, an object file or a static library; `pack`, for one that no marker leads to; or
+            data, an object file or a static library; `pack`, for a pack that no marker lists; or
             `archive`, for code and database files in a tar or ZIP archive.
-        size: The bytes that it takes in the file; in an archive, once unpacked.
+        size: Its size in bytes. For an archive, this is the unpacked size.
         count: How many code objects and database files it holds.
-        targets: The processors that they are for, as far as they say.
+        targets: The targets that they are for, where known.
     """
 
     file: str
@@ -50,12 +50,11 @@ class OtherGpuCode:
 
 
 def find_other_code(name: str, data: Data, binary: FatBinary | None = None) -> list[OtherGpuCode]:
-    """The GPU code in a file, apart from the bundles that wrappers lead to. Damage is passed over.
+    """Find the GPU code in a file, except bundles that wrappers point to. Skip damaged code.
 
     Args:
-        name: What the result calls the file.
-        data: Its content.
-        binary: What `read_fat_binary` found in it, if that is at hand. It saves reading it again.
+        name: The file's name in the result.
+        binary: The result of `read_fat_binary`, if the caller has it, to save reading it again.
     """
     if binary is None:
         with suppress(KpackError):
@@ -86,7 +85,7 @@ class _Search:
 
     def __init__(self, data: Data) -> None:
         self._data = data
-        # Where the last piece ended. What lies inside a piece is not counted again.
+        # Where the last piece ended. What is inside a piece is not counted again.
         self._position = 0
         # Whether the file starts with a code object or a bundle.
         self._is_loose = False
@@ -94,7 +93,7 @@ class _Search:
         self._host_object: int | None = None
 
     def pieces(self, skipped: list[range]) -> Iterator[tuple[str, FoundGpuCode]]:
-        """Each piece outside the offsets in `skipped`, with its kind."""
+        """Yield each piece of GPU code outside the `skipped` offsets, with its kind."""
         for part in subtract(range(self._data.size), skipped):
             for offset, magic in self._magic_numbers(part):
                 if found := self._read(offset, magic):
@@ -104,7 +103,7 @@ class _Search:
         start = max(part.start, self._position)
         while start < part.stop:
             size = min(_STEP, part.stop - start)
-            # The first bytes settle most files of GPU code, with no need to search them.
+            # Most files of GPU code are recognised by their first bytes, and need no search.
             if start == self._position:
                 size = min(size, _LONGEST_MAGIC)
             window = self._data.slice(start).head(size + _LONGEST_MAGIC - 1)
@@ -133,7 +132,7 @@ class _Search:
         return "embedded", piece
 
     def _read_damaged(self, offset: int, magic: bytes) -> tuple[str, FoundGpuCode] | None:
-        """Two things that do not parse are GPU code all the same."""
+        """Recognise GPU code that did not parse: a damaged code object, or `-fgpu-rdc` sections."""
         with suppress(KpackError):
             if magic == ELF_MAGIC and offset == 0 and gpu_objects.is_code_object(self._data):
                 self._position = self._data.size
@@ -141,7 +140,7 @@ class _Search:
                     self._data.size, (gpu_objects.processor_of(self._data),)
                 )
             if magic == bundle.MAGIC and self._host_object is not None:
-                # It may be the start of a section's name, in the object file around it.
+                # The magic may be the start of a section's name, in the object file around it.
                 start, self._host_object = self._host_object, None
                 if piece := gpu_objects.read_bundled_sections(self._data.slice(start)):
                     return "embedded", piece
@@ -149,7 +148,7 @@ class _Search:
 
 
 def _find_all(window: bytes, size: int) -> list[tuple[int, bytes]]:
-    """The magic numbers that start in the first `size` bytes of `window`, in order."""
+    """Return the magic numbers that start in the first `size` bytes of `window`, in order."""
     found = []
     for magic in _READERS:
         position = window.find(magic)

@@ -1,4 +1,4 @@
-"""Runs of addresses or of file offsets."""
+"""Ranges of addresses or of file offsets."""
 
 from collections.abc import Iterable
 
@@ -8,7 +8,7 @@ def span(start: int, size: int) -> range:
 
 
 def subtract(whole: range, parts: Iterable[range]) -> list[range]:
-    """What is left of `whole` without `parts`."""
+    """Return the ranges that are left of `whole` without `parts`."""
     left, position = [], whole.start
     for part in sorted(filter(None, parts), key=lambda part: part.start):
         left.append(range(position, min(part.start, whole.stop)))

@@ -1,7 +1,7 @@
 """Make a split binary register its wrappers with kpack's loader, in a way that can be undone.
 
-Nothing moves in the file. The new tables go into some room behind the marker, which starts with a
-log of every byte that was overwritten.
+Nothing moves in the file. The new tables go into space reserved after the marker, the "room". The
+room starts with an undo log of every byte that was overwritten.
 """
 
 from struct import Struct
@@ -9,23 +9,22 @@ from struct import Struct
 from kpack.binary.image import Image
 from kpack.io.data import Data, Edit, Joined, Zeros
 
-# An offset and a size in the file, and the offset at which the bytes that were there lie now.
+# The offset and size of overwritten bytes, and the offset at which the old bytes are saved.
 _LOG_ROW = Struct("<QQQ")
 _LOG_ROWS = 7
 _LOG_BYTES = 352
 
 
 def room_needed(image: Image, library: str, function: str) -> int:
-    """How much room `redirected` needs. It raises if the binary cannot be redirected."""
+    """Return how many bytes `redirected` needs. Raise if the binary cannot be redirected."""
     return _LOG_BYTES + image.plan_redirect(0, 0, library, function).tables.size
 
 
 def redirected(image: Image, room: range, library: str, function: str) -> Data:
-    """The file, calling `function` of `library` in the place of the HIP runtime's own.
+    """Return the file, changed to call `function` of `library` instead of the HIP runtime's.
 
     Args:
-        image: The split binary.
-        room: The addresses of zeros at the end of what its marker section holds.
+        room: The addresses of the zeros at the end of the marker section's content.
         library: The loader's path from the binary's folder.
         function: The name that the loader exports.
     """
@@ -49,7 +48,7 @@ def redirected(image: Image, room: range, library: str, function: str) -> Data:
 
 
 def restored(image: Image, room: range) -> Data:
-    """The file as it was before `redirected`."""
+    """Return the file as it was before `redirected`."""
     offset, data = _offset_of(image, room), image.data
     edits = [Edit.overwrite(offset, Zeros(data.slice(offset, len(room)).size))]
     for start, size, source in _LOG_ROW.iter_unpack(data.read(offset, _LOG_ROWS * _LOG_ROW.size)):

@@ -9,7 +9,7 @@ from kpack.formats.bundle import ALIGNMENT, Bundle
 from kpack.formats.marker import Marker
 from kpack.io.data import Data, Edit, Joined, Memory, Zeros, align_up, edited
 
-# What each wrapper is to lead to. Wrappers that are given the same payload share it.
+# What each wrapper will point to. Wrappers that are given the same payload share it.
 Payloads = Sequence[Data | Marker]
 
 _U32, _U64 = Struct("<I"), Struct("<Q")
@@ -17,7 +17,7 @@ _INDEX_OFFSET = 16
 
 
 def with_marker(binary: FatBinary, moving: Sequence[Bundle | None], marker: Marker) -> Payloads:
-    """Give `marker` to each wrapper whose bundle is `moving`. The others keep theirs."""
+    """Return `marker` for each wrapper whose bundle is `moving`, and its own bundle otherwise."""
     pairs = zip(binary.bundle_of_each_wrapper, moving, strict=True)
     return [marker if moves else bundle.data for bundle, moves in pairs]
 
@@ -29,7 +29,7 @@ def keeps_its_end(binary: FatBinary) -> bool:
 
 
 def address_of(marker: Marker, binary: FatBinary, payloads: Payloads) -> int:
-    """Where `shrunk` puts `marker`, which is one of `payloads`."""
+    """Return the address at which `shrunk` puts `marker`, which is one of `payloads`."""
     return _lay_out(payloads, _room(binary).start, _alignment(binary))[1][marker]
 
 
@@ -41,12 +41,12 @@ def fits(binary: FatBinary, payloads: Payloads) -> bool:
 
 
 def shrunk(binary: FatBinary, payloads: Payloads) -> Data:
-    """The binary with `payloads`, which must fit, in the place of its bundles."""
+    """Return the binary with its bundles replaced by `payloads`, which must fit."""
     code, room = binary.code, _room(binary)
     assert code is not None
     content, addresses = _lay_out(payloads, room.start, _alignment(binary))
     content_end = room.start + content.size
-    # Pinned bytes behind the new content keep the section at its full size.
+    # Pinned bytes after the new content keep the section at its full size.
     end = code.end if keeps_its_end(binary) else content_end
     edits = [Edit.overwrite(code.offset_of(room.start), content)]
     for run in _free_runs(binary):
@@ -60,7 +60,7 @@ def shrunk(binary: FatBinary, payloads: Payloads) -> Data:
 
 
 def extended(binary: FatBinary, payloads: Payloads) -> Data:
-    """The split `binary`, with room made for `payloads`."""
+    """Return the split `binary` with `payloads` added, growing the file to hold them."""
     content, offsets = _lay_out(payloads, 0, ALIGNMENT)
     keep_old = _has_pinned_bytes(binary)
     start = binary.image.address_for(content.size, keep_old)
@@ -69,7 +69,7 @@ def extended(binary: FatBinary, payloads: Payloads) -> Data:
 
 
 def _has_pinned_bytes(binary: FatBinary) -> bool:
-    """Whether a split kept bytes in the device-code section that no wrapper leads to."""
+    """Whether a split kept bytes in the device-code section that no wrapper points to."""
     code = binary.code
     if code is None:
         return False
@@ -87,7 +87,7 @@ def _has_pinned_bytes(binary: FatBinary) -> bool:
 
 
 def _free_runs(binary: FatBinary) -> list[range]:
-    """The addresses of the device-code section that are not pinned."""
+    """Return the address ranges of the device-code section that are not pinned."""
     assert binary.code is not None
     start, end = binary.code.address, binary.code.end
     fences = [range(start, start), *binary.pinned, range(end, end)]
@@ -99,7 +99,7 @@ def _room(binary: FatBinary) -> range:
 
 
 def _alignment(binary: FatBinary) -> int:
-    """How to align bundles: no stricter than the linker did, or they might not fit again."""
+    """Return the alignment for bundles: no stricter than the linker's, or they might not fit."""
     lowest_bits = [address & -address for address in binary.bundles]
     return min([ALIGNMENT, *lowest_bits])
 
@@ -107,7 +107,7 @@ def _alignment(binary: FatBinary) -> int:
 def _lay_out(
     payloads: Payloads, start: int, alignment: int
 ) -> tuple[Data, dict[Data | Marker, int]]:
-    """The different payloads one after another from address `start`, and the address of each."""
+    """Join the distinct payloads from address `start`. Return the bytes and each one's address."""
     distinct = dict.fromkeys(payloads)
     parts: list[Data] = []
     addresses: dict[Data | Marker, int] = {}

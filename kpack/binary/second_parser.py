@@ -1,4 +1,4 @@
-"""lief, as a second opinion on binaries. Importing it is slow, so that waits for first use."""
+"""Use lief as a second parser of binaries. It is imported on first use, because that is slow."""
 
 import warnings
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from kpack.binary.elf.headers import HEADER, SEGMENT, FileHeader
 from kpack.binary.image import Image, Section
 from kpack.io.data import Data
 
-# lief holds what it parses in memory. Of a larger file it is shown only the headers.
+# lief holds what it parses in memory. For a larger file, it gets only the headers.
 _WHOLE_FILE_BYTES = 48 * limits.MIB
 _PE_HEADER_BYTES = 1 << 16
 
@@ -40,7 +40,7 @@ def _parse(content: bytes) -> Any:
 
 
 def imported_functions(pe_file: Data) -> set[str]:
-    """The names of the functions that a DLL imports, at once or on first use."""
+    """Return the names of the functions that a DLL imports, including delay-loaded ones."""
     limits.enforce("the size of a HIP runtime", pe_file.size, 256 * limits.MIB)
     binary = _parse(pe_file.head(pe_file.size))
     names: set[str] = set()
@@ -51,7 +51,7 @@ def imported_functions(pe_file: Data) -> set[str]:
 
 
 def disagreements(image: Image) -> list[str]:
-    """Each section of `image` that lief does not find mapped from where kpack read it."""
+    """Return a message for each section that lief does not find mapped where kpack does."""
     data, is_pe = image.data, image.data.head(2) == b"MZ"
     is_whole = data.size <= _WHOLE_FILE_BYTES
     if is_whole:
@@ -85,7 +85,7 @@ def _elf_mappings(binary: Any, is_whole: bool) -> list[_Mapping]:
 
 
 def _elf_program_headers(data: Data) -> bytes:
-    """A file of just the ELF header and the program headers, wherever those were."""
+    """Return a file of just the ELF header and the program headers, wherever those were."""
     file = FileHeader(*data.unpack(HEADER))
     table = data.read(file.phoff, file.phnum * SEGMENT.size)
     return HEADER.pack(*file._replace(phoff=HEADER.size, shoff=0, shnum=0, shstrndx=0)) + table

@@ -1,4 +1,4 @@
-"""Clang's offload bundle: one translation unit's code objects, one for each target."""
+"""Clang's offload bundle: the code objects of one source file, one for each target."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class Entry(NamedTuple):
 
     @property
     def target(self) -> str:
-        """What follows the kind and the triple, whose fourth field may be empty or missing."""
+        """The id after the kind and the triple, whose fourth field may be empty or missing."""
         rest = self.id.split("-", 4)[-1]
         environment, hyphen, target = rest.partition("-")
         return target if hyphen and not environment.startswith("gfx") else rest
@@ -59,7 +59,7 @@ class Bundle:
 
     place: str  # names it in errors
     data: Data  # as it is stored in the binary
-    entries: tuple[Entry, ...]  # in the table's order, the host's among them
+    entries: tuple[Entry, ...]  # in the table's order, including the host entry
     envelope: Envelope | None  # if it is compressed
 
     @cached_property
@@ -69,7 +69,7 @@ class Bundle:
             return {parse_target_id(e.target): e for e in self.entries if e.kind != "host"}
 
     def stored(self, entry: Entry) -> Data:
-        """An entry of a plain bundle. The offset of an empty one can be anything."""
+        """Return the bytes of an entry of a plain bundle. An empty entry may have any offset."""
         return self.data.slice(entry.offset if entry.size else 0, entry.size)
 
     def extract(
@@ -78,7 +78,7 @@ class Bundle:
         consume: Callable[[Iterator[Chunk], int], T],
         buffers: Buffers,
     ) -> dict[Entry, T]:
-        """The result of `consume` for each of `entries`. Those that share bytes share it too.
+        """Call `consume` for each entry, and return the results. Shared bytes are consumed once.
 
         `consume` gets a code object's chunks, none of which it may keep, and its size.
         `buffers` lends the memory in which a compressed bundle is decoded.
@@ -100,14 +100,13 @@ class Bundle:
 
 
 class _Forward:
-    """Cuts spans, in rising order, out of a stream of chunks."""
+    """Reads ranges, in rising order, from a stream of chunks."""
 
     def __init__(self, chunks: Iterator[Chunk]) -> None:
         self._chunks, self._start = chunks, 0
         self._chunk: Chunk = b""
 
     def take(self, offset: int, size: int) -> Iterator[Chunk]:
-        """The `size` bytes at `offset`."""
         end = offset + size
         while offset < end:
             while offset >= self._start + len(self._chunk):
@@ -118,13 +117,13 @@ class _Forward:
             yield piece
 
     def finish(self) -> None:
-        """Take the rest, so that the stream checks its size and hash."""
+        """Read the rest, so that the stream checks its size and hash."""
         for _ in self._chunks:
             pass
 
 
 def read_bundle(data: Data, place: str) -> Bundle:
-    """The bundle at the start of `data`, which may run on past it. `place` goes into errors."""
+    """Read the bundle at the start of `data`, which may be longer. `place` names it in errors."""
     with located(place):
         if data.head(4) != compressed.MAGIC:
             entries, size = read_entries(data, data.size)
@@ -138,7 +137,7 @@ def read_bundle(data: Data, place: str) -> Bundle:
 
 
 def read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
-    """The table at the start of `data`, and the size of its bundle, which must fit in `room`."""
+    """Return the entries at the start of `data`, and the bundle's size, which must fit `room`."""
     if data.head(len(MAGIC)) != MAGIC:
         raise KpackError("it does not start as an offload bundle does")
     count = data.unpack(_HEADER)[1]
@@ -165,12 +164,12 @@ def read_entries(data: Data, room: int) -> tuple[tuple[Entry, ...], int]:
 
 
 def table_size(code_objects: Sequence[tuple[str, Data]]) -> int:
-    """The bytes that the header and table take in a bundle of these (id, code object) pairs."""
+    """Return the size of the header and table for a bundle of these (id, code object) pairs."""
     return _HEADER.size + sum(_ENTRY.size + len(name) for name, _ in code_objects)
 
 
 def write_bundle(code_objects: Sequence[tuple[str, Data]]) -> Data:
-    """A plain bundle of (id, code object) pairs. Ids given one `Data` share its bytes."""
+    """Build a plain bundle of (id, code object) pairs. Ids with the same `Data` share its bytes."""
     entries = []
     end = table_size(code_objects)
     parts: list[Data] = []
@@ -185,7 +184,7 @@ def write_bundle(code_objects: Sequence[tuple[str, Data]]) -> Data:
 
 
 def encode_table(entries: Sequence[Entry]) -> bytes:
-    """The start of a plain bundle: its header, and its table of `entries`."""
+    """Return the start of a plain bundle: its header, and its table of `entries`."""
     rows = [_ENTRY.pack(*one[1:], len(one.id)) + one.id.encode("latin-1") for one in entries]
     return b"".join([_HEADER.pack(MAGIC, len(entries)), *rows])
 

@@ -1,6 +1,6 @@
 """The packs of kpack's own loader: one ready-made bundle for each wrapper of one binary.
 
-loader/pack.c reads them too. Whatever passes `read_bundle_pack` passes there.
+loader/pack.c reads them too. It accepts every pack that `read_bundle_pack` accepts.
 """
 
 import zlib
@@ -28,7 +28,7 @@ from kpack.io.data import Data, Joined, Memory, Zeros, align_up
 from kpack.io.streams import Chunk
 
 MAGIC = b"KPBN"
-# Kernels repeat from far apart, and related GPUs have most of their code in common.
+# Repeats in kernels are far apart, and related GPUs have most of their code in common.
 LARGEST_WINDOW_LOG = 26
 
 _VERSION = 1
@@ -44,12 +44,12 @@ _LARGEST_TABLE = 120_000
 
 
 class BundleLayout(NamedTuple):
-    """A bundle that is made of some entries of another.
+    """The layout of a bundle that is made from some entries of another bundle.
 
     Attributes:
-        table: Its entry table.
+        table: Its encoded header and entry table.
         sources: The entries whose bytes follow the table, each padded to a page.
-        code_size: The size of those, with their padding.
+        code_size: The total size of `sources`, with their padding.
     """
 
     table: bytes
@@ -69,7 +69,7 @@ def _padded(table_size: int) -> int:
 
 
 def lay_out(entries: Sequence[Entry]) -> BundleLayout:
-    """Plan a bundle of these device entries. The table keeps their order, and the code its own."""
+    """Plan a bundle of these device entries. Both the table and the code keep their old order."""
     host = Entry(HOST_ID, 0, 0)
     table_size = len(encode_table([host, *entries]))
     limits.enforce("the size of a bundle's entry table", table_size, _LARGEST_TABLE)
@@ -84,7 +84,7 @@ def lay_out(entries: Sequence[Entry]) -> BundleLayout:
 
 
 def plain_bundle(layout: BundleLayout, code_objects: Iterable[Data]) -> StoredBundle:
-    """The bundle for `layout`, given the bytes of its sources."""
+    """Build the bundle for `layout`, given the bytes of its sources."""
     parts: list[Data] = [Zeros(_padded(len(layout.table)) - len(layout.table))]
     for code in code_objects:
         parts += [code, Zeros(-code.size % ALIGNMENT)]
@@ -92,10 +92,10 @@ def plain_bundle(layout: BundleLayout, code_objects: Iterable[Data]) -> StoredBu
 
 
 def compressed_bundle(layout: BundleLayout, frame: Data, digest: bytes) -> StoredBundle:
-    """The bundle for `layout`, given one zstd frame of its padded sources.
+    """Build the bundle for `layout`, given one zstd frame of its padded sources.
 
-    The table is a frame of its own, and is not compressed. So the loader can join bundles with no
-    decoder. The runtime only caches under `digest`, so any hash of the content will do.
+    The table gets an uncompressed frame of its own, so that the loader can join bundles without a
+    decoder. The runtime uses `digest` only for caching, so any hash of the content will do.
     """
     table, padded = layout.table, _padded(len(layout.table))
     raw_block = (len(table) << 3).to_bytes(_BLOCK_HEADER_BYTES, "little")
@@ -109,14 +109,14 @@ def compressed_bundle(layout: BundleLayout, frame: Data, digest: bytes) -> Store
 
 
 def write_bundle_pack(bundles: Sequence[StoredBundle | None]) -> tuple[Data, str]:
-    """The pack with these bundles, one for each wrapper, and its identity."""
+    """Return a pack of these bundles, one for each wrapper, and its identity (content hash)."""
     rows: dict[StoredBundle | None, bytes] = {None: bytes(_ROW.size)}
     parts: list[Data | bytes] = []
     end = _HEADER.size + _ROW.size * len(bundles)
     for bundle in bundles:
         if bundle is None or bundle in rows:
             continue
-        # The runtime reads a plain bundle's code objects where they lie.
+        # The runtime reads a plain bundle's code objects in place, so they must be aligned.
         start = end if bundle.head.startswith(compressed.MAGIC) else align_up(end, ALIGNMENT)
         size = len(bundle.head) + bundle.body.size
         rows[bundle] = _ROW.pack(start, size, len(bundle.head), zlib.crc32(bundle.head))
@@ -130,7 +130,7 @@ def write_bundle_pack(bundles: Sequence[StoredBundle | None]) -> tuple[Data, str
 
 
 class PackedBundle(Bundle):
-    """A bundle that lies in a pack. Its `place` is the pack's."""
+    """A bundle in a pack. Its `place` names the pack."""
 
 
 class _TwoFrames(Envelope):
@@ -153,7 +153,6 @@ class BundlePack:
 
     Attributes:
         identity: The hash of its content, as its header states it.
-        targets: The targets for which it has code.
         kernels: The code objects, by entry name and then by target.
     """
 
@@ -163,7 +162,7 @@ class BundlePack:
 
 
 def read_bundle_pack(data: Data, place: str) -> BundlePack:
-    """The pack in `data`. `place` goes into errors."""
+    """Read the pack in `data`. `place` names it in errors."""
     with located(f"{place}: damaged pack"):
         magic, version, count, crc, size, stated = data.unpack(_HEADER)
         if (magic, version) != (MAGIC, _VERSION):
@@ -209,5 +208,5 @@ def _read_bundle(whole: Data, head_size: int, head_crc: int, place: str) -> Pack
 
 
 def has_its_identity(data: Data, pack: BundlePack) -> bool:
-    """Whether the bytes of `pack`, which are `data`, have the hash that its header states."""
+    """Whether `data`, the bytes of `pack`, has the hash that the pack's header states."""
     return quick_hash(data.slice(_HEADER.size)).hex() == pack.identity

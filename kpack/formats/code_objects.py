@@ -12,7 +12,7 @@ from kpack.io.workers import Workers
 
 T = TypeVar("T")
 CodeObject = tuple[Bundle, Entry]
-# A code object, where it lies: in a bundle, or by itself in one of AMD's packs.
+# A code object as it is stored: in a bundle, or by itself in one of AMD's packs.
 Code = CodeObject | PackedCodeObject
 C = TypeVar("C", bound=Code)
 
@@ -34,10 +34,10 @@ def map_code_objects(
     workers: Workers,
     on_damage: Callable[[str, KpackError], None] | None = None,
 ) -> dict[C, T]:
-    """The result of `consume` for each of `wanted`.
+    """Call `consume` for each of the `wanted` code objects, and return the results.
 
-    `consume` gets a code object's chunks, none of which it may keep, and its size. What does not
-    decode raises or, if there is an `on_damage`, is left out and reported to it with its place.
+    `consume` gets a code object's chunks, which it must not keep, and its size. Damaged code
+    raises. If `on_damage` is given, the code is skipped and reported to it with its place.
     """
     codes: dict[_Task, list[C]] = {}
     for code in dict.fromkeys(wanted):

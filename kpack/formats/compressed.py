@@ -29,20 +29,18 @@ _BLOCK_HEADER_BYTES = 3
 _CHECKSUM_BYTES = 4
 _RUN_BLOCK = 1  # a zstd block that stores one byte, to be repeated
 
-# Kernels repeat from far apart, and a longer reach costs no time.
+# Repeats in kernels are far apart, and a larger window costs no time.
 USUAL_WINDOW_LOG = 24
-# GPU instructions take four bytes. So set, the usual level packs them tighter in the same time.
+# GPU instructions take four bytes. These settings make the usual level compress better, as fast.
 _TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 18, "chain_log": 14}
 _per_thread = threading.local()
 
-# Keeps a stream of chunks, and returns them as one.
+# Stores a stream of chunks, and returns them as one `Data`.
 Store = Callable[[Iterable[bytes]], Data]
 
 
 @dataclass(frozen=True, slots=True)
 class CompressionForm:
-    """The kind of an envelope."""
-
     version: int  # of its header: 1, 2 or 3
     method: int  # ZLIB or ZSTD
 
@@ -68,7 +66,7 @@ class Envelope:
         return unzstd(self.body, step)
 
     def head(self, size: int) -> bytes:
-        """At least the first `size` bytes of the raw bundle, or all that it has. Unchecked."""
+        """Return at least the first `size` bytes of the raw bundle, or all of it, unchecked."""
         start = b""
         for chunk in self._stream(size):
             start += chunk
@@ -77,7 +75,7 @@ class Envelope:
         return start
 
     def decode(self, buffers: Buffers) -> Iterator[Chunk]:
-        """The raw bundle. Its size and hash are checked once the last chunk has been taken."""
+        """Yield the raw bundle in chunks. Its size and hash are checked after the last chunk."""
         if self.form.method == ZSTD:
             require_one_frame(self.body)
         size, digest = 0, hashlib.md5(usedforsecurity=False)
@@ -98,7 +96,7 @@ class Envelope:
 
 
 def read_envelope(data: Data) -> Envelope:
-    """The envelope at the start of `data`, which may run on past it."""
+    """Read the envelope at the start of `data`, which may be longer."""
     _, version, method = data.unpack(_PREFIX)
     if version not in _FIELDS or method not in (ZLIB, ZSTD):
         raise KpackError(f"unknown compression (version {version}, method {method})")
@@ -123,7 +121,7 @@ def read_envelope(data: Data) -> Envelope:
 
 
 def write_envelope(raw: Data, form: CompressionForm, level: int, store: Store) -> Data:
-    """The bundle `raw`, compressed in `form` at zstd's `level`. `store` keeps the body."""
+    """Compress the bundle `raw` in `form`, at zstd's `level`. `store` stores the body."""
     if form.version < 3:
         limits.enforce(f"a version {form.version} bundle's size", raw.size, 0xFFFFFFFF)
     digest = hashlib.md5(usedforsecurity=False)
@@ -151,7 +149,7 @@ def write_envelope(raw: Data, form: CompressionForm, level: int, store: Store) -
 
 @contextmanager
 def code_compressor(level: int, window_log: int) -> Iterator[zstandard.ZstdCompressor]:
-    """Lend a compressor for code objects. Making one takes as long as compressing a small one."""
+    """Lend a cached compressor: creating one takes as long as compressing a small code object."""
     idle = vars(_per_thread).setdefault("idle", {})
     compressor = idle.pop((level, window_log), None)
     if compressor is None:
@@ -172,7 +170,7 @@ def code_compressor(level: int, window_log: int) -> Iterator[zstandard.ZstdCompr
 
 
 def frame_content_size(frame: Data) -> int:
-    """The size that a zstd frame's header states for its content."""
+    """Return the size that a zstd frame's header states for its content."""
     with _decoding():
         return zstandard.get_frame_parameters(frame.head(_FRAME_HEADER_BYTES)).content_size
 
@@ -190,7 +188,7 @@ def _decoding() -> Iterator[None]:
 
 
 def unzstd(frame: Data, step: int = CHUNK) -> Iterator[bytes]:
-    """The content of `frame`, in chunks of up to `step` bytes."""
+    """Decompress `frame`, and yield chunks of up to `step` bytes."""
     reader = _decoder().stream_reader(Cursor(frame))
     with _decoding():
         while chunk := reader.read(step):
@@ -198,7 +196,8 @@ def unzstd(frame: Data, step: int = CHUNK) -> Iterator[bytes]:
 
 
 def require_one_frame(data: Data) -> None:
-    """Refuse all but one whole zstd frame. A streaming decoder would not notice; AMD's does."""
+    """Raise unless `data` is exactly one zstd frame."""
+    # A streaming decoder would accept other input, but AMD's decoder does not.
     if data.head(len(zstandard.FRAME_HEADER)) != zstandard.FRAME_HEADER:
         raise KpackError("it does not decompress (it is not a zstd frame)")
     with _decoding():
@@ -231,7 +230,7 @@ def _inflate(body: Data, step: int) -> Iterator[bytes]:
 
 
 def _zlib_size(body: Data, raw_size: int) -> int:
-    """Where a zlib stream ends; only decoding it tells."""
+    """Return the size of the zlib stream that starts `body`. Only decoding it can tell."""
     inflater, fed = zlib.decompressobj(), 0
     for chunk in body.chunks(4096):
         fed += len(chunk)
@@ -244,7 +243,7 @@ def _zlib_size(body: Data, raw_size: int) -> int:
 
 
 def _zstd_size(body: Data) -> int:
-    """Where a zstd frame ends, from the headers of its blocks (RFC 8878)."""
+    """Return the size of the zstd frame that starts `body`, from its block headers (RFC 8878)."""
     end = zstandard.frame_header_size(body.head(_FRAME_HEADER_BYTES))
     while True:
         header = 0

@@ -12,17 +12,17 @@ FORMAT = 3
 
 Role = Literal["host", "device", "thinned", "switch", "auto"]
 
-# Each earlier format has the fields up to this one.
+# The last field of each earlier format.
 _LAST_FIELDS = {1: "sha256", 2: "excluded"}
 
 
 @dataclass(frozen=True)
 class Manifest:
-    """The fields from `wheels` on are empty wherever they do not apply.
+    """The content of `kpack.json`. Fields from `wheels` on are empty where they do not apply.
 
     Attributes:
         role: What the wheel is. `auto` is the package that `--default auto` builds on install.
-        gpus: The GPUs that it serves.
+        gpus: The GPUs that it supports.
         partial: Whether other GPUs' code was left out on purpose.
         build: A hash of the fat wheels' files. A host and its device wheels have the same one.
         wheels: A host's device wheels, by project name.
@@ -33,15 +33,15 @@ class Manifest:
         keys: The targets, generic targets and groups whose files a device wheel holds.
         other_wheels: The device wheels that only other hosts of the release have.
         shared_by: The file names of the hosts that share one set of device wheels.
-        default: What a plain install brings: `none`, `all`, `auto`, or GPUs between commas.
+        default: What a plain install gets: `none`, `all`, `auto`, or comma-separated GPUs.
         auto: In format 2, the project that a host requires under `--default auto`.
         auto_sha256: The hash of the source distribution of `--default auto`.
         device_requires: The templates of `--device-requires`.
         excluded: The members that `--exclude` left in the host.
         loader: What reads a host's packs: `kpack` or `rocm`. Before format 3 it was `rocm`.
-        switch: The project through which a plain install of a host brings its default.
-        switch_base: The start of that project's versions for this host.
-        format: The version of this layout in which it was written.
+        switch: The project through which a plain install of a host gets its default.
+        switch_base: The prefix of that project's versions for this host.
+        format: The format version that the manifest was written in.
     """
 
     role: Role
@@ -78,7 +78,7 @@ def _field_names(version: int) -> list[str]:
 
 
 def read_manifest(content: bytes) -> Manifest:
-    """A manifest of any format up to today's. It must have exactly that format's fields."""
+    """Parse a manifest of any format up to `FORMAT`. It must have exactly that format's fields."""
     damaged = KpackError(f"{FILE_NAME} is damaged")
     try:
         stored = json.loads(content)

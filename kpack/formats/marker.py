@@ -58,7 +58,6 @@ class PackListing(NamedTuple):
     """What a `NativeMarker` says about one pack.
 
     Attributes:
-        file_name: The pack's name.
         identity: The hash of its content, which its header repeats.
         majors: The major versions of its targets, such as 11 for gfx1100. Empty for any.
         gpus: The GPUs that need it.
@@ -72,17 +71,16 @@ class PackListing(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class NativeMarker:
-    """The marker that kpack's own loader reads: a row of zero-terminated strings.
+    """The marker that kpack's own loader reads: a sequence of zero-terminated strings.
 
     Attributes:
         project: The host's name, for the loader's messages.
         version: The host's version.
         folder_from_binary: Where the packs are, from the binary's folder.
-        folder_from_site: The same, from site-packages.
-        dropped_gpus: The GPUs that the fat binary served, and that the release does not.
+        folder_from_site: Where the packs are, from site-packages.
+        dropped_gpus: The GPUs that the fat binary had code for, and that the release does not.
         loader_path: Where the loader is, from the binary's folder.
-        room: The size of the space behind the marker, for the tables that lead to the loader.
-        packs: The binary's packs.
+        room: The bytes reserved after the marker, for the tables that import the loader.
         generation: The name of the loader's function.
     """
 
@@ -107,7 +105,7 @@ class NativeMarker:
         return tuple(posixpath.join(self.folder_from_binary, one.file_name) for one in self.packs)
 
     def text(self) -> bytes:
-        """The marker without its room."""
+        """Return the encoded marker without its `room`."""
         fields = [self.generation, self.project, self.version]
         fields += [self.folder_from_binary, self.folder_from_site, ",".join(self.dropped_gpus)]
         fields += [self.loader_path, str(self.room)]
@@ -141,7 +139,7 @@ class NativeMarker:
 
 
 Marker = RocmMarker | NativeMarker
-# By the magic number of the wrappers that lead to them.
+# By the magic number of the wrappers that point to them.
 MARKER_TYPES: dict[int, type[Marker]] = {
     RocmMarker.WRAPPER_MAGIC: RocmMarker,
     NativeMarker.WRAPPER_MAGIC: NativeMarker,
@@ -149,7 +147,7 @@ MARKER_TYPES: dict[int, type[Marker]] = {
 
 
 def entry_name(code_name: str, wrapper_index: int) -> str:
-    """The name under which a pack holds one wrapper's code."""
+    """Return the name under which a pack holds one wrapper's code."""
     return f"{code_name}#{wrapper_index}"
 
 
@@ -159,12 +157,12 @@ def code_name_of(entry: str) -> str:
 
 
 def entry_names(marker: Marker, wrapper_index: int) -> list[str]:
-    """Each name under which one of the marker's packs may hold that wrapper's code."""
+    """Return each name under which one of the marker's packs may hold that wrapper's code."""
     return [entry_name(name, wrapper_index) for name in marker.code_names]
 
 
 def pack_paths(marker: Marker, folder: str, targets: Sequence[object] = ("",)) -> list[str]:
-    """The marker's search paths from `folder`, with each of `targets` filled in."""
+    """Return the marker's search paths, joined to `folder`, with each of `targets` filled in."""
     paths = []
     for pattern in marker.search_paths:
         for target in targets:

@@ -36,7 +36,7 @@ class PackedCodeObject:
     place: str = ""  # names the pack in errors
 
     def decode(self) -> Iterator[bytes]:
-        """The code object. It is known to be whole only once the last chunk has been taken."""
+        """Yield the code object in chunks. It is known to be complete only after the last chunk."""
         size, stored = 0, self.stored
         with located(f"{self.place}: damaged pack: a kernel"):
             if stored.size <= CHUNK:
@@ -59,12 +59,12 @@ class RocmPack:
 
     processor: str  # gfx_arch_family
     targets: tuple[str, ...]  # gfx_arches: the targets for which the loader looks no further
-    kernels: Mapping[str, Mapping[str, PackedCodeObject]]  # by key, then by target
+    kernels: Mapping[str, Mapping[str, PackedCodeObject]]  # by entry name, then by target
     group_name: str = ""  # as read from a file; the loader ignores it
 
 
 def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[bytes]:
-    """One zstd frame, at `level`, for the code object whose `size` bytes are in `chunks`."""
+    """Compress a code object of `size` bytes into one zstd frame, at `level`."""
     with code_compressor(level, USUAL_WINDOW_LOG) as compressor:
         if size <= CODE_OBJECT_CHUNK:
             # In one call, zstd needs no copy of its own.
@@ -78,7 +78,7 @@ def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[
 
 
 def write_pack(pack: RocmPack, group_name: str, compressed: bool) -> Data:
-    """The file for `pack`. `compressed` says whether its kernels are zstd frames."""
+    """Build the file for `pack`. `compressed` says whether its kernels are zstd frames."""
     ordinals: dict[PackedCodeObject, int] = {}
     toc: dict[str, dict[str, object]] = {}
     for key, by_target in pack.kernels.items():
@@ -124,14 +124,14 @@ def write_pack(pack: RocmPack, group_name: str, compressed: bool) -> Data:
 
 
 def read_pack(data: Data, place: str) -> RocmPack:
-    """The pack in `data`, unless AMD's loader would refuse it. `place` goes into errors."""
+    """Read the pack in `data`; raise if AMD's loader would refuse it. `place` goes into errors."""
     with located(f"{place}: damaged pack"):
         layout = read_layout(data)
         contents = layout.contents
         compressed = contents.texts["compression_scheme"] == ZSTD_SCHEME
         shared: dict[TableEntry, PackedCodeObject] = {}
         kernels: dict[str, dict[str, PackedCodeObject]] = {}
-        # Each key's listings are dropped as they are used, so that the two never add up.
+        # Drop each listing once it is used, so that it and `kernels` are not both in memory.
         for key in list(contents.listings):
             kernels[key] = {}
             for target, listing in contents.listings.pop(key).items():
@@ -148,7 +148,7 @@ def read_pack(data: Data, place: str) -> RocmPack:
 
 
 class PackLayout(NamedTuple):
-    """Where the parts of a pack lie."""
+    """Where the parts of a pack are."""
 
     table_offset: int
     contents: PackTable
@@ -191,7 +191,7 @@ def _require(contents: PackTable, *names: str) -> None:
 
 
 def _frames(part: Data) -> tuple[list[Data], int]:
-    """The zstd frames in `part`, and the offset at which the last one ends."""
+    """Return the zstd frames in `part`, and the offset at which the last one ends."""
     (count,) = part.unpack(_U32)
     limits.enforce("the size of its kernels", part.size, limits.PACK_KERNEL_BYTES)
     limits.enforce("its kernel count", count, limits.PACK_KERNELS)

@@ -1,4 +1,4 @@
-"""A pack's table of contents, read value by value so that memory follows its size."""
+"""Read a pack's table of contents value by value, so memory use stays proportional to its size."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ _MOST_FIELDS = 64
 
 
 class TableEntry(NamedTuple):
-    """What the table says of one key and target."""
+    """What the table says about one entry name and target."""
 
     ordinal: int  # which of the pack's kernels it is
     size: int  # of the code object, once decoded
@@ -44,7 +44,8 @@ class PackTable:
     numbers: dict[str, int] = field(default_factory=dict)  # those that hold a number
     targets: list[str] = field(default_factory=list)  # gfx_arches
     blobs: list[Blob] = field(default_factory=list)
-    listings: dict[str, dict[str, TableEntry]] = field(default_factory=dict)  # by key, then target
+    # By entry name, then by target.
+    listings: dict[str, dict[str, TableEntry]] = field(default_factory=dict)
     # The first field of a blob or a listing that the format does not define.
     unknown_inner_field: str | None = None
 
@@ -124,7 +125,7 @@ class _Reader:
         self._unpacker.skip()
 
     def _keys(self, what: str, limit: int) -> Iterator[str]:
-        """The keys of the map that comes next. The caller reads each one's value."""
+        """Yield the keys of the next map. The caller must read each key's value."""
         count = self._unpacker.read_map_header()
         limits.enforce(f"its {what}", count, limit)
         seen = set()
@@ -137,7 +138,7 @@ class _Reader:
             yield key
 
     def _items(self, what: str, limit: int) -> range:
-        """A turn for each item of the array that comes next."""
+        """Read the header of the next array, and return a range with one step for each item."""
         count = self._unpacker.read_array_header()
         limits.enforce(f"its {what}", count, limit)
         return range(count)

@@ -18,10 +18,10 @@ _FIELDS = (
 
 
 def pack_faults(data: Data, pack: RocmPack) -> Iterator[str]:
-    """What `data` holds that neither kpack nor AMD's splitter would write, a sentence each.
+    """Yield a message for anything in `data` that neither kpack nor AMD's splitter would write.
 
-    `pack` is what `read_pack` made of `data`. The kernels' own bytes are left to
-    `Kernel.decode`, and `pack.group_name` is for the caller to compare.
+    `pack` is the result of `read_pack` for `data`. `PackedCodeObject.decode` checks the kernels'
+    own bytes, and the caller must check `pack.group_name`.
     """
     layout = read_layout(data)
     if any(data.head(HEADER.size)[_HEADER_FIELD_BYTES:]):
@@ -48,7 +48,7 @@ def _field_faults(contents: PackTable) -> Iterator[str]:
 
 
 def _place_faults(layout: PackLayout) -> Iterator[str]:
-    """The kernels must fill the space between the header and the table, with no overlap."""
+    """Check that the kernels fill the space between the header and the table, with no overlap."""
     position = HEADER.size
     for start, end in [*sorted(layout.extents), (layout.table_offset, layout.table_offset)]:
         if start > position:

@@ -10,12 +10,12 @@ _SCHEMA = "https://variants-schema.wheelnext.dev/peps/825/v0.1.1.json"
 
 
 def variant_marker(gpu: str) -> str:
-    """A marker that holds on a machine with `gpu`, named as AMD's provider names it."""
+    """Return an environment marker for a machine with `gpu`, as AMD's provider names it."""
     return f'"amd :: gfx_arch :: {gpu}" in {PROPERTIES}'
 
 
 def variant_description(label: str, gpus: Iterable[str]) -> dict[str, object]:
-    """The content of `variant.json`. The schema allows exactly these three keys."""
+    """Return the content of `variant.json`. The schema allows exactly these three keys."""
     return {
         "$schema": _SCHEMA,
         "default-priorities": {"namespace": ["amd"]},

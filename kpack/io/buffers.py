@@ -1,4 +1,4 @@
-"""Large buffers. They are mapped, so the system gets them back; malloc would keep them."""
+"""Large buffers. They use mmap, so freed memory goes back to the system; malloc would keep it."""
 
 import mmap
 import sys
@@ -19,7 +19,7 @@ class Buffers:
 
     @contextmanager
     def borrowed(self, size: int) -> Iterator[memoryview]:
-        """`size` bytes, which may hold an earlier borrower's content."""
+        """Lend a buffer of `size` bytes, which may hold an earlier borrower's content."""
         buffer = self._fitting(size) or _allocate(size)
         yield memoryview(buffer)[:size]
         self._spare.append(buffer)
@@ -34,7 +34,7 @@ class Buffers:
 
 
 def mapped(chunks: Iterable[bytes], size: int) -> mmap.mmap:
-    """`chunks`, which hold `size` bytes and at least one, in one buffer."""
+    """Copy `chunks` into one buffer. `size` is their total size, and must be at least 1."""
     buffer = _allocate(size)
     for chunk in chunks:
         buffer.write(chunk)

@@ -10,7 +10,7 @@ _GROUPS = Path("/sys/fs/cgroup")
 
 
 def usable_cores() -> int:
-    """The cores that the process may run on, or its container's CPU quota if that is less."""
+    """Return how many cores the process may run on, or its container's CPU quota if lower."""
     cores = os.cpu_count() or 1
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
@@ -18,7 +18,7 @@ def usable_cores() -> int:
 
 
 def _quotas() -> list[int]:
-    """The quota, in whole cores, of each control group that holds this process and has one."""
+    """Return the CPU quota, in whole cores, of each of this process's cgroups that has one."""
     try:
         lines = os.fsdecode(_OWN_GROUPS.read_bytes()).splitlines()
     except OSError:
@@ -32,7 +32,7 @@ def _quotas() -> list[int]:
             root, files = _GROUPS / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
-        # A parent's quota binds too, and a container may see its own group as the root.
+        # A parent's quota applies too, and a container may see its own group as the root.
         group = PurePosixPath(path.lstrip("/"))
         for folder in (group, *group.parents):
             # No quota is written as "max" or as -1.

@@ -1,4 +1,4 @@
-"""Runs of bytes that are read on demand, so that no library is ever held in memory whole."""
+"""Byte sequences that are read on demand, so that no whole library is ever held in memory."""
 
 import io
 import os
@@ -61,7 +61,7 @@ class Data(ABC):
             yield self._fetch(offset, min(step, self.size - offset))
 
     def spans(self) -> Iterator["Span"]:
-        """Where these bytes come from, in order, seen through every slice and join."""
+        """Yield where these bytes come from, in order, looking through every slice and join."""
         return self._spans(0, self.size)
 
     def _spans(self, offset: int, size: int) -> Iterator["Span"]:
@@ -167,7 +167,7 @@ class ChangedFileError(KpackError):
 class FileAt(Data):
     """An input file. Reading it fails once it has been changed or replaced.
 
-    It is open only while it is read or `held`: there can be more inputs than file handles.
+    It is open only while it is read or `held`: there can be more inputs than file descriptors.
     """
 
     __slots__ = ("_held", "_identity", "_path")
@@ -188,7 +188,7 @@ class FileAt(Data):
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Keep the file open, which makes many small reads quicker. It is checked at both ends."""
+        """Keep the file open, to speed up small reads. Check it for changes before and after."""
         self.refuse_if_changed()
         if self._held:
             yield
@@ -271,7 +271,7 @@ def edited(data: Data, edits: Iterable[Edit]) -> Data:
 
 
 def first_difference(ours: Data, theirs: Data) -> int | None:
-    """The position of the first byte that differs between two runs of one size."""
+    """Return the offset of the first difference between two `Data` of equal size, or None."""
     position = 0
     for one, other in zip(
         ours.chunks(COMPARED_AT_ONCE), theirs.chunks(COMPARED_AT_ONCE), strict=True

@@ -1,4 +1,4 @@
-"""Locks by which runs take turns. A kill releases them."""
+"""File locks that make kpack runs take turns. Killing a process releases its locks."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ if sys.platform == "win32":
                     raise
 
     def tree_locked(root: Path) -> AbstractContextManager[object]:
-        """Wait for all other runs in place, since Windows cannot lock a folder."""
+        """Take one lock that all in-place runs share, since Windows cannot lock a folder."""
         return locked(Path(tempfile.gettempdir(), "kpack-in-place.lock"))
 
 else:
@@ -31,7 +31,7 @@ else:
         fcntl.flock(file, fcntl.LOCK_EX)
 
     def tree_locked(root: Path) -> AbstractContextManager[object]:
-        """Wait for any run on the folder `root`, on one above it or on one below it."""
+        """Lock the folder `root`, waiting for any run on it, on a parent or on a subfolder."""
         with ExitStack() as held:
             for folder in (*reversed(root.parents), root):
                 try:
@@ -49,7 +49,7 @@ def locked(path: Path) -> Iterator[None]:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("ab") as file:
             _lock(file)
-            # The run that held the lock removes its file, so this may be a lock on nothing.
+            # The previous holder deletes the lock file, so this may have locked a deleted file.
             if not path.exists() or not os.path.samestat(os.fstat(file.fileno()), path.stat()):
                 continue
             try:

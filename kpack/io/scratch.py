@@ -38,14 +38,14 @@ class Scratch(ExitStack[None]):
         self._shared: OpenFile | None = None
 
     def new_file(self) -> IO[bytes]:
-        """A file of the caller's own, who may close it early to free the space."""
+        """Open a new temporary file. The caller may close it early to free the space."""
         file = self.enter_context(tempfile.TemporaryFile(dir=self.folder))  # noqa: SIM115
         self._files.append(file)
         return file
 
     @contextmanager
     def spooled(self, chunks: Iterable[bytes]) -> Iterator[Data]:
-        """Keep a stream in a file of its own, which is freed when the block ends."""
+        """Write `chunks` to a file of their own, which is freed when the block ends."""
         with self.new_file() as file:
             content = OpenFile(file)
             for chunk in chunks:
@@ -70,16 +70,16 @@ class Scratch(ExitStack[None]):
             )
 
     def store(self, chunks: Iterable[Chunk]) -> Data:
-        """Keep a stream. Many threads may do so at once, and they share one file."""
+        """Write `chunks` to the shared scratch file. Many threads may do so at once."""
         with self._lock:
             shared = self._shared = self._shared or OpenFile(self.new_file())
         parts = list(map(shared.append, gathered(chunks)))
         return Joined(parts) if len(parts) > 1 else parts[0]
 
     def park(self, value: T) -> Callable[[], T]:
-        """Move `value` out of memory. Each call of the result gives a copy of it.
+        """Move `value` out of memory, and return a function that loads a copy of it.
 
-        This keeps a run of many wheels as small as a run of one.
+        This lets a run of many wheels use as little memory as a run of one.
         """
         if self.has_one_input:
             return lambda: value
@@ -91,7 +91,7 @@ class Scratch(ExitStack[None]):
 
 
 class _Parker(pickle.Pickler):
-    """Leaves files where they are, and writes down which one was meant."""
+    """Pickles files by reference, and keeps the objects in `files`."""
 
     def __init__(self, stream: IO[bytes]) -> None:
         super().__init__(stream, pickle.HIGHEST_PROTOCOL)

@@ -20,14 +20,14 @@ class Session:
 
 @dataclass(frozen=True)
 class Resources:
-    """What the caller allows a run: the keyword arguments of the same names."""
+    """The public functions' keyword arguments `jobs`, `tmp_dir` and `progress`."""
 
     jobs: int | None = None
     tmp_dir: StrPath | None = None
     progress: Progress | None = None
 
     def scratch(self) -> Scratch:
-        """Scratch space alone, for what has to outlast several sessions."""
+        """Create scratch space without threads, for data that must outlast several sessions."""
         return Scratch(Path(self.tmp_dir) if self.tmp_dir else None)
 
     def workers(self) -> Workers:

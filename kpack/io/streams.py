@@ -1,4 +1,4 @@
-"""Bytes that pass by once, as a stream of chunks."""
+"""Helpers for streams of chunks, which can be read only once."""
 
 import hashlib
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ C = TypeVar("C", bound=Chunk)
 
 
 def gathered(pieces: Iterable[Chunk]) -> Iterator[bytes]:
-    """The same bytes in fewer, larger chunks. There is always at least one."""
+    """Yield the same bytes in fewer, larger chunks. There is always at least one chunk."""
     pending: list[Chunk] = []
     size = 0
     for piece in pieces:
@@ -24,14 +24,13 @@ def gathered(pieces: Iterable[Chunk]) -> Iterator[bytes]:
 
 
 def tapped(chunks: Iterable[C], tap: Callable[[C], object]) -> Iterator[C]:
-    """`chunks`, each shown to `tap` on its way."""
+    """Yield `chunks`, calling `tap` with each one first."""
     for chunk in chunks:
         tap(chunk)
         yield chunk
 
 
 def sha256(chunks: Iterable[Chunk]) -> bytes:
-    """The SHA-256 of all of `chunks`."""
     digest = hashlib.sha256()
     for chunk in chunks:
         digest.update(chunk)

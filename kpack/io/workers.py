@@ -23,7 +23,7 @@ _BYTES_PER_THREAD = 100 * MIB
 _BUDGET_BYTES = 320 * MIB
 # Each thread keeps a compressor and freed memory of its own, which no task can give back.
 _MOST_THREADS = 16
-# What a task is taken to need for streaming a large item: zstd's window, and some chunks.
+# The memory that a task is assumed to need to stream a large item: zstd's window, and some chunks.
 _STREAMING_BYTES = 40 * MIB
 _BATCH_BYTES = 2 * MIB
 _BYTES_AN_ITEM_COSTS = 8192
@@ -31,7 +31,7 @@ _CHUNKS_AHEAD = 3
 
 
 def job_count(jobs: int | None) -> int:
-    """`jobs`, checked, or for None the number of cores that the process may use."""
+    """Return `jobs`, or the number of usable cores if it is None. Raise if it is less than 1."""
     if jobs is None:
         return usable_cores()
     if jobs < 1:
@@ -40,7 +40,7 @@ def job_count(jobs: int | None) -> int:
 
 
 class _Pool(ThreadPoolExecutor):
-    """A pool that explains a thread that the system refuses to start."""
+    """A pool that raises a helpful error when the system refuses to start a thread."""
 
     def submit(self, task: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         try:
@@ -87,10 +87,10 @@ class Workers:
         size: Callable[[T], int],
         memory: Callable[[T], int] | None = None,
     ) -> dict[T, R]:
-        """The result of `task` for each distinct one of `items`, in their order.
+        """Run `task` on each distinct item, and return the results in the order of `items`.
 
-        `size` gives the bytes that an item stands for: large ones start first, and small ones go
-        in batches. `memory` gives the bytes to reserve for it; by default, enough to stream it.
+        `size` gives an item's size in bytes: large items start first, and small ones are batched.
+        `memory` gives the bytes to reserve for an item; by default, enough to stream it.
         """
         sizes = {item: size(item) for item in items}
 
@@ -113,7 +113,7 @@ class Workers:
         self.advance(0)
 
     def advance(self, count: int) -> None:
-        """Report `count` more bytes done. This is also where a task learns that the run ended."""
+        """Report `count` more bytes done. Raise CancelledError if the run has ended."""
         if self._stopped:
             raise CancelledError
         if self._progress:
@@ -122,16 +122,16 @@ class Workers:
                 self._progress(self._step, self._done, self._total)
 
     def counted(self, chunks: Iterable[S]) -> Iterator[S]:
-        """`chunks`, each reported as done."""
+        """Yield `chunks`, reporting each one as done."""
         for chunk in chunks:
             self.advance(len(chunk))
             yield chunk
 
     @contextmanager
     def memory(self, size: int) -> Iterator[None]:
-        """Wait until `size` bytes are free to use. A task that needs more than all runs alone.
+        """Reserve `size` bytes, waiting until they are free. A task over the budget runs alone.
 
-        A task must not reserve twice at once, and those of `map` have reserved already.
+        A task must not nest reservations, and `map` has already reserved for its tasks.
         """
         with self._memory_freed:
             while self._reserved and self._reserved + size > self._budget:
@@ -147,7 +147,7 @@ class Workers:
                 self._memory_freed.notify_all()
 
     def copy(self, chunks: Iterator[bytes], write: Callable[[bytes], object]) -> bytes:
-        """Pass `chunks` to `write`, and return their SHA-256. The three steps overlap."""
+        """Pass `chunks` to `write` and return their SHA-256. The read, write and hash overlap."""
         return sha256(self._ahead(tapped(self._ahead(chunks), write)))
 
     def _ahead(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
@@ -163,7 +163,7 @@ class Workers:
 
 
 def _batches(sizes: dict[T, int]) -> list[list[T]]:
-    """The items, largest first, in groups that are each worth a task."""
+    """Group the items, largest first, into batches that are each worth a task."""
     batches: list[list[T]] = []
     filled = _BATCH_BYTES
     for item in sorted(sizes, key=sizes.__getitem__, reverse=True):

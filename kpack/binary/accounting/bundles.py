@@ -1,4 +1,4 @@
-"""What a bundle in a rewritten binary may be, apart from the content of its code objects."""
+"""Check a bundle in a rewritten binary, apart from the content of its code objects."""
 
 import zlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ _MERGED_PREFIXES = ("hipv4-amdgcn-amd-amdhsa--", "hip-amdgcn-amd-amdhsa--")
 
 
 def bundle_fault(old: Bundle, new: Bundle, may_be_merged: bool, buffers: Buffers) -> str | None:
-    """What shows that `new` is neither `old`, nor `old` thinned, nor merged from its kernels."""
+    """Return what is wrong with `new`, or None if it is `old`, unchanged, thinned or merged."""
     if old.envelope and new.envelope and are_equal(old.data, new.data):
         return None
     is_merged = may_be_merged and _has_merged_entries(old, new)
@@ -89,7 +89,7 @@ def _content_end(bundle: Bundle) -> int:
 
 
 def padded_end(bundle: Bundle) -> int:
-    """The unpacked size of `bundle` with the padding that goes before a last, empty entry."""
+    """Return the unpacked size of `bundle`, including the padding before an empty last entry."""
     return max([_table_end(bundle), *(entry.offset + entry.size for entry in bundle.entries)])
 
 
@@ -106,7 +106,7 @@ def _has_rebuilt_layout(bundle: Bundle) -> bool:
 
 
 def _padding(bundle: Bundle) -> list[Entry]:
-    """The bytes that are in neither the table nor an entry, as entries that can be extracted."""
+    """Return the gaps outside the table and the entries, as entries that can be extracted."""
     size = bundle.envelope.raw_size if bundle.envelope else bundle.data.size
     filled = [span(entry.offset, entry.size) for entry in bundle.entries]
     gaps = subtract(range(_table_end(bundle), size), filled)
@@ -126,7 +126,7 @@ def _digests(bundle: Bundle, entries: list[Entry], buffers: Buffers) -> list[byt
 
 
 def _outlasts_zlib(body: Data) -> bool:
-    """Whether `body`, which is known to decode, goes on behind the end of its zlib stream."""
+    """Whether `body`, which is known to decode, has bytes after the end of its zlib stream."""
     inflater = zlib.decompressobj()
     for chunk in body.chunks(4096):
         inflater.decompress(chunk)

@@ -1,4 +1,4 @@
-"""What the wrappers and the device-code sections of a rewritten binary must hold."""
+"""Check the wrappers and the device-code sections of a rewritten binary."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -16,9 +16,9 @@ from kpack.io.data import Data, are_equal
 
 
 def hand_loaded(binary: FatBinary) -> list[range]:
-    """The addresses of the device code that the fat `binary` may use without a wrapper.
+    """Return the addresses of device code that the fat `binary` may use without a wrapper.
 
-    This is worked out afresh: `binary.pinned` steered the rewrite, and so cannot judge it.
+    This does not use `binary.pinned`: the rewrite relied on that, so it cannot check the rewrite.
     """
     code = binary.code
     if code is None:
@@ -31,7 +31,7 @@ def hand_loaded(binary: FatBinary) -> list[range]:
 
 
 def lost_code(before: FatBinary, after: FatBinary, must_stay: Sequence[range]) -> Iterator[str]:
-    """A fault for each run of addresses in `must_stay` whose bytes `after` does not keep."""
+    """Yield a fault for each address range in `must_stay` whose bytes are not kept in `after`."""
     for addresses in must_stay:
         original = before.image.view(addresses.start).slice(0, len(addresses))
         section = after.image.section_at(addresses.start)
@@ -44,16 +44,16 @@ def lost_code(before: FatBinary, after: FatBinary, must_stay: Sequence[range]) -
 
 
 class DeviceCode:
-    """The device code of `after`, which was made from `before`. Faults go to `ledger`.
+    """Checks the device code of `after`, a rewrite of `before`. Faults go to `ledger`.
 
     Attributes:
-        must_stay: The addresses whose bytes have to be what they were.
+        must_stay: The address ranges whose bytes must not change.
     """
 
     def __init__(self, before: FatBinary, after: FatBinary, ledger: Ledger) -> None:
         self._before, self._after, self._ledger = before, after, ledger
         self.must_stay = hand_loaded(before)
-        # The addresses of the markers and bundles that wrappers lead to.
+        # The markers and bundles that wrappers point to, by address.
         self._payloads: dict[int, Marker | Bundle] = {}
         for wrapper in after.wrappers:
             if wrapper.pointer.target is not None and wrapper.content is not None:
@@ -64,7 +64,7 @@ class DeviceCode:
         return bool(self._after.bundles)
 
     def wrapper_fields(self) -> Iterator[ChangedField]:
-        """Each wrapper as it must be, given what it leads to."""
+        """Yield the expected bytes of each wrapper, given what it points to."""
         for number, wrapper in enumerate(self._after.wrappers):
             pointer = self._after.image.base + (wrapper.pointer.target or 0)
             if isinstance(wrapper.content, Marker):
@@ -74,7 +74,7 @@ class DeviceCode:
             yield ChangedField(wrapper.offset, value, f"wrapper {number}")
 
     def possible_ends(self) -> list[int]:
-        """The address behind the last marker or bundle: without, and with, its own padding."""
+        """Return the end address of the last marker or bundle, without and with its padding."""
         address = max(self._payloads)
         last = self._payloads[address]
         if isinstance(last, Marker):
@@ -84,7 +84,7 @@ class DeviceCode:
         return [address + last.data.size, address + padded_end(last)]
 
     def account(self, live: Section, retired: Sequence[Section], may_be_merged: bool) -> None:
-        """Explain the section that the wrappers lead into, and those that a merge left behind."""
+        """Check the section that wrappers point into, and those that a merge left unused."""
         ledger = self._ledger
         ledger.faults += lost_code(self._before, self._after, self.must_stay)
         original = [*retired, live][0]
@@ -120,7 +120,7 @@ class DeviceCode:
                     yield f"the bundle of wrapper {number} {fault}"
 
     def _old_bundle(self, data: Data, position: int) -> range | None:
-        """A bundle that the split kept in the host, and that the merge has copied."""
+        """Match a leftover bundle: the split kept it in the host, and the merge copied it."""
         for bundle in self._before.bundles.values():
             size = bundle.data.size
             if position + size <= data.size and are_equal(bundle.data, data.slice(position, size)):
@@ -129,7 +129,7 @@ class DeviceCode:
 
 
 def _old_marker(data: Data, position: int) -> range | None:
-    """The marker of the split that a merge has undone. No wrapper leads to it any more."""
+    """Match a leftover marker, which no wrapper points to after a merge."""
     with suppress(KpackError):
         encoded = RocmMarker.read(data.slice(position)).encode()
         if data.slice(position).head(len(encoded)) == encoded:

@@ -35,7 +35,7 @@ _NEW_NAMES = re.compile(f"(?:(?:{_NEW_NAME})\0)*".encode())
 
 
 def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: Ledger) -> None:
-    """Enter all of `after` in `ledger`. `code` is the device-code section of `before`."""
+    """Record every byte of `after` in `ledger`. `code` is the device-code section of `before`."""
     old, new = read_headers(before.image.data), read_headers(after.image.data)
     places = {name: getattr(old.file, name) for name in ("phoff", "phnum", "shoff", "shnum")}
     ledger.require(new.file._replace(**places) == old.file, "its file header has changed")
@@ -66,7 +66,7 @@ def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: 
 
 
 def _removed_bytes(old: ElfHeaders, new: ElfHeaders, code: Section, data: Data) -> int:
-    """How far the bytes behind the device code have moved up, judged by one thing there."""
+    """Return how many bytes were removed, from how far something after the device code moved."""
     code_end = code.offset + code.size
     for index, section in enumerate(old.sections):
         if section.offset >= code_end and index not in (code.index, old.file.shstrndx):
@@ -82,7 +82,7 @@ def _removed_bytes(old: ElfHeaders, new: ElfHeaders, code: Section, data: Data) 
 
 
 def _device_sections(rewrite: Rewrite) -> list[int]:
-    """The indexes of the original's device-code section, and of one more for each merge."""
+    """Return the indexes of the original device-code section and of those that merges added."""
     return [rewrite.code.index, *range(len(rewrite.old.sections), len(rewrite.new.sections))]
 
 
@@ -102,7 +102,7 @@ def _section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
             is_right = is_right and rewrite.has_followed(was.offset, now.offset)
         if not is_right:
             yield f"section {old.name_of(was)} is gone, has moved or has another header"
-    # A segment that overlaps another is among the loader's objections, which are checked too.
+    # Overlapping segments are not checked here: `Image.faults` reports them.
     last_address = max(row.address for row in old.sections if row.is_mapped)
     for now in new.sections[len(old.sections) :]:
         kind = SectionHeader(now.name, SHT_PROGBITS, SHF_ALLOC, 0, 0, 0, 0, 0, PAGE, 0)
@@ -114,7 +114,7 @@ def _section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
 
 def _device_section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterator[str]:
     *retired, live = [rewrite.new.sections[index] for index in _device_sections(rewrite)]
-    # What must stay is in the original's section, so a later one can be a pure marker section.
+    # `must_stay` is in the original section, so an added section may hold only markers.
     if retired:
         has_only_markers = not device_code.has_bundles
     else:
@@ -134,7 +134,7 @@ def _device_section_faults(rewrite: Rewrite, device_code: DeviceCode) -> Iterato
 def _relocation_fields(
     before: FatBinary, after: FatBinary, rewrite: Rewrite
 ) -> Iterator[ChangedField]:
-    """The RELA record of each wrapper's pointer, which must now be of the relative type."""
+    """Yield the expected RELA record of each wrapper's pointer, which must now be relative."""
     assert isinstance(before.image, Elf)
     relative = POINTER_TYPES[before.image.headers.file.machine].relative
     for number, (old, new) in enumerate(zip(before.wrappers, after.wrappers, strict=True)):
@@ -145,14 +145,14 @@ def _relocation_fields(
 
 
 def _claim_tables(rewrite: Rewrite, ledger: Ledger) -> list[range]:
-    """Claim the header tables. Returns the parts of the original that they make out of date."""
+    """Claim the header tables, and return the ranges where the old ones are out of date."""
     old, new = rewrite.old, rewrite.new
     for table in (range(HEADER.size), new.segment_table, new.section_table):
         ledger.claim(table)
     if new.names != old.names:
         ledger.claim(span(new.sections[new.file.shstrndx].offset, len(new.names)))
     if own := table_segment(rewrite):
-        # The spare rows.
+        # The spare rows of the program header table must be zeros.
         ledger.close(span(own.offset, own.file_size))
     outdated = [range(HEADER.size), span(rewrite.moved(old.file.shoff), len(old.section_table))]
     # A split may have rewritten the program headers in place before a merge moved them.
@@ -174,7 +174,7 @@ def _claim_copies(
 
 
 def _leftovers(rewrite: Rewrite, file: Data) -> list[LeftoverRule]:
-    """The tables that one rewrite wrote and a later one replaced. Nothing refers to them."""
+    """Return rules that match unused tables, which one rewrite wrote and a later one replaced."""
     old, new = rewrite.old, rewrite.new
     # Each rewrite that renames a section appends a longer copy of the names.
     ends = [at + 1 for at in range(len(old.names), len(new.names) - 1) if new.names[at] == 0]
@@ -186,7 +186,7 @@ def _leftovers(rewrite: Rewrite, file: Data) -> list[LeftoverRule]:
 
 
 def _former_sections(rewrite: Rewrite, file: Data, data: Data, position: int) -> range | None:
-    """The section table as it was before a merge: today's first rows, under their former names."""
+    """Match the section table from before a merge: the current first rows, with old names."""
     new, renamed = rewrite.new, _device_sections(rewrite)
     start_of_table = SECTION.pack(*new.sections[0]) + SECTION.pack(*new.sections[1])
     known = exact_leftover(start_of_table)(data, position)

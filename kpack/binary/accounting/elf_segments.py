@@ -1,11 +1,11 @@
-"""What the program headers of a rewritten ELF file must be.
+"""Check the program headers of a rewritten ELF file.
 
-They are the original's, in the same order, with these changes:
+They must be the original's, in the same order, with these changes:
 
-- offsets behind the device code are lower, by the pages that were taken out;
+- offsets after the device code are lower, by the pages that were taken out;
 - the segment with the device code ends with what is left of it, and a second maps the rest;
 - each section that a merge added has a read-only segment;
-- if the table has moved, it has a segment of its own, and PT_PHDR says so.
+- if the table has moved, it has a segment of its own, and PT_PHDR points to it.
 """
 
 from collections.abc import Iterator
@@ -32,10 +32,8 @@ class Rewrite:
     """An ELF file before and after one or more rewrites.
 
     Attributes:
-        old: The original's tables.
-        new: The rewritten file's.
         code: The original's device-code section.
-        removed: How many bytes of that section have left the file.
+        removed: How many bytes of that section were removed from the file.
     """
 
     old: ElfHeaders
@@ -63,7 +61,7 @@ class Rewrite:
         return self.new.file.phoff != self.old.file.phoff
 
     def moved(self, old_offset: int) -> int:
-        """Where a byte outside the device code has gone."""
+        """Return the new file offset of a byte outside the device code."""
         if old_offset >= self.code.offset + self.code.size:
             return old_offset - self.removed
         return old_offset
@@ -71,13 +69,13 @@ class Rewrite:
     def has_followed(self, old_offset: int, new_offset: int) -> bool:
         """Whether `new_offset` is right for a segment or section that was at `old_offset`."""
         if self.code.offset < old_offset < self.code.offset + self.code.size:
-            # Only something without bytes can be here, and nothing reads its offset.
+            # Only something empty can be inside the device code, and nothing reads its offset.
             return self.code.offset <= new_offset <= old_offset
         return new_offset == self.moved(old_offset)
 
 
 def table_segment(rewrite: Rewrite) -> Segment | None:
-    """The segment that holds the program headers, if they have moved."""
+    """Return the segment that holds the program headers, if they have moved."""
     if not rewrite.table_has_moved:
         return None
     # The empty remains of the device code's segment can start at the same offset.
@@ -86,7 +84,7 @@ def table_segment(rewrite: Rewrite) -> Segment | None:
 
 
 def segment_faults(rewrite: Rewrite) -> Iterator[str]:
-    """What is wrong with the program headers of the new file."""
+    """Yield what is wrong with the program headers of the new file."""
     rest, table = list(rewrite.new.segments), table_segment(rewrite)
     if table:
         rest.remove(table)
@@ -123,7 +121,8 @@ def segment_faults(rewrite: Rewrite) -> Iterator[str]:
 
 
 def _mapped(load: Segment, section_size: int) -> int:
-    """The size of an added section's segment. Thinning shortens it only if it frees a page."""
+    """Return the expected size of the segment for a section that a merge added."""
+    # Thinning shortens the segment only if that frees a page.
     if load.memory_size == load.file_size:
         return max(load.file_size, section_size)
     return section_size
@@ -134,7 +133,7 @@ def _name(row: Segment) -> str:
 
 
 def _surviving(rewrite: Rewrite) -> Iterator[Segment]:
-    """The original's program headers, less those that a rewrite drops."""
+    """Yield the original's program headers, except those that a rewrite drops."""
     old = rewrite.old
     addresses = [section.address for section in old.sections if section.is_mapped]
     for row in old.segments:
@@ -171,7 +170,7 @@ def _announces(rewrite: Rewrite, old: Segment, new: Segment, table: Segment) -> 
 
 
 def _take_tail(rewrite: Rewrite, rest: list[Segment]) -> Segment | None:
-    """Remove from the front of `rest` the segment for what followed the device code, if any."""
+    """Pop from `rest` the segment for what followed the device code, if it comes first."""
     host = rewrite.host
     if rest and rest[0].type == PT_LOAD and rest[0].address in span(host.address, host.memory_size):
         return rest.pop(0)
@@ -179,7 +178,7 @@ def _take_tail(rewrite: Rewrite, rest: list[Segment]) -> Segment | None:
 
 
 def _are_pieces_of_host(rewrite: Rewrite, head: Segment, tail: Segment | None) -> bool:
-    """Whether `head` and `tail` map all that the device code's segment did, but its freed part."""
+    """Whether `head` and `tail` map all of the device code's segment except the freed part."""
     host, code = rewrite.host, rewrite.code
     if not rewrite.removed:
         return head == host and tail is None
@@ -207,9 +206,9 @@ def _are_pieces_of_host(rewrite: Rewrite, head: Segment, tail: Segment | None) -
 
 
 def former_table(rewrite: Rewrite, data: Data, position: int) -> range | None:
-    """The program headers of an earlier rewrite, if `data` has them at `position`.
+    """Match the program headers of an earlier rewrite at `position` in `data`.
 
-    A rewrite that moves the table leaves the former one behind, where no header refers to it.
+    A rewrite that moves the table leaves the old one in the file, where no header refers to it.
     """
     rows: list[Segment] = []
     for start in range(position, data.size - SEGMENT.size + 1, SEGMENT.size):
@@ -217,7 +216,7 @@ def former_table(rewrite: Rewrite, data: Data, position: int) -> range | None:
         if not any(row) or len(rows) == len(rewrite.old.segments) + _MOST_ADDED_SEGMENTS:
             break
         rows.append(row)
-    # Its own segment tells where it lay, and so how many bytes have been removed since.
+    # The table's own segment tells where it was, and so how many bytes were removed since.
     distances = {row.offset - position for row in rows if row.type == PT_LOAD}
     for distance in {0, *distances}:
         if distance < 0 or distance % PAGE or not rows:

@@ -1,4 +1,4 @@
-"""What must hold of a binary that another tool rewrote, in a layout of its own."""
+"""Check a binary that another tool rewrote, in a layout of its own."""
 
 from collections.abc import Iterator
 from operator import attrgetter
@@ -25,7 +25,7 @@ _vital_fields = attrgetter("type", "machine", "entry", "flags")
 
 
 def foreign_changes(before: FatBinary, after: FatBinary) -> Iterator[str]:
-    """How the host code that a loader maps differs between `before` and `after`."""
+    """Yield each difference in the mapped host code between `before` and `after`."""
     old, new = _masked(before), _masked(after)
     places = {(section.name, section.address): section for section in after.image.sections}
     for section in before.image.sections:
@@ -46,7 +46,7 @@ def foreign_changes(before: FatBinary, after: FatBinary) -> Iterator[str]:
 
 
 def _masked(binary: FatBinary) -> Data:
-    """The file with zeros in the few fields that any rewrite has to change."""
+    """Return the file with zeros in the few fields that any rewrite has to change."""
     edits = [Edit.overwrite(offset, bytes(4)) for offset in binary.image.offset_fields()]
     for wrapper in binary.wrappers:
         # All but the version.

@@ -7,9 +7,9 @@ from kpack.binary.image import Image
 from kpack.binary.ranges import span, subtract
 from kpack.io.data import COMPARED_AT_ONCE, Data, first_difference
 
-# A rule for something that a rewrite leaves behind. It is given the file up to the next claimed
-# byte, and the offset of an unclaimed byte that is not zero. It returns the offsets of the
-# leftover that this byte is part of, or None if it knows none.
+# Matches a leftover: unused bytes that a rewrite leaves in the file. The rule gets the file up to
+# the next claimed byte, and the offset of an unclaimed byte that is not zero. It returns the range
+# of the leftover that contains this byte, or None if there is no match.
 LeftoverRule = Callable[[Data, int], range | None]
 
 
@@ -31,12 +31,10 @@ def _first_nonzero(data: Data, position: int) -> int | None:
 
 
 class Ledger:
-    """The account of the file `new`, which was made from the file `old`.
+    """Tracks which bytes of the file `new`, a rewrite of `old`, are explained.
 
-    Rules claim bytes of the new file. No byte may be claimed twice, and the rest must be zeros.
-
-    Attributes:
-        faults: What the rules have found wrong so far.
+    A check "claims" the bytes that it has explained. No byte may be claimed twice, and unclaimed
+    bytes must be zeros.
     """
 
     def __init__(self, old: Image, new: Image) -> None:
@@ -45,7 +43,7 @@ class Ledger:
         self.faults: list[str] = []
 
     def require(self, condition: bool, fault: str) -> bool:
-        """Note `fault` unless `condition` holds, which is returned."""
+        """Record `fault` if `condition` is false. Return `condition`."""
         if not condition:
             self.faults.append(fault)
         return condition
@@ -61,9 +59,9 @@ class Ledger:
         self.claim(span(field.offset, len(field.value)))
 
     def claim_copy(self, old_offsets: range, shift: int, open_parts: Iterable[range] = ()) -> None:
-        """Bytes of the old file must lie `shift` further on in the new one.
+        """Check that `old_offsets` were copied to the new file, moved by `shift`, and claim them.
 
-        Left out are `open_parts` of the new file, which other rules explain.
+        `open_parts` are ranges of the new file to skip, because other checks explain them.
         """
         copy = span(old_offsets.start + shift, len(old_offsets))
         for part in subtract(copy, open_parts):
@@ -76,13 +74,13 @@ class Ledger:
             position = first_difference(ours, self._old.data.slice(part.start - shift, len(part)))
             if position is None:
                 return
-            # One fault for each section is enough, so go on behind this one.
+            # One fault for each section is enough, so skip the rest of this one.
             where, end = self._place(part.start + position)
             self.faults.append(f"{where} has changed")
             part = range(end, part.stop)
 
     def _place(self, offset: int) -> tuple[str, int]:
-        """What to call the byte at `offset` of the new file, and where the next section starts."""
+        """Return a name for `offset` of the new file, and the next section boundary."""
         end = self._new.data.size
         for section in self._new.sections:
             if offset in span(section.offset, section.size):
@@ -100,7 +98,7 @@ class Ledger:
                 self.faults.append(f"nothing explains the byte at offset {stray:#x}")
 
     def close_file(self, leftovers: Sequence[LeftoverRule] = ()) -> None:
-        """`close` the whole file, and look for bytes that were put to two uses."""
+        """Call `close` on the whole file, and check that no byte was claimed twice."""
         self.close(range(self._new.data.size), leftovers)
         position = 0
         for claim in sorted(self._claims, key=lambda claim: claim.start):
@@ -122,7 +120,7 @@ def _first_stray(data: Data, start: int, leftovers: Sequence[LeftoverRule]) -> i
 
 
 def exact_leftover(content: bytes) -> LeftoverRule:
-    """The rule that accepts `content`, which may start with zeros."""
+    """Return a rule that matches exactly `content`, which may start with zeros."""
     leading_zeros = len(content) - len(content.lstrip(b"\0"))
 
     def rule(data: Data, position: int) -> range | None:

@@ -19,8 +19,6 @@ class _Rewrite:
     """A PE file before and after one or more rewrites.
 
     Attributes:
-        old: The original's headers.
-        new: The rewritten file's.
         index: The position of the original's device-code section in the table.
     """
 
@@ -30,12 +28,12 @@ class _Rewrite:
 
     @property
     def added(self) -> list[PeSection]:
-        """One section for each merge that could not use the original's again."""
+        """One section for each merge that could not reuse the original section."""
         return self.new.rows[len(self.old.rows) :]
 
     @property
     def code(self) -> range:
-        """Where the original stores its device code."""
+        """The file offsets of the original's device code."""
         return span(self.old.rows[self.index].offset, self.old.rows[self.index].file_size)
 
     @property
@@ -52,7 +50,7 @@ class _Rewrite:
         return self.code_growth + sum(row.file_size for row in self.added)
 
     def moved(self, old_offset: int) -> int:
-        """Where a byte outside the device code has gone."""
+        """Return the new file offset of a byte outside the device code."""
         if old_offset >= self.sections_end:
             return old_offset + self.growth
         if old_offset >= self.code.stop:
@@ -61,7 +59,7 @@ class _Rewrite:
 
 
 def account_for_pe(before: FatBinary, after: FatBinary, code: Section, ledger: Ledger) -> None:
-    """Enter all of `after` in `ledger`. `code` is the device-code section of `before`."""
+    """Record every byte of `after` in `ledger`. `code` is the device-code section of `before`."""
     assert isinstance(before.image, Pe) and isinstance(after.image, Pe)
     old, new = before.image.headers, after.image.headers
     ledger.require((new.start, new.table) == (old.start, old.table), "its headers have moved")
@@ -86,7 +84,7 @@ def account_for_pe(before: FatBinary, after: FatBinary, code: Section, ledger: L
     _claim_appended(before.image, rewrite, ledger)
 
     *retired, live = [after.image.sections[code.index], *after.image.sections[len(old.rows) :]]
-    # A merge can use the original's section again, so nothing shows whether there was one.
+    # A merge can reuse the original section, so nothing shows whether there was one.
     device_code.account(live, retired, may_be_merged=True)
     ledger.close_file()
 
@@ -141,7 +139,7 @@ def _device_section_faults(rewrite: _Rewrite, device_code: DeviceCode) -> Iterat
 
 
 def _header_fields(before: Pe, after: Pe, rewrite: _Rewrite) -> Iterator[ChangedField]:
-    """The fields outside the section table and the wrappers that a rewrite changes."""
+    """Yield the fields outside the section table and the wrappers that a rewrite changes."""
     old, new = rewrite.old, rewrite.new
 
     def number(offset: int, value: int, what: str) -> ChangedField:
@@ -170,7 +168,7 @@ def _header_fields(before: Pe, after: Pe, rewrite: _Rewrite) -> Iterator[Changed
 
 
 def _claim_appended(before: Pe, rewrite: _Rewrite, ledger: Ledger) -> None:
-    """Claim what follows the sections, less the signature."""
+    """Claim what follows the sections, except the signature, which a rewrite drops."""
     end = before.data.size
     signature = range(end, end)
     if before.signed:

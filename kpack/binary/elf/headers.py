@@ -24,7 +24,7 @@ SHT_NOBITS, SHT_REL, SHT_DYNSYM, SHT_RELR = 8, 9, 11, 19
 STT_TLS = 6
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
 DT_NULL, DT_NEEDED = 0, 1
-# In the file header, this says that the true number is too large and is in the first section.
+# In the file header, this means that the number is too large, and is in the first section header.
 _ESCAPE = 0xFFFF
 
 
@@ -60,7 +60,7 @@ class Segment(NamedTuple):
     alignment: int
 
     def placed(self, offset: int, address: int, size: int) -> "Segment":
-        """A segment of the same kind that maps `size` bytes from `offset` to `address`."""
+        """Return a segment of the same kind that maps `size` bytes from `offset` to `address`."""
         return Segment(self.type, self.flags, offset, address, address, size, size, self.alignment)
 
 
@@ -111,7 +111,7 @@ class ElfHeaders:
         return self.names[section.name : end if end >= 0 else None].decode("latin-1")
 
     def linked(self, section: SectionHeader) -> SectionHeader:
-        """The section with the symbols or strings that `section` refers to."""
+        """Return the section with the symbols or strings that `section` refers to."""
         if section.link >= len(self.sections):
             raise KpackError(f"damaged: section {self.name_of(section)} links to nothing")
         return self.sections[section.link]
@@ -131,14 +131,14 @@ class ElfHeaders:
 
     @property
     def content_end(self) -> int:
-        """The end of the last thing that a header describes. Anything may follow it."""
+        """The end offset of the last thing that a header describes. Other bytes may follow."""
         parts: list[Segment | SectionHeader] = [*self.segments, *self.sections]
         ends = [part.offset + part.file_size for part in parts if part.file_size]
         return max([self.segment_table.stop, self.section_table.stop, *ends])
 
 
 def records(table: Data, layout: Struct) -> Iterator[tuple[int, ...]]:
-    """Read the rows of a table in bulk: it can have a million."""
+    """Yield the rows of a table. They are read in bulk, because there can be a million."""
     whole = table.slice(0, table.size - table.size % layout.size)
     return chain.from_iterable(map(layout.iter_unpack, whole.chunks(layout.size << 15)))
 
@@ -153,7 +153,7 @@ def _section_at(data: Data, file: FileHeader, index: int) -> SectionHeader:
 
 
 def _counts(data: Data, file: FileHeader) -> tuple[int, int, int]:
-    """The numbers of segments and of sections, and the index of the section with the names."""
+    """Return the segment count, the section count, and the index of the section-name table."""
     segments, sections, names_index = file.phnum, file.shnum, file.shstrndx
     if file.shoff and (sections == 0 or _ESCAPE in (segments, names_index)):
         first = _section_at(data, file, 0)
@@ -176,7 +176,7 @@ def _names(data: Data, file: FileHeader) -> bytes | None:
 
 
 def read_if_loadable(data: Data, mentioning: bytes) -> ElfHeaders | None:
-    """Read the tables if `data` is a library or program with `mentioning` in a section's name."""
+    """Read the tables if `data` is a library or program with `mentioning` in a section name."""
     file = FileHeader(*data.unpack(HEADER))
     if file.type not in (ET_DYN, ET_EXEC) or not file.shoff:
         return None

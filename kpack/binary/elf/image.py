@@ -32,7 +32,7 @@ _ADDRESS_SPACE = 1 << 48
 
 
 class Elf(Image):
-    """A 64-bit little-endian ELF file, whose bytes are `data` and whose tables are `headers`."""
+    """A 64-bit little-endian ELF file."""
 
     code_names = (elf_layout.CODE_NAME,)
     wrapper_names = (".hipFatBinSegment",)
@@ -70,7 +70,7 @@ class Elf(Image):
         if headers.has_extended_numbering:
             return "it has extended section numbering, which is not supported"
         if code is None:
-            # Extending replaces the table's own segment, which GNU strip may have misaligned.
+            # `extend` replaces the table's own segment, which GNU strip may have misaligned.
             kept = elf_layout.without_table_segment(headers)
             return next(iter(Elf(self.data, replace(headers, segments=kept)).faults()), None)
         if faults := self.faults():
@@ -81,7 +81,7 @@ class Elf(Image):
         return None
 
     def _count_claims_on(self, code: Section) -> int:
-        """How many tables, segments and sections take in some of the bytes of `code`."""
+        """Count the header tables, segments and sections that overlap `code` in the file."""
         headers, end = self.headers, code.offset + code.size
         claims = [range(headers.file.ehsize), headers.segment_table, headers.section_table]
         claims += [span(row.offset, row.file_size) for row in headers.segments]
@@ -112,7 +112,7 @@ class Elf(Image):
         return self.data.slice(row.offset, row.size)
 
     def _dynamic_strings(self, wanted_tag: int) -> list[str]:
-        """The strings that the dynamic section lists under `wanted_tag`."""
+        """Return the strings that the dynamic section lists under `wanted_tag`."""
         strings = []
         for row in self.headers.sections:
             if row.type != SHT_DYNAMIC:
@@ -148,7 +148,7 @@ class Elf(Image):
             if load.alignment.bit_count() > 1 or load.alignment > limits.GIB:
                 yield f"{where} has an impossible alignment"
             elif (load.address - load.offset) % min(max(load.alignment, 1), PAGE):
-                # Loaders ask only for the page, and patchelf has written segments that rely on it.
+                # Loaders need only page alignment, and patchelf has written segments with no more.
                 yield f"{where} is misaligned in the file"
             if (
                 load.file_size > load.memory_size

@@ -1,7 +1,7 @@
 """Take pages out of an ELF file, or add some, while everything else keeps its address.
 
-Both can need more program headers than there is room for, and the sections behind the table
-must not move. So the table moves into a segment of its own, right behind the device code.
+Both can need more program headers than there is room for, and the sections after the table
+must not move. So the table moves into a segment of its own, right after the device code.
 """
 
 from dataclasses import dataclass, replace
@@ -26,7 +26,7 @@ from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
 
 CODE_NAME = ".hip_fatbin"
 MARKER_NAME = ".rocm_kpack_ref"
-# What a merge calls the section that it leaves behind.
+# A merge gives this name to the section that it no longer uses.
 RETIRED_NAME = ".unused"
 _TABLE_ALIGNMENT = 8
 # patchelf grows the program header table in place, over whatever follows it.
@@ -35,11 +35,11 @@ _SPARE_HEADERS = 8
 
 @dataclass(frozen=True)
 class _Cut:
-    """How the freed end of the device-code section leaves the file.
+    """A plan for removing the freed end of the device-code section from the file.
 
     Attributes:
         segments: The new program headers.
-        filler: What takes the place of the freed bytes. Only whole pages can go.
+        filler: What replaces the freed bytes, since only whole pages can be removed.
         table_offset: Where in the file the program headers move to, if they move.
     """
 
@@ -49,7 +49,7 @@ class _Cut:
 
 
 def segment_of(loads: list[Segment], section: Section) -> Segment | None:
-    """The segment that maps all of `section` from where the section's header says it is."""
+    """Return the segment that maps all of `section` from the offset in the section's header."""
     for load in loads:
         inside = load.address <= section.address and section.end <= load.address + load.file_size
         if inside and load.address - load.offset == section.address - section.offset:
@@ -60,7 +60,7 @@ def segment_of(loads: list[Segment], section: Section) -> Segment | None:
 def shrink(
     data: Data, headers: ElfHeaders, code: Section, size: int, as_marker: bool, edits: list[Edit]
 ) -> Data:
-    """`Image.shrink` for the file `data`, whose tables are `headers`."""
+    """Implement `Image.shrink` for the ELF file `data`."""
     padding = min(-(code.offset + size) % _TABLE_ALIGNMENT, code.size - size)
     edits = [*edits, Edit.overwrite(code.offset + size, bytes(padding))]
     size += padding
@@ -135,7 +135,7 @@ def _cut(headers: ElfHeaders, code: Section, size: int) -> _Cut:
 def _pieces(
     headers: ElfHeaders, host: Segment, code: Section, size: int, table: Segment | None, shift: int
 ) -> list[Segment]:
-    """The segments that take the place of `host`, which mapped the device code."""
+    """Return the segments that replace `host`, which mapped the device code."""
     head_size = code.offset + size - host.offset
     head = host._replace(file_size=head_size, memory_size=head_size)
     goes_on = host.address + host.memory_size > code.end
@@ -150,11 +150,11 @@ def _pieces(
 
 
 def _table_segment(headers: ElfHeaders, host: Segment, address: int, offset: int) -> Segment:
-    """A segment for the program headers, to follow one that ends at `address` and `offset`.
+    """Return a segment for the program headers, after one that ends at `address` and `offset`.
 
-    GNU strip moves it up against that segment without aligning it, so only whole pages may lie
-    between the two. Linux before 5.18, qemu and patchelf take the address in PT_PHDR to be the
-    load address plus the file offset, so pages are added until it is.
+    GNU strip moves it up against that segment without aligning it, so the gap between the two must
+    be whole pages. Linux before 5.18, qemu and patchelf assume that the address in PT_PHDR is the
+    load address plus the file offset, so pages are added until that is true.
     """
     first = headers.loads[0]
     base = first.address - first.offset
@@ -168,7 +168,7 @@ def _table_segment(headers: ElfHeaders, host: Segment, address: int, offset: int
 
 
 def _tail_segment(headers: ElfHeaders, host: Segment, code: Section, shift: int) -> Segment:
-    """A segment for what `host` mapped behind the device code."""
+    """Return a segment for what `host` mapped after the device code."""
     file_end = host.address + host.file_size
     following = []
     for row in headers.sections:
@@ -180,7 +180,7 @@ def _tail_segment(headers: ElfHeaders, host: Segment, code: Section, shift: int)
 
 
 def _announce_table(segments: list[Segment], table: Segment) -> list[Segment]:
-    """`segments`, with PT_PHDR giving the place of `table`."""
+    """Return `segments`, with PT_PHDR pointing to `table`."""
     announced = []
     for row in segments:
         if row.type == PT_PHDR:
@@ -198,12 +198,12 @@ def _holds_only_the_table(headers: ElfHeaders, row: Segment) -> bool:
 
 
 def without_table_segment(headers: ElfHeaders) -> list[Segment]:
-    """The program headers, less one that an earlier rewrite made to map just them."""
+    """Return the program headers, without a segment that an earlier rewrite added for them."""
     return [row for row in headers.segments if not _holds_only_the_table(headers, row)]
 
 
 def _page(loads: list[Segment]) -> int:
-    """The step by which all of `loads` can move and stay aligned."""
+    """Return the step by which all of `loads` can move and stay aligned."""
     return max([PAGE, *(load.alignment for load in loads)])
 
 
@@ -221,21 +221,21 @@ def _rename(
 
 
 def address_for_code(headers: ElfHeaders) -> int:
-    """The first page that lies behind both the file's memory and its content."""
+    """Return the address of the first page after both the file's memory and its content."""
     last, first = headers.loads[-1], headers.loads[0]
     file_end = headers.content_end + first.address - first.offset
     return align_up(max(last.address + last.memory_size, file_end), _page(headers.loads))
 
 
 def extend(data: Data, headers: ElfHeaders, code: Data, edits: list[Edit]) -> Data:
-    """`Image.extend` for the file `data`: append `code`, and new tables that describe it."""
+    """Implement `Image.extend`: append `code` to `data`, with new tables that describe it."""
     address, end, first = address_for_code(headers), headers.content_end, headers.loads[0]
     code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
     segments = without_table_segment(headers)
     if headers.is_program:
         offset = address - first.address + first.offset
     else:
-        # A library does without PT_PHDR, which would take padding as large as the old code.
+        # Drop a library's PT_PHDR: keeping it would need padding as large as the old code.
         offset = align_up(end, _page(headers.loads))
         segments = [row for row in segments if row.type != PT_PHDR]
     load = first.placed(offset, address, code.size)._replace(flags=PF_R)
@@ -262,7 +262,7 @@ def extend(data: Data, headers: ElfHeaders, code: Data, edits: list[Edit]) -> Da
 def _with_code_section(
     headers: ElfHeaders, load: Segment, table_offset: int
 ) -> tuple[list[SectionHeader], bytes]:
-    """The section headers with one more for `load`, and the names that are to follow them."""
+    """Return the section headers with one added for `load`, and the name table to follow them."""
     sections = list(headers.sections)
     new_names = {}
     for index, row in enumerate(sections):

@@ -1,7 +1,8 @@
-"""Where an ELF file's pointers lead, and what else in it leads into the device code.
+"""Find what an ELF file's pointers point to, and what else refers to its device code.
 
-A pointer's value is in a RELA record, if one names its slot. Otherwise it is in the slot: with
-packed relocations (RELR), and in a program that has a fixed load address.
+A pointer's slot is the eight bytes that hold it at run time. If a RELA record names the slot, the
+value is in that record. Otherwise it is in the slot itself, as with packed relocations (RELR) and
+in a program that has a fixed load address.
 """
 
 import struct
@@ -57,7 +58,7 @@ POINTER_TYPES = {
 
 
 class PointerSearch:
-    """One search for the pointers at `slots`, and for the other ways into `code`."""
+    """A search for the pointers at `slots`, and for other references into `code`."""
 
     def __init__(
         self, image: Image, headers: ElfHeaders, slots: Sequence[int], code: Section | None
@@ -69,7 +70,7 @@ class PointerSearch:
         self._symbols_by_offset: dict[int, dict[int, int]] = {}
 
     def run(self) -> tuple[list[Pointer], list[int]]:
-        """The result of `Image.pointers`."""
+        """Implement `Image.pointers`."""
         mapped = [row for row in self._headers.sections if row.is_mapped]
         others: list[int] = []
         for row in mapped:
@@ -88,7 +89,7 @@ class PointerSearch:
         return self._image.data.slice(row.offset, row.size)
 
     def _symbols_in_code(self, table: SectionHeader) -> dict[int, int]:
-        """The addresses of the symbols that lie in the device code, by their numbers."""
+        """Return the addresses of the symbols in the device code, by symbol number."""
         # The relocation tables and the exports share one symbol table, which is long.
         if table.offset in self._symbols_by_offset:
             return self._symbols_by_offset[table.offset]
@@ -97,14 +98,14 @@ class PointerSearch:
         for number, (value,) in enumerate(records(symbols, _SYMBOL_VALUE)):
             if start <= value < end:
                 _, kind, _, _ = symbols.unpack(_SYMBOL, number * _SYMBOL.size)
-                # The value of a thread-local symbol is no address.
+                # The value of a thread-local symbol is not an address.
                 if kind & 15 != STT_TLS:
                     found[number] = value
         self._symbols_by_offset[table.offset] = found
         return found
 
     def _follow_relocations(self, table: SectionHeader) -> list[int]:
-        """Note the records for the wanted slots. Returns where the rest lead into the code."""
+        """Resolve the wanted slots, and return the device-code addresses in the other records."""
         symbols = self._symbols_in_code(self._headers.linked(table))
         # Local names make the loop below a good deal quicker.
         found, relative = self._found, self._types.relative
@@ -150,7 +151,10 @@ class PointerSearch:
         return is_data and self._headers.name_of(row) not in image.code_names + image.wrapper_names
 
     def _fixed_pointers(self, row: SectionHeader) -> Iterator[int]:
-        """Nothing marks these as pointers, so only the start of a bundle or code object counts."""
+        """Yield the values in `row` that look like pointers into the device code.
+
+        No relocation marks them, so only the start address of a bundle or code object counts.
+        """
         bundles = {pointer.target for pointer in self._found.values()}
         aligned = self._bytes_of(row).slice(min(-row.address % POINTER.size, row.size))
         for chunk in aligned.chunks():
@@ -162,7 +166,7 @@ class PointerSearch:
 
 
 def unpacked_slots(table: Data) -> Iterator[int]:
-    """The slots that a RELR table lists: each word is a slot, or a bitmap of the next ones."""
+    """Yield the slots in a RELR table. Each word is a slot, or a bitmap of the next slots."""
     following = 0
     for (word,) in records(table, POINTER):
         if word % 2 == 0:

@@ -1,6 +1,6 @@
 """Rename an ELF file's import of `__hipRegisterFatBinary`, and add the library that has it.
 
-The library is named by its path from `$ORIGIN`, so it is found whatever becomes of the RUNPATH.
+The library is named by its path from `$ORIGIN`, so it is found even if the RUNPATH changes.
 """
 
 from struct import Struct
@@ -33,10 +33,10 @@ _OLD_NAME = REGISTER.encode() + b"\0"
 def plan(
     data: Data, tables: ElfHeaders, address: int, offset: int, library: str, function: str
 ) -> Redirection:
-    """The changes to the file `data`, whose new tables are to lie at `address` and `offset`.
+    """Plan the changes to the file `data`, with any new table at `address` and `offset`.
 
-    A short path takes the place of the import's old name. A longer one needs a copy of the whole
-    string table, since strip and patchelf keep only the strings that lie inside it.
+    A short library path overwrites the import's old name. A longer one needs a copy of the whole
+    string table, since strip and patchelf keep only the strings that are inside the table.
     """
     symbols, dynamic = _only(tables, SHT_DYNSYM), _only(tables, SHT_DYNAMIC)
     if symbols.link >= len(tables.sections):
@@ -73,7 +73,7 @@ def _only(tables: ElfHeaders, section_type: int) -> SectionHeader:
 
 
 def _find_import(symbols: Data, names: Data) -> tuple[int, int, int]:
-    """The number of the imported symbol, the offset of its name, and its type and binding."""
+    """Return the imported symbol's number, the offset of its name, and its type and binding."""
     found = []
     for number, (name, kind, section) in enumerate(records(symbols, _SYMBOL)):
         if not section and names.slice(min(name, names.size)).head(len(_OLD_NAME)) == _OLD_NAME:
@@ -84,7 +84,7 @@ def _find_import(symbols: Data, names: Data) -> tuple[int, int, int]:
 
 
 def _require_unshared(symbols: Data, names: Data, start: int) -> None:
-    """Linkers let one name be the end of another."""
+    """Raise if the name at `start` shares bytes with another: linkers merge common suffixes."""
     inside = span(start, len(_OLD_NAME) - 1)
     users = sum(name in inside for name, _, _ in records(symbols, _SYMBOL))
     if users > 1 or not start or names.read(start - 1, 1) != b"\0":
@@ -96,7 +96,7 @@ def _set_section(tables: ElfHeaders, index: int, row: SectionHeader) -> Edit:
 
 
 def _move_section(tables: ElfHeaders, moved: int, address: int, offset: int) -> list[Edit]:
-    """Give the section `moved` the end of the marker's section, from `address` on.
+    """Move section number `moved` into the end of the marker's section, from `address` on.
 
     It takes the padding too. GNU strip would otherwise drop that, and misalign the next segment.
     """
@@ -130,7 +130,7 @@ class _Slots:
         end = self._tags.index(DT_NULL)
         if self._tags[end + 1 : end + 2] == [DT_NULL]:
             return self._write(end, tag, value)
-        # lld leaves no spare entry. But the size of a symbol is fixed, and no loader reads it.
+        # lld leaves no spare entry. Reuse DT_SYMENT: its value is fixed, and no loader reads it.
         if _DT_SYMENT not in self._tags[:end]:
             raise KpackError("its dynamic section has no room for one more library")
         return self._write(self._tags.index(_DT_SYMENT), tag, value)

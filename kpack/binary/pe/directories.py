@@ -1,4 +1,4 @@
-"""The tables that a PE file's data directories lead to: imports, exports and base relocations."""
+"""Read a PE file's imports, exports and base relocations, through its data directories."""
 
 from collections.abc import Iterator
 from struct import Struct
@@ -20,7 +20,7 @@ _REL_BASED_DIR64 = 10
 
 
 def imported_libraries(image: Image, headers: PeHeaders) -> list[str]:
-    """The names of the DLLs that `image` imports, at once or on first use."""
+    """Return the names of the DLLs that `image` imports, including delay-loaded ones."""
     names = []
     for directory, layout in _IMPORT_ROWS.items():
         address, _ = headers.directory(directory)
@@ -36,7 +36,7 @@ def imported_libraries(image: Image, headers: PeHeaders) -> list[str]:
 
 
 def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
-    """The address of each pointer that Windows adjusts when it loads `image`."""
+    """Yield the address of each pointer that Windows adjusts when it loads `image`."""
     address, size = headers.directory(pe.RELOCATIONS)
     if not address or not size:
         return
@@ -55,7 +55,7 @@ def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
 
 
 def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
-    """The addresses in `code` that `image` exports, other than under a compiler's own name."""
+    """Return the addresses in `code` that `image` exports, except under toolchain names."""
     address, _ = headers.directory(pe.EXPORTS)
     if not address:
         return []
@@ -68,7 +68,7 @@ def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
         return []
     name_addresses = _numbers(image, names_at, name_count, U32)
     ordinals = _numbers(image, ordinals_at, name_count, U16)
-    # An export without a name is there to be asked for by its ordinal.
+    # An export without a name is meant to be looked up by its ordinal.
     wanted = inside.keys() - set(ordinals)
     for name_address, ordinal in zip(name_addresses, ordinals, strict=True):
         if ordinal in inside and not is_toolchain_symbol(read_string(image.view(name_address))):
@@ -77,7 +77,7 @@ def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
 
 
 def named_exports(image: Image, headers: PeHeaders) -> list[tuple[int, int]]:
-    """For each export with a name, the address of that name and the address that it stands for."""
+    """Return (address of the name, exported address) for each export that has a name."""
     address, _ = headers.directory(pe.EXPORTS)
     if not address:
         return []

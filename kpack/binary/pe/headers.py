@@ -38,7 +38,6 @@ class PeHeaders:
     """What a PE file says about its own layout.
 
     Attributes:
-        data: The file.
         start: The offset of the PE signature.
         table: The offset of the section table.
         rows: The section headers.
@@ -50,15 +49,15 @@ class PeHeaders:
     rows: list[PeSection]
 
     def field(self, offset: int, layout: Struct = U32) -> int:
-        """The header field at `offset` from the PE signature."""
+        """Return the header field at `offset` from the PE signature."""
         return int(self.data.unpack(layout, self.start + offset)[0])
 
     def directory_offset(self, number: int) -> int:
-        """Where the file keeps the entry of data directory `number`."""
+        """Return the file offset of the entry for data directory `number`."""
         return self.start + DIRECTORIES + DIRECTORY.size * number
 
     def directory(self, number: int) -> tuple[int, int]:
-        """A data directory's address (for the certificates, its offset) and size, or zeros."""
+        """Return a data directory's address (a file offset for certificates) and size, or zeros."""
         if number >= self.field(DIRECTORY_COUNT):
             return 0, 0
         place, size = self.data.unpack(DIRECTORY, self.directory_offset(number))
@@ -67,14 +66,14 @@ class PeHeaders:
     def name(self, row: PeSection) -> str:
         name = row.name.rstrip(b"\0")
         if name[:1] == b"/" and name[1:].isdigit() and self.field(SYMBOL_TABLE):
-            # GNU ld keeps long names in the string table, behind the symbols.
+            # GNU ld keeps long names in the string table, after the symbols.
             strings = self.field(SYMBOL_TABLE) + self.field(SYMBOL_COUNT) * _SYMBOL_SIZE
             name = self.data.slice(strings + int(name[1:])).head(256).partition(b"\0")[0]
         return name.decode("latin-1")
 
 
 def read_headers(data: Data) -> PeHeaders | None:
-    """The headers of `data`, a file that starts with `MZ`; None unless it is 64-bit PE."""
+    """Read the headers of `data`, which starts with `MZ`. Return None unless it is 64-bit PE."""
     (start,) = data.unpack(U32, 0x3C)
     if data.read(start, 4) != b"PE\0\0" or data.read(start + OPTIONAL, 2) != b"\x0b\x02":
         return None
@@ -85,7 +84,7 @@ def read_headers(data: Data) -> PeHeaders | None:
 
 
 def checksum(data: Data, field_offset: int) -> int:
-    """The file's 16-bit words summed with end-around carry, plus its size."""
+    """Return the PE checksum: the 16-bit words summed with end-around carry, plus the file size."""
     # That sum is the remainder modulo 0xFFFF of the bytes read as one number.
     total = sum(int.from_bytes(chunk, "little") % 0xFFFF for chunk in data.chunks())
     # The checksum field itself counts as zero. At an odd offset its bytes swap places in a word.

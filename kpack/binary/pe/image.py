@@ -19,7 +19,7 @@ from kpack.errors import KpackError
 from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
 
 CODE_NAME, MARKER_NAME = b".hip_fat", b".kpackrf"
-# What a merge calls a section that it leaves behind.
+# A merge gives this name to a section that it no longer uses.
 RETIRED_NAME = b".unused"
 READ_ONLY_DATA = 0x40000040
 _DEBUG_ENTRY_SIZE, _DEBUG_DATA_OFFSET = 28, 24
@@ -28,7 +28,7 @@ _LARGEST_ALIGNMENT = 1 << 21
 
 
 class Pe(Image):
-    """A 64-bit PE file, whose tables are `headers`."""
+    """A 64-bit PE file."""
 
     code_names = (".hip_fat", ".hip_fatbin")
     wrapper_names = (".hipFatB", ".hipFatBinSegment")
@@ -70,7 +70,7 @@ class Pe(Image):
         return self._certificate_obstacle()
 
     def _certificate_obstacle(self) -> str | None:
-        """A rewrite drops the certificates, so nothing else may lie in or behind them."""
+        """Check that nothing else is in or after the certificates, which a rewrite drops."""
         if not self.signed:
             return None
         offset, size = self.headers.directory(pe.CERTIFICATES)
@@ -96,7 +96,7 @@ class Pe(Image):
         return self.headers.name(row) in (*self.code_names, MARKER_NAME.decode())
 
     def _reusable_section(self, size: int, keep_old: bool) -> PeSection | None:
-        """The section that held the device code before the split, if `size` bytes fit there."""
+        """Return the device-code section from before the split, if `size` bytes fit there."""
         if keep_old:
             return None
         for row in filter(self._held_device_code, self.headers.rows):
@@ -145,7 +145,7 @@ class Pe(Image):
         return Edit.overwrite(self.headers.start + field, U32.pack(value))
 
     def _finish(self, rows: list[PeSection], resize: Edit, resized: int, edits: list[Edit]) -> Data:
-        """Apply `resize`, which changes section `resized`, and mend every offset behind it."""
+        """Apply `resize`, which changes section `resized`, and fix every offset after it."""
         headers = self.headers
         growth = Joined([resize.content]).size - resize.size
 
@@ -171,7 +171,7 @@ class Pe(Image):
             (offset,) = self.data.unpack(U32, field)
             edits.append(Edit.overwrite(field, U32.pack(moved(offset))))
         if self.signed:
-            # No signature survives a change, and Windows takes none better than a broken one.
+            # Any change breaks the signature, and Windows prefers no signature to a broken one.
             edits.append(Edit(*headers.directory(pe.CERTIFICATES), b""))
             entry = headers.directory_offset(pe.CERTIFICATES)
             edits.append(Edit.overwrite(entry, bytes(pe.DIRECTORY.size)))
@@ -226,7 +226,7 @@ class Pe(Image):
 
     @cached_property
     def checksum(self) -> int:
-        """The checksum that the header should state. It takes reading the whole file."""
+        """The checksum that the header should state. Computing it reads the whole file."""
         return pe.checksum(self.data, self.headers.start + pe.CHECKSUM)
 
     def faults(self) -> list[str]:

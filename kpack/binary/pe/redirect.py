@@ -20,9 +20,9 @@ _BY_ORDINAL = 1 << 63
 def plan(
     image: Image, headers: pe.PeHeaders, address: int, library: str, function: str
 ) -> Redirection:
-    """The changes to `image`, whose new tables are to lie at `address`."""
+    """Plan the changes to `image`, with the new tables at `address`."""
     rows, slot = _read_imports(image, headers)
-    # The list of names is aligned as a pointer is. Its entry, and then a zero, come first.
+    # The list of imported names comes first, aligned like a pointer: one entry, then a zero.
     padding = -address % POINTER.size
     names_at = address + padding
     rows_at = names_at + 2 * POINTER.size
@@ -41,7 +41,7 @@ def plan(
 
 
 def _read_imports(image: Image, headers: pe.PeHeaders) -> tuple[bytes, int]:
-    """The rows of the import table, and the address of the function's slot."""
+    """Return the rows of the import table, and the address of the slot for `REGISTER`."""
     address, _ = headers.directory(pe.IMPORTS)
     rows, slots = b"", []
     while address:

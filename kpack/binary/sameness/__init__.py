@@ -1,14 +1,14 @@
 """Prove that builds of one source for different GPUs have the same host program.
 
-Their bytes differ, since all that follows the device code lies at another address. They are the
+Their bytes differ, since all that follows the device code is at another address. They are the
 same program if each difference is one of these:
 
 - a reference that moved exactly as far as what it points to;
 - a cuid, the compiler's id of a source file, in the name of a symbol;
 - a build id, or something that is not loaded, such as debug data.
 
-The first build is disassembled once, and every other is held to it. Each wrapper is then
-registered by the same code, with the same names of kernels and variables, in all of them.
+The first build is disassembled once, and the others are compared with it. If they match, each
+wrapper is registered by the same code, with the same kernel and variable names, in all of them.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -36,9 +36,8 @@ class Host(NamedTuple):
     """One build of a binary.
 
     Attributes:
-        data: The file.
         binary: Its wrappers and bundles, if it has device code.
-        renamed: The first build's names for libraries and folders that this one calls otherwise.
+        renamed: Maps this build's library and folder names to the first build's, where they differ.
     """
 
     data: Data
@@ -51,9 +50,9 @@ class Host(NamedTuple):
 
 
 def host_differences(first: Host, others: Sequence[Host]) -> list[list[str]]:
-    """For each of `others`, the functions and sections in which it differs from `first`.
+    """Return, for each of `others`, the functions and sections that differ from `first`.
 
-    Raises for a kind of binary for which no proof can be made.
+    Raise for a kind of binary that cannot be compared.
     """
     program = _read(first)
     zones = Zones(program.parts)
@@ -110,7 +109,7 @@ def _bundle_addresses(host: Host) -> list[int]:
 
 def _find_code_references(program: Program, references: References) -> None:
     try:
-        # Imported here: it has no wheel for some machines, where kpack must work all the same.
+        # Imported here: iced-x86 has no wheel for some machines, where kpack must still work.
         from kpack.binary.sameness.machine_code import find_code_references
     except ImportError:
         raise KpackError("its code cannot be read without the package iced-x86") from None
@@ -123,7 +122,7 @@ def _shape(part: LoadedSection) -> tuple[object, ...]:
 
 
 def _shape_differences(first: Program, other: Program) -> Iterator[str]:
-    """What keeps the two from being compared section by section."""
+    """Yield the differences that prevent a comparison section by section."""
     ours, theirs = list(map(_shape, first.parts)), list(map(_shape, other.parts))
     unmatched = [shape for shape in ours + theirs if (shape in ours) != (shape in theirs)]
     yield from (f"section {shape[0]}" for shape in unmatched)

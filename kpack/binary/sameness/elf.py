@@ -1,7 +1,7 @@
-"""One build of an ELF file.
+"""Compare builds of an ELF file.
 
 A source file's id, its cuid, is part of some symbols' names. So the symbols come in another order
-in each build, and the tables that mention them are compared by what they say.
+in each build, and the tables that mention them are compared by meaning, not byte by byte.
 """
 
 import re
@@ -72,7 +72,7 @@ _DEFINED, _DEFINED_ENTRY = Struct("<HHHHIII"), Struct("<II")
 
 
 class ElfProgram(Program):
-    """An ELF file. `renamed` has the first build's names for the libraries and folders."""
+    """An ELF file. `renamed` maps its library and folder names to the first build's."""
 
     def __init__(self, image: Elf, wrappers: Sequence[Wrapper], renamed: Mapping[str, str]) -> None:
         self._data, self._renamed, self._tables = image.data, renamed, image.headers
@@ -127,7 +127,7 @@ class ElfProgram(Program):
         }
 
     def _read_frames(self, references: References | None) -> "array[int]":
-        """Each function's address and size in one number, since there can be a million."""
+        """Return each function's address and size packed in one number: there can be a million."""
         tables = (part for part in self.parts if part.name == ".eh_frame")
         found = chain.from_iterable(unwinding.read_frames(part, references) for part in tables)
         return array("Q", sorted(at << 32 | size for at, size in found if 0 <= at < 1 << 32))
@@ -173,7 +173,7 @@ class ElfProgram(Program):
         return _whole(self._all(SHT_STRTAB)[0])
 
     def _library(self, offset: int) -> str:
-        """A string that names a library or a folder, as the first build would have it."""
+        """Return the library name or search path at `offset`, with the first build's names."""
         text = _string(self._strings, offset).decode(errors="surrogateescape")
         return "".join(self._renamed.get(word, word) for word in re.split("([/:])", text))
 
@@ -192,7 +192,7 @@ class ElfProgram(Program):
                 yield "section .dynamic"
 
     def _versions(self) -> Iterator[object]:
-        """The versions that it needs and defines, with strings in place of their offsets."""
+        """Yield the symbol versions that the file needs and defines, with strings for offsets."""
         for table in self._all(_VERNEED):
             for at, (*fields, file, first, _) in _linked(table, _NEEDED, 0):
                 yield fields, self._library(file)
@@ -229,7 +229,7 @@ class ElfProgram(Program):
     def _compare_symbols(self, other: "ElfProgram", moves: Shifts) -> Iterator[str]:
         for ours, theirs in zip_longest(self._sorted_symbols, other._sorted_symbols):
             if ours is None or theirs is None or ours[:16] != theirs[:16]:
-                # The lists are out of step from here. The lower one is what the other lacks.
+                # The lists are out of step from here. The lower symbol is the unmatched one.
                 is_ours = theirs is None or (ours is not None and ours < theirs)
                 yield self._symbol_name(ours) if is_ours else other._symbol_name(theirs)
                 return
@@ -264,7 +264,7 @@ class ElfProgram(Program):
         return filterfalse(self._wrappers.__contains__, slots)
 
     def _relocations(self) -> Iterator[tuple[int, ...]]:
-        """Each one's slot, type, symbol and addend. In a packed one, the slot has the addend."""
+        """Yield each relocation's slot, type, symbol and addend (in the slot, if it is packed)."""
         for slot, info, addend in self._rows_of_relocations():
             if info == _RELATIVE:
                 yield slot, info, 0, addend
@@ -321,7 +321,7 @@ def _string(strings: bytes, offset: int) -> bytes:
 
 
 def _linked(table: Data, layout: Struct, offset: int) -> Iterator[tuple[int, tuple[int, ...]]]:
-    """The offset and fields of each record in a list whose last field leads to the next."""
+    """Yield the offset and fields of each record. Its last field is the distance to the next."""
     while True:
         fields = table.unpack(layout, offset)
         yield offset, fields

@@ -1,4 +1,4 @@
-"""Where each section lies in two builds, and so how far a reference to it must have moved."""
+"""Where each section is in two builds, and so how far a reference to it must have moved."""
 
 from bisect import bisect_right
 from collections.abc import Collection, Sequence
@@ -13,14 +13,14 @@ _WINDOW = 1 << 16
 class SectionRole(Enum):
     """How a section is compared."""
 
-    CODE = auto()  # byte by byte, but for the references that a disassembler finds
-    DATA = auto()  # byte by byte, but for the references that tables list
+    CODE = auto()  # byte by byte, except for the references that a disassembler finds
+    DATA = auto()  # byte by byte, except for the references that tables list
     TABLE = auto()  # by what it means, so its size may differ
     DEVICE_CODE = auto()  # not at all
 
 
 class LoadedSection(NamedTuple):
-    """A section in memory. Behind its `content`, up to its `size`, it holds zeros."""
+    """A section in memory. After its `content`, it holds zeros up to its `size`."""
 
     name: str
     role: SectionRole
@@ -39,13 +39,13 @@ class LoadedSection(NamedTuple):
 
 
 class SectionReader:
-    """Reads a section by address. Many small reads that lie close together are quick."""
+    """Reads a section by address. Many small reads that are close together are quick."""
 
     def __init__(self, part: LoadedSection) -> None:
         self.part, self._start, self._window = part, 0, b""
 
     def read(self, address: int, size: int) -> bytes:
-        """Up to `size` bytes: fewer where the section ends."""
+        """Return `size` bytes at `address`, or fewer if the section ends first."""
         at = address - self._start
         if at < 0 or at + size > len(self._window):
             rest = self.part.content.slice(address - self.part.address)
@@ -59,8 +59,8 @@ class SectionReader:
 class Zones:
     """Divides the addresses of one build into zones, by the sections that they may belong to.
 
-    Most belong to one. But a pointer may lead just behind an array, so an address at the edge of
-    a section, or between two, may belong to either.
+    Most addresses belong to one section. But a pointer may point just past an array, so an address
+    at the edge of a section, or between two, may belong to either.
 
     Attributes:
         bounds: Zone `bisect_right(bounds, address)` holds `address`.
@@ -77,7 +77,7 @@ class Zones:
 def _owners(parts: Sequence[LoadedSection], address: int) -> list[int]:
     inside = [n for n, part in enumerate(parts) if part.address <= address < part.end]
     if any(parts[n].role is SectionRole.DEVICE_CODE for n in inside):
-        return []  # nothing in it lies at the same offset in two builds
+        return []  # nothing in it is at the same offset in two builds
     steady = [
         n for n, part in enumerate(parts) if part.role in (SectionRole.CODE, SectionRole.DATA)
     ]
@@ -89,7 +89,7 @@ def _owners(parts: Sequence[LoadedSection], address: int) -> list[int]:
 
 
 class Shifts:
-    """How far everything lies in another build from where it lies in the first.
+    """How far each section has moved in another build, compared with the first build.
 
     Attributes:
         of_part: The shift of each section.
@@ -103,7 +103,7 @@ class Shifts:
         other: Sequence[LoadedSection],
         bundles: Collection[tuple[int, int]],
     ) -> None:
-        """`bundles` has the two addresses that each wrapper leads to."""
+        """`bundles` has the address of each wrapper's bundle in the two builds."""
         self._bounds, self._bundles = zones.bounds, bundles
         self.of_part = [b.address - a.address for a, b in zip(first, other, strict=True)]
         self.of_zone = [

@@ -17,7 +17,7 @@ from kpack.binary.sameness.layout import LoadedSection, SectionReader, SectionRo
 from kpack.binary.sameness.program import Program
 from kpack.binary.sameness.references import References
 
-# With these, `filter` passes over most instructions without running any Python.
+# With these, `filter` skips most instructions without running any Python.
 _IS_RELATIVE = attrgetter("is_ip_rel_memory_operand")
 _IS_BRANCH = attrgetter("near_branch_target")
 _IS_INVALID = attrgetter("is_invalid")
@@ -33,7 +33,7 @@ class _Piece(NamedTuple):
 
 
 def find_code_references(program: Program, references: References) -> None:
-    """Note each reference from code, or from a jump table, that some build has to change."""
+    """Record each reference in code or in a jump table that must differ in some build."""
     code = [number for number, part in enumerate(program.parts) if part.role is SectionRole.CODE]
     search = _Search(references, program.has_image_offsets, not references.move_together(code))
     for number in code:
@@ -45,7 +45,7 @@ def find_code_references(program: Program, references: References) -> None:
 
 
 def _pieces(part: LoadedSection, functions: Iterable[range]) -> Iterator[_Piece]:
-    """Each function in `part`, and what lies between them."""
+    """Yield each function in `part`, and the bytes between functions."""
     reader, position, end = SectionReader(part), part.address, part.address + part.content.size
     for function in chain(functions, [range(end, end)]):
         if not position <= function.start <= function.stop <= end:
@@ -67,11 +67,12 @@ class _Search:
     def __init__(self, references: References, image_offsets: bool, branches: bool) -> None:
         self._references, self._branches = references, branches
         self._moving = references.zones_apart(None) if image_offsets else None
-        # What a function that jumps to a register takes the address of, and that function.
+        # Possible jump tables: each address taken by a function that jumps to a register, and
+        # that function's range.
         self._tables: dict[int, range] = {}
 
     def read(self, piece: _Piece, apart: list[bool]) -> None:
-        """Disassemble one function. `apart` has the zones that move against it."""
+        """Disassemble one function. `apart` marks the zones that move relative to it."""
         (address, content, may_be_data), references = piece, self._references
         bounds = references.bounds
         decoder, taken, takes_image_base = Decoder(64, content, ip=address), [], False
@@ -79,7 +80,7 @@ class _Search:
             target = instruction.ip_rel_memory_address
             if apart[bisect_right(bounds, target)]:
                 offset = decoder.get_constant_offsets(instruction).displacement_offset
-                # Nothing lies behind the last section, so text was taken for an instruction.
+                # A target after the last section means that data was decoded as an instruction.
                 may_stay = may_be_data or target > bounds[-1]
                 references.distance(instruction.ip + offset, target, may_stay)
                 if instruction.code == Code.LEA_R64_M:
@@ -98,7 +99,7 @@ class _Search:
             self._read_image_offsets(Decoder(64, content, ip=address), self._moving)
 
     def _read_image_offsets(self, decoder: Decoder, moving: list[bool]) -> None:
-        """Microsoft's code reads an array at `[image base + index + the array's offset]`."""
+        """Record array accesses in Microsoft's form, `[image base + index + array's offset]`."""
         references = self._references
         for instruction in decoder:
             if Register.NONE in (instruction.memory_base, instruction.memory_index):
@@ -108,7 +109,7 @@ class _Search:
                 references.image_offset(instruction.ip + offsets(instruction).displacement_offset)
 
     def read_jump_tables(self) -> None:
-        """A `switch` keeps the distance from its table to each case, with nothing to end them."""
+        """Record the distances from each `switch` table to its cases. Nothing marks its end."""
         references, starts = self._references, sorted(self._tables)
         readers = {part.address: SectionReader(part) for part in references.parts}
         for table, following in zip(starts, [*starts[1:], 1 << 64], strict=False):
@@ -124,7 +125,7 @@ class _Search:
                 elif not (owner := references.part_at(case)) or owner.role is not SectionRole.CODE:
                     break
                 cases.append(case)
-            # Behind the last case in the function may come cases that GCC moved out of it.
+            # After the last case in the function may come cases that GCC moved out of it.
             for number, case in enumerate(cases if certain else ()):
                 references.distance(table + 4 * number, case, may_stay=number >= certain)
 

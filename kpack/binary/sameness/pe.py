@@ -1,8 +1,8 @@
-"""One build of a Windows library or program.
+"""Compare builds of a Windows library or program.
 
-PE does not mark the addresses that count from the file's start, and its tables are full of them.
-So the code and those tables must lie before the device code, where nothing moves. lld and
-Microsoft's linker put them there.
+PE's tables are full of addresses relative to the image base, and no relocation marks them. So the
+code and those tables must come before the device code, where nothing moves. lld and Microsoft's
+linker put them there.
 """
 
 from collections.abc import Iterator, Mapping
@@ -94,7 +94,7 @@ class PeProgram(Program):
             references.ignore(address + 4, 4)  # when it was linked
 
     def _resource_addresses(self) -> Iterator[int]:
-        """Where the tree of resources, which has three levels, holds the address of each."""
+        """Yield where the resource tree, which has three levels, stores each resource's address."""
         address, tree = self._directory(_RESOURCES)
         folders = {0} if tree.size else set()
         for _ in range(3):

@@ -11,8 +11,6 @@ from kpack.io.streams import sha256
 
 
 class Symbol(NamedTuple):
-    """A function or variable with a name."""
-
     name: str
     address: int
     size: int
@@ -23,7 +21,7 @@ class Program(ABC):
 
     Attributes:
         parts: The sections that are loaded into memory, by address.
-        has_image_offsets: Whether its code may reach data by an offset from the file's start.
+        has_image_offsets: Whether its code may reach data by an offset from the image base.
     """
 
     parts: Sequence[LoadedSection]
@@ -31,27 +29,27 @@ class Program(ABC):
 
     @abstractmethod
     def obstacle(self) -> str | None:
-        """Why no proof can be made for this kind of binary, if none can."""
+        """Return why this kind of binary cannot be compared, or None if it can."""
 
     @abstractmethod
     def traits(self) -> Mapping[str, object]:
-        """What must be equal in every build, by what a message calls it."""
+        """Return the values that must be equal in every build, by their names in messages."""
 
     @abstractmethod
     def functions(self) -> Iterator[range]:
-        """The addresses of each function that the unwind tables list, in rising order."""
+        """Yield the address range of each function in the unwind tables, in rising order."""
 
     @abstractmethod
     def find_references(self, references: References) -> None:
-        """Note the references outside machine code, and the bytes that only identify a build."""
+        """Record the references outside machine code, and the bytes that only identify a build."""
 
     @abstractmethod
     def compare_tables(self, other: "Program", moves: Shifts) -> Iterator[str | int]:
-        """The names or addresses for which the system's loader would treat `other` differently."""
+        """Yield the names or addresses that the system's loader treats differently in `other`."""
 
     @abstractmethod
     def symbols(self, exported_only: bool) -> list[Symbol]:
-        """Its named functions and variables, for messages."""
+        """Return the named functions and variables, for messages."""
 
 
 def appended(data: Data, end: int) -> bytes:

@@ -1,6 +1,6 @@
-"""The fields of the first build that hold an address, and the comparison that allows for them.
+"""Record which fields of the first build hold an address, and compare other builds with it.
 
-A field has to move with what it points to. One that stayed as it was is a difference too.
+A field must change by as much as its target moved. If it stays the same, that is a difference too.
 """
 
 from array import array
@@ -14,14 +14,14 @@ from kpack.binary.sameness.layout import LoadedSection, Shifts, Zones
 
 # Sections are compared in blocks. A field may reach this far into the next one.
 _BLOCK_BITS, _MARGIN = 17, 8
-# A field is kept as its offset, above 16 bits that hold its target's zone or one of these.
+# A field is stored as `offset << 16 | kind`. The kind is its target's zone or one of these.
 _POINTER, _IMAGE_OFFSET, _MAY_STAY = 0xFFFF, 0xFFFE, 0x8000
 _I32, _U32, _U64 = Struct("<i"), Struct("<I"), Struct("<Q")
 _STRIDE = 256
 
 
 class References:
-    """The references in `parts`, which are the first build's. `builds` has each other's moves."""
+    """The references in the first build's sections, `parts`. `builds` has the others' shifts."""
 
     def __init__(
         self, parts: Sequence[LoadedSection], zones: Zones, builds: Sequence[Shifts]
@@ -35,20 +35,20 @@ class References:
         self._apart = [self.zones_apart(number) for number in range(len(parts))]
 
     def zones_apart(self, number: int | None) -> list[bool]:
-        """For each zone, whether any build has it at another distance from section `number`.
+        """Return, for each zone, whether its distance from section `number` differs in any build.
 
-        With None, the distance is from the file's start.
+        With None, the distance is from the image base.
         """
         shifts = [{0 if number is None else moves.of_part[number]} for moves in self._builds]
         pairs = list(zip(self._builds, shifts, strict=True))
         return [any(moves.of_zone[zone] != own for moves, own in pairs) for zone in self._zones]
 
     def move_together(self, numbers: Sequence[int]) -> bool:
-        """Whether these sections lie at the same distances from each other in every build."""
+        """Whether these sections are at the same distances from each other in every build."""
         return all(len({moves.of_part[n] for n in numbers}) < 2 for moves in self._builds)
 
     def number_at(self, address: int) -> int:
-        """The number of the last section that starts at or before `address`, or 0."""
+        """Return the number of the last section that starts at or before `address`, or 0."""
         return max(bisect_right(self._starts, address) - 1, 0)
 
     def part_at(self, address: int) -> LoadedSection | None:
@@ -56,25 +56,25 @@ class References:
         return part if part.holds(address) else None
 
     def distance(self, address: int, target: int, may_stay: bool = False) -> None:
-        """Four bytes hold the distance to `target` from some place in their own section.
+        """Record four bytes that hold the distance to `target` from a place in their own section.
 
-        `may_stay` is for bytes that are perhaps no reference, and so may be equal in each build.
+        `may_stay` is for bytes that may not be a reference, and so may be equal in each build.
         """
         number, zone = bisect_right(self._starts, address) - 1, bisect_right(self.bounds, target)
         if self._apart[number][zone]:
             self._add(number, address, 4, zone | _MAY_STAY if may_stay else zone)
 
     def pointer(self, address: int, base: int = 0) -> None:
-        """Eight bytes hold an address, on top of the image's `base`."""
+        """Record eight bytes that hold an address plus the image's `base`."""
         self._base = base
         self._add(self.number_at(address), address, 8, _POINTER)
 
     def image_offset(self, address: int) -> None:
-        """Four bytes hold an address that counts from the file's start."""
+        """Record four bytes that hold an address relative to the image base."""
         self._add(self.number_at(address), address, 4, _IMAGE_OFFSET)
 
     def ignore(self, address: int, size: int) -> None:
-        """These bytes identify the build, or its debug data."""
+        """Exclude bytes from the comparison, such as those that identify the build."""
         number = self.number_at(address)
         offset = address - self._starts[number]
         self._ignored[number].append(range(offset, offset + size))
@@ -88,7 +88,7 @@ class References:
                 self._fields[number, last].append(offset << 16 | kind)
 
     def unexplained(self, number: int, other: LoadedSection, moves: Shifts) -> Iterator[int]:
-        """The addresses in section `number` at which `other` really differs."""
+        """Yield the addresses in section `number` where `other` differs by more than its shifts."""
         part = self.parts[number]
         for start in range(0, part.content.size, 1 << _BLOCK_BITS):
             stop = min(start + (1 << _BLOCK_BITS), part.content.size)
@@ -115,7 +115,7 @@ class References:
         moves: Shifts,
         number: int,
     ) -> Iterator[int]:
-        """Copy each field of `theirs` into `expected`. Yields those that moved wrongly."""
+        """Copy each field of `theirs` into `expected`, and yield those that moved wrongly."""
         own_shift, of_zone, signed = moves.of_part[number], moves.of_zone, _I32.unpack_from
         for field in fields:
             at, kind = (field >> 16) - low, field & 0xFFFF
@@ -133,7 +133,7 @@ class References:
 
 
 def _unequal(first: bytearray, second: bytes) -> Iterator[int]:
-    """The offsets at which two runs of bytes of one length differ."""
+    """Yield the offsets at which two byte strings of equal length differ."""
     if first == second:
         return
     for start in range(0, len(first), _STRIDE):

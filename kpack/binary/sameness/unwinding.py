@@ -12,11 +12,11 @@ from kpack.binary.sameness.references import References
 from kpack.errors import KpackError
 
 _OMITTED = 0xFF
-# Four signed bytes that count from where they lie, and the same by way of a pointer.
+# Pointer encodings: four signed bytes relative to their own address, direct or indirect.
 _DISTANCE = (0x1B, 0x9B)
 _SIZES = {0: 8, 2: 2, 3: 4, 4: 8, 10: 2, 11: 4, 12: 8}
 _USUAL_INDEX = b"\x01\x1b\x03\x3b"
-# A record's length, the distance back to its common record, and its function's start and size.
+# A record's length, the distance back to its CIE (common record), its function's start and size.
 _RECORD = Struct("<IIiI")
 _PAIR = Struct("<ii")
 
@@ -42,16 +42,16 @@ class _Cursor:
         raise KpackError(f"damaged: a number in {self._reader.part.name} does not end")
 
     def distance(self, encoding: int) -> list[tuple[int, int]]:
-        """Pass one pointer. If it is a distance, and not null, returns its place and target."""
+        """Read one pointer. Return its address and target if it is relative and not null."""
         place = self.address
         value = self.number(_SIZES.get(encoding & 15, 0), signed=True)
         return [(place, place + value)] if value and encoding in _DISTANCE else []
 
 
 def read_frames(part: LoadedSection, references: References | None) -> Iterator[tuple[int, int]]:
-    """Yield the address and size of each function in `.eh_frame`, and note its references.
+    """Yield the address and size of each function in `.eh_frame`, and record its references.
 
-    Records in rare forms are passed over, so their bytes count as constants.
+    Records in rare forms are skipped, so their bytes count as constants.
     """
     reader, address = SectionReader(part), part.address
     encodings: dict[int, dict[str, int]] = {}
@@ -76,7 +76,7 @@ def read_frames(part: LoadedSection, references: References | None) -> Iterator[
 
 
 def _common_record(cursor: _Cursor) -> tuple[dict[str, int], list[tuple[int, int]]]:
-    """How a CIE says that pointers are stored, by letter, and its own pointer."""
+    """Return a CIE's pointer encodings, by augmentation letter, and its personality pointer."""
     cursor.number()
     letters = bytes(iter(cursor.number, 0)).decode("latin-1")
     encodings, personality = {}, []
@@ -93,7 +93,7 @@ def _common_record(cursor: _Cursor) -> tuple[dict[str, int], list[tuple[int, int
 def _handlers(
     cursor: _Cursor, encoding: int, references: References, readers: dict[int, SectionReader]
 ) -> Iterator[tuple[int, int]]:
-    """The distance to a function's table of exception handlers, and those in that table."""
+    """Yield the reference to a function's exception table, and the references in that table."""
     for place, table in cursor.distance(encoding) if cursor.leb128() else ():
         yield place, table
         if part := references.part_at(table):
@@ -101,7 +101,7 @@ def _handlers(
 
 
 def _caught_types(reader: SectionReader, address: int) -> Iterator[tuple[int, int]]:
-    """A function's list of the types that it catches. Only its actions tell how long that is."""
+    """Yield references to the types that a function catches. Only its actions tell how many."""
     cursor = _Cursor(reader, address)
     if cursor.number() != _OMITTED or (encoding := cursor.number()) not in _DISTANCE:
         return
@@ -113,7 +113,7 @@ def _caught_types(reader: SectionReader, address: int) -> Iterator[tuple[int, in
     while cursor.address + 2 <= end - 4 * count:
         chosen = cursor.leb128(signed=True)
         cursor.leb128()
-        # A negative number leads to the types of a `throw(...)` clause.
+        # A negative number refers to the types of a `throw(...)` clause.
         allowed = iter(_Cursor(reader, end - chosen - 1).leb128, 0) if chosen < 0 else ()
         count = max(count, chosen, *allowed)
     cursor.address = max(end - 4 * count, address)
@@ -122,7 +122,7 @@ def _caught_types(reader: SectionReader, address: int) -> Iterator[tuple[int, in
 
 
 def find_index_references(part: LoadedSection, references: References) -> None:
-    """Note the distances in `.eh_frame_hdr`: to `.eh_frame`, then to each function and record."""
+    """Record the distances in `.eh_frame_hdr`: to `.eh_frame`, and to each function and record."""
     reader, start = SectionReader(part), part.address
     if reader.read(start, 4) != _USUAL_INDEX:
         return

@@ -16,7 +16,7 @@ _PRIVATE_NAMES = (
 
 
 def describe(first: Program, other: Program, found: Sequence[str | int]) -> list[str]:
-    """Names for what was `found`: addresses in `first`, and names. Likely causes come first."""
+    """Name each difference in `found`, a name or an address in `first`. Likely causes go first."""
     ours, theirs = first.symbols(False), other.symbols(False)
     if not ours or not theirs:
         ours, theirs = first.symbols(True), other.symbols(True)
@@ -43,7 +43,7 @@ def _private_names(*programs: Program) -> list[str]:
 
 
 def _resized(ours: Sequence[Symbol], theirs: Sequence[Symbol]) -> list[str]:
-    """The symbols that have another size in one build, or are missing there."""
+    """Return the symbols whose size differs between the builds, or that one build lacks."""
     sizes = Counter((symbol.name, symbol.size) for symbol in sorted(ours, key=lambda s: s.address))
     sizes.subtract((symbol.name, symbol.size) for symbol in theirs)
     return [name for (name, _), count in sizes.items() if count]
