@@ -25,7 +25,7 @@ POINTER_OFFSET = 8
 
 _ELF_64_LITTLE = b"\x7fELF\x02\x01"
 _SECTION_HINT = b".hip"
-_EM_AMDGPU = b"\xe0\0"
+_GPU_MACHINE = elf_headers.EM_AMDGPU.to_bytes(2, "little")
 
 
 @dataclass(frozen=True, slots=True)
@@ -103,7 +103,7 @@ class _Row(NamedTuple):
 def may_be_host_binary(start: bytes) -> bool:
     """Whether a file whose first 20 bytes are `start` may be a library or program for the host."""
     # Kernel databases hold thousands of ELF files for the GPU.
-    is_elf = start.startswith(_ELF_64_LITTLE) and start[18:20] != _EM_AMDGPU
+    is_elf = start.startswith(_ELF_64_LITTLE) and start[18:20] != _GPU_MACHINE
     return is_elf or start.startswith(b"MZ")
 
 

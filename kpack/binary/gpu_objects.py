@@ -10,7 +10,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from kpack import limits
-from kpack.binary.elf.headers import HEADER, SEGMENT, FileHeader, Segment, read_headers
+from kpack.binary.elf.headers import EM_AMDGPU, HEADER, SEGMENT, FileHeader, Segment, read_headers
 from kpack.binary.image import read_string
 from kpack.formats.bundle import MAGIC, Entry, read_bundle
 from kpack.io.data import Data
@@ -19,7 +19,6 @@ ELF_MAGIC = b"\x7fELF\x02\x01\x01"
 # LLVM's offload binary, of which an `.llvm.offloading` section holds one for each GPU.
 OFFLOAD_MAGIC = b"\x10\xff\x10\xad"
 
-_EM_AMDGPU = 224
 _AMD_TRIPLES = ("amdgcn-amd-", "spirv64-amd-")
 # An offload binary's version, its size and the offset of its entry.
 _OFFLOAD_HEADER = Struct("<4xIQQ")
@@ -104,7 +103,7 @@ class FoundGpuCode(NamedTuple):
 
 def is_code_object(data: Data) -> bool:
     """Whether the ELF file `data` is for an AMD GPU."""
-    return FileHeader(*data.unpack(HEADER)).machine == _EM_AMDGPU
+    return FileHeader(*data.unpack(HEADER)).machine == EM_AMDGPU
 
 
 def read_code_object(data: Data) -> FoundGpuCode | None:

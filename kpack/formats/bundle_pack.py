@@ -21,7 +21,13 @@ from kpack.formats.bundle import (
     quick_hash,
     read_entries,
 )
-from kpack.formats.compressed import WIDELY_READ, Envelope, require_one_frame, unzstd
+from kpack.formats.compressed import (
+    BLOCK_HEADER_BYTES,
+    WIDELY_READ,
+    Envelope,
+    require_one_frame,
+    unzstd,
+)
 from kpack.formats.marker import entry_name
 from kpack.io.buffers import Buffers
 from kpack.io.data import Data, Joined, Memory, Zeros, align_up
@@ -39,7 +45,7 @@ _ROW = Struct("<QQII")
 # The header of a compressed bundle, and the start of the zstd frame that holds its table.
 _COMPRESSED_START = Struct("<4sHHII8s5sI")
 _FRAME_WITH_SIZE = b"\x28\xb5\x2f\xfd\xa0"
-_BLOCK_HEADER_BYTES, _LAST_RUN_BLOCK = 3, 3
+_LAST_RUN_BLOCK = 3
 _LARGEST_TABLE = 120_000
 
 
@@ -98,8 +104,8 @@ def compressed_bundle(layout: BundleLayout, frame: Data, digest: bytes) -> Store
     decoder. The runtime uses `digest` only for caching, so any hash of the content will do.
     """
     table, padded = layout.table, _padded(len(layout.table))
-    raw_block = (len(table) << 3).to_bytes(_BLOCK_HEADER_BYTES, "little")
-    zeros = ((padded - len(table)) << 3 | _LAST_RUN_BLOCK).to_bytes(_BLOCK_HEADER_BYTES, "little")
+    raw_block = (len(table) << 3).to_bytes(BLOCK_HEADER_BYTES, "little")
+    zeros = ((padded - len(table)) << 3 | _LAST_RUN_BLOCK).to_bytes(BLOCK_HEADER_BYTES, "little")
     blocks = raw_block + table + zeros + b"\0"
     sizes = (_COMPRESSED_START.size + len(blocks) + frame.size, padded + layout.code_size)
     limits.enforce("the size of one bundle in a pack", max(sizes), 0xFFFFFFFF)
@@ -190,7 +196,7 @@ def _read_bundle(whole: Data, head_size: int, head_crc: int, place: str) -> Pack
     if zlib.crc32(head) != head_crc:
         raise KpackError("a bundle's table does not match its checksum")
     is_compressed = head.startswith(compressed.MAGIC)
-    table = head[_COMPRESSED_START.size + _BLOCK_HEADER_BYTES :] if is_compressed else head
+    table = head[_COMPRESSED_START.size + BLOCK_HEADER_BYTES :] if is_compressed else head
     entries, _ = read_entries(Memory(table), limits.BUNDLE_BYTES)
     # Only kpack writes these, so everything but the code follows from the entries.
     layout, envelope = lay_out(entries[1:]), None

@@ -25,7 +25,7 @@ _FIELDS = {1: Struct("<I8s"), 2: Struct("<II8s"), 3: Struct("<QQ8s")}
 # 32 MiB: enough to match one GPU's code object against the one before it.
 _WRITE_WINDOW_LOG = 25
 _FRAME_HEADER_BYTES = 18  # at most
-_BLOCK_HEADER_BYTES = 3
+BLOCK_HEADER_BYTES = 3
 _CHECKSUM_BYTES = 4
 _RUN_BLOCK = 1  # a zstd block that stores one byte, to be repeated
 
@@ -247,12 +247,12 @@ def _zstd_size(body: Data) -> int:
     end = zstandard.frame_header_size(body.head(_FRAME_HEADER_BYTES))
     while True:
         header = 0
-        if end + _BLOCK_HEADER_BYTES <= body.size:
-            header = int.from_bytes(body.read(end, _BLOCK_HEADER_BYTES), "little")
+        if end + BLOCK_HEADER_BYTES <= body.size:
+            header = int.from_bytes(body.read(end, BLOCK_HEADER_BYTES), "little")
         if not header:
             raise KpackError("its zstd frame is cut short")
         is_last, kind, size = header & 1, header >> 1 & 3, header >> 3
-        end += _BLOCK_HEADER_BYTES + (1 if kind == _RUN_BLOCK else size)
+        end += BLOCK_HEADER_BYTES + (1 if kind == _RUN_BLOCK else size)
         if is_last:
             break
     if zstandard.get_frame_parameters(body.head(_FRAME_HEADER_BYTES)).has_checksum:

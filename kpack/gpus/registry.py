@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Literal
 
 from kpack.errors import KpackError
 from kpack.gpus.layouts import DatabaseLayout
 from kpack.gpus.products import Products
-from kpack.gpus.target_id import SPIRV, TargetId, candidates, modes
+from kpack.gpus.target_id import SPIRV, TargetId, modes
 
 Level = Literal["family", "sub-family", "target", "generic"]
 
@@ -162,7 +163,11 @@ class Registry:
 
     def candidates(self, device: TargetId) -> list[TargetId]:
         """List the targets whose native code runs on `device`, in the runtime's order of choice."""
-        return list(candidates(device, self.nodes[device.processor].generic))
+        found = []
+        for processor in filter(None, (device.processor, self.nodes[device.processor].generic)):
+            for count in range(len(device.flags), -1, -1):
+                found += [TargetId(processor, flags) for flags in combinations(device.flags, count)]
+        return found
 
     def pick(self, available: Container[TargetId], device: TargetId) -> TargetId | None:
         """Return the target that the runtime picks: the GPU's own, else generic, else SPIR-V."""

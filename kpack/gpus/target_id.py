@@ -1,9 +1,9 @@
 """Target ids, such as `gfx90a:sramecc+:xnack-`, and which of them a GPU can run."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import cache
-from itertools import combinations, product
+from itertools import product
 from typing import NamedTuple
 
 from kpack import limits
@@ -46,14 +46,6 @@ def parse_target_id(text: str) -> TargetId:
     if len(set(target.features)) < len(flags):
         raise KpackError(f"malformed target '{text}': it sets a feature twice")
     return target
-
-
-def candidates(device: TargetId, generic: str | None) -> Iterator[TargetId]:
-    """Yield the targets whose native code runs on `device`, in the runtime's order of choice."""
-    for processor in filter(None, (device.processor, generic)):
-        for count in range(len(device.flags), -1, -1):
-            for flags in combinations(device.flags, count):
-                yield TargetId(processor, flags)
 
 
 def modes(processor: str, features: Iterable[str]) -> list[TargetId]:

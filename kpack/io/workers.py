@@ -33,10 +33,10 @@ _CHUNKS_AHEAD = 3
 def job_count(jobs: int | None) -> int:
     """Return `jobs`, or the number of usable cores if it is None. Raise if it is less than 1."""
     if jobs is None:
-        return usable_cores()
+        return min(usable_cores(), _MOST_THREADS)
     if jobs < 1:
         raise KpackError(f"the number of jobs is {jobs}, but must be at least 1")
-    return jobs
+    return min(jobs, _MOST_THREADS)
 
 
 class _Pool(ThreadPoolExecutor):
@@ -60,7 +60,7 @@ class Workers:
     """
 
     def __init__(self, jobs: int | None = None, progress: Progress | None = None) -> None:
-        self.jobs = min(job_count(jobs), _MOST_THREADS)
+        self.jobs = job_count(jobs)
         self._pool = _Pool(self.jobs)
         self._progress, self._step, self._done, self._total = progress, "", 0, 0
         self._stopped = False

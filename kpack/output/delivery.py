@@ -14,6 +14,7 @@ from kpack.io.data import FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
+from kpack.output.replacing import FileIdentity
 from kpack.output.staging import WritingThreads, publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
 from kpack.results import Output, StrPath, WheelResult
@@ -72,7 +73,7 @@ class Delivery:
         self._sources: list[FileAt] = []
         # Each input, and each folder that holds one.
         self._protected: set[Path] = set()
-        self._input_files = {_file_id(path) for path in inputs if os.path.exists(path)}
+        self._input_files = {FileIdentity.of(path) for path in inputs if os.path.exists(path)}
         for path in inputs:
             real = _real(path)
             self._protected.update((real, *real.parents))
@@ -86,7 +87,7 @@ class Delivery:
             file_name = file_name.removesuffix(".whl")
         path = Path(self.out or "", file_name)
         if self.out is not None and path.exists():
-            if _real(path) in self._protected or _file_id(path) in self._input_files:
+            if _real(path) in self._protected or FileIdentity.of(path) in self._input_files:
                 raise KpackError(
                     f"the output {path} would replace the input", "choose another folder"
                 )
@@ -178,11 +179,6 @@ class Delivery:
 
 def _real(path: Path) -> Path:
     return Path(os.path.realpath(path))
-
-
-def _file_id(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
 
 
 def record_notes(inventory: Inventory[Wheel], is_copied: bool = False) -> list[Notice]:

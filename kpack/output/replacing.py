@@ -14,7 +14,7 @@ from typing import NamedTuple
 from kpack.errors import KpackError
 from kpack.io.data import ChangedFileError
 from kpack.io.lock import locked, tree_locked
-from kpack.output.staging import LOCK_NAME, STAGE_NAME
+from kpack.scan.files import LOCK_NAME, STAGE_NAME
 
 
 class FileIdentity(NamedTuple):

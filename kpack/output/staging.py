@@ -12,9 +12,8 @@ from pathlib import Path
 from kpack.errors import KpackError
 from kpack.io.lock import locked
 from kpack.io.workers import Workers
+from kpack.scan.files import LOCK_NAME, STAGE_NAME
 from kpack.wheels.members import Member
-
-STAGE_NAME, LOCK_NAME = ".kpack-stage", ".kpack-lock"
 
 
 @contextmanager

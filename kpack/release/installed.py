@@ -4,10 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from packaging.utils import canonicalize_name
-
 from kpack.formats.pack import SUFFIX
-from kpack.release.wheel_sets import Extras, build_of, is_device_wheel, pins
+from kpack.release.wheel_sets import Extras, build_of, is_device_wheel, pinned_projects, pins
 from kpack.wheels.installed import Package
 from kpack.wheels.metadata import Headers
 from kpack.wheels.record import RecordRow
@@ -64,7 +62,8 @@ class Site:
         self, device: Package, listed_by: Package | None, by_host: dict[Package, DeviceWheels]
     ) -> None:
         """Move `device` to the device wheels of its host."""
-        host = listed_by or self._pinned_package(device)
+        pinned = next(iter(pinned_projects(device.metadata)), "")
+        host = listed_by or self._by_project.get(pinned)
         if host is None or host is device or host not in by_host:
             self.hostless.append(device)
             return
@@ -75,13 +74,6 @@ class Site:
             by_host[host].stale.append(device)
         else:
             by_host[host].current.append(device)
-
-    def _pinned_package(self, device: Package) -> Package | None:
-        """Find the package that `device` pins to its own version, whichever is installed."""
-        for extra, requirement in device.metadata.requirements():
-            if extra is None and pins(requirement, device.version):
-                return self._by_project.get(canonicalize_name(requirement.name))
-        return None
 
     @cached_property
     def pack_owners(self) -> dict[str | None, tuple[Package, RecordRow]]:

@@ -13,8 +13,12 @@ def local_label(keys: Iterable[str], registry: Registry) -> str:
     parts = []
     for key in registry.ordered(set(keys)):
         plain = [name for name in (key, *registry.nodes[key].aliases) if name.isalnum()]
-        parts.append(plain[0] if plain else re.sub(r"[\W_]", "", key))
+        parts.append(plain[0] if plain else label_word(key))
     return ".".join(parts)
+
+
+def label_word(name: str) -> str:
+    return re.sub(r"[\W_]", "", name)
 
 
 def _labelled(version: str, label: str) -> str:

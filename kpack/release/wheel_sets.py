@@ -211,7 +211,7 @@ def is_device_wheel(metadata: Headers, manifest: Manifest | None, files: Iterabl
     if manifest:
         return manifest.role == "device"
     named_for_a_gpu = _is_named_for_a_gpu(metadata.first("Name"))
-    return named_for_a_gpu and bool(_pinned_projects(metadata)) and _has_only_device_files(files)
+    return named_for_a_gpu and bool(pinned_projects(metadata)) and _has_only_device_files(files)
 
 
 def _is_named_for_a_gpu(project: str) -> bool:
@@ -225,11 +225,11 @@ def _has_only_device_files(files: Iterable[str]) -> bool:
     return any(name.endswith(SUFFIX) for name in names) or not any(map(_HOST_CODE.fullmatch, names))
 
 
-def _pinned_projects(metadata: Headers) -> list[str]:
-    """List the projects that `metadata` pins to its own version, outside any extra."""
+def pinned_projects(metadata: Headers, version: str | None = None) -> list[str]:
+    """List the projects that `metadata` always requires at `version`, by default its own."""
     projects: list[str] = []
     for extra, requirement in metadata.requirements():
-        if extra is None and pins(requirement, metadata.first("Version")):
+        if extra is None and pins(requirement, version or metadata.first("Version")):
             projects.append(canonicalize_name(requirement.name))
     return projects
 
@@ -238,7 +238,7 @@ def required_host(wheel: Wheel) -> str | None:
     """Return the host project of a device wheel that kpack wrote, or None for other wheels."""
     if not wheel.manifest or wheel.manifest.role != "device":
         return None
-    return next(iter(_pinned_projects(wheel.metadata)), None)
+    return next(iter(pinned_projects(wheel.metadata)), None)
 
 
 def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:

@@ -21,7 +21,7 @@ KERNEL_FOLDERS = ("/proc", "/sys", "/dev")
 UNFINISHED = ".kpack-unfinished"
 LIBRARY_NAME = re.compile(r"\.(?:so(?:\.[0-9]+)*|dll|pyd)$", re.IGNORECASE)
 # kpack's own temporary files. A killed run leaves them behind.
-_OWN_NAMES = (".kpack-stage", ".kpack-lock")
+STAGE_NAME, LOCK_NAME = ".kpack-stage", ".kpack-lock"
 _ELF_HEADER_BYTES = 64
 _ELF_SECTIONS_OFFSET = slice(40, 48)
 
@@ -51,7 +51,7 @@ def list_folder(folder: Path) -> Listing:
         path, start = ahead.pop()
         try:
             with os.scandir(path) as found:
-                entries = [entry for entry in found if entry.name not in _OWN_NAMES]
+                entries = [entry for entry in found if entry.name not in (STAGE_NAME, LOCK_NAME)]
         except OSError as error:
             if not start:
                 raise

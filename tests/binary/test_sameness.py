@@ -155,7 +155,7 @@ def test_a_hidden_function_of_a_stripped_library_is_named_by_its_address():
 def test_bytes_behind_the_last_section_count():
     first, other = map(built, PAIRS["bfd"])
     assert differences(first + b"a", other + b"a") == [[]]
-    assert differences(first + b"a", other + b"b") == [["the bytes behind the last section"]]
+    assert differences(first + b"a", other + b"b") == [["the bytes after the last section"]]
 
 
 def test_fields_may_straddle_the_blocks_that_are_compared(monkeypatch):

@@ -27,7 +27,7 @@ def bundle_fault(old: Bundle, new: Bundle, may_be_merged: bool, buffers: Buffers
     if not has_old_layout and not _has_rebuilt_layout(new):
         return "has an entry at an unexpected offset"
     if new.envelope and new.envelope.raw_size not in (_content_end(new), padded_end(new)):
-        return "has bytes behind its last code object"
+        return "has bytes after its last code object"
     padding = _padding(new)
     if not all(new.extract(padding, _is_zero, buffers).values()):
         is_inherited = has_old_layout and _digests(old, padding, buffers) == _digests(
@@ -36,7 +36,7 @@ def bundle_fault(old: Bundle, new: Bundle, may_be_merged: bool, buffers: Buffers
         if not is_inherited:
             return "has bytes between its code objects"
     if new.envelope and new.envelope.form.method == ZLIB and _outlasts_zlib(new.envelope.body):
-        return "has bytes behind its compressed stream"
+        return "has bytes after its compressed stream"
     old_host, new_host = _filled_host_entries(old), _filled_host_entries(new)
     if new_host and _digests(old, old_host, buffers) != _digests(new, new_host, buffers):
         return "has another host entry than the original's"

@@ -56,10 +56,7 @@ def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
 
 def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
     """Return the addresses in `code` that `image` exports, except under toolchain names."""
-    address, _ = headers.directory(pe.EXPORTS)
-    if not address:
-        return []
-    count, name_count, addresses_at, names_at, ordinals_at = image.view(address).unpack(_EXPORTS)
+    count, name_count, addresses_at, names_at, ordinals_at = _export_table(image, headers)
     inside = {}
     for ordinal, target in enumerate(_numbers(image, addresses_at, count, U32)):
         if code.holds(target):
@@ -78,14 +75,16 @@ def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
 
 def named_exports(image: Image, headers: PeHeaders) -> list[tuple[int, int]]:
     """Return (address of the name, exported address) for each export that has a name."""
-    address, _ = headers.directory(pe.EXPORTS)
-    if not address:
-        return []
-    count, name_count, addresses_at, names_at, ordinals_at = image.view(address).unpack(_EXPORTS)
+    count, name_count, addresses_at, names_at, ordinals_at = _export_table(image, headers)
     targets = _numbers(image, addresses_at, count, U32)
     names = _numbers(image, names_at, name_count, U32)
     pairs = zip(names, _numbers(image, ordinals_at, name_count, U16), strict=True)
     return [(name, targets[ordinal]) for name, ordinal in pairs if ordinal < count]
+
+
+def _export_table(image: Image, headers: PeHeaders) -> tuple[int, ...]:
+    address, _ = headers.directory(pe.EXPORTS)
+    return image.view(address).unpack(_EXPORTS) if address else (0, 0, 0, 0, 0)
 
 
 def _numbers(image: Image, address: int, count: int, layout: Struct) -> list[int]:

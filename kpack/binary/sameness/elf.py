@@ -123,7 +123,7 @@ class ElfProgram(Program):
             "the file's header": (header.ident, header.type, header.machine, header.flags),
             "the segments": segments,
             "the versions of symbols": list(self._versions()),
-            "the bytes behind the last section": appended(self._data, self._tables.content_end),
+            "the bytes after the last section": appended(self._data, self._tables.content_end),
         }
 
     def _read_frames(self, references: References | None) -> "array[int]":

@@ -58,7 +58,7 @@ class PeProgram(Program):
         places += [part.address for part in self.parts if part.role is SectionRole.CODE]
         code = self._image.section(self._image.code_names)
         if code and max(places) > code.address:
-            return "its code or its tables lie behind its device code, as GNU ld has it: use lld"
+            return "its code or its tables lie after its device code, as GNU ld has it: use lld"
         return None
 
     def traits(self) -> Mapping[str, object]:
@@ -70,7 +70,7 @@ class PeProgram(Program):
         has_more = headers.field(pe.SYMBOL_TABLE) or self._image.signed
         return {
             "the file's header": (flags, entry, self._image.base, settings),
-            "the bytes behind the last section": b"" if has_more else appended(headers.data, end),
+            "the bytes after the last section": b"" if has_more else appended(headers.data, end),
         }
 
     def functions(self) -> Iterator[range]:

@@ -5,21 +5,17 @@ from collections.abc import Iterable, Sequence
 from kpack.commands.merge.plan import plan_merge
 from kpack.commands.merge.write import draft_merged
 from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.notices import Notice as Notice
-from kpack.diagnostics.notices import about as about
 from kpack.diagnostics.notices import in_report_order
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources, Session
 from kpack.output.delivery import Delivery, ReadyOutput, notices_of, record_notes
-from kpack.output.writer import Draft as Draft
 from kpack.output.writer import Writer
 from kpack.release.wheel_sets import WheelSet, sort_into_sets
 from kpack.results import Effort, Progress, Result, StrPath, WheelResult
 from kpack.scan.wheel import scan_wheel
 from kpack.wheels.names import WheelName
-from kpack.wheels.paths import as_path as as_path
 from kpack.wheels.paths import wheel_paths
 from kpack.wheels.reader import Wheel, open_wheel
 

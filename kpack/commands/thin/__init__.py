@@ -8,20 +8,15 @@ from kpack.commands.thin.earlier_outputs import overwrite_warnings
 from kpack.commands.thin.libraries import draft_libraries, is_library
 from kpack.commands.thin.run import ThinRun
 from kpack.commands.thin.wheels import draft_wheels
-from kpack.diagnostics.notices import about as about
 from kpack.diagnostics.notices import in_report_order
 from kpack.errors import KpackError, os_errors_explained
-from kpack.gpus.detection import visible_gpus as visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
-from kpack.io.scratch import Scratch as Scratch
 from kpack.io.workers import Workers
 from kpack.output.delivery import Delivery, ReadyOutput, notices_of
 from kpack.results import Effort, Progress, Result, StrPath
-from kpack.scan.refusals import Refusals as Refusals
 from kpack.thinning.options import ThinOptions, parse_thin_options
 from kpack.thinning.results import ThinResult
-from kpack.wheels.paths import as_path as as_path
 from kpack.wheels.paths import as_paths, wheel_paths
 
 

@@ -19,7 +19,6 @@ from kpack.scan.builds.names import ReleaseName
 from kpack.scan.builds.scanning import Source, renamed_rows
 from kpack.scan.inventory import Inventory
 from kpack.wheels.members import STORED, Member
-from kpack.wheels.names import under_distribution as under_distribution
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import sha256_row, write_record
 

@@ -3,13 +3,10 @@
 This holds for any splitter's wheels. `host_metadata` checks kpack's own more closely.
 """
 
-from packaging.utils import canonicalize_name
-
-from kpack.release.wheel_sets import pins
+from kpack.release.wheel_sets import pinned_projects
 from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.validate.wheels.switch import check_switch
-from kpack.wheels.reader import Wheel
 
 
 def check_extras(subject: Subject, report: Report) -> None:
@@ -27,16 +24,8 @@ def check_extras(subject: Subject, report: Report) -> None:
         if extras.extra_for(gpu) is None:
             report.add("extras", name, f"it has no extra device-{gpu}")
     for device in wheels.devices:
-        if not _requires(device, wheels.host):
+        if wheels.host.name.project not in pinned_projects(device.metadata, wheels.host.version):
             report.add("extras", device.path.name, "it does not require its host's version")
         for gpu in device.manifest.gpus if device.manifest else ():
             if device.name.project not in extras.needed_by(gpu):
                 report.add("extras", name, f"device-{gpu} does not bring {device.name.project}")
-
-
-def _requires(device: Wheel, host: Wheel) -> bool:
-    for extra, requirement in device.metadata.requirements():
-        is_host = canonicalize_name(requirement.name) == host.name.project
-        if extra is None and is_host and pins(requirement, host.version):
-            return True
-    return False

@@ -1,10 +1,9 @@
 """Check the label that `thin --local-version` adds to a version, as in `2.9+gfx11`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from kpack.release.labels import added_label
+from kpack.release.labels import added_label, label_word
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Headers
 from kpack.wheels.reader import Wheel
@@ -33,7 +32,7 @@ def label_faults(subject: Subject) -> Iterator[str]:
     named: dict[str, set[str]] = {}
     for node in registry.nodes.values():
         for name in (node.key, *node.aliases):
-            named[re.sub(r"[\W_]", "", name)] = gpus.intersection(registry.members(node.key))
+            named[label_word(name)] = gpus.intersection(registry.members(node.key))
     parts = [named.get(part, set()) for part in label.split(".")]
     if not all(parts) or set[str]().union(*parts) != gpus:
         yield f"its version's label {label} does not name its GPUs"

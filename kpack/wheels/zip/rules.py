@@ -8,17 +8,9 @@ from kpack.wheels.members import DEFLATED, STORED
 from kpack.wheels.zip import layout
 from kpack.wheels.zip.reader import content_start, open_archive
 
-# Signature, this disk, the directory's disk, entries here and in all, size, offset, comment size.
-_END = Struct("<4sHHHHIIH")
-# Signature, record size, both versions, then as above without the comment.
-_END64 = Struct("<4sQHHIIQQQQ")
-# Signature, the disk and the offset of the record above, the number of disks.
-_LOCATOR = Struct("<4sIQI")
 # Signature, version needed, flags, the sizes of name, extra field and comment, the member's disk.
 _ENTRY = Struct("<4s2xHH18xHHHH10x")
 
-_SEE_ZIP64_COUNT = 0xFFFF
-_ZIP64_VERSION = 45
 # The two bits that tell how hard the deflater tried, and the one for UTF-8 names.
 _HARMLESS_FLAGS = 0b110 | layout.UTF8_NAME
 
@@ -49,15 +41,22 @@ def _member_faults(data: Data) -> Iterator[str]:
 
 def _directory_faults(data: Data) -> list[str]:
     """Find inconsistencies in the ZIP directory. Nothing may follow the archive's end record."""
-    end = data.size - _END.size
-    _, *disks, here, count, size, offset, comment = data.unpack(_END, end)
+    end = data.size - layout.END.size
+    _, *disks, here, count, size, offset, comment = data.unpack(layout.END, end)
     agrees = disks == [0, 0] and here == count and not comment
-    if end >= _LOCATOR.size and data.read(end - _LOCATOR.size, 4) == layout.END64_LOCATOR_SIGNATURE:
-        _, disk, position, disk_count = data.unpack(_LOCATOR, end - _LOCATOR.size)
-        end -= _LOCATOR.size + _END64.size
-        _, _, _, _, *disks, here, wide_count, wide_size, wide_offset = data.unpack(_END64, end)
+    if (
+        end >= layout.END64_LOCATOR.size
+        and data.read(end - layout.END64_LOCATOR.size, 4) == layout.END64_LOCATOR_SIGNATURE
+    ):
+        _, disk, position, disk_count = data.unpack(
+            layout.END64_LOCATOR, end - layout.END64_LOCATOR.size
+        )
+        end -= layout.END64_LOCATOR.size + layout.END64.size
+        _, _, _, _, *disks, here, wide_count, wide_size, wide_offset = data.unpack(
+            layout.END64, end
+        )
         agrees &= (disk, position, disk_count, *disks, here) == (0, end, 1, 0, 0, wide_count)
-        agrees &= count in (wide_count, _SEE_ZIP64_COUNT)
+        agrees &= count in (wide_count, layout.SEE_ZIP64_COUNT)
         agrees &= size in (wide_size, layout.SEE_ZIP64)
         agrees &= offset in (wide_offset, layout.SEE_ZIP64)
         count, size, offset = wide_count, wide_size, wide_offset
@@ -72,7 +71,7 @@ def _entry_faults(directory: bytes, count: int) -> list[str]:
         if position + _ENTRY.size > len(directory):
             break
         _, version, flags, *sizes, disk = _ENTRY.unpack_from(directory, position)
-        if version > _ZIP64_VERSION or flags & ~_HARMLESS_FLAGS or disk:
+        if version > layout.ZIP64_VERSION or flags & ~_HARMLESS_FLAGS or disk:
             name = directory[position + _ENTRY.size :][: sizes[0]].decode("utf-8", "replace")
             return [f"'{name}' asks for a ZIP feature that wheels do not use"]
         position += _ENTRY.size + sum(sizes)

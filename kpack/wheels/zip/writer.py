@@ -9,8 +9,6 @@ from kpack.wheels.zip import layout
 
 # Some readers take the 32-bit fields as signed.
 ZIP64_FROM = 1 << 31
-_MOST_PLAIN_MEMBERS = 0xFFFE
-_PLAIN_VERSION, _ZIP64_VERSION = 20, 45
 
 
 def write_archive(members: Sequence[Member]) -> Data:
@@ -30,11 +28,11 @@ def _headers(member: Member, offset: int) -> tuple[bytes, bytes]:
     year, month, day, hour, minute, second = member.stamp.time
     sizes = (member.stored.size, member.size)
     local_extra = central_extra = b""
-    version = _PLAIN_VERSION
+    version = layout.PLAIN_VERSION
     if max(offset, *sizes) >= ZIP64_FROM:
         local_extra = struct.pack("<HHQQ", 1, 16, member.size, member.stored.size)
         central_extra = struct.pack("<HHQQQ", 1, 24, member.size, member.stored.size, offset)
-        version, offset, sizes = _ZIP64_VERSION, layout.SEE_ZIP64, (layout.SEE_ZIP64,) * 2
+        version, offset, sizes = layout.ZIP64_VERSION, layout.SEE_ZIP64, (layout.SEE_ZIP64,) * 2
     shared = (
         version,
         0 if name.isascii() else layout.UTF8_NAME,
@@ -55,11 +53,11 @@ def _headers(member: Member, offset: int) -> tuple[bytes, bytes]:
 
 def _end(count: int, size: int, offset: int) -> bytes:
     """Build the end records for a directory at `offset`, with `count` members in `size` bytes."""
-    if count <= _MOST_PLAIN_MEMBERS and offset + size < ZIP64_FROM:
-        return layout.END.pack(layout.END_SIGNATURE, count, count, size, offset, 0)
-    versions = (_ZIP64_VERSION, _ZIP64_VERSION)
+    if count < layout.SEE_ZIP64_COUNT and offset + size < ZIP64_FROM:
+        return layout.END.pack(layout.END_SIGNATURE, 0, 0, count, count, size, offset, 0)
+    versions = (layout.ZIP64_VERSION, layout.ZIP64_VERSION)
     return (
-        layout.END64.pack(layout.END64_SIGNATURE, 44, *versions, count, count, size, offset)
-        + layout.END64_LOCATOR.pack(layout.END64_LOCATOR_SIGNATURE, offset + size, 1)
-        + layout.END.pack(layout.END_SIGNATURE, 0xFFFF, 0xFFFF, *(layout.SEE_ZIP64,) * 2, 0)
+        layout.END64.pack(layout.END64_SIGNATURE, 44, *versions, 0, 0, count, count, size, offset)
+        + layout.END64_LOCATOR.pack(layout.END64_LOCATOR_SIGNATURE, 0, offset + size, 1)
+        + layout.END.pack(layout.END_SIGNATURE, 0, 0, 0xFFFF, 0xFFFF, *(layout.SEE_ZIP64,) * 2, 0)
     )
