@@ -177,6 +177,9 @@ def _check_stale_files(
     for device in subject.device_wheels.stale:
         databases = find_databases(device.rows_by_path, subject.inventory.registry)
         mend = removal_advice(subject, device)
+        if device.record_problem:
+            message = f"{device.record_problem}, and may list files that are read; {mend}"
+            report.add("unreadable", advice.label(device), message)
         for name in device.rows_by_path:
             path = device.location(name)
             if path is None or not os.path.isfile(path):

@@ -88,6 +88,8 @@ def test_another_gpus_stale_wheel_is_only_a_warning(tmp_path, out):
     assert verdict.ok
     assert warned(verdict, "leftover-wheel").endswith("run: pip uninstall -y demo-device-gfx9")
     assert kinds(examine(site, "gfx90a")) == {"other-build"}
+    next(site.glob("demo_device_gfx9*/RECORD")).write_text("damaged")
+    assert kinds(examine(site)) == {"unreadable"}
 
 
 def test_a_device_wheel_without_its_host(tmp_path):

@@ -40,12 +40,6 @@ def test_doctor_names_the_pip_line_for_a_missing_pack(split, cli):
     )
 
 
-def test_doctor_finds_a_device_wheel_of_another_build(tmp_path, split):
-    kpack.split(wheel_of(tmp_path / "b", "mixed-targets.so"), tmp_path / "other")
-    split.install("--reinstall", "--no-deps", *tmp_path.glob("other/*gfx11*"))
-    assert kinds(split, "gfx1100") == {"other-build"}
-
-
 @pytest.mark.parametrize("offset", [0, 200, -5, None])
 def test_doctor_finds_a_damaged_pack(each_loader, split, offset):
     (pack,) = split.site.glob("demo/.kpack/*_gfx11*.kpack")

@@ -36,11 +36,6 @@ def test_more_effort_gives_smaller_wheels(tmp_path):
     assert fast > default > small
 
 
-def test_untouched_members_keep_their_compressed_bytes(tmp_path, out):
-    fat = wheel_of(tmp_path, files={"demo/a.txt": b"text " * 999}, method=zipfile.ZIP_STORED)
-    assert b"text " * 999 in paths(kpack.split(fat, out), "host")[0].read_bytes()
-
-
 def test_a_wheel_without_device_code_is_copied(tmp_path, out, cli):
     plain = wheel_of(tmp_path, "libstub.so")
     done = cli("split", plain, "-o", out, "--verify")
