@@ -55,6 +55,8 @@ def test_a_check_makes_findings_of_what_will_not_run():
     assert [str(finding) for finding in findings] == [FAULT.message, REFUSED.message]
     assert warnings == (SERIOUS, NOTE, HARMLESS)
     assert [one.kind for one in Gate(strict=True).judge([NOTE, SERIOUS])[0]] == ["larger-download"]
+    (finding,), _ = Gate().judge([notice("unreadable", "demo: a.so: it is cut short")])
+    assert (finding.place, finding.message) == ("demo", "a.so: it is cut short")
     assert Gate(allow=["missing-database"]).judge([FAULT]) == ([], (FAULT,))
 
 

@@ -4,7 +4,10 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary
+from kpack.gpus.registry_file import load_registry
+from kpack.gpus.target_id import TargetId
 from kpack.loaders import loader_of
+from kpack.loaders.lookup import RuntimeModel
 from tests.binary.rewrites import parsed
 from tests.binary.samples import EVERY
 from tests.bundles import bundle, code, files_of, form_of, library
@@ -15,6 +18,11 @@ from tests.support import LIBRARY, packs_in, paths, rewrite_wheel, warnings_of, 
 def packs(result):
     files = files_of(*paths(result, "device"))
     return {group: files[name] for group, name in packs_in(files).items()}
+
+
+def marker_of(result):
+    (marker,) = parsed(files_of(*paths(result, "host"))[LIBRARY]).markers
+    return marker
 
 
 @pytest.mark.parametrize(
@@ -97,8 +105,7 @@ def test_merge_leaves_no_trace_of_the_loader(tmp_path, out, name):
 
 
 def test_the_marker_knows_which_gpus_the_fat_binary_served(tmp_path, out):
-    (host,) = paths(kpack.split(wheel_of(tmp_path), out, gpus="gfx1100"), "host")
-    (marker,) = parsed(files_of(host)[LIBRARY]).markers
+    marker = marker_of(kpack.split(wheel_of(tmp_path), out, gpus="gfx1100"))
     gpus = ("gfx90a", "gfx1030", "gfx1100", "gfx1201")
     served = [gpu for gpu in gpus if loader_of(marker).was_built_for(marker, gpu)]
     assert served == ["gfx90a", "gfx1100", "gfx1201"]
@@ -112,3 +119,52 @@ def test_verify_holds_the_dropped_gpus_to_the_fat_binary(tmp_path, out, claim):
     rewrite_wheel(host, replace_in(LIBRARY, b"gfx90a,gfx1201", claim))
     findings = kpack.verify(out, against=fat).findings
     assert any("GPUs that were left out" in finding.message for finding in findings)
+
+
+def test_database_files_count_when_a_family_is_held_to_a_budget(tmp_path, out):
+    gpus = ("gfx1100", "gfx1151")
+    files = {f"demo/rocblas/library/a_{gpu}.co": code(gpu, size=60_000) for gpu in gpus}
+    fat = wheel_of(tmp_path, library(bundle(list(gpus), (3, 1))), files=files)
+    result = kpack.split(fat, out, max_size="50kB", max_host_size="1MB")
+    assert packs(result).keys() == {"gfx110x", "gfx115x"}
+
+
+def test_generic_code_is_listed_last_but_tried_first_by_the_gpu_that_needs_it(tmp_path, out):
+    fat = wheel_of(tmp_path, library(bundle(["gfx11-generic", "gfx90a", "gfx1100"])))
+    marker = marker_of(kpack.split(fat, out, by="target"))
+    assert list(packs_in(marker.search_paths)) == ["gfx90a", "gfx1100", "gfx11-generic"]
+    runtime = RuntimeModel(load_registry(), lambda path: None)
+    tried = runtime.paths_tried(marker, "demo/lib", TargetId("gfx1101"))
+    assert list(packs_in(tried)) == ["gfx11-generic", "gfx1100"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        (b"libc.so.6\0", b"libc.so\0\0\0", "not built for its platform"),
+        (b"libc.so.6\0", b"ld-musl.1\0", "not built for its platform"),
+        (b"\3\0\x3e\0\1\0", b"\3\0\xf3\0\1\0", "not built for its platform"),
+        (b"__hipRegisterFatBinary\0", b"__hipRegisterFatBinarY\0", "it does not import"),
+    ],
+    ids=["musl", "vendored musl", "risc-v", "no import"],
+)
+def test_a_library_that_cannot_use_the_loader_is_left_whole(tmp_path, out, old, new, reason):
+    content = binary("relr.so").replace(old, new)
+    result = kpack.split(wheel_of(tmp_path, content), out)
+    assert reason in warnings_of(result) and files_of(paths(result)[0])[LIBRARY] == content
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "fault"),
+    [
+        (b"\0demo/.kpack\0", b"\0demo/.kpacK\0", "two different folders"),
+        (b"\x0011\0gfx1100\0", b"\x0012\0gfx1100\0", "wrong GPUs"),
+        (b"\x0011\0gfx1100\0", b"\x0011\0gfx1101\0", "wrong GPUs"),
+        (b"kpack1\0demo\0", b"kpack0\0demo\0", "is not a loader that"),
+        (b"$ORIGIN/", b"$ORIGIM/", "link to kpack's loader is not as"),
+    ],
+)
+def test_verify_finds_a_marker_that_would_misguide_the_loader(tmp_path, out, old, new, fault):
+    (host,) = paths(kpack.split(wheel_of(tmp_path), out), "host")
+    rewrite_wheel(host, replace_in(LIBRARY, old, new))
+    assert any(fault in finding.message for finding in kpack.verify(out).findings)
