@@ -136,7 +136,7 @@ def _other_code(found: Sequence["OtherGpuCode"], verbose: bool) -> Iterator[str]
     for (kind, gpus), size in sizes.most_common():
         count = counted(counts[kind, gpus], "item" if kind == "archive" else "code object")
         rows.append((_KINDS.get(kind, kind), format_size(size), count, gpus))
-    title = "Other GPU code, unpacked; split and thin leave it is"
+    title = "Other GPU code, unpacked; split and thin leave it as it is"
     yield from _section(title, short_table(rows, "<>><", verbose))
     files = [(format_size(size), file) for file, size in by_file.most_common()]
     yield from _section(
