@@ -46,7 +46,7 @@ def check_coverage(
     for gpu in gpus:
         if gpu in with_code:
             continue
-        finding = _why_no_code(subject, gpu, lookups)
+        finding = _why_no_code(subject, gpu)
         # Many CPUs have an integrated GPU that nobody builds for.
         if with_code and gpu in machine.detected and finding.kind != "missing-pack":
             report.warn("unserved-gpu", str(finding), harmless=True)
@@ -73,7 +73,7 @@ def _has_code(subject: Subject, gpu: str, lookups: DiskLookup) -> bool:
     return gpu in _offered(subject) or any(gpu in database.gpus for database in databases)
 
 
-def _why_no_code(subject: Subject, gpu: str, lookups: DiskLookup) -> Finding:
+def _why_no_code(subject: Subject, gpu: str) -> Finding:
     manifest, offered = subject.manifest, _offered(subject)
     tips = "".join(f"; {tip}" for tip in override_advice(gpu, offered, subject.inventory.registry))
     if subject.package and manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
