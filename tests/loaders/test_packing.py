@@ -1,13 +1,19 @@
 """Which packs a split gets with kpack's loader, and what `merge` makes of them."""
 
+from dataclasses import replace
+
 import pytest
 
 import kpack
 from fixtures.wheels import binary
+from kpack.formats.bundle import Entry
+from kpack.formats.bundle_pack import lay_out
 from kpack.gpus.registry_file import load_registry
 from kpack.gpus.target_id import TargetId
 from kpack.loaders import loader_of
 from kpack.loaders.lookup import RuntimeModel
+from kpack.loaders.native.bundles import _window_log
+from kpack.loaders.native.listings import majors_of
 from tests.binary.rewrites import parsed
 from tests.binary.samples import EVERY
 from tests.bundles import bundle, code, files_of, form_of, library
@@ -168,3 +174,44 @@ def test_verify_finds_a_marker_that_would_misguide_the_loader(tmp_path, out, old
     (host,) = paths(kpack.split(wheel_of(tmp_path), out), "host")
     rewrite_wheel(host, replace_in(LIBRARY, old, new))
     assert any(fault in finding.message for finding in kpack.verify(out).findings)
+
+
+def test_a_dll_for_another_processor_is_left_whole(tmp_path, out):
+    content = binary("windows/lld.dll").replace(b"PE\0\0\x64\x86", b"PE\0\0\x64\xaa")
+    assert "not built for its platform" in warnings_of(
+        kpack.split(wheel_of(tmp_path, content), out)
+    )
+
+
+def test_a_program_with_a_fixed_address_keeps_its_string_table_in_place(tmp_path, out):
+    # patchelf 0.14 would break it otherwise.
+    assert marker_of(kpack.split(wheel_of(tmp_path, "no-pie"), out)).loader_path == "ld-linuxkpack1"
+
+
+def test_verify_finds_a_host_without_its_loader(tmp_path, out):
+    (host,) = paths(kpack.split(wheel_of(tmp_path), out), "host")
+    rewrite_wheel(host, lambda files: files.pop(next(one for one in files if "ld-linux" in one)))
+    assert any("its loader, " in finding.message for finding in kpack.verify(out).findings)
+
+
+def test_a_familys_generic_code_is_in_the_familys_pack(tmp_path, out):
+    fat = wheel_of(tmp_path, library(bundle(["gfx1100", "gfx11-generic"])))
+    assert packs(kpack.split(fat, out)).keys() == {"gfx11"}
+
+
+def test_a_pack_with_an_unusual_name_in_it_is_tried_on_every_gpu(tmp_path, out):
+    assert majors_of(["gfx1100", "gfx9-generic"]) == ("11", "9")
+    assert majors_of(["gfx1100", "mygpu"]) == ()
+    marker = marker_of(kpack.split(wheel_of(tmp_path), out, gpus="gfx1100"))
+    runtime = RuntimeModel(load_registry(), lambda path: None)
+    assert not runtime.paths_tried(marker, "", TargetId("gfx90a"))
+    marker = replace(marker, packs=(marker.packs[0]._replace(majors=()),))
+    assert runtime.paths_tried(marker, "", TargetId("gfx90a"))
+
+
+def test_the_window_reaches_back_over_a_whole_code_object():
+    def window_log(*sizes):
+        entries = [Entry(f"hipv4-{n}", n << 30, size) for n, size in enumerate(sizes, 1)]
+        return _window_log(lay_out(entries))
+
+    assert [window_log(1, 30 << 20), window_log(1, 30 << 20, 1)] == [24, 26]

@@ -1,13 +1,20 @@
 """The text that ties a release together. `verify` expects the same text, so it cannot judge it."""
 
+import io
+import tarfile
+
 import pytest
 
+from fixtures.wheels import make_wheel
 from kpack.gpus.registry_file import load_registry
+from kpack.io.session import Resources
 from kpack.release import metadata
-from kpack.release.labels import added_label, local_label
+from kpack.release.auto import auto_sdist
+from kpack.release.labels import added_label, local_label, with_label
 from kpack.release.switch import Position, Switch
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import parse_wheel_name
+from kpack.wheels.reader import open_wheel
 
 REGISTRY = load_registry()
 HOST = Headers.parse(b"Name: demo\nVersion: 1.0\n")
@@ -104,3 +111,21 @@ def test_a_label_is_added_after_the_one_that_a_version_has():
     assert added_label("2.9+rocm7.1", "2.9+rocm7.1.gfx11") == "gfx11"
     assert added_label("2.9", "2.9.1") == ""
     assert local_label(["gfx11-generic"], REGISTRY) == "gfx11generic"
+
+
+def test_a_label_changes_only_the_version_line(tmp_path):
+    with Resources().scratch() as scratch:
+        wheel = open_wheel(make_wheel(tmp_path, {}, headers="Requires-Dist: core==1.0\n"), scratch)
+    labelled = with_label(wheel, "gfx11").metadata
+    assert [labelled.first("Version"), labelled.first("Requires-Dist")] == [
+        "1.0+gfx11",
+        "core==1.0",
+    ]
+
+
+def test_the_auto_backend_is_a_whole_package():
+    # Without its __init__.py files, an installed kpack would be imported in its place.
+    content = auto_sdist(Switch.for_release([name()], None), "demo", {"all": []}, REGISTRY)
+    with tarfile.open(fileobj=io.BytesIO(content)) as archive:
+        names = {one.partition("/")[2] for one in archive.getnames()}
+    assert {f"kpack/{folder}__init__.py" for folder in ("", "gpus/", "release/")} <= names

@@ -114,3 +114,16 @@ def test_a_shared_wheel_inherits_only_what_all_hosts_say(tmp_path, out):
     device = paths(kpack.split(fat, out, share=True, verify=True), "device")[0]
     assert (metadata(device)["License"], metadata(device)["Requires-Python"]) == ("MIT", None)
     assert "-1.0-10-py3-none-" in device.name
+
+
+@pytest.mark.usefixtures("each_loader")
+def test_shared_packs_do_not_depend_on_which_python_comes_first(tmp_path):
+    libraries = [library(bundle(["gfx1100"], salt=salt)) for salt in (1, 2)]
+    packs = []
+    for number, contents in enumerate((libraries, libraries[::-1])):
+        folder = tmp_path / str(number)
+        tags = ("cp311-cp311-linux_x86_64", "cp312-cp312-linux_x86_64")
+        fats = [wheel_of(folder, one, tag=tag) for one, tag in zip(contents, tags, strict=True)]
+        files = files_of(*set(paths(kpack.split(fats, folder / "out", share=True), "device")))
+        packs.append(sorted(files[name] for name in files if name.endswith(".kpack")))
+    assert packs[0] == packs[1] != []
