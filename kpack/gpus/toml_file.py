@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Iterable, Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,6 +66,7 @@ def read_toml(path: StrPath) -> TomlFile:
         raise KpackError(f"{path}: bad TOML: {error}") from None
 
 
+@cache
 def read_table(name: str) -> dict[str, Any]:
-    """Parse the built-in file `name`.toml."""
+    """Parse the built-in file `name`.toml. Callers share the result, and must not change it."""
     return tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8"))

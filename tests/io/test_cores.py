@@ -42,5 +42,6 @@ def test_default_jobs(tmp_path, monkeypatch, case):
     monkeypatch.setattr(cores, "_OWN_GROUPS", tmp_path / "own")
     monkeypatch.setattr(cores, "_GROUPS", tmp_path)
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
-    assert job_count(None) == expected
+    assert cores.usable_cores() == expected
+    assert (job_count(None), job_count(99)) == (min(expected, 16), 16)
     assert job_count(7) == 7
