@@ -52,7 +52,7 @@ def imported_functions(pe_file: Data) -> set[str]:
 
 def disagreements(image: Image) -> list[str]:
     """Return a message for each section that lief does not find mapped where kpack does."""
-    data, is_pe = image.data, image.data.head(2) == b"MZ"
+    data, is_pe = image.data, image.is_windows
     is_whole = data.size <= _WHOLE_FILE_BYTES
     if is_whole:
         binary = _parse(data.head(data.size))

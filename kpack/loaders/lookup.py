@@ -95,10 +95,12 @@ def entries_sought(binary: FatBinary) -> list[str]:
 
 def unused_entries(pack: Pack, sought: Set[str]) -> set[str]:
     """Find the entries of `pack` that no wrapper asks for."""
+    unused = {name for name in pack.kernels if name not in sought}
+    if not unused:
+        return unused  # the usual case, which spares a pass over `sought` for each pack
     own = set(map(code_name_of, sought))
     # kpack's own packs also have an empty entry for a wrapper that kept its bundle.
-    filled = (name for name, code in pack.kernels.items() if code or code_name_of(name) not in own)
-    return {name for name in filled if name not in sought}
+    return {name for name in unused if pack.kernels[name] or code_name_of(name) not in own}
 
 
 def processors_of(pack: Pack) -> tuple[str, ...]:

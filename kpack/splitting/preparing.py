@@ -182,9 +182,8 @@ class Preparer:
         size = sum(inventory.binaries[name].unpacked_size for name in plan.binaries)
         writer.workers.begin(f"packing {wheel.name.distribution}", size)
         files, code = plan.splitter.split(plan.binaries, writer)
-        return PreparedFiles(writer.carry(inventory, files), inventory.databases, code), tuple(
-            files
-        )
+        items = writer.carry(inventory, files)
+        return PreparedFiles(items, inventory.databases, code), tuple(files)
 
 
 def _build_id(inventory: Inventory[Wheel]) -> str:

@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from packaging.utils import canonicalize_name, canonicalize_version
@@ -79,7 +80,7 @@ class Wheel:
             member for name, member in self.members.items() if not name.startswith(self.dist_info)
         ]
 
-    @property
+    @cached_property
     def dist_info_members(self) -> dict[str, Member]:
         """The members in its own `.dist-info`, by their names below that folder."""
         inside = (one for one in self.members.values() if one.name.startswith(self.dist_info))

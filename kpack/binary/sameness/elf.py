@@ -294,10 +294,9 @@ class ElfProgram(Program):
 
     def symbols(self, exported_only: bool) -> list[Symbol]:
         sections, found = self._tables.sections, []
+        wanted = SHT_DYNSYM if exported_only else SHT_SYMTAB
         for table in sections:
-            if table.type != (SHT_DYNSYM if exported_only else SHT_SYMTAB) or table.link >= len(
-                sections
-            ):
+            if table.type != wanted or table.link >= len(sections):
                 continue
             strings = _whole(self._content(sections[table.link]))
             for name_at, kind, _, section, value, size in records(self._content(table), _SYMBOL):
