@@ -61,7 +61,7 @@ def assert_both_forms_give_the_same(tmp_path, name, member, start):
     before, after = (parse(output).bundles for output in outputs)
     assert before == after and all(before)
     # With no packs there is no code, so it really came from them.
-    for pack in sites[1].glob("demo/.kpack/*.kpack"):
+    for pack in sites[1].glob("demo/_kpack/*.kpack"):
         pack.unlink()
     assert parse(start(sites[1] / member)).bundles == [{}] * len(before)
 

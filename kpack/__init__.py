@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kpack.diagnostics.notices import Finding, Notice
 from kpack.errors import KpackError, UnknownKeyError
 from kpack.results import Output, Project, Release, Result, Verdict, WheelResult
+from kpack.version import VERSION
 
 if TYPE_CHECKING:
     from kpack.commands.caps import caps
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from kpack.gpus.capabilities import Capability, TargetCapabilities
     from kpack.thinning.results import EnvironmentResult, Leftover, Saving, ThinResult, TreeResult
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "Capability",
     "CheckResult",

@@ -50,7 +50,7 @@ MARKER = {
 
 def packs_in(names):
     """The names of the packs among `names`, by group: in AMD's format, by processor."""
-    found = (re.search(r"\.kpack/\w+_[0-9a-f]{12}_([\w-]+)\.kpack$", name) for name in names)
+    found = (re.search(r"[._]kpack/\w+_[0-9a-f]{12}_([\w-]+)\.kpack$", name) for name in names)
     return {match[1]: match.string for match in found if match}
 
 

@@ -107,7 +107,7 @@ def _add_contents(parser: ArgumentParser) -> None:
         action="store_true",
         help="compress the packs of binaries that link ROCm 6 too; they then need 6.2 or later",
     )
-    add("--overlay-root", metavar="DIR", help="the package folder that gets .kpack/")
+    add("--overlay-root", metavar="DIR", help="the package folder that gets the packs")
     add(
         "--compression-level",
         type=int,

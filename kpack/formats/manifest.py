@@ -8,12 +8,12 @@ from typing import Any, Literal, get_args
 from kpack.errors import KpackError
 
 FILE_NAME = "kpack.json"
-FORMAT = 3
+FORMAT = 4
 
 Role = Literal["host", "device", "thinned", "switch", "auto"]
 
 # The last field of each earlier format.
-_LAST_FIELDS = {1: "sha256", 2: "excluded"}
+_LAST_FIELDS = {1: "sha256", 2: "excluded", 3: "switch_base"}
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class Manifest:
         loader: What reads a host's packs: `kpack` or `rocm`. Before format 3 it was `rocm`.
         switch: The project through which a plain install of a host gets its default.
         switch_base: The prefix of that project's versions for this host.
+        kpack_version: The version of kpack that split a host.
+        source_sha256: The hash of a host's fat wheel or, after `combine`, of each build. An
+            unpacked wheel has none.
+        index_url: The package index that has a host's device wheels, if its publisher named one.
         format: The format version that the manifest was written in.
     """
 
@@ -64,6 +68,9 @@ class Manifest:
     loader: str = ""
     switch: str = ""
     switch_base: str = ""
+    kpack_version: str = ""
+    source_sha256: tuple[str, ...] = ()
+    index_url: str = ""
     format: int = FORMAT
 
     def encode(self) -> bytes:

@@ -19,8 +19,6 @@ from kpack.results import Grouping
 from kpack.scan.inventory import Inventory
 from kpack.wheels.reader import Wheel
 
-PACK_FOLDER = ".kpack"
-
 M = TypeVar("M")
 # For each wrapper of a binary, the bundle that goes into packs. None if it stays in the binary.
 MovingBundles = Sequence[Bundle | None]
@@ -44,7 +42,7 @@ class SplitRequest:
 
     Attributes:
         inventory: The fat wheel.
-        root: The folder, below site-packages, that gets `.kpack/`.
+        root: The folder, below site-packages, that gets the folder of packs.
         release_tag: Makes the tag in a pack's file name from hashes of its code. The tag differs
             between releases.
         chosen: The GPUs to keep, or None for all.
@@ -53,6 +51,7 @@ class SplitRequest:
         level: The zstd level, or 0 for none.
         compress: Whether the user promises that the runtime reads compressed bundles.
         is_shared: Whether hosts for other Pythons will use the same device wheels.
+        index_url: The publisher's package index, or "" if none was given.
         already_packed: The entries that earlier wheels have already put into these shared packs.
     """
 
@@ -65,6 +64,7 @@ class SplitRequest:
     level: int
     compress: bool
     is_shared: bool
+    index_url: str
     already_packed: set[tuple[str, str]]
 
     def kept_processors(self) -> set[str]:

@@ -68,6 +68,7 @@ def plan_split(
         level=writer.zstd_level if level is None else level,
         compress=options.compress,
         is_shared=options.share,
+        index_url="",
         already_packed=already_packed,
     )
     splitter = options.loader.splitter(request, writer)
@@ -135,7 +136,7 @@ def _refuse_contradictory_name(wheel: Wheel) -> None:
 
 
 def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
-    """Choose the folder for `.kpack/`: by default, the package with the most device code."""
+    """Choose the folder for the packs: by default, the package with the most device code."""
     if given is not None:
         return given_overlay_root(inventory.wheel, given)
     members = inventory.wheel.members

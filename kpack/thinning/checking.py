@@ -1,11 +1,11 @@
 """`--verify` for a binary outside any wheel: check the new file against the old one."""
 
-from kpack.binary.changes import unexplained_changes
 from kpack.binary.fatbin import FatBinary, read_fat_binary
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.workers import Workers
 from kpack.loaders.lookup import RuntimeModel
+from kpack.proofs.accounting.changes import unexplained_changes
 from kpack.thinning.plan import ThinPlan
 from kpack.validate.comparison import Comparison
 

@@ -9,9 +9,9 @@ import pytest
 import kpack
 from fixtures.wheels import BIN, binary
 from kpack.binary import rewrite
-from kpack.binary.changes import unexplained_changes
 from kpack.formats.compressed import ZLIB, ZSTD, CompressionForm
 from kpack.io.data import Memory
+from kpack.proofs.accounting.changes import unexplained_changes
 from tests.binary.rewrites import MARKER, merge, parsed, rebuilt, split, thin, whole
 from tests.binary.samples import EVERY, patched
 from tests.bundles import Binary, bundle, code, envelope, files_of, library

@@ -13,8 +13,8 @@ from fixtures.project import built
 from fixtures.wheels import binary
 from kpack import KpackError
 from kpack.binary.fatbin import read_fat_binary, read_image
-from kpack.binary.sameness import Host, host_differences, references
 from kpack.io.data import Memory
+from kpack.proofs.sameness import Host, host_differences, references
 
 PAIRS = {
     "lld": ("lld-gfx90a.so", "lld-gfx1100.so"),
@@ -185,7 +185,7 @@ def test_kinds_without_a_proof_are_refused(content, reason):
 
 
 def test_a_missing_disassembler_is_explained(monkeypatch):
-    monkeypatch.setitem(sys.modules, "kpack.binary.sameness.machine_code", None)
+    monkeypatch.setitem(sys.modules, "kpack.proofs.sameness.machine_code", None)
     with pytest.raises(KpackError, match="iced-x86"):
         differences(*map(built, PAIRS["lld"]))
 

@@ -96,8 +96,8 @@ def test_binaries_for_three_platforms_in_one_wheel(tmp_path, out):
     files = {"demo/arm.so": binary("aarch64/lld.so"), "demo/a.dll": binary("windows/lld.dll")}
     (host,) = paths(kpack.split(wheel_of(tmp_path, files=files), out, verify=True), "host")
     assert {name for name in files_of(host) if "kpack1" in name} == {
-        "demo/.kpack/ld-linux-kpack1-demo.so.1",
-        "demo/.kpack/ld-linux-kpack1-demo-aarch64.so.1",
+        "demo/_kpack/ld-linux-kpack1-demo.so.1",
+        "demo/_kpack/ld-linux-kpack1-demo-aarch64.so.1",
         "demo/kpack1-demo.dll",
     }
 
@@ -163,7 +163,7 @@ def test_a_library_that_cannot_use_the_loader_is_left_whole(tmp_path, out, old, 
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
-        (b"\0demo/.kpack\0", b"\0demo/.kpacK\0", "two different folders"),
+        (b"\0demo/_kpack\0", b"\0demo/_kpacK\0", "two different folders"),
         (b"\x0011\0gfx1100\0", b"\x0012\0gfx1100\0", "wrong GPUs"),
         (b"\x0011\0gfx1100\0", b"\x0011\0gfx1101\0", "wrong GPUs"),
         (b"kpack1\0demo\0", b"kpack0\0demo\0", "is not a loader that"),

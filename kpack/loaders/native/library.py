@@ -9,9 +9,10 @@ from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import Image
 from kpack.binary.rewrite import keeps_its_end
 from kpack.formats.marker import ENTRY_POINT
-from kpack.loaders.interface import PACK_FOLDER
 from kpack.wheels.names import escaped, install_scheme, relative_path
 
+# Not a hidden folder: many tools that copy a package leave those behind.
+PACK_FOLDER = "_kpack"
 # auditwheel cannot follow $ORIGIN in a library's name, and would take the loader for a library
 # from outside the wheel. It skips names that contain this, taking them for dynamic linkers.
 _LOADER_PREFIX = "ld-linux"

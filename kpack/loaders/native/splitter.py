@@ -22,7 +22,6 @@ from kpack.formats.pack import SUFFIX
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data, Memory
 from kpack.loaders.interface import (
-    PACK_FOLDER,
     MovingBundles,
     PackFile,
     SplitCode,
@@ -30,7 +29,7 @@ from kpack.loaders.interface import (
     Splitter,
 )
 from kpack.loaders.native.bundles import BundlePart, store_bundles
-from kpack.loaders.native.library import loader_for, loader_paths
+from kpack.loaders.native.library import PACK_FOLDER, loader_for, loader_paths
 from kpack.loaders.native.listings import majors_of, users_by_processor
 from kpack.output.writer import PendingMember, Writer
 from kpack.wheels.names import (

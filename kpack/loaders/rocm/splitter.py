@@ -20,7 +20,7 @@ from kpack.formats.pack import SUFFIX, PackedCodeObject, compress_kernel
 from kpack.gpus.target_id import TargetId
 from kpack.io.streams import Chunk, sha256, tapped
 from kpack.io.workers import Workers
-from kpack.loaders.interface import PACK_FOLDER, MovingBundles, SplitCode, SplitRequest, Splitter
+from kpack.loaders.interface import MovingBundles, SplitCode, SplitRequest, Splitter
 from kpack.output.writer import Writer
 from kpack.wheels.names import escaped, installed_path, relative_path
 
@@ -57,7 +57,7 @@ class RocmSplitter(Splitter):
         # Hosts that share their packs must all name the same files.
         tag = request.release_tag(() if request.is_shared else self._kernel_names.values())
         file_name = f"{project}_{tag}_{PLACEHOLDER}{SUFFIX}"
-        self._pack_path = posixpath.join(request.root, PACK_FOLDER, file_name)
+        self._pack_path = posixpath.join(request.root, ".kpack", file_name)
 
     def obstacle(self, name: str, moving: MovingBundles) -> str | None:
         if rewrite.fits(self._inventory.binaries[name], self._payloads(name, moving)):

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from kpack.binary.fatbin import FatBinary, may_hold_device_code
 from kpack.binary.other_code import find_other_code
-from kpack.binary.sameness import Host, host_differences
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.io.session import Session
+from kpack.proofs.sameness import Host, host_differences
 from kpack.scan.builds.build import Build
 from kpack.scan.builds.bundles import join_binaries
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from kpack.binary.changes import unexplained_changes
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.second_parser import disagreements
 from kpack.diagnostics.notices import about
@@ -12,6 +11,7 @@ from kpack.gpus.databases import Database
 from kpack.loaders import by_loader, loader_of, loader_of_binary
 from kpack.loaders.interface import SplitBinary
 from kpack.loaders.lookup import pack_targets
+from kpack.proofs.accounting.changes import unexplained_changes
 from kpack.validate import gpu_warnings
 from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject

@@ -25,7 +25,7 @@ def refusal(wheels, out, **options):
 
 
 def packs_of(wheel):
-    return {name: content for name, content in files_of(wheel).items() if "/.kpack/" in name}
+    return {name: content for name, content in files_of(wheel).items() if "/_kpack/" in name}
 
 
 def handmade(folder, label, *bundles):

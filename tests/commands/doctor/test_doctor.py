@@ -42,7 +42,7 @@ def test_doctor_names_the_pip_line_for_a_missing_pack(split, cli):
 
 @pytest.mark.parametrize("offset", [0, 200, -5, None])
 def test_doctor_finds_a_damaged_pack(each_loader, split, offset):
-    (pack,) = split.site.glob("demo/.kpack/*_gfx11*.kpack")
+    (pack,) = split.site.glob("demo/[._]kpack/*_gfx11*.kpack")
     content = bytearray(pack.read_bytes())
     pack.unlink()
     if offset is not None:

@@ -87,7 +87,7 @@ def test_files_that_this_gpu_never_reads_may_change(site):
 @pytest.mark.parametrize("content", [b"other", None])
 def test_the_manifest_tells_when_record_was_mended(tmp_path, out, form, content):
     site = unpack(tmp_path / "env", *wheels_for(wheel_of(tmp_path), form, "gfx90a", out))
-    for path in (site / LIBRARY, *site.glob("demo/.kpack/*gfx90a.kpack")):
+    for path in (site / LIBRARY, *site.glob("demo/_kpack/*gfx90a.kpack")):
         name, original = path.relative_to(site).as_posix(), path.read_bytes()
         records = {record: record.read_bytes() for record in site.glob("*/RECORD")}
         path.write_bytes(original + content) if content else path.unlink()

@@ -69,7 +69,7 @@ def test_any_other_symlink_farm(tmp_path, split, store):
 
 
 def test_links_that_do_no_harm(tmp_path, each_loader, split):
-    (pack,) = split.glob("demo/.kpack/*gfx11*.kpack")
+    (pack,) = split.glob("demo/[._]kpack/*gfx11*.kpack")
     pack.symlink_to(pack.rename(tmp_path / "pack"))
     (split / "demo").symlink_to((split / "demo").rename(tmp_path / "moved"))
     verdict = examine(split)
@@ -85,7 +85,7 @@ def test_kpacks_loader_needs_no_real_files(tmp_path, out):
 
 
 def test_a_lost_loader(split):
-    (loader,) = split.glob("demo/.kpack/ld-linux*")
+    (loader,) = split.glob("demo/[._]kpack/ld-linux*")
     loader.unlink()
     assert loader.name in found(examine(split), "missing-file")
 
@@ -98,7 +98,7 @@ def test_a_fat_package_may_be_links(tmp_path):
 
 @with_amds_loader
 def test_the_placeholder_is_not_filled_in_the_variable(split, monkeypatch):
-    (pack,) = split.glob("demo/.kpack/*gfx1100.kpack")
+    (pack,) = split.glob("demo/[._]kpack/*gfx1100.kpack")
     monkeypatch.setenv("ROCM_KPACK_PATH", str(pack))
     assert examine(split).ok
     monkeypatch.setenv("ROCM_KPACK_PATH", str(pack).replace("gfx1100", "@GFXARCH@"))
@@ -110,7 +110,7 @@ def test_the_placeholder_is_not_filled_in_the_variable(split, monkeypatch):
 def test_a_pack_in_the_prefix_variable_hides_the_right_one(tmp_path, split, monkeypatch):
     result = kpack.split(wheel_of(tmp_path / "b", "mixed-targets.so"), tmp_path / "b/out")
     other = unpack(tmp_path / "other", *paths(result))
-    packs = os.pathsep.join(map(str, other.glob("demo/.kpack/*")))
+    packs = os.pathsep.join(map(str, other.glob("demo/[._]kpack/*")))
     monkeypatch.setenv("ROCM_KPACK_PATH_PREFIX", packs)
     (finding,) = examine(split).findings
     assert finding.kind == "missing-pack" and "ROCM_KPACK_PATH_PREFIX" in finding.message
@@ -134,7 +134,7 @@ def test_a_vendored_split_library(tmp_path, out, form, with_packs, each_loader):
     assert kinds(verdict) == (set() if with_packs else {"split-without-packs"})
     assert verdict.lookups == (4 if with_packs else 2)
     assert ("demo/vendor/lib.so" in warned(verdict, "missing-kernels")) != with_packs
-    for pack in site.glob("demo/.kpack/vendor*gfx11*.kpack"):
+    for pack in site.glob("demo/[._]kpack/vendor*gfx11*.kpack"):
         pack.unlink()
         assert kinds(examine(site)) == {"missing-file"}
 
@@ -178,7 +178,7 @@ def test_packs_from_a_package_that_the_host_does_not_name(tmp_path, each_loader)
     site = unpack(tmp_path / "env", host)
     assert kinds(examine(site)) == {"missing-pack"}
     assert examine(unpack(tmp_path / "env", make_wheel(tmp_path, files, name="packs"))).ok
-    (pack,) = site.glob("demo/.kpack/*gfx11*.kpack")
+    (pack,) = site.glob("demo/[._]kpack/*gfx11*.kpack")
     pack.write_bytes(pack.read_bytes()[:-1])
     assert kinds(examine(site)) == {"damaged-pack"}
 

@@ -36,7 +36,7 @@ def test_a_split_library_and_its_packs(each_loader, tree, name):
     verdict = examine(tree / name)
     assert verdict.ok and verdict.lookups == 2
     assert "whether files outside Python packages are missing" in verdict.unchecked
-    (pack,) = tree.glob(".kpack/*gfx11*.kpack")
+    (pack,) = tree.glob("[._]kpack/*gfx11*.kpack")
     content = bytearray(pack.read_bytes())
     content[200] ^= 1
     pack.write_bytes(content)

@@ -38,12 +38,12 @@ from kpack.binary.elf.layout import CODE_NAME
 from kpack.binary.elf.pointers import RELA, unpacked_slots
 from kpack.binary.fatbin import POINTER_OFFSET, Wrapper
 from kpack.binary.image import POINTER, is_toolchain_symbol
-from kpack.binary.sameness import unwinding
-from kpack.binary.sameness.layout import LoadedSection, SectionRole, Shifts
-from kpack.binary.sameness.program import Program, Symbol, appended
-from kpack.binary.sameness.references import References
 from kpack.errors import KpackError
 from kpack.io.data import Data, Memory
+from kpack.proofs.sameness import unwinding
+from kpack.proofs.sameness.layout import LoadedSection, SectionRole, Shifts
+from kpack.proofs.sameness.program import Program, Symbol, appended
+from kpack.proofs.sameness.references import References
 
 _SHF_TLS, _SHN_SPECIAL = 0x400, 0xFF00
 _PT_STACK, _DT_PLTGOT = 0x6474E551, 3

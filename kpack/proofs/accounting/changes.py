@@ -1,18 +1,18 @@
 """Check that a rewritten binary differs from its original only as `docs/formats.md` says.
 
-The rules in `accounting` describe the result. They do not run the code that made it.
+The rules in this package describe the result. They do not run the code that made it.
 """
 
 from collections.abc import Iterator
 
-from kpack.binary.accounting.elf import account_for_elf
-from kpack.binary.accounting.foreign import foreign_changes
-from kpack.binary.accounting.ledger import Ledger
-from kpack.binary.accounting.pe import account_for_pe
 from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError
 from kpack.io.data import are_equal
+from kpack.proofs.accounting.elf import account_for_elf
+from kpack.proofs.accounting.foreign import foreign_changes
+from kpack.proofs.accounting.ledger import Ledger
+from kpack.proofs.accounting.pe import account_for_pe
 
 
 def unexplained_changes(before: FatBinary, after: FatBinary, by_kpack: bool) -> Iterator[str]:

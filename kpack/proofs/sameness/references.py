@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from struct import Struct
 
-from kpack.binary.sameness.layout import LoadedSection, Shifts, Zones
+from kpack.proofs.sameness.layout import LoadedSection, Shifts, Zones
 
 # Sections are compared in blocks. A field may reach this far into the next one.
 _BLOCK_BITS, _MARGIN = 17, 8

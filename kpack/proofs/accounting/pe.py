@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kpack.binary.accounting.device_code import DeviceCode
-from kpack.binary.accounting.ledger import ChangedField, Ledger
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import PAGE, Section
 from kpack.binary.pe import headers as pe
@@ -12,6 +10,8 @@ from kpack.binary.pe.headers import U16, U32, PeHeaders, PeSection
 from kpack.binary.pe.image import CODE_NAME, MARKER_NAME, READ_ONLY_DATA, RETIRED_NAME, Pe
 from kpack.binary.ranges import span
 from kpack.io.data import align_up
+from kpack.proofs.accounting.device_code import DeviceCode
+from kpack.proofs.accounting.ledger import ChangedField, Ledger
 
 
 @dataclass(frozen=True)

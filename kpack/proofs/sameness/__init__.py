@@ -18,14 +18,14 @@ from typing import NamedTuple
 from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary, Wrapper, read_image
 from kpack.binary.pe.image import Pe
-from kpack.binary.sameness.elf import ElfProgram
-from kpack.binary.sameness.layout import LoadedSection, SectionRole, Shifts, Zones
-from kpack.binary.sameness.pe import PeProgram
-from kpack.binary.sameness.program import Program
-from kpack.binary.sameness.references import References
-from kpack.binary.sameness.wording import describe
 from kpack.errors import KpackError
 from kpack.io.data import Data
+from kpack.proofs.sameness.elf import ElfProgram
+from kpack.proofs.sameness.layout import LoadedSection, SectionRole, Shifts, Zones
+from kpack.proofs.sameness.pe import PeProgram
+from kpack.proofs.sameness.program import Program
+from kpack.proofs.sameness.references import References
+from kpack.proofs.sameness.wording import describe
 
 # Enough places in a section to name the first few functions.
 _MOST_PLACES = 2000
@@ -110,7 +110,7 @@ def _bundle_addresses(host: Host) -> list[int]:
 def _find_code_references(program: Program, references: References) -> None:
     try:
         # Imported here: iced-x86 has no wheel for some machines, where kpack must still work.
-        from kpack.binary.sameness.machine_code import find_code_references
+        from kpack.proofs.sameness.machine_code import find_code_references
     except ImportError:
         raise KpackError("its code cannot be read without the package iced-x86") from None
     find_code_references(program, references)

@@ -7,9 +7,9 @@ libstdc++'s `eh_personality.cc` define `.gcc_except_table`.
 from collections.abc import Iterator, Sequence
 from struct import Struct
 
-from kpack.binary.sameness.layout import LoadedSection, SectionReader
-from kpack.binary.sameness.references import References
 from kpack.errors import KpackError
+from kpack.proofs.sameness.layout import LoadedSection, SectionReader
+from kpack.proofs.sameness.references import References
 
 _OMITTED = 0xFF
 # Pointer encodings: four signed bytes relative to their own address, direct or indirect.

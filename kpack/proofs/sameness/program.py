@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from kpack.binary.sameness.layout import LoadedSection, Shifts
-from kpack.binary.sameness.references import References
 from kpack.io.data import Data
 from kpack.io.streams import sha256
+from kpack.proofs.sameness.layout import LoadedSection, Shifts
+from kpack.proofs.sameness.references import References
 
 
 class Symbol(NamedTuple):

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from kpack.binary.accounting.device_code import hand_loaded, lost_code
 from kpack.binary.elf.headers import PT_DYNAMIC, PT_GNU_EH_FRAME, PT_INTERP, PT_TLS
 from kpack.binary.elf.image import Elf
 from kpack.binary.elf.layout import segment_of
@@ -11,6 +10,7 @@ from kpack.binary.fatbin import WRAPPER, FatBinary
 from kpack.binary.image import Image, Section
 from kpack.binary.pe.image import Pe
 from kpack.io.data import Data, Edit, are_equal, edited
+from kpack.proofs.accounting.device_code import hand_loaded, lost_code
 
 # AMD's splitter rewrites these as well.
 _LOADER_TABLES = (".rela.dyn", ".dynsym", ".reloc")

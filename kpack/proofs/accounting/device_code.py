@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from kpack.binary.accounting.bundles import bundle_fault, padded_end
-from kpack.binary.accounting.ledger import ChangedField, Ledger
 from kpack.binary.fatbin import HIPF, WRAPPER, FatBinary
 from kpack.binary.image import Section
 from kpack.binary.ranges import span, subtract
@@ -13,6 +11,8 @@ from kpack.formats.bundle import ALIGNMENT, Bundle
 from kpack.formats.marker import Marker, RocmMarker
 from kpack.io.buffers import Buffers
 from kpack.io.data import Data, are_equal
+from kpack.proofs.accounting.bundles import bundle_fault, padded_end
+from kpack.proofs.accounting.ledger import ChangedField, Ledger
 
 
 def hand_loaded(binary: FatBinary) -> list[range]:

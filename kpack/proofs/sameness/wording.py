@@ -5,8 +5,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kpack.binary.sameness.layout import SectionRole
-from kpack.binary.sameness.program import Program, Symbol
+from kpack.proofs.sameness.layout import SectionRole
+from kpack.proofs.sameness.program import Program, Symbol
 
 # With -fgpu-rdc, clang adds the source file's id to the names of static kernels and variables.
 _PRIVATE_NAME = re.compile(rb"\.(?:static|intern)\.[0-9a-f]{8,}\0")

@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from iced_x86 import Code, Decoder, OpKind, Register
 
-from kpack.binary.sameness.layout import LoadedSection, SectionReader, SectionRole
-from kpack.binary.sameness.program import Program
-from kpack.binary.sameness.references import References
+from kpack.proofs.sameness.layout import LoadedSection, SectionReader, SectionRole
+from kpack.proofs.sameness.program import Program
+from kpack.proofs.sameness.references import References
 
 # With these, `filter` skips most instructions without running any Python.
 _IS_RELATIVE = attrgetter("is_ip_rel_memory_operand")

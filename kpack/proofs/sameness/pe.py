@@ -13,10 +13,10 @@ from kpack.binary.image import read_string
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe.image import Pe
-from kpack.binary.sameness.layout import LoadedSection, SectionRole, Shifts
-from kpack.binary.sameness.program import Program, Symbol, appended
-from kpack.binary.sameness.references import References
 from kpack.io.data import Data, Zeros
+from kpack.proofs.sameness.layout import LoadedSection, SectionRole, Shifts
+from kpack.proofs.sameness.program import Program, Symbol, appended
+from kpack.proofs.sameness.references import References
 
 _EXECUTABLE = 0x20000000
 # Offsets of fields from the PE signature, and numbers of data directories.

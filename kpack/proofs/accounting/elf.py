@@ -4,14 +4,6 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from kpack.binary.accounting.device_code import DeviceCode
-from kpack.binary.accounting.elf_segments import (
-    Rewrite,
-    former_table,
-    segment_faults,
-    table_segment,
-)
-from kpack.binary.accounting.ledger import ChangedField, Ledger, LeftoverRule, exact_leftover
 from kpack.binary.elf.headers import (
     HEADER,
     SECTION,
@@ -28,6 +20,14 @@ from kpack.binary.fatbin import POINTER_OFFSET, FatBinary
 from kpack.binary.image import PAGE, Section
 from kpack.binary.ranges import span
 from kpack.io.data import Data, align_up
+from kpack.proofs.accounting.device_code import DeviceCode
+from kpack.proofs.accounting.elf_segments import (
+    Rewrite,
+    former_table,
+    segment_faults,
+    table_segment,
+)
+from kpack.proofs.accounting.ledger import ChangedField, Ledger, LeftoverRule, exact_leftover
 
 _SECTION_ALIGNMENT = 8
 _NEW_NAME = "|".join(map(re.escape, (CODE_NAME, MARKER_NAME, RETIRED_NAME)))
