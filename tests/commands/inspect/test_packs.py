@@ -122,7 +122,7 @@ def test_a_fat_wheel_may_vendor_a_split_library(tmp_path, out):
 
 def test_a_damaged_pack_is_refused_alone_and_a_warning_in_a_folder(tmp_path, fat, out, each_loader):
     site = unpacked(paths(kpack.split(fat, out, by="target")), tmp_path / "site")
-    (pack,) = site.glob("demo/.kpack/*_gfx1100.kpack")
+    (pack,) = site.glob("demo/[._]kpack/*_gfx1100.kpack")
     pack.write_bytes(pack.read_bytes()[:-9])
     with pytest.raises(kpack.KpackError, match="damaged pack"):
         kpack.inspect(shutil.copy(pack, tmp_path))
