@@ -15,12 +15,15 @@ from pathlib import Path
 SOURCE = Path(__file__).parent
 BINARIES = SOURCE.parent / "kpack/loaders/native/bin"
 # A release that changes the loader needs the next name, here and in kpack/formats/marker.py.
-ENTRY_POINT = "kpack1"
+ENTRY_POINT = "kpack2"
+# `split` overwrites this with the loader's file name, which has at most 255 bytes.
+SONAME = f"lib{ENTRY_POINT}".ljust(255, "_")
 
 FLAGS = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", f"-DENTRY_POINT={ENTRY_POINT}"]
 _SMALL_LIBRARY = ["-Os", "-s", "-shared", "-fvisibility=hidden", "-fno-stack-protector"]
 # The loader stays in memory, because the runtime goes on reading what it has handed out.
 _LINUX = ["linux.c", "-fPIC", "-ldl", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
+_LINUX += [f"-Wl,-soname,{SONAME}"]
 # Only Windows' own libraries are linked, so zig has to be told where its headers for them are.
 _WINDOWS = ["windows.c", "windows_start.c", "-nostdlib", "-Wl,--entry=DllMain", "-D_UCRT"]
 _WINDOWS += ["-isystem", "{zig}/lib/libc/include/any-windows-any", "-lkernel32", "-lucrtbase"]

@@ -39,6 +39,10 @@ struct marker {
   const char *project, *version;
   const char *folder_from_binary, *folder_from_site;
   const char *dropped_gpus; /* the fat binary served these, and the release does not */
+  const char *index_url;       /* the publisher's package index, or empty */
+  const char *served_gpus;     /* by any library of the release; empty if any GPU may be */
+  const char *compatible_gpus; /* lists, with spaces between them, of GPUs that can share code */
+  const char *built_in_gpus;   /* those that are part of a processor */
   size_t pack_count;
   struct pack_listing *packs;
 };

@@ -31,7 +31,12 @@ bool read_marker(const char *text, struct marker *marker) {
   take(&next); /* and the size of the room behind the marker */
   const char *listings = next;
   for (marker->pack_count = 0; *next; marker->pack_count++) take_listing(&next);
-  marker->size = (size_t)(next + 1 - text);
+  take(&next); /* the empty string after the last pack */
+  marker->index_url = take(&next);
+  marker->served_gpus = take(&next);
+  marker->compatible_gpus = take(&next);
+  marker->built_in_gpus = take(&next);
+  marker->size = (size_t)(next - text);
   marker->packs = calloc(marker->pack_count + 1, sizeof *marker->packs);
   if (!marker->packs) return false;
   for (size_t i = 0; i < marker->pack_count; i++) marker->packs[i] = take_listing(&listings);

@@ -13,7 +13,8 @@ from kpack.io.data import Data
 
 PLACEHOLDER = "@GFXARCH@"
 # The function that kpack's loader exports. The number is the loader's generation.
-ENTRY_POINT = "kpack1"
+ENTRY_POINT = "kpack2"
+_FIRST_GENERATION = "kpack1"
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,20 @@ class PackListing(NamedTuple):
     gpus: tuple[str, ...]
 
 
+class ReleaseGpus(NamedTuple):
+    """What a `NativeMarker` says about GPUs, so that the loader needs no registry.
+
+    Attributes:
+        served: The GPUs that some library of the release has code for. Empty if any GPU may run it.
+        compatible: The sets of GPUs that can run each other's code, under an override.
+        built_in: The GPUs that are part of a processor.
+    """
+
+    served: tuple[str, ...] = ()
+    compatible: tuple[tuple[str, ...], ...] = ()
+    built_in: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True, slots=True)
 class NativeMarker:
     """The marker that kpack's own loader reads: a sequence of zero-terminated strings.
@@ -81,7 +96,9 @@ class NativeMarker:
         dropped_gpus: The GPUs that the fat binary had code for, and that the release does not.
         loader_path: Where the loader is, from the binary's folder.
         room: The bytes reserved after the marker, for the tables that import the loader.
-        generation: The name of the loader's function.
+        generation: The name of the loader's function. The first generation lacks what follows.
+        index_url: The publisher's package index, for the loader's advice. Empty if not known.
+        release_gpus: What the loader needs to know about the GPUs of the whole release.
     """
 
     WRAPPER_MAGIC: ClassVar[int] = 0x574B504B
@@ -95,6 +112,8 @@ class NativeMarker:
     room: int
     packs: tuple[PackListing, ...]
     generation: str = ENTRY_POINT
+    index_url: str = ""
+    release_gpus: ReleaseGpus = ReleaseGpus()  # noqa: RUF009
 
     @property
     def code_names(self) -> tuple[str, ...]:
@@ -111,7 +130,12 @@ class NativeMarker:
         fields += [self.loader_path, str(self.room)]
         for pack in self.packs:
             fields += [pack.file_name, pack.identity, ",".join(pack.majors), ",".join(pack.gpus)]
-        return "".join(f"{field}\0" for field in (*fields, "")).encode()
+        fields.append("")
+        if self.generation != _FIRST_GENERATION:
+            served, compatible, built_in = self.release_gpus
+            sets = " ".join(map(",".join, compatible))
+            fields += [self.index_url, ",".join(served), sets, ",".join(built_in)]
+        return "".join(f"{field}\0" for field in fields).encode()
 
     def encode(self) -> bytes:
         return self.text() + bytes(self.room)
@@ -130,12 +154,16 @@ class NativeMarker:
             packs = []
             while file_name := next(fields):
                 packs.append(PackListing(file_name, next(fields), items(), items()))
+            index_url, gpus = "", ReleaseGpus()
+            if generation != _FIRST_GENERATION:
+                index_url, served, sets = next(fields), items(), next(fields).split(" ")
+                gpus = ReleaseGpus(served, tuple(tuple(s.split(",")) for s in sets if s), items())
             if not 0 <= room <= limits.GIB:
                 raise ValueError(room)
         except (ValueError, StopIteration):
             raise KpackError("damaged marker: it is cut short, or is not text") from None
         places = (from_binary, from_site, dropped, loader_path)
-        return cls(project, version, *places, room, tuple(packs), generation)
+        return cls(project, version, *places, room, tuple(packs), generation, index_url, gpus)
 
 
 Marker = RocmMarker | NativeMarker

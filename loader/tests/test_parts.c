@@ -16,8 +16,8 @@ static void test_the_checksum_is_zlibs(void) {
 }
 
 static void test_a_marker(void) {
-  const char text[] = "kpack1\0demo\0" "1.0\0.kpack\0demo/.kpack\0\0path\0" "400\0"
-                      "a.kpack\0hash\0" "11\0gfx1100\0b.kpack\0other\0\0\0";
+  const char text[] = "kpack2\0demo\0" "1.0\0.kpack\0demo/.kpack\0\0path\0" "400\0"
+                      "a.kpack\0hash\0" "11\0gfx1100\0b.kpack\0other\0\0\0\0\0\0\0";
   struct marker marker;
   assert(read_marker(text, &marker));
   assert(marker.size == sizeof text && marker.pack_count == 2);

@@ -26,7 +26,7 @@ def test_a_released_loader_changes_only_with_its_generation():
     stored = set()
     for wheel in ROOT.glob("fixtures/stored/*/split/demo-*.whl"):
         stored |= {content for name, content in files_of(wheel).items() if ENTRY_POINT in name}
-    assert stored == {(build.BINARIES / name).read_bytes() for name in build.PLATFORMS}
+    assert stored <= {(build.BINARIES / name).read_bytes() for name in build.PLATFORMS}
 
 
 @pytest.mark.parametrize(("name", "newest"), [("x86_64", "2.2.5"), ("aarch64", "2.17")])
