@@ -10,8 +10,8 @@ from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.loaders.interface import SplitBinary
 from kpack.loaders.native.library import is_released
+from kpack.loaders.native.linker import loader_path_of
 from kpack.loaders.native.listings import majors_of, users_by_processor
-from kpack.loaders.native.splitter import loader_path_of
 from kpack.wheels.names import installed_folder, installed_like, relative_path
 
 

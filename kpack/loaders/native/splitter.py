@@ -4,23 +4,18 @@ Each binary gets one pack for each group of GPUs, and its marker holds the hash 
 never loads another build's kernels.
 """
 
-import posixpath
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from kpack.binary import redirect, rewrite
-from kpack.binary.fatbin import FatBinary, read_image
 from kpack.binary.hip_runtime import surely_reads_compressed
-from kpack.binary.ranges import span
-from kpack.errors import KpackError, located
 from kpack.formats.bundle import Bundle, Entry
 from kpack.formats.bundle_pack import StoredBundle, write_bundle_pack
-from kpack.formats.marker import ENTRY_POINT, NativeMarker, PackListing
+from kpack.formats.marker import PackListing
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.target_id import TargetId
-from kpack.io.data import Data, Memory
+from kpack.io.data import Data
 from kpack.loaders.interface import (
     MovingBundles,
     PackFile,
@@ -29,15 +24,12 @@ from kpack.loaders.interface import (
     Splitter,
 )
 from kpack.loaders.native.bundles import BundlePart, store_bundles
-from kpack.loaders.native.library import PACK_FOLDER, loader_for, loader_paths
+from kpack.loaders.native.linker import Linker
 from kpack.loaders.native.listings import majors_of, users_by_processor
-from kpack.output.writer import PendingMember, Writer
+from kpack.output.writer import Writer
 from kpack.wheels.names import (
     escaped,
     install_scheme,
-    installed_folder,
-    installed_like,
-    relative_path,
 )
 
 # How far down the registry's tree the packs are divided.
@@ -71,59 +63,16 @@ class NativeSplitter(Splitter):
     def __init__(self, request: SplitRequest) -> None:
         self._request, self._inventory = request, request.inventory
         self._registry, self._wheel = request.inventory.registry, request.inventory.wheel
-        self._folder = posixpath.join(request.root, PACK_FOLDER)
+        self._linker = Linker(request)
         self._gpus = request.chosen or request.inventory.gpus
         self._kept = request.kept_processors()
         self._depths = dict.fromkeys(self._registry.nodes, _DEPTHS[request.by])
-        # For each binary that can be split, its marker without the packs.
-        self._markers: dict[str, NativeMarker] = {}
         # For each binary, and each processor that is kept, the GPUs that need that code.
         self._users: dict[str, dict[str, set[str]]] = {}
-        # The loader binary that will be written to each path.
-        self._loaders: dict[str, bytes] = {}
 
     def obstacle(self, name: str, moving: MovingBundles) -> str | None:
-        binary = self._inventory.binaries[name]
-        try:
-            loader = loader_for(binary.image)
-        except KpackError as error:
-            return error.lines[0]
-        if loader is None:
-            return "kpack's loader is not built for its platform; --loader rocm splits it"
         self._users[name] = self._find_users(moving)
-        reason = "it has no room for the marker"
-        for path in loader_paths(name, binary, self._wheel.name.project, self._request.root):
-            try:
-                room = redirect.room_needed(binary.image, path, ENTRY_POINT)
-            except KpackError as error:
-                reason = f"{error.lines[0]}; --loader rocm may split it"
-                continue
-            marker = self._marker(name, moving, path, room)
-            longest = replace(marker, packs=self._most_listings(name))
-            if not rewrite.fits(binary, rewrite.with_marker(binary, moving, longest)):
-                continue
-            # Binaries for two CPU architectures may share a folder, but need different loaders.
-            if self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
-                self._markers[name] = marker
-                return None
-        return reason
-
-    def _marker(
-        self, name: str, moving: MovingBundles, loader_path: str, room: int
-    ) -> NativeMarker:
-        built_for = self._registry.gpus_running(
-            t for one in moving if one for t in one.code_objects
-        )
-        return NativeMarker(
-            project=self._wheel.name.project,
-            version=self._wheel.name.version,
-            folder_from_binary=relative_path(self._folder, name),
-            folder_from_site=self._folder,
-            dropped_gpus=tuple(gpu for gpu in built_for if gpu not in self._gpus),
-            loader_path=loader_path,
-            room=room,
-            packs=(),
-        )
+        return self._linker.obstacle(name, moving, self._most_listings(name))
 
     def _most_listings(self, name: str) -> tuple[PackListing, ...]:
         """Return the longest list of packs that the binary's marker could end up with."""
@@ -178,14 +127,12 @@ class NativeSplitter(Splitter):
             listing = self._listing(pack.binary, pack.group, identity, pack_users[pack])
             listings[pack.binary][pack.group] = listing
 
-        files: dict[str, PendingMember] = {}
-        for name, moving in binaries.items():
-            marker = replace(self._markers[name], packs=tuple(listings[name].values()))
-            files |= self._start_host_files(name, moving, marker, files, writer)
+        listed = {name: tuple(by_group.values()) for name, by_group in listings.items()}
+        files = self._linker.start_host_files(binaries, listed, writer)
         started = {}
         for pack, (content, _) in assembled.items():
             file_name = listings[pack.binary][pack.group].file_name
-            member = self._new_member(posixpath.join(self._folder, file_name), pack.binary)
+            member = self._linker.pack_member(file_name, pack.binary)
             if member not in started:
                 is_plain = not self._level_for(pack.binary)
                 finish = writer.start(member, self._wheel.new_stamp, content, deflate=is_plain)
@@ -245,37 +192,6 @@ class NativeSplitter(Splitter):
             self._depths[processor] = min(self._depths[processor] + 1, _TARGET)
         return bool(too_large)
 
-    def _start_host_files(
-        self,
-        name: str,
-        moving: MovingBundles,
-        marker: NativeMarker,
-        started: Mapping[str, PendingMember],
-        writer: Writer,
-    ) -> dict[str, PendingMember]:
-        """Start compressing the rewritten binary, and its loader unless that is in `started`."""
-        binary, member = self._inventory.binaries[name], self._wheel.members[name]
-        with located(member.place):
-            files = {name: writer.start(name, member.stamp, _rewritten(binary, moving, marker))}
-        loader = self._new_member(loader_path_of(name, marker), name)
-        if loader not in started:
-            content = Memory(loader_for(binary.image) or b"")
-            files[loader] = writer.start(loader, self._wheel.new_stamp, content)
-        return files
-
-    def _new_member(self, path: str, binary: str) -> str:
-        """Return a member name that installs to `path` as `binary` does. Raise if it is taken."""
-        member = installed_like(path, binary)
-        if member in self._wheel.members:
-            wheel = self._inventory.name
-            raise KpackError(f"{wheel} already has a file {member}, where one of kpack's would go")
-        return member
-
-
-def loader_path_of(binary: str, marker: NativeMarker) -> str:
-    """Return the path, below site-packages, of the loader that the member `binary` uses."""
-    return posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
-
 
 def _entries_of(bundle: Bundle, groups: Mapping[str, str], group: str) -> tuple[Entry, ...]:
     offer: Mapping[TargetId, Entry] = bundle.code_objects
@@ -285,11 +201,3 @@ def _entries_of(bundle: Bundle, groups: Mapping[str, str], group: str) -> tuple[
 def _size_of(pack: _PlannedPack, stored: Mapping[BundlePart, StoredBundle]) -> int:
     bundles = [stored[part] for part in set(pack.parts) if part]
     return sum(len(bundle.head) + bundle.body.size for bundle in bundles) + 24 * len(pack.parts)
-
-
-def _rewritten(binary: FatBinary, moving: MovingBundles, marker: NativeMarker) -> Data:
-    payloads = rewrite.with_marker(binary, moving, marker)
-    image = read_image(rewrite.shrunk(binary, payloads))
-    assert image is not None
-    room = span(rewrite.address_of(marker, binary, payloads) + len(marker.text()), marker.room)
-    return redirect.redirected(image, room, marker.loader_path, marker.generation)
