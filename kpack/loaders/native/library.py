@@ -17,7 +17,13 @@ PACK_FOLDER = "_kpack"
 # from outside the wheel. It skips names that contain this, taking them for dynamic linkers.
 _LOADER_PREFIX = "ld-linux"
 # The SHA-256 of each binary that an earlier release put into hosts, by its generation.
-EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {}
+EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {
+    "kpack1": (
+        "a6759f15d2e930eb0debc3661f27ab97ac45df50f6109959944d99e5d482b86c",
+        "7a7bbf19245308ec5c5b4e34072268db42c7cab0a4a75a627a447a1ae661af63",
+        "639d6b7beae04608ef6a6da4acd7718ed02ecbcc7bfbf5898891864ff7979e75",
+    ),
+}
 
 
 def loader_for(image: Image) -> bytes | None:

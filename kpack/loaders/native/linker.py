@@ -12,6 +12,7 @@ from kpack.formats.marker import ENTRY_POINT, NativeMarker, PackListing
 from kpack.io.data import Data, Memory
 from kpack.loaders.interface import MovingBundles, SplitRequest
 from kpack.loaders.native.library import PACK_FOLDER, loader_for, loader_paths
+from kpack.loaders.native.listings import release_gpus
 from kpack.output.writer import PendingMember, Writer
 from kpack.wheels.names import installed_folder, installed_like, relative_path
 
@@ -25,6 +26,8 @@ class Linker:
         self._request, self._inventory = request, request.inventory
         self._wheel = request.inventory.wheel
         self._folder = posixpath.join(request.root, PACK_FOLDER)
+        self._gpus = request.chosen or self._inventory.gpus
+        self._release = release_gpus(self._inventory.targets, self._gpus, self._inventory.registry)
         # For each binary that can be split, its marker without the packs.
         self._markers: dict[str, NativeMarker] = {}
         # The loader binary that will be written to each path.
@@ -59,7 +62,6 @@ class Linker:
     def _marker(
         self, name: str, moving: MovingBundles, loader_path: str, room: int
     ) -> NativeMarker:
-        kept = self._request.chosen or self._inventory.gpus
         built_for = self._inventory.registry.gpus_running(
             t for one in moving if one for t in one.code_objects
         )
@@ -68,10 +70,12 @@ class Linker:
             version=self._wheel.name.version,
             folder_from_binary=relative_path(self._folder, name),
             folder_from_site=self._folder,
-            dropped_gpus=tuple(gpu for gpu in built_for if gpu not in kept),
+            dropped_gpus=tuple(gpu for gpu in built_for if gpu not in self._gpus),
             loader_path=loader_path,
             room=room,
             packs=(),
+            index_url=self._request.index_url,
+            release_gpus=self._release,
         )
 
     def start_host_files(
