@@ -4,7 +4,8 @@ from argparse import Namespace
 
 import kpack
 from kpack.cli.options import AddParser, add_resources, add_strict, command
-from kpack.cli.reports import call, report_verdict
+from kpack.cli.reports import report_verdict
+from kpack.cli.terminal import progress_bar
 from kpack.sizes import counted
 
 
@@ -19,7 +20,17 @@ def register(add_parser: AddParser) -> None:
 
 
 def _run(options: Namespace) -> int:
-    verdict = call(kpack.verify, options)
+    with progress_bar(options) as progress:
+        verdict = kpack.verify(
+            options.paths,
+            against=options.against,
+            registry=options.registry,
+            jobs=options.jobs,
+            tmp_dir=options.tmp_dir,
+            progress=progress,
+            strict=options.strict,
+            allow=options.allow,
+        )
     summary = (
         f"{counted(len(verdict.checked), 'wheel')}, {counted(verdict.lookups, 'kernel lookup')}"
     )

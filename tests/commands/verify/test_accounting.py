@@ -77,7 +77,7 @@ def shorten_last_frame(files):
     edit_toc(lambda toc: toc.update(zstd_size=toc["zstd_size"] - 4))(files)
 
 
-LOADER = "demo/_kpack/ld-linux-kpack1-demo.so.1"
+LOADER = "demo/_kpack/ld-linux-kpack2-demo.so.1"
 DAMAGE = {
     "unmeetable requirement": (
         HOST,
