@@ -9,24 +9,38 @@ import hashlib
 import os
 import shutil
 import subprocess
+import tempfile
 import zipfile
 from pathlib import Path
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpack-debian"
 PACKAGES = ("librocblas4", "libhipblaslt1", "librocsolver0", "librocsparse1", "librocrand1")
+LARGE_PACKAGES = ("libmagma2-rocm", "librccl1/experimental")
 LIB = "usr/lib/x86_64-linux-gnu"
 LIBRARIES = ("rocblas", "hipblaslt", "rocsolver", "rocsparse", "rocrand")
-WHEEL_STEM = "torch-2.9.0+rocm6.4"
-_RUNTIME = ("amdhip64", "hsa-runtime64", "amd_comgr", "roctx64")
+LARGE_LIBRARIES = ("magma", "rccl")
+WHEEL_STEM = "torch-2.9.1+rocm6.4"
+_RUNTIME = "libamdhip64.so"
+_BELOW_THE_RUNTIME = ("hsa-runtime64", "amd_comgr", "roctx64")
+_SUITES = ("sid", "experimental")
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
 def tree() -> Path:
     """The packages and all that they depend on, unpacked. Nothing may change it."""
-    root = CACHE / "sid"
+    return _unpacked("sid", ["install", "-yd", "--no-install-recommends", *PACKAGES])
+
+
+def large_libraries() -> Path:
+    """MAGMA and RCCL 7, which are nearly all GPU code, unpacked without what they depend on."""
+    return _unpacked("large", ["download", *LARGE_PACKAGES])
+
+
+def _unpacked(name: str, request: list[str]) -> Path:
+    root = CACHE / name
     if not root.exists():
-        apt, stage = CACHE / "apt", CACHE / "sid.part"
-        _download(apt)
+        apt, stage = CACHE / f"{name}.apt", CACHE / f"{name}.part"
+        _download(apt, request)
         shutil.rmtree(stage, ignore_errors=True)
         for package in sorted(apt.glob("archives/*.deb")):
             subprocess.run(["dpkg", "-x", package, stage], check=True)
@@ -35,11 +49,12 @@ def tree() -> Path:
     return root
 
 
-def _download(apt: Path) -> None:
+def _download(apt: Path, request: list[str]) -> None:
     for folder in ("lists/partial", "archives/partial"):
         (apt / folder).mkdir(parents=True, exist_ok=True)
     (apt / "status").touch()
-    (apt / "sources.list").write_text(f"deb [signed-by={_KEYRING}] {mirror()} sid main\n")
+    sources = (f"deb [signed-by={_KEYRING}] {mirror()} {suite} main\n" for suite in _SUITES)
+    (apt / "sources.list").write_text("".join(sources))
     settings = {
         "Dir::Etc::sourcelist": apt / "sources.list",
         "Dir::Etc::sourceparts": "-",
@@ -50,7 +65,7 @@ def _download(apt: Path) -> None:
     }
     command = ["apt-get", "-q", *(f"-o{key}={value}" for key, value in settings.items())]
     subprocess.run([*command, "update"], check=True)
-    subprocess.run([*command, "install", "-yd", "--no-install-recommends", *PACKAGES], check=True)
+    subprocess.run([*command, *request], check=True, cwd=apt / "archives")
 
 
 def mirror() -> str:
@@ -72,23 +87,38 @@ def soname(folder: Path, library: str) -> Path:
 def torch_wheel() -> Path:
     """The libraries, their databases and their HIP runtime, laid out as in a fat PyTorch wheel."""
     path = CACHE / f"{WHEEL_STEM}-py3-none-linux_x86_64.whl"
-    if path.exists():
-        return path
+    if not path.exists():
+        with tempfile.TemporaryDirectory(dir=tree().parent) as work:
+            _write_wheel(_torch_files(Path(work)), Path(work, path.name)).rename(path)
+    return path
+
+
+def _torch_files(work: Path) -> dict[str, Path]:
+    """As in PyTorch's build, the runtime's name has no version, so it says nothing of its age."""
     lib = tree() / LIB
-    files = {}
-    for library in (*LIBRARIES, *_RUNTIME):
-        files[f"torch/lib/{soname(lib, library).name}"] = soname(lib, library)
+    files = {f"torch/lib/{_RUNTIME}": soname(lib, "amdhip64")}
+    files |= {f"torch/lib/{soname(lib, one).name}": soname(lib, one) for one in _BELOW_THE_RUNTIME}
+    sources = [soname(lib, library) for library in LIBRARIES]
+    sources += [soname(large_libraries() / LIB, library) for library in LARGE_LIBRARIES]
+    for source in sources:
+        renamed = files[f"torch/lib/{source.name}"] = work / source.name
+        flags = [word for n in (6, 7) for word in ("--replace-needed", f"{_RUNTIME}.{n}", _RUNTIME)]
+        subprocess.run(["patchelf", *flags, "--output", renamed, source], check=True)
     for library in ("rocblas", "hipblaslt"):
         for file in sorted((lib / library).glob("**/library/*")):
             files[f"torch/lib/{library}/library/{file.name}"] = file
+    return files
+
+
+def _write_wheel(files: dict[str, Path], path: Path) -> Path:
     info, version = f"{WHEEL_STEM}.dist-info", WHEEL_STEM.partition("-")[2]
     texts = {
         "torch/__init__.py": "",
         f"{info}/METADATA": f"Metadata-Version: 2.1\nName: torch\nVersion: {version}\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-linux_x86_64\n",
     }
-    partial, rows = path.with_suffix(".part"), []
-    with zipfile.ZipFile(partial, "w", zipfile.ZIP_DEFLATED) as archive:
+    rows = []
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
         for name, file in files.items():
             archive.write(file, name)
             with file.open("rb") as content:
@@ -98,7 +128,7 @@ def torch_wheel() -> Path:
             archive.writestr(name, text)
             rows.append(_row(name, hashlib.sha256(text.encode()).digest(), len(text)))
         archive.writestr(f"{info}/RECORD", "".join(rows) + f"{info}/RECORD,,\n")
-    return partial.rename(path)
+    return path
 
 
 def _row(name: str, digest: bytes, size: int) -> str:
