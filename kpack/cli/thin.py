@@ -17,8 +17,8 @@ from kpack.cli.options import (
     command,
     path,
 )
-from kpack.cli.reports import call, closing_lines, warn_of
-from kpack.cli.terminal import report, short_table, table, warn
+from kpack.cli.reports import closing_lines, warn_of
+from kpack.cli.terminal import progress_bar, report, short_table, table, warn
 from kpack.diagnostics.notices import messages
 from kpack.sizes import counted, format_size, some_of
 
@@ -58,11 +58,28 @@ def _thin(options: Namespace) -> int:
 
 
 def _thin_files(options: Namespace) -> None:
-    result = call(kpack.thin, options)
+    with progress_bar(options) as progress:
+        result = kpack.thin(
+            options.wheels,
+            options.out,
+            gpus=options.gpus,
+            effort=options.effort,
+            verify=options.verify,
+            dry_run=options.dry_run,
+            registry=options.registry,
+            jobs=options.jobs,
+            tmp_dir=options.tmp_dir,
+            progress=progress,
+            compress=options.compress,
+            strict=options.strict,
+            allow=options.allow,
+            local_version=options.local_version,
+        )
     warn_of(result, options)
     lines: list[str] = []
     wheels = []
     for one in result.wheels:
+        assert isinstance(one, kpack.ThinResult)
         lines += _file_lines(one, options.verbose)
         (output,) = one.outputs
         if output.path.suffix == ".whl":
@@ -134,7 +151,21 @@ def _quoted(file: Path) -> str:
 
 
 def _thin_environment(options: Namespace) -> None:
-    result = call(kpack.thin_env, options)
+    with progress_bar(options) as progress:
+        result = kpack.thin_env(
+            options.env,
+            gpus=options.gpus,
+            effort=options.effort,
+            verify=options.verify,
+            dry_run=options.dry_run,
+            registry=options.registry,
+            jobs=options.jobs,
+            tmp_dir=options.tmp_dir,
+            progress=progress,
+            compress=options.compress,
+            strict=options.strict,
+            allow=options.allow,
+        )
     warn(messages(result.notices), options)
     rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
     for one in result.packages:
@@ -150,7 +181,21 @@ def _thin_environment(options: Namespace) -> None:
 
 
 def _thin_tree(options: Namespace) -> None:
-    result = call(kpack.thin_tree, options)
+    with progress_bar(options) as progress:
+        result = kpack.thin_tree(
+            options.tree,
+            gpus=options.gpus,
+            effort=options.effort,
+            verify=options.verify,
+            dry_run=options.dry_run,
+            registry=options.registry,
+            jobs=options.jobs,
+            tmp_dir=options.tmp_dir,
+            progress=progress,
+            compress=options.compress,
+            strict=options.strict,
+            allow=options.allow,
+        )
     warn(messages(result.notices), options)
     lines = [f"{result.tree} has no GPU code that kpack can take out."]
     if result.gpus:

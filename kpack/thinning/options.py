@@ -1,14 +1,12 @@
 """What one run of `thin` was asked to do."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from types import SimpleNamespace
-from typing import Any
 
 from kpack.diagnostics.gate import Gate
 from kpack.gpus.detection import GpuChoice, choose_gpus, under_override
+from kpack.gpus.lists import TargetList
 from kpack.gpus.registry import Registry
-from kpack.gpus.registry_file import load_registry
+from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.results import Effort
 from kpack.wheels.compression import levels_of
@@ -39,19 +37,30 @@ class ThinOptions:
     local_version: bool
 
 
-def parse_thin_options(arguments: Mapping[str, Any], in_place: bool) -> ThinOptions:
-    """Parse the `arguments` of `thin`, `thin_env` or `thin_tree`, given by parameter name."""
-    given = SimpleNamespace(**arguments)
-    registry = load_registry(given.registry)
+def thin_options(
+    *,
+    gpus: TargetList,
+    registry: RegistryFiles,
+    resources: Resources,
+    gate: Gate,
+    effort: Effort,
+    compress: bool,
+    verify: bool,
+    dry_run: bool,
+    in_place: bool,
+    local_version: bool = False,
+) -> ThinOptions:
+    """Check the arguments of `thin`, `thin_env` or `thin_tree`, and resolve the GPUs' names."""
+    known = load_registry(registry)
     return ThinOptions(
-        registry=registry,
-        choice=under_override(choose_gpus(given.gpus, registry), registry, any_version=in_place),
-        resources=Resources(given.jobs, given.tmp_dir, given.progress),
-        effort=given.effort,
-        zstd_level=levels_of(given.effort).zstd,
-        compress=given.compress,
-        verify=given.verify,
-        gate=Gate(given.strict, given.allow),
-        dry_run=given.dry_run,
-        local_version=not in_place and given.local_version,
+        registry=known,
+        choice=under_override(choose_gpus(gpus, known), known, any_version=in_place),
+        resources=resources,
+        effort=effort,
+        zstd_level=levels_of(effort).zstd,
+        compress=compress,
+        verify=verify,
+        gate=gate,
+        dry_run=dry_run,
+        local_version=local_version,
     )

@@ -8,14 +8,16 @@ from kpack.commands.thin.earlier_outputs import overwrite_warnings
 from kpack.commands.thin.libraries import draft_libraries, is_library
 from kpack.commands.thin.run import ThinRun
 from kpack.commands.thin.wheels import draft_wheels
+from kpack.diagnostics.gate import Gate
 from kpack.diagnostics.notices import in_report_order
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
+from kpack.io.session import Resources
 from kpack.io.workers import Workers
 from kpack.output.delivery import Delivery, ReadyOutput, notices_of
 from kpack.results import Effort, Progress, Result, StrPath
-from kpack.thinning.options import ThinOptions, parse_thin_options
+from kpack.thinning.options import ThinOptions, thin_options
 from kpack.thinning.results import ThinResult
 from kpack.wheels.paths import as_paths, wheel_paths
 
@@ -58,7 +60,18 @@ def thin(
         allow: The kinds of warning to accept that would otherwise stop the run.
         local_version: Add the GPUs to each thinned wheel's version, as in `2.9+gfx11`.
     """
-    options = parse_thin_options(locals(), in_place=False)
+    options = thin_options(
+        gpus=gpus,
+        registry=registry,
+        resources=Resources(jobs, tmp_dir, progress),
+        gate=Gate(strict, allow),
+        effort=effort,
+        compress=compress,
+        verify=verify,
+        dry_run=dry_run,
+        in_place=False,
+        local_version=local_version,
+    )
     inputs = _inputs(wheels)
     libraries = {path: None for path in inputs if is_library(path)}
     archives = [path for path in inputs if path not in libraries]

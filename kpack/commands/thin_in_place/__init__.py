@@ -6,14 +6,16 @@ from kpack.commands.thin_in_place.changes import Change, prepare_changes
 from kpack.commands.thin_in_place.commit import commit
 from kpack.commands.thin_in_place.plan import DiskPlan, plan_disk
 from kpack.commands.thin_in_place.summary import environment_result, tree_result
+from kpack.diagnostics.gate import Gate
 from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
+from kpack.io.session import Resources
 from kpack.output.replacing import Stage, open_stage
 from kpack.results import Effort, Progress, StrPath
 from kpack.scan.disk import Disk, real_folder, scan_environment, scan_tree
-from kpack.thinning.options import ThinOptions, parse_thin_options
+from kpack.thinning.options import ThinOptions, thin_options
 from kpack.thinning.results import (
     EnvironmentResult,
     TreeResult,
@@ -46,7 +48,17 @@ def thin_env(
 
     The other arguments are those of `thin`.
     """
-    options = parse_thin_options(locals(), in_place=True)
+    options = thin_options(
+        gpus=gpus,
+        registry=registry,
+        resources=Resources(jobs, tmp_dir, progress),
+        gate=Gate(strict, allow),
+        effort=effort,
+        compress=compress,
+        verify=verify,
+        dry_run=dry_run,
+        in_place=True,
+    )
     prefix = real_folder(as_path(env))
     # The lock is taken before anything is read, so that two runs do not plan on the same files.
     with open_stage(prefix, site_folders(prefix)[0], dry_run) as stage:
@@ -78,7 +90,17 @@ def thin_tree(
 
     The other arguments are those of `thin`.
     """
-    options = parse_thin_options(locals(), in_place=True)
+    options = thin_options(
+        gpus=gpus,
+        registry=registry,
+        resources=Resources(jobs, tmp_dir, progress),
+        gate=Gate(strict, allow),
+        effort=effort,
+        compress=compress,
+        verify=verify,
+        dry_run=dry_run,
+        in_place=True,
+    )
     root = real_folder(as_path(tree))
     with open_stage(root, root, dry_run) as stage:
         return tree_result(
