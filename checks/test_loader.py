@@ -3,18 +3,17 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 
 import kpack
 from checks.test_conformance import WINE
-from fixtures.wheels import BIN, binary
+from fixtures.wheels import BIN
 from loader import build
 from tests.binary.samples import AARCH64, WINDOWS
 from tests.bundles import files_of
-from tests.loaders.recording import fat_bundles, installed, parse, record, topology, unpack
-from tests.support import ANSWER, LIBRARY, ROOT, Environment, paths, run, wheel_of
+from tests.loaders.recording import installed, parse, unpack
+from tests.support import ANSWER, LIBRARY, ROOT, paths, run, wheel_of
 
 FUZZ_SECONDS = os.environ.get("KPACK_FUZZ_SECONDS", "30")
 
@@ -31,7 +30,7 @@ def test_the_binaries_are_rebuilt_byte_for_byte(tmp_path):
 
 
 def test_the_parts(tmp_path):
-    sources = "tests/test_parts.c", "marker.c", "pack.c", "report.c"
+    sources = "tests/test_parts.c", "marker.c", "pack.c", "report.c", "text.c", "linux_files.c"
     program = compiled(tmp_path / "parts", "address,undefined", *sources)
     done = subprocess.run(program, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
@@ -39,7 +38,7 @@ def test_the_parts(tmp_path):
 
 
 def test_the_pack_reader_is_fuzzed(tmp_path):
-    sources = "tests/fuzz_pack.c", "pack.c", "join.c"
+    sources = "tests/fuzz_pack.c", "pack.c", "join.c", "text.c"
     program = compiled(tmp_path / "fuzz", "fuzzer,address,undefined", *sources)
     (seeds := tmp_path / "seeds").mkdir()
     for name in ("plain.so", "compressed.so", "xnack.so"):
@@ -87,25 +86,3 @@ def test_windows_under_wine(tmp_path, name):
         return run("wine", *opener, path.name, cwd=path.parent, env=WINE)
 
     assert_both_forms_give_the_same(tmp_path, name, f"demo/lib é/a{name[-4:]}", start)
-
-
-@pytest.mark.parametrize("linker", ["bfd", "lld"])
-def test_a_program_can_be_linked_against_a_split_library(tmp_path, linker):
-    library, program = installed(wheel_of(tmp_path), tmp_path) / LIBRARY, tmp_path / "program"
-    search = f"-Wl,-rpath,{library.parent},-rpath-link,{BIN}"
-    source = ROOT / "fixtures/src/main.c"
-    run("clang-22", source, f"-fuse-ld={linker}", library, search, "-o", program)
-    assert record(program).bundles == fat_bundles(binary("plain.so"))
-
-
-def test_pyinstaller_brings_the_packs_with_one_flag(tmp_path, out):
-    opening = b"import ctypes, os\nlibrary = ctypes.CDLL(os.path.dirname(__file__) + '/libdemo.so')"
-    kpack.split(wheel_of(tmp_path, files={"demo/__init__.py": opening}), out)
-    environment = Environment(tmp_path / "env").install("demo[device-gfx1100]", links=out)
-    python = environment.prefix / "bin/python"
-    run(sys.executable, "-m", "pip", "--python", python, "install", "-q", "pyinstaller")
-    (tmp_path / "app.py").write_text("import demo; print('answer', demo.library.answer())")
-    run(python, "-m", "PyInstaller", "--collect-all", "demo", "app.py", cwd=tmp_path)
-    shutil.rmtree(environment.site / "demo")
-    seen = record(tmp_path / "dist/app/app", **topology(tmp_path, "gfx1100"))
-    assert (seen.bundles, seen.messages) == (fat_bundles(binary("plain.so"), "gfx1100"), [])

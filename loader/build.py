@@ -21,11 +21,14 @@ SONAME = f"lib{ENTRY_POINT}".ljust(255, "_")
 
 FLAGS = ["-std=gnu11", "-Wall", "-Wextra", "-Werror", f"-DENTRY_POINT={ENTRY_POINT}"]
 _SMALL_LIBRARY = ["-Os", "-s", "-shared", "-fvisibility=hidden", "-fno-stack-protector"]
+# A thread may have very little stack.
+_SMALL_LIBRARY += ["-Wframe-larger-than=1024"]
 # The loader stays in memory, because the runtime goes on reading what it has handed out.
-_LINUX = ["linux.c", "-fPIC", "-ldl", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
+_LINUX = ["linux.c", "linux_files.c", "-fPIC", "-ldl", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
 _LINUX += [f"-Wl,-soname,{SONAME}"]
 # Only Windows' own libraries are linked, so zig has to be told where its headers for them are.
-_WINDOWS = ["windows.c", "windows_start.c", "-nostdlib", "-Wl,--entry=DllMain", "-D_UCRT"]
+_WINDOWS = ["windows.c", "windows_files.c", "windows_start.c"]
+_WINDOWS += ["-nostdlib", "-Wl,--entry=DllMain", "-D_UCRT"]
 _WINDOWS += ["-isystem", "{zig}/lib/libc/include/any-windows-any", "-lkernel32", "-lucrtbase"]
 # Each asks for the oldest C library of its processor, so that no wheel's policy changes.
 PLATFORMS = {
@@ -34,8 +37,8 @@ PLATFORMS = {
     "windows-x86_64.dll": ["-target", "x86_64-windows-gnu", *_WINDOWS],
 }
 PORTABLE = [
-    *("register.c", "marker.c", "choice.c", "machine.c"),
-    *("pack.c", "join.c", "search_path.c", "report.c"),
+    *("register.c", "marker.c", "choice.c", "machine.c", "places.c", "search_path.c"),
+    *("pack.c", "join.c", "assemble.c", "advice.c", "report.c", "text.c"),
 ]
 
 

@@ -19,14 +19,6 @@ struct output {
   uint64_t size;
 };
 
-struct join {
-  const struct bundle *parts;
-  size_t part_count;
-  const char *placeholders;
-  /* These come from the pass that counts. */
-  uint64_t entry_count, table_size;
-};
-
 static void put(struct output *output, const void *bytes, size_t size) {
   if (output->start) memcpy(output->start + output->size, bytes, size);
   output->size += size;
@@ -48,18 +40,11 @@ static bool is_host_entry(struct entry entry) {
   return entry.id.size >= 5 && !memcmp(entry.id.start, "host-", 5);
 }
 
-/* An id ends in "-gfx90a", or has features after that, as in "-gfx90a:xnack+". */
-static bool is_for(struct entry entry, struct bytes gpu) {
-  const unsigned char *colon = memchr(entry.id.start, ':', entry.id.size);
-  size_t end = colon ? (size_t)(colon - entry.id.start) : entry.id.size;
-  return end > gpu.size && !memcmp(entry.id.start + end - gpu.size, gpu.start, gpu.size);
-}
-
-static bool has_entry_for(const struct join *join, struct bytes gpu) {
+static bool has_entry_for(const struct join *join, const char *gpu) {
   for (size_t i = 0; i < join->part_count; i++) {
     struct bytes rest = entries_of(&join->parts[i]);
     for (struct entry entry; next_entry(&rest, &entry);)
-      if (is_for(entry, gpu)) return true;
+      if (is_entry_for(entry, gpu)) return true;
   }
   return false;
 }
@@ -84,10 +69,10 @@ static uint64_t put_table(struct output *output, const struct join *join) {
   }
   /* A placeholder leads to another GPU's code object. The driver refuses to load that, but the
      runtime has by then gone on to the GPUs that follow. */
-  for (const char *list = join->placeholders; *list && real.size;) {
-    real.id = (struct bytes){(const void *)list, strcspn(list, ",")};
-    list += real.id.size + (list[real.id.size] == ',');
-    if (has_entry_for(join, real.id)) continue;
+  const char *list = join->placeholders;
+  for (char gpu[GPU_NAME_BYTES]; real.size && next_gpu(&list, gpu);) {
+    if (has_entry_for(join, gpu)) continue;
+    real.id = (struct bytes){(const void *)gpu, strlen(gpu)};
     put_entry(output, real, DEVICE_PREFIX);
     count++;
   }
@@ -97,13 +82,9 @@ static uint64_t put_table(struct output *output, const struct join *join) {
 /* The runtime keeps decompressed code under this hash, so each join needs its own. The heads hold
    the hashes of the parts. */
 static uint64_t hash_of(const struct join *join) {
-  uint64_t hash = 0xCBF29CE484222325, prime = 0x100000001B3; /* FNV-1a */
-  for (size_t i = 0; i < join->part_count; i++)
-    for (size_t at = 0; at < join->parts[i].head.size; at++)
-      hash = (hash ^ join->parts[i].head.start[at]) * prime;
-  for (const char *next = join->placeholders; *next; next++)
-    hash = (hash ^ (unsigned char)*next) * prime;
-  return hash;
+  uint64_t hash = HASH_START;
+  for (size_t i = 0; i < join->part_count; i++) hash = hash_bytes(hash, join->parts[i].head);
+  return hash_text(hash, join->placeholders);
 }
 
 static void put_compressed_head(struct output *output, const struct join *join) {
@@ -127,27 +108,28 @@ static void put_compressed_head(struct output *output, const struct join *join) 
   put_number(output, 0, 1);
 }
 
-static void put_bundle(struct output *output, const struct join *join) {
-  if (join->parts[0].is_compressed) {
+static void put_head(struct output *output, const struct join *join) {
+  if (join->is_compressed) {
     put_compressed_head(output, join);
   } else {
     put_table(output, join);
     output->size = padded_table_size(join->table_size);
   }
-  for (size_t i = 0; i < join->part_count; i++)
-    put(output, join->parts[i].code.start, join->parts[i].code.size);
 }
 
-const void *join_bundles(const struct bundle *parts, size_t count, const char *placeholders) {
-  for (size_t i = 1; i < count; i++)
-    if (parts[i].is_compressed != parts[0].is_compressed) return NULL;
-  struct join join = {parts, count, placeholders, 0, 0};
-  struct output table = {0}, whole = {0};
-  join.entry_count = put_table(&table, &join);
-  join.table_size = table.size;
-  if (join.table_size > LARGEST_TABLE_BYTES) return NULL;
-  put_bundle(&whole, &join);
-  whole = (struct output){map_memory(whole.size), 0};
-  if (whole.start) put_bundle(&whole, &join);
-  return whole.start;
+bool plan_join(struct join *join) {
+  struct output table = {0}, head = {0};
+  join->entry_count = put_table(&table, join);
+  join->table_size = table.size;
+  put_head(&head, join);
+  join->size = join->head_size = head.size;
+  for (const struct bundle *part = join->parts; part < join->parts + join->part_count; part++) {
+    if (part->is_compressed != join->parts[0].is_compressed) return false;
+    join->size += join->is_compressed ? part->code.size : part->code_size;
+  }
+  return join->table_size <= LARGEST_TABLE_BYTES;
+}
+
+void write_head(const struct join *join, unsigned char *head) {
+  put_head(&(struct output){head, 0}, join);
 }

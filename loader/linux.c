@@ -2,11 +2,10 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
-#include <fcntl.h>
+#include <limits.h>
 #include <link.h>
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "loader.h"
@@ -35,11 +34,13 @@ static int take_if_holder(struct dl_phdr_info *info, size_t size, void *context)
   return holds;
 }
 
-/* dladdr would do, but it reads the whole symbol table each time. */
-static bool find_object(const void *address, struct object *object) {
-  object->address = (uintptr_t)address;
-  return dl_iterate_phdr(take_if_holder, object);
-}
+/* What `_dl_find_object` fills in. */
+struct found_object {
+  unsigned long long flags;
+  void *start, *end;
+  const struct link_map *map;
+  unsigned long long unused[16];
+};
 
 /* Searches an object that is open already, and its dependencies. For the program, that is
    everything in the global scope. */
@@ -51,28 +52,51 @@ static void *look_up(const char *object_name, const char *name) {
   return found;
 }
 
-bool find_binary(const void *address, struct binary *binary) {
-  struct object object;
-  if (!find_object(address, &object)) return false;
-  const char *path = object.name;
-  ssize_t length = 0;
-  if (!*path) {
-    /* Looked up by name, so that the loader asks for no newer C library than its host. */
-    unsigned long (*getauxval)(unsigned long) = dlsym(RTLD_DEFAULT, "getauxval");
-    if (getauxval && getauxval(AT_EXECFN)) path = (const char *)getauxval(AT_EXECFN);
-    length = readlink("/proc/self/exe", binary->other_path, PATH_BYTES - 1);
-  }
-  binary->other_path[length > 0 ? length : 0] = 0;
-  snprintf(binary->path, PATH_BYTES, "%s%s", strchr(path, '/') ? "" : "./", path);
+/* Functions of the C library are looked up by name if they are newer than the oldest that a host
+   may ask for. This one, of glibc 2.35, does not go through every library in the process. */
+static int (*find_object_quickly)(const void *address, struct found_object *found);
+static unsigned long (*auxiliary_value)(unsigned long type);
+
+__attribute__((constructor)) static void find_newer_functions(void) {
+  find_object_quickly = dlsym(RTLD_DEFAULT, "_dl_find_object");
+  auxiliary_value = dlsym(RTLD_DEFAULT, "getauxval");
+  dlerror();
+}
+
+/* dladdr would do, but it reads the whole symbol table each time. */
+static bool find_object(const void *address, struct object *object) {
+  struct found_object found;
+  object->address = (uintptr_t)address;
+  if (!find_object_quickly || find_object_quickly(address, &found))
+    return dl_iterate_phdr(take_if_holder, object);
+  *object = (struct object){object->address, found.map->l_addr, found.map->l_name, found.map->l_ld};
   return true;
 }
 
-bool has_early_runtime(const void *address) {
-  struct object host;
-  bool is_early = find_object(address, &host) && !look_up("", SINCE_ROCM_6_2) &&
-                  !look_up(host.name, SINCE_ROCM_6_2) && !dlsym(RTLD_DEFAULT, SINCE_ROCM_6_2);
-  dlerror();
-  return is_early;
+char *opened_path(const void *address) {
+  struct object object;
+  if (!find_object(address, &object)) return NULL;
+  const char *path = object.name;
+  if (!*path && auxiliary_value && auxiliary_value(AT_EXECFN))
+    path = (const char *)auxiliary_value(AT_EXECFN);
+  return new_text("%s%s", strchr(path, '/') ? "" : "./", path);
+}
+
+char *real_path(const void *address) {
+  struct object object;
+  char *path = find_object(address, &object) ? malloc(PATH_MAX) : NULL;
+  if (!path || realpath(*object.name ? object.name : "/proc/self/exe", path)) return path;
+  free(path);
+  return NULL;
+}
+
+/* Searches the runtime that has `function`. It stays open, because closing the last handle makes
+   the dynamic linker go through every library in the process. */
+static void *look_up_beside(const void *function, const char *name) {
+  struct object runtime;
+  if (!find_object(function, &runtime)) return NULL;
+  void *handle = dlopen(*runtime.name ? runtime.name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+  return handle ? dlsym(handle, name) : NULL;
 }
 
 static uintptr_t dynamic_value(const struct object *object, Elf64_Sxword tag) {
@@ -102,45 +126,42 @@ static void *bound_function(const struct object *object, const char *name) {
 }
 
 /* A process may hold several runtimes, and the host's other calls go to one of them. */
-register_function *find_runtime(const void *address) {
-  struct object host, runtime;
-  if (!find_object(address, &host)) return NULL;
-  void *bound = bound_function(&host, UNREGISTER), *global = look_up("", UNREGISTER);
+static void *register_function_of(const struct object *host) {
+  void *bound = bound_function(host, UNREGISTER), *global = look_up("", UNREGISTER);
   void *found = NULL;
   /* The global scope comes first, which lets profilers in, unless the host has bypassed it. */
   if (!bound || !global || bound == global) found = look_up("", REGISTER);
-  if (!found && bound && find_object(bound, &runtime)) found = look_up(runtime.name, REGISTER);
-  if (!found) found = look_up(host.name, REGISTER);
+  if (!found && bound) found = look_up_beside(bound, REGISTER);
+  if (!found) found = look_up(host->name, REGISTER);
   /* The host may leave it to whoever loaded it to link the runtime. */
   if (!found) found = dlsym(RTLD_DEFAULT, REGISTER);
   dlerror();
+  return found;
+}
+
+register_function *find_runtime(const void *address) {
+  struct object host, runtime;
+  void *found = find_object(address, &host) ? register_function_of(&host) : NULL;
   if (found && find_object(found, &runtime))
     explain("registers with %s", *runtime.name ? runtime.name : "the program");
   return found;
 }
 
-bool map_file(const char *path, struct bytes *file) {
-  *file = (struct bytes){0};
-  int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) return !access(path, F_OK);
-  off_t size = lseek(descriptor, 0, SEEK_END);
-  void *start = mmap(NULL, (size_t)size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  if (start != MAP_FAILED) *file = (struct bytes){start, (size_t)size};
-  close(descriptor);
-  return true;
+/* The function may be a profiler's, which leaves the rest to a runtime further on. */
+bool has_early_runtime(const void *address) {
+  struct object host;
+  void *function = find_object(address, &host) ? register_function_of(&host) : NULL;
+  bool is_early = function && !look_up_beside(function, SINCE_ROCM_6_2) &&
+                  !look_up("", SINCE_ROCM_6_2) && !look_up(host.name, SINCE_ROCM_6_2);
+  dlerror();
+  return is_early;
 }
 
-void unmap_file(struct bytes file) {
-  if (file.size) munmap((void *)file.start, file.size);
-}
-
-void expect_scattered_reads(struct bytes file, bool scattered) {
-  madvise((void *)file.start, file.size, scattered ? MADV_RANDOM : MADV_NORMAL);
-}
-
-unsigned char *map_memory(size_t size) {
-  void *start = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  return start == MAP_FAILED ? NULL : start;
+decoder *find_decoder(void) {
+  void *zstd = dlopen("libzstd.so.1", RTLD_LAZY | RTLD_LOCAL);
+  decoder *found = zstd ? dlsym(zstd, "ZSTD_decompress") : NULL;
+  dlerror();
+  return found;
 }
 
 void *find_python_function(const char *name) {

@@ -5,27 +5,47 @@
    layout of markers and packs.
 
    It never starts HIP, because programs fork and set variables after an import. It takes no lock,
-   and frees nothing that it has handed out, because the runtime reads bundles at any later time. */
+   and frees nothing that it has handed out, because the runtime reads bundles at any later time.
+   Paths and messages are on the heap, because a thread may have very little stack.
+
+   Paths are written with "/", and are UTF-8 on Windows. The caller frees a `char *` that a function
+   returns. It is NULL if there is no answer, or no memory. */
 #pragma once
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-enum { MOST_GPUS = 64, PATH_BYTES = 8192, ALIGNMENT = 4096 };
+enum { MOST_GPUS = 64, GPU_NAME_BYTES = 16, ALIGNMENT = 4096 };
 
 struct bytes {
   const unsigned char *start;
   size_t size;
 };
 
-/* Where a split binary lies. Paths are written with "/", and are UTF-8 on Windows. */
-struct binary {
-  char path[PATH_BYTES];       /* as it was opened, with no link resolved */
-  char other_path[PATH_BYTES]; /* for a program, with links resolved; otherwise empty */
+/* A file that is mapped into memory. */
+struct file {
+  struct bytes content;
+  uint64_t changed_at; /* on the system's own scale */
 };
 
-/* marker.c: what a split binary says about its packs. Lists are separated by commas. */
+/* text.c */
+
+#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, format_at + 1)))
+char *new_text(const char *format, ...) PRINTF_LIKE(1);
+char *new_text_from(const char *format, va_list arguments);
+/* Adds to `*text`, which may start as NULL. */
+void append(char **text, const char *format, ...) PRINTF_LIKE(2);
+/* Lists of GPUs are separated by commas, and end at a space or with the text. This takes the next
+   name off `*list`. */
+bool next_gpu(const char **list, char gpu[GPU_NAME_BYTES]);
+bool list_has(const char *list, const char *item);
+#define HASH_START 0xCBF29CE484222325
+uint64_t hash_bytes(uint64_t hash, struct bytes bytes);
+uint64_t hash_text(uint64_t hash, const char *text);
+
+/* marker.c: what a split binary says about its packs. */
 
 struct pack_listing {
   const char *file_name;
@@ -38,7 +58,7 @@ struct marker {
   size_t size;
   const char *project, *version;
   const char *folder_from_binary, *folder_from_site;
-  const char *dropped_gpus; /* the fat binary served these, and the release does not */
+  const char *dropped_gpus;    /* the fat binary served these, and the release does not */
   const char *index_url;       /* the publisher's package index, or empty */
   const char *served_gpus;     /* by any library of the release; empty if any GPU may be */
   const char *compatible_gpus; /* lists, with spaces between them, of GPUs that can share code */
@@ -48,7 +68,10 @@ struct marker {
 };
 
 bool read_marker(const char *text, struct marker *marker);
-bool list_has(const char *list, const char *item);
+/* The list of compatible GPUs that has `gpu`. NULL if kpack did not know that GPU. */
+const char *compatible_with(const struct marker *marker, const char *gpu);
+/* Like `list_has`, but also for the other name under which a runtime may know this GPU. */
+bool names_gpu(const char *list, const char *gpu);
 
 /* pack.c: the pack reader. Nothing in a pack is trusted. */
 
@@ -79,23 +102,42 @@ bool find_bundle(const struct pack *pack, uint64_t wrapper, struct bundle *bundl
 /* Takes the next entry off `rest`, which starts as `entries_of` gives it. */
 bool next_entry(struct bytes *rest, struct entry *entry);
 struct bytes entries_of(const struct bundle *bundle);
+/* Whether the entry's target ends in `name`, such as "gfx90a" or "generic". */
+bool is_entry_for(struct entry entry, const char *name);
+bool has_generic_code(const struct pack *pack);
 uint64_t padded_table_size(uint64_t table_size);
 uint32_t crc32_of(uint32_t crc, struct bytes bytes);
 
-/* join.c */
+/* join.c: one bundle with the entries of several. It is a new head, and then each part's code. */
 
-/* One bundle with the entries of all `parts`, and a placeholder for each of the GPUs in the list
-   `placeholders` that has none. NULL if that fails. */
-const void *join_bundles(const struct bundle *parts, size_t count, const char *placeholders);
+struct join {
+  const struct bundle *parts;
+  size_t part_count;
+  const char *placeholders; /* each of these GPUs gets an entry, if it has none */
+  bool is_compressed;       /* if not, the code of a compressed part has to be decoded */
+  /* `plan_join` fills in the rest. */
+  uint64_t entry_count, table_size, head_size, size;
+};
+
+/* Returns false if the parts do not fit into one bundle. */
+bool plan_join(struct join *join);
+/* `head` is `head_size` zeros. */
+void write_head(const struct join *join, unsigned char *head);
 
 /* machine.c: the GPUs that the HIP runtime will find. */
 
+struct gpu {
+  char hardware[GPU_NAME_BYTES];
+  char target[GPU_NAME_BYTES]; /* what the runtime takes it for, under the overrides set now */
+};
+
 struct machine {
   enum { NO_GPU, SOME_GPU, LISTED_GPUS } knowledge;
-  bool has_driver;    /* for SOME_GPU: whether an AMD GPU is likely at all */
-  uint64_t majors;    /* a bit for the major version of each GPU, hidden or overridden too */
-  size_t count;       /* the visible GPUs, in the runtime's order */
-  char gpus[MOST_GPUS][16];
+  bool has_driver; /* for SOME_GPU: whether an AMD GPU is likely at all */
+  size_t count;    /* hidden GPUs too, since a program may still show them */
+  struct gpu gpus[MOST_GPUS];
+  size_t visible_count;
+  unsigned char visible[MOST_GPUS]; /* positions in `gpus`, in the runtime's order */
 };
 
 void read_machine(struct machine *machine);
@@ -103,42 +145,97 @@ void read_machine(struct machine *machine);
 /* choice.c: which packs a binary uses here. */
 
 struct choice {
-  struct pack *packs; /* one for each that the marker lists */
-  char placeholders[MOST_GPUS * 16];
+  const struct marker *marker;
+  const void *address; /* any in the binary */
+  const char *path;    /* the binary's, as it was opened */
+  struct machine machine;
+  struct pack *packs;  /* one for each that the marker lists */
+  bool *is_sought;     /* likewise */
+  uint64_t changed_at; /* of the newest pack */
 };
 
-bool choose_packs(const struct marker *marker, const struct binary *binary, bool early_runtime,
-                  struct choice *choice);
+enum supply { NEVER_BUILT, DROPPED, NOT_INSTALLED, INSTALLED };
+
+void choose_packs(struct choice *choice);
+enum supply supply_for(const struct choice *choice, const char *gpu);
+/* The list of GPUs that need an entry, although they have no code. */
+char *choose_placeholders(const struct choice *choice);
+
+/* places.c: where packs are. */
+
+/* Opens the marker's pack number `number` as `choice->packs[number]`, if it is there and sound. */
+void find_pack(struct choice *choice, size_t number, size_t most_bytes);
+/* The folder where the binary expects its packs, if it has been taken out of its package. */
+char *stray_pack_folder(const struct choice *choice);
 
 /* search_path.c */
 
 /* Calls `visit` with each folder of Python's module search path, until it returns true. */
 bool visit_search_path(bool (*visit)(const char *folder, void *context), void *context);
 
+/* advice.c */
+
+/* Says which of the visible GPUs get no code, and what would help. */
+void advise(const struct choice *choice);
+
+/* assemble.c: the bundles that the runtime gets. */
+
+/* Sets the bundle of each of the first `count` wrappers that has any code. */
+void assemble(const struct choice *choice, const void **bundles, size_t count);
+
 /* report.c */
 
-#define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, format_at + 1)))
 /* Writes a line to standard error, unless this process has written that line before. */
 void warn_once(const char *format, ...) PRINTF_LIKE(1);
 /* Writes a line to standard error if KPACK_DEBUG is set. */
 void explain(const char *format, ...) PRINTF_LIKE(1);
 
-/* linux.c and windows.c. */
+/* linux.c and windows.c: the binaries in this process. `address` is any in a split binary. */
 
 typedef void *register_function(const void *wrapper);
+/* ZSTD_decompress */
+typedef size_t decoder(void *output, size_t output_size, const void *input, size_t input_size);
 
-/* Finds the binary that holds `address`. */
-bool find_binary(const void *address, struct binary *binary);
+/* The binary's path as it was opened, and with every link resolved. */
+char *opened_path(const void *address);
+char *real_path(const void *address);
 /* The __hipRegisterFatBinary that this binary would have called if it were fat. */
 register_function *find_runtime(const void *address);
 /* Whether that runtime is from before ROCm 6.2. */
 bool has_early_runtime(const void *address);
+decoder *find_decoder(void);
+void *find_python_function(const char *name);
+bool has_gpu_driver(void);
+
+/* linux_files.c and windows_files.c */
+
 /* Returns false if there is no such file. One that cannot be read is empty. */
-bool map_file(const char *path, struct bytes *file);
+bool map_file(const char *path, struct file *file);
 void unmap_file(struct bytes file);
 /* Says whether the reads that follow are far apart, so that reading ahead would be wasted. */
 void expect_scattered_reads(struct bytes file, bool scattered);
 /* Zeroed memory that is one mapping. */
 unsigned char *map_memory(size_t size);
-void *find_python_function(const char *name);
-bool has_gpu_driver(void);
+void unmap_memory(unsigned char *start, size_t size);
+void write_error(const char *text);
+
+#define CACHE_NAME "kpack-joined"
+#define CACHE_SUFFIX ".bundles"
+/* The loader's folder in the user's cache, which no other user can write to. */
+char *make_cache_folder(void);
+void mark_as_used(const char *path);
+/* Removes only the loader's own files, and drafts of them. */
+void remove_unused(const char *folder, unsigned days);
+void remove_file(const char *path);
+
+/* A file that is being written, under a name of its own. */
+struct draft {
+  char *path;
+  intptr_t handle;
+};
+
+bool start_draft(const char *final_path, struct draft *draft);
+bool add_to_draft(struct draft *draft, struct bytes bytes);
+/* Puts a whole draft on the disk under `final_path`, unless another process got there first. Any
+   other draft is deleted. */
+void end_draft(struct draft *draft, const char *final_path, bool is_whole);

@@ -1,4 +1,5 @@
 /* A marker is a row of zero-terminated strings. It is part of the binary, and so is trusted. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -43,11 +44,16 @@ bool read_marker(const char *text, struct marker *marker) {
   return true;
 }
 
-bool list_has(const char *list, const char *item) {
-  while (*list) {
-    size_t length = strcspn(list, ",");
-    if (length == strlen(item) && !memcmp(list, item, length)) return true;
-    list += length + (list[length] == ',');
+const char *compatible_with(const struct marker *marker, const char *gpu) {
+  for (const char *list = marker->compatible_gpus;; list++) {
+    if (list_has(list, gpu)) return list;
+    if (!(list = strchr(list, ' '))) return NULL;
   }
-  return false;
+}
+
+/* On gfx1250's first silicon, the runtime's release decides whether it is gfx1250-strict. */
+bool names_gpu(const char *list, const char *gpu) {
+  char strict[2 * GPU_NAME_BYTES];
+  snprintf(strict, sizeof strict, "%s-strict", gpu);
+  return list_has(list, gpu) || list_has(list, strict);
 }

@@ -99,6 +99,24 @@ bool find_bundle(const struct pack *pack, uint64_t wrapper, struct bundle *bundl
   return is_located && has_sound_entries(bundle);
 }
 
+/* An id ends in "-gfx90a", or has features after that, as in "-gfx90a:xnack+". */
+bool is_entry_for(struct entry entry, const char *name) {
+  const unsigned char *colon = memchr(entry.id.start, ':', entry.id.size);
+  size_t end = colon ? (size_t)(colon - entry.id.start) : entry.id.size, length = strlen(name);
+  return end > length && !memcmp(entry.id.start + end - length, name, length);
+}
+
+bool has_generic_code(const struct pack *pack) {
+  for (uint32_t wrapper = 0; wrapper < pack->bundle_count; wrapper++) {
+    struct bundle bundle;
+    if (!find_bundle(pack, wrapper, &bundle)) continue;
+    struct bytes rest = entries_of(&bundle);
+    for (struct entry entry; next_entry(&rest, &entry);)
+      if (is_entry_for(entry, "generic")) return true;
+  }
+  return false;
+}
+
 static bool has_sound_bundles(const struct pack *pack) {
   for (uint32_t wrapper = 0; wrapper < pack->bundle_count; wrapper++) {
     const unsigned char *row = row_of(pack, wrapper);

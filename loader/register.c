@@ -18,92 +18,108 @@ struct wrapper {
   uint64_t index;      /* with a marker, the wrapper's position in its table */
 };
 
-/* A wrapper that leads to a bundle, in the place of one that leads to a marker. */
-struct replacement {
-  struct replacement *earlier;
-  uint64_t index;
-  struct wrapper wrapper;
-};
-
 /* This outlives its binary, so that opening the binary again takes no more memory. Only the
    binary's own constructors change it, and those run one at a time. */
 struct host {
   struct host *earlier;
-  struct binary binary;
-  struct marker marker;
-  struct choice choice;
-  struct replacement *replacements;
+  char *path;
+  /* For each wrapper that leads to the marker, one that leads to a bundle. */
+  size_t replacement_count;
+  struct wrapper *replacements;
   /* The runtime may be another one each time that the binary is opened. */
   register_function *runtime;
   uint64_t first_index;
+  size_t marker_size;
   char marker_text[];
 };
 
-/* It only grows at its head, so threads need no lock, and a fork can leave none held. */
-static struct host *hosts;
+/* By the hash of the path. Each list only grows at its head, so threads need no lock, and a fork
+   can leave none held. */
+static struct host *hosts[512];
 
-static struct host *add_host(const struct binary *binary, const struct wrapper *wrapper) {
-  const char *marker_text = wrapper->pointer;
+/* Not even a bundle: on that, each runtime tried gives a HIP error where it can. HIP 6.0 crashes
+   when a variable is sought in a bundle with no device code. */
+static unsigned char no_code[ALIGNMENT];
+static const struct wrapper without_code = {FAT_MAGIC, 1, no_code, 0};
+
+static bool make_replacements(struct host *host, const struct choice *choice) {
+  size_t count = 0;
+  for (size_t i = 0; i < choice->marker->pack_count; i++)
+    if (choice->packs[i].bundle_count > count) count = choice->packs[i].bundle_count;
+  const void **bundles = calloc(count + 1, sizeof *bundles);
+  host->replacements = bundles ? calloc(count + 1, sizeof *host->replacements) : NULL;
+  if (host->replacements) {
+    assemble(choice, bundles, host->replacement_count = count);
+    for (size_t i = 0; i < count; i++)
+      host->replacements[i] = (struct wrapper){FAT_MAGIC, 1, bundles[i] ? bundles[i] : no_code, 0};
+  }
+  free(bundles);
+  return host->replacements;
+}
+
+static bool load_code(struct host *host, const struct marker *marker, const void *address) {
+  struct choice *choice = calloc(1, sizeof *choice);
+  if (!choice) return false;
+  choice->marker = marker;
+  choice->address = address;
+  choice->path = host->path;
+  choice->packs = calloc(marker->pack_count + 1, sizeof *choice->packs);
+  choice->is_sought = calloc(marker->pack_count + 1, sizeof *choice->is_sought);
+  bool is_loaded = false;
+  if (choice->packs && choice->is_sought) {
+    choose_packs(choice);
+    advise(choice);
+    is_loaded = make_replacements(host, choice);
+  }
+  free(choice->packs);
+  free(choice->is_sought);
+  free(choice);
+  return is_loaded;
+}
+
+static struct host *new_host(char *path, const struct wrapper *wrapper) {
   struct marker marker;
-  if (!read_marker(marker_text, &marker)) return NULL;
-  free(marker.packs);
+  if (!read_marker(wrapper->pointer, &marker)) return NULL;
   struct host *host = calloc(1, sizeof *host + marker.size);
-  if (!host) return NULL;
-  host->binary = *binary;
-  memcpy(host->marker_text, marker_text, marker.size);
-  if (!read_marker(host->marker_text, &host->marker) ||
-      !choose_packs(&host->marker, binary, has_early_runtime(wrapper), &host->choice))
-    return NULL;
-  host->earlier = __atomic_load_n(&hosts, __ATOMIC_ACQUIRE);
-  while (!__atomic_compare_exchange_n(&hosts, &host->earlier, host, false, __ATOMIC_ACQ_REL,
-                                      __ATOMIC_ACQUIRE))
-    continue;
+  if (host) {
+    host->path = path;
+    memcpy(host->marker_text, wrapper->pointer, host->marker_size = marker.size);
+  }
+  if (host && !load_code(host, &marker, wrapper)) {
+    free(host);
+    host = NULL;
+  }
+  free(marker.packs);
   return host;
 }
 
 /* Stops at the first difference, since the other marker may be shorter. */
 static bool has_marker(const struct host *host, const char *marker_text) {
   size_t at = 0;
-  while (at < host->marker.size && host->marker_text[at] == marker_text[at]) at++;
-  return at == host->marker.size;
+  while (at < host->marker_size && host->marker_text[at] == marker_text[at]) at++;
+  return at == host->marker_size;
 }
 
 static struct host *host_of(const struct wrapper *wrapper) {
-  struct binary binary;
-  if (!find_binary(wrapper, &binary)) return NULL;
-  for (struct host *host = __atomic_load_n(&hosts, __ATOMIC_ACQUIRE); host; host = host->earlier)
-    if (!strcmp(host->binary.path, binary.path) && has_marker(host, wrapper->pointer)) return host;
-  return add_host(&binary, wrapper);
+  char *path = opened_path(wrapper);
+  if (!path) return NULL;
+  struct host **list = &hosts[hash_text(HASH_START, path) % (sizeof hosts / sizeof *hosts)];
+  struct host *host = __atomic_load_n(list, __ATOMIC_ACQUIRE);
+  while (host && (strcmp(host->path, path) || !has_marker(host, wrapper->pointer)))
+    host = host->earlier;
+  if (host || !(host = new_host(path, wrapper))) {
+    free(path);
+    return host;
+  }
+  host->earlier = __atomic_load_n(list, __ATOMIC_ACQUIRE);
+  while (!__atomic_compare_exchange_n(list, &host->earlier, host, false, __ATOMIC_ACQ_REL,
+                                      __ATOMIC_ACQUIRE))
+    continue;
+  return host;
 }
 
-/* Not even a bundle: on that, each runtime tried gives a HIP error where it can. HIP 6.0 crashes
-   when a variable is sought in a bundle with no device code. */
-static const unsigned char no_code[ALIGNMENT];
-
-static const void *bundle_for(const struct host *host, uint64_t index) {
-  struct bundle *parts = calloc(host->marker.pack_count + 1, sizeof *parts);
-  if (!parts) return NULL;
-  size_t count = 0;
-  for (size_t i = 0; i < host->marker.pack_count; i++)
-    count += find_bundle(&host->choice.packs[i], index, &parts[count]);
-  const char *placeholders = host->choice.placeholders;
-  const void *bundle = count ? parts[0].whole.start : no_code;
-  if (count > 1 || (count && *placeholders)) bundle = join_bundles(parts, count, placeholders);
-  free(parts);
-  if (bundle) return bundle;
-  warn_once("%s has too little memory to join its GPU code", host->marker.project);
-  return no_code;
-}
-
-static const struct wrapper *replacement_for(struct host *host, uint64_t index) {
-  for (struct replacement *known = host->replacements; known; known = known->earlier)
-    if (known->index == index) return &known->wrapper;
-  struct replacement *added = malloc(sizeof *added);
-  if (!added) return NULL;
-  const void *bundle = bundle_for(host, index);
-  *added = (struct replacement){host->replacements, index, {FAT_MAGIC, 1, bundle, 0}};
-  host->replacements = added;
-  return &added->wrapper;
+static const struct wrapper *replacement_for(const struct host *host, uint64_t index) {
+  return index < host->replacement_count ? &host->replacements[index] : &without_code;
 }
 
 /* Finding the runtime is slow, so it is done once each time that the binary is opened: when its

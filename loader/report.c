@@ -1,6 +1,4 @@
 /* Messages on standard error. */
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,8 +16,9 @@ static void write_line(const char *start, char *text) {
   /* A folder's name must not steer the terminal. */
   for (char *next = text; *next; next++)
     if ((unsigned char)*next < ' ' || *next == 0x7F) *next = '?';
-  fprintf(stderr, "%s%s\n", start, text);
-  fflush(stderr);
+  char *line = new_text("%s%s\n", start, text);
+  if (line) write_error(line);
+  free(line);
 }
 
 static bool is_new(const char *text) {
@@ -39,21 +38,22 @@ static bool is_new(const char *text) {
 }
 
 void warn_once(const char *format, ...) {
-  char text[PATH_BYTES];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(text, sizeof text, format, arguments);
+  char *text = new_text_from(format, arguments);
   va_end(arguments);
-  if (is_new(text)) write_line("kpack: ", text);
+  if (!text) write_error("kpack: memory ran out\n");
+  else if (is_new(text)) write_line("kpack: ", text);
+  free(text);
 }
 
 void explain(const char *format, ...) {
   const char *setting = getenv("KPACK_DEBUG");
   if (!setting || !*setting || !strcmp(setting, "0")) return;
-  char text[PATH_BYTES];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(text, sizeof text, format, arguments);
+  char *text = new_text_from(format, arguments);
   va_end(arguments);
-  write_line("kpack: the loader ", text);
+  if (text) write_line("kpack: the loader ", text);
+  free(text);
 }

@@ -1,6 +1,5 @@
 /* Layered images, pex and Bazel install each wheel in a folder of its own, so packs may lie
    anywhere on Python's search path. The loader links to no Python, and works without one. */
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -59,10 +58,11 @@ static bool visit_sys_path(visitor *visit, void *context) {
 
 static bool visit_variable(visitor *visit, void *context) {
   for (const char *list = getenv("PYTHONPATH"); list && *list;) {
-    char folder[PATH_BYTES];
     size_t length = strcspn(list, SEPARATOR);
-    snprintf(folder, sizeof folder, "%.*s", (int)length, list);
-    if (visit(folder, context)) return true;
+    char *folder = new_text("%.*s", (int)length, list);
+    bool is_done = folder && visit(folder, context);
+    free(folder);
+    if (is_done) return true;
     list += length + (list[length] != 0);
   }
   return false;

@@ -1,9 +1,8 @@
 /* What the loader needs from Windows. */
 #include <stdio.h>
 #include <string.h>
-#include <windows.h>
 
-#include "loader.h"
+#include "windows_paths.h"
 
 #define REGISTER "__hipRegisterFatBinary"
 
@@ -15,15 +14,26 @@ static HMODULE module_at(const void *address) {
   return module;
 }
 
-bool find_binary(const void *address, struct binary *binary) {
-  wchar_t path[PATH_BYTES];
+char *opened_path(const void *address) {
   HMODULE module = module_at(address);
-  if (!module || !GetModuleFileNameW(module, path, PATH_BYTES) ||
-      !WideCharToMultiByte(CP_UTF8, 0, path, -1, binary->path, PATH_BYTES, NULL, NULL))
-    return false;
-  for (char *slash = binary->path; (slash = strchr(slash, '\\'));) *slash = '/';
-  binary->other_path[0] = 0;
-  return true;
+  wchar_t *wide = module ? new_wide_path() : NULL;
+  char *path = wide && GetModuleFileNameW(module, wide, LONGEST_PATH) ? narrow_path(wide) : NULL;
+  free(wide);
+  return path;
+}
+
+char *real_path(const void *address) {
+  char *opened = opened_path(address), *path = NULL;
+  HANDLE handle = opened ? open_file(opened, 0, OPEN_EXISTING) : NULL;
+  wchar_t *wide = handle ? new_wide_path() : NULL;
+  DWORD length = wide ? GetFinalPathNameByHandleW(handle, wide, LONGEST_PATH, 0) : 0;
+  /* It starts with the prefix for long paths, which a path with a drive letter can do without. */
+  if (length && length < LONGEST_PATH)
+    path = narrow_path(length > 6 && length < MAX_PATH && wide[5] == ':' ? wide + 4 : wide);
+  if (handle) CloseHandle(handle);
+  free(opened);
+  free(wide);
+  return path;
 }
 
 /* The host's import table still names the function, and the DLL that has it. */
@@ -45,38 +55,9 @@ register_function *find_runtime(const void *address) {
   return NULL;
 }
 
-/* It matters only where the GPUs can be listed. */
+/* Windows has no zstd, so kpack compresses only for a runtime that is sure to read it. */
 bool has_early_runtime(const void *address) { return (void)address, false; }
-
-bool map_file(const char *path, struct bytes *file) {
-  wchar_t given[PATH_BYTES], full[PATH_BYTES];
-  *file = (struct bytes){0};
-  if (!MultiByteToWideChar(CP_UTF8, 0, path, -1, given, PATH_BYTES)) return false;
-  DWORD length = GetFullPathNameW(given, PATH_BYTES, full, NULL);
-  if (!length || length >= PATH_BYTES) return false;
-  HANDLE handle = CreateFileW(full, GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE, NULL,
-                              OPEN_EXISTING, FILE_ATTRIBUTE_NORMAL, NULL);
-  if (handle == INVALID_HANDLE_VALUE) return GetFileAttributesW(full) != INVALID_FILE_ATTRIBUTES;
-  LARGE_INTEGER size;
-  HANDLE mapping = CreateFileMappingW(handle, NULL, PAGE_READONLY, 0, 0, NULL);
-  if (mapping && GetFileSizeEx(handle, &size)) {
-    void *start = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0);
-    if (start) *file = (struct bytes){start, (size_t)size.QuadPart};
-  }
-  if (mapping) CloseHandle(mapping);
-  CloseHandle(handle);
-  return true;
-}
-
-void unmap_file(struct bytes file) {
-  if (file.size) UnmapViewOfFile(file.start);
-}
-
-void expect_scattered_reads(struct bytes file, bool scattered) { (void)file, (void)scattered; }
-
-unsigned char *map_memory(size_t size) {
-  return VirtualAlloc(NULL, size, MEM_COMMIT | MEM_RESERVE, PAGE_READWRITE);
-}
+decoder *find_decoder(void) { return NULL; }
 
 void *find_python_function(const char *name) {
   /* The DLL is named for the version, with a "t" if it is free-threaded. */

@@ -67,6 +67,8 @@ def launch_each(
     results = []
     with tempfile.TemporaryDirectory(prefix="pretend-gpu-") as name:
         work = Path(name)
+        if "XDG_CACHE_HOME" not in (environment or {}):
+            settings["XDG_CACHE_HOME"] = name  # for what kpack's loader joins
         command = [str(programs / "probe")]
         for number, gpus in enumerate(map(parse_gpus, machines)):
             write_topology(work / f"{number}/topology", gpus)

@@ -75,7 +75,8 @@ class ReleaseGpus(NamedTuple):
 
     Attributes:
         served: The GPUs that some library of the release has code for. Empty if any GPU may run it.
-        compatible: The sets of GPUs that can run each other's code, under an override.
+        compatible: Each known GPU of the release's major versions, in sets that can run each
+            other's code under an override.
         built_in: The GPUs that are part of a processor.
     """
 

@@ -8,14 +8,6 @@
 
 enum { HEADER_BYTES = 56, ROW_BYTES = 24, MOST_BUNDLES = 8 };
 
-/* From the heap, so that AddressSanitizer sees a write past its end. */
-static struct bytes joined;
-
-unsigned char *map_memory(size_t size) {
-  joined = (struct bytes){calloc(1, size), size};
-  return (unsigned char *)joined.start;
-}
-
 /* Follows each entry, as the runtime would, and returns how many there are. */
 static uint64_t follow_entries(struct bytes bundle) {
   bool is_compressed = !memcmp(bundle.start, "CCOB", 4);
@@ -34,6 +26,19 @@ static uint64_t follow_entries(struct bytes bundle) {
   return count;
 }
 
+static void join_and_follow(const struct bundle *parts, size_t count) {
+  struct join join = {.parts = parts, count, "gfx1030,gfx90a,", parts[0].is_compressed};
+  if (!plan_join(&join)) return;
+  /* From the heap, so that AddressSanitizer sees a write past its end. */
+  unsigned char *joined = calloc(1, join.size);
+  write_head(&join, joined);
+  uint64_t size = join.head_size;
+  for (size_t i = 0; i < count; size += parts[i++].code.size)
+    memcpy(joined + size, parts[i].code.start, parts[i].code.size);
+  assert(size == join.size && follow_entries((struct bytes){joined, size}) >= 1);
+  free(joined);
+}
+
 int LLVMFuzzerTestOneInput(const unsigned char *data, size_t size) {
   struct bytes file = {data, size};
   char identity[33] = {0};
@@ -48,9 +53,7 @@ int LLVMFuzzerTestOneInput(const unsigned char *data, size_t size) {
   size_t count = 0;
   for (uint64_t wrapper = 0; wrapper < MOST_BUNDLES; wrapper++)
     if (find_bundle(&pack, wrapper, &parts[count])) follow_entries(parts[count++].whole);
-  if (count && join_bundles(parts, count, "gfx1030,gfx90a,")) {
-    assert(follow_entries(joined) >= 1);
-    free((void *)joined.start);
-  }
+  has_generic_code(&pack);
+  if (count) join_and_follow(parts, count);
   return 0;
 }

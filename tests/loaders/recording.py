@@ -1,5 +1,6 @@
 """Run split binaries against a stand-in runtime, which writes down the bundles that it gets."""
 
+import re
 import subprocess
 import sys
 import zipfile
@@ -14,21 +15,28 @@ RECORDER = BIN / "recorders/linux-x86_64.so"
 
 
 class Recording(NamedTuple):
-    """For each bundle, the runtime that got it, and its code objects by target."""
+    """For each bundle, the runtime that got it, and its code objects by target.
+
+    With SHOW_MAPPING set, `mappings` has the files that the bundles lie in, or "memory".
+    """
 
     runtimes: list
     bundles: list
     messages: list
+    mappings: set
 
 
 def parse(output, errors=""):
     rows = [line.split()[1:] for line in output.splitlines() if line.startswith("bundle ")]
-    bundles = [_code_objects(bytes.fromhex(content)) for _, content in rows]
-    return Recording([runtime for runtime, _ in rows], bundles, errors.splitlines())
+    bundles = [_code_objects(bytes.fromhex(content), runtime) for runtime, content in rows]
+    mappings = set(re.findall(r"^mapping (.*)", output, re.MULTILINE))
+    return Recording([runtime for runtime, _ in rows], bundles, errors.splitlines(), mappings)
 
 
-def _code_objects(stored):
-    return entries(unwrapped(stored) if stored.startswith(b"CCOB\2\0\1") else stored)
+def _code_objects(stored, runtime):
+    if stored.startswith(b"CCOB\2\0\1"):
+        return {} if runtime == "early.so" else entries(unwrapped(stored))
+    return entries(stored)
 
 
 def fat_bundles(content, *targets):
@@ -51,15 +59,36 @@ def installed(fat, folder, *gpus, **options):
     return unpack(wheels or paths(result), folder / "site")
 
 
-def topology(folder, *gpus):
-    """The variable that shows the recorder's processes these GPUs, behind one processor."""
+def topology(folder, *gpus, closed=()):
+    """The variable that shows the recorder's processes these GPUs, behind one processor.
+
+    The GPUs in `closed` have no render node, as in a container that was not given them.
+    """
+    (folder / "topology/dri").mkdir(parents=True, exist_ok=True)
+    for number, gpu in enumerate(gpus, 128):
+        if gpu not in closed:
+            (folder / f"topology/dri/renderD{number}").touch()
     versions = [int(gpu[3:-2]) * 10000 + int(gpu[-2], 16) * 100 + int(gpu[-1], 16) for gpu in gpus]
     for number, version in enumerate([0, *versions]):
         node = folder / f"topology/nodes/{number}"
         node.mkdir(parents=True, exist_ok=True)
         text = f"simd_count {bool(version):d}\ngfx_target_version {version}\n"
-        (node / "properties").write_text(text)
+        (node / "properties").write_text(f"{text}drm_render_minor {number and 127 + number}\n")
     return {"TOPOLOGY": str(folder / "topology")}
+
+
+def wsl(folder):
+    """The variable that shows the recorder's processes WSL's driver, which lists no GPUs."""
+    (folder / "wsl").mkdir(exist_ok=True)
+    (folder / "wsl/dxg").touch()
+    return {"TOPOLOGY": str(folder / "wsl")}
+
+
+def early_runtime(folder):
+    """The variable that makes the recorder a runtime from before ROCm 6.2."""
+    early = RECORDER.read_bytes().replace(b"hipGetFuncBySymbol", b"hipGetFuncBySymbo_")
+    (folder / "early.so").write_bytes(early)
+    return {"LD_PRELOAD": str(folder / "early.so")}
 
 
 def record(*command, **environment):

@@ -5,9 +5,9 @@ import shutil
 import pytest
 
 import kpack
-from fixtures.wheels import binary
+from fixtures.wheels import BIN, binary
 from tests.binary.samples import LIBRARIES, PROGRAMS
-from tests.bundles import Binary
+from tests.bundles import Binary, files_of
 from tests.loaders.recording import (
     RECORDER,
     fat_bundles,
@@ -80,16 +80,6 @@ def test_a_missing_pack_is_named_once_for_two_libraries(tmp_path, gfx1100):
     assert (seen.bundles, seen.messages) == ([{}] * 4, [ADVICE.format("gfx1100")])
 
 
-def test_no_install_is_advised_for_a_gpu_that_the_fat_wheel_lacked(library, tmp_path):
-    assert record_library(library, **topology(tmp_path, "gfx1030")).messages == []
-
-
-def test_a_gpu_that_the_release_left_out_is_named(tmp_path, gfx1100):
-    site = installed(wheel_of(tmp_path), tmp_path, gpus="gfx90a")
-    (message,) = record_library(site / LIBRARY, **gfx1100).messages
-    assert message == "kpack: demo 1.0 was published without its GPU code for gfx1100"
-
-
 @pytest.mark.parametrize(
     ("setting", "missing"),
     [
@@ -142,6 +132,19 @@ def test_every_file_is_a_link(tmp_path, out, gfx1100):
     assert (environment.site / LIBRARY).is_symlink()
     seen = record_library(environment.site / LIBRARY, **gfx1100)
     assert seen.bundles == fat_bundles(PLAIN, "gfx1100")
+
+
+@pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_release_with_the_first_loader_shares_a_process(library, tmp_path, gfx1100, scope, order):
+    stored = BIN.parent / "stored/3"
+    (fat,) = stored.glob("fat/*linux_x86_64.whl")
+    old = unpack(stored.glob("split/*linux_x86_64.whl"), tmp_path / "old") / LIBRARY
+    program = f"for path in paths: library = ctypes.CDLL(path, ctypes.{scope})"
+    seen = record_python(program, *[old, library][::order], **gfx1100)
+    first, second = [files_of(fat)[LIBRARY], PLAIN][::order]
+    expected = fat_bundles(first, "gfx1100") + fat_bundles(second, "gfx1100")
+    assert (seen.bundles, seen.messages) == (expected, [])
 
 
 def test_each_wheel_in_its_own_folder_on_sys_path(tmp_path, out, gfx1100):

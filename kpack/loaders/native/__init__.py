@@ -30,7 +30,7 @@ from kpack.loaders.interface import (
     Splitter,
 )
 from kpack.loaders.native.faults import release_faults
-from kpack.loaders.native.listings import majors_of
+from kpack.loaders.native.listings import packs_opened
 from kpack.loaders.native.splitter import FinishedPacks, NativeSplitter
 from kpack.output.writer import Writer
 
@@ -76,14 +76,8 @@ class NativeLoader(Loader[NativeMarker]):
         return bundle_pack.has_its_identity(data, pack)
 
     def paths_tried(self, marker: NativeMarker, search: PackSearch) -> list[str]:
-        gpu = search.device.processor
-        majors = set(majors_of([gpu]))
-        needed: list[str] = []
-        others: list[str] = []
-        for listing, path in zip(marker.packs, pack_paths(marker, search.folder), strict=True):
-            if not (majors and listing.majors) or majors.intersection(listing.majors):
-                (needed if gpu in listing.gpus else others).append(path)
-        return [*needed, *others]
+        paths = dict(zip(marker.packs, pack_paths(marker, search.folder), strict=True))
+        return [paths[pack] for pack in packs_opened(marker, search.device.processor)]
 
     def select(
         self, marker: NativeMarker, packs: Mapping[str, Pack], search: PackSearch

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from kpack.formats.marker import ReleaseGpus
+from kpack.formats.marker import NativeMarker, PackListing, ReleaseGpus
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 
@@ -26,14 +26,36 @@ def release_gpus(
     targets: Collection[TargetId], gpus: Collection[str], registry: Registry
 ) -> ReleaseGpus:
     """Describe a release for `gpus`, whose fat libraries have code for `targets` between them."""
-    served = tuple(gpu for gpu in registry.gpus_running(targets) if gpu in gpus)
-    sets = dict.fromkeys(registry.ordered({gpu, *registry.neighbours(gpu)}) for gpu in served)
-    majors = {majors_of([gpu]) for gpu in registry.gpus_running(targets)}
+    built_for = registry.gpus_running(targets)
+    # The loader opens nothing for a GPU of any other major version.
+    majors = {majors_of([gpu]) for gpu in built_for}
+    near = [gpu for gpu in registry.gpus if majors_of([gpu]) in majors]
+    sets = (registry.ordered({gpu, *registry.neighbours(gpu)}) for gpu in near)
     return ReleaseGpus(
-        served=() if TargetId(SPIRV) in targets else served,
-        compatible=tuple(one for one in sets if len(one) > 1),
-        built_in=tuple(gpu for gpu in _BUILT_IN if majors_of([gpu]) in majors),
+        served=() if TargetId(SPIRV) in targets else tuple(gpu for gpu in built_for if gpu in gpus),
+        compatible=tuple(dict.fromkeys(sets)),
+        built_in=tuple(gpu for gpu in near if gpu in _BUILT_IN),
     )
+
+
+def packs_opened(marker: NativeMarker, gpu: str) -> list[PackListing]:
+    """List the packs that the loader opens for a machine with only `gpu`, the needed ones first.
+
+    This is the model of loader/choice.c.
+    """
+    needed = [pack for pack in marker.packs if gpu in pack.gpus]
+    compatible = next((set(one) for one in marker.release_gpus.compatible if gpu in one), set())
+    majors = set(majors_of([gpu]))
+
+    def is_opened(pack: PackListing) -> bool:
+        if not (majors and pack.majors):
+            return True
+        # The first generation knows no compatible GPUs, and opens the whole major version.
+        if needed and compatible:
+            return not {*compatible, f"{gpu}-strict"}.isdisjoint(pack.gpus)
+        return not majors.isdisjoint(pack.majors)
+
+    return [*needed, *(pack for pack in marker.packs if pack not in needed and is_opened(pack))]
 
 
 def users_by_processor(

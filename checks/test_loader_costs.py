@@ -1,0 +1,180 @@
+"""`make loader-checks`: opening a split library costs a program no more than a fat one did."""
+
+import os
+import shutil
+import subprocess
+from typing import NamedTuple
+
+import pytest
+
+from checks.test_conformance import WINE
+from fixtures.wheels import BIN, binary
+from tests.bundles import bundle, code
+from tests.loaders.recording import (
+    RECORDER,
+    early_runtime,
+    fat_bundles,
+    installed,
+    parse,
+    topology,
+    unpack,
+    wsl,
+)
+from tests.loaders.test_joining import Install
+from tests.support import LIBRARY, ROOT, run, wheel_of
+
+OPENER = ROOT / "checks/opener.c"
+LARGE_GPUS = ["gfx90a", "gfx942", "gfx1100", "gfx1201"]
+CODE_BYTES = 32 << 20
+# One wrapper, whose bundle is the file `bundle`.
+LARGE_LIBRARY = r"""
+#ifdef _WIN32
+#define CODE ".hip_fat,\"dr\""
+#else
+#define CODE ".hip_fatbin,\"a\""
+#endif
+__asm__(".section " CODE "\n.balign 4096\ncode: .incbin \"bundle\"\n.text");
+extern const char code[] __attribute__((visibility("hidden")));
+__attribute__((section(".hipFatBinSegment")))
+static struct { int magic, version; const void *pointer, *unused; } wrapper = {0x48495046, 1, code};
+void *__hipRegisterFatBinary(const void *);
+__attribute__((constructor)) static void announce(void) { __hipRegisterFatBinary(&wrapper); }
+"""
+
+
+class Opening(NamedTuple):
+    output: str
+    errors: str
+    cpu_seconds: float
+    private_megabytes: float
+
+
+def opening(*command, env, cwd=None):
+    done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=600)
+    assert done.returncode == 0, (done.returncode, done.stdout[-200:], done.stderr)
+    seconds, kilobytes = done.stdout.rpartition("cost ")[2].split()
+    return Opening(done.stdout, done.stderr, float(seconds), int(kilobytes) * 1024 / 1e6)
+
+
+@pytest.fixture(scope="module")
+def opener(tmp_path_factory):
+    program = tmp_path_factory.mktemp("opener") / "opener"
+    run("clang-22", "-O1", "-Wall", "-Werror", OPENER, "-pthread", "-o", program)
+
+    def start(mode, *libraries, **setting):
+        usual = {"LD_LIBRARY_PATH": str(BIN), "LD_PRELOAD": str(RECORDER)}
+        return opening(program, mode, *libraries, env=usual | setting)
+
+    return start
+
+
+@pytest.mark.parametrize("gpus", [["gfx1100"], ["gfx90a", "gfx1100"], ["gfx1101"]], ids=str)
+def test_a_thread_with_32_kib_of_stack(tmp_path, opener, gpus):
+    wheel = wheel_of(tmp_path)
+    sites = unpack([wheel], tmp_path / "fat"), installed(wheel, tmp_path, "gfx1100")
+    setting = topology(tmp_path, *gpus) | {"KPACK_DEBUG": "1", "PYTHONPATH": "a:b"}
+    fat, split = (opener("small-stack", site / LIBRARY, **setting) for site in sites)
+    assert parse(fat.output).bundles == fat_bundles(binary("plain.so"))
+    found = [one["gfx1100"] for one in parse(split.output).bundles]
+    assert found == [one["gfx1100"] for one in parse(fat.output).bundles]
+    assert ("has no GPU code" in split.errors) == (gpus != ["gfx1100"])
+
+
+def test_that_thread_can_decode_into_the_cache(tmp_path, opener):
+    install = Install(tmp_path, level=3)
+    seen = parse(
+        opener("small-stack", install.path, **install.setting | early_runtime(tmp_path)).output
+    )
+    assert seen.bundles == [install.code] * 6
+    assert seen.mappings == set(map(str, install.cache.iterdir()))
+
+
+def test_a_warning_into_a_broken_pipe(tmp_path, opener):
+    wheel, machine = wheel_of(tmp_path), topology(tmp_path, "gfx1100")
+    fat, split = unpack([wheel], tmp_path / "fat"), installed(wheel, tmp_path, "gfx90a")
+    assert "has no GPU code" in opener("plain", split / LIBRARY, **machine).errors
+    for site in (fat, split):
+        assert len(parse(opener("broken-pipe", site / LIBRARY, **machine).output).bundles) == 2
+
+
+def test_three_thousand_libraries(tmp_path, opener):
+    """The dynamic linker's own work grows faster than their number, so fat sets the bar."""
+    wheel = wheel_of(tmp_path)
+    sites = {"fat": unpack([wheel], tmp_path / "fat"), "split": installed(wheel, tmp_path)}
+    # This runtime reads next to nothing. The recorder is there only to show the GPU.
+    setting = topology(tmp_path, "gfx1100")
+    hidden = RECORDER.read_bytes().replace(b"__hip", b"__not")
+    (tmp_path / "machine.so").write_bytes(hidden)
+    setting["LD_PRELOAD"] = str(tmp_path / "machine.so")
+    seconds = {}
+    for form, site in sites.items():
+        copies = [shutil.copy(site / LIBRARY, f"{site / LIBRARY}.{n}") for n in range(3000)]
+        for count in (300, 3000):
+            runs = [opener("plain", *copies[:count], **setting) for _ in range(5)]
+            assert runs[0].output.count(b"__CLANG".hex()) == 2 * count
+            seconds[form, count] = min(one.cpu_seconds for one in runs)
+    print(seconds)
+    growth = {form: seconds[form, 3000] / seconds[form, 300] for form in sites}
+    assert growth["split"] < max(10, growth["fat"]) * 1.2, seconds
+    assert seconds["split", 3000] < 2 * seconds["fat", 3000], seconds
+
+
+def large_sites(folder, compiler, member):
+    """The fat and the plain install of a library with 128 MiB of code for three families."""
+    stored = bundle({gpu: code(gpu, size=CODE_BYTES) for gpu in LARGE_GPUS})
+    (folder / "bundle").write_bytes(stored)
+    (folder / "large.c").write_text(LARGE_LIBRARY)
+    run(*compiler, "large.c", "-shared", "-fuse-ld=lld", "-lstub", "-o", "large.out", cwd=folder)
+    wheel = wheel_of(folder, (folder / "large.out").read_bytes(), member)
+    return unpack([wheel], folder / "fat"), installed(wheel, folder)
+
+
+def assert_joining_takes_no_private_memory(start, sites, cache):
+    """`start` opens a site's library, with the user's cache in the folder that it is given."""
+    fat, first, second = (start(site, cache) for site in (*sites, sites[1]))
+    copied = start(sites[1], "")
+    print([f"{one.private_megabytes:.1f} MB" for one in (fat, first, second, copied)])
+    assert all(b"__CLANG".hex() in one.output for one in (fat, first, second, copied))
+    assert max(first.private_megabytes, second.private_megabytes) < fat.private_megabytes + 2
+    # Without a cache the code is copied, which shows that the measure sees a copy.
+    code_bytes = len(LARGE_GPUS) * CODE_BYTES
+    assert copied.private_megabytes > code_bytes / 1e6
+    (joined,) = cache.glob("kpack-joined/*")
+    assert joined.read_bytes()[-code_bytes:] == (cache.parent / "bundle").read_bytes()[-code_bytes:]
+
+
+def test_private_memory_under_wsl(tmp_path, opener):
+    sites = large_sites(tmp_path, ["clang-22", "-fPIC", f"-L{BIN}"], LIBRARY)
+    setting = wsl(tmp_path) | {"LD_PRELOAD": f"{BIN}/libstub.so:{RECORDER}"}
+
+    def start(site, cache):
+        return opener("plain", site / LIBRARY, XDG_CACHE_HOME=str(cache), **setting)
+
+    assert_joining_takes_no_private_memory(start, sites, tmp_path / "cache")
+
+
+def test_private_memory_on_windows(tmp_path):
+    compiler = ["clang-22", "--target=x86_64-w64-mingw32", f"-L{BIN}/windows"]
+    # Windows maps any section of a DLL, but wine copies one that does not start on a page.
+    sites = large_sites(tmp_path, [*compiler, "-Wl,--file-alignment=4096"], "demo/large.dll")
+    run(*compiler, OPENER, "-lpsapi", "-o", tmp_path / "opener.exe")
+    shutil.copy(BIN / "windows/stub.dll", tmp_path)
+    cache = tmp_path / "cache"
+    cache.mkdir()
+
+    def start(site, cache):
+        # Wine sets this variable itself, so the command line has to.
+        script = f"set LOCALAPPDATA={f'Z:{cache}' if cache else ''}\nZ:{tmp_path}/opener.exe"
+        (site / "demo/open.bat").write_text(f"{script} plain large.dll\n".replace("/", "\\"))
+        return opening("wine", "cmd", "/c", "open.bat", env=WINE, cwd=site / "demo")
+
+    assert_joining_takes_no_private_memory(start, sites, cache)
+
+    # A file that is out of date is replaced, and one that has long been unused goes then.
+    (joined,) = cache.glob("kpack-joined/*")
+    size, unused = joined.stat().st_size, joined.with_name("unused-0.bundles")
+    for file in (joined, unused):
+        file.write_text("short")
+        os.utime(file, (10**9, 10**9))
+    start(sites[1], cache)
+    assert [(one, one.stat().st_size) for one in joined.parent.iterdir()] == [(joined, size)]

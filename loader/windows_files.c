@@ -1,0 +1,157 @@
+/* Files and memory on Windows. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "windows_paths.h"
+
+enum { MOST_WRITTEN_BYTES = 16 << 20 };
+#define TICKS_IN_A_DAY (86400 * 10000000ull)
+
+char *narrow_path(const wchar_t *wide) {
+  int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
+  char *path = size ? malloc((size_t)size) : NULL;
+  if (!path) return NULL;
+  WideCharToMultiByte(CP_UTF8, 0, wide, -1, path, size, NULL, NULL);
+  for (char *slash = path; (slash = strchr(slash, '\\'));) *slash = '/';
+  return path;
+}
+
+wchar_t *wide_path(const char *path) {
+  wchar_t *given = new_wide_path(), *full = new_wide_path();
+  DWORD length = 0;
+  if (given && full && MultiByteToWideChar(CP_UTF8, 0, path, -1, given, LONGEST_PATH))
+    length = GetFullPathNameW(given, LONGEST_PATH, full, NULL);
+  free(given);
+  if (length && length < LONGEST_PATH) return full;
+  free(full);
+  return NULL;
+}
+
+HANDLE open_file(const char *path, DWORD access, DWORD creation) {
+  wchar_t *wide = wide_path(path);
+  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_DELETE;
+  HANDLE handle = INVALID_HANDLE_VALUE;
+  if (wide) handle = CreateFileW(wide, access, sharing, NULL, creation, 0, NULL);
+  free(wide);
+  return handle == INVALID_HANDLE_VALUE ? NULL : handle;
+}
+
+static uint64_t ticks(FILETIME time) {
+  return (uint64_t)time.dwHighDateTime << 32 | time.dwLowDateTime;
+}
+
+static bool exists(const char *path) {
+  wchar_t *wide = wide_path(path);
+  bool is_there = wide && GetFileAttributesW(wide) != INVALID_FILE_ATTRIBUTES;
+  free(wide);
+  return is_there;
+}
+
+bool map_file(const char *path, struct file *file) {
+  *file = (struct file){0};
+  HANDLE handle = open_file(path, GENERIC_READ, OPEN_EXISTING);
+  if (!handle) return exists(path);
+  LARGE_INTEGER size;
+  FILETIME changed_at;
+  HANDLE mapping = CreateFileMappingW(handle, NULL, PAGE_READONLY, 0, 0, NULL);
+  if (mapping && GetFileSizeEx(handle, &size) && GetFileTime(handle, NULL, NULL, &changed_at)) {
+    void *start = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0);
+    if (start) *file = (struct file){{start, (size_t)size.QuadPart}, ticks(changed_at)};
+  }
+  if (mapping) CloseHandle(mapping);
+  CloseHandle(handle);
+  return true;
+}
+
+void unmap_file(struct bytes file) {
+  if (file.size) UnmapViewOfFile(file.start);
+}
+
+void expect_scattered_reads(struct bytes file, bool scattered) { (void)file, (void)scattered; }
+
+unsigned char *map_memory(size_t size) {
+  return VirtualAlloc(NULL, size, MEM_COMMIT | MEM_RESERVE, PAGE_READWRITE);
+}
+
+void unmap_memory(unsigned char *start, size_t size) {
+  (void)size;
+  VirtualFree(start, 0, MEM_RELEASE);
+}
+
+void write_error(const char *text) {
+  fputs(text, stderr);
+  fflush(stderr);
+}
+
+/* A new folder has the permissions of the user's own. */
+char *make_cache_folder(void) {
+  const wchar_t *local = _wgetenv(L"LOCALAPPDATA");
+  char *folder = local && *local ? narrow_path(local) : NULL;
+  if (folder) append(&folder, "/" CACHE_NAME);
+  wchar_t *wide = folder ? wide_path(folder) : NULL;
+  if (wide) CreateDirectoryW(wide, NULL);
+  free(wide);
+  return folder;
+}
+
+void mark_as_used(const char *path) {
+  HANDLE handle = open_file(path, FILE_WRITE_ATTRIBUTES, OPEN_EXISTING);
+  if (!handle) return;
+  FILETIME now;
+  GetSystemTimeAsFileTime(&now);
+  SetFileTime(handle, NULL, NULL, &now);
+  CloseHandle(handle);
+}
+
+void remove_file(const char *path) {
+  wchar_t *wide = wide_path(path);
+  if (wide) DeleteFileW(wide);
+  free(wide);
+}
+
+void remove_unused(const char *folder, unsigned days) {
+  char *pattern = new_text("%s/*", folder);
+  wchar_t *wide = pattern ? wide_path(pattern) : NULL;
+  WIN32_FIND_DATAW item;
+  HANDLE listing = wide ? FindFirstFileW(wide, &item) : INVALID_HANDLE_VALUE;
+  free(pattern);
+  free(wide);
+  if (listing == INVALID_HANDLE_VALUE) return;
+  FILETIME now;
+  GetSystemTimeAsFileTime(&now);
+  do {
+    char *name = narrow_path(item.cFileName), *path = NULL;
+    if (name && strstr(name, CACHE_SUFFIX)) path = new_text("%s/%s", folder, name);
+    if (path && ticks(item.ftLastWriteTime) + days * TICKS_IN_A_DAY < ticks(now)) remove_file(path);
+    free(name);
+    free(path);
+  } while (FindNextFileW(listing, &item));
+  FindClose(listing);
+}
+
+bool start_draft(const char *final_path, struct draft *draft) {
+  draft->path = new_text("%s.%lu-%lu", final_path, GetCurrentThreadId(), GetTickCount());
+  draft->handle = draft->path ? (intptr_t)open_file(draft->path, GENERIC_WRITE, CREATE_NEW) : 0;
+  if (!draft->handle) free(draft->path);
+  return draft->handle;
+}
+
+bool add_to_draft(struct draft *draft, struct bytes bytes) {
+  for (DWORD written; bytes.size; bytes.start += written, bytes.size -= written) {
+    DWORD size = bytes.size < MOST_WRITTEN_BYTES ? (DWORD)bytes.size : MOST_WRITTEN_BYTES;
+    if (!WriteFile((HANDLE)draft->handle, bytes.start, size, &written, NULL) || !written)
+      return false;
+  }
+  return true;
+}
+
+void end_draft(struct draft *draft, const char *final_path, bool is_whole) {
+  is_whole = is_whole && FlushFileBuffers((HANDLE)draft->handle);
+  CloseHandle((HANDLE)draft->handle);
+  wchar_t *from = wide_path(draft->path), *to = wide_path(final_path);
+  if (!is_whole || !from || !to || !MoveFileW(from, to)) remove_file(draft->path);
+  free(from);
+  free(to);
+  free(draft->path);
+}
