@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kpack.commands.check import CheckResult, check
     from kpack.commands.combine import combine
     from kpack.commands.detect import Gpu, detect
-    from kpack.commands.doctor import doctor
+    from kpack.commands.doctor import Diagnosis, System, doctor
     from kpack.commands.inspect import (
         Download,
         Estimate,
@@ -39,6 +39,7 @@ __all__ = [
     "Capability",
     "CheckResult",
     "Component",
+    "Diagnosis",
     "Download",
     "EnvironmentResult",
     "Estimate",
@@ -56,6 +57,7 @@ __all__ = [
     "Release",
     "Result",
     "Saving",
+    "System",
     "TargetCapabilities",
     "ThinResult",
     "TreeResult",
@@ -84,7 +86,7 @@ _HOMES = {
     "commands.check": ("check", "CheckResult"),
     "commands.combine": ("combine",),
     "commands.detect": ("detect", "Gpu"),
-    "commands.doctor": ("doctor",),
+    "commands.doctor": ("doctor", "Diagnosis", "System"),
     "commands.inspect": (
         "inspect",
         "Inspection",

@@ -32,7 +32,7 @@ SIGNATURES = {
 }
 TYPES = """KpackError UnknownKeyError Capability CheckResult Component Download EnvironmentResult
 Estimate Finding Gpu Inspection Key Library Notice OtherGpuCode Output Project Release Result Saving
-TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover"""
+TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System"""
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "

@@ -5,6 +5,7 @@ from argparse import Namespace
 import kpack
 from kpack.cli.options import AddParser, add_jobs, command, path
 from kpack.cli.reports import report_verdict
+from kpack.cli.terminal import say, table
 from kpack.sizes import counted
 
 
@@ -25,7 +26,20 @@ def _doctor(options: Namespace) -> int:
         jobs=options.jobs,
         paths=options.paths or None,
     )
+    if not (options.json or options.quiet):
+        say(*_system_lines(verdict.system))
     examined = counted(len(verdict.checked), "place" if options.paths else "package")
     lookups = counted(verdict.lookups, "kernel lookup")
     summary = f"{examined} with GPU code, {lookups}, the files that these GPUs need"
     return report_verdict(verdict, summary, options)
+
+
+def _system_lines(system: "kpack.System") -> list[str]:
+    gpus = [*system.gpus, *(f"{gpu} (hidden)" for gpu in system.hidden_gpus)]
+    rows = [("GPUs", ", ".join(gpus) or "none found")]
+    rows += [("variable", f"{name}={value}") for name, value in system.variables.items()]
+    runtimes = [f"{path} ({one})" if one else path for path, one in system.hip_runtimes.items()]
+    rows += [("HIP runtime", runtime) for runtime in runtimes or ["none found"]]
+    if system.python:
+        rows.append(("Python", system.python))
+    return table([*rows, ("kpack", system.kpack)], "<<", indent="")

@@ -11,19 +11,31 @@ from kpack.sizes import counted
 
 def register(add_parser: AddParser) -> None:
     parser = command(add_parser, "verify", _run, "check split, thinned or merged wheels")
-    parser.add_argument("paths", nargs="+", metavar="DIR", help="a folder of wheels, or the wheels")
+    parser.add_argument("paths", nargs="*", metavar="DIR", help="a folder of wheels, or the wheels")
     parser.add_argument(
-        "--against", action="append", metavar="FAT", help="the fat wheel, or a folder of them"
+        "--against", action="append", default=[], nargs="+", metavar="FAT", help="the fat wheels, or folders of them"
     )
     add_strict(parser)
     add_resources(parser)
 
 
+def _inputs(options: Namespace) -> tuple[list[str], list[str]]:
+    """Return the wheels to check, and the fat wheels."""
+    if options.paths:
+        return options.paths, [path for words in options.against for path in words]
+    # In `--against FAT DIR`, the flag has swallowed the wheels to check.
+    paths = [path for words in options.against for path in words[1:]]
+    if not paths:
+        options.parser.error("the following arguments are required: DIR")
+    return paths, [words[0] for words in options.against]
+
+
 def _run(options: Namespace) -> int:
+    paths, against = _inputs(options)
     with progress_bar(options) as progress:
         verdict = kpack.verify(
-            options.paths,
-            against=options.against,
+            paths,
+            against=against or None,
             registry=options.registry,
             jobs=options.jobs,
             tmp_dir=options.tmp_dir,
@@ -34,7 +46,7 @@ def _run(options: Namespace) -> int:
     summary = (
         f"{counted(len(verdict.checked), 'wheel')}, {counted(verdict.lookups, 'kernel lookup')}"
     )
-    if options.against:
+    if against:
         summary += ", and every file and metadata line against the fat wheel"
     else:
         summary += ", and the recorded hashes"

@@ -1,10 +1,16 @@
 """Find the code that a GPU gets from installed libraries, reading their packs from disk."""
 
 import os
+from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 
+from kpack.binary.elf.image import Elf
+from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError, os_errors_explained
+from kpack.formats.bundle_pack import BundlePack
 from kpack.formats.code_objects import Code
+from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, modes
 from kpack.io.data import Data, FileAt
 from kpack.loaders import loader_of, loader_of_pack
@@ -12,9 +18,14 @@ from kpack.loaders.interface import FoundCode, LoaderSettings, Pack
 from kpack.loaders.lookup import RuntimeModel, search_folder
 from kpack.scan.inventory import Inventory
 
+_FIRST_GENERATION = "kpack1"
+
 
 class DiskLookup:
     """Looks up code objects for the libraries of one package or folder.
+
+    Args:
+        sys_path: Gives the folders on `sys.path`, for a library's name.
 
     Attributes:
         settings: The loader's environment variables, as they are set now.
@@ -23,15 +34,25 @@ class DiskLookup:
         errors: The error for each file that the loader tried but that is not a valid pack, by path.
     """
 
-    def __init__(self, inventory: Inventory[object]) -> None:
+    def __init__(
+        self, inventory: Inventory[object], sys_path: Callable[[str], Sequence[Path]]
+    ) -> None:
         self._inventory, self._registry = inventory, inventory.registry
         self._binaries = inventory.libraries
         self.settings = LoaderSettings.from_environment()
         self.libraries = [name for name, binary in self._binaries.items() if binary.wrappers]
         self.packs: dict[str, Pack] = {}
         self.errors: dict[str, KpackError] = {}
-        self._runtime = RuntimeModel(self._registry, self.open_pack, self.settings)
-        self._plain_runtime = RuntimeModel(self._registry, self.open_pack)
+        self._sys_path = cache(sys_path)
+        self._runtime = cache(lambda name: self._model(name, self.settings))
+        self._plain_runtime = cache(lambda name: self._model(name, None))
+        self._pack_places = cache(self._list_pack_places)
+
+    def _model(self, name: str, settings: LoaderSettings | None) -> RuntimeModel:
+        def open_pack(path: str) -> Pack | None:
+            return self.open_pack(self.locate_pack(name, path))
+
+        return RuntimeModel(self._registry, open_pack, settings)
 
     def devices(self, gpu: str) -> list[TargetId]:
         """Return `gpu` in each of its feature modes."""
@@ -39,20 +60,21 @@ class DiskLookup:
 
     def codes(self, name: str, device: TargetId) -> list[Code | None]:
         """Return the code that `device` gets from each wrapper of the library `name`."""
-        return self._load(self._runtime, name, self.real_folder(name), device)
+        return self._load(self._runtime(name), name, self.real_folder(name), device)
 
     def codes_without_variables(self, name: str, device: TargetId) -> list[Code | None]:
         """Return what `codes` would if none of the loader's environment variables were set."""
-        return self._load(self._plain_runtime, name, self.real_folder(name), device)
+        return self._load(self._plain_runtime(name), name, self.real_folder(name), device)
 
     def codes_without_links(self, name: str, device: TargetId) -> list[Code | None]:
         """Return what `codes` would if the loader did not resolve symlinks to the library."""
-        return self._load(self._runtime, name, self.apparent_folder(name), device)
+        return self._load(self._runtime(name), name, self.apparent_folder(name), device)
 
     def found(self, name: str, device: TargetId) -> list[FoundCode]:
         """Return the code objects that `device` gets from the library `name`, with targets."""
         folder, wrappers = self.real_folder(name), self._binaries[name].wrappers
-        return [one for wrapper in wrappers if (one := self._runtime.find(wrapper, folder, device))]
+        runtime = self._runtime(name)
+        return [one for wrapper in wrappers if (one := runtime.find(wrapper, folder, device))]
 
     def was_built_for(self, name: str, gpu: str) -> bool:
         """Whether the library `name` is split, and may have had code for `gpu` before that."""
@@ -68,7 +90,7 @@ class DiskLookup:
         paths = []
         for marker in self._binaries[name].markers:
             for device in self.devices(gpu):
-                paths += self._runtime.paths_tried(marker, folder, device)
+                paths += self._runtime(name).paths_tried(marker, folder, device)
         return list(dict.fromkeys(paths))
 
     def real_folder(self, name: str) -> str:
@@ -77,6 +99,31 @@ class DiskLookup:
 
     def apparent_folder(self, name: str) -> str:
         return Path(self._inventory.location(name)).parent.as_posix()
+
+    def locate_pack(self, name: str, path: str) -> str:
+        """Return the file that the library `name` takes for `path`, one of its `paths_tried`."""
+        identity, places = self._pack_places(name).get(path, ("", []))
+        existing = list(filter(os.path.isfile, places))
+        for place in existing:
+            pack = self.open_pack(place)
+            if isinstance(pack, BundlePack) and pack.identity == identity:
+                return place
+        return next(iter(existing), path)
+
+    def _list_pack_places(self, name: str) -> dict[str, tuple[str, list[str]]]:
+        """Give each pack of kpack's loader its identity, and its places as in loader/places.c."""
+        binary, opened, places = self._binaries[name], self._inventory.location(name), {}
+        for marker in (one for one in binary.markers if isinstance(one, NativeMarker)):
+            files = [opened, os.path.realpath(opened)]
+            if marker.generation == _FIRST_GENERATION:
+                files = [files[1] if _is_program(binary) else opened]
+            folders = [Path(file).parent / marker.folder_from_binary for file in files]
+            folders += [folder / marker.folder_from_site for folder in self._sys_path(name)]
+            paths = pack_paths(marker, self.apparent_folder(name))
+            for path, pack in zip(paths, marker.packs, strict=True):
+                tried = [_shortened(folder / pack.file_name) for folder in folders]
+                places[path] = pack.identity, list(dict.fromkeys(tried))
+        return places
 
     def open_pack(self, path: str) -> Pack | None:
         if path not in self.packs and path not in self.errors and os.path.isfile(path):
@@ -101,3 +148,13 @@ def _intact_pack(content: Data, path: str) -> Pack:
     if not loader.is_intact(content, pack):
         raise KpackError(f"{path}: damaged pack: its content does not have the hash in its header")
     return pack
+
+
+def _is_program(binary: FatBinary) -> bool:
+    return isinstance(binary.image, Elf) and binary.image.headers.is_program
+
+
+def _shortened(path: Path) -> str:
+    """Take `..` out of `path`, unless it leads out of a symlink, where that changes its meaning."""
+    short, real = os.path.normpath(path), os.path.realpath(path)
+    return Path(short if os.path.realpath(short) == real else real).as_posix()

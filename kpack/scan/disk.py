@@ -62,7 +62,7 @@ def real_folder(path: Path) -> Path:
 def scan_environment(prefix: Path, registry: Registry) -> Disk:
     """Scan the packages installed in `prefix`, which must have its symlinks resolved."""
     packages = installed_packages(prefix)
-    return Disk(prefix, [_scan_package(package, registry) for package in packages])
+    return Disk(prefix, [scan_package(package, registry) for package in packages])
 
 
 def scan_tree(
@@ -82,7 +82,7 @@ def scan_tree(
     for name in (*listing.files, *listing.links):
         if name.endswith(".dist-info/RECORD"):
             package = read_package(root, (root / name).parent)
-            packages.append(_scan_package(package, registry, only))
+            packages.append(scan_package(package, registry, only))
             owned.update(locate(package, package.rows_by_path).values())
 
     start = os.path.join(root, "")
@@ -105,7 +105,7 @@ def _joined(start: str, name: str) -> str:
     return start + name.replace("/", os.sep)
 
 
-def _scan_package(
+def scan_package(
     package: Package, registry: Registry, only: Container[str] | None = None
 ) -> Inventory[Package]:
     """Scan the files in `RECORD`. A database file counts even if it is gone from the disk."""

@@ -37,16 +37,22 @@ class RuntimeSearch:
     def candidates(self, inventory: Inventory[object], name: str, binary: FatBinary) -> list[str]:
         """Find the runtime that the library `name` loads. Returns two if it could be either."""
         linked = linked_runtime(binary.image)
-        own = self._first(_own_folders(inventory.location(name), binary), linked)
-        by_variable = self._first(_listed("LD_LIBRARY_PATH"), linked)
+        own = self._first(own_folders(inventory.location(name), binary), linked)
         if own:
             # An RPATH comes before LD_LIBRARY_PATH, and a RUNPATH after it.
-            return [*own, *by_variable]
+            return [*own, *self._first(listed_folders("LD_LIBRARY_PATH"), linked)]
         # A package that ships a runtime loads it before its other libraries.
         shipped = [
             path for path in (*_shipped_by(inventory), *self._shipped) if _fits(path, linked)
         ]
-        return shipped[:1] or by_variable or self._first(_system_folders(inventory), linked)
+        source = inventory.source
+        prefix = source.prefix if isinstance(source, Package) else inventory.folder
+        return shipped[:1] or self.of_system(prefix, linked)
+
+    def of_system(self, prefix: Path | None, linked: str | None = None) -> list[str]:
+        """Find the runtime that a library in the environment `prefix` loads, if it ships none."""
+        by_variable = self._first(listed_folders("LD_LIBRARY_PATH"), linked)
+        return by_variable or self._first(_system_folders(prefix), linked)
 
     def _first(self, folders: Iterable[str], linked: str | None) -> list[str]:
         for folder in folders:
@@ -77,7 +83,7 @@ def _fits(path: str, linked: str | None) -> bool:
     return name == wanted or (wanted[-1].isdigit() and name.startswith(f"{wanted}."))
 
 
-def _own_folders(path: str, binary: FatBinary) -> list[str]:
+def own_folders(path: str, binary: FatBinary) -> list[str]:
     """Return the RPATH or RUNPATH folders of the binary at `path`; for a DLL, its own folder."""
     origin = os.path.dirname(path)
     if binary.image.is_windows:
@@ -86,18 +92,16 @@ def _own_folders(path: str, binary: FatBinary) -> list[str]:
     return [folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin) for folder in folders]
 
 
-def _system_folders(inventory: Inventory[object]) -> list[str]:
-    prefix = inventory.source.prefix if isinstance(inventory.source, Package) else inventory.folder
-
+def _system_folders(prefix: Path | None) -> list[str]:
     def below(*roots: str) -> list[str]:
         return [os.path.join(root, folder) for root in roots for folder in _BELOW_A_ROOT]
 
-    own = below(str(prefix), f"{prefix}/Library")
-    others = below(*_listed("ROCM_PATH"), *_listed("HIP_PATH"), *_SYSTEM_ROOTS)
+    own = below(str(prefix), f"{prefix}/Library") if prefix else []
+    others = below(*listed_folders("ROCM_PATH"), *listed_folders("HIP_PATH"), *_SYSTEM_ROOTS)
     return [*own, *_configured_folders(CONFIGURATION, set()), *others]
 
 
-def _listed(variable: str) -> list[str]:
+def listed_folders(variable: str) -> list[str]:
     return [path for path in os.environ.get(variable, "").split(os.pathsep) if path]
 
 

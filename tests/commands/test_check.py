@@ -8,7 +8,7 @@ import kpack
 from kpack.diagnostics.notices import messages
 from tests.bundles import bundle, library
 from tests.gpus.samples import pretend_machine
-from tests.support import paths, wheel_of
+from tests.support import extract, paths, wheel_of
 
 
 def test_a_components_effective_list(cli):
@@ -86,7 +86,18 @@ def test_what_could_not_be_checked_is_said(tmp_path, out):
     (notice,) = kpack.check(tmp_path / "empty").notices
     assert notice.kind == "not-checked" and "found no bundle" in notice.message
     (host,) = paths(kpack.split(wheel_of(tmp_path), out), "host")
-    assert "kpack verify" in messages(kpack.check(host).notices)[0]
+    assert "give its device wheels too" in messages(kpack.check(host).notices)[0]
+
+
+def test_a_release_is_judged_by_its_packs(each_loader, tmp_path, out):
+    result = kpack.split(wheel_of(tmp_path / "fat"), out / "dist", gpus="gfx90a,gfx1100")
+    for wheel in paths(result):
+        extract(wheel, "", tmp_path / "site")
+    for folder in (out / "dist", out, tmp_path / "site"):
+        found = kpack.check(folder)
+        assert (found.targets, found.notices) == (("gfx90a", "gfx1100"), ())
+    with pytest.raises(kpack.KpackError, match="either lists or paths"):
+        kpack.check([out, "gfx1030"])
 
 
 def test_a_file_that_is_no_binary_and_one_that_is_missing(tmp_path, cli):

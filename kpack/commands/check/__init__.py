@@ -54,6 +54,7 @@ def check(
 
     notices: list[Notice] = []
     if any(_is_path(part, known) for part in given):
+        _refuse_lists([part for part in given if not _is_path(part, known)], known)
         # Imported here, so that checking a list loads no heavy library.
         from kpack.commands.check.built import built_targets
 
@@ -78,6 +79,16 @@ def _is_path(part: StrPath, registry: Registry) -> bool:
         return False
     # Build folders are often named after their target. `./gfx1100` names the folder.
     return part not in ("all", "auto", "native") and not _is_list(part, registry)
+
+
+def _refuse_lists(others: list[StrPath], registry: Registry) -> None:
+    """Raise if a target list was given beside paths, as if to ask whether they support it."""
+    for text in map(str, others):
+        if not os.path.exists(text) and _is_list(text, registry):
+            raise KpackError(
+                f"'{text}' is a target list, and check takes either lists or paths",
+                "give only the paths, to print the targets that they have code for",
+            )
 
 
 def _is_list(text: str, registry: Registry) -> bool:

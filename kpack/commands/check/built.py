@@ -1,14 +1,18 @@
 """Find the targets that wheels, folders and binaries have code for."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
+from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.io.data import FileAt
+from kpack.io.data import Data, FileAt
 from kpack.io.session import Resources
+from kpack.loaders import LOADERS, read_pack
+from kpack.loaders.interface import Pack
+from kpack.loaders.lookup import pack_content, pack_targets
 from kpack.scan.disk import real_folder, scan_tree
 from kpack.scan.files import scan_file
 from kpack.scan.inventory import Inventory
@@ -24,41 +28,60 @@ def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId]
     """Return the targets in `paths`, and warnings. Raise for any target that `split` refuses."""
     refusals = Refusals(registry)
     targets: set[TargetId] = set()
-    notices = []
+    packed: set[TargetId] = set()
+    notices, unread = [], []
     for path in paths:
         has_code = False
-        for inventory in _scan(path, registry):
+        for inventory, packs in _scan(path, registry):
             if not refusals.has_unknown_keys(inventory):
                 with refusals.collected():
                     refuse_invalid_targets(inventory)
             targets |= _targets(inventory)
+            packed |= pack_targets(packs, registry)
             if split := list(inventory.split_libraries):
-                message = f"{inventory.name}: the keys of {some_of(split)} are in kernel packs"
-                notices.append(notice("not-checked", f"{message}; `kpack verify` checks those"))
-            has_code = has_code or inventory.has_gpu_code or bool(split)
+                unread.append(f"{inventory.name}: the keys of {some_of(split)} are in kernel packs")
+            has_code = has_code or inventory.has_gpu_code or bool(split or packs)
         if not has_code:
             notices.append(notice("not-checked", f"found no bundle or kernel database in {path}"))
     refusals.raise_if_any()
+    for message in () if packed else unread:
+        notices.append(notice("not-checked", f"{message}; give its device wheels too"))
     order = [*registry.nodes, SPIRV]
-    return sorted(targets, key=lambda target: (order.index(target.processor), target)), notices
+    return sorted(targets | packed, key=lambda one: (order.index(one.processor), one)), notices
 
 
-def _scan(path: Path, registry: Registry) -> Iterator[Inventory[object]]:
-    """Scan `path` and, if it is a folder, each wheel directly in it."""
+def _scan(path: Path, registry: Registry) -> Iterator[tuple[Inventory[object], dict[str, Pack]]]:
+    """Scan `path` and, if it is a folder, each wheel below it. Each comes with its packs."""
     if path.suffix == ".whl" or is_unpacked_wheel(path):
         with Resources().session() as session:
-            yield scan_wheel(open_wheel(path, session.scratch), registry, session)
+            wheel = open_wheel(path, session.scratch)
+            members = (one for one in wheel.payload if one.name.endswith(SUFFIX))
+            contents = {one.place: pack_content(one, session.scratch) for one in members}
+            yield scan_wheel(wheel, registry, session), _packs(contents)
     elif path.is_dir():
-        inventories = scan_tree(real_folder(path), registry).inventories
+        disk = scan_tree(real_folder(path), registry)
+        inventories = disk.inventories
         if problems := [f"{one.name}: {line}" for one in inventories for line in one.problems]:
             raise KpackError(*problems)
-        yield from inventories
-        for wheel in sorted(path.glob("*.whl")):
-            yield from _scan(wheel, registry)
+        for inventory in inventories:
+            names = (name for name in inventory.files if name.endswith(SUFFIX))
+            files = filter(Path.is_file, map(Path, map(inventory.location, names)))
+            yield inventory, _packs({str(file): FileAt(file) for file in files})
+        assert disk.listing is not None
+        for name in (*disk.listing.files, *disk.listing.links):
+            if name.endswith(".whl"):
+                yield from _scan(path / name, registry)
     elif FileAt(path).head(4).startswith(_BINARY_STARTS):
-        yield scan_file(path, registry)
+        yield scan_file(path, registry), {}
     else:
         raise KpackError(f"{path} is not a wheel, a folder or a binary")
+
+
+def _packs(contents: Mapping[str, Data]) -> dict[str, Pack]:
+    """Read the packs among files that are named like packs."""
+    magics = tuple(loader.pack_magic for loader in LOADERS.values())
+    packs = {place: data for place, data in contents.items() if data.head(8).startswith(magics)}
+    return {place: read_pack(data, place) for place, data in packs.items()}
 
 
 def _targets(inventory: Inventory[object]) -> set[TargetId]:

@@ -1,6 +1,7 @@
 """`doctor`: check that each GPU finds its code in what is installed, without running any of it."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from kpack.commands.doctor.coverage import check_coverage, gpus_to_examine
 from kpack.commands.doctor.databases import check_libraries
@@ -10,6 +11,7 @@ from kpack.commands.doctor.hip import check_hip_runtime, check_loader_variables
 from kpack.commands.doctor.kernels import check_kernels, check_pack_paths
 from kpack.commands.doctor.machine import Machine, check_gpus_together, read_machine
 from kpack.commands.doctor.subjects import Subject, find_subjects
+from kpack.commands.doctor.system import System, describe_system
 from kpack.diagnostics.gate import Gate
 from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
@@ -19,8 +21,17 @@ from kpack.loaders.disk_lookup import DiskLookup
 from kpack.results import StrPath, Verdict
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.validate.report import Report
-from kpack.wheels.installed import active_prefix
+from kpack.wheels.installed import active_prefix, real_prefix
 from kpack.wheels.paths import as_paths
+
+__all__ = ["Diagnosis", "System", "doctor"]
+
+
+@dataclass(frozen=True)
+class Diagnosis(Verdict):
+    """What `doctor` returns: a `Verdict`, and the `system` that it holds for."""
+
+    system: System
 
 
 @os_errors_explained()
@@ -31,7 +42,7 @@ def doctor(
     registry: RegistryFiles = None,
     jobs: int | None = None,
     paths: StrPath | Iterable[StrPath] | None = None,
-) -> Verdict:
+) -> Diagnosis:
     """Check that GPUs find their kernels, and that the files they need are unchanged.
 
     Args:
@@ -44,15 +55,16 @@ def doctor(
     known = load_registry(registry)
     if env is None and paths is None:
         env = active_prefix()
-    report = Report()
-    found = find_subjects(env, [] if paths is None else as_paths(paths), known, report)
+    prefix, report = None if env is None else real_prefix(env), Report()
+    found = find_subjects(prefix, [] if paths is None else as_paths(paths), known, report)
     machine = read_machine(gpus, known, report)
     runtimes = RuntimeSearch([subject.inventory for subject in found])
     with Workers(jobs) as workers:
         for subject in found:
             _examine(subject, machine, runtimes, workers, report)
     _close_report(found, report)
-    return report.verdict(Gate())
+    system = describe_system(prefix, found, runtimes, known)
+    return Diagnosis(**vars(report.verdict(Gate())), system=system)
 
 
 def _examine(
@@ -63,7 +75,7 @@ def _examine(
         return
     if not check_metadata(subject, workers, report):
         return
-    lookups = DiskLookup(subject.inventory)
+    lookups = DiskLookup(subject.inventory, subject.search_path)
     gpus = gpus_to_examine(subject, machine)
     gpus = check_device_wheels(subject, gpus, report)
     warn_of_leftovers(subject, report)

@@ -1,78 +1,61 @@
-"""Build the shell commands that `doctor` suggests.
+"""Say how to mend a fault: with a command if one can be given safely, and otherwise in words."""
 
-Names and versions come from installed metadata, which anyone may have written. A command is
-suggested only if all of them are valid, and so hold nothing that a shell would interpret.
-"""
-
-import re
 from collections.abc import Sequence
 
-from packaging.version import VERSION_PATTERN
-
+from kpack.commands.doctor import shell
+from kpack.commands.doctor.installers import Pip, UvPip
+from kpack.commands.doctor.projects import is_current
+from kpack.commands.doctor.shell import Command
+from kpack.commands.doctor.subjects import Subject
 from kpack.wheels.installed import Package
-
-_NAME = re.compile(r"[a-z0-9](?:[a-z0-9._-]*[a-z0-9])?", re.ASCII | re.IGNORECASE)
-_VERSION = re.compile(VERSION_PATTERN, re.ASCII | re.IGNORECASE | re.VERBOSE)
-# No wheel can have a longer name or version: its file name would be too long.
-_LONGEST = 255
-_UNINSTALL = "pip uninstall -y"
 
 
 def label(package: Package) -> str:
     """Return the package's name, followed by its version if that is valid."""
-    if _is_valid(_VERSION, package.version):
-        return f"{package.name} {package.version}"
-    return package.name
+    return f"{package.name} {package.version}" if shell.version(package.version) else package.name
 
 
-def install(host: Package, extra: str | None, after_removing: Sequence[Package] = ()) -> str:
-    """Say how to install the device wheels that `extra` requires."""
-    pin = extra and _requirement(host.project, host.version, extra)
-    return _run("pip install", [pin], after_removing) or "install the device wheels of this release"
+def install(subject: Subject, gpu: str, gpus: Sequence[str], after_removing: Sequence[Package] = ()) -> str:
+    """Say how to install the device wheels that `gpu`, one of the examined `gpus`, needs."""
+    installer, offered = subject.installer, subject.device_wheels.extras
+    others = list(filter(None, map(offered.extra_for, gpus)))
+    commands, preparation = installer.add(offered.extra_for(gpu) or "", others), installer.preparation()
+    for mention in installer.project.mentions if installer.project else ():
+        brought = set[str]().union(*(offered.brings.get(extra, ()) for extra in mention.extras))
+        if mention.group and offered.needed_by(gpu) <= brought:
+            commands, preparation = installer.select(mention.group, mention.is_extra), ""
+    text = preparation is not None and _run(installer, commands, after_removing)
+    return f"{preparation}{text}" if text else "install the device wheels of this release"
 
 
 def reinstall(
-    packages: Sequence[Package], version: str, after_removing: Sequence[Package] = ()
+    subject: Subject, packages: Sequence[Package], after_removing: Sequence[Package] = ()
 ) -> str:
-    """Say how to restore the files of `packages`, as they are in `version`."""
-    pins = [_requirement(package.project, version) for package in packages]
-    return _run("pip install --force-reinstall --no-deps", pins, after_removing) or "reinstall it"
+    """Say how to restore the files of `packages`, as they are in the subject's release."""
+    installer = subject.installer
+    commands = installer.reinstall(packages, installer.host.version)
+    return _run(installer, commands, after_removing) or "reinstall it"
 
 
-def uninstall(package: Package) -> str:
-    return _run(_UNINSTALL, [_name(package)]) or "uninstall it"
+def uninstall(subject: Subject, package: Package) -> str:
+    return _run(subject.installer, [], [package]) or "uninstall it"
 
 
-def reinstall_as_copies(package: Package) -> str:
+def reinstall_as_copies(subject: Subject) -> str:
     """Say how to replace uv's symlinks with real files."""
-    pin = _requirement(package.project, package.version)
-    command = "uv pip install --reinstall --no-deps --link-mode copy"
-    return _run(command, [pin]) or "reinstall it with another link mode"
+    installer, host = subject.installer, subject.installer.host
+    if not isinstance(installer, UvPip):
+        installer = UvPip(host, installer.index_url)
+    (command,) = installer.reinstall([host], host.version)
+    return _run(installer, [[*command, "--link-mode copy"]]) or "reinstall it with another mode"
 
 
-def _run(command: str, words: Sequence[str | None], after_removing: Sequence[Package] = ()) -> str:
-    """Return `run: COMMAND WORDS`, or "" if any word is None because it was not valid."""
-    names = list(map(_name, after_removing))
-    line = [_UNINSTALL, *names, "&&", command, *words] if names else [command, *words]
-    return f"run: {' '.join(filter(None, line))}" if all(line) else ""
-
-
-def _name(package: Package) -> str | None:
-    return package.project if _is_valid(_NAME, package.project) else None
-
-
-def _requirement(project: str, version: str, extra: str | None = None) -> str | None:
-    """Return the quoted requirement, or None if any part of it is not valid."""
-    if not (_is_valid(_NAME, project) and _is_valid(_VERSION, version)):
-        return None
-    if extra is not None:
-        if not _is_valid(_NAME, extra):
-            return None
-        project = f"{project}[{extra}]"
-    # Between double quotes, bash would treat the "!" of a version epoch as history expansion.
-    quote = "'" if "!" in version else '"'
-    return f"{quote}{project}=={version}{quote}"
-
-
-def _is_valid(pattern: re.Pattern[str], text: str) -> bool:
-    return len(text) <= _LONGEST and bool(pattern.fullmatch(text))
+def _run(installer: Pip, commands: list[Command], removing: Sequence[Package] = ()) -> str:
+    """Return `run: COMMANDS`, or "" if any word of them is not valid."""
+    line = shell.line([*(installer.uninstall(removing) if removing else ()), *commands])
+    project = installer.project
+    if line is None:
+        return ""
+    if project is None or (project.folder and is_current(project.folder)):
+        return f"run: {line}"
+    return f"in {project.folder or 'the folder of its project'}, run: {line}"

@@ -77,7 +77,7 @@ def _why_no_code(subject: Subject, gpu: str) -> Finding:
     manifest, offered = subject.manifest, _offered(subject)
     tips = "".join(f"; {tip}" for tip in override_advice(gpu, offered, subject.inventory.registry))
     if subject.package and manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
-        mend = advice.reinstall([subject.package], subject.package.version)
+        mend = advice.reinstall(subject, [subject.package])
         message = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}{tips}"
         return Finding("other-gpu", subject.name, f"{message}; for the fat wheel {mend}")
     split = subject.inventory.split_libraries

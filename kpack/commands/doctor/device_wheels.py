@@ -28,9 +28,15 @@ def check_device_wheels(subject: Subject, gpus: Sequence[str], report: Report) -
             if device.project in missing or _serves(device, gpu, subject.inventory.registry):
                 stale.append(device)
         if stale:
-            _report_stale(subject, host, gpu, stale, report)
+            _report_stale(subject, host, gpu, gpus, stale, report)
+        elif misplaced := [device for device in subject.misplaced if device.project in missing]:
+            message = (
+                f"{gpu} needs {misplaced[0].name} beside the host, in {host.site}, since its files"
+                f" are not found in {misplaced[0].site}; install both in one folder"
+            )
+            report.add("missing-pack", subject.name, message)
         else:
-            mend = advice.install(host, device_wheels.extras.extra_for(gpu))
+            mend = advice.install(subject, gpu, gpus)
             message = f"{gpu} needs {', '.join(missing)}{_switch_cause(subject, gpu)}; {mend}"
             report.add("missing-pack", subject.name, message)
     return supplied
@@ -44,7 +50,7 @@ def _serves(device: Package, gpu: str, registry: Registry) -> bool:
 
 
 def _report_stale(
-    subject: Subject, host: Package, gpu: str, stale: Sequence[Package], report: Report
+    subject: Subject, host: Package, gpu: str, gpus: Sequence[str], stale: Sequence[Package], report: Report
 ) -> None:
     device_wheels = subject.device_wheels
     needed = device_wheels.extras.needed_by(gpu)
@@ -55,12 +61,12 @@ def _report_stale(
     else:
         cause = f"it is from another build than {advice.label(host)}"
     if not is_upgrade and all(device.project in needed for device in stale):
-        mend = advice.reinstall(stale, host.version)
+        mend = advice.reinstall(subject, stale)
     else:
         # pip replaces a wheel that has the same name and a new version. Uninstall the others first:
         # doing so afterwards would delete the database files that they share with the new wheels.
         leaving = [d for d in stale if d.project not in needed or d.version == host.version]
-        mend = advice.install(host, device_wheels.extras.extra_for(gpu), after_removing=leaving)
+        mend = advice.install(subject, gpu, gpus, after_removing=leaving)
     for device in stale:
         report.add("other-build", advice.label(device), f"{cause}; {mend}")
 
@@ -107,8 +113,8 @@ def removal_advice(subject: Subject, stale: Package) -> str:
     """Say how to remove a stale device wheel without losing the files that it shares."""
     owners = _sharing_files(subject, stale)
     if not owners or subject.package is None:
-        return advice.uninstall(stale)
-    return advice.reinstall(owners, subject.package.version, after_removing=[stale])
+        return advice.uninstall(subject, stale)
+    return advice.reinstall(subject, owners, after_removing=[stale])
 
 
 def _sharing_files(subject: Subject, stale: Package) -> list[Package]:

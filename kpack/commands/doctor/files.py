@@ -130,7 +130,7 @@ def _report_fault(
     elif need.owner is None and subject.device_wheels.current:
         # RECORD no longer tells which wheel the file came with.
         packages = [*filter(None, [subject.package]), *subject.device_wheels.current]
-        mend = advice.reinstall(packages, packages[0].version)
+        mend = advice.reinstall(subject, packages)
     if state in (FileState.CHANGED, FileState.REPLACED) and (
         stale := _writer(subject, need, workers)
     ):
@@ -152,7 +152,7 @@ def _mend(subject: Subject, owner: Package | None) -> str:
     package = owner or subject.package
     if package is None:
         return "restore it"
-    mend = advice.reinstall([package], package.version)
+    mend = advice.reinstall(subject, [package])
     if package.manifest and package.manifest.role == "thinned":
         return f"install the thinned wheel again or, for the fat one, {mend}"
     return mend

@@ -69,7 +69,7 @@ def _link_cause(subject: Subject, names: Sequence[str], lookups: DiskLookup) -> 
     )
     if subject.package is None:
         return f"{cause}; use copies or hard links"
-    mend = advice.reinstall_as_copies(subject.package)
+    mend = advice.reinstall_as_copies(subject)
     return f"{cause}. uv's symlink link mode does that; use copies or hard links, or {mend}"
 
 

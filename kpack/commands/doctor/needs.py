@@ -2,12 +2,15 @@
 
 import os
 import posixpath
-from collections.abc import Container, Sequence
+import re
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 from kpack.binary.fatbin import read_image
 from kpack.binary.hip_runtime import is_hip_runtime, linked_runtime
+from kpack.commands.doctor.pythons import frozen_folder
 from kpack.commands.doctor.subjects import Subject
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.databases import database_folders, find_databases
@@ -17,6 +20,7 @@ from kpack.limits import MIB
 from kpack.loaders.disk_lookup import DiskLookup
 from kpack.loaders.lookup import support_files
 from kpack.scan.files import LIBRARY_NAME
+from kpack.scan.hip_runtimes import listed_folders, own_folders
 from kpack.wheels.installed import Package
 from kpack.wheels.installed_files import FileState, state_of
 from kpack.wheels.names import installed_path
@@ -59,10 +63,8 @@ def needed_files(
     databases = {**find_databases(names, registry), **subject.inventory.databases}
     shared_folders = database_folders(names, registry) if subject.has_gpu_code else {}
     needs = list(packs.values())
-    loaders = {
-        os.path.normpath(subject.inventory.location(name))
-        for name in support_files(subject.inventory.split_libraries)
-    }
+    split = subject.inventory.split_libraries
+    loaders = {path for name in split for path in _loader_files(subject, name, listed)}
     needs += [listed.get(path) or NeededFile(path, path) for path in sorted(loaders)]
     for path, need in listed.items():
         name = need.name
@@ -79,6 +81,24 @@ def needed_files(
         if is_needed:
             needs.append(need)
     return needs
+
+
+def _loader_files(subject: Subject, name: str, listed: Container[str]) -> Iterator[str]:
+    """Yield where the library `name` finds kpack's loader, or else where that belongs."""
+    binary, location = subject.inventory.binaries[name], subject.inventory.location(name)
+    for member in support_files({name: binary}):
+        usual = os.path.normpath(subject.inventory.location(member))
+        if usual in listed or os.path.exists(usual):
+            yield usual
+            continue
+        # A freezer or auditwheel has moved the library. The latter adds a hash to each name.
+        stem, _, suffix = os.path.basename(usual).partition(".")
+        pattern = re.compile(rf"{re.escape(stem)}(-[0-9a-f]+)*\.{re.escape(suffix)}")
+        names = list(filter(pattern.fullmatch, binary.image.needed_libraries()))
+        folders = [*own_folders(location, binary), *listed_folders("LD_LIBRARY_PATH")]
+        folders += map(str, filter(None, [frozen_folder(Path(location).parent)]))
+        places = (os.path.normpath(os.path.join(*one)) for one in product(folders, names))
+        yield next(filter(os.path.exists, places), usual)
 
 
 def _is_shared(name: str, shared_folders: Container[str]) -> bool:
@@ -125,8 +145,10 @@ def _needed_packs(
         for gpu in gpus:
             expects_a_pack = lookups.was_built_for(name, gpu) and not subject.was_made_without(gpu)
             for tried in lookups.paths_tried(name, lookups.apparent_folder(name), gpu):
-                path = os.path.normpath(tried)
+                path = os.path.normpath(lookups.locate_pack(name, tried))
                 need = listed.get(path) or NeededFile(path, path)
+                if usual := listed.get(os.path.normpath(tried)):
+                    need.sha256 = usual.sha256
                 if need.owner is None and path in owners and owners[path][0] not in stale:
                     need.owner, need.row = owners[path]
                     need.name = need.row.path

@@ -1,23 +1,32 @@
 """Find and scan what `doctor` examines: installed packages, plain folders and single binaries."""
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+from kpack.commands.doctor.installers import Pip, installer_for
+from kpack.commands.doctor.pythons import frozen_folder, search_path, variable_search_path
 from kpack.errors import KpackError, os_errors_explained
-from kpack.formats.manifest import Manifest
+from kpack.formats.manifest import FILE_NAME, Manifest
+from kpack.formats.marker import NativeMarker
+from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry
+from kpack.loaders import needing_runtime_support
 from kpack.release.installed import DeviceWheels, Site
-from kpack.results import StrPath
-from kpack.scan.disk import Disk, scan_environment, scan_tree
-from kpack.scan.files import scan_file
+from kpack.scan.disk import scan_environment, scan_package, scan_tree
+from kpack.scan.files import list_folder, scan_file
 from kpack.scan.inventory import Inventory
+from kpack.sizes import counted
 from kpack.validate.report import Report
-from kpack.wheels.installed import Package, real_prefix
+from kpack.wheels.installed import Package, read_package, real_prefix
 
 _SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inc")
+_RECORD = ".dist-info/RECORD"
+_BUNDLED_WHEEL = re.compile(r"(^|/)(pip|setuptools|wheel)-[^/]*$")
+_Scanned = dict[Package, Inventory[Package]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,12 +36,16 @@ class Subject:
     Attributes:
         package: None for a plain folder or a single binary.
         site: The packages that are installed in the same folder as `package`.
+        sys_path: The folders in which the Python of `package` looks for modules.
+        misplaced: Device wheels in those other folders, where the host does not find their files.
     """
 
     inventory: Inventory[object]
     package: Package | None = None
     site: Site | None = None
     device_wheels: DeviceWheels = field(default_factory=DeviceWheels)
+    sys_path: Sequence[Path] = ()
+    misplaced: Sequence[Package] = ()
 
     @property
     def name(self) -> str:
@@ -58,46 +71,124 @@ class Subject:
             return True
         return bool(self.device_wheels.current or (self.package and self.package.had_manifest))
 
+    @cached_property
+    def installer(self) -> Pip:
+        """The commands of the tool that manages `package`."""
+        assert self.package is not None
+        # The markers repeat the publisher's index, which helps if the manifest is damaged.
+        markers = [one for binary in self.inventory.libraries.values() for one in binary.markers]
+        urls = [one.index_url for one in markers if isinstance(one, NativeMarker)]
+        index_url = self.manifest.index_url if self.manifest else next(iter(urls), "")
+        return installer_for(self.package, index_url)
+
+    def search_path(self, library: str) -> Sequence[Path]:
+        """Return the folders on `sys.path` in a process that opens `library`."""
+        if self.package:
+            return self.sys_path
+        frozen = frozen_folder(Path(self.inventory.location(library)).parent)
+        return [frozen] if frozen else variable_search_path()
+
     def was_made_without(self, gpu: str) -> bool:
         """Whether kpack wrote nothing for `gpu`, though shared device wheels may support it."""
         return self.manifest is not None and gpu not in self.manifest.gpus
 
 
 def find_subjects(
-    env: StrPath | None, paths: Sequence[Path], registry: Registry, report: Report
+    prefix: Path | None, paths: Sequence[Path], registry: Registry, report: Report
 ) -> list[Subject]:
-    """Scan the packages of `env`, and each folder or binary in `paths`."""
+    """Scan the packages of the environment `prefix`, and each folder or binary in `paths`."""
     subjects = []
-    if env is not None:
-        subjects += _disk_subjects(scan_environment(real_prefix(env), registry), report)
+    if prefix is not None:
+        subjects += _package_subjects(scan_environment(prefix, registry).packages, report)
     for path in paths:
         if os.path.isdir(path):
-            subjects += _disk_subjects(scan_tree(real_prefix(path), registry), report)
+            subjects += _folder_subjects(path, registry, report)
         else:
             subjects.append(_file_subject(path, registry))
     return subjects
 
 
-def _disk_subjects(disk: Disk, report: Report) -> list[Subject]:
-    """Return a subject for each package, and one for all files that no package owns.
+def _folder_subjects(folder: Path, registry: Registry, report: Report) -> list[Subject]:
+    """Return a subject for each package below `folder`, and one for all other files."""
+    root = real_prefix(folder)
+    listing = list_folder(root)
+    # A freezer copies the metadata of some packages, but moves, edits and omits their files.
+    records = {name: (root / name).parents[1] for name in listing.files if name.endswith(_RECORD)}
+    frozen = {name for name, site in records.items() if frozen_folder(site) == site}
+    listing.files = [name for name in listing.files if name not in frozen]
+    disk = scan_tree(root, registry, listing)
+    assert disk.unowned is not None
+    subjects = [*_package_subjects(disk.packages, report), Subject(disk.unowned)]
+    wheels = [name for name in (*listing.files, *listing.links) if name.endswith(".whl")]
+    # Python itself comes with a wheel or two.
+    if wheels := [name for name in wheels if not _BUNDLED_WHEEL.search(name)]:
+        if not any(subject.has_gpu_code for subject in subjects):
+            raise _not_installed(f"{folder} holds wheels")
+        report.skip(f"{counted(len(wheels), 'wheel')} in {folder}")
+    return subjects
 
-    A device wheel is examined as part of its host, if the host is installed.
-    """
-    by_folder: dict[Path, dict[Package, Inventory[Package]]] = {}
-    for inventory in disk.packages:
+
+def _not_installed(what: str) -> KpackError:
+    return KpackError(
+        f"{what}, and doctor examines what is installed",
+        "use `kpack verify` to check a release, or `kpack check` to list its GPUs",
+    )
+
+
+def _package_subjects(inventories: Sequence[Inventory[Package]], report: Report) -> list[Subject]:
+    """Return a subject for each package. A device wheel is examined as part of its host."""
+    by_folder: dict[Path, _Scanned] = {}
+    for inventory in inventories:
         package = inventory.source
         by_folder.setdefault(package.site, {})[_without_sources(package)] = inventory
-    subjects = []
-    for inventories in by_folder.values():
-        site = Site(list(inventories))
+    paths = {folder: search_path(folder) for folder in by_folder}
+    for folder, path in list(paths.items()):
+        for other in (one for one in path if one not in by_folder):
+            by_folder[other], paths[other] = _scan_releases(other, by_folder[folder]), path
+    subjects, hostless = [], []
+    for folder, scanned in by_folder.items():
+        site = Site(list(scanned))
+        elsewhere = [one for other in paths[folder] if other != folder for one in by_folder[other]]
         for package, device_wheels in site.by_host().items():
-            subjects.append(Subject(inventories[package], package, site, device_wheels))
-        for package in site.hostless:
+            subject = Subject(scanned[package], package, site, device_wheels, paths[folder])
+            subjects.append(_with_device_wheels(subject, elsewhere))
+        hostless += site.hostless
+    in_use = {one for subject in subjects for one in subject.device_wheels.current}
+    for package in hostless:
+        if package not in in_use:
             message = f"{package.name} is installed, but no installed host wheel uses it"
             report.warn("unused-wheel", message)
-    if disk.unowned:
-        subjects.append(Subject(disk.unowned))
     return subjects
+
+
+def _scan_releases(folder: Path, own: _Scanned) -> _Scanned:
+    """Scan what kpack wrote in another folder on `sys.path`, except hosts that `own` hides."""
+    registry, hidden = next(iter(own.values())).registry, {package.project for package in own}
+    scanned = {}
+    for manifest in sorted(folder.glob(f"*.dist-info/{FILE_NAME}")):
+        package = read_package(folder, manifest.parent)
+        if package.project not in hidden or (
+            package.manifest and package.manifest.role == "device"
+        ):
+            scanned[package] = scan_package(package, registry)
+    return scanned
+
+
+def _with_device_wheels(subject: Subject, elsewhere: Sequence[Package]) -> Subject:
+    """Add those of the host's device wheels that are installed only in other folders."""
+    manifest, current = subject.manifest, [*subject.device_wheels.current]
+    misplaced: list[Package] = []
+    for package in elsewhere:
+        if not (manifest and package.manifest and package.manifest.build == manifest.build):
+            continue
+        if package.project in set(manifest.wheels) - {one.project for one in current}:
+            # Only kpack's loader searches sys.path, and only for packs.
+            files = [one for one in package.rows_by_path if ".dist-info/" not in one]
+            is_found = all(name.endswith(SUFFIX) for name in files)
+            is_found = is_found and not needing_runtime_support(subject.inventory.split_libraries)
+            (current if is_found else misplaced).append(package)
+    device_wheels = replace(subject.device_wheels, current=current)
+    return replace(subject, device_wheels=device_wheels, misplaced=misplaced)
 
 
 def _without_sources(package: Package) -> Package:
@@ -111,9 +202,7 @@ def _file_subject(path: Path, registry: Registry) -> Subject:
     if not path.is_file():
         raise KpackError(f"{path} is neither a file nor a folder")
     if path.suffix == ".whl":
-        raise KpackError(
-            f"{path} is a wheel, and doctor examines what is installed", "use `kpack verify`"
-        )
+        raise _not_installed(f"{path} is a wheel")
     try:
         with os_errors_explained():
             inventory = scan_file(path, registry)

@@ -26,11 +26,11 @@ def split(tmp_path, out):
 
 def test_doctor_names_the_pip_line_for_a_missing_pack(split, cli):
     well = cli("doctor", "--env", split.prefix, "--gpus", "gfx1100")
-    assert (well.status, well.out) == (
+    assert (well.status, well.out.splitlines()[-1]) == (
         0,
         "ok: 1 package with GPU code, 2 kernel lookups, the files that these GPUs need."
         " Not checked: changes that RECORD was rewritten to match, unless"
-        " kpack.json lists the file; files that hold no code for these GPUs\n",
+        " kpack.json lists the file; files that hold no code for these GPUs",
     )
     ill = cli("doctor", "--env", split.prefix, "--gpus", "gfx90a")
     assert ill.status == 1 and 'pip install "demo[device-gfx90a]==1.0"' in ill.out

@@ -43,7 +43,7 @@ def only_finding(site):
 
 def test_a_healthy_install_passes_with_a_warning_for_a_library_never_built(site, cli):
     ran = cli("doctor", "--env", site.parents[2], "--gpus", "gfx90a")
-    assert ran.status == 0 and ran.out.count("\n") == 1 and "Not checked: " in ran.out
+    assert ran.status == 0 and "Not checked: " in ran.out.splitlines()[-1]
     assert "torch/lib/libhiptensor.so" in warned(examine(site, "gfx90a"), "missing-kernels")
 
 

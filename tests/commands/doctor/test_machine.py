@@ -73,3 +73,18 @@ def test_a_hidden_gpu_is_left_out(tmp_path, out, machine, monkeypatch, variable)
     monkeypatch.setenv(variable, "")
     with pytest.raises(kpack.KpackError, match="lists none of this machine's GPUs"):
         examine(site, "auto")
+
+
+def test_a_container_with_the_render_node_of_one_gpu(tmp_path, out, monkeypatch):
+    site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path), out), "host"))
+    gfx90a, gfx1100 = (
+        {"gfx_target_version": version, "drm_render_minor": minor}
+        for version, minor in ((90010, 128), (110000, 129))
+    )
+    pretend_machine(monkeypatch, tmp_path / "root/sys", gfx90a, gfx1100)
+    (tmp_path / "root/dev/dri").mkdir(parents=True)
+    (tmp_path / "root/dev/dri/renderD129").touch()
+    verdict = examine(site, "auto")
+    (finding,) = verdict.findings
+    assert finding.message.endswith('"demo[device-gfx1100]==1.0"')
+    assert (verdict.system.gpus, verdict.system.hidden_gpus) == (("gfx1100",), ("gfx90a",))

@@ -24,7 +24,7 @@ def tree(tmp_path, out):
 def test_single_binaries(cli):
     given = [BIN / "plain.so", BIN / "windows/compressed.dll"]
     ran = cli("doctor", *given, "--gpus", "gfx1100")
-    assert ran.status == 0 and ran.out.startswith("ok: 2 places with GPU code, 4 kernel lookups")
+    assert ran.status == 0 and "\nok: 2 places with GPU code, 4 kernel lookups" in ran.out
     assert "the bytes of 2 files with no recorded hash" in ran.out
     assert kinds(examine(*given, gpus="gfx803")) == {"no-code"}
 
@@ -82,4 +82,15 @@ def test_wrong_input(tmp_path):
         examine(wheel_of(tmp_path))
     with pytest.raises(kpack.KpackError, match="not a Python environment"):
         kpack.doctor(tmp_path, gpus="gfx1100")
-    assert [notice.kind for notice in examine(tmp_path).notices] == ["no-gpu-code"]
+    (tmp_path / "python").mkdir()
+    (tmp_path / "python/pip-24.0-py3-none-any.whl").touch()
+    assert [notice.kind for notice in examine(tmp_path / "python").notices] == ["no-gpu-code"]
+
+
+def test_a_folder_of_wheels_is_never_ok(tmp_path, out):
+    kpack.split(wheel_of(tmp_path / "builds/gfx90a"), out)
+    for folder in (out, tmp_path / "builds"):
+        with pytest.raises(kpack.KpackError, match=r"(?s)holds wheels.*`kpack check`"):
+            examine(folder, gpus="gfx803")
+    shutil.copy(BIN / "plain.so", tmp_path / "builds")
+    assert f"1 wheel in {tmp_path / 'builds'}" in examine(tmp_path / "builds").unchecked

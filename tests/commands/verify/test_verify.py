@@ -227,3 +227,17 @@ def test_a_good_verdict_prints_one_line_and_nothing_else(tmp_path, out):
         "ok: 7 wheels, 6 kernel lookups, and every file and metadata line against the fat wheel."
         " Not checked: whether the kernels run\n"
     )
+
+
+def test_against_takes_what_a_shells_pattern_gives(tmp_path, out, cli):
+    first, second = (wheel_of(tmp_path, path=f"{n}/lib.so", name=n) for n in ("demo", "other"))
+    kpack.split([first, second], out)
+    for words in (
+        [out, "--against", first, second],
+        ["--against", first, "--against", second, out],
+        ["--against", first, out, "--against", second],
+    ):
+        ran = cli("verify", *words)
+        assert ran.status == 0 and "against the fat wheel" in ran.out
+    assert cli("verify", out, "--against", first).status == 1
+    assert cli("verify", "--against", first).status == 2

@@ -1,0 +1,78 @@
+"""Describe the machine and the environment, as a bug report should."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from kpack.binary.hip_runtime import linked_runtime
+from kpack.commands.doctor.pythons import python_version
+from kpack.commands.doctor.subjects import Subject
+from kpack.errors import KpackError
+from kpack.gpus.detection import DetectedGpu, find_gpus
+from kpack.gpus.registry import Registry
+from kpack.scan.hip_runtimes import RuntimeSearch
+from kpack.version import VERSION
+
+_VARIABLE = re.compile(r"HSA_OVERRIDE_GFX_VERSION.*|(ROCR|HIP|CUDA)_VISIBLE_DEVICES|ROCM_KPACK_.*")
+# ROCm installs its runtime under a name that ends in the whole version.
+_VERSION_IN_NAME = re.compile(r"\.so\.(\d+(?:\.\d+)*)")
+
+
+@dataclass(frozen=True)
+class System:
+    """What a bug report needs to say about where `doctor` ran.
+
+    Attributes:
+        gpus: The target of each GPU that the HIP runtime lists here.
+        hidden_gpus: The target of each other GPU of this machine.
+        variables: The environment variables that are set, of those that choose GPUs or packs.
+        hip_runtimes: The path of each HIP runtime that the examined libraries would load, or else
+            of the system's. With it goes as much of its version as the file shows.
+        python: The version of the environment's Python, if one was examined and it is known.
+        kpack: The version of kpack.
+    """
+
+    gpus: tuple[str, ...]
+    hidden_gpus: tuple[str, ...]
+    variables: Mapping[str, str]
+    hip_runtimes: Mapping[str, str | None]
+    python: str | None
+    kpack: str
+
+
+def describe_system(
+    prefix: Path | None, subjects: Sequence[Subject], search: RuntimeSearch, registry: Registry
+) -> System:
+    gpus: list[DetectedGpu] = []
+    with suppress(KpackError, OSError):  # With --gpus, the machine need not have any.
+        gpus = find_gpus(registry)
+    runtimes = [*_loaded_runtimes(subjects, search)] or search.of_system(prefix)
+    return System(
+        gpus=tuple(gpu.target for gpu in gpus if not gpu.hidden),
+        hidden_gpus=tuple(gpu.target for gpu in gpus if gpu.hidden),
+        variables={
+            name: os.environ[name] for name in sorted(filter(_VARIABLE.fullmatch, os.environ))
+        },
+        hip_runtimes={path: _version(path) for path in sorted({*map(os.path.realpath, runtimes)})},
+        python=python_version(prefix) if prefix else None,
+        kpack=VERSION,
+    )
+
+
+def _loaded_runtimes(subjects: Sequence[Subject], search: RuntimeSearch) -> Iterator[str]:
+    for inventory in (subject.inventory for subject in subjects):
+        # One library stands for those beside it that link the same name: there may be thousands.
+        samples = {
+            (os.path.dirname(name), linked_runtime(binary.image)): name
+            for name, binary in inventory.libraries.items()
+        }
+        for name in samples.values():
+            yield from search.candidates(inventory, name, inventory.libraries[name])
+
+
+def _version(path: str) -> str | None:
+    match = _VERSION_IN_NAME.search(os.path.basename(path))
+    return match[1] if match else None
