@@ -112,7 +112,7 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         result("verify", next(out.glob("demo-*"))),
         result("doctor", "--env", environment, "--gpus", "gfx803"),
     ):
-        assert shape(found) == "ok checked lookups findings notices unchecked"
+        assert shape(found.keys() - {"system"}) == "ok checked lookups findings notices unchecked"
         assert shape(found["findings"][0]) == "kind place message"
     found = result("thin", "--env", environment, "--gpus", "gfx90a")
     assert shape(found) == "packages dry_run notices verified linked_bytes leftovers"

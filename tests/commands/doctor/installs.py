@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shlex
 import zipfile
 
@@ -73,3 +74,10 @@ def follow_advice(environment, message, links):
             environment.install(*arguments, links=links)
         else:
             environment._run(verb, *arguments)
+
+
+def name_index(site, url):
+    """Make the installed host name `url` as its publisher's index, even if `split` refuses it."""
+    (path,) = site.glob("demo-*.dist-info/kpack.json")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"index_url": url}))
+    mend_record(site, path.relative_to(site).as_posix())
