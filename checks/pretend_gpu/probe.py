@@ -42,6 +42,7 @@ def launch_each(
         runtime: one of `tools.VERSIONS`, or the path of a `libamdhip64`.
         environment: more variables for the runtime, such as `HIP_VISIBLE_DEVICES`. The one in
             `PRETEND_LATE_SETTING`, as `NAME=VALUE`, is set after the library has been opened.
+            `PRETEND_WITHHELD` names a render node that is not there, as in a container.
         timeout: the seconds after which a process counts as crashed.
     """
     is_version = runtime in tools.VERSIONS
@@ -62,7 +63,8 @@ def launch_each(
     if only is not None:
         settings["PRETEND_ONLY"] = str(only)
     names = [*settings, settings.get("PRETEND_LATE_SETTING", "").partition("=")[0]]
-    sees_all = only is None and not any(name.endswith("_VISIBLE_DEVICES") for name in names)
+    hides_some = any(name.endswith(("_VISIBLE_DEVICES", "_WITHHELD")) for name in names)
+    sees_all = only is None and not hides_some
 
     results = []
     with tempfile.TemporaryDirectory(prefix="pretend-gpu-") as name:

@@ -1,6 +1,7 @@
 """kpack's loader on the machines of real users, in each of AMD's runtimes."""
 
 import os
+import re
 
 import pytest
 
@@ -76,7 +77,47 @@ def test_variables_that_choose_the_gpu(tmp_path, runtime, is_late, machine, vari
     assert fat_code(gpu) in [one.digest for one in split]
 
 
-@pytest.mark.parametrize("runtime", VERSIONS[1:])
+@pytest.mark.parametrize(
+    ("runtime", "fixture", "machine", "value"),
+    [
+        *((runtime, FIXTURE, "gfx1101", "11.0.0") for runtime in VERSIONS),
+        ("7.14", "mixed-targets.so", "gfx1031", "10.3.0"),
+    ],
+)
+def test_the_advised_override_works_after_the_import(
+    tmp_path, capfd, runtime, fixture, machine, value
+):
+    wheels = split_wheels(tmp_path, "--by", "target", content=fixture)
+    library = install(wheels, tmp_path / "site") / LIBRARY
+    capfd.readouterr()
+    assert not launch(library, machine, runtime=runtime).ok
+    (setting,) = re.findall(r"kpack: .*, set (.*)", capfd.readouterr().err)
+    assert setting == f"HSA_OVERRIDE_GFX_VERSION={value}"
+    late = {"runtime": runtime, "environment": {"PRETEND_LATE_SETTING": setting}}
+    fat, split = (launch(one, machine, **late).gpus for one in (BIN / fixture, library))
+    assert split == fat and fat[0].digest
+
+
+@every_runtime
+def test_a_container_with_the_render_node_of_only_one_gpu(tmp_path, capfd, runtime):
+    options = {"runtime": runtime, "environment": {"PRETEND_WITHHELD": "/dev/dri/renderD128"}}
+    library = split_library(tmp_path, "gfx1100")
+    capfd.readouterr()
+    assert loaded(library, "gfx90a,gfx1100", **options) == fat_code("gfx1100")
+    assert "kpack" not in capfd.readouterr().err
+
+
+@every_runtime
+def test_a_compressed_pack_loads(tmp_path, capfd, runtime):
+    """HIP 6.0.2 cannot read it, so there the loader decompresses it."""
+    library = split_library(tmp_path, "gfx1100", options=["--compress"])
+    capfd.readouterr()
+    digest = loaded(library, "gfx1100", runtime=runtime, environment={"KPACK_DEBUG": "1"})
+    assert digest == fat_code("gfx1100")
+    assert ("loader decompresses" in capfd.readouterr().err) == (runtime == "6.0.2")
+
+
+@every_runtime
 def test_compressed_packs_are_joined(tmp_path, runtime):
     library = split_library(tmp_path, "gfx1100", "gfx90a", options=["--compress"])
     result = launch(library, "gfx1100,gfx90a", runtime=runtime)

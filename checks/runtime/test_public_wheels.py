@@ -6,12 +6,16 @@ import pytest
 
 import kpack
 from checks import corpus
+from checks.pretend_gpu import launch
 from checks.runtime.support import (
     FULL,
     assert_forms_agree,
     assert_runs_on_every_runtime,
     fat_libraries,
+    install,
     modes,
+    wheels_for,
+    write,
 )
 
 WINDOWS = "its libraries are DLLs, and the runtime here is for Linux"
@@ -79,6 +83,23 @@ def test_two_gpus_and_links_on_every_runtime(row, tmp_path):
     runtimes = assert_runs_on_every_runtime(wheel, tmp_path, gpus, python=row["python"])
     print(name_of(row), *gpus, *runtimes)
     assert "7.14" in runtimes
+    shutil.rmtree(tmp_path)
+
+
+def test_a_compressed_release_from_rocm_6_3_meets_hip_6_0(tmp_path):
+    name, cache = "cyllama-rocm", tmp_path / "cache"
+    wheel = corpus.fetch(name)
+    wheels = write("split", wheel, tmp_path / "out", "--compress", "--gpus", RDNA)
+    fat = install([wheel], tmp_path / "fat")
+    split = install(wheels_for(name, wheels, [RDNA]), tmp_path / "split")
+    (library,) = fat_libraries(fat)
+    options = {"runtime": "6.0.2", "environment": {"XDG_CACHE_HOME": str(cache)}}
+    # The second process finds the code that the first one decompressed.
+    expected, first, second = (
+        launch(one / library, RDNA, **options) for one in (fat, split, split)
+    )
+    assert expected.gpus[0].digest and first.gpus == second.gpus == expected.gpus
+    assert len(list(cache.glob("kpack-joined/*"))) == 1
     shutil.rmtree(tmp_path)
 
 
