@@ -8,6 +8,7 @@
 
 #include "loader.h"
 
+#define CACHE_SUFFIX ".bundles"
 #define QUOTED(name) #name
 #define NAME_OF(macro) QUOTED(macro)
 
@@ -154,17 +155,24 @@ static const unsigned char *map_joined(const struct assembly *assembly, const ch
   return file.content.start;
 }
 
+static void write_joined(const struct assembly *assembly, const char *folder, const char *path) {
+  remove_unused(folder, CACHE_SUFFIX, DAYS_KEPT);
+  remove_unused(folder, CACHE_SUFFIX ".", 1); /* the drafts of processes that were killed */
+  struct draft draft;
+  /* Filling the disk would hurt other programs. */
+  if (free_bytes(folder) / 2 < assembly->size || !start_draft(path, &draft)) return;
+  explain("writes %s", path);
+  end_draft(&draft, path, put_all(&(struct output){.draft = &draft}, assembly));
+}
+
 static const unsigned char *join_in_cache(const struct assembly *assembly) {
   char *folder = make_cache_folder(), *path = NULL;
   unsigned long long hash = hash_text(HASH_START, assembly->key);
   const char *project = assembly->choice->marker->project;
   if (folder) path = new_text("%s/%s-%016llx" CACHE_SUFFIX, folder, project, hash);
   const unsigned char *joined = path ? map_joined(assembly, path) : NULL;
-  struct draft draft;
-  if (path && !joined && start_draft(path, &draft)) {
-    explain("writes %s", path);
-    remove_unused(folder, DAYS_KEPT);
-    end_draft(&draft, path, put_all(&(struct output){.draft = &draft}, assembly));
+  if (path && !joined) {
+    write_joined(assembly, folder, path);
     joined = map_joined(assembly, path);
   }
   if (!joined) explain("cannot write to the user's cache, so joins the code in memory");

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
@@ -112,18 +113,23 @@ void mark_as_used(const char *path) { utime(path, NULL); }
 
 void remove_file(const char *path) { unlink(path); }
 
-void remove_unused(const char *folder, unsigned days) {
+void remove_unused(const char *folder, const char *part, unsigned days) {
   DIR *listing = opendir(folder);
   if (!listing) return;
   for (struct dirent *item; (item = readdir(listing));) {
     char *path = new_text("%s/%s", folder, item->d_name);
     struct stat status;
-    if (path && strstr(item->d_name, CACHE_SUFFIX) && read_status(AT_FDCWD, path, 0, &status) &&
+    if (path && strstr(item->d_name, part) && read_status(AT_FDCWD, path, 0, &status) &&
         time(NULL) - status.st_mtime > days * 86400l)
       unlink(path);
     free(path);
   }
   closedir(listing);
+}
+
+uint64_t free_bytes(const char *folder) {
+  struct statfs disk;
+  return statfs(folder, &disk) ? 0 : (uint64_t)disk.f_bavail * (uint64_t)disk.f_bsize;
 }
 
 bool start_draft(const char *final_path, struct draft *draft) {

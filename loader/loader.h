@@ -220,15 +220,15 @@ void unmap_memory(unsigned char *start, size_t size);
 void write_error(const char *text);
 
 #define CACHE_NAME "kpack-joined"
-#define CACHE_SUFFIX ".bundles"
 /* The loader's folder in the user's cache, which no other user can write to. */
 char *make_cache_folder(void);
 void mark_as_used(const char *path);
-/* Removes only the loader's own files, and drafts of them. */
-void remove_unused(const char *folder, unsigned days);
+/* Removes the files with `part` in their names that have not been used for so many days. */
+void remove_unused(const char *folder, const char *part, unsigned days);
+uint64_t free_bytes(const char *folder);
 void remove_file(const char *path);
 
-/* A file that is being written, under a name of its own. */
+/* A file that is being written, under its final name with a dot and more added. */
 struct draft {
   char *path;
   intptr_t handle;

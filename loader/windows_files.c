@@ -110,7 +110,7 @@ void remove_file(const char *path) {
   free(wide);
 }
 
-void remove_unused(const char *folder, unsigned days) {
+void remove_unused(const char *folder, const char *part, unsigned days) {
   char *pattern = new_text("%s/*", folder);
   wchar_t *wide = pattern ? wide_path(pattern) : NULL;
   WIN32_FIND_DATAW item;
@@ -122,12 +122,20 @@ void remove_unused(const char *folder, unsigned days) {
   GetSystemTimeAsFileTime(&now);
   do {
     char *name = narrow_path(item.cFileName), *path = NULL;
-    if (name && strstr(name, CACHE_SUFFIX)) path = new_text("%s/%s", folder, name);
+    if (name && strstr(name, part)) path = new_text("%s/%s", folder, name);
     if (path && ticks(item.ftLastWriteTime) + days * TICKS_IN_A_DAY < ticks(now)) remove_file(path);
     free(name);
     free(path);
   } while (FindNextFileW(listing, &item));
   FindClose(listing);
+}
+
+uint64_t free_bytes(const char *folder) {
+  wchar_t *wide = wide_path(folder);
+  ULARGE_INTEGER bytes;
+  bool is_known = wide && GetDiskFreeSpaceExW(wide, &bytes, NULL, NULL);
+  free(wide);
+  return is_known ? bytes.QuadPart : 0;
 }
 
 bool start_draft(const char *final_path, struct draft *draft) {

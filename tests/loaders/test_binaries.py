@@ -2,6 +2,7 @@
 
 import io
 import json
+import posixpath
 
 import pytest
 from elftools.elf.elffile import ELFFile
@@ -23,10 +24,12 @@ def test_the_name_of_the_function_agrees():
 
 def test_a_released_loader_changes_only_with_its_generation():
     """Under RTLD_GLOBAL, loaders of one generation take each other's calls."""
-    stored = set()
+    built = [(build.BINARIES / name).read_bytes() for name in build.PLATFORMS]
     for wheel in ROOT.glob("fixtures/stored/*/split/demo-*.whl"):
-        stored |= {content for name, content in files_of(wheel).items() if ENTRY_POINT in name}
-    assert stored <= {(build.BINARIES / name).read_bytes() for name in build.PLATFORMS}
+        for name, content in files_of(wheel).items():
+            if ENTRY_POINT in name:
+                soname = posixpath.basename(name).encode().ljust(len(build.SONAME), b"\0")
+                assert content.replace(soname, build.SONAME.encode()) in built, name
 
 
 @pytest.mark.parametrize(("name", "newest"), [("x86_64", "2.2.5"), ("aarch64", "2.17")])

@@ -95,11 +95,13 @@ def test_reinstalling_a_damaged_pack_mends_the_file(install):
 
 def test_files_that_have_long_been_unused_are_removed(install, tmp_path):
     in_use = install.open(gpus=GPUS[:2], **topology(tmp_path, *GPUS[:2]))
-    for name in ("old-0.bundles", "old-0.bundles.draft", "notes.txt"):
+    for name in ("old-0.bundles", "notes.txt"):
         (install.cache / name).touch()
     for file in install.cache.iterdir():
         os.utime(file, (0, time.time() - 31 * 86400))
     install.open(gpus=GPUS[:2], **topology(tmp_path, *GPUS[:2]))
+    (install.cache / "killed-0.bundles.draft").touch()
+    os.utime(install.cache / "killed-0.bundles.draft", (0, time.time() - 2 * 86400))
     newest = install.open()
     left = set(map(str, install.cache.iterdir()))
     assert left == {in_use, newest, str(install.cache / "notes.txt")}
@@ -119,6 +121,11 @@ def test_a_cache_that_others_can_write_to_is_not_used(install):
     install.open()
     install.cache.chmod(0o777)
     assert install.open() == "memory"
+
+
+def test_a_disk_that_is_nearly_full_is_left_alone(install):
+    assert install.open(FREE_BYTES="5000000") == "memory"
+    assert install.open(FREE_BYTES="10000000") != "memory"
 
 
 def test_a_failed_write_leaves_nothing_and_ends_no_program(install):
