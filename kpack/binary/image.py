@@ -73,18 +73,41 @@ class Pointer:
     relocation: int | None = None
 
 
+class Link(NamedTuple):
+    """A library with which a binary is to register its wrappers.
+
+    Attributes:
+        library: Its path from the binary's folder.
+        function: The name that it exports.
+        is_by_path: Whether an ELF file names it by that path, as in the loader's first generation.
+    """
+
+    library: str
+    function: str
+    is_by_path: bool = False
+
+    @property
+    def is_short(self) -> bool:
+        """Whether one string holds both names, so that an ELF file's string table can stay."""
+        return self.library.endswith(self.function)
+
+
 class Redirection(NamedTuple):
     """The changes that make a binary register its wrappers with another library.
 
     Attributes:
         edits: Fields to overwrite.
         tables: New tables, to write at the address that `plan_redirect` was given.
-        vacated: The file offsets of an old table, now unused, that `tables` starts with a copy of.
+        vacated: The file offsets of an old table, now unused, of which `tables` holds a copy.
+        copy_at: Where in `tables` that copy starts.
+        best_size: How many bytes to reserve for `tables` if possible, where more than their size.
     """
 
     edits: list[Edit]
     tables: Data
     vacated: range
+    copy_at: int = 0
+    best_size: int | None = None
 
 
 class Image(ABC):
@@ -158,8 +181,8 @@ class Image(ABC):
         return edited(self.data, edits)
 
     @abstractmethod
-    def plan_redirect(self, address: int, offset: int, library: str, function: str) -> Redirection:
-        """Plan the changes that call `function` of `library` instead of the runtime's `REGISTER`.
+    def plan_redirect(self, address: int, offset: int, link: Link) -> Redirection:
+        """Plan the changes that call the function of `link` instead of the runtime's `REGISTER`.
 
         New tables go to `address`, which is at `offset` in the file.
         """

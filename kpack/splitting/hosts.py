@@ -8,12 +8,14 @@ from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
 from kpack.formats.variant import FILE_NAME as VARIANT_FILE
 from kpack.formats.variant import variant_description
+from kpack.loaders.native.additions import is_addition
 from kpack.output.writer import Draft, Writer
 from kpack.release.metadata import host_fields, variant_fields, variant_gpus
 from kpack.release.switch import Switch
 from kpack.splitting.device_sets import DeviceFiles, DeviceSet
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
+from kpack.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -49,7 +51,8 @@ def draft_hosts(
     staying = [item for name, item in items.items() if name not in files.leaving]
     fat, switch = wheel.metadata.allowing_extras(), lines.switch
     metadata = fat.adding(host_fields(lines.extras, switch, registry, fat.extras))
-    hashes = {name: items[name].sha256.hex() for name in host.rewritten}
+    needed = [name for name in host.rewritten if not is_addition(name, wheel)]
+    hashes = {name: items[name].sha256.hex() for name in needed}
     record = Manifest(
         role="host",
         gpus=host.gpus,
@@ -69,6 +72,7 @@ def draft_hosts(
         loader=options.loader.name,
         switch=switch.project if switch else "",
         switch_base=switch.base if switch else "",
+        kpack_version=VERSION,
     )
     new_files = {"METADATA": metadata.encode(), manifest.FILE_NAME: record.encode()}
     members = writer.finish(staying, wheel.dist_info, new_files, wheel.new_stamp)

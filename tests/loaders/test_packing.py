@@ -96,8 +96,8 @@ def test_binaries_for_three_platforms_in_one_wheel(tmp_path, out):
     files = {"demo/arm.so": binary("aarch64/lld.so"), "demo/a.dll": binary("windows/lld.dll")}
     (host,) = paths(kpack.split(wheel_of(tmp_path, files=files), out, verify=True), "host")
     assert {name for name in files_of(host) if "kpack2" in name} == {
-        "demo/_kpack/ld-linux-kpack2-demo.so.1",
-        "demo/_kpack/ld-linux-kpack2-demo-aarch64.so.1",
+        "demo/libkpack2_demo.so.1",
+        "demo/libkpack2_demo-aarch64.so.1",
         "demo/kpack2-demo.dll",
     }
 
@@ -167,7 +167,7 @@ def test_a_library_that_cannot_use_the_loader_is_left_whole(tmp_path, out, old, 
         (b"\x0011\0gfx1100\0", b"\x0012\0gfx1100\0", "wrong GPUs"),
         (b"\x0011\0gfx1100\0", b"\x0011\0gfx1101\0", "wrong GPUs"),
         (b"kpack2\0demo\0", b"kpack0\0demo\0", "is not a loader that"),
-        (b"$ORIGIN/", b"$ORIGIM/", "link to kpack's loader is not as"),
+        (b"$ORIGIN\0", b"$ORIGIM\0", "link to kpack's loader is not as"),
     ],
 )
 def test_verify_finds_a_marker_that_would_misguide_the_loader(tmp_path, out, old, new, fault):
@@ -184,13 +184,13 @@ def test_a_dll_for_another_processor_is_left_whole(tmp_path, out):
 
 
 def test_a_program_with_a_fixed_address_keeps_its_string_table_in_place(tmp_path, out):
-    # patchelf 0.14 would break it otherwise.
-    assert marker_of(kpack.split(wheel_of(tmp_path, "no-pie"), out)).loader_path == "ld-linuxkpack2"
+    # patchelf 0.14 and strip would break it otherwise.
+    assert marker_of(kpack.split(wheel_of(tmp_path, "no-pie"), out)).loader_path == "fklv.so.kpack2"
 
 
 def test_verify_finds_a_host_without_its_loader(tmp_path, out):
     (host,) = paths(kpack.split(wheel_of(tmp_path), out), "host")
-    rewrite_wheel(host, lambda files: files.pop(next(one for one in files if "ld-linux" in one)))
+    rewrite_wheel(host, lambda files: files.pop(next(one for one in files if "libkpack" in one)))
     assert any("its loader, " in finding.message for finding in kpack.verify(out).findings)
 
 

@@ -7,6 +7,7 @@ from itertools import pairwise
 from kpack import limits
 from kpack.binary.elf import layout as elf_layout
 from kpack.binary.elf import redirect as elf_redirect
+from kpack.binary.elf.dynamic import DT_RPATH, DT_RUNPATH
 from kpack.binary.elf.headers import (
     DT_NEEDED,
     DT_NULL,
@@ -21,11 +22,21 @@ from kpack.binary.elf.headers import (
     records,
 )
 from kpack.binary.elf.pointers import POINTER_TYPES, PointerSearch
-from kpack.binary.image import PAGE, POINTER, Image, Pointer, Redirection, Section, read_string
+from kpack.binary.elf.run_path import RunPath
+from kpack.binary.image import (
+    PAGE,
+    POINTER,
+    Image,
+    Link,
+    Pointer,
+    Redirection,
+    Section,
+    read_string,
+)
 from kpack.binary.ranges import span
+from kpack.errors import KpackError
 from kpack.io.data import Data, Edit
 
-_DT_RPATH, _DT_RUNPATH = 15, 29
 _LONGEST_PATH_LIST = 1 << 16
 _PLATFORMS = {EM_X86_64: "linux-x86_64", EM_AARCH64: "linux-aarch64"}
 _ADDRESS_SPACE = 1 << 48
@@ -97,8 +108,11 @@ class Elf(Image):
     def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
         return elf_layout.extend(self.data, self.headers, code, edits)
 
-    def plan_redirect(self, address: int, offset: int, library: str, function: str) -> Redirection:
-        return elf_redirect.plan(self.data, self.headers, address, offset, library, function)
+    def plan_redirect(self, address: int, offset: int, link: Link) -> Redirection:
+        run_path = self.run_path()
+        if len(run_path.text.encode(errors="surrogateescape")) >= _LONGEST_PATH_LIST:
+            raise KpackError("its run path is too long to be copied")
+        return elf_redirect.plan(self.data, self.headers, run_path, address, offset, link)
 
     def mapping_fault(self) -> str | None:
         for load in self.headers.loads:
@@ -129,10 +143,17 @@ class Elf(Image):
     def needed_libraries(self) -> list[str]:
         return self._dynamic_strings(DT_NEEDED)
 
+    def run_path(self) -> RunPath:
+        # The dynamic linker ignores RPATH when there is a RUNPATH, and takes the last of several.
+        own = self._dynamic_strings(DT_RUNPATH)
+        return RunPath((own or self._dynamic_strings(DT_RPATH) or [""])[-1], is_inherited=not own)
+
     def search_paths(self) -> list[str]:
-        # The dynamic linker ignores RPATH when there is a RUNPATH.
-        lists = self._dynamic_strings(_DT_RUNPATH) or self._dynamic_strings(_DT_RPATH)
-        return [folder for folder in ":".join(lists).split(":") if folder]
+        return [folder for folder in self.run_path().text.split(":") if folder]
+
+    def imports(self, function: str) -> bool:
+        symbols, names = map(self._bytes_of, elf_redirect.symbol_tables(self.headers))
+        return bool(elf_redirect.imports_named(symbols, names, function))
 
     def links_pack_loader(self) -> bool:
         # Only the start is fixed: auditwheel adds a hash to the name.

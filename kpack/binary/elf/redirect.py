@@ -1,68 +1,100 @@
 """Rename an ELF file's import of `__hipRegisterFatBinary`, and add the library that has it.
 
-The library is named by its path from `$ORIGIN`, so it is found even if the RUNPATH changes.
+The library is linked as any other: DT_NEEDED has its plain name, and the run path finds it.
 """
 
+import posixpath
 from struct import Struct
+from typing import NamedTuple
 
-from kpack import limits
+from kpack.binary.elf.dynamic import DT_RPATH, DT_RUNPATH, DT_STRSZ, DT_STRTAB, DynamicSection
 from kpack.binary.elf.headers import (
     DT_NEEDED,
-    DT_NULL,
-    DYNAMIC,
+    EM_X86_64,
+    PT_LOAD,
     SECTION,
+    SEGMENT,
     SHT_DYNAMIC,
     SHT_DYNSYM,
     ElfHeaders,
     SectionHeader,
     records,
 )
-from kpack.binary.image import REGISTER, Redirection
+from kpack.binary.elf.run_path import RunPath
+from kpack.binary.image import PAGE, REGISTER, Link, Redirection
 from kpack.binary.ranges import span
 from kpack.errors import KpackError
-from kpack.io.data import Data, Edit, Joined, Zeros
+from kpack.io.data import Data, Edit, Joined, Zeros, align_up
 
-_DT_STRTAB, _DT_STRSZ, _DT_SYMENT = 5, 10, 11
 # A symbol's name, its type and binding, and its section, which is 0 for an import.
 _SYMBOL = Struct("<IBxH16x")
 _NAME_AND_KIND = Struct("<IB")
 _STB_WEAK = 2
 _OLD_NAME = REGISTER.encode() + b"\0"
+# A section is padded to a multiple of this, after the space that is reserved in it.
+_SECTION_PADDING = 8
+_LARGEST_ARM_PAGE = 1 << 16
+
+
+class _NewStrings(NamedTuple):
+    """The strings that a link adds, and where in `text` each starts."""
+
+    text: bytes
+    library: int
+    function: int
+    run_path: int | None  # None if the run path stays as it is
 
 
 def plan(
-    data: Data, tables: ElfHeaders, address: int, offset: int, library: str, function: str
+    data: Data, tables: ElfHeaders, run_path: RunPath, address: int, offset: int, link: Link
 ) -> Redirection:
-    """Plan the changes to the file `data`, with any new table at `address` and `offset`.
+    """Plan the changes to the file `data`, with any new table from `address` and `offset` on.
 
-    A short library path overwrites the import's old name. A longer one needs a copy of the whole
-    string table, since strip and patchelf keep only the strings that are inside the table.
+    Short strings overwrite the import's old name. Longer ones need a copy of the whole string
+    table, since strip and patchelf keep only the strings that are inside the table.
     """
-    symbols, dynamic = _only(tables, SHT_DYNSYM), _only(tables, SHT_DYNAMIC)
-    if symbols.link >= len(tables.sections):
-        raise KpackError("its symbols have no names")
-    strings = tables.sections[symbols.link]
-    names = data.slice(strings.offset, strings.size)
-    number, old_name, kind = _find_import(data.slice(symbols.offset, symbols.size), names)
-    slots = _Slots(data, dynamic, strings)
+    symbols, strings = symbol_tables(tables)
+    rows, names = (data.slice(one.offset, one.size) for one in (symbols, strings))
+    found = imports_named(rows, names, REGISTER)
+    if len(found) != 1:
+        raise KpackError(f"it does not import {REGISTER}")
+    number, old_name, kind = found[0]
+    dynamic = DynamicSection(data, _only(tables, SHT_DYNAMIC), strings)
 
-    path = f"$ORIGIN/{library}\0".encode()
-    if len(path) == len(_OLD_NAME) and library.endswith(function):
-        _require_unshared(data.slice(symbols.offset, symbols.size), names, old_name)
-        path_at, name_at = old_name, old_name + len(path) - len(function) - 1
-        edits = [Edit.overwrite(strings.offset + old_name, path)]
-        new_table: Data = Zeros(0)
-        vacated = range(0)
+    new = _new_strings(link, run_path)
+    if link.is_short:
+        if len(new.text) > len(_OLD_NAME):
+            raise KpackError("it has no room for a longer run path")
+        _require_unshared(rows, names, old_name)
+        start, edits = old_name, [Edit.overwrite(strings.offset + old_name, new.text)]
+        result = Redirection(edits, Zeros(0), range(0))
     else:
-        path_at, name_at = names.size, names.size + len(path)
-        new_table = Joined([names, path, function.encode() + b"\0"])
-        vacated = span(strings.offset, strings.size)
-        edits = [slots.set(_DT_STRTAB, address), slots.set(_DT_STRSZ, new_table.size)]
-        edits += _move_section(tables, symbols.link, address, offset)
-    # Weak, because GNU ld does not follow $ORIGIN, and would refuse to link a program against this.
-    renamed = _NAME_AND_KIND.pack(name_at, _STB_WEAK << 4 | kind & 15)
-    edits.append(Edit.overwrite(symbols.offset + number * _SYMBOL.size, renamed))
-    return Redirection([*edits, slots.add(DT_NEEDED, path_at)], new_table, vacated)
+        start, table = names.size, Joined([names, new.text])
+        result = _move_strings(tables, dynamic, symbols.link, table, address, offset, link)
+    # Weak, because the import keeps the runtime's symbol version, which a linker would insist on.
+    renamed = _NAME_AND_KIND.pack(start + new.function, _STB_WEAK << 4 | kind & 15)
+    result.edits.append(Edit.overwrite(symbols.offset + number * _SYMBOL.size, renamed))
+    result.edits.append(dynamic.add(DT_NEEDED, start + new.library))
+    if new.run_path is not None:
+        tag = DT_RPATH if run_path.is_inherited else DT_RUNPATH
+        result.edits.append(dynamic.set(tag, start + new.run_path))
+    return result
+
+
+def _new_strings(link: Link, run_path: RunPath) -> _NewStrings:
+    folder, library = posixpath.split(link.library)
+    wanted = run_path.reaching(folder or ".")
+    if link.is_by_path:
+        library, wanted = f"$ORIGIN/{link.library}", run_path.text
+    # patchelf blanks a run path that it replaces, so that string shares no bytes with another.
+    parts = [wanted] if wanted != run_path.text else []
+    parts += [library] if link.is_short else [library, link.function]
+    encoded = [part.encode(errors="surrogateescape") + b"\0" for part in parts]
+    text = b"".join(encoded)
+    function = len(text) - len(link.function.encode()) - 1
+    if wanted == run_path.text:
+        return _NewStrings(text, 0, function, None)
+    return _NewStrings(text, len(encoded[0]), function, 0)
 
 
 def _only(tables: ElfHeaders, section_type: int) -> SectionHeader:
@@ -72,15 +104,21 @@ def _only(tables: ElfHeaders, section_type: int) -> SectionHeader:
     return found[0]
 
 
-def _find_import(symbols: Data, names: Data) -> tuple[int, int, int]:
-    """Return the imported symbol's number, the offset of its name, and its type and binding."""
-    found = []
+def symbol_tables(tables: ElfHeaders) -> tuple[SectionHeader, SectionHeader]:
+    """Return the sections with the dynamic symbols and with their names."""
+    symbols = _only(tables, SHT_DYNSYM)
+    if symbols.link >= len(tables.sections):
+        raise KpackError("its symbols have no names")
+    return symbols, tables.sections[symbols.link]
+
+
+def imports_named(symbols: Data, names: Data, wanted: str) -> list[tuple[int, int, int]]:
+    """List each import of `wanted`: its number, its name's offset, and its type and binding."""
+    found, text = [], wanted.encode() + b"\0"
     for number, (name, kind, section) in enumerate(records(symbols, _SYMBOL)):
-        if not section and names.slice(min(name, names.size)).head(len(_OLD_NAME)) == _OLD_NAME:
+        if not section and names.slice(min(name, names.size)).head(len(text)) == text:
             found.append((number, name, kind))
-    if len(found) != 1:
-        raise KpackError(f"it does not import {REGISTER}")
-    return found[0]
+    return found
 
 
 def _require_unshared(symbols: Data, names: Data, start: int) -> None:
@@ -91,49 +129,62 @@ def _require_unshared(symbols: Data, names: Data, start: int) -> None:
         raise KpackError(f"another of its names shares its bytes with {REGISTER}")
 
 
-def _set_section(tables: ElfHeaders, index: int, row: SectionHeader) -> Edit:
-    return Edit.overwrite(tables.file.shoff + index * SECTION.size, SECTION.pack(*row))
+def _move_strings(
+    tables: ElfHeaders,
+    dynamic: DynamicSection,
+    index: int,
+    table: Data,
+    address: int,
+    offset: int,
+    link: Link,
+) -> Redirection:
+    """Make `table` the section number `index`, at the end of the section that holds `address`.
 
-
-def _move_section(tables: ElfHeaders, moved: int, address: int, offset: int) -> list[Edit]:
-    """Move section number `moved` into the end of the marker's section, from `address` on.
-
-    It takes the padding too. GNU strip would otherwise drop that, and misalign the next segment.
+    The program headers may come next, in a segment without sections. GNU strip pushes that one up
+    against the last section before it, and does not align it. So the table takes the padding too,
+    and is whole pages long if there is room: patchelf may move it away before strip runs.
     """
-    edits = []
-    for index, row in enumerate(tables.sections):
+    old, page = tables.sections[index], _largest_page(tables)
+    whole_pages = align_up(table.size + _SECTION_PADDING, page)
+    edits, skipped, size = [], 0, table.size
+    for number, row in enumerate(tables.sections):
         end = row.address + row.file_size
         if row.is_mapped and row.address < address < end:
-            new = tables.sections[moved]._replace(
-                address=address, offset=offset, size=end - address
-            )
-            edits.append(_set_section(tables, moved, new))
-            edits.append(_set_section(tables, index, row._replace(size=address - row.address)))
-    return edits
+            if not link.is_by_path and end - address >= whole_pages:
+                skipped = end - address - whole_pages
+            start = address + skipped
+            size = end - start
+            new = old._replace(address=start, offset=offset + skipped, size=size)
+            edits.append(_set_section(tables, index, new))
+            edits.append(_set_section(tables, number, row._replace(size=start - row.address)))
+    edits[:0] = [
+        dynamic.set(DT_STRTAB, address + skipped),
+        dynamic.set(DT_STRSZ, table.size if link.is_by_path else size),
+    ]
+    if link.is_by_path:
+        return Redirection(edits, table, span(old.offset, old.size))
+    edits += _relax_header_segment(tables, page)
+    content = Joined([Zeros(skipped), table])
+    return Redirection(edits, content, span(old.offset, old.size), skipped, whole_pages)
 
 
-class _Slots:
-    """The entries of the dynamic section."""
+def _largest_page(tables: ElfHeaders) -> int:
+    """Return the size of the largest page of a system on which the file can be loaded."""
+    if tables.file.machine == EM_X86_64:
+        return PAGE
+    return max(PAGE, min([_LARGEST_ARM_PAGE, *(load.alignment for load in tables.loads)]))
 
-    def __init__(self, data: Data, section: SectionHeader, strings: SectionHeader) -> None:
-        limits.enforce("its dynamic section's size", section.size, limits.MIB)
-        entries = list(records(data.slice(section.offset, section.size), DYNAMIC))
-        self._offset, self._tags = section.offset, [tag for tag, _ in entries]
-        needed = {(_DT_STRTAB, strings.address), (_DT_STRSZ, strings.size)}
-        if DT_NULL not in self._tags or not needed <= set(entries):
-            raise KpackError("its dynamic section disagrees with its section headers")
 
-    def set(self, tag: int, value: int) -> Edit:
-        return self._write(self._tags.index(tag), tag, value)
+def _relax_header_segment(tables: ElfHeaders, page: int) -> list[Edit]:
+    """Let the program headers' own segment move by single pages. Older linkers ask for 2 MiB."""
+    return [
+        Edit.overwrite(
+            tables.file.phoff + number * SEGMENT.size, SEGMENT.pack(*row._replace(alignment=page))
+        )
+        for number, row in enumerate(tables.segments)
+        if row.type == PT_LOAD and row.offset == tables.file.phoff and row.alignment > page
+    ][:1]
 
-    def add(self, tag: int, value: int) -> Edit:
-        end = self._tags.index(DT_NULL)
-        if self._tags[end + 1 : end + 2] == [DT_NULL]:
-            return self._write(end, tag, value)
-        # lld leaves no spare entry. Reuse DT_SYMENT: its value is fixed, and no loader reads it.
-        if _DT_SYMENT not in self._tags[:end]:
-            raise KpackError("its dynamic section has no room for one more library")
-        return self._write(self._tags.index(_DT_SYMENT), tag, value)
 
-    def _write(self, position: int, tag: int, value: int) -> Edit:
-        return Edit.overwrite(self._offset + position * DYNAMIC.size, DYNAMIC.pack(tag, value))
+def _set_section(tables: ElfHeaders, index: int, row: SectionHeader) -> Edit:
+    return Edit.overwrite(tables.file.shoff + index * SECTION.size, SECTION.pack(*row))

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from kpack import limits
-from kpack.binary.image import PAGE, POINTER, Image, Pointer, Redirection, Section
+from kpack.binary.image import PAGE, POINTER, Image, Link, Pointer, Redirection, Section
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe import redirect as pe_redirect
@@ -181,8 +181,8 @@ class Pe(Image):
         data, field = edited(self.data, edits), self.headers.start + pe.CHECKSUM
         return edited(data, [Edit.overwrite(field, U32.pack(pe.checksum(data, field)))])
 
-    def plan_redirect(self, address: int, offset: int, library: str, function: str) -> Redirection:
-        return pe_redirect.plan(self, self.headers, address, library, function)
+    def plan_redirect(self, address: int, offset: int, link: Link) -> Redirection:
+        return pe_redirect.plan(self, self.headers, address, link.library, link.function)
 
     def offset_fields(self) -> list[int]:
         # Each entry of the debug directory says where in the file its data is.

@@ -15,6 +15,8 @@ from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders import loader_of_binary
+from kpack.loaders.native import additions
+from kpack.wheels import entry_points
 from kpack.output.writer import Draft, PendingMember, Writer, renamed
 from kpack.scan.inventory import Inventory
 from kpack.wheels.names import WheelName, under_distribution
@@ -42,13 +44,19 @@ def draft_merged(
     dropped = {*plan.dropped, wheel.dist_info + manifest.FILE_NAME}
     if plan.wheels.extras.has_added_variant:
         dropped.add(wheel.dist_info + variant.FILE_NAME)
+    files = {"METADATA": merged_metadata(plan.wheels).encode()}
+    if additions.markers_with_additions({name: host.binaries[name] for name in plan.binaries}):
+        own = additions.own_entry_points(wheel)
+        dropped.update(name for name in wheel.members if additions.is_addition(name, wheel))
+        if own is not None:
+            dropped.remove(wheel.dist_info + entry_points.FILE_NAME)
+            files[entry_points.FILE_NAME] = own
     items = list(writer.carry(host, pending, dropped).values())
     for device in inventories[1:]:
         carried = writer.carry(device, {}, dropped)
         for member in device.wheel.payload:
             if member.name not in dropped:
                 items.append(renamed(carried[member.name], under_distribution(member.name, name)))
-    files = {"METADATA": merged_metadata(plan.wheels).encode()}
     if plan.partial:
         files[manifest.FILE_NAME] = Manifest("thinned", plan.gpus, partial=True).encode()
     members = writer.finish(items, wheel.dist_info, files, wheel.new_stamp)

@@ -30,6 +30,7 @@ from kpack.loaders.interface import (
     Splitter,
 )
 from kpack.loaders.native.faults import release_faults
+from kpack.loaders.native.library import link_of
 from kpack.loaders.native.listings import packs_opened
 from kpack.loaders.native.splitter import FinishedPacks, NativeSplitter
 from kpack.output.writer import Writer
@@ -114,10 +115,12 @@ class NativeLoader(Loader[NativeMarker]):
     def detached(self, binary: FatBinary) -> FatBinary:
         marker, address = _only_marker(binary)
         room = span(address + len(marker.text()), marker.room)
-        restored = _with_bytes(binary, redirect.restored(binary.image, room))
-        again = redirect.redirected(restored.image, room, marker.loader_path, marker.generation)
-        needed = redirect.room_needed(restored.image, marker.loader_path, marker.generation)
-        if needed != marker.room or not are_equal(again, binary.image.data):
+        link = link_of(marker)
+        restored = _with_bytes(binary, redirect.restored(binary.image, room, link))
+        is_right = marker.room in redirect.room_sizes(restored.image, link)
+        if not is_right or not are_equal(
+            redirect.redirected(restored.image, room, link), binary.image.data
+        ):
             raise KpackError("its link to kpack's loader is not as kpack writes it")
         return restored
 

@@ -6,11 +6,11 @@ This covers the fields that guide the loader's choices, which no kernel lookup t
 import posixpath
 from collections.abc import Iterator
 
+from kpack.formats.manifest import Manifest
 from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.loaders.interface import SplitBinary
-from kpack.loaders.native.library import is_released
-from kpack.loaders.native.linker import loader_path_of
+from kpack.loaders.native.library import is_released, link_of, loader_path_of
 from kpack.loaders.native.listings import majors_of, users_by_processor
 from kpack.wheels.names import installed_folder, installed_like, relative_path
 
@@ -27,10 +27,21 @@ def release_faults(marker: NativeMarker, split: SplitBinary) -> Iterator[str]:
     loader = installed_like(loader_path_of(split.name, marker), split.name)
     if loader not in host.members or host.members[loader].is_link:
         yield f"its loader, {loader}, is missing"
-    elif not is_released(split.host.sha256[loader], split.binary.image, marker.generation):
+    elif not is_released(split.host.sha256[loader], split.binary.image, marker):
         yield f"{loader} is not a loader that this kpack or an earlier one writes"
+    if host.manifest and not link_of(marker).is_by_path:
+        yield from _advice_faults(marker, host.manifest)
     if host.manifest:
         yield from _gpu_faults(marker, split, host.manifest.gpus)
+
+
+def _advice_faults(marker: NativeMarker, manifest: Manifest) -> Iterator[str]:
+    if marker.index_url != manifest.index_url:
+        yield "its marker names another package index"
+    served = set(marker.release_gpus.served)
+    with_packs = {gpu for listing in marker.packs for gpu in listing.gpus}
+    if served and not with_packs <= served <= set(manifest.gpus):
+        yield "its marker is wrong about the GPUs that the release serves"
 
 
 def _gpu_faults(marker: NativeMarker, split: SplitBinary, gpus: tuple[str, ...]) -> Iterator[str]:

@@ -2,20 +2,24 @@
 
 import hashlib
 import posixpath
+import re
+from base64 import b32encode
 from functools import cache
 from pathlib import Path
 
 from kpack.binary.fatbin import FatBinary
-from kpack.binary.image import Image
+from kpack.binary.image import Image, Link
 from kpack.binary.rewrite import keeps_its_end
-from kpack.formats.marker import ENTRY_POINT
-from kpack.wheels.names import escaped, install_scheme, relative_path
+from kpack.formats.marker import ENTRY_POINT, NativeMarker
+from kpack.wheels.names import escaped, install_scheme, installed_folder
 
 # Not a hidden folder: many tools that copy a package leave those behind.
 PACK_FOLDER = "_kpack"
-# auditwheel cannot follow $ORIGIN in a library's name, and would take the loader for a library
-# from outside the wheel. It skips names that contain this, taking them for dynamic linkers.
-_LOADER_PREFIX = "ld-linux"
+_FIRST_GENERATION = "kpack1"
+_LONGEST_FILE_NAME = 255
+# The SONAME that the Linux binaries are built with.
+_BLANK_NAME = f"lib{ENTRY_POINT}".ljust(_LONGEST_FILE_NAME, "_").encode()
+_LINUX_NAME = re.compile(r"libkpack\d+_.*\.so\.1|\w{4}\.so\.kpack\d+")
 # The SHA-256 of each binary that an earlier release put into hosts, by its generation.
 EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {
     "kpack1": (
@@ -26,13 +30,16 @@ EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {
 }
 
 
-def loader_for(image: Image) -> bytes | None:
-    """Return the loader binary for the platform of `image`, or None if there is none."""
+def loader_for(image: Image, file_name: str) -> bytes | None:
+    """Return the loader for the platform of `image`, named `file_name`. None if there is none."""
     if image.is_windows:
         return _read(f"{image.platform}.dll") if image.platform else None
-    # musl's dynamic linker does not follow $ORIGIN in a library's name.
+    # The loader is linked against glibc, which a musllinux wheel must not need.
     is_for_musl = any(one == "libc.so" or "musl" in one for one in image.needed_libraries())
-    return _read(f"{image.platform}.so") if image.platform and not is_for_musl else None
+    if is_for_musl or not image.platform:
+        return None
+    soname = file_name.encode()[: len(_BLANK_NAME)].ljust(len(_BLANK_NAME), b"\0")
+    return _read(f"{image.platform}.so").replace(_BLANK_NAME, soname)
 
 
 @cache
@@ -40,31 +47,46 @@ def _read(name: str) -> bytes:
     return (Path(__file__).with_name("bin") / name).read_bytes()
 
 
-def is_released(sha256: bytes, image: Image, generation: str) -> bool:
-    """Whether `sha256` is the hash of a released loader of `generation` for `image`."""
-    if generation == ENTRY_POINT:
-        return sha256 == hashlib.sha256(loader_for(image) or b"").digest()
-    return sha256.hex() in EARLIER_GENERATIONS.get(generation, ())
+def is_released(sha256: bytes, image: Image, marker: NativeMarker) -> bool:
+    """Whether `sha256` is the hash of the released loader that `image` and its marker ask for."""
+    if marker.generation != ENTRY_POINT:
+        return sha256.hex() in EARLIER_GENERATIONS.get(marker.generation, ())
+    loader = loader_for(image, posixpath.basename(marker.loader_path))
+    return sha256 == hashlib.sha256(loader or b"").digest()
 
 
-def loader_paths(name: str, binary: FatBinary, project: str, root: str) -> list[str]:
-    """List the possible paths of the loader, relative to the member `name`, best first.
+def loader_names(name: str, binary: FatBinary, project: str) -> list[str]:
+    """List the possible file names of the loader of the member `name`, best first.
 
-    The file name includes the project's, so two projects that share a folder never own one file.
+    Each depends on the project, so two projects that share a folder never own one file.
     """
     image = binary.image
     is_arm = image.platform == "linux-aarch64"
-    parts = (ENTRY_POINT, escaped(project), install_scheme(name), "aarch64" if is_arm else "")
-    stem = "-".join(filter(None, parts))
+    parts = (escaped(project), install_scheme(name), "aarch64" if is_arm else "")
+    owner = "-".join(filter(None, parts))
     if image.is_windows:
-        # Windows finds an import by its name alone, and looks beside the importing DLL.
-        return [f"{stem}.dll"]
-    # PyInstaller would take a name that ends in ".so" for a module, and leave it behind.
-    file_name = f"{_LOADER_PREFIX}-{stem}.so.1"
-    usual = relative_path(posixpath.join(root, PACK_FOLDER, file_name), name)
-    # With this short name, the binary's string table need not move to the end of its device code.
-    short = _LOADER_PREFIX + ENTRY_POINT
-    if keeps_its_end(binary):
+        return [f"{ENTRY_POINT}-{owner}.dll"]
+    # Freezers would take a name that ends in ".so" for a Python module.
+    usual = f"lib{ENTRY_POINT}_{owner}.so.1"
+    # With this name, the binary's string table need not move to the end of its device code.
+    code = b32encode(hashlib.sha256(owner.encode()).digest())[:4].decode().lower()
+    short = f"{code}.so.{ENTRY_POINT}"
+    if keeps_its_end(binary) or len(usual) > _LONGEST_FILE_NAME:
         return [short]
-    # patchelf 0.14 breaks a program with a fixed address, once that table has moved.
+    # Once that table has moved, patchelf 0.14 and then strip break a program with a fixed address.
     return [short, usual] if image.has_fixed_address else [usual, short]
+
+
+def is_loader_name(file_name: str) -> bool:
+    """Whether this is what some project's loader is called on Linux."""
+    return bool(_LINUX_NAME.fullmatch(file_name))
+
+
+def loader_path_of(binary: str, marker: NativeMarker) -> str:
+    """Return the path, below site-packages, of the loader that the member `binary` uses."""
+    return posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
+
+
+def link_of(marker: NativeMarker) -> Link:
+    """Return how the binary with this marker is linked to its loader."""
+    return Link(marker.loader_path, marker.generation, marker.generation == _FIRST_GENERATION)

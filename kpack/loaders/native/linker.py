@@ -3,18 +3,30 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 
 from kpack.binary import redirect, rewrite
 from kpack.binary.fatbin import FatBinary, read_image
 from kpack.binary.ranges import span
 from kpack.errors import KpackError, located
-from kpack.formats.marker import ENTRY_POINT, NativeMarker, PackListing
+from kpack.formats.marker import NativeMarker, PackListing
 from kpack.io.data import Data, Memory
 from kpack.loaders.interface import MovingBundles, SplitRequest
-from kpack.loaders.native.library import PACK_FOLDER, loader_for, loader_paths
+from kpack.loaders.native.library import (
+    PACK_FOLDER,
+    link_of,
+    loader_for,
+    loader_names,
+    loader_path_of,
+)
 from kpack.loaders.native.listings import release_gpus
+from kpack.loaders.native.places import LoaderPlaces
 from kpack.output.writer import PendingMember, Writer
-from kpack.wheels.names import installed_folder, installed_like, relative_path
+from kpack.io.streams import sha256
+from kpack.loaders.native.additions import added_files, entry_points_of, is_addition
+from kpack.version import VERSION
+from kpack.wheels import entry_points
+from kpack.wheels.names import installed_path, installed_like, relative_path
 
 Listings = tuple[PackListing, ...]
 
@@ -26,9 +38,10 @@ class Linker:
         self._request, self._inventory = request, request.inventory
         self._wheel = request.inventory.wheel
         self._folder = posixpath.join(request.root, PACK_FOLDER)
+        self._places = LoaderPlaces(request.inventory)
         self._gpus = request.chosen or self._inventory.gpus
         self._release = release_gpus(self._inventory.targets, self._gpus, self._inventory.registry)
-        # For each binary that can be split, its marker without the packs.
+        # For each binary that can be split, its marker, with a stand-in for the list of packs.
         self._markers: dict[str, NativeMarker] = {}
         # The loader binary that will be written to each path.
         self._loaders: dict[str, bytes] = {}
@@ -37,31 +50,29 @@ class Linker:
         """Return why the binary cannot be linked with a marker that long, or None if it can."""
         binary = self._inventory.binaries[name]
         try:
-            loader = loader_for(binary.image)
+            if loader_for(binary.image, "") is None:
+                return "kpack's loader is not built for its platform; --loader rocm splits it"
+            folders = self._places.folders_for(name)
         except KpackError as error:
             return error.lines[0]
-        if loader is None:
-            return "kpack's loader is not built for its platform; --loader rocm splits it"
-        reason = "it has no room for the marker"
-        for path in loader_paths(name, binary, self._wheel.name.project, self._request.root):
+        reason = "no folder can hold kpack's loader without exposing another library to it"
+        file_names = loader_names(name, binary, self._wheel.name.project)
+        for attempt, (file_name, folder) in enumerate(product(file_names, folders)):
+            marker = self._marker(name, moving, posixpath.normpath(f"{folder}/{file_name}"))
             try:
-                room = redirect.room_needed(binary.image, path, ENTRY_POINT)
+                fitting = _with_room(binary, moving, replace(marker, packs=most_listings))
+                problem = "it has no room for the marker"
             except KpackError as error:
-                reason = f"{error.lines[0]}; --loader rocm may split it"
-                continue
-            marker = self._marker(name, moving, path, room)
-            longest = replace(marker, packs=most_listings)
-            if not rewrite.fits(binary, rewrite.with_marker(binary, moving, longest)):
-                continue
+                fitting, problem = None, f"{error.lines[0]}; --loader rocm may split it"
+            reason = reason if attempt else problem
+            loader = loader_for(binary.image, file_name) or b""
             # Binaries for two CPU architectures may share a folder, but need different loaders.
-            if self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
-                self._markers[name] = marker
+            if fitting and self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
+                self._markers[name] = fitting
                 return None
         return reason
 
-    def _marker(
-        self, name: str, moving: MovingBundles, loader_path: str, room: int
-    ) -> NativeMarker:
+    def _marker(self, name: str, moving: MovingBundles, loader_path: str) -> NativeMarker:
         built_for = self._inventory.registry.gpus_running(
             t for one in moving if one for t in one.code_objects
         )
@@ -72,7 +83,7 @@ class Linker:
             folder_from_site=self._folder,
             dropped_gpus=tuple(gpu for gpu in built_for if gpu not in self._gpus),
             loader_path=loader_path,
-            room=room,
+            room=0,
             packs=(),
             index_url=self._request.index_url,
             release_gpus=self._release,
@@ -85,18 +96,32 @@ class Linker:
         writer: Writer,
     ) -> dict[str, PendingMember]:
         """Start compressing the rewritten `binaries`, and the files that the host gains."""
-        files = {}
+        files, added, markers = {}, {}, {}
         for name, moving in binaries.items():
             binary, member = self._inventory.binaries[name], self._wheel.members[name]
-            marker = replace(self._markers[name], packs=listings[name])
+            marker = markers[name] = replace(self._markers[name], packs=listings[name])
             with located(member.place):
                 files[name] = writer.start(name, member.stamp, _rewritten(binary, moving, marker))
             path = loader_path_of(name, marker)
-            loader = self._new_member(path, name)
-            if loader not in files:
-                content = Memory(self._loaders[path])
-                files[loader] = writer.start(loader, self._wheel.new_stamp, content)
+            added[self._new_member(path, name)] = self._loaders[path]
+        if markers:
+            added |= self._additions(markers, added)
+        for name, content in added.items():
+            replaced = self._wheel.members.get(name)
+            stamp = replaced.stamp if replaced else self._wheel.new_stamp
+            files[name] = writer.start(name, stamp, Memory(content))
         return files
+
+    def _additions(
+        self, markers: Mapping[str, NativeMarker], loaders: Mapping[str, bytes]
+    ) -> dict[str, bytes]:
+        wheel = self._wheel
+        for name, member in wheel.members.items():
+            is_extended = name == wheel.dist_info + entry_points.FILE_NAME and not member.is_link
+            if is_addition(installed_path(name) or name, wheel) and not is_extended:
+                raise self._taken(name)
+        hashes = {name: sha256([content]) for name, content in loaders.items()}
+        return added_files(self._inventory, markers, entry_points_of(wheel), hashes, VERSION)
 
     def pack_member(self, file_name: str, binary: str) -> str:
         """Return the member name for a pack of `binary`. Raise if it is taken."""
@@ -106,14 +131,23 @@ class Linker:
         """Return a member name that installs to `path` as `binary` does. Raise if it is taken."""
         member = installed_like(path, binary)
         if member in self._wheel.members:
-            wheel = self._inventory.name
-            raise KpackError(f"{wheel} already has a file {member}, where one of kpack's would go")
+            raise self._taken(member)
         return member
 
+    def _taken(self, member: str) -> KpackError:
+        wheel = self._inventory.name
+        return KpackError(f"{wheel} already has a file {member}, where one of kpack's would go")
 
-def loader_path_of(binary: str, marker: NativeMarker) -> str:
-    """Return the path, below site-packages, of the loader that the member `binary` uses."""
-    return posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
+
+def _with_room(
+    binary: FatBinary, moving: MovingBundles, marker: NativeMarker
+) -> NativeMarker | None:
+    """Return `marker` with the best room that fits into `binary`, or None if none does."""
+    for room in redirect.room_sizes(binary.image, link_of(marker)):
+        sized = replace(marker, room=room)
+        if rewrite.fits(binary, rewrite.with_marker(binary, moving, sized)):
+            return sized
+    return None
 
 
 def _rewritten(binary: FatBinary, moving: MovingBundles, marker: NativeMarker) -> Data:
@@ -121,4 +155,4 @@ def _rewritten(binary: FatBinary, moving: MovingBundles, marker: NativeMarker) -
     image = read_image(rewrite.shrunk(binary, payloads))
     assert image is not None
     room = span(rewrite.address_of(marker, binary, payloads) + len(marker.text()), marker.room)
-    return redirect.redirected(image, room, marker.loader_path, marker.generation)
+    return redirect.redirected(image, room, link_of(marker))

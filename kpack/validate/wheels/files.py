@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 
 from kpack.scan.inventory import Inventory
 from kpack.validate.report import Report
+from kpack.validate.wheels.additions import added_members
 from kpack.validate.wheels.subject import OwnedMember, Subject
 from kpack.wheels.members import Member
 from kpack.wheels.names import under_distribution
@@ -27,12 +28,9 @@ def check_files(subject: Subject, report: Report) -> None:
                 report.add("missing-file", subject.name, message)
         elif not (subject.manifest and subject.manifest.partial and readers == []):
             report.add("missing-file", subject.name, f"{member.name} is in none of the wheels")
+    explained = {*before, *subject.pack_names, *subject.support_files, *added_members(subject)}
     for path, owned in subject.files.items():
-        if (
-            path not in before
-            and path not in subject.pack_names
-            and path not in subject.support_files
-        ):
+        if path not in explained:
             report.add("changed-file", owned.member.place, "the original does not have it")
 
 

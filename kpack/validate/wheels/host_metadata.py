@@ -12,6 +12,7 @@ from kpack.release.metadata import variant_gpus
 from kpack.release.wheel_sets import DEVICE_EXTRA
 from kpack.scan.inventory import Inventory
 from kpack.validate.report import Report
+from kpack.validate.wheels.additions import added_members, check_additions
 from kpack.validate.wheels.device_wheels import expected_metadata
 from kpack.validate.wheels.labels import label_faults
 from kpack.validate.wheels.release_lines import check_release_lines
@@ -25,6 +26,7 @@ def check_host_metadata(subject: Subject, report: Report) -> None:
     host, original = subject.wheels.host, subject.original
     if subject.is_copy:
         return
+    check_additions(subject, report)
     added = None
     if original:
         report.add_each("metadata", subject.name, _dist_info_faults(subject, original))
@@ -41,6 +43,7 @@ def check_host_metadata(subject: Subject, report: Report) -> None:
 def _dist_info_faults(subject: Subject, original: Inventory[Wheel]) -> Iterator[str]:
     old, new = (_dist_info_files(one) for one in (original, subject.host))
     exempt = {"RECORD", "METADATA", manifest.FILE_NAME}
+    exempt |= {name.removeprefix(subject.host.wheel.dist_info) for name in added_members(subject)}
     if subject.wheels.extras.has_added_variant:
         exempt.add(variant.FILE_NAME)
     if original.wheel.dist_info != subject.host.wheel.dist_info:
