@@ -31,6 +31,23 @@ static long private_kilobytes(void) {
 }
 #endif
 
+static double loader_seconds;
+
+#ifdef TIMING
+#define QUOTED(name) #name
+#define NAME_OF(macro) QUOTED(macro)
+
+/* Takes the calls to the loader in $TIMED_LOADER, to tell its time from the dynamic linker's. */
+void *ENTRY_POINT(const void *wrapper) {
+  static void *(*real)(const void *);
+  if (!real) real = dlsym(OPEN(getenv("TIMED_LOADER")), NAME_OF(ENTRY_POINT));
+  clock_t start = clock();
+  void *result = real(wrapper);
+  loader_seconds += (double)(clock() - start) / CLOCKS_PER_SEC;
+  return result;
+}
+#endif
+
 static void *open_all(void *paths) {
   for (char **path = paths; *path; path++)
     if (!OPEN(*path)) exit(printf("cannot load %s\n", *path) > 0);
@@ -67,7 +84,8 @@ int main(int count, char **arguments) {
   else if (!strcmp(arguments[1], "broken-pipe")) open_with_a_broken_pipe(arguments + 2);
 #endif
   else return 2;
-  printf("\ncost %f %ld\n", (double)(clock() - start) / CLOCKS_PER_SEC, private_kilobytes());
+  double seconds = (double)(clock() - start) / CLOCKS_PER_SEC;
+  printf("\ncost %f %f %ld\n", seconds, loader_seconds, private_kilobytes());
   fflush(stdout);
   _Exit(0);
 }

@@ -9,6 +9,8 @@ import pytest
 
 from checks.test_conformance import WINE
 from fixtures.wheels import BIN, binary
+from kpack.formats.marker import ENTRY_POINT
+from loader import build
 from tests.bundles import bundle, code
 from tests.loaders.recording import (
     RECORDER,
@@ -46,24 +48,29 @@ class Opening(NamedTuple):
     output: str
     errors: str
     cpu_seconds: float
+    loader_seconds: float
     private_megabytes: float
 
 
 def opening(*command, env, cwd=None):
     done = subprocess.run(command, env=env, cwd=cwd, capture_output=True, text=True, timeout=600)
     assert done.returncode == 0, (done.returncode, done.stdout[-200:], done.stderr)
-    seconds, kilobytes = done.stdout.rpartition("cost ")[2].split()
-    return Opening(done.stdout, done.stderr, float(seconds), int(kilobytes) * 1024 / 1e6)
+    *seconds, kilobytes = map(float, done.stdout.rpartition("cost ")[2].split())
+    return Opening(done.stdout, done.stderr, *seconds, kilobytes * 1024 / 1e6)
 
 
 @pytest.fixture(scope="module")
 def opener(tmp_path_factory):
     program = tmp_path_factory.mktemp("opener") / "opener"
-    run("clang-22", "-O1", "-Wall", "-Werror", OPENER, "-pthread", "-o", program)
+    timing = program.with_name("timing")
+    run("clang-22", *build.FLAGS, OPENER, "-pthread", "-o", program)
+    run("clang-22", *build.FLAGS, OPENER, "-pthread", "-DTIMING", "-rdynamic", "-o", timing)
 
     def start(mode, *libraries, **setting):
         usual = {"LD_LIBRARY_PATH": str(BIN), "LD_PRELOAD": str(RECORDER)}
-        return opening(program, mode, *libraries, env=usual | setting)
+        return opening(
+            timing if "TIMED_LOADER" in setting else program, mode, *libraries, env=usual | setting
+        )
 
     return start
 
@@ -98,25 +105,30 @@ def test_a_warning_into_a_broken_pipe(tmp_path, opener):
 
 
 def test_three_thousand_libraries(tmp_path, opener):
-    """The dynamic linker's own work grows faster than their number, so fat sets the bar."""
+    """The dynamic linker's own work grows faster than their number, with fat libraries too."""
     wheel = wheel_of(tmp_path)
-    sites = {"fat": unpack([wheel], tmp_path / "fat"), "split": installed(wheel, tmp_path)}
-    # This runtime reads next to nothing. The recorder is there only to show the GPU.
-    setting = topology(tmp_path, "gfx1100")
-    hidden = RECORDER.read_bytes().replace(b"__hip", b"__not")
-    (tmp_path / "machine.so").write_bytes(hidden)
-    setting["LD_PRELOAD"] = str(tmp_path / "machine.so")
-    seconds = {}
-    for form, site in sites.items():
-        copies = [shutil.copy(site / LIBRARY, f"{site / LIBRARY}.{n}") for n in range(3000)]
-        for count in (300, 3000):
-            runs = [opener("plain", *copies[:count], **setting) for _ in range(5)]
-            assert runs[0].output.count(b"__CLANG".hex()) == 2 * count
-            seconds[form, count] = min(one.cpu_seconds for one in runs)
-    print(seconds)
-    growth = {form: seconds[form, 3000] / seconds[form, 300] for form in sites}
-    assert growth["split"] < max(10, growth["fat"]) * 1.2, seconds
-    assert seconds["split", 3000] < 2 * seconds["fat", 3000], seconds
+    fat, split = unpack([wheel], tmp_path / "fat"), installed(wheel, tmp_path)
+    (loader,) = split.rglob(f"*{ENTRY_POINT}*")
+    # The libraries link a runtime that reads next to nothing. The recorder only shows the GPU.
+    (tmp_path / "machine.so").write_bytes(RECORDER.read_bytes().replace(b"__hip", b"__not"))
+    setting = topology(tmp_path, "gfx1100") | {"LD_PRELOAD": str(tmp_path / "machine.so")}
+    setting["TIMED_LOADER"] = str(loader)
+    copies = {
+        site: [shutil.copy(site / LIBRARY, f"{site / LIBRARY}.{n}") for n in range(3000)]
+        for site in (fat, split)
+    }
+    runs = {(site, count): [] for site in copies for count in (300, 3000)}
+    for site, count in [*runs] * 7:
+        runs[site, count].append(opener("plain", *copies[site][:count], **setting))
+        assert runs[site, count][-1].output.count(b"__CLANG".hex()) == 2 * count
+    whole = {key: min(one.cpu_seconds for one in runs[key]) for key in runs}
+    few, many = (min(one.loader_seconds for one in runs[split, count]) for count in (300, 3000))
+    print(f"3,000 to 300: the loader {many / few:.1f},", end=" ")
+    for form, site in (("fat", fat), ("split", split)):
+        print(f"{form} {whole[site, 3000] / whole[site, 300]:.1f},", end=" ")
+    print(f"split to fat {whole[split, 3000] / whole[fat, 3000]:.2f}")
+    assert many < 15 * few  # ten, and a margin for the processor's caches
+    assert whole[split, 3000] < 2 * whole[fat, 3000]
 
 
 def large_sites(folder, compiler, member):

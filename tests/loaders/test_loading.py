@@ -1,5 +1,6 @@
 """What kpack's loader hands to the runtime, and what it says."""
 
+import os
 import shutil
 
 import pytest
@@ -132,6 +133,30 @@ def test_every_file_is_a_link(tmp_path, out, gfx1100):
     assert (environment.site / LIBRARY).is_symlink()
     seen = record_library(environment.site / LIBRARY, **gfx1100)
     assert seen.bundles == fat_bundles(PLAIN, "gfx1100")
+
+
+def beside_the_library(library, folder, put):
+    """What a tool takes that knows only about libraries."""
+    folder.mkdir(parents=True)
+    for path in library.parent.glob("*.so*"):
+        put(path, folder / path.name)
+    return folder / library.name
+
+
+def test_only_the_libraries_are_links(library, tmp_path, gfx1100):
+    link = beside_the_library(library, tmp_path / "other/lib", os.symlink)
+    seen = record_library(link, **gfx1100)
+    assert (seen.bundles, seen.messages) == (fat_bundles(PLAIN, "gfx1100"), [])
+
+
+def test_a_library_that_left_its_packs_behind_says_where_they_belong(library, tmp_path, gfx1100):
+    copy = beside_the_library(library, tmp_path / "other", shutil.copy)
+    seen = record_library(copy, **gfx1100)
+    assert (seen.bundles, seen.messages[0]) == ([{}, {}], ADVICE.format("gfx1100"))
+    source, target = seen.messages[1].partition("packs are missing. Copy ")[2].split(" to ")
+    shutil.copytree(tmp_path / "site" / source, target)
+    seen = record_library(copy, **gfx1100)
+    assert (seen.bundles, seen.messages) == (fat_bundles(PLAIN, "gfx1100"), [])
 
 
 @pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
