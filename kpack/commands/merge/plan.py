@@ -62,10 +62,11 @@ def plan_merge(
 
     packs = _open_packs(wheels, split, scratch)
     targets = pack_targets(packs, host.registry)
-    binaries = {name: _kernels(name, binary, packs, host.name) for name, binary in split.items()}
+    holders = _packs_by_entry(packs)
+    binaries = {name: _kernels(name, one, packs, holders, host.name) for name, one in split.items()}
     if not (manifest and manifest.shared_by):
         _refuse_foreign_keys(packs, split, host.name)
-    empty = [name for name, keys in binaries.items() if not any(keys.values())]
+    empty = {name for name, keys in binaries.items() if not any(keys.values())}
     if not wheels.devices and len(empty) == len(split) and (split or wheels.extras.projects):
         sought = [f"{n} looks for {', '.join(b.markers[0].search_paths)}" for n, b in split.items()]
         raise KpackError(
@@ -114,8 +115,21 @@ def _refuse_foreign_keys(
             raise KpackError(f"{name} is from another build: {source} has no wrapper {min(unused)}")
 
 
+def _packs_by_entry(packs: Mapping[str, Pack]) -> dict[str, list[str]]:
+    """Map each entry name to the packs that hold it, so that no binary has to try every pack."""
+    holders: dict[str, list[str]] = {}
+    for path, pack in packs.items():
+        for key in pack.kernels:
+            holders.setdefault(key, []).append(path)
+    return holders
+
+
 def _kernels(
-    name: str, binary: FatBinary, packs: Mapping[str, Pack], source: str
+    name: str,
+    binary: FatBinary,
+    packs: Mapping[str, Pack],
+    holders: Mapping[str, Sequence[str]],
+    source: str,
 ) -> KernelsByWrapper:
     if binary.obstacle:
         raise KpackError(f"{source}: {name} cannot be rewritten: {binary.obstacle}")
@@ -123,12 +137,15 @@ def _kernels(
     takers: dict[tuple[int, TargetId], str] = {}
     for marker in binary.markers:
         wrappers = {n: one for n, one in enumerate(binary.wrappers) if one.content == marker}
-        keys = [(n, key) for n, one in wrappers.items() for key in entry_names(marker, one.index)]
         found |= {number: {} for number in wrappers}
-        for path, pack in packs.items():
-            installed = installed_path(path) or path
-            held = [(number, key) for number, key in keys if key in pack.kernels]
-            for listed in pack.targets if held else ():
+        held_by: dict[str, list[tuple[int, str]]] = {}
+        for number, wrapper in wrappers.items():
+            for key in entry_names(marker, wrapper.index):
+                for path in holders.get(key, ()):
+                    held_by.setdefault(path, []).append((number, key))
+        for path, held in held_by.items():
+            pack, installed = packs[path], installed_path(path) or path
+            for listed in pack.targets:
                 target = parse_target_id(listed)
                 if not _reaches(marker, name, target, path):
                     raise KpackError(f"{source}: {name} would not look for its kernels in {path}")

@@ -1,10 +1,12 @@
 """`merge`."""
 
+from importlib import import_module
+
 import pytest
 
 import kpack
-from fixtures.wheels import make_torch
-from tests.bundles import bundle, files_of, library
+from fixtures.wheels import make_torch, make_wheel
+from tests.bundles import bundle, code, files_of, library
 from tests.damage import kinds, swap_kernels
 from tests.support import (
     LIBRARY,
@@ -83,3 +85,29 @@ def test_merged_code_may_need_more_room_than_it_had(tmp_path, out, windows):
         fat, kpack.merge(paths(kpack.split(fat, tmp_path / "split")), out), ["gfx1100"]
     )
     assert kinds(out, fat) == set()
+
+
+def test_no_library_tries_the_packs_of_the_others(tmp_path, monkeypatch):
+    plan = import_module("kpack.commands.merge.plan")
+    looks, open_packed = [], plan.open_packed
+
+    class Watched:
+        def __init__(self, *arguments):
+            self.pack = open_packed(*arguments)
+
+        def __getattr__(self, name):
+            looks.append(name)
+            return getattr(self.pack, name)
+
+    def looks_for(count):
+        files = {
+            f"demo/lib{n}.so": library(bundle({"gfx1100": code(f"kernel {n}")}))
+            for n in range(count)
+        }
+        split = kpack.split(make_wheel(tmp_path, files), tmp_path / str(count))
+        looks.clear()
+        kpack.merge(paths(split), dry_run=True)
+        return len(looks)
+
+    monkeypatch.setattr(plan, "open_packed", Watched)
+    assert 0 < looks_for(20) <= 10 * looks_for(2)
