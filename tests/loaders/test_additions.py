@@ -59,7 +59,7 @@ def test_the_hooks_displace_none_of_the_wheels(tmp_path, out):
 def test_a_folders_name_stays_text_in_the_hook(tmp_path, out):
     folder = "dé'm{o}\"[x]"
     fat = make_wheel(tmp_path, {f"{folder}/libdemo.so": binary("plain.so")})
-    result = kpack.split(fat, out, verify=True)
+    result = kpack.split(fat, out, overlay_root=folder, verify=True)
     hook = files_of(*paths(result, "host"))[f"{HOOKS}/hook-{HOOKS}.py"].decode()
     values = {}
     exec(hook.replace(f"from {HOOKS} import", "#"), values)
