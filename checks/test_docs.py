@@ -35,6 +35,8 @@ def test_commands(tmp_path, page):
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     lines += re.findall(r"- run: (.*)", "".join(blocks(page, "yaml")))
     for command in (line for line in lines if line.startswith("kpack ")):
+        if "example.org" in command:
+            continue  # tests/commands/thin/fetching has these forms, with a server of its own.
         here = command.replace("/opt/rocm", "rocm")
         run("bash", "-c", here, cwd=tmp_path, env=os.environ | SETTINGS)
     assert any(line.startswith("kpack ") for line in lines)

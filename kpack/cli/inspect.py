@@ -93,6 +93,9 @@ def _estimates(found: "Inspection") -> Iterator[str]:
         rows.append((estimate.gpu, cell(estimate.split), cell(estimate.thin)))
     title = f"Estimated download for each GPU, in place of {format_size(found.size)}"
     yield from _section(title, table(rows, "<>>"))
+    if found.size_with_compress:
+        size = cell(found.size_with_compress)
+        yield f"  Or one wheel for every GPU, with thin --gpus all --compress: {size}"
 
 
 def _libraries(libraries: Sequence["Library"], verbose: bool) -> Iterator[str]:

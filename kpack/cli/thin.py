@@ -5,7 +5,6 @@ import shlex
 import sys
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import kpack
 from kpack.cli.options import (
@@ -20,8 +19,15 @@ from kpack.cli.options import (
 from kpack.cli.reports import closing_lines, warn_of
 from kpack.cli.terminal import progress_bar, report, short_table, table, warn
 from kpack.diagnostics.notices import messages
+from kpack.io.urls import parse_url
 from kpack.sizes import counted, format_size, some_of
 
+_SOURCE_HELP = "a wheel, its URL, a folder of wheels, a library or, with --index-url, a requirement"
+_CHECKS = {
+    "given-hash": "the whole wheel has the hash that you gave",
+    "index-hash": "the whole wheel has the hash that the index gives",
+    "members": "each downloaded file's CRC and its hash in RECORD, but no hash of the whole wheel",
+}
 _LEFTOVERS_SHOWN = 5
 _LEFTOVER_KINDS = {"library": "code for", "database": "database for", "named": "files named for"}
 
@@ -30,12 +36,28 @@ def register(add_parser: AddParser) -> None:
     summary = "keep only your GPUs' code, in wheels, libraries, an environment or any folder"
     thin = command(add_parser, "thin", _thin, summary)
     add = thin.add_argument
-    add("wheels", nargs="*", type=path, metavar="WHEEL|LIBRARY", help="or a folder of wheels")
+    add("wheels", nargs="*", type=path, metavar="SOURCE", help=_SOURCE_HELP)
     add("--env", type=path, metavar="DIR", help="thin this virtual or conda environment in place")
     add("--tree", type=path, metavar="DIR", help="thin everything below this folder in place")
-    add("--gpus", action="append", required=True, metavar="LIST", help=GPUS_HELP)
+    add(
+        "--gpus",
+        action="append",
+        required=True,
+        metavar="LIST",
+        help=f"{GPUS_HELP}; or all, with --compress",
+    )
     add("--compress", action="store_true", help="write compressed bundles, for ROCm 6.2 and later")
     add("--local-version", action="store_true", help="label each wheel with its GPUs: 2.9+gfx11")
+    add = thin.add_argument_group("fetching").add_argument
+    add("-i", "--index-url", metavar="URL", help="find requirements, such as torch, on this index")
+    add("--python", type=path, help="choose wheels for this Python, environment or version")
+    add(
+        "--hash",
+        action="append",
+        default=[],
+        metavar="sha256:HEX",
+        help="download all of a wheel, and check this hash; may be repeated",
+    )
     add_output(thin)
     add_verify(thin)
     add_strict(thin)
@@ -50,6 +72,8 @@ def _thin(options: Namespace) -> int:
         options.parser.error("give either --env or --tree")
     elif options.wheels or options.out or options.local_version:
         options.parser.error("--env and --tree take no wheels, -o or --local-version")
+    elif options.index_url or options.python or options.hash:
+        options.parser.error("--env and --tree take no --index-url, --python or --hash")
     elif options.env:
         _thin_environment(options)
     else:
@@ -74,20 +98,57 @@ def _thin_files(options: Namespace) -> None:
             strict=options.strict,
             allow=options.allow,
             local_version=options.local_version,
+            index_url=options.index_url,
+            python=options.python,
+            hashes=options.hash,
         )
     warn_of(result, options)
     lines: list[str] = []
-    wheels = []
+    wheels, index_url = [], None
     for one in result.wheels:
         assert isinstance(one, kpack.ThinResult)
+        if not one.outputs:
+            lines += _planned_lines(one)
+            continue
         lines += _file_lines(one, options.verbose)
         (output,) = one.outputs
         if output.path.suffix == ".whl":
-            wheels.append(output.path)
+            extras = f"[{','.join(one.fetch.extras)}]" if one.fetch and one.fetch.extras else ""
+            wheels.append(f"{output.path}{extras}")
+        if one.fetch:
+            index_url = one.fetch.index_url
     lines += closing_lines(result)
     if wheels and not result.dry_run:
-        lines += _install_lines(wheels, options.local_version)
+        lines += _install_lines(wheels, index_url, options.local_version)
+        if index_url and parse_url(options.index_url, "the index's URL").login:
+            lines.append(
+                "The index's login is left out above. pip reads it from ~/.netrc, or asks."
+            )
     report(result, lines, options)
+
+
+def _planned_lines(one: "kpack.ThinResult") -> Iterator[str]:
+    assert one.fetch is not None
+    if one.fetch.planned_bytes is None:
+        yield f"{one.source.name}: would download all of it; the server does not tell its size"
+    else:
+        yield f"{one.source.name}: would download {_share(one.fetch.planned_bytes, one.size)}"
+    yield f"  from:    {one.fetch.url}"
+
+
+def _fetch_lines(fetch: "kpack.Fetch", size: int) -> Iterator[str]:
+    earlier = (
+        f", after {format_size(fetch.reused_bytes)} in an earlier run" if fetch.reused_bytes else ""
+    )
+    requests = counted(fetch.requests, "request")
+    yield f"  fetched: {_share(fetch.fetched_bytes, size)} in {requests}{earlier}"
+    yield f"  checked: {_CHECKS[fetch.checked]}"
+    if fetch.unrecorded_files:
+        yield f"           RECORD has no hash for {counted(fetch.unrecorded_files, 'file')}"
+
+
+def _share(part: int, whole: int) -> str:
+    return f"{format_size(part)} of {format_size(whole)} ({part / max(whole, 1):.0%})"
 
 
 def _file_lines(one: "kpack.ThinResult", verbose: bool) -> Iterator[str]:
@@ -99,11 +160,14 @@ def _file_lines(one: "kpack.ThinResult", verbose: bool) -> Iterator[str]:
         if output.path.suffix == ".whl":
             yield f"  wheel:   {_before_and_after(one.size, output.size)}"
         yield f"  on disk: {_before_and_after(one.installed_before, one.installed_after)}"
+    if one.fetch:
+        yield from _fetch_lines(one.fetch, one.size)
     if one.runtime:
         yield f"  It needs {one.runtime} or later."
     if one.size_with_compress:
         size = format_size(one.size_with_compress)
-        yield f"  With --compress, for ROCm 6.2 and later, the wheel would be about {size}."
+        what = "wheel" if output.path.suffix == ".whl" else "file"
+        yield f"  With --compress, for ROCm 6.2 and later, the {what} would be about {size}."
     yield from _leftover_lines(one.leftovers, verbose)
     if verbose:
         yield f"  Scratch space: {format_size(one.scratch_bytes)}"
@@ -124,10 +188,11 @@ def _before_and_after(before: int, after: int) -> str:
     return f"{format_size(before)} -> {format_size(after)}"
 
 
-def _install_lines(wheels: Sequence[Path], is_labelled: bool) -> list[str]:
+def _install_lines(wheels: Sequence[str], index_url: str | None, is_labelled: bool) -> list[str]:
     words = [_quoted(wheel) for wheel in wheels]
     files = " ".join(words) if all(words) else "WHEEL..."
-    lines = ["To install:", f"  pip install {files}"]
+    index = f" --index-url {_quoted(index_url) or 'URL'}" if index_url else ""
+    lines = ["To install:", f"  pip install {files}{index}"]
     if is_labelled:
         return lines
     return [
@@ -137,9 +202,8 @@ def _install_lines(wheels: Sequence[Path], is_labelled: bool) -> list[str]:
     ]
 
 
-def _quoted(file: Path) -> str:
-    """Quote `file` as one shell word. Return "" if it cannot be quoted and printed safely."""
-    text = str(file)
+def _quoted(text: str) -> str:
+    """Quote `text` as one shell word. Return "" if it cannot be quoted and printed safely."""
     if text.startswith("-"):
         text = f"./{text}"
     if not text.isprintable():
@@ -228,3 +292,6 @@ def _in_place_closing(
     if result.linked_bytes:
         size = format_size(result.linked_bytes)
         yield f"Other places, such as uv's or conda's cache, keep {size} of the old files."
+    if result.saving_with_compress:
+        size = format_size(result.saving_with_compress)
+        yield f"With --compress, for ROCm 6.2 and later, about {size} more would be saved."

@@ -1,1 +1,1 @@
-"""Bytes that are read on demand, scratch space, buffers, threads and locks."""
+"""Bytes that are read on demand, from a disk or a server; scratch space, threads and locks."""

@@ -156,6 +156,18 @@ class OpenFile(Data):
         return _Slice(self, start, len(content))
 
 
+class OnDemand(Data):
+    """Bytes that are costly to get, such as a server's. Reading them gets them, bit by bit."""
+
+    @abstractmethod
+    def has(self, wanted: range) -> bool:
+        """Whether the bytes `wanted` are here already."""
+
+    @abstractmethod
+    def load(self, wanted: Iterable[range]) -> None:
+        """Get all the bytes `wanted` at once, which is much quicker."""
+
+
 class ChangedFileError(KpackError):
     """A file is no longer the one that kpack examined."""
 

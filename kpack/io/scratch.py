@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import IO, TypeVar, cast
 
 from kpack.errors import KpackError
-from kpack.io.data import Data, FileAt, Joined, OpenFile
+from kpack.io.data import Data, FileAt, Joined, OnDemand, OpenFile
 from kpack.io.streams import Chunk, gathered
 from kpack.sizes import format_size
 
@@ -20,6 +20,10 @@ T = TypeVar("T")
 
 _FULL = (errno.ENOSPC, errno.EFBIG)
 _ADVICE = "choose another folder for scratch files with --tmp-dir"
+
+
+class SpaceError(KpackError):
+    """A folder has too little free space."""
 
 
 class Scratch(ExitStack[None]):
@@ -98,7 +102,7 @@ class _Parker(pickle.Pickler):
         self.files: dict[int, Data] = {}
 
     def persistent_id(self, value: object) -> int | None:
-        if type(value) not in (OpenFile, FileAt):
+        if type(value) not in (OpenFile, FileAt) and not isinstance(value, OnDemand):
             return None
         self.files[id(value)] = cast(Data, value)
         return id(value)
@@ -116,7 +120,7 @@ class _Fetcher(pickle.Unpickler):
 def require_space(folder: Path, needed: int, advice: str) -> None:
     free = shutil.disk_usage(folder).free
     if free < needed:
-        raise KpackError(
+        raise SpaceError(
             f"not enough space in {folder}: needs {format_size(needed)}, has {format_size(free)}",
             advice,
         )

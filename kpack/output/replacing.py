@@ -88,10 +88,13 @@ class Stage:
         self._is_between_links = False
 
     def sweep(self, folder: Path) -> None:
-        """Remove a stage that a killed run left in `folder`."""
-        stage = folder / STAGE_NAME
-        if folder != self._home and stage not in self._stages.values() and os.path.isdir(stage):
-            self.will_change(folder)
+        """Remove the stage and the lock file that a killed run left in `folder`."""
+        stage, lock = folder / STAGE_NAME, folder / LOCK_NAME
+        if folder == self._home or lock.is_symlink() or not os.access(folder, os.W_OK | os.X_OK):
+            return
+        self.will_change(folder)
+        # A run that writes its outputs into `folder` may still be alive.
+        with suppress(OSError), locked(lock):
             shutil.rmtree(stage, ignore_errors=True)
 
     def clear(self) -> None:

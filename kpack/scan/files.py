@@ -33,6 +33,7 @@ class Listing:
     Attributes:
         files: The regular files. Like `links` (the symlinks) and `empty_folders`, they are sorted.
         unfinished: The `UNFINISHED` files that interrupted runs of `thin` have left.
+        staged: The folders that hold a stage or a lock file of kpack's. The top one is "".
         problems: A line for each folder that cannot be read.
     """
 
@@ -40,6 +41,7 @@ class Listing:
     links: list[str] = field(default_factory=list)
     empty_folders: list[str] = field(default_factory=list)
     unfinished: list[str] = field(default_factory=list)
+    staged: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
 
@@ -51,12 +53,15 @@ def list_folder(folder: Path) -> Listing:
         path, start = ahead.pop()
         try:
             with os.scandir(path) as found:
-                entries = [entry for entry in found if entry.name not in (STAGE_NAME, LOCK_NAME)]
+                everything = list(found)
         except OSError as error:
             if not start:
                 raise
             listing.problems.append(f"{start} cannot be read: {error.strerror}")
             continue
+        entries = [entry for entry in everything if entry.name not in (STAGE_NAME, LOCK_NAME)]
+        if len(entries) < len(everything):
+            listing.staged.append(start)
         if start and not entries:
             listing.empty_folders.append(start.removesuffix("/"))
         for entry in entries:

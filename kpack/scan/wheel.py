@@ -1,6 +1,7 @@
 """Scan a wheel, packed or unpacked. Each member is read once."""
 
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 
 from kpack.errors import KpackError
 from kpack.gpus.databases import find_databases
@@ -28,7 +29,36 @@ def scan_wheel(
         databases: The names of the database rules to use. By default, all.
         excluded: Members to treat as ordinary files, whatever they hold.
     """
-    members, workers = wheel.members, session.workers
+    listed = list_wheel(wheel, registry, databases=databases, excluded=excluded)
+    return scan_members(listed, session, excluded)
+
+
+def list_wheel(
+    wheel: Wheel,
+    registry: Registry,
+    *,
+    databases: Iterable[str] | None = None,
+    excluded: Collection[str] = (),
+) -> Inventory[Wheel]:
+    """Find what the names of the members tell, without reading any."""
+    included = [name for name in wheel.members if name not in excluded]
+    return Inventory(
+        source=wheel,
+        name=wheel.path.name,
+        files=wheel.members,
+        databases=find_databases(included, registry, databases),
+        manifest=wheel.manifest,
+        registry=registry,
+    )
+
+
+def scan_members(
+    known: Inventory[Wheel], session: Session, excluded: Collection[str] = ()
+) -> Inventory[Wheel]:
+    """Add to `known` the members that it has not read. A remote wheel's absent ones stay out."""
+    wheel, workers = known.wheel, session.workers
+    skipped = {*wheel.absent, *known.sha256}
+    members = {name: one for name, one in wheel.members.items() if name not in skipped}
 
     def read(name: str) -> Unpacked:
         if name in excluded:
@@ -36,20 +66,17 @@ def scan_wheel(
         return unpack(members[name], workers, session.scratch)
 
     with wheel.held():
-        session.scratch.require(scratch_needed(wheel))
+        session.scratch.require(scratch_needed(members.values()))
         workers.begin(f"reading {wheel.name.distribution}", sum(m.size for m in members.values()))
         found = workers.map(read, members, lambda name: members[name].size)
-    included = [name for name in members if name not in excluded]
-    return Inventory(
-        source=wheel,
-        name=wheel.path.name,
-        files=members,
-        binaries={name: one.binary for name, one in found.items() if one.binary},
-        databases=find_databases(included, registry, databases),
-        runtimes={name: one.runtime for name, one in found.items() if one.runtime},
-        sha256={name: one.sha256 for name, one in found.items()},
-        manifest=wheel.manifest,
-        registry=registry,
+    binaries = {**known.binaries, **{name: one.binary for name, one in found.items() if one.binary}}
+    runtimes = {name: one.runtime for name, one in found.items() if one.runtime}
+    return replace(
+        known,
+        # In the archive's order, which an output then keeps however many scans there were.
+        binaries={name: binaries[name] for name in wheel.members if name in binaries},
+        runtimes={**known.runtimes, **runtimes},
+        sha256={**known.sha256, **{name: one.sha256 for name, one in found.items()}},
     )
 
 
@@ -66,6 +93,8 @@ def record_faults(inventory: Inventory[Wheel]) -> list[str]:
                 wrong.append(row.path)
             elif row.path in unhashed or row.hash.partition("=")[0] in other_algorithms:
                 continue
+            elif row.path not in inventory.sha256:
+                continue  # It was not downloaded.
             elif row != sha256_row(row.path, inventory.sha256[row.path], member.size):
                 wrong.append(row.path)
     except KpackError:

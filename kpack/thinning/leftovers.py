@@ -14,7 +14,7 @@ _GPU_NAME = re.compile(r"gfx[0-9a-f]{3,4}(?![0-9a-f])")
 
 def find_leftovers(plan: ThinPlan, size_of: Callable[[str], int]) -> list[Leftover]:
     """Sum up the other GPUs' code for each library, and their files for each folder."""
-    if not plan.gpus:
+    if not plan.gpus or plan.keeps_every_gpu:
         return []
     sizes = Counter[tuple[str, str]]()
     gpus: dict[tuple[str, str], set[str]] = {}

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from kpack.diagnostics.gate import Gate
+from kpack.errors import KpackError
 from kpack.gpus.detection import GpuChoice, choose_gpus, under_override
-from kpack.gpus.lists import TargetList
+from kpack.gpus.lists import TargetList, split_list
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
@@ -18,6 +19,7 @@ class ThinOptions:
 
     Attributes:
         choice: The GPUs to keep.
+        keeps_every_gpu: Whether nothing is taken out, not even code that no known GPU would pick.
         zstd_level: The level for bundles, which follows from `effort`.
         compress: Whether plain bundles become compressed ones.
         verify: Whether to check each new file against the original.
@@ -27,6 +29,7 @@ class ThinOptions:
 
     registry: Registry
     choice: GpuChoice
+    keeps_every_gpu: bool
     resources: Resources
     effort: Effort
     zstd_level: int
@@ -52,9 +55,22 @@ def thin_options(
 ) -> ThinOptions:
     """Check the arguments of `thin`, `thin_env` or `thin_tree`, and resolve the GPUs' names."""
     known = load_registry(registry)
+    gpus = gpus if isinstance(gpus, str) else list(gpus)
+    keeps_every_gpu = "all" in split_list(gpus)
+    if not keeps_every_gpu:
+        choice = under_override(choose_gpus(gpus, known), known, any_version=in_place)
+    elif not compress:
+        advice = "add --compress to keep every GPU in less space, or name your GPUs, or auto"
+        raise KpackError("with 'all', there is nothing to take out", advice)
+    elif local_version:
+        raise KpackError("with 'all', there are no GPUs for --local-version to name")
+    else:
+        # As with a hidden GPU that `auto` finds, nobody is told if the input lacks one of these.
+        choice = GpuChoice(known.gpus, detected=known.gpus, hidden=known.gpus)
     return ThinOptions(
         registry=known,
-        choice=under_override(choose_gpus(gpus, known), known, any_version=in_place),
+        choice=choice,
+        keeps_every_gpu=keeps_every_gpu,
         resources=resources,
         effort=effort,
         zstd_level=levels_of(effort).zstd,

@@ -30,6 +30,7 @@ class ThinPlan:
         dropped: The database files to delete.
         compress: Whether plain bundles become compressed ones.
         notices: The warnings that are known before anything is written.
+        keeps_every_gpu: Whether the plan only compresses.
     """
 
     inventory: Inventory[object]
@@ -38,6 +39,7 @@ class ThinPlan:
     dropped: frozenset[str]
     compress: bool
     notices: tuple[Notice, ...]
+    keeps_every_gpu: bool = False
 
     @property
     def staying_binaries(self) -> list[str]:
@@ -97,6 +99,11 @@ def plan_thin(
         if binary.obstacle:
             notices.append(gpu_warnings.left_whole(name, binary.obstacle))
             continue
+        if options.keeps_every_gpu:
+            whole = {bundle: bundle.entries for bundle in binary.bundles.values()}
+            if changing := _changing(whole, compress):
+                binaries[name] = changing
+            continue
         kept = needed_entries(binary, gpus, registry)
         if leave_whole and inventory.target_counts[name] and not _has_device_code(kept):
             notices.append(gpu_warnings.left_whole(name, f"it has no code for {', '.join(gpus)}"))
@@ -106,6 +113,8 @@ def plan_thin(
         if changing := _changing(kept, compress):
             binaries[name] = changing
 
+    if options.keeps_every_gpu:
+        return ThinPlan(inventory, gpus, binaries, frozenset(), compress, tuple(notices), True)
     dropped = inventory.databases.keys() - needed_files(inventory, meant)
     dropped -= set(packs_sought(inventory.split_libraries, dropped))
     for title, files in _by_database(inventory).items():

@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from kpack.diagnostics.notices import Notice
 from kpack.results import WheelResult
+
+Checked = Literal["given-hash", "index-hash", "members", "nothing"]
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,34 @@ class Leftover:
     gpus: tuple[str, ...]
 
 
+@dataclass(frozen=True)
+class Fetch:
+    """How a wheel came from a server. The URLs have no login and no query.
+
+    Attributes:
+        url: The wheel's URL.
+        index_url: The index, if one was given.
+        extras: The extras that the requirement named.
+        fetched_bytes: How many of the wheel's bytes this run downloaded.
+        reused_bytes: How many an interrupted run had downloaded.
+        planned_bytes: In a dry run, how many a real one would download, if the server tells.
+        requests: How many requests for the wheel were made, without their redirects.
+        checked: `given-hash` or `index-hash`, for the whole file; `members`, for the CRC and the
+            `RECORD` hash of each file that was downloaded; or, in a dry run, `nothing`.
+        unrecorded_files: With `members`, how many of those files have no hash in `RECORD`.
+    """
+
+    url: str
+    index_url: str | None
+    extras: tuple[str, ...]
+    fetched_bytes: int
+    reused_bytes: int
+    planned_bytes: int | None
+    requests: int
+    checked: Checked
+    unrecorded_files: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class ThinResult(WheelResult):
     """The result of `thin` for one wheel or library.
@@ -33,14 +64,17 @@ class ThinResult(WheelResult):
         installed_before: The bytes that the input's files take once they are installed.
         installed_after: The bytes that the output's files take once they are installed.
         leftovers: What stays for other GPUs, the largest first.
-        size_with_compress: About how large the wheel would be with `compress`, if that saves a
+        size_with_compress: About how large the output would be with `compress`, if that saves a
             tenth or more.
+        fetch: For a wheel on a server, what was downloaded. `source` is then only its file name.
+            After a dry run it has no outputs, and `installed_after` counts its libraries whole.
     """
 
     installed_before: int
     installed_after: int
     leftovers: tuple[Leftover, ...]
     size_with_compress: int | None
+    fetch: Fetch | None = None
 
 
 @dataclass(frozen=True)
@@ -78,6 +112,8 @@ class EnvironmentResult:
         verified: Whether each new file passed a check against the old one.
         linked_bytes: The bytes of old files that hard links elsewhere keep on the disk.
         leftovers: What stays for other GPUs, the largest first.
+        saving_with_compress: About how many more bytes `compress` would save, if that is a tenth
+            or more of what the GPU files now take.
     """
 
     packages: tuple[Saving, ...]
@@ -86,6 +122,7 @@ class EnvironmentResult:
     verified: bool
     linked_bytes: int
     leftovers: tuple[Leftover, ...]
+    saving_with_compress: int | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +142,8 @@ class TreeResult:
         verified: Whether each new file passed a check against the old one.
         notices: The warnings, each with its kind. The serious ones come first.
         leftovers: What stays for other GPUs, the largest first.
+        saving_with_compress: About how many more bytes `compress` would save, if that is a tenth
+            or more of what the GPU files now take.
     """
 
     tree: Path
@@ -118,3 +157,4 @@ class TreeResult:
     verified: bool
     notices: tuple[Notice, ...]
     leftovers: tuple[Leftover, ...]
+    saving_with_compress: int | None = None

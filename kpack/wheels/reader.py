@@ -15,7 +15,7 @@ from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
-from kpack.io.data import FileAt, Memory
+from kpack.io.data import Data, FileAt, Memory
 from kpack.io.scratch import Scratch
 from kpack.wheels.members import STORED, UNIX, Member, Stamp, clamped, utc
 from kpack.wheels.metadata import Headers
@@ -27,7 +27,7 @@ from kpack.wheels.names import (
     refuse_unsafe_paths,
     under_distribution,
 )
-from kpack.wheels.zip.reader import read_members
+from kpack.wheels.zip.reader import Deferred, read_members
 
 # No file name is longer, and Python refuses to read numbers of thousands of digits.
 _LONGEST_VERSION = 255
@@ -39,7 +39,7 @@ class Wheel:
     """A wheel whose file list and metadata have been read.
 
     Attributes:
-        archive: The ZIP file, or None for an unpacked wheel.
+        archive: The ZIP file, on a disk or a server, or None for an unpacked wheel.
         members: Its files by name, in the archive's order.
         dist_info: The name of its own `.dist-info` folder, ending in `/`.
         wheel_file: Its `WHEEL`.
@@ -48,7 +48,7 @@ class Wheel:
 
     path: Path
     name: WheelName
-    archive: FileAt | None
+    archive: Data | None
     members: Mapping[str, Member]
     dist_info: str
     metadata: Headers
@@ -93,12 +93,21 @@ class Wheel:
 
     @property
     def input_files(self) -> list[FileAt]:
-        """The archive, if there is one. An unpacked wheel's files are checked as they are read."""
-        return [self.archive] if self.archive else []
+        """The archive, if it is on a disk. Other inputs are checked as they are read."""
+        return [self.archive] if isinstance(self.archive, FileAt) else []
+
+    @property
+    def absent(self) -> dict[str, range]:
+        """Where a remote archive has the members that are not downloaded yet, by name."""
+        return {
+            name: member.stored.extent
+            for name, member in self.members.items()
+            if isinstance(member.stored, Deferred) and not member.stored.is_here
+        }
 
     def held(self) -> AbstractContextManager[None]:
         """Keep the archive open for many reads."""
-        return self.archive.held() if self.archive else nullcontext()
+        return self.archive.held() if isinstance(self.archive, FileAt) else nullcontext()
 
     def read_dist_info(self, name: str) -> bytes:
         return _read(self.members, self.dist_info + name)
@@ -113,13 +122,14 @@ class Wheel:
 def open_wheel(path: Path, scratch: Scratch) -> Wheel:
     """Read a wheel's directory and metadata. Its members can be read while `scratch` is open."""
     if path.is_dir():
-        return _open(path, None, scratch)
+        return read_wheel(path, None, scratch)
     archive = FileAt(path)
     with archive.held():
-        return _open(path, archive, scratch)
+        return read_wheel(path, archive, scratch)
 
 
-def _open(path: Path, archive: FileAt | None, scratch: Scratch) -> Wheel:
+def read_wheel(path: Path, archive: Data | None, scratch: Scratch) -> Wheel:
+    """Read the wheel in `archive`, which `path` names, or else the one in the folder `path`."""
     name = parse_wheel_name(path.name) if archive else None
     source = path.resolve().name
     with located(source):

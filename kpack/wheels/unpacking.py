@@ -1,5 +1,6 @@
 """Inflate each member once: hash it, and keep fat binaries and HIP runtimes in scratch space."""
 
+from collections.abc import Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,7 +14,6 @@ from kpack.limits import MIB
 from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.deflate.splicing import Inflated
 from kpack.wheels.members import STORED, Member
-from kpack.wheels.reader import Wheel
 
 # Up to this size a binary is examined in memory, and goes to scratch only if it may be needed.
 _IN_MEMORY_BYTES = 8 * MIB
@@ -27,10 +27,11 @@ class Unpacked(NamedTuple):
     runtime: Data | None = None  # its content, if it is a HIP runtime
 
 
-def scratch_needed(wheel: Wheel) -> int:
-    """Estimate the scratch space: each large binary unpacked, plus the wheel's size for output."""
-    needed = wheel.size
-    for member in wheel.members.values():
+def scratch_needed(members: Iterable[Member]) -> int:
+    """Estimate the scratch space: each large binary unpacked, plus room for the output."""
+    needed = 0
+    for member in members:
+        needed += member.stored.size
         is_spooled = member.size > _IN_MEMORY_BYTES and member.method != STORED
         if is_spooled and member.may_be_host_binary:
             needed += member.size

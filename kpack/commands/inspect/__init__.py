@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kpack.binary.other_code import OtherGpuCode
+from kpack.commands.inspect.compression import size_with_compress
 from kpack.commands.inspect.download import break_down, code_shares, is_downloadable
 from kpack.commands.inspect.estimate import estimate
 from kpack.commands.inspect.folder import passed_over_if_unreadable, read_file, read_folder
@@ -59,7 +60,11 @@ def _inspect_wheel(path: Path, registry: Registry, resources: Resources) -> Insp
         shares = code_shares(contents)
         download = break_down(wheel, contents, shares)
         estimates = estimate(wheel, contents, shares, session.workers)
-    return replace(tally.result(path, wheel.size), download=download, estimates=estimates)
+        compressed = (
+            size_with_compress(wheel, contents, shares, session.workers) if estimates else None
+        )
+    found = tally.result(path, wheel.size)
+    return replace(found, download=download, estimates=estimates, size_with_compress=compressed)
 
 
 def _inspect_folder(folder: Path, registry: Registry, resources: Resources) -> Inspection:
@@ -70,7 +75,7 @@ def _inspect_folder(folder: Path, registry: Registry, resources: Resources) -> I
     for name in contents.sizes:
         if name.endswith(".whl"):
             # A session for each wheel frees its scratch space before the next is read.
-            with resources.session() as session, passed_over_if_unreadable(tally.notices):
+            with resources.session() as session, passed_over_if_unreadable(tally.unread):
                 wheel = open_wheel(folder / name, session.scratch)
                 tally.add(read_wheel(wheel, registry, session))
     return tally.result(folder, sum(contents.sizes.values()))

@@ -89,6 +89,8 @@ class Inspection:
         other_code: The GPU code that is in none of the above, the largest first.
         download: A breakdown of the wheel's compressed size. None unless `path` is a packed wheel.
         estimates: Each GPU's download after `split` and `thin`, if they would change the wheel.
+        size_with_compress: About how large the wheel would be after `thin --gpus all --compress`,
+            if that makes it smaller.
     """
 
     path: Path
@@ -103,3 +105,4 @@ class Inspection:
     other_code: tuple[OtherGpuCode, ...]
     download: Download | None = None
     estimates: tuple[Estimate, ...] = ()
+    size_with_compress: int | None = None

@@ -39,10 +39,15 @@ class _Binary:
 
 
 class Tally:
-    """Adds up the contents of any number of wheels, folders and files."""
+    """Adds up the contents of any number of wheels, folders and files.
+
+    Attributes:
+        unread: A warning for each file that could not be read, or link that was not followed.
+    """
 
     def __init__(self, registry: Registry) -> None:
-        self.notices: list[Notice] = []
+        self.unread: list[Notice] = []
+        self._notices: list[Notice] = []
         self._registry = registry
         self._binaries: defaultdict[str, _Binary] = defaultdict(_Binary)
         # The bytes in packs, by kernel name and then by processor.
@@ -54,7 +59,7 @@ class Tally:
 
     def add(self, contents: Contents) -> None:
         inventory = contents.inventory
-        self.notices += contents.notices
+        self.unread += contents.notices
         self._add_states(contents)
         for name, database in inventory.databases.items():
             self._databases[database.key] += contents.sizes[name]
@@ -86,7 +91,7 @@ class Tally:
     def _add_binary(self, name: str, binary: FatBinary) -> None:
         if binary.obstacle:
             message = f"{name} cannot be rewritten: {binary.obstacle}"
-            self.notices.append(notice("left-whole", message))
+            self._notices.append(notice("left-whole", message))
         seen = self._binaries[name]
         seen.is_split |= binary.is_split
         seen.size, seen.wrappers = binary.image.data.size, len(binary.wrappers)
@@ -114,7 +119,7 @@ class Tally:
             code.update(packed)
         unknown = {processor for processor in code if not registry.compiles_for(processor)}
         unknown |= self._databases.keys() - registry.nodes.keys()
-        notices = in_report_order(self.notices)
+        notices = in_report_order([*self.unread, *self._notices])
         return Inspection(
             path=path,
             state=self._state(),
@@ -135,7 +140,7 @@ class Tally:
             return next(iter(self._states))
         if self._other_code:
             return "other GPU code"
-        if any(notice.kind in ("unreadable", "outside-link") for notice in self.notices):
+        if self.unread:
             return "unknown"
         return "no device code"
 

@@ -61,7 +61,7 @@ def read_wheel(wheel: Wheel, registry: Registry, session: Session) -> Contents:
 
     examined, checkpoints = {}, {}
     with wheel.held():
-        session.scratch.require(scratch_needed(wheel))
+        session.scratch.require(scratch_needed(members.values()))
         session.workers.begin(f"reading {wheel.name.distribution}", sum(sizes.values()))
         for name, found in session.workers.map(read, members, sizes.__getitem__).items():
             if found:

@@ -1,25 +1,31 @@
-"""`thin`: keep only some GPUs' code, in wheels or in single binaries."""
+"""`thin`: keep only some GPUs' code, in wheels on a disk or a server, or in single binaries."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kpack.commands.thin.earlier_outputs import overwrite_warnings
+from kpack.commands.thin.hashes import Digest, parse_digest, refuse_other_hash
 from kpack.commands.thin.libraries import draft_libraries, is_library
-from kpack.commands.thin.run import ThinRun
+from kpack.commands.thin.run import FetchOptions, ThinRun
+from kpack.commands.thin.sources import Remote, Source, parse_sources
 from kpack.commands.thin.wheels import draft_wheels
 from kpack.diagnostics.gate import Gate
 from kpack.diagnostics.notices import in_report_order
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
+from kpack.io.data import FileAt
 from kpack.io.session import Resources
+from kpack.io.urls import parse_url
 from kpack.io.workers import Workers
 from kpack.output.delivery import Delivery, ReadyOutput, notices_of
 from kpack.results import Effort, Progress, Result, StrPath
 from kpack.thinning.options import ThinOptions, thin_options
 from kpack.thinning.results import ThinResult
-from kpack.wheels.paths import as_paths, wheel_paths
+from kpack.wheels.reader import Wheel
+
+_Drafts = Mapping[Source, ReadyOutput[ThinResult]]
 
 
 @os_errors_explained()
@@ -39,18 +45,24 @@ def thin(
     strict: bool = False,
     allow: Iterable[str] = (),
     local_version: bool = False,
+    index_url: str | None = None,
+    python: StrPath | None = None,
+    hashes: Iterable[str] = (),
 ) -> Result:
     """Write each fat wheel or binary to the folder `out`, with only the code that `gpus` need.
 
     Each entry of the result's `wheels` is a `ThinResult`.
 
     Args:
-        wheels: Wheels, folders of wheels, or single binaries.
+        wheels: Wheels, folders of wheels, single binaries, URLs of wheels or, with `index_url`,
+            requirements. A `Path` is always a path.
         out: The output folder. A dry run needs none.
-        gpus: Targets, groups or product names; or `auto`, for this machine's GPUs.
+        gpus: Targets, groups or product names; `auto`, for this machine's GPUs; or, with
+            `compress`, `all`.
         effort: How hard to compress: `fast`, `default` or `small`.
         verify: Check each output against its input before it is kept.
-        dry_run: Work out the result, but write nothing.
+        dry_run: Work out the result, but write nothing. Of a wheel on a server, work out only
+            how much would be downloaded.
         registry: TOML files that add GPUs and database rules.
         jobs: The most threads to use. By default, one for each core.
         tmp_dir: Where scratch files go.
@@ -59,6 +71,10 @@ def thin(
         strict: Fail on a warning that an output may not run, or is not worth having.
         allow: The kinds of warning to accept that would otherwise stop the run.
         local_version: Add the GPUs to each thinned wheel's version, as in `2.9+gfx11`.
+        index_url: The package index on which to find requirements.
+        python: The Python to choose wheels for: a program, an environment, or a version like
+            `3.12`. By default, the active environment's.
+        hashes: Hashes like `sha256:HEX`. Each input must have one, so it is downloaded whole.
     """
     options = thin_options(
         gpus=gpus,
@@ -72,32 +88,89 @@ def thin(
         in_place=False,
         local_version=local_version,
     )
-    inputs = _inputs(wheels)
-    libraries = {path: None for path in inputs if is_library(path)}
-    archives = [path for path in inputs if path not in libraries]
-    delivery = Delivery(out, inputs, dry_run)
+    fetch_options = FetchOptions(
+        index=None if index_url is None else parse_url(index_url, "the index's URL"),
+        python=python,
+        hashes=tuple(map(parse_digest, [hashes] if isinstance(hashes, str) else hashes)),
+    )
+    sources = parse_sources(wheels, fetch_options.index)
+    paths = [one for one in sources if isinstance(one, Path)]
+    remote = [one for one in sources if not isinstance(one, Path)]
+    delivery = Delivery(out, paths, dry_run)
+    _refuse_other_hashes(paths, fetch_options.hashes, options)
 
     with options.resources.scratch() as lasting:
+        lasting.has_one_input = len(sources) == 1
         run = ThinRun(options, delivery, lasting)
-        thinned = [*draft_wheels(archives, run), *draft_libraries(list(libraries), run)]
+        thinned = _draft_files(paths, run)
+        if remote:
+            results = _fetch_and_deliver(remote, thinned, run, fetch_options)
+        else:
+            results = _deliver(thinned, {}, run)
+    is_verified = verify and not (remote and dry_run)
+    return Result(tuple(results[source] for source in sources), dry_run, is_verified)
+
+
+def _refuse_other_hashes(
+    paths: Sequence[Path], hashes: Sequence[Digest], options: ThinOptions
+) -> None:
+    for path in paths if hashes else ():
+        if path.is_dir():
+            raise KpackError(f"{path} is a folder, so it has no hash to check")
+        with options.resources.workers() as workers:
+            refuse_other_hash(FileAt(path), path.name, hashes, "the given", workers)
+
+
+def _draft_files(paths: Sequence[Path], run: ThinRun) -> _Drafts:
+    libraries = dict.fromkeys(filter(is_library, paths))
+    archives = [path for path in paths if path not in libraries]
+    thinned = [*draft_wheels(archives, run), *draft_libraries(list(libraries), run)]
+    run.refusals.raise_if_any()
+    return {one.result.source: one for one in thinned}
+
+
+def _fetch_and_deliver(
+    remote: Sequence[Remote], thinned: _Drafts, run: ThinRun, options: FetchOptions
+) -> dict[Source, ThinResult]:
+    """Thin the wheels `remote`, and write them together with those already `thinned`."""
+    # Imported here, so that only fetching pays for the libraries that it needs.
+    from kpack.commands.thin.fetching import fetching
+
+    with fetching(run, options) as fetcher:
+        # Find every wheel first, so that a mistyped name does not wait for a long download.
+        for source in remote:
+            fetcher.open(source)
         run.refusals.raise_if_any()
-        options.gate.refuse(notices_of(thinned))
-        with delivery.open(to_check=verify and bool(archives), tmp_dir=tmp_dir):
-            with options.resources.workers() as workers:
-                results = {one.result.source: _write(one, run, workers) for one in thinned}
-            if not dry_run:
-                _copy_modes([results[path] for path in libraries], delivery)
-            if verify and archives:
-                _check_wheels([results[path] for path in archives], delivery, options)
-    return Result(tuple(results[path] for path in inputs), dry_run, verified=verify)
+        if run.options.dry_run:
+            return _deliver(thinned, {}, run) | {one: fetcher.estimate(one) for one in remote}
+        for source in remote:
+            if ready := fetcher.draft(source):
+                thinned = {**thinned, source: ready}
+            run.refusals.raise_if_any()
+        return _deliver(thinned, {one: fetcher.original(one) for one in remote}, run)
 
 
-def _inputs(wheels: StrPath | Iterable[StrPath]) -> list[Path]:
-    paths = as_paths(wheels)
-    try:
-        return wheel_paths(paths)
-    except KpackError as error:
-        raise KpackError(*error.lines, "to thin a folder in place, use --tree") from None
+def _deliver(
+    thinned: _Drafts, fetched: Mapping[Source, Wheel], run: ThinRun
+) -> dict[Source, ThinResult]:
+    """Write the outputs, check them if asked to, and give them their names."""
+    options, delivery = run.options, run.delivery
+    options.gate.refuse(notices_of(thinned.values()))
+    if len({one.result.source for one in thinned.values()}) < len(thinned):
+        raise KpackError("a file and a download have the same name", "thin only one of them")
+    libraries = {one for one in thinned if isinstance(one, Path) and is_library(one)}
+    to_check = [one for one in thinned if options.verify and one not in libraries]
+    with delivery.open(to_check=bool(to_check), tmp_dir=options.resources.tmp_dir):
+        with options.resources.workers() as workers:
+            results = {source: _write(one, run, workers) for source, one in thinned.items()}
+        if not options.dry_run:
+            _copy_modes([results[path] for path in libraries], delivery)
+        for source in to_check:
+            result = results[source]
+            _check_wheel(
+                delivery.staged(result.outputs[0]), fetched.get(source, result.source), options
+            )
+    return results
 
 
 def _write(ready: ReadyOutput[ThinResult], run: ThinRun, workers: Workers) -> ThinResult:
@@ -117,10 +190,8 @@ def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:
         delivery.staged(library.outputs[0]).chmod(library.source.stat().st_mode & 0o777)
 
 
-def _check_wheels(wheels: Sequence[ThinResult], delivery: Delivery, options: ThinOptions) -> None:
+def _check_wheel(staged: Path, original: Path | Wheel, options: ThinOptions) -> None:
     # Imported here, so that only --verify pays for it.
     from kpack.validate.wheels import refuse_unless_verified
 
-    for wheel in wheels:
-        staged = delivery.staged(wheel.outputs[0])
-        refuse_unless_verified([staged], [wheel.source], options.registry, options.resources)
+    refuse_unless_verified([staged], [original], options.registry, options.resources)

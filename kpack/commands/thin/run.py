@@ -1,14 +1,33 @@
 """The state that all inputs of one `thin -o` share."""
 
+from dataclasses import dataclass
+
+from kpack.commands.thin.hashes import Digest
 from kpack.gpus.detection import visible_gpus
 from kpack.io.scratch import Scratch
+from kpack.io.urls import Url
 from kpack.output.delivery import Delivery
+from kpack.results import StrPath
 from kpack.scan.choice import ChosenGpus
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan, plan_thin
 from kpack.thinning.runtime_warnings import gpu_order_warnings
+
+
+@dataclass(frozen=True)
+class FetchOptions:
+    """The arguments of `thin` that say where wheels come from.
+
+    Attributes:
+        python: The Python to choose wheels for, as the user named it.
+        hashes: Each input must have one of these, if there are any.
+    """
+
+    index: Url | None
+    python: StrPath | None
+    hashes: tuple[Digest, ...]
 
 
 class ThinRun:

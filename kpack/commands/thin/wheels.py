@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kpack import limits
-from kpack.commands.thin.compression import estimate_with_compress
 from kpack.commands.thin.run import ThinRun
 from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.formats import manifest
@@ -22,6 +21,7 @@ from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.sizes import counted
 from kpack.thinning.binaries import RebuiltBinaries, rebuild_binaries
+from kpack.thinning.compression import wheel_size_with_compress
 from kpack.thinning.leftovers import find_leftovers, largest_first
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan, plan_thin
@@ -42,19 +42,23 @@ class _Attempt(NamedTuple):
 
 def draft_wheels(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput[ThinResult]]:
     """Thin each wheel in turn, so that only one is unpacked at a time."""
-    run.lasting.has_one_input = len(paths) == 1
     for path in paths:
         wheel = open_wheel(path, run.lasting)
         if not run.options.local_version:
             run.delivery.claim(wheel.name, path)
         with run.options.resources.session() as session:
             inventory = scan_wheel(wheel, run.options.registry, session)
-            if run.refusals.has_unknown_keys(inventory):
-                continue
-            with run.refusals.collected():
-                plan = _plan_wheel(inventory, run)
-            if not run.refusals:
-                yield _thin_wheel(plan, inventory, run, session)
+            if plan := plan_wheel(inventory, run):
+                yield thin_wheel(plan, inventory, run, session)
+
+
+def plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan | None:
+    """Plan to thin the wheel. Return None if it, or an earlier input, is refused."""
+    if run.refusals.has_unknown_keys(inventory):
+        return None
+    with run.refusals.collected():
+        plan = _plan_wheel(inventory, run)
+    return None if run.refusals else plan
 
 
 def _plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan:
@@ -84,7 +88,7 @@ def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
     )
 
 
-def _thin_wheel(
+def thin_wheel(
     plan: ThinPlan, inventory: Inventory[Wheel], run: ThinRun, session: Session
 ) -> ReadyOutput[ThinResult]:
     """Draft the thinned wheel, or a copy of the input if thinning would make it larger.
@@ -97,7 +101,7 @@ def _thin_wheel(
     writing = Session(session.workers, lasting)
     needs_compression, size_with_compress = False, None
     if not plan.gpus:
-        draft = Writer(writing, effort).copy(inventory)
+        draft = _copy(inventory, Writer(writing, effort))
         notices = [gpu_warnings.copied_unchanged(inventory)]
     else:
         attempt = _attempt(plan, inventory, session, Writer(writing, effort), label)
@@ -109,10 +113,10 @@ def _thin_wheel(
         if growth <= 0 or label:
             draft, notices = attempt.draft, attempt.rebuilt.notices
             needs_compression = attempt.rebuilt.needs_compression
-            size_with_compress = estimate_with_compress(plan, draft.size, session.workers)
         else:
-            draft = Writer(writing, effort).copy(inventory)
+            draft = _copy(inventory, Writer(writing, effort))
             notices = [_not_smaller(plan, growth, takes_out)]
+        size_with_compress = wheel_size_with_compress(plan, draft.size, session.workers)
     notices = [*record_notes(inventory, draft.role == "copy"), *plan.notices, *notices]
     result = ThinResult(
         source=wheel.path,
@@ -128,6 +132,13 @@ def _thin_wheel(
         size_with_compress=size_with_compress,
     )
     return ReadyOutput(result, lasting.park(draft), wheel.input_files)
+
+
+def _copy(inventory: Inventory[Wheel], writer: Writer) -> Draft:
+    wheel = inventory.wheel
+    if wheel.archive:
+        return Draft(wheel.name, "copy", (), tuple(wheel.members.values()), wheel.archive)
+    return writer.copy(inventory)
 
 
 def _label(plan: ThinPlan, options: ThinOptions) -> str:

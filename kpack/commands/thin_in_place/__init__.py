@@ -2,12 +2,17 @@
 
 from collections.abc import Iterable
 
-from kpack.commands.thin_in_place.changes import Change, prepare_changes
+from kpack.commands.thin_in_place.changes import prepare_changes
 from kpack.commands.thin_in_place.commit import commit
-from kpack.commands.thin_in_place.plan import DiskPlan, plan_disk
-from kpack.commands.thin_in_place.summary import environment_result, tree_result
+from kpack.commands.thin_in_place.plan import plan_disk
+from kpack.commands.thin_in_place.summary import (
+    Outcome,
+    environment_result,
+    saving_with_compress,
+    tree_result,
+)
 from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.notices import Notice, in_report_order, notice
+from kpack.diagnostics.notices import in_report_order, notice
 from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
@@ -62,8 +67,8 @@ def thin_env(
     prefix = real_folder(as_path(env))
     # The lock is taken before anything is read, so that two runs do not plan on the same files.
     with open_stage(prefix, site_folders(prefix)[0], dry_run) as stage:
-        outcome = _thin_in_place(scan_environment(prefix, options.registry), stage, options)
-        return environment_result(*outcome, options)
+        disk = scan_environment(prefix, options.registry)
+        return environment_result(_thin_in_place(disk, stage, options), options)
 
 
 @os_errors_explained()
@@ -104,13 +109,11 @@ def thin_tree(
     root = real_folder(as_path(tree))
     with open_stage(root, root, dry_run) as stage:
         return tree_result(
-            *_thin_in_place(scan_tree(root, options.registry), stage, options), options
+            _thin_in_place(scan_tree(root, options.registry), stage, options), options
         )
 
 
-def _thin_in_place(
-    disk: Disk, stage: Stage | None, options: ThinOptions
-) -> tuple[DiskPlan, list[Change], tuple[Notice, ...]]:
+def _thin_in_place(disk: Disk, stage: Stage | None, options: ThinOptions) -> Outcome:
     """Thin the files of `disk`. Without a `stage`, only work out what would change."""
     disk_plan = plan_disk(disk, options)
     # Making the new files can take minutes, so first stop on the warnings that are already known.
@@ -126,6 +129,8 @@ def _thin_in_place(
             )
             notices.append(notice("stale-checksums", message))
     options.gate.refuse(notices)
+    # The estimate reads the old files, so it comes before they are replaced.
+    saving = saving_with_compress(changes, options)
     if stage:
         commit(disk_plan, changes, stage)
-    return disk_plan, changes, in_report_order(notices)
+    return Outcome(disk_plan, changes, in_report_order(notices), saving)

@@ -49,7 +49,8 @@ def commit(disk_plan: DiskPlan, changes: Sequence[Change], stage: Stage) -> None
         _remove_if_empty(folders, stage)
         for place, path in after.items():
             place.replace(path)
-    _sweep(changes, stage)
+    for folder in disk_plan.listing.staged:
+        stage.sweep(root / folder)
 
 
 @contextmanager
@@ -137,14 +138,3 @@ def _remove_if_empty(folders: Sequence[Path], stage: Stage) -> None:
             if not os.listdir(folder) and os.access(folder.parent, os.W_OK):
                 stage.will_change(folder.parent)
                 folder.rmdir()
-
-
-def _sweep(changes: Sequence[Change], stage: Stage) -> None:
-    folders: set[Path] = set()
-    for change in changes:
-        owner = change.owner
-        folders.update(owner.paths[name].parent for name in owner.plan.inventory.binaries)
-        if owner.package:
-            folders.update((owner.package.dist_info, owner.package.site))
-    for folder in folders:
-        stage.sweep(folder)

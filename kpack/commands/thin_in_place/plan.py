@@ -101,8 +101,8 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
         owners.append(OwnerPlan(plan, inventory.paths))
     left_alone.refuse_unless(bool(owners))
 
-    # An environment is walked only now, to find symlinks, which no RECORD has to list.
-    listing = disk.listing or (list_folder(disk.root) if owners else Listing())
+    # An environment is walked only now, for what no RECORD lists: symlinks, and old stages.
+    listing = disk.listing or list_folder(disk.root)
     owners = [_with_emptied_folders(owner, disk.root, listing) for owner in owners]
     owners = _keeping_hard_links(owners, disk)
     owners, spared = _keeping_link_targets(owners, disk.root, listing, options)

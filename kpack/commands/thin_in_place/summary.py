@@ -12,9 +12,20 @@ from kpack.commands.thin_in_place.changes import Change
 from kpack.commands.thin_in_place.commit import distinct_new_files
 from kpack.commands.thin_in_place.plan import DiskPlan
 from kpack.diagnostics.notices import Notice
+from kpack.output.replacing import FileIdentity
+from kpack.thinning.compression import disk_saving_with_compress
 from kpack.thinning.leftovers import find_leftovers, largest_first
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.results import EnvironmentResult, Leftover, Saving, TreeResult
+
+
+class Outcome(NamedTuple):
+    """What a run in place did, or would do."""
+
+    disk_plan: DiskPlan
+    changes: Sequence[Change]
+    notices: tuple[Notice, ...]
+    saving_with_compress: int | None
 
 
 class _Sizes(NamedTuple):
@@ -25,12 +36,23 @@ class _Sizes(NamedTuple):
     linked: int
 
 
-def environment_result(
-    disk_plan: DiskPlan,
-    changes: Sequence[Change],
-    notices: tuple[Notice, ...],
-    options: ThinOptions,
-) -> EnvironmentResult:
+def saving_with_compress(changes: Sequence[Change], options: ThinOptions) -> int | None:
+    """Estimate how much more `--compress` would save, if that is worth saying."""
+    plans, seen = [], set()
+    for owner in (change.owner for change in changes):
+        other_names = set()
+        for name in owner.plan.inventory.fat_libraries:
+            if (file := FileIdentity.of(owner.paths[name])) in seen:
+                other_names.add(name)
+            seen.add(file)
+        plans.append(replace(owner.plan, inventory=owner.plan.inventory.without(other_names)))
+    sizes = _sizes(changes)
+    with options.resources.workers() as workers:
+        return disk_saving_with_compress(plans, sizes.before - sizes.saved, workers)
+
+
+def environment_result(outcome: Outcome, options: ThinOptions) -> EnvironmentResult:
+    disk_plan, changes = outcome.disk_plan, outcome.changes
     savings, saved_so_far = [], 0
     for count, change in enumerate(changes, 1):
         # Use a running total, so that a file that several packages share counts once.
@@ -51,19 +73,17 @@ def environment_result(
     return EnvironmentResult(
         tuple(savings),
         options.dry_run,
-        notices,
+        outcome.notices,
         options.verify,
         linked,
         _leftovers(disk_plan, changes),
+        outcome.saving_with_compress,
     )
 
 
-def tree_result(
-    disk_plan: DiskPlan,
-    changes: Sequence[Change],
-    notices: tuple[Notice, ...],
-    options: ThinOptions,
-) -> TreeResult:
+def tree_result(outcome: Outcome, options: ThinOptions) -> TreeResult:
+    disk_plan, changes = outcome.disk_plan, outcome.changes
+
     def names(paths: list[Path]) -> tuple[str, ...]:
         return tuple(sorted({path.relative_to(disk_plan.disk.root).as_posix() for path in paths}))
 
@@ -83,8 +103,9 @@ def tree_result(
         removed=names(removed),
         dry_run=options.dry_run,
         verified=options.verify,
-        notices=notices,
+        notices=outcome.notices,
         leftovers=_leftovers(disk_plan, changes),
+        saving_with_compress=outcome.saving_with_compress,
     )
 
 

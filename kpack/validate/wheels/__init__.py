@@ -31,7 +31,7 @@ from kpack.wheels.reader import Wheel, open_wheel
 
 def refuse_unless_verified(
     staged: Sequence[Path],
-    fat_paths: Sequence[Path],
+    fat_paths: Sequence[Path | Wheel],
     registry: Registry,
     resources: Resources,
     are_builds: bool = False,
@@ -48,7 +48,7 @@ def refuse_unless_verified(
 
 def verify_wheels(
     paths: Sequence[Path],
-    fat_paths: Sequence[Path],
+    fat_paths: Sequence[Path | Wheel],
     registry: Registry,
     gate: Gate,
     resources: Resources,
@@ -56,12 +56,15 @@ def verify_wheels(
 ) -> Verdict:
     """Check the wheels at `paths`, and compare them with those at `fat_paths`, if there are any.
 
+    A fat wheel that has no path, because it is on a server, is given already opened.
     `are_builds` says that `fat_paths` are inputs of `combine`. Otherwise their names must show it.
     """
     report = Report()
     unused: UnusedEntries = {}
     with resources.scratch() as scratch:
-        originals = [open_wheel(path, scratch) for path in fat_paths]
+        originals = [
+            fat if isinstance(fat, Wheel) else open_wheel(fat, scratch) for fat in fat_paths
+        ]
         sets, strays = sort_into_sets(_open_readable(paths, scratch, report))
         report.findings += strays
         builds_of, original_of = find_builds(sets, originals, are_builds), {}

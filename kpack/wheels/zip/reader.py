@@ -7,10 +7,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 from kpack import limits
 from kpack.errors import KpackError
-from kpack.io.data import Cursor, Data
+from kpack.io.data import Cursor, Data, OnDemand
 from kpack.io.scratch import Scratch
 from kpack.wheels.members import DEFLATED, STORED, Member, Stamp, clamped
 from kpack.wheels.zip import layout
@@ -27,6 +28,48 @@ class _BoundedCursor(Cursor):
         count = content.count(layout.CENTRAL_SIGNATURE)
         limits.enforce("its number of members", count, limits.MEMBERS)
         return content
+
+
+class _Listed(NamedTuple):
+    """The fields of a `ZipInfo` that `content_start` reads, in much less memory."""
+
+    filename: str
+    orig_filename: str
+    header_offset: int
+    flag_bits: int
+    compress_type: int
+    compress_size: int
+    file_size: int
+    CRC: int
+
+
+class Deferred(Data):
+    """A member's stored bytes in a remote archive. Its local header is checked on first use."""
+
+    __slots__ = ("_archive", "_end", "_listed", "_start")
+
+    def __init__(self, archive: OnDemand, info: zipfile.ZipInfo, end: int) -> None:
+        self._archive, self._end, self.size = archive, end, info.compress_size
+        self._listed = _Listed(*(getattr(info, name) for name in _Listed._fields))
+        self._start: int | None = None
+
+    @property
+    def extent(self) -> range:
+        """Where the archive has the member: from its local header up to the next member's."""
+        return range(self._listed.header_offset, self._end)
+
+    @property
+    def is_here(self) -> bool:
+        return self._archive.has(self.extent)
+
+    def _fetch(self, offset: int, size: int) -> bytes:
+        if self._start is None:
+            self._archive.load([self.extent])
+            start = content_start(self._archive, self._listed)
+            if start + self.size > self._end:
+                raise _overlap(self._listed.filename)
+            self._start = start
+        return self._archive.read(self._start + offset, size)
 
 
 def open_archive(data: Data) -> zipfile.ZipFile:
@@ -48,15 +91,12 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
     limits.enforce("its unpacked size", sum(i.file_size for i in files), limits.UNPACKED_BYTES)
     # Most members have one of a few stamps, and can share it.
     stamp = cache(lambda time, *rest: Stamp(clamped(time), *rest))
-    members, end = {}, 0
-    for info in sorted(files, key=lambda info: info.header_offset):
-        if info.header_offset < end:
-            raise KpackError(f"member '{info.filename}' overlaps another, or lies outside the file")
+    members, in_order = {}, sorted(files, key=lambda info: info.header_offset)
+    ends = [*(info.header_offset for info in in_order[1:]), archive.start_dir]
+    for info, end in zip(in_order, ends, strict=False):
         if info.flag_bits & layout.ENCRYPTED:
             raise KpackError(f"member '{info.filename}' is encrypted")
-        start = content_start(data, info)
-        end = start + info.compress_size
-        method, stored = info.compress_type, data.slice(start, info.compress_size)
+        method, stored = info.compress_type, _stored_bytes(data, info, end)
         crc: int | None = info.CRC
         if method not in (STORED, DEFLATED):
             method, stored, crc = STORED, scratch.store(_unpacked(archive, info, stored)), None
@@ -69,7 +109,23 @@ def read_members(data: Data, source: str, scratch: Scratch) -> list[Member]:
     return [members[info] for info in files]
 
 
-def content_start(data: Data, info: zipfile.ZipInfo) -> int:
+def _stored_bytes(data: Data, info: zipfile.ZipInfo, end: int) -> Data:
+    """Return a member's bytes as the archive holds them. They must not pass the offset `end`."""
+    if not 0 <= info.header_offset < end <= data.size:
+        raise _overlap(info.filename)
+    if isinstance(data, OnDemand):
+        return Deferred(data, info, end)
+    start = content_start(data, info)
+    if start + info.compress_size > end:
+        raise _overlap(info.filename)
+    return data.slice(start, info.compress_size)
+
+
+def _overlap(name: str) -> KpackError:
+    return KpackError(f"member '{name}' overlaps another, or lies outside the file")
+
+
+def content_start(data: Data, info: zipfile.ZipInfo | _Listed) -> int:
     """Return the offset of a member's data. Raises if its local header disagrees with `info`."""
     name_offset, header = info.header_offset + layout.LOCAL.size, None
     if name_offset + info.compress_size <= data.size:
@@ -100,6 +156,7 @@ def content_start(data: Data, info: zipfile.ZipInfo) -> int:
 def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo, stored: Data) -> Iterator[bytes]:
     """Yield a bzip2 or LZMA member's content, to be repacked: PyPI refuses them, unlike pip."""
     size = crc = 0
+    stored.head(0)  # Fetches a remote member in one request.
     try:
         # zipfile unpacks all that it has read at once, which for bzip2 can be gigabytes.
         is_bzip2 = info.compress_type == zipfile.ZIP_BZIP2

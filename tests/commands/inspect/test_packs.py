@@ -127,5 +127,5 @@ def test_a_damaged_pack_is_refused_alone_and_a_warning_in_a_folder(tmp_path, fat
     with pytest.raises(kpack.KpackError, match="damaged pack"):
         kpack.inspect(shutil.copy(pack, tmp_path))
     found = kpack.inspect(site)
-    assert messages(found.notices) == (Like(r"demo/\.kpack/.*_gfx1100\.kpack: damaged pack.*"),)
+    assert messages(found.notices) == (Like(r"demo/[._]kpack/.*_gfx1100\.kpack: damaged pack.*"),)
     assert "gfx90a" in found.code and "gfx1100" not in found.code

@@ -1,0 +1,105 @@
+"""Tell paths, URLs and requirements apart. In doubt it is a path, which stays off the network."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from kpack.commands.thin.hashes import Digest, digests_in
+from kpack.errors import KpackError
+from kpack.io.urls import Url, is_url, parse_url
+from kpack.results import StrPath
+from kpack.scan.files import LIBRARY_NAME
+from kpack.wheels.names import parse_wheel_name
+from kpack.wheels.paths import as_paths, wheel_paths
+
+_PATH_LIKE = re.compile(r"[/\\:]|^[.~]|\.(?:whl|zip|tar|gz|exe|txt|toml)\b|^$", re.IGNORECASE)
+_NAMED_URL = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(\w+://.*)")
+
+
+@dataclass(frozen=True)
+class Linked:
+    """A wheel that the user named by its URL.
+
+    Attributes:
+        digests: The hashes that follow the URL's `#`.
+        extras: The extras in `NAME[extras] @ URL`.
+    """
+
+    url: Url
+    digests: tuple[Digest, ...]
+    extras: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Required:
+    """A wheel that is to be found on an index."""
+
+    requirement: Requirement
+    index: Url
+
+
+Remote = Linked | Required
+Source = Path | Remote
+
+
+def parse_sources(given: StrPath | Iterable[StrPath], index: Url | None) -> list[Source]:
+    """List what `given` names, each once. A folder stands for the wheels in it."""
+    listed = [given] if isinstance(given, str | os.PathLike) else list(given)
+    parsed = [_parse(one, index) for one in listed]
+    if all(isinstance(one, Path) for one in parsed):
+        return [*_files(listed)]
+    sources: list[Source] = []
+    for is_path, group in groupby(parsed, lambda one: isinstance(one, Path)):
+        alike = list(group)
+        sources += _files(one for one in alike if isinstance(one, Path)) if is_path else alike
+    return list(dict.fromkeys(sources))
+
+
+def _parse(given: StrPath, index: Url | None) -> Source:
+    if not isinstance(given, str):
+        return Path(given)
+    if is_url(given):
+        return _linked(given)
+    if named := _NAMED_URL.fullmatch(given.strip()):
+        return replace(_linked(named[2]), extras=tuple(sorted(_requirement(named[1]).extras)))
+    if _PATH_LIKE.search(given) or LIBRARY_NAME.search(given) or os.path.isfile(given):
+        return as_paths(given)[0]
+    if index:
+        return Required(_requirement(given), index)
+    if not os.path.lexists(given):
+        advice = "to fetch a project by its name, give its index with --index-url"
+        raise KpackError(f"{given}: No such file or directory", advice, kind="system")
+    return Path(given)
+
+
+def _linked(text: str) -> Linked:
+    url = parse_url(text, "a wheel's URL")
+    if not url.file_name.endswith(".whl"):
+        advice = "for an index, name the project, and give this URL with --index-url"
+        raise KpackError(f"{url} does not name a wheel", advice)
+    parse_wheel_name(url.file_name)
+    return Linked(url, digests_in(url.fragment))
+
+
+def _requirement(text: str) -> Requirement:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        advice = "write it like torch or torch==2.9.0"
+        raise KpackError(f"'{text}' is neither a file nor a requirement", advice) from None
+    if requirement.marker or requirement.url:
+        raise KpackError(f"'{text}': give only a name, its extras and its versions")
+    return requirement
+
+
+def _files(given: Iterable[StrPath]) -> list[Path]:
+    paths = as_paths(given)
+    try:
+        return wheel_paths(paths)
+    except KpackError as error:
+        raise KpackError(*error.lines, "to thin a folder in place, use --tree") from None

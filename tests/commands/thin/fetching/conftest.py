@@ -1,0 +1,51 @@
+import os
+from types import SimpleNamespace
+
+import pytest
+
+import kpack
+from kpack.io import http
+from tests.commands.thin.fetching.server import Server
+from tests.commands.thin.fetching.support import fetch, torch
+
+
+@pytest.fixture(autouse=True)
+def _no_proxies_or_logins(monkeypatch, tmp_path):
+    for name in list(os.environ):
+        if name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    """The waits between tries, which are listed in place of being waited."""
+    waited = []
+    monkeypatch.setattr(http, "time", SimpleNamespace(sleep=waited.append, time=lambda: 0))
+    return waited
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def fat(server, tmp_path):
+    """A wheel that is on the server."""
+    server.add(wheel := torch(tmp_path / "in"))
+    return wheel
+
+
+@pytest.fixture
+def refused(server, out):
+    """Checks that fetching fails and leaves nothing, and returns the error."""
+
+    def check(message, *arguments, **options):
+        with pytest.raises(kpack.KpackError, match=message) as caught:
+            fetch(server, out, *arguments, **options)
+        assert not out.exists()
+        return caught.value
+
+    return check

@@ -1,0 +1,58 @@
+"""Wheels to fetch."""
+
+import hashlib
+import zipfile
+
+import kpack
+from fixtures.wheels import binary, make_wheel
+
+NAME = "torch-2.9.0+rocm7.1-py3-none-any.whl"
+LARGE = "torch/lib/weights.bin"
+OWN = "torch/lib/hipblaslt/library/Kernels_3_gfx1100.co"
+GPUS = ("gfx90a", "gfx1100", "gfx942")
+
+
+def noise(seed, size):
+    return hashlib.shake_128(seed.encode()).digest(size)
+
+
+def torch(folder, files=(), version="2.9.0+rocm7.1", tag="py3-none-any", **options):
+    """A wheel in which, as in Tensile's folders, the GPUs' files take turns."""
+    members = {"torch/lib/libtorch_hip.so": binary("plain.so"), LARGE: noise(version, 600_000)}
+    for number in range(8):
+        for gpu in GPUS:
+            name = f"torch/lib/hipblaslt/library/Kernels_{number}_{gpu}.co"
+            members[name] = noise(name, 40_000)
+    members |= {**dict(files), "torch/version.py": noise("padding", 3000)}
+    return make_wheel(folder, members, name="torch", version=version, tag=tag, **options)
+
+
+def fetch(server, out, source="torch", **options):
+    """Thin `source` from the server's index, and return its result."""
+    options = {"gpus": "gfx1100", "index_url": server.index, "python": "3.12"} | options
+    (result,) = kpack.thin(source, out, **options).wheels
+    return result
+
+
+def assert_as_from_disk(out, fat, gpus="gfx1100", **options):
+    """`out` holds nothing but the very wheel that thinning `fat` gives."""
+    (local,) = kpack.thin(fat, out.with_name("local"), gpus=gpus, **options).wheels[0].outputs
+    assert [path.name for path in out.iterdir()] == [local.path.name]
+    assert (out / local.path.name).read_bytes() == local.path.read_bytes()
+
+
+def middle_of(wheel, name):
+    info = zipfile.ZipFile(wheel).getinfo(name)
+    return info.header_offset + 30 + len(name) + info.compress_size // 2
+
+
+def flipping(position):
+    """A `Server.send` that changes the byte at `position`."""
+
+    def send(request, offset, content):
+        changed = bytearray(content)
+        if 0 <= position - offset < len(content):
+            changed[position - offset] ^= 1
+        return bytes(changed)
+
+    return send

@@ -1,0 +1,115 @@
+"""What is checked of a download."""
+
+import hashlib
+
+import pytest
+
+import kpack
+from fixtures.wheels import record
+from tests.bundles import files_of
+from tests.commands.thin.fetching.support import (
+    LARGE,
+    OWN,
+    assert_as_from_disk,
+    fetch,
+    flipping,
+    middle_of,
+    torch,
+)
+
+RECORD = "torch-2.9.0+rocm7.1.dist-info/RECORD"
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+def with_row(tmp_path, row):
+    """A wheel whose RECORD has what `row` makes of `OWN`'s content in place of its own row."""
+    files = files_of(torch(tmp_path / "right"))
+    right = record({OWN: files[OWN]}, "").splitlines(keepends=True)[0]
+    return torch(tmp_path / "in", {RECORD: files[RECORD].replace(right, row(files[OWN]).encode())})
+
+
+@pytest.mark.parametrize("member", [LARGE, OWN, "torch/lib/libtorch_hip.so"])
+@pytest.mark.parametrize("ranges", ["several", "none"])
+def test_one_wrong_byte(server, fat, out, refused, member, ranges):
+    server.ranges, right, server.send = ranges, server.send, flipping(middle_of(fat, member))
+    refused(f"{member}: damaged")
+    server.send = right
+    fetch(server, out)
+    assert_as_from_disk(out, fat)
+
+
+def test_a_wrong_byte_in_the_directory_does_not_lose_a_file(server, tmp_path, refused):
+    server.add(fat := torch(tmp_path / "in"))
+    server.send = flipping(fat.read_bytes().rindex(OWN.encode()) + len(OWN) - len("0.co"))
+    refused("headers of member '.*Kernels_3_gfx1101.co' disagree")
+
+
+def test_a_member_that_record_contradicts(server, tmp_path, out, refused):
+    server.add(fat := with_row(tmp_path, lambda _: f"{OWN},sha256={'A' * 43},40000\n"))
+    refused(f"{OWN}: it does not have the hash that RECORD gives\n.*--hash sha256:{sha256(fat)}")
+    assert "wrong-record" in [one.kind for one in fetch(server, out, hashes=sha256(fat)).notices]
+    assert_as_from_disk(out, fat)
+
+
+def test_another_algorithm_in_record(server, tmp_path, refused):
+    server.add(with_row(tmp_path, lambda _: f"{OWN},sha512={hashlib.sha512().hexdigest()},40000\n"))
+    refused(f"{OWN}: it does not have the hash")
+
+
+@pytest.mark.parametrize(
+    ("row", "unrecorded"),
+    [
+        (lambda content: f"{OWN},sha256={hashlib.sha256(content).hexdigest()},40000\n", 0),
+        (lambda content: f"{OWN},sha512={hashlib.sha512(content).hexdigest()},40000\n", 0),
+        (lambda _: f"{OWN},,\n", 1),
+        (lambda _: "", 1),
+    ],
+)
+def test_a_record_that_is_only_sloppy(server, tmp_path, out, row, unrecorded):
+    server.add(fat := with_row(tmp_path, row))
+    assert fetch(server, out).fetch.unrecorded_files == unrecorded
+    assert_as_from_disk(out, fat)
+
+
+@pytest.mark.parametrize("speaks_json", [False, True])
+def test_a_whole_download_must_have_the_indexs_hash(server, tmp_path, refused, speaks_json):
+    server.add(torch(tmp_path / "in"), sha256="0" * 64)
+    server.speaks_json = speaks_json
+    refused("does not have the index's hash", gpus="all", compress=True)
+    server.ranges = "none"
+    refused("does not have the index's hash")
+
+
+@pytest.mark.parametrize("in_url", [True, False])
+def test_a_given_hash_is_checked_on_the_whole_file(server, fat, out, refused, in_url):
+    def given(digest):
+        if in_url:
+            return {"source": f"{server.add(fat)}#sha256={digest}"}
+        return {"hashes": [f"sha256:{'1' * 64}", f"sha256:{digest}"]}
+
+    right = given(sha256(fat).upper())
+    assert fetch(server, out, dry_run=True, **right).fetch.planned_bytes == fat.stat().st_size
+    refused("does not have the given hash", **given("0" * 64))
+    refused("cannot read the hash", **given("abc"))
+    sound, server.send = server.send, flipping(middle_of(fat, OWN.replace("gfx1100", "gfx942")))
+    refused("does not have the given hash", **right)
+    server.send = sound
+    assert fetch(server, out, **right).fetch.checked == "given-hash"
+    assert_as_from_disk(out, fat)
+
+
+def test_a_given_hash_is_checked_on_a_local_file_too(fat, out):
+    with pytest.raises(kpack.KpackError, match="does not have the given hash"):
+        kpack.thin(fat, out, gpus="gfx1100", hashes=["0" * 64])
+    assert kpack.thin(fat, out, gpus="gfx1100", hashes=[sha256(fat)]).wheels[0].outputs
+
+
+@pytest.mark.parametrize("content", [b"", b"<html>Please log in</html>"])
+@pytest.mark.parametrize("ranges", ["several", "none"])
+def test_a_file_that_is_no_wheel(server, fat, refused, content, ranges):
+    fat.write_bytes(content)
+    server.ranges = ranges
+    refused("is empty|not a ZIP archive")
