@@ -136,7 +136,10 @@ def _planned_lines(one: "kpack.ThinResult") -> Iterator[str]:
     yield f"  from:    {one.fetch.url}"
 
 
-def _fetch_lines(fetch: "kpack.Fetch", size: int) -> Iterator[str]:
+def _fetch_lines(one: "kpack.ThinResult") -> Iterator[str]:
+    fetch, size = one.fetch, one.size
+    if fetch is None:
+        return
     earlier = (
         f", after {format_size(fetch.reused_bytes)} in an earlier run" if fetch.reused_bytes else ""
     )
@@ -160,8 +163,7 @@ def _file_lines(one: "kpack.ThinResult", verbose: bool) -> Iterator[str]:
         if output.path.suffix == ".whl":
             yield f"  wheel:   {_before_and_after(one.size, output.size)}"
         yield f"  on disk: {_before_and_after(one.installed_before, one.installed_after)}"
-    if one.fetch:
-        yield from _fetch_lines(one.fetch, one.size)
+    yield from _fetch_lines(one)
     if one.runtime:
         yield f"  It needs {one.runtime} or later."
     if one.size_with_compress:

@@ -1,5 +1,6 @@
 """One wheel on a server: download the members that are asked for, and check them."""
 
+import base64
 import hashlib
 import io
 from collections.abc import Collection, Iterator, Sequence
@@ -20,6 +21,7 @@ from kpack.io.urls import Url
 from kpack.io.workers import Workers
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import scan_members
+from kpack.sizes import some_of
 from kpack.thinning.results import Checked, Fetch
 from kpack.wheels.members import Member
 from kpack.wheels.names import parse_wheel_name
@@ -29,8 +31,11 @@ from kpack.wheels.record import (
     UNHASHED,
     RecordRow,
     read_record,
-    sha256_row,
     usual_spelling,
+)
+
+_WRONG_RECORD_ADVICE = (
+    "if RECORD is at fault, give the wheel's hash with --hash, or thin a local copy"
 )
 
 
@@ -124,39 +129,42 @@ class Download:
         return set() if listed <= self.wheel.members.keys() else self.wheel.absent.keys() - listed
 
     def check(self, inventory: Inventory[Wheel], workers: Workers) -> None:
-        """Check a hash of the whole file if possible, and else the members against `RECORD`.
+        """Check a hash of the whole file if it is here, and else the members against `RECORD`.
 
         The scan has checked their CRCs.
         """
         if self._checked == "given-hash":
             return
+        listed, place = self.location.listed, self.path.name
         with self._dropped_if_damaged():
-            if (listed := self.location.listed) and self.file.has(range(self.file.size)):
-                refuse_other_hash(self.file, self.path.name, [listed], "the index's", workers)
-                self._checked = "index-hash"
-            else:
-                self._unrecorded, self._checked = self._check_record(inventory), "members"
+            if not (listed and self.file.has(range(self.file.size))):
+                wrong, unrecorded = self._compare_with_record(inventory)
+                if not wrong:
+                    self._checked, self._unrecorded = "members", unrecorded
+                    return
+                fault = f"{place}: {some_of(wrong)}: not the hash that RECORD gives"
+                if not listed:
+                    raise KpackError(fault, _WRONG_RECORD_ADVICE)
+                # Many publishers change a file after RECORD is written. Only their hash can tell.
+                self.load_all(workers)
+                place = f"{fault}, and the wheel"
+            refuse_other_hash(self.file, place, [listed], "the index's", workers)
+            self._checked = "index-hash"
 
-    def _check_record(self, inventory: Inventory[Wheel]) -> int:
-        """Raise if `RECORD` contradicts a scanned member. Return how many have no hash there."""
-        wheel = self.wheel
+    def _compare_with_record(self, inventory: Inventory[Wheel]) -> tuple[list[str], int]:
+        """List the scanned members that `RECORD` contradicts, and count those it has no hash of."""
+        wheel, wrong = self.wheel, []
         unrecorded = inventory.sha256.keys() - {wheel.dist_info + name for name in UNHASHED}
         for row in map(usual_spelling, self._rows()):
-            algorithm = row.hash.partition("=")[0]
-            if row.path not in unrecorded or algorithm not in ALGORITHMS:
-                continue
-            unrecorded.remove(row.path)
-            member, digest = wheel.members[row.path], inventory.sha256[row.path]
-            if algorithm != "sha256":
-                digest = _digest(member, algorithm)
-            found = sha256_row(row.path, digest, member.size)
-            if row.hash.partition("=")[2] != found.hash.partition("=")[2]:
-                raise KpackError(
-                    f"{member.place}: it does not have the hash that RECORD gives",
-                    "if the publisher's RECORD is wrong, check the whole wheel instead, with"
-                    f" --hash {self.location.listed or 'sha256:HEX'}",
-                )
-        return len(unrecorded)
+            algorithm, _, recorded = row.hash.partition("=")
+            if row.path in unrecorded and algorithm in ALGORITHMS:
+                unrecorded.remove(row.path)
+                digest = inventory.sha256[row.path]
+                if algorithm != "sha256":
+                    digest = _digest(wheel.members[row.path], algorithm)
+                if recorded != base64.urlsafe_b64encode(digest).decode().rstrip("="):
+                    wrong.append(row.path)
+        return wrong, len(unrecorded)
 
     def _rows(self) -> Iterator[RecordRow]:
         content = self.wheel.read_dist_info("RECORD")

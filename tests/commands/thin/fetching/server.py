@@ -67,6 +67,9 @@ class Handler(BaseHTTPRequestHandler):
     def log_message(self, *_):
         pass
 
+    def do_HEAD(self):
+        self.answer(405)
+
     def do_GET(self):
         server, self.place = self.server, unquote(urlsplit(self.path).path)
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))

@@ -47,16 +47,18 @@ def test_a_wrong_byte_in_the_directory_does_not_lose_a_file(server, tmp_path, re
     refused("headers of member '.*Kernels_3_gfx1101.co' disagree")
 
 
-def test_a_member_that_record_contradicts(server, tmp_path, out, refused):
-    server.add(fat := with_row(tmp_path, lambda _: f"{OWN},sha256={'A' * 43},40000\n"))
-    refused(f"{OWN}: it does not have the hash that RECORD gives\n.*--hash sha256:{sha256(fat)}")
-    assert "wrong-record" in [one.kind for one in fetch(server, out, hashes=sha256(fat)).notices]
+@pytest.mark.parametrize("algorithm", ["sha256", "sha512"])
+def test_a_member_that_record_contradicts(server, tmp_path, out, refused, algorithm):
+    other = hashlib.new(algorithm).hexdigest()
+    fat = with_row(tmp_path, lambda _: f"{OWN},{algorithm}={other},40000\n")
+    url = server.add(fat, sha256="0" * 64)
+    refused(f"{OWN}: not the hash that RECORD gives\n.*--hash", url)
+    refused(f"{OWN}: not the hash that RECORD gives, and the wheel does not have the index's hash")
+    server.links.clear()
+    server.add(fat)
+    assert fetch(server, out).fetch.checked == "index-hash"
+    assert fetch(server, out, url, hashes=sha256(fat)).fetch.checked == "given-hash"
     assert_as_from_disk(out, fat)
-
-
-def test_another_algorithm_in_record(server, tmp_path, refused):
-    server.add(with_row(tmp_path, lambda _: f"{OWN},sha512={hashlib.sha512().hexdigest()},40000\n"))
-    refused(f"{OWN}: it does not have the hash")
 
 
 @pytest.mark.parametrize(
