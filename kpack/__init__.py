@@ -8,7 +8,17 @@ from typing import TYPE_CHECKING
 
 from kpack.diagnostics.notices import Finding, Notice
 from kpack.errors import KpackError, UnknownKeyError
-from kpack.results import Output, Project, Release, Result, Verdict, WheelResult
+from kpack.results import (
+    Change,
+    Comparison,
+    DividedFamily,
+    Output,
+    Project,
+    Release,
+    Result,
+    Verdict,
+    WheelResult,
+)
 from kpack.version import VERSION
 
 if TYPE_CHECKING:
@@ -37,9 +47,12 @@ if TYPE_CHECKING:
 __version__ = VERSION
 __all__ = [
     "Capability",
+    "Change",
     "CheckResult",
+    "Comparison",
     "Component",
     "Diagnosis",
+    "DividedFamily",
     "Download",
     "EnvironmentResult",
     "Estimate",

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Literal
 
 from kpack.diagnostics.notices import Finding, Notice
+from kpack.version import VERSION
 
 StrPath = str | PathLike[str]
 # Called, from any thread, with a step's name, its bytes done and its total bytes.
 Progress = Callable[[str, int, int], None]
 Effort = Literal["fast", "default", "small"]
 LoaderName = Literal["kpack", "rocm"]
-Grouping = Literal["family", "sub-family", "target"]
+Grouping = Literal["auto", "family", "sub-family", "target"]
 Role = Literal["host", "variant", "device", "switch", "auto", "thinned", "merged", "copy"]
 
 
@@ -49,6 +50,7 @@ class WheelResult:
         notices: The warnings, each with its kind. The serious ones come first.
         runtime: The oldest ROCm that can load the output, if it needs a newer one than the input.
         installs: After a split, the bytes that `NAME` and each `NAME[extra]` download.
+        source_sha256: After a split, the SHA-256 of the fat wheel, or of each combined build.
     """
 
     source: Path
@@ -59,14 +61,63 @@ class WheelResult:
     notices: tuple[Notice, ...]
     runtime: str | None = None
     installs: Mapping[str, int] = field(default_factory=dict)
+    source_sha256: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Project:
-    """A name on the package index, and the files to upload under it."""
+    """A name on the package index, and the files to upload under it.
+
+    Attributes:
+        follows: The device projects that this one requires, so that they are upgraded before it.
+        is_empty: Whether its wheels hold no files, and only clear away an earlier release's.
+    """
 
     name: str
     files: tuple[Path, ...]
+    follows: tuple[str, ...] = ()
+    is_empty: bool = False
+
+
+@dataclass(frozen=True)
+class DividedFamily:
+    """A family of GPUs that got several device wheels, because that makes downloads smaller.
+
+    Attributes:
+        size: The bytes of all of its device wheels, which `NAME[device-FAMILY]` downloads.
+        by_gpu: The bytes of those that each of its GPUs needs.
+    """
+
+    family: str
+    size: int
+    by_gpu: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Change:
+    """The bytes of a download in the last release and in this one. None where there is none."""
+
+    before: int | None
+    after: int | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """How a release differs from the last. With several hosts, a download is the largest one.
+
+    Attributes:
+        version: The last release's version. None if the project is new.
+        downloads: Each GPU's download.
+        plain_download: That of an install without extras.
+        dropped_gpus: The GPUs that a host no longer serves, as `allow_drop` permitted.
+        new_projects: The names that must be registered on the index before the upload.
+    """
+
+    version: str | None
+    downloads: Mapping[str, Change]
+    plain_download: Change
+    dropped_gpus: tuple[str, ...]
+    new_projects: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -82,6 +133,11 @@ class Release:
         variants: The variant wheels. PyPI does not accept them, so `projects` leaves them out.
         pypi_objections: Why PyPI would refuse the release, if it would.
         advice: One sentence for each option that would give a better result.
+        left_out: The GPUs that the fat wheels had code for, and that `gpus` dropped.
+        divided_families: The families that were divided because that pays.
+        moves_databases: Whether kernel databases went from the hosts into device wheels.
+        index_url: The package index that the release names, or "".
+        previous: With `previous`, how it differs from the last release.
     """
 
     name: str
@@ -92,6 +148,11 @@ class Release:
     variants: tuple[Path, ...]
     pypi_objections: tuple[str, ...]
     advice: tuple[str, ...]
+    left_out: tuple[str, ...] = ()
+    divided_families: tuple[DividedFamily, ...] = ()
+    moves_databases: bool = False
+    index_url: str = ""
+    previous: Comparison | None = None
 
 
 @dataclass(frozen=True)
@@ -103,12 +164,14 @@ class Result:
         dry_run: Whether nothing was written.
         verified: Whether the outputs passed a check against the inputs.
         releases: What to publish. Only `split` and `combine` fill this in.
+        kpack_version: The version of kpack that made it.
     """
 
     wheels: tuple[WheelResult, ...]
     dry_run: bool
     verified: bool
     releases: tuple[Release, ...] = ()
+    kpack_version: str = VERSION
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,16 @@ import shutil
 import pytest
 
 import kpack
+from kpack.commands.split import SplitKeywords
+from kpack.splitting.arguments import SplitArguments
 from tests.support import Environment, wheel_of
 
 RESOURCES = "registry jobs tmp_dir progress"
 SIGNATURES = {
     "split": "wheels out * by gpus max_size max_host_size prefix overlay_root "
     "device_requires databases compression_level variant_label unpacked force effort verify "
-    f"dry_run {RESOURCES} default share exclude strict allow loader compress",
+    f"dry_run {RESOURCES} default share exclude strict allow loader compress "
+    "previous allow_drop index_url",
     "combine": "wheels out split_options * name version take",
     "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
     "local_version",
@@ -32,13 +35,14 @@ SIGNATURES = {
 }
 TYPES = """KpackError UnknownKeyError Capability CheckResult Component Download EnvironmentResult
 Estimate Finding Gpu Inspection Key Library Notice OtherGpuCode Output Project Release Result Saving
-TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System"""
+TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System
+Change Comparison DividedFamily"""
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--overlay-root --device-requires "
     "--compression-level --variant-label --force --verify --default --share --exclude "
-    "--strict --allow --loader --compress",
+    "--strict --allow --loader --compress --previous --allow-drop --index-url",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version",
     "merge": f"{WRITING} --compress --allow",
     "verify": "--against --strict --allow --jobs --tmp-dir",
@@ -64,6 +68,11 @@ def test_the_arguments(name):
     by_position, by_keyword = (part.split() for part in SIGNATURES[name].split("*"))
     assert [p.name for p in parameters if p.name not in keywords] == by_position
     assert sorted(keywords) == sorted(by_keyword)
+
+
+def test_combine_has_the_keywords_and_defaults_of_split():
+    assert vars(SplitArguments()) == kpack.split.__wrapped__.__kwdefaults__
+    assert SplitKeywords.__annotations__ == SplitArguments.__annotations__
 
 
 @pytest.mark.parametrize("name", FLAGS)
@@ -98,15 +107,16 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         result("thin", fat, "--gpus", "gfx90a", "-o", out / "t"),
         result("merge", out, "-o", out / "m"),
     ):
-        assert shape(found) == "wheels dry_run verified releases"
+        assert shape(found) == "wheels dry_run verified releases kpack_version"
         common = "source size outputs downloads scratch_bytes notices runtime installs"
         assert found["wheels"][0].keys() >= set(common.split())
         assert shape(found["wheels"][0]["outputs"][0]) == "path role size sha256 gpus"
     assert (
         shape(split["releases"][0])
-        == "name version default projects shareable_bytes variants pypi_objections advice"
+        == "name version default projects shareable_bytes variants pypi_objections advice "
+        "left_out divided_families moves_databases index_url previous"
     )
-    assert shape(split["releases"][0]["projects"][0]) == "name files"
+    assert shape(split["releases"][0]["projects"][0]) == "name files follows is_empty"
     environment = Environment(tmp_path / "env").install(fat).prefix
     for found in (
         result("verify", next(out.glob("demo-*"))),
@@ -127,7 +137,7 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     )
     found = result("inspect", fat)
     assert shape(found["download"]) == "host_code code databases other_code rest"
-    assert shape(found["estimates"][0]) == "gpu split thin"
+    assert shape(found["estimates"][0]) == "gpu split thin default"
     assert (
         shape(found) == "path state size thinned_for code databases libraries unknown_keys "
         "notices other_code download estimates"

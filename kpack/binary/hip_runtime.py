@@ -1,12 +1,13 @@
-"""Find which HIP runtime a binary links, and whether a runtime can read packs."""
+"""Find which HIP runtime a binary links, what a runtime can do, and which ROCm built a binary."""
 
 import re
 
+from kpack.binary.elf.headers import read_headers
 from kpack.binary.fatbin import FatBinary, read_image
-from kpack.binary.image import Image
+from kpack.binary.image import REGISTER, Image
 from kpack.errors import KpackError
-from kpack.formats.compressed import WIDELY_READ, ZSTD
 from kpack.io.data import Data
+from kpack.limits import MIB
 
 _NAME = re.compile(r"(?:^|/)(?:lib)?amdhip64[^/]*\.(?:so|dll)[^/]*$", re.IGNORECASE)
 # auditwheel and delvewheel put a hyphen and a hash before the suffix.
@@ -14,7 +15,12 @@ _ELF_MAJOR = re.compile(r"libamdhip64(?:-\w+)*\.so\.([0-9]{1,4})(?:\..*)?")
 _DLL_MAJOR = re.compile(r"amdhip64(?:_([0-9]{1,4}))?(?:-\w+)*\.dll", re.IGNORECASE)
 # The DLL's name has had a number since HIP 6.
 _UNNUMBERED_DLL_MAJOR = 5
-_FIRST_MAJOR_THAT_ALWAYS_DECOMPRESSES = 7
+# The sections that hold the names of a library's exports, in ELF and in PE.
+_NAME_TABLES = (".dynstr", ".edata", ".rdata")
+_LARGEST_NAME_TABLE = 32 * MIB
+# AMD's compiler signs each code object, as in "clang version 18.0.0git (... roc-6.3.3 25012 ...)".
+_COMPILER = re.compile(rb"\broc-(\d{1,3})\.(\d{1,3})")
+_LONGEST_COMMENT, _CODE_OBJECTS_TRIED = 4096, 3
 
 
 def is_hip_runtime(path: str) -> bool:
@@ -43,15 +49,46 @@ def linked_major(image: Image) -> int | None:
     return runtime_major(runtime) if runtime else None
 
 
-def surely_reads_compressed(binary: FatBinary) -> bool:
-    """Whether every runtime that can load `binary` reads version 2 of zstd bundles.
+def runtime_exports(runtime: Data, function: str) -> bool | None:
+    """Whether the HIP runtime whose bytes are `runtime` has `function`. None if it cannot tell."""
+    try:
+        image = read_image(runtime)
+        tables = [one for one in image.sections if one.name in _NAME_TABLES] if image else []
+        names = [image.content(one).head(_LARGEST_NAME_TABLE) for one in tables if image]
+    except KpackError:
+        return None
 
-    ROCm 6.0 and 6.1 do not, and their library has the same name as that of ROCm 6.2.
+    def has(name: str) -> bool:
+        return any(f"{name}\0".encode() in table for table in names)
+
+    return has(function) if has(REGISTER) else None
+
+
+def built_with_rocm(binary: FatBinary) -> tuple[int, int] | None:
+    """Return the release of ROCm whose compiler built the binary's GPU code, if that says so.
+
+    A binary may link objects from several compilers, and needs a runtime for the newest. So one
+    code object is enough, and the smallest is the quickest to search.
     """
-    forms = [bundle.envelope.form for bundle in binary.bundles.values() if bundle.envelope]
-    if any(form.method == ZSTD and form.version >= WIDELY_READ.version for form in forms):
-        return True
-    return (linked_major(binary.image) or 0) >= _FIRST_MAJOR_THAT_ALWAYS_DECOMPRESSES
+    plain = [bundle for bundle in binary.bundles.values() if not bundle.envelope]
+    code = [one.stored(entry) for one in plain for entry in one.entries if entry.size]
+    for code_object in sorted(code, key=lambda data: data.size)[:_CODE_OBJECTS_TRIED]:
+        if match := _COMPILER.search(_comment(code_object)):
+            return int(match[1]), int(match[2])
+    return None
+
+
+def _comment(code_object: Data) -> bytes:
+    if code_object.head(4) != b"\x7fELF":
+        return b""
+    try:
+        tables = read_headers(code_object)
+        for section in tables.sections:
+            if tables.name_of(section) == ".comment":
+                return code_object.slice(section.offset, section.size).head(_LONGEST_COMMENT)
+    except KpackError:
+        pass
+    return b""
 
 
 def runtime_major(name: str) -> int | None:

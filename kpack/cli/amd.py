@@ -4,8 +4,8 @@ from argparse import Namespace
 
 import kpack
 from kpack.cli.options import AddParser, add_allow, add_resources, command, path
-from kpack.cli.reports import call
-from kpack.cli.split import report_split
+from kpack.cli.split_report import report_split
+from kpack.cli.terminal import progress_bar
 
 
 def register(add_parser: AddParser) -> None:
@@ -43,19 +43,25 @@ def _run(options: Namespace) -> int:
     databases = options.databases
     if databases is None:
         databases = preset(options.wheel_type) if options.wheel_type else []
-    result = call(
-        kpack.split,
-        options,
-        wheels=options.input,
-        out=options.output_dir,
-        by="target",
-        loader="rocm",
-        default="none",
-        prefix=options.device_package_prefix,
-        device_requires=options.device_requires_dist,
-        databases=databases,
-        compression_level=options.compression_level if options.compression == "zstd" else 0,
-        variant_label=options.variant_label if options.generate_variant_wheel else None,
-        unpacked=options.output_format == "directory",
-    )
+    with progress_bar(options) as progress:
+        result = kpack.split(
+            overlay_root=options.overlay_root,
+            force=options.force,
+            allow=options.allow,
+            registry=options.registry,
+            jobs=options.jobs,
+            tmp_dir=options.tmp_dir,
+            progress=progress,
+            wheels=options.input,
+            out=options.output_dir,
+            by="target",
+            loader="rocm",
+            default="none",
+            prefix=options.device_package_prefix,
+            device_requires=options.device_requires_dist,
+            databases=databases,
+            compression_level=options.compression_level if options.compression == "zstd" else 0,
+            variant_label=options.variant_label if options.generate_variant_wheel else None,
+            unpacked=options.output_format == "directory",
+        )
     return report_split(result, options)

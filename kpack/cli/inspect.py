@@ -88,11 +88,13 @@ def _estimates(found: "Inspection") -> Iterator[str]:
     def cell(size: int) -> str:
         return f"{format_size(size)} {_percent(size, found.size):>4}"
 
-    rows = [("", "split --by target", "thin")]
+    rows = [("", "split", "split --by target", "thin")]
     for estimate in found.estimates:
-        rows.append((estimate.gpu, cell(estimate.split), cell(estimate.thin)))
+        rows.append(
+            (estimate.gpu, cell(estimate.default), cell(estimate.split), cell(estimate.thin))
+        )
     title = f"Estimated download for each GPU, in place of {format_size(found.size)}"
-    yield from _section(title, table(rows, "<>>"))
+    yield from _section(title, table(rows, "<>>>"))
     if found.size_with_compress:
         size = cell(found.size_with_compress)
         yield f"  Or one wheel for every GPU, with thin --gpus all --compress: {size}"

@@ -1,29 +1,15 @@
 """The reports that several commands share: on the wheels written, and on a verdict."""
 
 from argparse import Namespace
-from collections.abc import Callable, Iterable, Iterator
-from inspect import signature
-from typing import Any
+from collections.abc import Iterable, Iterator
 
-from kpack.cli.terminal import complain, progress_bar, report, table, warn
+from kpack.cli.terminal import complain, report, table, warn
 from kpack.diagnostics.kinds import KINDS
 from kpack.diagnostics.notices import about, in_report_order, messages
 from kpack.results import Result, Verdict, WheelResult
 from kpack.sizes import counted, format_size
 
 _FINDINGS_SHOWN = 60
-
-
-def call(function: Callable[..., Any], options: Namespace, **others: Any) -> Any:
-    """Call a public function with the matching flags and `others`, and show its progress."""
-    with progress_bar(options) as progress:
-        return function(**flags_of(function, options) | others, progress=progress)
-
-
-def flags_of(function: Callable[..., Any], options: Namespace) -> dict[str, Any]:
-    """Return the parsed flags whose names match a parameter of `function`."""
-    parameters = signature(function).parameters
-    return {name: value for name, value in vars(options).items() if name in parameters}
 
 
 def warn_of(result: Result, options: Namespace) -> None:
@@ -34,10 +20,19 @@ def warn_of(result: Result, options: Namespace) -> None:
     warn(messages(in_report_order(notices)), options)
 
 
-def wheel_lines(wheel: WheelResult, show_scratch: bool) -> Iterator[str]:
+def wheel_lines(wheel: WheelResult, show_scratch: bool, verbose: bool = False) -> Iterator[str]:
     """Yield the lines that describe one input and its outputs."""
     yield f"{wheel.source.name} ({format_size(wheel.size)})"
-    rows = [(output.role, format_size(output.size), output.path.name) for output in wheel.outputs]
+    switch = [] if verbose else [output for output in wheel.outputs if output.role == "switch"]
+    rows = [
+        (one.role, format_size(one.size), one.path.name)
+        for one in wheel.outputs
+        if one not in switch
+    ]
+    if switch:
+        project = switch[0].path.name.partition("-")[0]
+        size = format_size(sum(output.size for output in switch))
+        rows.append(("switch", size, f"{project}-*.whl, in {len(switch)} versions"))
     yield from table(rows, "<><")
     if wheel.outputs[0].role == "copy":
         yield "  Copied unchanged: no device code to take out."

@@ -13,7 +13,12 @@ def register(add_parser: AddParser) -> None:
     parser = command(add_parser, "verify", _run, "check split, thinned or merged wheels")
     parser.add_argument("paths", nargs="*", metavar="DIR", help="a folder of wheels, or the wheels")
     parser.add_argument(
-        "--against", action="append", default=[], nargs="+", metavar="FAT", help="the fat wheels, or folders of them"
+        "--against",
+        action="append",
+        default=[],
+        nargs="+",
+        metavar="FAT",
+        help="the fat wheels, or folders of them",
     )
     add_strict(parser)
     add_resources(parser)

@@ -1,14 +1,49 @@
 """`split`: turn fat wheels into host wheels and device wheels."""
 
 from collections.abc import Iterable
+from typing import TypedDict
 
 from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
 from kpack.results import Effort, Grouping, LoaderName, Progress, Result, StrPath
-from kpack.splitting.inputs import refuse_early, refuse_rival_builds
-from kpack.splitting.preparing import prepare_wheels
-from kpack.splitting.run import SplitRun
+from kpack.splitting.arguments import SplitArguments, parse_options
+from kpack.splitting.inputs import FatWheels
+from kpack.splitting.run import make_releases
+
+
+class SplitKeywords(TypedDict, total=False):
+    """The keywords of `split`, for callers that pass them on."""
+
+    by: Grouping | None
+    gpus: TargetList | None
+    max_size: int | str | None
+    max_host_size: int | str | None
+    prefix: str | None
+    overlay_root: str | None
+    device_requires: Iterable[str]
+    databases: Iterable[str] | None
+    compression_level: int | None
+    variant_label: str | None
+    unpacked: bool
+    force: bool
+    effort: Effort
+    verify: bool
+    dry_run: bool
+    registry: RegistryFiles
+    jobs: int | None
+    tmp_dir: StrPath | None
+    progress: Progress | None
+    default: TargetList
+    share: bool
+    exclude: Iterable[str]
+    strict: bool
+    allow: Iterable[str]
+    loader: LoaderName
+    compress: bool
+    previous: StrPath | None
+    allow_drop: TargetList | None
+    index_url: str | None
 
 
 @os_errors_explained()
@@ -42,13 +77,17 @@ def split(
     allow: Iterable[str] = (),
     loader: LoaderName = "kpack",
     compress: bool = False,
+    previous: StrPath | None = None,
+    allow_drop: TargetList | None = None,
+    index_url: str | None = None,
 ) -> Result:
     """Split each fat wheel into a host wheel and device wheels. All outputs appear, or none.
 
     Args:
         wheels: Wheels, packed or unpacked, or folders of them. Give a whole release at once.
         out: The output folder. A dry run needs none.
-        by: Write one device wheel for each family (the default), sub-family or target.
+        by: Write one device wheel for each `family`, `sub-family` or `target`. `auto` divides a
+            family only where that pays. It is the default, unless there is a `previous` grouping.
         gpus: Keep only these GPUs' code.
         max_size: Write as few device wheels as fit this size, in bytes or as in `100MB`.
         max_host_size: The size limit for the host wheel. By default, `max_size`.
@@ -76,10 +115,41 @@ def split(
         loader: What reads the packs: `kpack`, a library in the host that works with any runtime,
             or `rocm`, which is part of ROCm 7.13 and later.
         compress: Compress the packs even if the binaries may run on a ROCm older than 6.2.
+        previous: A file with the last release's result, as `--json` printed it. The release is
+            compared with it, keeps its grouping, and upgrades from it without losing a file.
+        allow_drop: The GPUs that the last release served, and that this one need not.
+        index_url: The package index that will have the release, for the advice that users get.
     """
-    run = SplitRun(locals())
-    refuse_early(run.paths, run.options)
-    with run.options.resources.session() as session:
-        prepared = prepare_wheels(run.paths, run.options, run.delivery, session)
-        refuse_rival_builds(prepared, run.options.registry)
-        return run.finish(prepared, run.options, session)
+    arguments = SplitArguments(
+        by=by,
+        gpus=gpus,
+        max_size=max_size,
+        max_host_size=max_host_size,
+        prefix=prefix,
+        overlay_root=overlay_root,
+        device_requires=device_requires,
+        databases=databases,
+        compression_level=compression_level,
+        variant_label=variant_label,
+        unpacked=unpacked,
+        force=force,
+        effort=effort,
+        verify=verify,
+        dry_run=dry_run,
+        registry=registry,
+        jobs=jobs,
+        tmp_dir=tmp_dir,
+        progress=progress,
+        default=default,
+        share=share,
+        exclude=exclude,
+        strict=strict,
+        allow=allow,
+        loader=loader,
+        compress=compress,
+        previous=previous,
+        allow_drop=allow_drop,
+        index_url=index_url,
+    )
+    options = parse_options(arguments)
+    return make_releases(FatWheels(wheels), out, options)

@@ -34,8 +34,10 @@ _NOTE = Kind("note")
 KINDS = {
     "bad-input": _ERROR,
     "builds-differ": _ERROR,
+    "gpu-dropped": _ERROR,
     "interrupted": _ERROR,
     "needs-combine": _ERROR,
+    "network": _ERROR,
     "system": _ERROR,
     "usage": _ERROR,
     #
@@ -113,6 +115,7 @@ KINDS = {
     "same-as-original": _NOTE,
     "source-left": _NOTE,
     "stale-checksums": _NOTE,
+    "stale-sbom": _NOTE,
     "too-large-for-pypi": _NOTE,
     "unknown-key": _NOTE,
     "unused-wheel": _NOTE,

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from kpack.errors import KpackError
 
@@ -12,8 +12,33 @@ FORMAT = 4
 
 Role = Literal["host", "device", "thinned", "switch", "auto"]
 
-# The last field of each earlier format.
-_LAST_FIELDS = {1: "sha256", 2: "excluded", 3: "switch_base"}
+
+class Conventions(NamedTuple):
+    """How the kpack that wrote one format differs from today's. Nothing else asks for the number.
+
+    Attributes:
+        last_field: The last field of `Manifest` that it stored.
+        default_by: What brings a plain install its device wheels: the host's own `pins`, a `switch`
+            whose every version requires some, or an `emptiable switch`.
+        describes_release: Whether a host's metadata was made for its whole release, with each
+            spelling of each extra, and not only for its own GPUs.
+        lists_served_gpus: Whether `gpus` has only GPUs that the fat wheel supported.
+        names_providers: Whether `variant.json` has a key from an earlier draft of PEP 825.
+    """
+
+    last_field: str = ""
+    default_by: Literal["pins", "emptiable switch", "switch"] = "switch"
+    describes_release: bool = True
+    lists_served_gpus: bool = True
+    names_providers: bool = False
+
+
+_CONVENTIONS = {
+    1: Conventions("sha256", "pins", False, lists_served_gpus=False, names_providers=True),
+    2: Conventions("excluded", "pins", describes_release=False),
+    3: Conventions("switch_base", "emptiable switch"),
+    FORMAT: Conventions(),
+}
 
 
 @dataclass(frozen=True)
@@ -45,6 +70,11 @@ class Manifest:
         source_sha256: The hash of a host's fat wheel or, after `combine`, of each build. An
             unpacked wheel has none.
         index_url: The package index that has a host's device wheels, if its publisher named one.
+        switch_sets: For each narrowed version of the switch, lowest first, the key of an extra
+            whose wheels it requires.
+        host: A device wheel's host project.
+        follows: The device wheels that a device wheel requires, so that pip upgrades them first.
+        never_served: The GPUs that a wheel was thinned for, though it had no code for them.
         format: The format version that the manifest was written in.
     """
 
@@ -71,17 +101,31 @@ class Manifest:
     kpack_version: str = ""
     source_sha256: tuple[str, ...] = ()
     index_url: str = ""
+    switch_sets: tuple[str, ...] = ()
+    host: str = ""
+    follows: tuple[str, ...] = ()
+    never_served: tuple[str, ...] = ()
     format: int = FORMAT
+
+    @property
+    def conventions(self) -> Conventions:
+        return _CONVENTIONS[self.format]
+
+    @property
+    def stored_fields(self) -> list[str]:
+        """The fields that its file has. An empty value says nothing about any other."""
+        return _field_names(self.format)
 
     def encode(self) -> bytes:
         values = asdict(self)
-        written = {name: values[name] for name in ("format", *_field_names(self.format))}
+        written = {name: values[name] for name in ("format", *self.stored_fields)}
         return json.dumps(written, indent=1).encode() + b"\n"
 
 
 def _field_names(version: int) -> list[str]:
     names = [one.name for one in fields(Manifest) if one.name != "format"]
-    return names[: names.index(_LAST_FIELDS[version]) + 1] if version < FORMAT else names
+    last = _CONVENTIONS[version].last_field
+    return names[: names.index(last) + 1] if last else names
 
 
 def read_manifest(content: bytes) -> Manifest:

@@ -1,12 +1,14 @@
 """The names that people give GPUs: products, such as `MI300X`, and architectures."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 # Brand words, which people add or leave out. They never tell two chips apart.
 _BRANDS = re.compile(r"^(?:amd|radeon|instinct|rx|ai|pro)+|graphics$")
 _CANDIDATES_SHOWN = 8
+# The products that most readers will recognise, where a line has room for only one.
+_BEST_KNOWN = ("MI300X", "MI250X", "RX 7900 XTX", "RX 9070 XT", "RX 6900 XT", "Strix Halo")
 
 
 def model(name: str) -> str:
@@ -37,6 +39,11 @@ class Products(NamedTuple):
 
     def names_of(self, key: str) -> tuple[str, ...]:
         return tuple(name for name, own_key in self.keys.items() if own_key == key)
+
+    def best_known(self, gpus: Collection[str]) -> str:
+        """Return one product that has one of `gpus`, or "" if none is known."""
+        names = [name for name in (*_BEST_KNOWN, *self.keys) if self.keys.get(name) in gpus]
+        return names[0] if names else ""
 
     def meanings(self, typed: str) -> list[str]:
         """List the targets, with their product names, that an ambiguous name may mean."""

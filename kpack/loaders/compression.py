@@ -1,32 +1,102 @@
-"""Warn where the HIP runtime may not read compressed bundles."""
+"""Judge from evidence whether a library's HIP runtime reads compressed bundles.
 
+ROCm 6.2 and later do. Their runtime has the same file name as that of 6.0 and 6.1, and PyTorch
+gives it a name with no version at all.
+"""
+
+import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from kpack.binary.fatbin import FatBinary
-from kpack.binary.hip_runtime import linked_major, linked_runtime
+from kpack.binary.hip_runtime import (
+    built_with_rocm,
+    linked_runtime,
+    runtime_exports,
+    runtime_major,
+)
 from kpack.diagnostics.notices import Notice, notice
+from kpack.formats.compressed import WIDELY_READ, ZSTD
+from kpack.io.data import Data
 
 FIRST_WITH_COMPRESSION = "ROCm 6.2"
-_FIRST_MAJOR_WITH_COMPRESSION = 6
-_SIX_WITHOUT_COMPRESSION = re.compile(r"\.so\.6\.[01](?:\.\d+)*$")
+_FIRST = (6, 2)
+# The loader tells an older runtime by the same function.
+_FUNCTION_OF_THE_FIRST = "hipGetFuncBySymbol"
+# In a ROCm install, the runtime's own file name has the minor version too.
+_MINOR_IN_NAME = re.compile(r"\.so\.6\.(\d{1,3})(?:\.\d+)*$")
 
 
-def compression_warnings(name: str, binary: FatBinary, shipped: Iterable[str]) -> list[Notice]:
-    """Warn if the runtime that the binary `name` links may not read compressed bundles.
+class Support(NamedTuple):
+    """What is known of a library's runtime.
 
-    `shipped` has the file names of the runtimes that come with the binary.
+    Attributes:
+        reads: Whether it reads compressed bundles. `likely` means that ROCm 6.2 or later built the
+            library, and that nothing keeps it from meeting an older runtime all the same.
+        runtime: The file or the linked name that tells, or "" if the library links none.
+        can_fall_back: Whether kpack's loader can decompress for an older runtime, as on Linux.
     """
-    runtime, major = linked_runtime(binary.image), linked_major(binary.image)
-    if major is None or major > _FIRST_MAJOR_WITH_COMPRESSION:
-        return []
+
+    reads: Literal["yes", "likely", "unknown", "no"]
+    runtime: str
+    can_fall_back: bool
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether a split compresses the library's packs without being asked to."""
+        return self.reads == "yes" or (self.reads == "likely" and self.can_fall_back)
+
+    @property
+    def is_too_old(self) -> bool:
+        return self.reads == "no"
+
+    @property
+    def may_be_too_old(self) -> bool:
+        """Whether compressing would make the library need a newer ROCm than it may have."""
+        return self.reads in ("likely", "unknown") and bool(self.runtime)
+
+
+def compression_support(binary: FatBinary, shipped: Mapping[str, Data]) -> Support:
+    """Weigh the evidence on the runtime of `binary`. `shipped` has those that come with it."""
+    linked, on_linux = linked_runtime(binary.image) or "", not binary.image.is_windows
+    major = runtime_major(linked)
+    forms = [bundle.envelope.form for bundle in binary.bundles.values() if bundle.envelope]
+    is_compressed = any(one.method == ZSTD and one.version >= WIDELY_READ.version for one in forms)
+    if is_compressed or (major or 0) > _FIRST[0]:
+        return Support("yes", linked, on_linux)
+    answers = {name: _reads(name, shipped[name]) for name in shipped if _may_be(name, linked)}
+    if too_old := [name for name, answer in answers.items() if answer is False]:
+        return Support("no", too_old[0], on_linux)
+    if any(answers.values()):
+        return Support("yes", linked, on_linux)
+    if major is not None and major < _FIRST[0]:
+        return Support("no", linked, on_linux)
+    is_likely = (built_with_rocm(binary) or (0, 0)) >= _FIRST
+    return Support("likely" if is_likely else "unknown", linked, on_linux)
+
+
+def _may_be(path: str, linked: str) -> bool:
+    """Whether the shipped file `path` can be the runtime that is linked by the name `linked`."""
+    name, wanted = posixpath.basename(path).lower(), posixpath.basename(linked).lower()
+    # libamdhip64.so.6.4.0 is linked as libamdhip64.so.6, and PyTorch ships that as libamdhip64.so.
+    return f"{name}.".startswith(f"{wanted}.") or wanted.startswith(f"{name}.")
+
+
+def _reads(path: str, runtime: Data) -> bool | None:
+    if minor := _MINOR_IN_NAME.search(path):
+        return (_FIRST[0], int(minor[1])) >= _FIRST
+    return runtime_exports(runtime, _FUNCTION_OF_THE_FIRST)
+
+
+def compression_warnings(name: str, binary: FatBinary, shipped: Mapping[str, Data]) -> list[Notice]:
+    """Warn if the runtime of the binary `name` may not read compressed bundles."""
+    support = compression_support(binary, shipped)
     need = f"compressed bundles need {FIRST_WITH_COMPRESSION} or later"
-    # In a ROCm install, the runtime's own file name has the minor version too.
-    too_old = next(filter(_SIX_WITHOUT_COMPRESSION.search, shipped), None)
-    if major == _FIRST_MAJOR_WITH_COMPRESSION and too_old:
-        runtime = too_old
-    elif major == _FIRST_MAJOR_WITH_COMPRESSION:
-        message = f"{name} links {runtime}, which ROCm 6.0 and 6.1 have too, but {need}"
+    if support.is_too_old:
+        outcome = "so it will not run; leave out --compress"
+        return [notice("old-runtime", f"{name} links {support.runtime}, but {need}, {outcome}")]
+    if support.may_be_too_old:
+        message = f"{name} links {support.runtime}, which ROCm 6.0 and 6.1 have too, but {need}"
         return [notice("needs-rocm-6.2", message)]
-    message = f"{name} links {runtime}, but {need}, so it will not run; leave out --compress"
-    return [notice("old-runtime", message)]
+    return []

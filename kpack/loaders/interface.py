@@ -11,11 +11,11 @@ from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Notice
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import Code
+from kpack.gpus.division import Division
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.output.writer import PendingMember, ReadyMember, Writer
-from kpack.results import Grouping
 from kpack.scan.inventory import Inventory
 from kpack.wheels.reader import Wheel
 
@@ -46,26 +46,25 @@ class SplitRequest:
         release_tag: Makes the tag in a pack's file name from hashes of its code. The tag differs
             between releases.
         chosen: The GPUs to keep, or None for all.
-        by: The level at which device wheels are divided. None lets families share one.
+        division: Which GPUs will share a device wheel, unless they do not fit.
         max_size: The size limit of a device wheel, if there is one.
         level: The zstd level, or 0 for none.
-        compress: Whether the user promises that the runtime reads compressed bundles.
+        compressed: The binaries whose runtime reads compressed bundles, as far as kpack can tell or
+            the user has promised.
         is_shared: Whether hosts for other Pythons will use the same device wheels.
         index_url: The publisher's package index, or "" if none was given.
-        already_packed: The entries that earlier wheels have already put into these shared packs.
     """
 
     inventory: Inventory[Wheel]
     root: str
     release_tag: Callable[[Iterable[str]], str]
     chosen: tuple[str, ...] | None
-    by: Grouping | None
+    division: Division
     max_size: int | None
     level: int
-    compress: bool
+    compressed: Collection[str]
     is_shared: bool
     index_url: str
-    already_packed: set[tuple[str, str]]
 
     def kept_processors(self) -> set[str]:
         """Return the processors whose code goes into packs."""
@@ -107,11 +106,13 @@ class PackFile(NamedTuple):
 
     Attributes:
         item: The compressed file, under the name that it would have in the host.
+        key: The processor, or the group, whose code it holds.
         users: For each processor in the pack, the GPUs that need that processor's code.
         processor_bytes: The estimated maximum size of a pack with only one processor's code.
     """
 
     item: ReadyMember
+    key: str
     users: Mapping[str, Collection[str]]
     processor_bytes: int
 
@@ -221,12 +222,6 @@ class Loader(ABC, Generic[M]):
         """Write the packs for `codes`, which this loader's splitters made."""
 
     @abstractmethod
-    def runtime_warnings(
-        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data], compress: bool
-    ) -> list[Notice]:
-        """Warn if a runtime that `binaries` link, or one of `runtimes`, cannot use their packs."""
-
-    @abstractmethod
     def read_pack(self, data: Data, place: str) -> Pack:
         """Read a pack, and raise if the loader would refuse it. `place` names it in errors."""
 
@@ -243,6 +238,12 @@ class Loader(ABC, Generic[M]):
         self, marker: M, packs: Mapping[str, Pack], search: PackSearch
     ) -> Callable[[int], FoundCode | None]:
         """Return a function from a wrapper's index to its code, given the `packs` that opened."""
+
+    def runtime_warnings(
+        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data]
+    ) -> list[Notice]:
+        """Warn if a runtime that `binaries` link, or one of `runtimes`, cannot use their packs."""
+        return []
 
     def is_intact(self, data: Data, pack: Pack) -> bool:
         """Whether the pack's content matches the hash in its header, if it has one."""

@@ -12,7 +12,7 @@ from kpack.formats.manifest import Manifest
 from kpack.gpus import kfd
 from kpack.gpus.registry import Registry
 from kpack.release import auto_backend
-from kpack.release.switch import WHEEL_FILE, Position, Switch
+from kpack.release.switch import WHEEL_FILE, Switch
 
 # Without a [project] table, no installer treats the requirements as static.
 _PYPROJECT = f"""[build-system]
@@ -28,7 +28,7 @@ def auto_sdist(
     switch: Switch, host: str, extras: Mapping[str, Sequence[str]], registry: Registry
 ) -> bytes:
     """Build the switch's source distribution, which chooses among the host's `extras` by key."""
-    metadata = switch.metadata(Position.AUTO, host)
+    metadata = switch.metadata(switch.auto, host)
     release = {
         "stem": switch.sdist_stem,
         "metadata": replace(metadata, body=b"").encode().decode(),

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kpack.formats.pack import SUFFIX
-from kpack.release.wheel_sets import Extras, build_of, is_device_wheel, pinned_projects, pins
+from kpack.release.wheel_sets import Extras, build_of, host_of, is_device_wheel, pins
 from kpack.wheels.installed import Package
 from kpack.wheels.metadata import Headers
 from kpack.wheels.record import RecordRow
@@ -62,8 +62,7 @@ class Site:
         self, device: Package, listed_by: Package | None, by_host: dict[Package, DeviceWheels]
     ) -> None:
         """Move `device` to the device wheels of its host."""
-        pinned = next(iter(pinned_projects(device.metadata)), "")
-        host = listed_by or self._by_project.get(pinned)
+        host = listed_by or self._by_project.get(host_of(device.metadata, device.manifest) or "")
         if host is None or host is device or host not in by_host:
             self.hostless.append(device)
             return

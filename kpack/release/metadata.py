@@ -68,12 +68,15 @@ class DeviceWheel:
         group: The key, or the numbered part of one, at the end of the project name.
         keys: The targets, generic targets and groups whose files it holds.
         gpus: The GPUs that need it.
+        follows: The device wheels that may have held its files in an earlier release. It requires
+            them, so that pip upgrades them first: an upgrade deletes the old version's files.
     """
 
     project: str
     group: str
     keys: tuple[str, ...]
     gpus: tuple[str, ...]
+    follows: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -110,12 +113,19 @@ class SplitMetadata:
 
     def _needs(self, gpus: Sequence[str]) -> list[str]:
         requirements = [self.pin(one) for one in self.wheels if set(gpus).intersection(one.gpus)]
-        with_own_wheel = {wheel.group for wheel in self.wheels}
+        with_own_wheel = {wheel.group for wheel in self.wheels if self._is_for_one_gpu(wheel)}
         for gpu in gpus:
             # A wheel for several GPUs cannot require one GPU's packages, so that GPU's extra does.
             if gpu not in with_own_wheel:
                 requirements += self._gpu_requirements(gpu)
         return requirements
+
+    def _is_for_one_gpu(self, wheel: DeviceWheel) -> bool:
+        """Whether `wheel` carries its GPU's own requirements. One that others follow has none."""
+        return wheel.group in self.gpus and not self.is_followed(wheel)
+
+    def is_followed(self, wheel: DeviceWheel) -> bool:
+        return any(wheel.project in other.follows for other in self.wheels)
 
     def _gpu_requirements(self, key: str) -> list[str]:
         """Return the `--device-requires` lines for `key`.
@@ -137,9 +147,13 @@ class SplitMetadata:
             ("Version", version),
             ("Summary", f"GPU code of {name} for {wheel.group}"),
             ("Description-Content-Type", "text/markdown"),
-            ("Requires-Dist", f"{name} == {version}"),
         ]
-        fields += [("Requires-Dist", line) for line in self._gpu_requirements(wheel.group)]
+        # The host requires its device wheels in turn, and pip orders such a cycle arbitrarily.
+        if not self.is_followed(wheel):
+            fields.append(("Requires-Dist", f"{name} == {version}"))
+        fields += [("Requires-Dist", f"{project} == {version}") for project in wheel.follows]
+        if self._is_for_one_gpu(wheel):
+            fields += [("Requires-Dist", line) for line in self._gpu_requirements(wheel.group)]
         body = (
             f"\nGPU code of `{name}` for {', '.join(wheel.gpus) or wheel.group}.\n\n"
             f"Install it through the `device-*` extras of `{name}`.\n"
@@ -168,18 +182,22 @@ def only_for(gpu: str, requirement: str) -> str:
 def host_fields(
     extras: Mapping[str, Sequence[str]],
     switch: Switch | None,
+    narrowing: Mapping[str, str],
     registry: Registry,
     declared: Container[str] = (),
 ) -> list[Field]:
-    """Return the METADATA fields for `extras` and `switch`. The host already has `declared`."""
+    """Return the METADATA fields for `extras` and `switch`. The host already has `declared`.
+
+    `narrowing` has the requirement on the switch of each extra that has one.
+    """
     fields = []
-    narrowing = [switch.narrowed] if switch else []
     for key, requirements in extras.items():
+        lines = [narrowing[key], *requirements] if key in narrowing else requirements
         for extra in extra_names(key, registry):
             if extra not in declared:
                 fields.append(("Provides-Extra", extra))
-            fields += [under_extra(one, extra) for one in (*narrowing, *requirements)]
-    return [*fields, ("Requires-Dist", switch.any_position)] if switch else fields
+            fields += [under_extra(line, extra) for line in lines]
+    return [*fields, ("Requires-Dist", switch.any_version)] if switch else fields
 
 
 def variant_fields(extras: Mapping[str, Sequence[str]], registry: Registry) -> list[Field]:

@@ -11,8 +11,6 @@ from kpack.sizes import format_size
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import WheelName
 
-# The kinds of the warnings that are given here.
-KINDS = ("too-large-for-pypi", "pypi-refuses", "local-version")
 FILE_LIMIT = 100_000_000
 # PyPI rejects an archive that exceeds both limits as a decompression bomb.
 _UNPACKED_BYTES, _UNPACKED_RATIO = 64 * MIB, 50

@@ -1,14 +1,14 @@
 """The switch: a tiny project that makes a plain install get the default GPUs, and an extra fewer.
 
 Extras can only add requirements. So the host accepts any switch version `B.*`, where `B` encodes
-the host's version, and each device extra pins the version that requires nothing. `verify` compares
-existing wheels with the text that is written here, so a change needs a new manifest format.
+the host's version, and a device extra accepts only some. An installer may fall back on any version,
+or keep it in a lock file, so each requires some GPU's device wheels. `verify` compares existing
+wheels with the text that is written here, so a change needs a new manifest format.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from enum import IntEnum
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -22,28 +22,24 @@ from kpack.wheels.paths import SDIST_SUFFIX
 WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: kpack\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-class Position(IntEnum):
-    """The last part of a switch's version."""
-
-    LOWEST = 0  # the same as DEFAULT, for resolvers that prefer the lowest version
-    NARROWED = 1  # requires nothing
-    DEFAULT = 2  # requires the default's device wheels
-    AUTO = 3  # a source distribution, which requires the wheels for the local GPUs
-
-
-WHEEL_POSITIONS = (Position.LOWEST, Position.NARROWED, Position.DEFAULT)
-
-
 @dataclass(frozen=True)
 class Switch:
-    """The switch of one release. Each of its versions starts with `base`, which is `B`."""
+    """The switch of one release.
+
+    Attributes:
+        base: `B`, with which each of its versions starts.
+        sets: For each narrowed version, lowest first, the key of an extra whose wheels it requires.
+        is_emptiable: Whether it is a stored switch whose one narrowed version requires nothing.
+    """
 
     project: str
     base: str
+    sets: tuple[str, ...] = ()
+    is_emptiable: bool = False
 
     @classmethod
     def for_release(cls, hosts: Sequence[WheelName], prefix: str | None) -> "Switch":
-        """Return the switch for `hosts`, whose device wheels' names start with `prefix`."""
+        """Return the switch for `hosts`, still without its narrowed versions."""
         newest = max(hosts, key=lambda name: name.build_order)
         # Always end in -device: the prefix alone may name another project, such as the host.
         start = canonicalize_name(prefix).removesuffix("-device") if prefix else newest.project
@@ -51,58 +47,88 @@ class Switch:
 
     @classmethod
     def recorded_in(cls, host: Manifest | None) -> "Switch | None":
-        return cls(host.switch, host.switch_base) if host and host.switch else None
-
-    def version(self, position: Position) -> str:
-        version = f"{self.base}.{position.value}"
-        # A resolver that skips pre-release device wheels, as uv 0.8 does, must not fall back on
-        # the narrowed version, which installs no kernels. So that is a pre-release too.
-        is_pre_release = any(str(piece) in self.base.split(".")[3::2] for piece in range(_END))
-        return f"{version}.dev0" if position == Position.NARROWED and is_pre_release else version
+        if host is None or not host.switch:
+            return None
+        is_emptiable = host.conventions.default_by == "emptiable switch"
+        return cls(host.switch, host.switch_base, host.switch_sets, is_emptiable)
 
     @property
-    def any_position(self) -> str:
+    def lowest(self) -> str:
+        """The version that requires every device wheel, and that every extra accepts."""
+        return f"{self.base}.0"
+
+    @property
+    def narrowed(self) -> dict[str, str]:
+        """The versions between the lowest and the default, each with the key of its extra."""
+        return {f"{self.base}.1.{number}": key for number, key in enumerate(self.sets, 1)}
+
+    @property
+    def default(self) -> str:
+        return f"{self.base}.2"
+
+    @property
+    def auto(self) -> str:
+        """The version of the source distribution, which requires the wheels for the local GPUs."""
+        return f"{self.base}.3"
+
+    @property
+    def empty(self) -> str | None:
+        """The version that requires nothing, if it has one. A pre-release's is a pre-release."""
+        if not self.is_emptiable:
+            return None
+        is_pre_release = any(str(piece) in self.base.split(".")[3::2] for piece in range(_END))
+        return f"{self.base}.1.dev0" if is_pre_release else f"{self.base}.1"
+
+    @property
+    def wheel_versions(self) -> list[str]:
+        """The versions that are wheels, lowest first."""
+        return [self.lowest, *filter(None, [self.empty]), *self.narrowed, self.default]
+
+    @property
+    def any_version(self) -> str:
         """The host's requirement, which any version of this switch satisfies."""
         return f"{self.project}=={self.base}.*"
 
-    @property
-    def narrowed(self) -> str:
-        """Each device extra's requirement, which pins the version that requires nothing."""
-        return f"{self.project}=={self.version(Position.NARROWED)}"
+    def accepting(self, versions: Collection[str]) -> str:
+        """Return a requirement for just `versions`, of which one is the lowest."""
+        known = self.wheel_versions
+        top = max(map(known.index, versions))
+        if top == 0:
+            return f"{self.project}=={self.lowest}"
+        skipped = [f"!={version}" for version in known[:top] if version not in versions]
+        return self.project + ",".join([f">={self.lowest}", f"<={known[top]}", *skipped])
 
-    def wheel_name(self, position: Position) -> WheelName:
-        return WheelName(escaped(self.project), self.version(position), "", "py3-none-any")
+    def wheel_name(self, version: str) -> WheelName:
+        return WheelName(escaped(self.project), version, "", "py3-none-any")
 
     @property
     def sdist_stem(self) -> str:
-        return sdist_stem(self.project, self.version(Position.AUTO))
+        return sdist_stem(self.project, self.auto)
 
     @property
     def file_names(self) -> list[str]:
         """The file names of the wheels and, last, of the optional source distribution."""
-        wheels = [str(self.wheel_name(position)) for position in WHEEL_POSITIONS]
+        wheels = [str(self.wheel_name(version)) for version in self.wheel_versions]
         return [*wheels, self.sdist_stem + SDIST_SUFFIX]
 
-    def metadata(self, position: Position, host: str, default: Sequence[str] = ()) -> Headers:
-        """Build the METADATA for `position`. `default` is what a plain install requires."""
+    def metadata(self, version: str, host: str, required: Sequence[str] = ()) -> Headers:
         fields = [
             ("Metadata-Version", "2.1"),
             ("Name", self.project),
-            ("Version", self.version(position)),
+            ("Version", version),
             ("Summary", f"Chooses the GPU code that is installed with {host}"),
             ("Description-Content-Type", "text/markdown"),
+            *(("Requires-Dist", line) for line in required),
         ]
-        if position != Position.NARROWED:
-            fields += [("Requires-Dist", line) for line in default]
         body = f"\n`{host}` requires this package, which chooses its GPU code. Do not name it.\n"
         return Headers((), body.encode()).adding(fields)
 
     def dist_info_files(
-        self, position: Position, host: str, default: Sequence[str], format: int = manifest.FORMAT
+        self, version: str, host: str, required: Sequence[str], format: int = manifest.FORMAT
     ) -> dict[str, bytes]:
-        """Return every file of the wheel for `position`, except its RECORD."""
+        """Return every file of the wheel for `version`, except its RECORD."""
         return {
-            "METADATA": self.metadata(position, host, default).encode(),
+            "METADATA": self.metadata(version, host, required).encode(),
             "WHEEL": WHEEL_FILE.encode(),
             manifest.FILE_NAME: Manifest("switch", (), format=format).encode(),
         }

@@ -238,7 +238,13 @@ def required_host(wheel: Wheel) -> str | None:
     """Return the host project of a device wheel that kpack wrote, or None for other wheels."""
     if not wheel.manifest or wheel.manifest.role != "device":
         return None
-    return next(iter(pinned_projects(wheel.metadata)), None)
+    return host_of(wheel.metadata, wheel.manifest)
+
+
+def host_of(metadata: Headers, manifest: Manifest | None) -> str | None:
+    """Return a device wheel's host project. One that others follow does not require its host."""
+    recorded = manifest.host if manifest else ""
+    return recorded or next(iter(pinned_projects(metadata)), None)
 
 
 def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:

@@ -48,6 +48,9 @@ class DeviceSet:
         gpus: The GPUs that any of the hosts supports.
         users: For each key that has files, the GPUs that need them. A key names a target, a
             generic target or a group.
+        carriers: For each processor whose code lies in a group's packs, the key of that group.
+        keys_with_files: The keys that have a pack or a database file of their own.
+        database_keys: The keys that have database files.
         own_bytes: For each GPU, the estimated size of its files in a wheel of its own.
         pack_hashes: The SHA-256 of each pack, by member name.
         files: Loads the `DeviceFiles` from scratch space.
@@ -60,6 +63,9 @@ class DeviceSet:
     build: str
     gpus: tuple[str, ...]
     users: Mapping[str, frozenset[str]]
+    carriers: Mapping[str, str]
+    keys_with_files: frozenset[str]
+    database_keys: frozenset[str]
     own_bytes: Mapping[str, int]
     pack_hashes: Mapping[str, str]
     files: Callable[[], DeviceFiles]
@@ -96,6 +102,8 @@ class _FilesByKey:
     def __init__(self) -> None:
         self.files: dict[str, list[ReadyMember]] = {}
         self.users: dict[str, set[str]] = {}
+        self.carriers: dict[str, str] = {}
+        self.database_keys: set[str] = set()
         self.own_bytes: Counter[str] = Counter()
 
     def add(self, key: str, items: Iterable[ReadyMember], gpus: Collection[str], size: int) -> None:
@@ -105,11 +113,12 @@ class _FilesByKey:
         self.own_bytes.update(dict.fromkeys(gpus, size))
 
     def add_pack(self, pack: PackFile) -> None:
-        """File `pack` under its first processor. Every GPU that uses it then needs that key."""
+        """File `pack` under its key. Every GPU that uses it then needs that key."""
         for processor, gpus in pack.users.items():
             self.add(processor, [], gpus, pack.processor_bytes)
+            self.carriers[processor] = pack.key
         everyone = {gpu for gpus in pack.users.values() for gpu in gpus}
-        self.add(next(iter(pack.users)), [pack.item], everyone, 0)
+        self.add(pack.key, [pack.item], everyone, 0)
 
 
 def gather_device_set(
@@ -140,6 +149,9 @@ def gather_device_set(
         build=_build_of(hosts),
         gpus=gpus,
         users={key: frozenset(own) for key, own in shares.users.items()},
+        carriers=shares.carriers,
+        keys_with_files=frozenset(key for key, own in shares.files.items() if own),
+        database_keys=frozenset(shares.database_keys),
         own_bytes=dict(shares.own_bytes),
         pack_hashes={pack.item.member.name: pack.item.sha256.hex() for pack in packs},
         files=writer.scratch.park(files),
@@ -166,6 +178,7 @@ def _add_databases(
         elif name in gathered.common:
             item = gathered.common[name]
             shares.add(keys[database], [item], readers[database], item.member.stored.size)
+            shares.database_keys.add(keys[database])
             leaving.add(name)
         else:
             differing.append(name)

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.output.writer import Draft
-from kpack.release.metadata import SplitMetadata, default_lines
-from kpack.release.switch import Position
+from kpack.release.metadata import SplitMetadata
 from kpack.sizes import format_size
 from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
+from kpack.splitting.switch import DraftedSwitch
 
 # The loader and the metadata add some kilobytes, which outweigh the saving only in a tiny wheel.
 _NEGLIGIBLE_BYTES = 64_000
 # All device wheels together are often a little larger than the fat wheel's kernels.
 _NEGLIGIBLE_GROWTH = 1.05
+# What a device wheel and the switch take besides the GPU's files.
+_ONE_WHEEL_BYTES = 2500
 # More projects on the index are worth it only for a saving of this fraction.
 _WORTHWHILE_SAVING = 0.2
 
@@ -38,28 +40,31 @@ class Downloads:
 def count_downloads(
     host: Draft,
     wheels: Sequence[Draft],
-    switch: Sequence[Draft],
+    switch: DraftedSwitch | None,
+    audience: int,
     metadata: SplitMetadata,
     devices: DeviceSet,
-    default: str,
 ) -> Downloads:
-    """Add up what each way of installing `host` downloads.
+    """Add up what each way of installing `host`, which is in that `audience`, downloads.
 
-    `wheels` are the drafts of `metadata.wheels`, and `switch` has one draft for each `Position`.
+    `wheels` are the drafts of `metadata.wheels`.
     """
     sizes = {
         metadata.pin(one): draft.size for one, draft in zip(metadata.wheels, wheels, strict=True)
     }
 
-    def total(requirements: Sequence[str], position: Position) -> int:
-        always = host.size + (switch[position].size if switch else 0)
-        return always + sum(sizes.get(requirement, 0) for requirement in requirements)
+    def total(own: Sequence[str], key: str | None) -> int:
+        size, required = host.size, set(own)
+        if switch:
+            version = switch.plan.chosen[key] if key else switch.plan.switch.default
+            size += switch.wheels[version].size
+            required.update(line for line, n in switch.plan.required[version] if n == audience)
+        return size + sum(sizes.get(requirement, 0) for requirement in required)
 
-    extras = metadata.extras()
     return Downloads(
-        plain=total(default_lines(extras, default), Position.DEFAULT),
-        by_key={key: total(required, Position.NARROWED) for key, required in extras.items()},
-        by_target=total([], Position.NARROWED) + max(devices.own_bytes.values(), default=0),
+        plain=total([], None),
+        by_key={key: total(required, key) for key, required in metadata.extras().items()},
+        by_target=host.size + _ONE_WHEEL_BYTES + max(devices.own_bytes.values(), default=0),
     )
 
 

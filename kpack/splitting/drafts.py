@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kpack.diagnostics.notices import Notice
+from kpack.diagnostics.notices import Notice, messages
 from kpack.errors import KpackError
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft, Writer
 from kpack.release import pypi
-from kpack.release.switch import Switch
 from kpack.sizes import format_size
 from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.device_wheels import draft_device_wheel
@@ -17,7 +16,7 @@ from kpack.splitting.hosts import HostLines, draft_hosts
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 from kpack.splitting.release import ReleasePlan
-from kpack.splitting.switch import draft_switch
+from kpack.splitting.switch import DraftedSwitch, draft_switch
 from kpack.wheels.names import WheelName
 
 
@@ -44,19 +43,22 @@ class DraftedRelease:
         notices: The warnings about each input.
         default: What a plain install gets, as `Release.default` reports it.
         switch: Its switch, unless the default is `none`.
+        pypi_objections: What PyPI would refuse in the outputs.
         advice: A sentence for each flag that would improve the result.
     """
 
     plan: ReleasePlan
     batches: Sequence[DraftBatch]
     notices: Mapping[PreparedWheel, Sequence[Notice]]
+    pypi_objections: Sequence[str]
     default: str = "none"
-    switch: Switch | None = None
+    switch: DraftedSwitch | None = None
     downloads: Mapping[PreparedWheel, Downloads] = field(default_factory=dict)
     advice: tuple[str, ...] = ()
 
 
 def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> DraftedRelease:
+    """Draft the device wheels, the switch and the hosts, and work out each download."""
 
     def batch(wheels: Iterable[PreparedWheel], drafts: Sequence[Draft]) -> DraftBatch:
         names = tuple(draft.name for draft in drafts)
@@ -64,15 +66,17 @@ def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> D
 
     if plan.copies:
         copies = {wheel: [_copy(wheel, options)] for wheel in plan.copies}
+        refused = {wheel: _pypi_notices(wheel, copies[wheel], options) for wheel in copies}
         return DraftedRelease(
             plan,
             [batch([wheel], drafts) for wheel, drafts in copies.items()],
-            {w: [*w.notices_if_copied, *_pypi_notices(w, copies[w], options)] for w in copies},
+            {wheel: [*wheel.notices_if_copied, *refused[wheel]] for wheel in copies},
+            _objections(refused),
         )
 
-    lines, switch_files = _host_lines(plan, options, writer)
+    lines, switch = _host_lines(plan, options, writer)
     device_batches, host_batches = [], []
-    notices, downloads, is_too_large = {}, {}, False
+    notices, downloads, refused, is_too_large = {}, {}, {}, False
     for devices, metadata in plan.sets.items():
         files, wheels = devices.files(), []
         for planned in metadata.wheels:
@@ -80,22 +84,24 @@ def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> D
             _refuse_large_device_wheel(planned.group, wheels[-1], devices, options)
         is_too_large |= any(wheel.size > pypi.FILE_LIMIT for wheel in wheels)
         projects = [planned.project for planned in metadata.wheels]
+        audience = next(
+            n for n, one in enumerate(plan.audiences) if any(m is metadata for m in one.metadata)
+        )
         for host in devices.hosts:
             hosts = draft_hosts(host, devices, files, projects, lines, options, writer)
             _refuse_large_host(hosts, options)
             host_batches.append(batch([host], hosts))
-            downloads[host] = count_downloads(
-                hosts[0], wheels, switch_files, metadata, devices, options.default
-            )
+            downloads[host] = count_downloads(hosts[0], wheels, switch, audience, metadata, devices)
+            refused[host] = _pypi_notices(host, [hosts[0], *wheels], options)
             notices[host] = [
                 *host.notices,
                 *devices.notices,
                 *size_notices(host, downloads[host], options),
-                *_pypi_notices(host, [hosts[0], *wheels], options),
+                *refused[host],
             ]
         device_batches.append(batch(devices.hosts, wheels))
-    if switch_files:
-        device_batches.append(batch(notices, switch_files))
+    if switch:
+        device_batches.append(batch(notices, switch.drafts))
     batches = [*device_batches, *host_batches]
     advice = list(better_flags(downloads, options))
     if plan.shareable_bytes:
@@ -103,7 +109,14 @@ def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> D
     if is_too_large and not options.unpacked:
         advice.append("--max-size 100MB would divide the device wheels to fit PyPI's limit.")
     return DraftedRelease(
-        plan, batches, notices, options.default, lines.switch, downloads, tuple(advice)
+        plan,
+        batches,
+        notices,
+        _objections(refused),
+        options.default,
+        switch,
+        downloads,
+        tuple(advice),
     )
 
 
@@ -119,6 +132,14 @@ def _pypi_notices(
     return notices
 
 
+def _objections(refused: Mapping[PreparedWheel, Sequence[Notice]]) -> list[str]:
+    objections: list[str] = []
+    for fat, notices in refused.items():
+        objections += messages(notices)
+        objections += pypi.input_objections(fat.wheel.name, fat.wheel.metadata)
+    return objections
+
+
 def _copy(wheel: PreparedWheel, options: SplitOptions) -> Draft:
     members = tuple(item.member for item in wheel.contents().items.values())
     draft = Draft(wheel.wheel.name, "copy", (), members, wheel.wheel.archive)
@@ -128,17 +149,18 @@ def _copy(wheel: PreparedWheel, options: SplitOptions) -> Draft:
 
 def _host_lines(
     plan: ReleasePlan, options: SplitOptions, writer: Writer
-) -> tuple[HostLines, list[Draft]]:
-    """Return what each host gains, and the drafts of the switch."""
+) -> tuple[HostLines, DraftedSwitch | None]:
+    """Return what each host gains, and the switch."""
     hosts = [one.wheel.name for devices in plan.sets for one in devices.hosts]
     projects = sorted({one.project for metadata in plan.sets.values() for one in metadata.wheels})
-    switch = None if options.default == "none" else Switch.for_release(hosts, options.prefix)
+    drafted = None if options.default == "none" else draft_switch(plan, hosts, options, writer)
+    switch = drafted.plan.switch if drafted else None
     if hosts[0].project in (*projects, switch and switch.project):
         raise KpackError(f"with this prefix a device wheel would be named like {hosts[0].project}")
-    files = draft_switch(switch, hosts[0], plan.extras, options, writer) if switch else []
-    digest = sha256(files[-1].archive.chunks()).hex() if options.default == "auto" else ""
+    digest = sha256(drafted.auto.archive.chunks()).hex() if drafted and drafted.auto else ""
     tags = tuple(sorted({host.tag for host in hosts}))
-    return HostLines(plan.extras, projects, tags, switch, digest), files
+    narrowing = drafted.plan.narrowing if drafted else {}
+    return HostLines(plan.extras, projects, tags, switch, narrowing, digest), drafted
 
 
 def _exceeding(size: int, budget: int) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from kpack.errors import KpackError
+from kpack.wheels.reader import Wheel
 
 
 class Exclusions:
@@ -33,6 +34,10 @@ class Exclusions:
         if self._unmatched:
             lines = [f"--exclude '{pattern}' matches no member" for pattern in self._unmatched]
             raise KpackError(*lines, "write it like libfoo.so, 'torch/lib/libfoo*' or torch/share")
+
+
+def excluded_in(wheel: Wheel, patterns: Iterable[str]) -> set[str]:
+    return Exclusions(patterns).among(member.name for member in wheel.payload)
 
 
 def _compile(pattern: str) -> re.Pattern[str]:

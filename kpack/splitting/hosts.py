@@ -27,6 +27,7 @@ class HostLines:
         projects: All device wheels of the release.
         tags: The wheel tags of all hosts of the release.
         switch: The release's switch, or None if the default is `none`.
+        narrowing: The requirement on the switch of each extra that has one.
         auto_sha256: The hash of the switch's source distribution, if it has one.
     """
 
@@ -34,6 +35,7 @@ class HostLines:
     projects: Sequence[str]
     tags: tuple[str, ...]
     switch: Switch | None
+    narrowing: Mapping[str, str]
     auto_sha256: str
 
 
@@ -50,9 +52,9 @@ def draft_hosts(
     wheel, items, registry = host.wheel, host.contents().items, options.registry
     staying = [item for name, item in items.items() if name not in files.leaving]
     fat, switch = wheel.metadata.allowing_extras(), lines.switch
-    metadata = fat.adding(host_fields(lines.extras, switch, registry, fat.extras))
     needed = [name for name in host.rewritten if not is_addition(name, wheel)]
     hashes = {name: items[name].sha256.hex() for name in needed}
+    metadata = fat.adding(host_fields(lines.extras, switch, lines.narrowing, registry, fat.extras))
     record = Manifest(
         role="host",
         gpus=host.gpus,
@@ -73,6 +75,9 @@ def draft_hosts(
         switch=switch.project if switch else "",
         switch_base=switch.base if switch else "",
         kpack_version=VERSION,
+        source_sha256=host.source_sha256,
+        index_url=options.index_url,
+        switch_sets=switch.sets if switch else (),
     )
     new_files = {"METADATA": metadata.encode(), manifest.FILE_NAME: record.encode()}
     members = writer.finish(staying, wheel.dist_info, new_files, wheel.new_stamp)
@@ -80,8 +85,10 @@ def draft_hosts(
 
     if options.variant_label and host.gpus:
         # The variant's markers choose the device wheels, so it needs no switch.
-        record = replace(record, default="none", auto_sha256="", switch="", switch_base="")
-        fields = host_fields(lines.extras, None, registry, fat.extras)
+        record = replace(
+            record, default="none", auto_sha256="", switch="", switch_base="", switch_sets=()
+        )
+        fields = host_fields(lines.extras, None, {}, registry, fat.extras)
         metadata = fat.adding([*fields, *variant_fields(lines.extras, registry)])
         described = variant_description(
             options.variant_label, variant_gpus(metadata.extras, registry)

@@ -1,6 +1,8 @@
-"""Check the inputs of a split as a whole."""
+"""Where the fat wheels of a run come from, and the checks on them as a whole."""
 
-from collections.abc import Iterable, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
@@ -9,32 +11,97 @@ from packaging.version import Version
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus.registry import Registry
-from kpack.splitting.exclusion import Exclusions
+from kpack.io.session import Session
+from kpack.output.delivery import Delivery
+from kpack.results import StrPath
+from kpack.scan.inventory import Inventory
+from kpack.scan.wheel import scan_wheel
+from kpack.splitting.exclusion import Exclusions, excluded_in
+from kpack.splitting.naming import fingerprint
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.plan import given_overlay_root
-from kpack.splitting.preparing import PreparedWheel
-from kpack.wheels.reader import open_wheel
+from kpack.splitting.preparing import PreparedWheel, Source
+from kpack.wheels.paths import as_paths, sdist_paths, wheel_paths
+from kpack.wheels.reader import Wheel, open_wheel
 
 _COMBINE = "`kpack combine` makes one release of builds for different GPUs"
 
 
-def refuse_early(paths: Sequence[Path], options: SplitOptions) -> None:
-    """Raise for problems that the wheels' names and file lists show, before unpacking them."""
-    seen: dict[str, Path] = {}
-    for path in paths:
-        if path.suffix == ".whl" and seen.setdefault(path.name, path) != path:
-            clash = f"{seen[path.name]} and {path} would both be written to one file"
-            raise KpackError(clash, _COMBINE, kind="needs-combine")
-    exclusions = Exclusions(options.exclude)
-    for path in paths if options.exclude or options.overlay_root else ():
-        with options.resources.scratch() as scratch:
-            wheel = open_wheel(path, scratch)
-            exclusions.among(member.name for member in wheel.payload)
-            given_overlay_root(wheel, options.overlay_root or "")
-    exclusions.refuse_unmatched()
+class Inputs(ABC):
+    """The wheels that a user named: fat wheels for `split`, or builds for `combine`."""
+
+    are_builds = False
+
+    def __init__(self, wheels: StrPath | Iterable[StrPath]) -> None:
+        self._given = as_paths(wheels)
+        self.paths = wheel_paths(self._given)
+
+    @abstractmethod
+    def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Source]:
+        """Yield each fat wheel in turn. First raise for what the names and file lists show."""
+
+    @abstractmethod
+    def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
+        """Raise if the wheels do not fit together. Return `options`, with what they add to it."""
+
+    def notices(self) -> list[Notice]:
+        outcome = "it is not among the outputs, so upload it yourself, after the wheels"
+        return [
+            notice("source-left", f"{path} is a source distribution: {outcome}")
+            for path in sdist_paths(self._given)
+        ]
 
 
-def refuse_rival_builds(prepared: Sequence[PreparedWheel], registry: Registry) -> None:
+@dataclass(frozen=True)
+class _FatWheel:
+    wheel: Wheel
+    fingerprints: Sequence[str]
+
+    def scan(self, options: SplitOptions, session: Session) -> Inventory[Wheel]:
+        excluded, databases = excluded_in(self.wheel, options.exclude), options.databases
+        return scan_wheel(
+            self.wheel, options.registry, session, databases=databases, excluded=excluded
+        )
+
+
+class FatWheels(Inputs):
+    def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Source]:
+        self._refuse_equal_names()
+        fingerprints = self._look_ahead(options)
+        session.scratch.has_one_input = len(self.paths) == 1
+        for path in self.paths:
+            wheel = open_wheel(path, session.scratch)
+            delivery.claim(wheel.name, path)
+            yield _FatWheel(wheel, fingerprints.get(wheel.name.release, ()))
+
+    def _refuse_equal_names(self) -> None:
+        seen: dict[str, Path] = {}
+        for path in self.paths:
+            if path.suffix == ".whl" and seen.setdefault(path.name, path) != path:
+                clash = f"{seen[path.name]} and {path} would both be written to one file"
+                raise KpackError(clash, _COMBINE, kind="needs-combine")
+
+    def _look_ahead(self, options: SplitOptions) -> Mapping[tuple[str, str], Sequence[str]]:
+        """Check the options against every file list. Return each release's fingerprints."""
+        fingerprints: dict[tuple[str, str], list[str]] = {}
+        if len(self.paths) == 1 and not (options.exclude or options.overlay_root):
+            return fingerprints
+        exclusions = Exclusions(options.exclude)
+        for path in self.paths:
+            with options.resources.scratch() as scratch:
+                wheel = open_wheel(path, scratch)
+                exclusions.among(member.name for member in wheel.payload)
+                given_overlay_root(wheel, options.overlay_root or "")
+                fingerprints.setdefault(wheel.name.release, []).append(fingerprint(wheel))
+        exclusions.refuse_unmatched()
+        return {release: own for release, own in fingerprints.items() if len(own) > 1}
+
+    def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
+        _refuse_rival_builds(prepared, options.registry)
+        return options
+
+
+def _refuse_rival_builds(prepared: Sequence[PreparedWheel], registry: Registry) -> None:
     """Raise if two wheels are builds for different GPUs that an installer cannot tell apart."""
     for one, other in combinations(prepared, 2):
         if _are_rivals(one, other, registry):
@@ -61,8 +128,3 @@ def _are_rivals(one: PreparedWheel, other: PreparedWheel, registry: Registry) ->
     # Labels such as +rocm6.4 and +rocm7.1 mark releases of their own, whose GPUs differ a little.
     labels = [set((version.local or "").split(".")) for version in versions]
     return set(one.gpus).isdisjoint(other.gpus) or any(map(registry.find, labels[0] ^ labels[1]))
-
-
-def sdist_notices(sdists: Iterable[Path]) -> list[Notice]:
-    outcome = "it is not among the outputs, so upload it yourself, after the wheels"
-    return [notice("source-left", f"{path} is a source distribution: {outcome}") for path in sdists]

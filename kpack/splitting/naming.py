@@ -2,8 +2,14 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
+from dataclasses import dataclass, fields, is_dataclass
 
+from kpack.gpus.division import Division
+from kpack.gpus.globs import Glob
+from kpack.gpus.layouts import DatabaseLayout
+from kpack.gpus.registry import Registry
+from kpack.loaders.interface import Loader
 from kpack.splitting.options import SplitOptions
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
@@ -17,29 +23,49 @@ def fingerprint(wheel: Wheel) -> str:
     return _tag([wheel.name.tag, listing])
 
 
-def release_tag(
-    host: WheelName, release: Sequence[str], options: SplitOptions, code_names: Iterable[str]
-) -> str:
-    """Make the tag for the host's packs.
+@dataclass(frozen=True)
+class PackNames:
+    """Makes the tags for one host's packs.
 
-    The tag changes with everything that decides which device wheel owns a pack. Otherwise,
-    uninstalling an old device wheel would delete a new one's pack.
-
-    Args:
-        release: The fingerprints of all wheels of the release. They count only if the wheels'
-            content decides the grouping, or if packs are shared.
-        code_names: Hashes of the code that the packs hold.
+    A tag must change with everything that decides which device wheel owns a pack. Otherwise,
+    uninstalling an old device wheel would delete a new one's pack. So it covers every option,
+    whether or not that is known to matter.
     """
-    facts: list[object] = [] if options.share else [host.version, host.build]
-    if names := sorted(set(code_names)):
-        facts.append(names)
-    keys = options.choice.keys if options.choice else ()
-    facts += [options.by, keys, options.prefix, options.max_size]
-    if options.share or options.max_size:
-        facts += [host.release, sorted(release), options.effort, options.compression_level]
-        facts += [options.databases, options.exclude, options.device_requires]
-    return _tag(facts)
+
+    of_release: str
+
+    @classmethod
+    def of(
+        cls, host: WheelName, others: Sequence[str], division: Division, options: SplitOptions
+    ) -> "PackNames":
+        """`others` are the fingerprints of the wheels whose content decides the grouping."""
+        # Hosts that share their packs must name them alike, and `others` then covers them all.
+        own = [] if options.share else [host.build]
+        return cls(_tag([host.release, own, sorted(others) or division, options]))
+
+    def tag(self, code_names: Iterable[str]) -> str:
+        """Return the tag for packs whose code has the hashes `code_names`."""
+        return _tag([self.of_release, sorted(set(code_names))])
 
 
 def _tag(facts: object) -> str:
-    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:_RELEASE_TAG_DIGITS]
+    text = json.dumps(facts, default=_plain)
+    return hashlib.sha256(text.encode()).hexdigest()[:_RELEASE_TAG_DIGITS]
+
+
+def _plain(value: object) -> object:
+    """Turn `value` into what JSON can hold. An option of a new type fails here, and is not lost."""
+    if is_dataclass(value):
+        values = (getattr(value, one.name) for one in fields(value) if one.compare)
+        return [list(one.items()) if isinstance(one, Mapping) else one for one in values]
+    if isinstance(value, Set):
+        return sorted(value)
+    if isinstance(value, Registry):
+        return [value.nodes, value.layouts]
+    if isinstance(value, DatabaseLayout):
+        return [value.files, value.shared, list(value.fixed.items()), value.borrowed]
+    if isinstance(value, Glob):
+        return value.text
+    if isinstance(value, Loader):
+        return value.name
+    raise TypeError(type(value))

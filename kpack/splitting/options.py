@@ -1,39 +1,48 @@
 """The options of a split, checked before any wheel is read."""
 
-from dataclasses import dataclass
-from typing import get_args
+from dataclasses import dataclass, field
 
 from packaging.utils import InvalidName, canonicalize_name
 
+from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError
 from kpack.formats.marker import PLACEHOLDER
 from kpack.gpus.databases import chosen_layouts
-from kpack.gpus.detection import GpuChoice, choose_gpus
-from kpack.gpus.lists import TargetList, split_list
+from kpack.gpus.detection import GpuChoice
 from kpack.gpus.registry import Registry
 from kpack.io.session import Resources, Session
-from kpack.loaders import LOADERS, AnyLoader
+from kpack.loaders import AnyLoader
 from kpack.output.writer import Writer
+from kpack.release.previous import PreviousRelease
 from kpack.results import Effort, Grouping
 from kpack.wheels.metadata import parse_requirement
 from kpack.wheels.names import VARIANT_LABEL
 
-_DEFAULT_WORDS = ("none", "all", "auto")
+DEFAULT_WORDS = ("none", "all", "auto")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SplitOptions:
-    """The arguments of `kpack.split`, parsed. These differ from what that function documents:
+    """The arguments of `kpack.split`, parsed.
+
+    Every field goes into the names of the packs, unless it has `compare=False`. That is only for
+    fields that cannot change what a wheel holds.
 
     Attributes:
-        by: None lets families share a wheel, which happens only with a size limit.
+        by: None keeps the last release's grouping, and is otherwise the same as `auto`.
         choice: What `gpus` named, or None to keep every GPU.
         compression_level: None for the effort's own level.
         default: One of `none`, `all` and `auto`, or comma-separated keys.
+        previous: The releases in the file that `previous` named.
+        may_drop: The GPUs that `allow_drop` named.
     """
 
+    resources: Resources = field(compare=False)
+    gate: Gate = field(compare=False)
+    verify: bool = field(compare=False)
+    dry_run: bool = field(compare=False)
+    unpacked: bool = field(compare=False)
     registry: Registry
-    resources: Resources
     loader: AnyLoader
     compress: bool
     by: Grouping | None
@@ -46,15 +55,17 @@ class SplitOptions:
     databases: tuple[str, ...] | None
     compression_level: int | None
     variant_label: str | None
-    unpacked: bool
     effort: Effort
     default: str
     share: bool
     exclude: tuple[str, ...]
+    previous: tuple[PreviousRelease, ...]
+    may_drop: tuple[str, ...]
+    index_url: str
 
     def __post_init__(self) -> None:
-        if self.by not in (None, *get_args(Grouping)):
-            raise KpackError(f"cannot group by '{self.by}'; known: {', '.join(get_args(Grouping))}")
+        if self.may_drop and not self.previous:
+            raise KpackError("--allow-drop means nothing without --previous", kind="usage")
         if self.prefix is not None and not _is_project_name(self.prefix):
             raise KpackError(f"the prefix '{self.prefix}' is not a valid package name")
         for template in self.device_requires:
@@ -76,7 +87,7 @@ class SplitOptions:
             )
 
     def _refuse_default_without_code(self) -> None:
-        if self.choice is None or self.default in _DEFAULT_WORDS:
+        if self.choice is None or self.default in DEFAULT_WORDS:
             return
         kept = {gpu for key in self.choice.keys for gpu in self.registry.members(key)}
         for key in self.default.split(","):
@@ -88,28 +99,14 @@ class SplitOptions:
         prefix = self.prefix or f"{host}-device"
         return canonicalize_name(f"{prefix}-{key}")
 
+    @property
+    def is_amds_layout(self) -> bool:
+        """Whether the wheels stand in for those of AMD's splitter, whose projects are fixed."""
+        is_amds_format = self.loader.is_part_of_runtime and self.by == "target"
+        return is_amds_format and self.default == "none" and self.prefix is not None
+
     def writer(self, session: Session) -> Writer:
         return Writer(session, self.effort, deflate=not self.unpacked)
-
-
-def parse_loader(name: str) -> AnyLoader:
-    if name not in LOADERS:
-        raise KpackError(f"unknown loader '{name}'; known: {', '.join(LOADERS)}")
-    return LOADERS[name]
-
-
-def parse_default(typed: TargetList, registry: Registry) -> str:
-    """Parse `--default` into `none`, `all`, `auto`, or comma-separated keys."""
-    given = [typed] if isinstance(typed, str) else list(typed)
-    words = split_list(given)
-    if len(words) == 1 and words[0] in _DEFAULT_WORDS:
-        return words[0]
-    if mixed := [word for word in words if word in _DEFAULT_WORDS]:
-        raise KpackError(
-            f"'{mixed[0]}' cannot be part of the default's list of GPUs",
-            "give none, all, auto, or a list such as gfx942,gfx110X",
-        )
-    return ",".join(choose_gpus(given, registry).keys)
 
 
 def _is_project_name(text: str) -> bool:

@@ -3,21 +3,30 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
+from kpack.gpus.division import Division
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.loaders.compression import (
+    FIRST_WITH_COMPRESSION,
+    compression_support,
+    compression_warnings,
+)
 from kpack.loaders.interface import MovingBundles, SplitRequest, Splitter
 from kpack.output.writer import Writer
 from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import counted
+from kpack.splitting.dividing import choose_division
+from kpack.splitting.family_sizes import Packing
+from kpack.splitting.naming import PackNames, fingerprint
 from kpack.splitting.options import SplitOptions
 from kpack.validate import gpu_warnings
 from kpack.wheels.names import installed_path
@@ -34,72 +43,92 @@ class SplitPlan:
         gpus: The GPUs that its outputs support.
         chosen: The GPUs that the user chose, if any. The code of other GPUs is then dropped.
         binaries: For each binary that changes, the bundles that go into packs.
+        left_whole: Why each of the other binaries cannot be split.
+        division: Which of its GPUs should share a device wheel.
+        oldest_runtime: The oldest ROCm that loads the outputs, if the input takes an older one.
     """
 
     gpus: tuple[str, ...]
     chosen: tuple[str, ...] | None
     binaries: Mapping[str, MovingBundles]
+    left_whole: Mapping[str, str]
+    division: Division
+    oldest_runtime: str | None
     splitter: Splitter
     notices: tuple[Notice, ...]
 
 
 def plan_split(
-    inventory: Inventory[Wheel],
-    options: SplitOptions,
-    release_tag: Callable[[Iterable[str]], str],
-    already_packed: set[tuple[str, str]],
-    writer: Writer,
+    inventory: Inventory[Wheel], fingerprints: Sequence[str], options: SplitOptions, writer: Writer
 ) -> SplitPlan:
-    """Plan a wheel's split, or raise if it cannot be split. See `SplitRequest` for arguments."""
+    """Plan a wheel's split, or raise if it cannot be split. `Source` explains `fingerprints`."""
     refuse_invalid_targets(inventory)
     refuse_if_split(inventory)
     chosen, notices = None, []
     if options.choice and inventory.has_gpu_code:
         chosen, choice_notices = match_choice(inventory, options.choice)
         notices += [*choice_notices, *gpu_warnings.missing_kernels(inventory, chosen)]
-    level = options.compression_level
+    gpus = chosen or inventory.gpus
+    level = writer.zstd_level if options.compression_level is None else options.compression_level
+    support = {
+        name: compression_support(binary, inventory.runtimes)
+        for name, binary in inventory.fat_libraries.items()
+    }
+    compressed = {name for name in support if options.compress or support[name].is_safe}
+    packing = Packing(level, compressed, options.loader.is_part_of_runtime)
+    division = choose_division(inventory, gpus, packing, options, writer.workers)
+    if options.max_size and not fingerprints:
+        fingerprints = [fingerprint(inventory.wheel)]
     request = SplitRequest(
         inventory=inventory,
         root=_overlay_root(inventory, options.overlay_root),
-        release_tag=release_tag,
+        release_tag=PackNames.of(inventory.wheel.name, fingerprints, division, options).tag,
         chosen=chosen,
-        by=options.by,
+        division=division,
         max_size=options.max_size,
-        level=writer.zstd_level if level is None else level,
-        compress=options.compress,
+        level=level,
+        compressed=compressed,
         is_shared=options.share,
-        index_url="",
-        already_packed=already_packed,
+        index_url=options.index_url,
     )
     splitter = options.loader.splitter(request, writer)
 
-    binaries = {}
+    binaries, left_whole = {}, {}
     for name, binary in inventory.fat_libraries.items():
         moving = [
             None if _needs_spirv(bundle, chosen, options.registry) else bundle
             for bundle in binary.bundle_of_each_wrapper
         ]
         if obstacle := _obstacle(name, binary, moving) or splitter.obstacle(name, moving):
+            left_whole[name] = obstacle
             notices.append(gpu_warnings.left_whole(name, obstacle))
         else:
             binaries[name] = moving
             notices += [*gpu_warnings.rewrite_notes(name, binary), *_spirv_notes(name, moving)]
 
-    gpus = chosen or inventory.gpus
     if binaries or inventory.databases:
         _refuse_contradictory_name(inventory.wheel)
         if options.variant_label and inventory.wheel.name.variant:
             raise KpackError(f"{inventory.name} is a variant wheel already: drop --variant-label")
         notices += gpu_warnings.missing_tensile_files(inventory, gpus)
+    oldest_runtime = options.loader.oldest_runtime if binaries else None
+    # AMD's loader decompresses its packs itself.
+    forced = [name for name in binaries if options.compress and not support[name].is_safe]
+    for name in () if options.loader.is_part_of_runtime else forced:
+        notices += compression_warnings(name, inventory.binaries[name], inventory.runtimes)
+        if support[name].may_be_too_old:
+            oldest_runtime = FIRST_WITH_COMPRESSION
     if binaries:
         split = {name: inventory.binaries[name] for name in binaries}
-        notices += options.loader.runtime_warnings(split, inventory.runtimes, options.compress)
+        notices += options.loader.runtime_warnings(split, inventory.runtimes)
         notices += gpu_warnings.untried_generic_code(inventory, gpus)
     notices += [
         *gpu_warnings.vendored_split_libraries(inventory),
         *gpu_warnings.input_faults(inventory),
     ]
-    return SplitPlan(gpus, chosen, binaries, splitter, tuple(notices))
+    return SplitPlan(
+        gpus, chosen, binaries, left_whole, division, oldest_runtime, splitter, tuple(notices)
+    )
 
 
 def _obstacle(name: str, binary: FatBinary, moving: MovingBundles) -> str | None:

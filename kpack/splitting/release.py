@@ -4,13 +4,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from kpack.output.writer import Writer
-from kpack.release.grouping import Group, Grouper
-from kpack.release.metadata import SplitMetadata
+from kpack.release.audiences import Audience, release_extras
+from kpack.release.metadata import DeviceWheel, SplitMetadata
 from kpack.splitting.device_sets import DeviceSet, gather_device_set
-from kpack.splitting.device_wheels import metadata_of, size_estimator
-from kpack.splitting.extras import overlapping_sets, release_extras
+from kpack.splitting.device_wheels import metadata_of
+from kpack.splitting.groups import plan_device_wheels
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.preparing import PreparedWheel, SharingKey, sharing_key
+from kpack.splitting.preparing import PreparedWheel, SharingKey, by_release, sharing_key
+from kpack.splitting.scopes import overlapping_sets, scopes_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,12 +21,14 @@ class ReleasePlan:
     Attributes:
         copies: Wheels that are copied unchanged, because the release has no code to take out.
         sets: Each set of device wheels, with the metadata of the wheels that it is divided into.
+        audiences: The sets that environment markers can tell apart.
         extras: The requirements of each extra, by its registry key or `all`.
         shareable_bytes: About how many bytes --share would save.
     """
 
     copies: tuple[PreparedWheel, ...]
     sets: Mapping[DeviceSet, SplitMetadata]
+    audiences: Sequence[Audience]
     extras: Mapping[str, Sequence[str]]
     shareable_bytes: int
 
@@ -33,17 +36,14 @@ class ReleasePlan:
 def plan_releases(
     prepared: Sequence[PreparedWheel], options: SplitOptions, writer: Writer
 ) -> list[ReleasePlan]:
-    releases: dict[tuple[str, str], list[PreparedWheel]] = {}
-    for wheel in prepared:
-        releases.setdefault(wheel.wheel.name.release, []).append(wheel)
-    return [_plan_release(wheels, options, writer) for wheels in releases.values()]
+    return [_plan_release(wheels, options, writer) for wheels in by_release(prepared)]
 
 
 def _plan_release(
     wheels: Sequence[PreparedWheel], options: SplitOptions, writer: Writer
 ) -> ReleasePlan:
     if not any(wheel.has_device_files for wheel in wheels):
-        return ReleasePlan(tuple(wheels), {}, {}, 0)
+        return ReleasePlan(tuple(wheels), {}, (), {}, 0)
     sharers: dict[Hashable, list[PreparedWheel]] = {}
     # Sorted, so that the order of the inputs has no effect on the outputs.
     for wheel in sorted(wheels, key=lambda one: str(one.wheel.name)):
@@ -51,34 +51,27 @@ def _plan_release(
         sharers.setdefault(key, []).append(wheel)
     sets = [gather_device_set(hosts, options, writer) for hosts in sharers.values()]
 
-    all_groups = _group(sets, options, writer)
-    alike = overlapping_sets(sets)
-    metadata = {}
-    for similar in alike:
+    planned = plan_device_wheels(sets, options, writer)
+    metadata: dict[DeviceSet, SplitMetadata] = {}
+    audiences = []
+    for similar in overlapping_sets(sets):
         # Overlapping sets must require the same projects, so a set gets an empty wheel for a group
         # in which only another set has files.
-        keys = {key for devices in similar for key in devices.users}
-        groups = [group for group in all_groups if keys.intersection(group.keys)]
-        for devices in similar:
-            metadata[devices] = metadata_of(devices, groups, options)
-    extras = release_extras(alike, metadata, options.registry)
+        needed = _needed({key for devices in similar for key in devices.users}, planned)
+        own = {devices: metadata_of(devices, needed, options) for devices in similar}
+        audiences.append(Audience(frozenset().union(*map(scopes_of, similar)), list(own.values())))
+        metadata |= own
     shareable = 0 if options.share else _repeated_bytes(wheels)
-    return ReleasePlan((), metadata, extras, shareable)
+    return ReleasePlan((), metadata, audiences, release_extras(audiences), shareable)
 
 
-def _group(sets: Sequence[DeviceSet], options: SplitOptions, writer: Writer) -> list[Group]:
-    """Choose one grouping for all `sets`. With a size limit, each group must fit in every set."""
-    estimators = []
-    if options.max_size:
-        estimators = [size_estimator(devices, options, writer) for devices in sets]
-
-    def size_of(keys: Sequence[str]) -> int:
-        return max(estimate(keys) for estimate in estimators)
-
-    keys = list(dict.fromkeys(key for devices in sets for key in devices.users))
-    if not keys:
-        return []
-    return Grouper(options.registry, options.by, options.max_size, size_of).group(keys)
+def _needed(keys: set[str], planned: Sequence[DeviceWheel]) -> list[DeviceWheel]:
+    """Return the wheels that hold one of `keys`, and those that these follow."""
+    follows = {wheel.project: wheel.follows for wheel in planned}
+    projects = [wheel.project for wheel in planned if keys.intersection(wheel.keys)]
+    for project in projects:  # which grows meanwhile
+        projects += [one for one in follows[project] if one not in projects]
+    return [wheel for wheel in planned if wheel.project in projects]
 
 
 def _repeated_bytes(wheels: Sequence[PreparedWheel]) -> int:

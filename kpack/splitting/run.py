@@ -1,92 +1,59 @@
-"""The steps that `split` and `combine` share, before and after they prepare their wheels."""
+"""The steps of `split` and `combine`, from top to bottom."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from types import SimpleNamespace
-from typing import Any
 
-from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.notices import about
-from kpack.gpus.detection import choose_gpus
-from kpack.gpus.registry_file import load_registry
-from kpack.io.session import Resources, Session
+from kpack.diagnostics.notices import Notice, about
+from kpack.io.session import Session
 from kpack.output.delivery import Delivery
-from kpack.results import Result
-from kpack.sizes import parse_size
-from kpack.splitting.drafts import draft_release
-from kpack.splitting.inputs import sdist_notices
-from kpack.splitting.options import SplitOptions, parse_default, parse_loader
-from kpack.splitting.preparing import PreparedWheel
+from kpack.results import Output, Result, StrPath
+from kpack.splitting.comparing import refuse_dropped_gpus
+from kpack.splitting.describing import describe
+from kpack.splitting.drafts import DraftedRelease, draft_release
+from kpack.splitting.inputs import Inputs
+from kpack.splitting.options import SplitOptions
+from kpack.splitting.preparing import PreparedWheel, prepare_wheels
 from kpack.splitting.release import plan_releases
 from kpack.splitting.stale_files import stale_file_notices
-from kpack.splitting.write import describe, write_outputs
-from kpack.wheels.paths import as_paths, sdist_paths, wheel_paths
+from kpack.splitting.write import write_outputs
+from kpack.wheels.paths import wheel_paths
 
 
-class SplitRun:
-    """One run. It parses `arguments`, those of `kpack.split` by name, before any wheel is read.
-
-    `are_builds` says that the wheels are the builds that `combine` joins.
-    """
-
-    def __init__(self, arguments: Mapping[str, Any], are_builds: bool = False) -> None:
-        given = SimpleNamespace(**arguments)
-        known = load_registry(given.registry)
-        forced = ["old-runtime"] if given.force else []
-        self._gate = Gate(given.strict, (*several(given.allow), *forced))
-        budget = None if given.max_size is None else parse_size(given.max_size)
-        host_budget = budget if given.max_host_size is None else parse_size(given.max_host_size)
-        self.options = SplitOptions(
-            registry=known,
-            resources=Resources(given.jobs, given.tmp_dir, given.progress),
-            loader=parse_loader(given.loader),
-            compress=given.compress,
-            by=given.by or (None if budget else "family"),
-            choice=None if given.gpus is None else choose_gpus(given.gpus, known),
-            max_size=budget,
-            max_host_size=host_budget,
-            prefix=given.prefix,
-            overlay_root=given.overlay_root,
-            device_requires=several(given.device_requires),
-            databases=None if given.databases is None else several(given.databases),
-            compression_level=given.compression_level,
-            variant_label=given.variant_label,
-            unpacked=given.unpacked,
-            effort=given.effort,
-            default=parse_default(given.default, known),
-            share=given.share,
-            exclude=several(given.exclude),
-        )
-        self._inputs = as_paths(given.wheels)
-        self.paths = wheel_paths(self._inputs)
-        self._dry_run, self._verify, self._are_builds = given.dry_run, given.verify, are_builds
-        self.delivery = Delivery(given.out, self.paths, given.dry_run, given.unpacked)
-
-    def finish(
-        self, prepared: list[PreparedWheel], options: SplitOptions, session: Session
-    ) -> Result:
-        """Plan, check and write the releases of the `prepared` wheels."""
+def make_releases(inputs: Inputs, out: StrPath | None, options: SplitOptions) -> Result:
+    """Split `inputs` into `out`. Nothing is written until every wheel has passed the gate."""
+    delivery = Delivery(out, inputs.paths, options.dry_run, options.unpacked)
+    with options.resources.session() as session:
         writer = options.writer(session)
-        releases = plan_releases(prepared, options, writer)
-        drafted = [draft_release(release, options, writer) for release in releases]
-        notices = stale_file_notices(self.delivery.out, drafted, session.scratch)
-        notices[prepared[0]] += sdist_notices(sdist_paths(self._inputs))
-        self._gate.refuse(
-            one for wheel in prepared for one in about(wheel.path.name, notices[wheel])
-        )
-        with self.delivery.open(to_check=self._verify, tmp_dir=options.resources.tmp_dir):
-            outputs = write_outputs(drafted, self.delivery, session)
-            if self._verify:
-                # Imported here, so that only --verify pays for it.
-                from kpack.validate.wheels import refuse_unless_verified
-
-                staged = wheel_paths(map(self.delivery.staged, chain(*outputs.values())))
-                refuse_unless_verified(
-                    staged, self.paths, options.registry, options.resources, self._are_builds
-                )
-        return describe(prepared, drafted, outputs, notices, options, self._dry_run, self._verify)
+        sources = inputs.open(options, delivery, session)
+        prepared = prepare_wheels(sources, options, writer)  # scans, rewrites and compresses
+        options = inputs.review(prepared, options)
+        refuse_dropped_gpus(prepared, options)
+        plans = plan_releases(prepared, options, writer)
+        releases = [draft_release(plan, options, writer) for plan in plans]
+        notices = _gather_notices(releases, inputs, delivery, session)
+        options.gate.refuse(one for fat in prepared for one in about(fat.path.name, notices[fat]))
+        with delivery.open(to_check=options.verify, tmp_dir=options.resources.tmp_dir):
+            outputs = write_outputs(releases, delivery, session)
+            if options.verify:
+                _verify(chain(*outputs.values()), inputs, delivery, options)
+        return describe(prepared, releases, outputs, notices, options)
 
 
-def several(texts: Iterable[str]) -> tuple[str, ...]:
-    """Return `texts` as a tuple, treating a single string as one item."""
-    return (texts,) if isinstance(texts, str) else tuple(texts)
+def _gather_notices(
+    releases: Sequence[DraftedRelease], inputs: Inputs, delivery: Delivery, session: Session
+) -> Mapping[PreparedWheel, Sequence[Notice]]:
+    notices = stale_file_notices(delivery.out, releases, session.scratch)
+    first = next(iter(notices))
+    return {**notices, first: [*notices[first], *inputs.notices()]}
+
+
+def _verify(
+    outputs: Iterable[Output], inputs: Inputs, delivery: Delivery, options: SplitOptions
+) -> None:
+    # Imported here, so that only --verify pays for it.
+    from kpack.validate.wheels import refuse_unless_verified
+
+    staged = wheel_paths(map(delivery.staged, outputs))
+    refuse_unless_verified(
+        staged, inputs.paths, options.registry, options.resources, inputs.are_builds
+    )

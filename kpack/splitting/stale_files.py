@@ -11,8 +11,7 @@ from pathlib import Path
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.io.scratch import Scratch
-from kpack.release.metadata import default_lines
-from kpack.release.switch import Position, Switch
+from kpack.release.switch import Switch
 from kpack.release.wheel_sets import required_host, why_not_its_host
 from kpack.splitting.drafts import DraftedRelease
 from kpack.splitting.preparing import PreparedWheel
@@ -94,17 +93,16 @@ def _hosts_of_another_switch(
     """List the hosts whose plain install would change because this run replaces their switch."""
     if release.switch is None:
         return []
-    old = _opened(out / str(release.switch.wheel_name(Position.DEFAULT)), scratch)
-    required = default_lines(release.plan.extras, release.default)
-    is_changed = old is not None and set(old.metadata.all("Requires-Dist")) != set(required)
+    switch, is_changed = release.switch.plan.switch, False
+    for version, required in release.switch.lines.items():
+        old = _opened(out / str(switch.wheel_name(version)), scratch)
+        is_changed |= old is not None and set(old.metadata.all("Requires-Dist")) != set(required)
     hosts = []
     for host in earlier:
-        is_its_switch = host.manifest and Switch.recorded_in(host.manifest) == release.switch
-        if (
-            host.manifest
-            and is_its_switch
-            and (is_changed or host.manifest.default != release.default)
-        ):
+        theirs = Switch.recorded_in(host.manifest)
+        if not (host.manifest and theirs and theirs.any_version == switch.any_version):
+            continue
+        if is_changed or theirs != switch or host.manifest.default != release.default:
             hosts.append(host)
     return hosts
 
@@ -117,7 +115,7 @@ def _stale_switches(
     scratch: Scratch,
 ) -> list[str]:
     """List the unneeded files in `out` of this release's switch, or of a replaced host's."""
-    names = set(release.switch.file_names if release.switch else ())
+    names = set(release.switch.plan.switch.file_names if release.switch else ())
     for wheel in release.notices:
         names.update(_switch_files(_opened(out / str(wheel.wheel.name), scratch)))
     names.difference_update(written, *map(_switch_files, staying))

@@ -7,7 +7,7 @@ from kpack.io.data import Data, Joined, Zeros
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
 from kpack.limits import MIB
-from kpack.loaders.compression import compression_warnings
+from kpack.loaders.compression import compression_support
 from kpack.scan.inventory import Inventory
 from kpack.thinning.plan import KeptEntries, ThinPlan
 from kpack.wheels.compression import EFFORTS, deflate_piece
@@ -55,7 +55,7 @@ def compressible(inventory: Inventory[object], kept: Mapping[str, KeptEntries]) 
     """
     bundles: list[Data] = []
     for name, binary in inventory.fat_libraries.items():
-        if any(one.serious for one in compression_warnings(name, binary, inventory.runtimes)):
+        if compression_support(binary, inventory.runtimes).is_too_old:
             return []
         for bundle in binary.bundles.values():
             if not bundle.envelope and not binary.obstacle:

@@ -64,7 +64,13 @@ class ThinPlan:
     def manifest(self, sha256: Mapping[str, bytes]) -> bytes:
         """Return the new `kpack.json`, which lists the binaries in `sha256`."""
         hashes = {name: digest.hex() for name, digest in sha256.items()}
-        return Manifest("thinned", self.gpus_with_code, True, sha256=hashes).encode()
+        earlier = self.inventory.manifest
+        lacking = tuple(gpu for gpu in self.gpus if gpu not in self.gpus_with_code)
+        # After an earlier thinning, a GPU may lack code because that took it out.
+        never = earlier.never_served if earlier else lacking
+        return Manifest(
+            "thinned", self.gpus_with_code, True, sha256=hashes, never_served=never
+        ).encode()
 
     def excluding(self, names: Collection[str]) -> "ThinPlan":
         """Return a copy of this plan that neither drops nor rewrites the files `names`."""

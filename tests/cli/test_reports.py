@@ -32,9 +32,9 @@ def test_the_report_and_the_manifest(tmp_path, out, cli):
         ["gfx90a"],
         ["gfx1100"],
         ["gfx1201"],
-        *[[]] * 3,
+        *[[]] * 5,
     ]
-    assert wheel["downloads"]["gfx1100"] == sum(wheel["outputs"][n]["size"] for n in (0, 2, 5))
+    assert wheel["downloads"]["gfx1100"] == sum(wheel["outputs"][n]["size"] for n in (0, 2, 6))
 
 
 def test_progress_is_drawn_on_a_terminal(tmp_path, out):

@@ -1,5 +1,6 @@
 """How keys are packed into device wheels under a size budget."""
 
+from kpack.gpus.division import Division
 from kpack.gpus.registry_file import load_registry
 from kpack.release.grouping import Grouper
 
@@ -10,7 +11,7 @@ def sizes_of_wheels(sizes, budget):
     def size_of(keys):
         return sum(by_key[key] for key in keys)
 
-    groups = Grouper(load_registry(), None, budget, size_of).group(list(by_key))
+    groups = Grouper(load_registry(), Division(), budget, size_of).group(list(by_key))
     return [size_of(group.keys) for group in groups]
 
 

@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from dataclasses import replace
 
 import pytest
 
@@ -9,10 +10,12 @@ from fixtures.wheels import make_wheel
 from kpack.gpus.registry_file import load_registry
 from kpack.io.session import Resources
 from kpack.release import metadata
+from kpack.release.audiences import Audience
 from kpack.release.auto import auto_sdist
 from kpack.release.labels import added_label, local_label, with_label
-from kpack.release.switch import Position, Switch
-from kpack.wheels.metadata import Headers
+from kpack.release.switch import Switch
+from kpack.release.switch_plan import plan_switch
+from kpack.wheels.metadata import Headers, normalized
 from kpack.wheels.names import parse_wheel_name
 from kpack.wheels.reader import open_wheel
 
@@ -71,13 +74,28 @@ def test_a_requirement_for_one_gpu_goes_to_no_other():
     assert metadata.filled_in(templates, "gfx942", REGISTRY) == ["sdk-gfx942"]
 
 
-def test_each_extra_pins_the_empty_switch():
-    switch = Switch.for_release([name()], None)
-    assert metadata.host_fields({"gfx1100": ["code==1.0"]}, switch, REGISTRY) == [
-        ("Provides-Extra", "device-gfx1100"),
-        ("Requires-Dist", 'demo-device==1.0.0.4.1; extra == "device-gfx1100"'),
-        ("Requires-Dist", 'code==1.0; extra == "device-gfx1100"'),
-        ("Requires-Dist", "demo-device==1.0.0.4.*"),
+def test_each_extra_accepts_the_versions_of_the_switch_that_hold_its_wheels():
+    gpus = ["gfx90a", "gfx1100", "gfx1101"]
+    wheels = [metadata.DeviceWheel(gpu, gpu, (gpu,), (gpu,)) for gpu in gpus]
+    audience = Audience(frozenset(), [metadata.SplitMetadata(HOST, gpus, wheels, (), REGISTRY)])
+    plan = plan_switch(Switch.for_release([name()], None), [audience], "all")
+    assert {version: [line for line, _ in needs] for version, needs in plan.required.items()} == {
+        "1.0.0.4.0": ["gfx90a==1.0", "gfx1100==1.0", "gfx1101==1.0"],
+        "1.0.0.4.1.1": ["gfx1100==1.0", "gfx1101==1.0"],
+        "1.0.0.4.1.2": ["gfx90a==1.0"],
+        "1.0.0.4.1.3": ["gfx1100==1.0"],
+        "1.0.0.4.1.4": ["gfx1101==1.0"],
+        "1.0.0.4.2": ["gfx90a==1.0", "gfx1100==1.0", "gfx1101==1.0"],
+    }
+    extras = {"gfx1100": ["code==1.0"], "all": []}
+    narrowing = 'demo-device<=1.0.0.4.1.3,!=1.0.0.4.1.2,>=1.0.0.4.0; extra == "device-gfx1100"'
+    fields = metadata.host_fields(extras, plan.switch, plan.narrowing, REGISTRY)
+    assert list(map(normalized, fields)) == [
+        ("provides-extra", "device-gfx1100"),
+        normalized(("requires-dist", narrowing)),
+        ("requires-dist", 'code==1.0; extra == "device-gfx1100"'),
+        ("provides-extra", "device-all"),
+        ("requires-dist", "demo-device==1.0.0.4.*"),
     ]
 
 
@@ -97,9 +115,9 @@ def test_the_name_of_the_switch(prefix, project):
         ([name(build="10"), name(build="9")], "1.0.0.5.10.4.0 1.0.0.5.10.4.1 1.0.0.5.10.4.2"),
     ],
 )
-def test_the_versions_of_the_switch(hosts, versions):
-    switch = Switch.for_release(hosts, None)
-    assert [switch.version(Position(number)) for number in range(3)] == versions.split()
+def test_the_versions_of_a_switch_in_format_3(hosts, versions):
+    stored = replace(Switch.for_release(hosts, None), is_emptiable=True)
+    assert stored.wheel_versions == versions.split()
 
 
 def test_a_local_label_always_gives_the_same_switch():

@@ -1,5 +1,7 @@
 """The switch's versions, and what `verify` and a second split make of its files."""
 
+import random
+from dataclasses import replace
 from itertools import permutations
 
 import pytest
@@ -7,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import kpack
-from kpack.release.switch import Position, Switch
+from kpack.release.switch import Switch
 from kpack.wheels.names import WheelName
 from tests.releases import LINUX_311, WINDOWS, release_of
 from tests.support import paths, rewrite_wheel, wheel_of
@@ -19,29 +21,35 @@ IN_ORDER = """0.9 1.0.dev1 1.0a1.dev2 1.0a1 1.0a1.post1 1.0b2 1.0rc1 1.0rc1+a 1.
 
 def switch_of(text):
     version, _, build = text.partition("-")
-    return Switch.for_release([WheelName("demo", version, build, "py3-none-any")], None)
+    named = Switch.for_release([WheelName("demo", version, build, "py3-none-any")], None)
+    return replace(named, sets=tuple("abcdefghijkl"))
+
+
+def versions_of(switch):
+    return [*switch.wheel_versions, switch.auto]
 
 
 def test_each_release_has_its_own_versions_in_the_same_order():
     switches = [switch_of(text) for text in IN_ORDER.split()]
-    versions = [Version(one.version(position)) for one in switches for position in Position]
+    versions = [Version(version) for one in switches for version in versions_of(one)]
     assert versions == sorted(set(versions))
     assert not any(version.local for version in versions)
     for one, other in permutations([*switches, switch_of("1.0+rocm7.2")], 2):
-        wanted = Requirement(one.any_position).specifier
-        assert all(wanted.contains(one.version(p), prereleases=True) for p in Position)
-        assert not any(wanted.contains(other.version(p), prereleases=True) for p in Position)
+        wanted = Requirement(one.any_version).specifier
+        assert all(wanted.contains(v) for v in versions_of(one))
+        assert not any(wanted.contains(v, prereleases=True) for v in versions_of(other))
 
 
 def test_equal_versions_have_one_switch():
     assert {switch_of(text).base for text in ("2.9", "2.9.0", "02.9.0.0")} == {"2.9.0.4"}
 
 
-@pytest.mark.parametrize("text", IN_ORDER.split())
-def test_only_the_empty_version_of_a_pre_release_is_a_pre_release(text):
-    """Else a resolver that refuses the device wheels as pre-releases would install no kernels."""
-    early = [one for one in Position if Version(switch_of(text).version(one)).is_prerelease]
-    assert early == [Position.NARROWED] * Version(text.partition("-")[0]).is_prerelease
+def test_a_requirement_accepts_just_the_versions_that_it_is_given():
+    switch, rng = switch_of("1!2.0rc1"), random.Random(0)
+    for _ in range(50):
+        wanted = {switch.lowest, *rng.sample(switch.wheel_versions, rng.randrange(6))}
+        specifier = Requirement(switch.accepting(wanted)).specifier
+        assert set(specifier.filter(versions_of(switch))) == wanted
 
 
 def replacing(old, new):
@@ -61,11 +69,15 @@ def replacing(old, new):
         ("*.4.0-*", replacing(b"Requires-Dist: sdk-gfx1100", b"X: "), "extras"),
         ("*.4.2-*", replacing(b"\n\n", b"\nRequires-Dist: other\n\n"), "extras"),
         ("*.4.2-*", replacing(b"gfx11==1.0", b"gfx11>=1.0"), "extras"),
-        ("*.4.1-*", replacing(b"\n\n", b"\nRequires-Dist: demo-device-gfx9\n\n"), "metadata"),
-        ("*.4.1-*", lambda files: files.update({"start.pth": b""}), "metadata"),
+        ("*.4.1.2-*", replacing(b"\n\n", b"\nRequires-Dist: demo-device-gfx9==1.0\n\n"), "extras"),
+        ("*.4.1.2-*", replacing(b"Requires-Dist: demo-device-gfx11", b"X: "), "extras"),
+        ("*.4.1.1-*", None, "missing-wheel"),
+        ("*.4.1.1-*", lambda files: files.update({"start.pth": b""}), "metadata"),
         ("*.4.0-*", None, "missing-wheel"),
         ("demo-*linux*", replacing(b"Requires-Dist: demo-device==1.0.0.4.*\n", b""), "extras"),
-        ("demo-*linux*", replacing(b"==1.0.0.4.1;", b"==1.0.0.4.2;"), "extras"),
+        ("demo-*linux*", replacing(b"<=1.0.0.4.1.2", b"<=1.0.0.4.2"), "extras"),
+        ("demo-*linux*", replacing(b"<=1.0.0.4.1.2", b"<=1.0.0.4.0"), "extras"),
+        ("demo-*linux*", replacing(b"!=1.0.0.4.1.1,", b""), "extras"),
     ],
 )
 def test_verify_finds_a_changed_switch(tmp_path, out, hosts, pattern, change, kind):
@@ -90,7 +102,10 @@ def test_verify_finds_a_switch_that_no_host_asks_for(tmp_path, out):
 
 @pytest.mark.parametrize(
     ("first", "second", "stale"),
-    [("auto", "all", "demo_device-1.0.0.4.3.tar.gz"), ("all", "none", "demo_device-1.0.0.4.1-py3")],
+    [
+        ("auto", "all", "demo_device-1.0.0.4.3.tar.gz"),
+        ("all", "none", "demo_device-1.0.0.4.1.1-py3"),
+    ],
 )
 def test_an_earlier_switch_may_not_stay_in_the_folder(tmp_path, out, first, second, stale):
     kpack.split(wheel_of(tmp_path), out, default=first)

@@ -1,15 +1,14 @@
 """`combine`: turn per-GPU builds into the release that `split` would make from a fat wheel."""
 
-import inspect
 from collections.abc import Iterable
-from typing import Any
+from typing import Unpack
 
-from kpack.commands.combine.preparing import prepare_builds
-from kpack.commands.combine.requirements import with_build_requirements
-from kpack.commands.split import split
+from kpack.commands.combine.builds import Builds
+from kpack.commands.split import SplitKeywords
 from kpack.errors import os_errors_explained
 from kpack.results import Result, StrPath
-from kpack.splitting.run import SplitRun, several
+from kpack.splitting.arguments import SplitArguments, parse_options, several
+from kpack.splitting.run import make_releases
 
 
 @os_errors_explained()
@@ -20,7 +19,7 @@ def combine(
     name: str | None = None,
     version: str | None = None,
     take: Iterable[str] = (),
-    **split_options: Any,
+    **split_options: Unpack[SplitKeywords],
 ) -> Result:
     """Make one release from builds for different GPUs. Their host code must be the same program.
 
@@ -32,9 +31,5 @@ def combine(
         take: `GLOB=WHEEL` rules. Where files that match GLOB differ between builds, use WHEEL's.
         split_options: Any keyword of `split`.
     """
-    bound = inspect.signature(split).bind(wheels, out, **split_options)
-    bound.apply_defaults()
-    run = SplitRun(bound.arguments, are_builds=True)
-    with run.options.resources.session() as session:
-        prepared = prepare_builds(run.paths, name, version, several(take), run.options, session)
-        return run.finish(prepared, with_build_requirements(run.options, prepared), session)
+    options = parse_options(SplitArguments(**split_options))
+    return make_releases(Builds(wheels, name, version, several(take)), out, options)

@@ -38,7 +38,7 @@ def with_build_requirements(
 def _refuse_rival_pins(pairs: Sequence[tuple[str, str]], options: SplitOptions) -> None:
     """Raise if two GPUs of a plain install require conflicting versions of a package.
 
-    An installer that cannot meet a plain install's requirements installs no kernels at all.
+    An installer that cannot meet a plain install's requirements falls back on one GPU's.
     """
     keys, chain = set(default_keys(options.default)), options.registry.chain
     plain = [(gpu, Requirement(text)) for gpu, text in pairs if keys & {"all", *chain(gpu)}]

@@ -15,11 +15,16 @@ def label(package: Package) -> str:
     return f"{package.name} {package.version}" if shell.version(package.version) else package.name
 
 
-def install(subject: Subject, gpu: str, gpus: Sequence[str], after_removing: Sequence[Package] = ()) -> str:
+def install(
+    subject: Subject, gpu: str, gpus: Sequence[str], after_removing: Sequence[Package] = ()
+) -> str:
     """Say how to install the device wheels that `gpu`, one of the examined `gpus`, needs."""
     installer, offered = subject.installer, subject.device_wheels.extras
     others = list(filter(None, map(offered.extra_for, gpus)))
-    commands, preparation = installer.add(offered.extra_for(gpu) or "", others), installer.preparation()
+    commands, preparation = (
+        installer.add(offered.extra_for(gpu) or "", others),
+        installer.preparation(),
+    )
     for mention in installer.project.mentions if installer.project else ():
         brought = set[str]().union(*(offered.brings.get(extra, ()) for extra in mention.extras))
         if mention.group and offered.needed_by(gpu) <= brought:

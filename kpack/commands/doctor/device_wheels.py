@@ -6,7 +6,6 @@ from kpack.commands.doctor import advice
 from kpack.commands.doctor.subjects import Subject
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
-from kpack.release.switch import Position
 from kpack.validate.report import Report
 from kpack.wheels.installed import Package
 
@@ -50,7 +49,12 @@ def _serves(device: Package, gpu: str, registry: Registry) -> bool:
 
 
 def _report_stale(
-    subject: Subject, host: Package, gpu: str, gpus: Sequence[str], stale: Sequence[Package], report: Report
+    subject: Subject,
+    host: Package,
+    gpu: str,
+    gpus: Sequence[str],
+    stale: Sequence[Package],
+    report: Report,
 ) -> None:
     device_wheels = subject.device_wheels
     needed = device_wheels.extras.needed_by(gpu)
@@ -60,7 +64,8 @@ def _report_stale(
         cause += " extra leaves the old device wheels in place"
     else:
         cause = f"it is from another build than {advice.label(host)}"
-    if not is_upgrade and all(device.project in needed for device in stale):
+    absent = needed - {device.project for device in (*stale, *device_wheels.current)}
+    if not (is_upgrade or absent) and all(device.project in needed for device in stale):
         mend = advice.reinstall(subject, stale)
     else:
         # pip replaces a wheel that has the same name and a new version. Uninstall the others first:
@@ -77,11 +82,13 @@ def _switch_cause(subject: Subject, gpu: str) -> str:
     switch, expected = device_wheels.switch, device_wheels.extras.switch
     if switch is None or switch.manifest is None:
         return ""
-    if (
-        expected
-        and switch.version == expected.version(Position.NARROWED)
-        and not device_wheels.current
-    ):
+    if expected and switch.version in expected.narrowed:
+        return (
+            f", but {advice.label(switch)} brings only the wheels for"
+            f" {expected.narrowed[switch.version]}: an extra or a lock file chose that version, or"
+            " the installer could not get one of the default's device wheels"
+        )
+    if expected and switch.version == expected.empty and not device_wheels.current:
         return (
             f", but {advice.label(switch)} brings none: an installer falls back on that version"
             " when it cannot install one of the default's device wheels"

@@ -15,7 +15,7 @@ from kpack.validate.report import Report
 def check_hip_runtime(subject: Subject, search: RuntimeSearch, report: Report) -> None:
     """Report each HIP runtime that a split library would load but that cannot read packs."""
     for name, binary in needing_runtime_support(subject.inventory.split_libraries).items():
-        if too_old := loader_of_binary(binary).runtime_warnings({name: binary}, {}, False):
+        if too_old := loader_of_binary(binary).runtime_warnings({name: binary}, {}):
             report.add("runtime", subject.name, too_old[0].message)
         else:
             try:

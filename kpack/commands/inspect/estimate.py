@@ -1,11 +1,10 @@
-"""Estimate each GPU's download after `split --by target` or `thin`, without writing anything."""
+"""Estimate each GPU's download after `split` or `thin`, without writing anything."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from kpack.binary.fatbin import FatBinary
-from kpack.binary.hip_runtime import surely_reads_compressed
 from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.download import Shares, archived_size, by_processor, packed_size
 from kpack.commands.inspect.results import Estimate
@@ -16,7 +15,10 @@ from kpack.formats.pack import compress_kernel
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.streams import Chunk
 from kpack.io.workers import Workers
+from kpack.loaders.compression import compression_support
+from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
+from kpack.splitting.family_sizes import FamilySizes, Packing
 from kpack.wheels.compression import EFFORTS, deflate_piece
 from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.reader import Wheel
@@ -24,7 +26,7 @@ from kpack.wheels.reader import Wheel
 # One code object in `_ONE_IN` is compressed as it would be in a pack, as a sample of the rest.
 _ONE_IN, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 3, 12
 # What a split adds: a device wheel's metadata, the switch, and the host's loader and new metadata.
-_METADATA_BYTES = 15_000
+_METADATA_BYTES = 27_000
 _HOST_SAMPLES, _HOST_SAMPLE_BYTES = 8, 256 * 1024
 # Host code that deflates to less than this fraction of its current size was weakly compressed.
 _WEAK = 0.95
@@ -74,10 +76,15 @@ def estimate(
     except KpackError:
         return ()  # both commands would refuse the wheel
     libraries = {name: one for name, one in inventory.fat_libraries.items() if not one.obstacle}
-    bundles = _movable_bundles(libraries.values(), shares, workers)
+    support = {
+        name: compression_support(one, inventory.runtimes) for name, one in libraries.items()
+    }
+    compressed = {name for name in libraries if support[name].is_safe}
+    bundles = _movable_bundles(libraries, compressed, shares, workers)
     if not bundles and not inventory.databases:
         return ()
     host_saving = _host_saving(wheel, libraries, contents, shares)
+    beyond_own_code = _beyond_own_code(wheel, inventory, compressed, workers)
     estimates = []
     for gpu in inventory.gpus:
         size = wheel.size
@@ -90,8 +97,28 @@ def estimate(
             picked = inventory.registry.picks(gpu, bundle.shares)
             split += bundle.change_by_split(picked, is_input_weak=host_saving > 0)
             thin += bundle.change_by_thin(picked, is_input_weak=host_saving > 0)
-        estimates.append(Estimate(gpu, split=round(split), thin=min(round(thin), wheel.size)))
+        estimates.append(
+            Estimate(
+                gpu,
+                split=round(split),
+                thin=min(round(thin), wheel.size),
+                default=round(split + beyond_own_code[gpu]),
+            )
+        )
     return tuple(estimates)
+
+
+def _beyond_own_code(
+    wheel: Wheel, inventory: Inventory[object], compressed: Collection[str], workers: Workers
+) -> dict[str, float]:
+    """Estimate what each GPU downloads of other GPUs' files, as `split` groups them by default."""
+    packing = Packing(EFFORTS["default"].zstd, compressed)
+    sizes, beyond = FamilySizes(wheel, inventory, inventory.gpus, packing, workers), {}
+    for family in inventory.registry.children(None):
+        is_divided = sizes.pays(family)
+        for gpu, cost in sizes.costs(family).items():
+            beyond[gpu] = max((cost.divided if is_divided else cost.whole) - cost.alone, 0)
+    return beyond
 
 
 def _host_saving(
@@ -127,12 +154,12 @@ def _deflate_factor(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> flo
 
 
 def _movable_bundles(
-    libraries: Iterable[FatBinary], shares: Shares, workers: Workers
+    libraries: Mapping[str, FatBinary], safe: Collection[str], shares: Shares, workers: Workers
 ) -> list[_Movable]:
     bundles = []
     may_be_compressed: set[Bundle] = set()
-    for binary in libraries:
-        if surely_reads_compressed(binary):
+    for name, binary in libraries.items():
+        if name in safe:
             may_be_compressed.update(binary.bundles.values())
         for address, bundle in binary.bundles.items():
             if bundle.code_objects and not any(address in kept for kept in binary.pinned):

@@ -63,11 +63,13 @@ class Estimate:
         gpu: The GPU's target.
         split: After `split --by target`: the host wheel and the GPU's device wheels.
         thin: After `thin` for this GPU alone.
+        default: After `split` with no flags, which divides a family only where that pays.
     """
 
     gpu: str
     split: int
     thin: int
+    default: int
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders import loader_of_binary
 from kpack.loaders.native import additions
-from kpack.wheels import entry_points
 from kpack.output.writer import Draft, PendingMember, Writer, renamed
 from kpack.scan.inventory import Inventory
+from kpack.wheels import entry_points
 from kpack.wheels.names import WheelName, under_distribution
 from kpack.wheels.reader import Wheel
 

@@ -10,13 +10,11 @@ from dataclasses import replace
 from kpack.binary import redirect
 from kpack.binary.fatbin import FatBinary, read_image
 from kpack.binary.ranges import span
-from kpack.diagnostics.notices import Notice
 from kpack.errors import KpackError
 from kpack.formats import bundle_pack
 from kpack.formats.bundle_pack import BundlePack
 from kpack.formats.marker import NativeMarker, entry_name, pack_paths
 from kpack.io.data import Data, Edit, Zeros, are_equal, edited
-from kpack.loaders.compression import compression_warnings
 from kpack.loaders.interface import (
     FoundCode,
     Loader,
@@ -55,15 +53,6 @@ class NativeLoader(Loader[NativeMarker]):
             for pack in code.packs:
                 packs.setdefault(pack.item.member.name, pack)
         return [packs[name] for name in sorted(packs)]
-
-    def runtime_warnings(
-        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data], compress: bool
-    ) -> list[Notice]:
-        if not compress:
-            return []
-        return [
-            one for name in binaries for one in compression_warnings(name, binaries[name], runtimes)
-        ]
 
     def read_pack(self, data: Data, place: str) -> Pack:
         return bundle_pack.read_bundle_pack(data, place)

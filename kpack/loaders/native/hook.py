@@ -18,7 +18,7 @@ _MODULE_SUFFIXES = (".py", ".pyc", ".so", ".pyd")
 _TRIGGER_KINDS = ("pre_find_module_path", "pre_safe_import_module")
 
 _HEADER = "# Written by kpack, for PyInstaller. SPDX-License-Identifier: MIT-0\n"
-_PACKAGE = '''\
+_PACKAGE = """\
 import os
 
 # A program that imports one of these gets the GPU code.
@@ -39,8 +39,8 @@ def hook_dirs():
         except Exception as error:
             __import__("warnings").warn("%s failed: %r" % (OWN_HOOK_DIRS, error))
     return folders + [os.path.dirname(__file__)]
-'''
-_COLLECTOR = '''\
+"""
+_COLLECTOR = """\
 import glob
 import os
 import sys
@@ -61,8 +61,8 @@ def hook(api):
         for path in sorted(glob.glob(os.path.join(glob.escape(os.path.join(site, FOLDER)), PACKS))):
             packs.setdefault(os.path.basename(path), os.path.abspath(path))
     api.add_datas([(path, FOLDER) for path in packs.values()])
-'''
-_TRIGGER = '''\
+"""
+_TRIGGER = """\
 import importlib
 import pkgutil
 
@@ -73,7 +73,7 @@ def {kind}(api):
         if name.startswith({prefix!a}):
             if api.module_name in importlib.import_module(name).PACKAGES:
                 api.module_graph.import_hook(name)
-'''
+"""
 
 
 def hook_package(project: str) -> str:

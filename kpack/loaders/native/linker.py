@@ -11,7 +11,9 @@ from kpack.binary.ranges import span
 from kpack.errors import KpackError, located
 from kpack.formats.marker import NativeMarker, PackListing
 from kpack.io.data import Data, Memory
+from kpack.io.streams import sha256
 from kpack.loaders.interface import MovingBundles, SplitRequest
+from kpack.loaders.native.additions import added_files, entry_points_of, is_addition
 from kpack.loaders.native.library import (
     PACK_FOLDER,
     link_of,
@@ -22,11 +24,9 @@ from kpack.loaders.native.library import (
 from kpack.loaders.native.listings import release_gpus
 from kpack.loaders.native.places import LoaderPlaces
 from kpack.output.writer import PendingMember, Writer
-from kpack.io.streams import sha256
-from kpack.loaders.native.additions import added_files, entry_points_of, is_addition
 from kpack.version import VERSION
 from kpack.wheels import entry_points
-from kpack.wheels.names import installed_path, installed_like, relative_path
+from kpack.wheels.names import installed_like, installed_path, relative_path
 
 Listings = tuple[PackListing, ...]
 

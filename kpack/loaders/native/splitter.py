@@ -9,11 +9,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kpack.binary.hip_runtime import surely_reads_compressed
 from kpack.formats.bundle import Bundle, Entry
 from kpack.formats.bundle_pack import StoredBundle, write_bundle_pack
 from kpack.formats.marker import PackListing
 from kpack.formats.pack import SUFFIX
+from kpack.gpus.division import Division
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.loaders.interface import (
@@ -32,9 +32,6 @@ from kpack.wheels.names import (
     install_scheme,
 )
 
-# How far down the registry's tree the packs are divided.
-_FAMILY, _SUB_FAMILY, _TARGET = 1, 2, 3
-_DEPTHS = {None: _FAMILY, "family": _FAMILY, "sub-family": _SUB_FAMILY, "target": _TARGET}
 # Upper bounds for a device wheel's metadata (without licences) and for one member's overhead.
 _METADATA_BYTES = 4000
 _MEMBER_BYTES = 600
@@ -66,7 +63,8 @@ class NativeSplitter(Splitter):
         self._linker = Linker(request)
         self._gpus = request.chosen or request.inventory.gpus
         self._kept = request.kept_processors()
-        self._depths = dict.fromkeys(self._registry.nodes, _DEPTHS[request.by])
+        self._present = self._kept & {target.processor for target in self._inventory.targets}
+        self._division = request.division
         # For each binary, and each processor that is kept, the GPUs that need that code.
         self._users: dict[str, dict[str, set[str]]] = {}
 
@@ -93,9 +91,7 @@ class NativeSplitter(Splitter):
         return {processor: users[processor] for processor in self._registry.ordered(wanted)}
 
     def _group_of(self, processor: str) -> str:
-        home, depth = self._registry.home(processor), self._depths[processor]
-        chain = self._registry.chain(home) if home else ()
-        return chain[-depth] if depth < _TARGET and len(chain) >= depth else processor
+        return self._division.pack_group(processor, self._present, self._registry)
 
     def _listing(
         self, name: str, group: str, identity: str, users: Mapping[str, set[str]]
@@ -107,6 +103,9 @@ class NativeSplitter(Splitter):
         return PackListing(file_name, identity, majors_of(users), gpus)
 
     def split(self, binaries: Mapping[str, MovingBundles], writer: Writer) -> SplitCode:
+        if self._request.max_size and not all(map(self._level_for, binaries)):
+            # Uncompressed code gains nothing from sharing a pack, so make one for each target.
+            self._division = Division.at_level("target", self._registry)
         stored: dict[BundlePart, StoredBundle] = {}
         while True:
             planned = [one for name in binaries for one in self._plan(name, binaries[name])]
@@ -136,27 +135,24 @@ class NativeSplitter(Splitter):
             if member not in started:
                 is_plain = not self._level_for(pack.binary)
                 finish = writer.start(member, self._wheel.new_stamp, content, deflate=is_plain)
-                started[member] = (finish, pack_users[pack], is_plain)
+                started[member] = (finish, pack, is_plain)
         packs = []
-        for finish, own, is_plain in started.values():
-            item = finish()
+        for finish, pack, is_plain in started.values():
+            item, own = finish(), pack_users[pack]
             # In a compressed pack, one processor's code may account for nearly all the bytes.
             packs.append(
-                PackFile(item, own, item.member.stored.size // (len(own) if is_plain else 1))
+                PackFile(
+                    item, pack.group, own, item.member.stored.size // (len(own) if is_plain else 1)
+                )
             )
         return SplitCode(files, FinishedPacks(packs))
 
     def _level_for(self, name: str) -> int:
         """Return the zstd level for a binary: 0 unless its runtime reads compressed bundles."""
-        binary = self._inventory.binaries[name]
-        may_compress = self._request.compress or surely_reads_compressed(binary)
-        return self._request.level if may_compress else 0
+        return self._request.level if name in self._request.compressed else 0
 
     def _plan(self, name: str, moving: MovingBundles) -> list[_PlannedPack]:
         level = self._level_for(name)
-        if self._request.max_size and not level:
-            # Uncompressed code gains nothing from sharing a pack, so make one for each target.
-            self._depths = dict.fromkeys(self._depths, _TARGET)
         groups = {processor: self._group_of(processor) for processor in self._users[name]}
         planned = []
         for group in dict.fromkeys(groups.values()):
@@ -188,8 +184,11 @@ class NativeSplitter(Splitter):
                     size += wheel.members[name].stored.size + _MEMBER_BYTES
             if size + overhead > self._request.max_size and self._registry.nodes[group].is_group:
                 too_large.add(group)
-        for processor in [one for one in self._depths if self._group_of(one) in too_large]:
-            self._depths[processor] = min(self._depths[processor] + 1, _TARGET)
+        # Compatible GPUs are parted too, if their common pack is what does not fit.
+        families = {self._registry.chain(group)[-1] for group in too_large}
+        self._division = Division(
+            self._division.divided | too_large, self._division.by_compatibility - families
+        )
         return bool(too_large)
 
 

@@ -47,7 +47,7 @@ class RocmLoader(Loader[RocmMarker]):
         return write_packs(codes, wanted, writer)
 
     def runtime_warnings(
-        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data], compress: bool
+        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data]
     ) -> list[Notice]:
         messages = []
         for name, runtime in runtimes.items():

@@ -41,9 +41,9 @@ def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) ->
                 content = write_pack(pack, escaped(host.name.project), wanted.is_compressed)
             path = pack_path.replace(PLACEHOLDER, pack.processor)
             finish = writer.start(path, host.new_stamp, content, not wanted.is_compressed)
-            started.append((finish, {pack.processor: gpus}))
-    items = [(finish(), users) for finish, users in started]
-    return [PackFile(item, users, item.member.stored.size) for item, users in items]
+            started.append((finish, pack.processor, gpus))
+    items = [(finish(), processor, gpus) for finish, processor, gpus in started]
+    return [PackFile(item, key, {key: gpus}, item.member.stored.size) for item, key, gpus in items]
 
 
 def _plan_packs(

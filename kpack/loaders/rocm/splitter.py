@@ -33,8 +33,7 @@ class Kernels:
 
     Attributes:
         pack_path: Where the packs are installed, with a placeholder for the GPU.
-        offers: For each entry name, the hash of each target's code object. With --share, names that
-            an earlier wheel has packed are left out.
+        offers: For each entry name, the hash of each target's code object.
         kernels: The compressed code objects, by that hash.
     """
 
@@ -90,16 +89,12 @@ class RocmSplitter(Splitter):
         self, binaries: Mapping[str, MovingBundles]
     ) -> dict[str, dict[TargetId, CodeObject]]:
         """Collect the code objects that a kept GPU could load, by entry name and then target."""
-        processors, already = self._request.kept_processors(), self._request.already_packed
-        # An entry name is a hash of its code, so an earlier wheel's entry can be reused if that
-        # wheel kept the same GPUs.
-        scope = f"{self._pack_path} {self._request.chosen}"
+        processors = self._request.kept_processors()
         wanted = {}
         for name, moving in binaries.items():
             for index, bundle in enumerate(moving):
                 key = entry_name(self._kernel_names[name], index)
-                if bundle and (scope, key) not in already:
-                    already.add((scope, key))
+                if bundle:
                     wanted[key] = {
                         target: (bundle, entry)
                         for target, entry in bundle.code_objects.items()

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
+from kpack.gpus.division import chain_to_root
 from kpack.gpus.registry import Registry
 from kpack.loaders.lookup import processors_of
 from kpack.release.metadata import (
@@ -39,7 +40,8 @@ def expected_metadata(subject: Subject, gpus: Sequence[str]) -> SplitMetadata | 
 def _described(device: Wheel, registry: Registry) -> DeviceWheel:
     assert device.manifest is not None
     group = group_of(device.name.project, registry)
-    return DeviceWheel(device.name.project, group, device.manifest.keys, device.manifest.gpus)
+    found = device.manifest
+    return DeviceWheel(device.name.project, group, found.keys, found.gpus, found.follows)
 
 
 def check_device_wheels(subject: Subject, report: Report) -> None:
@@ -62,8 +64,11 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
             build=device.manifest.build,
             keys=_true_keys(device, device.manifest, subject),
             shared_by=found.shared_by,
-            format=found.format,
+            host=subject.wheels.host.name.project,
+            follows=tuple(one for one in device.manifest.follows if one in found.wheels),
         )
+        if device.manifest.stored_fields != found.stored_fields:
+            report.add("manifest", device.name, f"{manifest.FILE_NAME} is not in its host's format")
         report.add_each("manifest", device.name, differences(device.manifest, expected))
         report.add_each(
             "metadata", device.name, _metadata_faults(device.wheel, metadata, subject, report)
@@ -73,14 +78,17 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
 
 def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> tuple[str, ...]:
     """Correct the manifest's keys: drop those without a file, and add those that have one."""
-    if found.format == 1:
-        return ()
     registry = subject.registry
     names = [under_distribution(one.name, subject.wheels.host.name) for one in device.wheel.payload]
-    # A pack with several processors is filed under the first.
     packs = [processors_of(subject.packs[name]) for name in names if name in subject.packs]
-    needed = {key for processors in packs for key in registry.ordered(processors)[:1]}
     possible = {key for pack in subject.packs.values() for key in processors_of(pack)}
+    needed = set()
+    for first in (key for processors in packs for key in registry.ordered(processors)[:1]):
+        # A pack is filed under a group of its processors, or under the first of them.
+        groups = chain_to_root(first, registry)
+        possible.update(groups)
+        if set(found.keys).isdisjoint([first, *groups]):
+            needed.add(first)
     for key in {database.key for database in device.databases.values()} & registry.nodes.keys():
         possible.update(registry.chain(key))
         if set(found.keys).isdisjoint(registry.chain(key)):
@@ -98,7 +106,7 @@ def _metadata_faults(
     inherited = inherited_lines([host.metadata for host in subject.sharers])
     if not subject.has_all_sharers:
         inherited = inherited.keeping(lambda name, value: value in found.all(name))
-    if device.manifest and device.manifest.format == 1:
+    if device.manifest and "device_requires" not in device.manifest.stored_fields:
         found = _without_later_requirements(found)
         if found != device.metadata:
             report.skip("the lines of --device-requires, which format 1 did not record")

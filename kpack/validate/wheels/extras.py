@@ -23,8 +23,10 @@ def check_extras(subject: Subject, report: Report) -> None:
     for gpu in subject.host_manifest.gpus if subject.host_manifest else ():
         if extras.extra_for(gpu) is None:
             report.add("extras", name, f"it has no extra device-{gpu}")
+    followed = {name for one in wheels.devices if one.manifest for name in one.manifest.follows}
     for device in wheels.devices:
-        if wheels.host.name.project not in pinned_projects(device.metadata, wheels.host.version):
+        pinned = pinned_projects(device.metadata, wheels.host.version)
+        if wheels.host.name.project not in pinned and device.name.project not in followed:
             report.add("extras", device.path.name, "it does not require its host's version")
         for gpu in device.manifest.gpus if device.manifest else ():
             if device.name.project not in extras.needed_by(gpu):

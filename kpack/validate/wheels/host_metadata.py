@@ -102,7 +102,7 @@ def _check_split_lines(
         declared = [canonicalize_name(value) for name, value in added if name == "provides-extra"]
         if sorted(declared) != sorted(found.extras):
             report.add("extras", subject.name, "its new extras are not those in its manifest")
-    check_release_lines(subject, found, metadata.extras(), added, report)
+    check_release_lines(subject, found, metadata, added, report)
 
 
 def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report) -> None:
@@ -129,13 +129,13 @@ def _variant_file_faults(subject: Subject, found: Manifest) -> Iterator[str]:
             yield "it is named as a variant wheel, but has no marker for a device wheel"
         return
     gpus = variant_gpus(host.metadata.extras, subject.registry)
-    if found.format <= 2:  # which gave each host only its own GPUs
+    if not found.conventions.describes_release:
         gpus = {subject.registry.nodes[gpu].packaged_as for gpu in found.gpus}
     try:
         described = json.loads(host.read_dist_info(variant.FILE_NAME))
     except (ValueError, RecursionError):
         described = None
-    if found.format == 1 and isinstance(described, dict):
-        described.pop("providers", None)  # a key of an earlier draft of PEP 825
+    if found.conventions.names_providers and isinstance(described, dict):
+        described.pop("providers", None)
     if described != variant.variant_description(host.name.variant, gpus):
         yield f"its {variant.FILE_NAME} does not describe its label and its GPUs"

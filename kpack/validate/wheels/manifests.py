@@ -1,9 +1,10 @@
 """Check that a host's `kpack.json` is correct: `doctor` and `merge` rely on it."""
 
 from collections.abc import Iterator
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from kpack.formats.manifest import FILE_NAME, Manifest
+from kpack.io.streams import sha256
 from kpack.loaders import LOADERS, by_loader
 from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
@@ -16,6 +17,10 @@ def check_host_manifest(subject: Subject, report: Report) -> None:
     for name in (*manifest.sha256, *manifest.excluded):
         if name not in subject.files:
             report.add("missing-file", subject.name, f"{name} is in none of the wheels")
+    if manifest.source_sha256 and subject.original:
+        files = subject.original.wheel.input_files
+        if sorted(sha256(file.chunks()).hex() for file in files) != list(manifest.source_sha256):
+            report.skip("the SHA-256 that is recorded for the fat wheel: it is of another file")
     if not subject.is_copy:
         expected = _true_host if manifest.role == "host" else _true_thinned
         report.add_each(
@@ -24,9 +29,9 @@ def check_host_manifest(subject: Subject, report: Report) -> None:
 
 
 def differences(found: Manifest, expected: Manifest) -> Iterator[str]:
-    for one in fields(Manifest):
-        if getattr(found, one.name) != getattr(expected, one.name):
-            yield f"{FILE_NAME} is wrong about '{one.name}'"
+    for name in found.stored_fields:
+        if getattr(found, name) != getattr(expected, name):
+            yield f"{FILE_NAME} is wrong about '{name}'"
 
 
 def _true_host(subject: Subject, found: Manifest) -> Manifest:
@@ -40,22 +45,24 @@ def _true_host(subject: Subject, found: Manifest) -> Manifest:
         gpus=_true_gpus(subject, found),
         sha256={listed: found.sha256.get(listed, "") for listed in hashed},
         keys=(),
+        host="",
+        follows=(),
+        never_served=(),
     )
-    if found.format == 1:
-        return expected
     is_auto = found.default == "auto"
-    has_switch = found.default != "none" and found.format > 2
+    has_switch = found.default != "none" and found.conventions.default_by != "pins"
     is_sharer = {str(name), str(name.without_variant())}.intersection(found.shared_by)
     return replace(
         expected,
         tag=name.tag,
         release_tags=tuple(sorted({*found.release_tags, name.tag})),
         shared_by=found.shared_by if is_sharer else (),
-        auto=found.auto if is_auto and found.format == 2 else "",
+        auto=found.auto if is_auto and not has_switch else "",
         auto_sha256=found.auto_sha256 if is_auto else "",
         switch=(found.switch or "missing") if has_switch else "",
         switch_base=found.switch_base if has_switch else "",
-        loader=_true_loader(subject, found) if found.format > 2 else "",
+        switch_sets=found.switch_sets if has_switch else (),
+        loader=_true_loader(subject, found),
     )
 
 
@@ -76,13 +83,15 @@ def _true_thinned(subject: Subject, found: Manifest) -> Manifest:
             if gpus.isdisjoint(users):
                 gpus.update(users)
     ordered = subject.registry.ordered(gpus)
-    return Manifest("thinned", ordered, True, sha256=hashes, format=found.format)
+    served = {*ordered, *(subject.original.servable_gpus if subject.original else ())}
+    never = subject.registry.ordered(set(found.never_served) - served)
+    return Manifest("thinned", ordered, True, sha256=hashes, never_served=never)
 
 
 def _true_gpus(subject: Subject, found: Manifest) -> tuple[str, ...]:
     """Return the manifest's GPUs, without any that the fat wheel did not support."""
     gpus = set(found.gpus)
-    if subject.original and found.format > 1:
+    if subject.original and found.conventions.lists_served_gpus:
         gpus.intersection_update(subject.original.servable_gpus)
     return subject.registry.ordered(gpus)
 

@@ -9,7 +9,9 @@ from packaging.utils import canonicalize_name
 
 from kpack.formats import variant
 from kpack.formats.manifest import Manifest
+from kpack.release.audiences import Audience
 from kpack.release.metadata import (
+    SplitMetadata,
     default_keys,
     default_lines,
     extra_name,
@@ -18,6 +20,7 @@ from kpack.release.metadata import (
     host_fields,
     variant_fields,
 )
+from kpack.release.switch_plan import plan_switch
 from kpack.release.wheel_sets import DEVICE_EXTRA
 from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
@@ -28,7 +31,6 @@ from kpack.wheels.metadata import (
     normalized,
     parse_requirement,
     shown,
-    under_extra,
     without_marker,
 )
 
@@ -42,20 +44,20 @@ _VARIANT_MARKER = re.compile(rf'"[^"]+" in {variant.PROPERTIES}$')
 def check_release_lines(
     subject: Subject,
     found: Manifest,
-    own_extras: Mapping[str, Sequence[str]],
+    metadata: SplitMetadata,
     added: Sequence[Field] | None,
     report: Report,
 ) -> None:
-    """Compare the host's lines with `own_extras`, the extras it would have as the only host.
+    """Compare the host's lines with those that `metadata` gives it as the only host.
 
     `added` is None without the fat wheel. Then only missing lines can be detected.
     """
     extras, name = subject.wheels.extras, subject.name
     # With several hosts, lines get environment markers, and some are only for the other hosts. And
     # manifest format 1 did not record `--device-requires`.
-    is_exact = found.format > 1 and len(found.release_tags) <= 1
+    is_exact = "device_requires" in found.stored_fields and len(found.release_tags) <= 1
     compared = normalized if is_exact else _without_platform
-    expected = Counter(map(compared, _expected_fields(subject, found, own_extras)))
+    expected = Counter(map(compared, _expected_fields(subject, found, metadata, is_exact)))
     present = [field for field in extras.metadata.fields() if _applies(field, subject)]
     for field in expected - Counter(map(compared, present)):
         report.add("extras", name, f"METADATA lacks {shown(field)}")
@@ -73,17 +75,23 @@ def check_release_lines(
 
 
 def _expected_fields(
-    subject: Subject, found: Manifest, own_extras: Mapping[str, Sequence[str]]
+    subject: Subject, found: Manifest, metadata: SplitMetadata, is_exact: bool
 ) -> list[Field]:
-    host, extras = subject.wheels.host, subject.wheels.extras
+    host, extras, own_extras = subject.wheels.host, subject.wheels.extras, metadata.extras()
+    narrowing: Mapping[str, str] = {}
+    if extras.switch and extras.switch.empty:
+        narrowing = dict.fromkeys(own_extras, f"{extras.switch.project}=={extras.switch.empty}")
+    elif extras.switch and is_exact:
+        alone = [Audience(frozenset(), [metadata])]
+        narrowing = plan_switch(extras.switch, alone, found.default).narrowing
     # The registry may have learned more spellings since the split.
     required = {None, *map(extra_name, own_extras), *found.extras}
-    required.update(host.metadata.extras if found.format > 2 else ())
-    written = host_fields(own_extras, extras.switch, subject.registry)
+    required.update(host.metadata.extras if found.conventions.describes_release else ())
+    written = host_fields(own_extras, extras.switch, narrowing, subject.registry)
     fields = [field for field in map(normalized, written) if extra_in(field) in required]
     if host.name.variant and extras.has_added_variant:
         fields += variant_fields(own_extras, subject.registry)
-    if found.format <= 2:  # which had no switch
+    if found.conventions.default_by == "pins":
         plain = default_lines(own_extras, found.default)
         plain = [f"{found.auto}=={host.version}"] if found.default == "auto" else plain
         fields += [("Requires-Dist", line) for line in plain]
@@ -125,23 +133,23 @@ def _faults_beside_others(
     extras, registry = subject.wheels.extras, subject.registry
     known_extras = {name for key in (*registry.nodes, "all") for name in extra_names(key, registry)}
     templates = template_requirements(subject, found)
-    of_the_switch = set()
-    if switch := extras.switch:
-        narrowing = [under_extra(switch.narrowed, extra) for extra in extras.brings]
-        of_the_switch = set(map(normalized, [*narrowing, ("Requires-Dist", switch.any_position)]))
+    plain = extras.switch and normalized(("Requires-Dist", extras.switch.any_version))
+    is_unrecorded = "device_requires" not in found.stored_fields
     pinned = set()
     for name, value in added:
         base = without_marker(value) if name == "requires-dist" else None
         if name == "provides-extra" and value in known_extras:
             continue
-        if normalized((name, value)) in of_the_switch:
+        if normalized((name, value)) == plain:
             continue
+        if base and extras.is_switch(base) and extra_of(value) in extras.brings:
+            continue  # `check_switch` examines these
         if base and extras.is_of_the_release(base) and not extras.is_switch(base):
             pinned.add(canonicalize_name(base.name))
             yield from _pin_faults(subject, found, value, base)
         elif base and str(base) in templates:
             report.skip("the markers of --device-requires in a release of several hosts")
-        elif base and found.format == 1 and (extra_of(value) in known_extras or _is_variant(value)):
+        elif base and is_unrecorded and (extra_of(value) in known_extras or _is_variant(value)):
             report.skip("the lines of --device-requires, which format 1 did not record")
         else:
             yield f"METADATA has gained {shown((name, value))}"

@@ -1,11 +1,15 @@
-"""Check that a host's switch is present, and requires the device wheels of the host's default."""
+"""Check that a host's switch is present, and that each of its versions brings the right wheels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from kpack.formats.manifest import Manifest
 from kpack.io.streams import sha256
-from kpack.release.metadata import default_keys, extra_name
-from kpack.release.switch import WHEEL_POSITIONS, Position, Switch
+from kpack.release.metadata import default_keys, extra_name, extra_names
+from kpack.release.switch import Switch
+from kpack.release.wheel_sets import Extras
 from kpack.validate.report import Report
 from kpack.validate.wheels.release_lines import template_requirements
 from kpack.validate.wheels.subject import Subject
@@ -16,38 +20,60 @@ from kpack.wheels.zip.rules import zip_faults
 
 
 def check_switch(subject: Subject, report: Report) -> None:
-    found, switch = subject.host_manifest, subject.wheels.extras.switch
-    if found is None or switch is None:
+    found, extras, host = subject.host_manifest, subject.wheels.extras, subject.wheels.host
+    if found is None or (switch := extras.switch) is None:
         return
-    host = subject.wheels.host
     # Another host of the release may have a later build tag, and so decide the version.
     is_alone = len(found.release_tags) == 1 and not host.name.build
     if is_alone and switch.base != Switch.for_release([host.name], None).base:
         report.add("manifest", subject.name, "its switch is for another version")
     given = {str(wheel.name): wheel for wheel in subject.wheels.switches}
-    for position in WHEEL_POSITIONS:
-        name = str(switch.wheel_name(position))
+    brought = {}
+    for version in switch.wheel_versions:
+        name = str(switch.wheel_name(version))
         if name not in given:
             report.add("missing-wheel", subject.name, f"its switch {name} is missing")
             continue
-        wheel = given[name]
+        wheel, keys = given[name], _keys_of(version, switch, found)
         report.checked.append(wheel.path.name)
         if wheel.archive:
             report.add_each("zip", name, zip_faults(wheel.archive))
-        report.add_each("metadata", name, _file_faults(wheel, switch, position, host, found))
-        if position != Position.NARROWED:
-            report.add_each("extras", name, _requirement_faults(wheel, subject, found))
+        report.add_each("metadata", name, _file_faults(wheel, switch, version, host, found))
+        choices = [keys] if switch.is_emptiable else _with_kernels(keys, subject)
+        faults = [list(_requirement_faults(wheel, one, subject, found)) for one in choices]
+        report.add_each("extras", name, faults[0] if all(faults) else [])
+        brought[version] = _wheels_brought(wheel, extras)
+    if len(brought) == len(switch.wheel_versions):
+        report.add_each("extras", subject.name, _narrowing_faults(switch, brought, subject))
     if found.default != "auto" and host.path.with_name(switch.file_names[-1]).exists():
         message = f"installers would prefer it, though the default is {found.default}"
         report.add("stray-wheel", switch.file_names[-1], message)
 
 
+def _keys_of(version: str, switch: Switch, found: Manifest) -> list[str]:
+    """Return the keys of the extras whose requirements this version of the switch must have."""
+    if version == switch.empty:
+        return []
+    if version == switch.default or switch.is_emptiable:
+        return default_keys(found.default)
+    return [switch.narrowed.get(version, "all")]
+
+
+def _with_kernels(keys: list[str], subject: Subject) -> list[list[str]]:
+    """List what the switch may require in place of `keys`, if this host has no code for them."""
+    if any(_has_kernels(key, subject) for key in keys):
+        return [keys]
+    # It has empty wheels for them if no marker tells it from a host that has the code.
+    has_empty_wheels = any(map(subject.wheels.extras.needed_by, keys))
+    return [["all"], keys] if has_empty_wheels else [["all"]]
+
+
 def _file_faults(
-    wheel: Wheel, switch: Switch, position: Position, host: Wheel, found: Manifest
+    wheel: Wheel, switch: Switch, version: str, host: Wheel, found: Manifest
 ) -> Iterator[str]:
     """Yield a fault for each file that is not what `split` writes, given the requirements."""
     folder, required = f"{wheel.name.stem}.dist-info/", wheel.metadata.all("Requires-Dist")
-    files = switch.dist_info_files(position, host.name.project, required, found.format)
+    files = switch.dist_info_files(version, host.name.project, required, found.format)
     rows = [sha256_row(folder + name, sha256([text]), len(text)) for name, text in files.items()]
     files["RECORD"] = write_record([*rows, RecordRow(folder + "RECORD")])
     for name in sorted({*wheel.members, *(folder + name for name in files)}):
@@ -58,23 +84,99 @@ def _file_faults(
             yield f"{name} is not what kpack writes for this host"
 
 
-def _requirement_faults(wheel: Wheel, subject: Subject, found: Manifest) -> Iterator[str]:
-    """Yield a fault unless the switch requires exactly what the default's extras gained."""
+def _requirement_faults(
+    wheel: Wheel, keys: Sequence[str], subject: Subject, found: Manifest
+) -> Iterator[str]:
+    """Yield a fault unless `wheel` requires for this host just what the extras `keys` gained."""
     extras, templates = subject.wheels.extras, template_requirements(subject, found)
-    names = [extra_name(key) for key in default_keys(found.default)]
-    of_the_default = {}
+    gained: dict[str, set[str]] = {}
     for extra, requirement in extras.metadata.requirements():
         is_pin = extras.is_of_the_release(requirement) and not extras.is_switch(requirement)
-        base = str(without_marker(str(requirement)))
-        if extra in names and (is_pin or base in templates):
-            of_the_default[str(requirement)] = base
-    covered = set()
+        if extra and (is_pin or _base(requirement) in templates):
+            here = gained.setdefault(extra, set())
+            if extras.may_apply(requirement, extra):
+                here.add(_base(requirement))
+    expected = {base for key in keys for base in gained.get(extra_name(key), ())}
+    of_any_host = {_base(one) for extra, one in extras.metadata.requirements() if extra in gained}
+    is_alone, required = len(found.release_tags) <= 1, set()
     for line in wheel.metadata.all("Requires-Dist"):
-        readable = names if parse_requirement(line) else []
-        in_host = {normalized(under_extra(line, name))[1] for name in readable}
-        if in_host.isdisjoint(of_the_default):
-            yield f"it requires '{line}', which the default, {found.default}, does not"
-        covered |= in_host
-    for line, base in of_the_default.items():
-        if line not in covered:
-            yield f"a plain install does not bring {base}"
+        if (parsed := parse_requirement(line)) is None or extras.is_switch(parsed):
+            yield f"it requires '{line}', which no extra does"
+            continue
+        requirement = parsed
+        if is_alone and not _is_a_line_of(line, keys, extras):
+            yield f"it requires '{line}', which the extras for {', '.join(keys)} do not"
+        elif extras.may_apply(requirement, ""):
+            # Only a requirement with a marker of its own may hold in part of the host's scope.
+            if extras.applies(requirement, "") or _base(requirement) in templates:
+                required.add(_base(requirement))
+            if _base(requirement) not in expected:
+                yield f"it requires '{line}', which the extras for {', '.join(keys)} do not"
+        elif _base(requirement) not in of_any_host:
+            yield f"it requires '{line}', which no extra does"
+    for base in sorted(expected - required):
+        yield f"an install that gets it does not bring {base}"
+
+
+def _base(requirement: Requirement) -> str:
+    return str(without_marker(str(requirement)))
+
+
+def _is_a_line_of(line: str, keys: Sequence[str], extras: Extras) -> bool:
+    in_host = {str(requirement) for _, requirement in extras.metadata.requirements()}
+    return any(normalized(under_extra(line, extra_name(key)))[1] in in_host for key in keys)
+
+
+def _has_kernels(key: str, subject: Subject) -> bool:
+    """Whether a device wheel of this host has files for a GPU that `key` names."""
+    members = set(subject.registry.members(key)) if key != "all" else set(subject.registry.gpus)
+    brought = subject.wheels.extras.needed_by(key)
+    present = {one.name.project: one.manifest for one in subject.wheels.devices}
+    # A wheel that is missing is reported elsewhere.
+    return any(
+        (found := present.get(name)) is None or (found.keys and members.intersection(found.gpus))
+        for name in brought
+    )
+
+
+def _wheels_brought(wheel: Wheel, extras: Extras) -> set[str]:
+    """Return the host's device wheels that an install of the switch `wheel` gets."""
+    own = [one for _, one in wheel.metadata.requirements() if extras.is_device_wheel(one)]
+    return {canonicalize_name(one.name) for one in own if extras.applies(one, "")}
+
+
+def _narrowing_faults(
+    switch: Switch, brought: Mapping[str, set[str]], subject: Subject
+) -> Iterator[str]:
+    """Yield a fault for each extra that makes an installer pick the wrong version of the switch."""
+    extras, registry = subject.wheels.extras, subject.registry
+    keys = [key for key in (*registry.nodes, "all") if _has_kernels(key, subject)]
+    # For any other extra, the switch brings everything.
+    with_kernels = {name for key in keys for name in extra_names(key, registry)}
+    lines: dict[str | None, list[Requirement]] = {}
+    for extra, requirement in extras.metadata.requirements():
+        if extras.is_switch(requirement):
+            lines.setdefault(extra, []).append(requirement)
+    for extra, own in extras.brings.items():
+        if extra not in with_kernels and extra not in lines:
+            continue  # the fat wheel's own extra, or one with nothing for this host
+        accepted = switch.wheel_versions
+        for one in lines.get(extra, ()):
+            accepted = [version for version in accepted if one.specifier.contains(version, True)]
+        if switch.is_emptiable:
+            is_right = accepted == [switch.empty]
+        elif extra not in lines:
+            is_right = brought[switch.default] == own
+        else:
+            is_right = (
+                switch.lowest in accepted
+                and [str(one) for one in lines[extra]] == [_line(switch, accepted, extra)]
+                and all(brought[version] >= own for version in accepted)
+                and (brought[accepted[-1]] == own or extra not in with_kernels)
+            )
+        if not is_right:
+            yield f"with {extra}, an installer would take the wrong version of the switch"
+
+
+def _line(switch: Switch, accepted: Sequence[str], extra: str) -> str:
+    return normalized(under_extra(switch.accepting(accepted), extra))[1]

@@ -50,27 +50,34 @@ def test_another_build_of_the_same_version(tmp_path, old, by):
     assert mended_by(old, finding.message, tmp_path / "new")
 
 
-def test_a_regrouped_upgrade_warns_of_the_old_wheel(tmp_path, out, old):
-    release(tmp_path, "2.0", "target")
-    verdict = examine(old.install("-U", "demo[device-gfx1100]", links=out).site)
+@pytest.fixture
+def divided(tmp_path, out):
+    """Without `previous`, a later release that joins the family knows nothing of these wheels."""
+    release(tmp_path, "1.0", "target")
+    return Environment(tmp_path / "env").install("demo[device-gfx1100]", links=out)
+
+
+def test_a_regrouped_upgrade_warns_of_the_old_wheel(tmp_path, out, divided):
+    release(tmp_path, "2.0")
+    verdict = examine(divided.install("-U", "demo[device-gfx1100]", links=out).site)
     warning = warned(verdict, "leftover-wheel")
     assert verdict.ok and "would delete files" in warning
-    assert mended_by(old, warning, out)
+    assert mended_by(divided, warning, out)
 
 
-def test_uninstalling_the_old_wheel_loses_the_new_database(tmp_path, out, old):
-    release(tmp_path, "2.0", "target")
-    old.install("-U", "demo[device-gfx1100]", links=out)._run("uninstall", "demo-device-gfx11")
-    (finding,) = examine(old.site).findings
+def test_uninstalling_the_old_wheel_loses_the_new_database(tmp_path, out, divided):
+    release(tmp_path, "2.0")
+    divided.install("-U", "demo[device-gfx1100]", links=out).uninstall("demo-device-gfx1100")
+    (finding,) = examine(divided.site).findings
     assert finding.kind == "missing-file" and finding.message.startswith(DATABASE)
-    assert mended_by(old, finding.message, out)
+    assert mended_by(divided, finding.message, out)
 
 
 @pytest.mark.parametrize("name", [DATABASE, DROPPED])
 def test_a_database_file_of_the_old_release(tmp_path, out, name):
-    release(tmp_path, "1.0", files={name: b"old"})
+    release(tmp_path, "1.0", "target", files={name: b"old"})
     environment = Environment(tmp_path / "env").install("demo[device-gfx1100]", links=out)
-    release(tmp_path, "2.0", "target")
+    release(tmp_path, "2.0")
     environment.install("-U", "demo[device-gfx1100]", links=out)
     (environment.site / name).unlink()
     (environment.site / name).write_bytes(b"old")

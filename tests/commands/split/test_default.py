@@ -141,15 +141,15 @@ def test_variants_verify_and_merge_know_the_default(tmp_path, out, default):
 
 def test_the_downloads_of_a_plain_install_and_of_each_extra(tmp_path):
     (wheel,) = kpack.split(wheel_of(tmp_path), default="gfx90a", dry_run=True).wheels
-    host, gfx9, gfx11, gfx12, _, narrowed, default = (output.size for output in wheel.outputs)
-    assert wheel.installs["demo"] == host + default + gfx9
-    assert wheel.installs["demo[device-all]"] == host + narrowed + gfx9 + gfx11 + gfx12
-    assert wheel.installs["demo[device-gfx11]"] == host + narrowed + gfx11
-    assert wheel.downloads["gfx1100"] == host + narrowed + gfx11
+    host, gfx9, gfx11, gfx12, lowest, _, only_gfx11, _, default = (o.size for o in wheel.outputs)
+    assert wheel.installs["demo"] == wheel.installs["demo[device-gfx9]"] == host + default + gfx9
+    assert wheel.installs["demo[device-all]"] == host + lowest + gfx9 + gfx11 + gfx12
+    assert wheel.installs["demo[device-gfx11]"] == host + only_gfx11 + gfx11
+    assert wheel.downloads["gfx1100"] == host + only_gfx11 + gfx11
 
 
 def test_mistyped_options_are_refused_before_the_scan(tmp_path, out, monkeypatch):
-    monkeypatch.setattr("kpack.commands.split.prepare_wheels", None)
+    monkeypatch.setattr("kpack.splitting.inputs.scan_wheel", None)
     with pytest.raises(kpack.KpackError, match="gfx90a cannot be the default: --gpus"):
         kpack.split(wheel_of(tmp_path), out, default="gfx90a", gpus="gfx11")
     with pytest.raises(kpack.KpackError, match="matches no member"):

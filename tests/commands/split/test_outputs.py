@@ -47,7 +47,7 @@ def test_a_release_of_many_wheels(tmp_path, out):
     wheels = [wheel_of(tmp_path, tag=f"cp31{n}-cp31{n}-linux_x86_64") for n in (1, 2)]
     wheels.append(wheel_of(tmp_path, "windows/lld.dll", tag="cp312-cp312-win_amd64"))
     result = kpack.split(wheels, out, verify=True)
-    assert len(set(paths(result))) == len(list(out.iterdir())) == 15
+    assert len(set(paths(result))) == len(list(out.iterdir())) == 17
     assert kpack.verify(out, against=wheels).ok
 
 

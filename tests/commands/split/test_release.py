@@ -47,7 +47,12 @@ def test_hosts_agree_and_each_requires_only_wheels_that_it_has(tmp_path, out):
         }
         assert required(first, tag, "device-all") == own == {f"demo-device-{gpu}" for gpu in gpus}
         assert required(first, tag) == set()
-        assert required(paths(result, "switch")[2], tag) == own
+        lowest, *narrowed, default = (
+            required(one, tag) for one in dict.fromkeys(paths(result, "switch"))
+        )
+        assert lowest == default == own
+        # A version for a GPU that this host lacks must bring it something too.
+        assert all(own >= wheels and bool(wheels) == bool(own) for wheels in narrowed)
     assert 'demo-device-gfx1100==1.0; extra == "device-gfx1100"' not in lines_of(first)[1]
     merged = kpack.merge(out, tmp_path / "merged")
     assert [metadata(path).items() for path in paths(merged)] == [metadata(fat[0]).items()] * 4
@@ -100,7 +105,7 @@ def test_a_budget_groups_the_release_as_a_whole(tmp_path, out):
     assert projects == [
         ("demo-device-gfx1100", 2),
         ("demo-device-gfx1101", 2),
-        ("demo-device", 3),
+        ("demo-device", 4),
         ("demo", 2),
     ]
 

@@ -31,7 +31,7 @@ def test_each_platform_gets_one_set_that_holds_each_code_object_once(tmp_path, o
     )
     assert windows.name == "demo_device_gfx11-1.0-py3-none-win_amd64.whl"
     assert pack_contents(pack_of(files_of(linux), "gfx1100"))[1] == [code("gfx1100", 0)]
-    assert len(list(out.iterdir())) == 9 and result.releases[0].shareable_bytes == 0
+    assert len(list(out.iterdir())) == 8 and result.releases[0].shareable_bytes == 0
 
 
 def test_device_code_that_differs_in_part(tmp_path, out, each_loader):

@@ -1,5 +1,6 @@
 """Whether a release can be shipped: the refusals, PyPI's rules and the report."""
 
+import hashlib
 import json
 import random
 
@@ -83,12 +84,58 @@ def test_a_larger_plain_install_is_warned_of(tmp_path, cli):
     assert kinds_of(kpack.split(fat, dry_run=True, default="auto")) == []
 
 
+def test_a_download_has_one_line_and_its_other_names_are_left_to_verbose(tmp_path, cli):
+    fat = wheel_of(tmp_path, library(bundle(["gfx1100", "gfx1101", "gfx942"])))
+    brief, long = (" ".join(cli("split", fat, "--dry-run", *v).out.split()) for v in ([], ["-v"]))
+    assert "demo[device-gfx11] gfx1100 gfx1101 RX 7900 XTX" in brief
+    assert "device-gfx110x" in long and "device-gfx110x" not in brief
+
+
+def test_the_report_names_the_gpus_that_were_left_out(tmp_path, cli):
+    said = cli("split", wheel_of(tmp_path), "--dry-run", "--gpus", "gfx90a,gfx1100").out
+    assert "--gpus dropped the code for gfx1201." in said
+    assert "# for gfx90a, gfx1100\n" in said and "any GPU" not in said
+
+
+def test_the_index_reaches_the_release_notes_and_the_manifest(tmp_path, out, cli):
+    url = "https://example.org/whl/rocm7.1"
+    said = cli("split", wheel_of(tmp_path), "-o", out, "--index-url", url, "--verify").out
+    assert f'pip install "demo==1.0" --index-url {url} ' in said
+    files = files_of(*out.glob("demo-*"))
+    assert json.loads(files["demo-1.0.dist-info/kpack.json"])["index_url"] == url
+    assert url.encode() in files["demo/libdemo.so"]
+
+
+@pytest.mark.parametrize(
+    "url",
+    ["https://me:secret@a.org/", "https://a.org/?secret", "https://a.org/$(secret)", "secret"],
+)
+def test_an_index_url_that_is_not_plain_is_refused_unrepeated(tmp_path, cli, url):
+    done = cli("split", wheel_of(tmp_path), "--dry-run", "--index-url", url)
+    assert done.status == 1 and "plain URL" in done.err and "secret" not in done.err
+
+
+def test_the_version_of_kpack_and_the_fat_wheels_hash_are_recorded(tmp_path, out):
+    fat = wheel_of(tmp_path)
+    digest, result = hashlib.sha256(fat.read_bytes()).hexdigest(), kpack.split(fat, out)
+    manifest = json.loads(files_of(*paths(result, "host"))["demo-1.0.dist-info/kpack.json"])
+    assert manifest["kpack_version"] == result.kpack_version == kpack.__version__
+    assert manifest["source_sha256"] == list(result.wheels[0].source_sha256) == [digest]
+    repacked = wheel_of(tmp_path / "again", date=(2027, 1, 1, 0, 0, 0))
+    assert "SHA-256" in " ".join(kpack.verify(out, against=repacked).unchecked)
+    assert "SHA-256" not in " ".join(kpack.verify(out, against=fat).unchecked)
+
+
 def test_the_report_ends_with_downloads_commands_and_a_verdict(tmp_path, out, cli):
     fat = wheel_of(tmp_path, tag=LINUX_311)
     lines = [" ".join(line.split()) for line in cli("split", fat, "-o", out).out.splitlines()]
     installs = [line.partition("% ")[2] for line in lines if "% " in line]
-    assert installs[0] == "demo" and installs[-1] == "demo[device-all]"
-    assert "demo[device-gfx11] [device-gfx110x] [device-gfx1100]" in installs
+    assert installs == [
+        "demo",
+        "demo[device-gfx90a] gfx90a MI250X",
+        "demo[device-gfx1100] gfx1100 RX 7900 XTX",
+        "demo[device-gfx1201] gfx1201 RX 9070 XT",
+    ]
     assert 'pip install "demo==1.0" # for any GPU' in lines
     assert any(line.startswith('pip install "demo[device-gfx1100]==1.0"') for line in lines)
     assert lines[-1].startswith("Verdict: ready to publish, once --verify")

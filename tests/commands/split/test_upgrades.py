@@ -2,18 +2,20 @@
 
 import os
 import subprocess
-from types import SimpleNamespace
+from copy import copy
+from dataclasses import fields
 from unittest.mock import Mock
 
 import pytest
 
 import kpack
 from fixtures.wheels import make_wheel
+from kpack.gpus.division import Division
 from kpack.io.data import Joined, Zeros
 from kpack.io.workers import Workers
 from kpack.loaders.rocm.splitter import _kernel_names
-from kpack.splitting.naming import release_tag
-from kpack.splitting.options import SplitOptions
+from kpack.splitting.arguments import SplitArguments, parse_options
+from kpack.splitting.naming import PackNames
 from kpack.wheels.names import parse_wheel_name
 from tests.bundles import Binary, bundle, files_of, kernels, library, unpack_marker
 from tests.damage import pack_name
@@ -115,12 +117,21 @@ def test_uninstalling_the_old_grouping_leaves_the_new_packs(tmp_path, out, insta
 
 
 def test_a_tag_does_not_depend_on_the_order_of_anything():
-    host = parse_wheel_name("demo-1.0-py3-none-any.whl")
-    options = SimpleNamespace(**dict.fromkeys(SplitOptions.__annotations__) | {"share": True})
+    host, options = parse_wheel_name("demo-1.0-py3-none-any.whl"), parse_options(SplitArguments())
     names = [str(number) for number in range(50)]
-    tag = release_tag(host, ["a", "b"], options, names)
-    assert release_tag(host, ["b", "a"], options, reversed(names)) == tag
-    assert tag == "2e1659830329"  # a set's order would differ from run to run
+    one, other = (PackNames.of(host, order, Division(), options) for order in ("ab", "ba"))
+    assert one.tag(names) == other.tag(reversed(names))
+
+
+def test_every_option_that_can_change_a_wheel_changes_the_tag():
+    host, options = parse_wheel_name("demo-1.0-py3-none-any.whl"), parse_options(SplitArguments())
+    usual, unnoticed = PackNames.of(host, (), Division(), options), set()
+    for field in fields(options):
+        changed = copy(options)
+        object.__setattr__(changed, field.name, "other")
+        if PackNames.of(host, (), Division(), changed) == usual:
+            unnoticed.add(field.name)
+    assert unnoticed == {"resources", "gate", "verify", "dry_run", "unpacked"}
 
 
 def test_the_bytes_do_not_depend_on_the_hash_seed(tmp_path):

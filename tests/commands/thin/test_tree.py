@@ -245,8 +245,8 @@ def test_an_images_absolute_link_is_not_followed_on_this_machine(tmp_path, rocm)
     assert outside.read_bytes() == binary("plain.so")
 
 
-@pytest.mark.parametrize(("minor", "kind"), [(1, "old-runtime"), (2, "needs-rocm-6.2")])
-def test_compress_goes_by_the_runtime_in_the_tree(tmp_path, minor, kind):
+@pytest.mark.parametrize(("minor", "warned"), [(1, ["old-runtime"]), (2, [])])
+def test_compress_goes_by_the_runtime_in_the_tree(tmp_path, minor, warned):
     tree_of(tmp_path, {"a.so": "links-hip6.so", f"libamdhip64.so.6.{minor}.60000": "libstub.so"})
     result = kpack.thin_tree(tmp_path, gpus="gfx1100", compress=True, allow="old-runtime")
-    assert kinds(result) == [kind, "stale-checksums"]
+    assert kinds(result) == [*warned, "stale-checksums"]

@@ -209,7 +209,7 @@ def test_outputs_that_fail_their_check_are_not_kept(fat, out, monkeypatch):
 
 @with_amds_loader
 def test_wheels_without_a_manifest(tmp_path, fat, out):
-    kpack.split(fat, out, by="target", default="none")
+    kpack.split(fat, out, by="target", default="none", prefix="demo-device")
     as_amd_would_write(out)
     assert kinds(out, fat) == kinds(out) == set()
     assert_same_kernels(fat, kpack.merge(out, tmp_path / "merged"), ["gfx90a", "gfx1100"])
@@ -224,7 +224,7 @@ def test_a_good_verdict_prints_one_line_and_nothing_else(tmp_path, out):
     done = subprocess.run([*KPACK, "verify", out, "--against", fat], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout == (
-        "ok: 7 wheels, 6 kernel lookups, and every file and metadata line against the fat wheel."
+        "ok: 9 wheels, 6 kernel lookups, and every file and metadata line against the fat wheel."
         " Not checked: whether the kernels run\n"
     )
 

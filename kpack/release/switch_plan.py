@@ -1,0 +1,63 @@
+"""Decide what each version of a switch requires, and which versions each extra accepts."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kpack.release.audiences import Audience, Needs, extra_keys, needs_of
+from kpack.release.metadata import default_keys
+from kpack.release.switch import Switch
+
+
+@dataclass(frozen=True)
+class SwitchPlan:
+    """A switch with its contents. Extras are named by their registry key, or `all`.
+
+    Attributes:
+        required: What each of its wheels requires, by version, lowest first.
+        narrowing: Each extra's requirement on the switch. One that names the default has none.
+        chosen: The version that an installer picks for each extra.
+        with_kernels: What each extra requires, or everything where that has no GPU's code.
+    """
+
+    switch: Switch
+    required: Mapping[str, Needs]
+    narrowing: Mapping[str, str]
+    chosen: Mapping[str, str]
+    with_kernels: Mapping[str, Needs]
+
+
+def plan_switch(named: Switch, audiences: Sequence[Audience], default: str) -> SwitchPlan:
+    """Give `named` a version for each distinct set of wheels that an extra names."""
+    wanted = {key: _with_kernels([key], audiences) for key in extra_keys(audiences)}
+    contents = {key: frozenset(needs) for key, needs in wanted.items()}
+    first_keys: dict[frozenset[tuple[str, int]], str] = {}
+    for key, content in contents.items():
+        first_keys.setdefault(content, key)
+    del first_keys[contents["all"]]
+    # Installers prefer the highest version that they may take, so the smallest sets come last.
+    keys = sorted(first_keys.values(), key=lambda key: -len(contents[key]))
+    switch = replace(named, sets=tuple(keys))
+
+    below_default = {switch.lowest: "all", **switch.narrowed}
+    required = {version: wanted[key] for version, key in below_default.items()}
+    required[switch.default] = _with_kernels(default_keys(default), audiences)
+    narrowing, chosen = {}, {}
+    for key, content in contents.items():
+        accepted = [version for version, held in below_default.items() if contents[held] >= content]
+        if content == frozenset(required[switch.default]):
+            chosen[key] = switch.default
+            if default == "auto":  # whoever names an extra wants no guess about the machine
+                narrowing[key] = switch.accepting([*accepted, switch.default])
+        else:
+            chosen[key], narrowing[key] = accepted[-1], switch.accepting(accepted)
+    return SwitchPlan(switch, required, narrowing, chosen, wanted)
+
+
+def _with_kernels(keys: Iterable[str], audiences: Sequence[Audience]) -> Needs:
+    """Return what the extras `keys` require. Hosts with no code for them get all that they have."""
+    needs: list[tuple[str, int]] = []
+    for number, audience in enumerate(audiences):
+        served = [key for key in keys if audience.has_kernels_for(key)]
+        for key in served or ["all"]:
+            needs += needs_of(key, audience, number)
+    return tuple(dict.fromkeys(needs))
