@@ -125,7 +125,7 @@ def test_take_chooses_a_copy_or_leaves_a_file_out(tmp_path, out):
     )
     host = files_of(*paths(result, "host"))
     assert host["demo/version.py"] == b"gfx90a"
-    assert [name for name in host if name.endswith(".txt")] == ["gfx1201.txt"]
+    assert [name for name in host if name.endswith(".txt") and "/" not in name] == ["gfx1201.txt"]
     assert "which build's version.py was meant" in kpack.verify(out, against=builds).unchecked
 
 
@@ -177,7 +177,7 @@ def test_what_auditwheel_vendored_is_paired_whatever_its_name(tmp_path, out):
         }
         builds.append(make_wheel(tmp_path, files, name=f"demo_{gpu}"))
     names = files_of(*paths(kpack.combine(builds, out, verify=True)))
-    assert sorted(name for name in names if ".libs/" in name and ".kpack" not in name) == [
+    assert sorted(name for name in names if ".libs/" in name and "kpack" not in name) == [
         "demo_gfx1100.libs/libkernels-89abcdef.so.1",
         "demo_gfx1100.libs/rocblas/library/TensileLibrary_lazy_gfx1100.dat",
         "demo_gfx1100.libs/rocblas/library/TensileLibrary_lazy_gfx90a.dat",

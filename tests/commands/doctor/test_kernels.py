@@ -85,7 +85,7 @@ def test_kpacks_loader_needs_no_real_files(tmp_path, out):
 
 
 def test_a_lost_loader(split):
-    (loader,) = split.glob("demo/[._]kpack/ld-linux*")
+    (loader,) = split.glob("demo/libkpack*")
     loader.unlink()
     assert loader.name in found(examine(split), "missing-file")
 

@@ -32,7 +32,7 @@ NEEDED = {
 
 def is_needed(name):
     """Whether the runtime or a library opens this file on the GPU. None opens metadata."""
-    return name in NEEDED or name.endswith((f"_{GPU}.kpack", "_gfx9.kpack", "-demo.so.1"))
+    return name in NEEDED or name.endswith((f"_{GPU}.kpack", "_gfx9.kpack", "_demo.so.1"))
 
 
 def changed_bytes(content, rng):

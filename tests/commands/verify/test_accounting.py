@@ -77,7 +77,7 @@ def shorten_last_frame(files):
     edit_toc(lambda toc: toc.update(zstd_size=toc["zstd_size"] - 4))(files)
 
 
-LOADER = "demo/_kpack/ld-linux-kpack2-demo.so.1"
+LOADER = "demo/libkpack2_demo.so.1"
 DAMAGE = {
     "unmeetable requirement": (
         HOST,
@@ -115,7 +115,7 @@ DAMAGE = {
     "loader lost": (HOST, lambda files: files.pop(LOADER), "binary"),
     "marker's GPUs": (HOST, replace_in(LIBRARY, b"\0gfx1100\0", b"\0gfx1101\0"), "binary"),
     "marker's majors": (HOST, replace_in(LIBRARY, b"\x0011\0gfx", b"\x0012\0gfx"), "binary"),
-    "loader's path": (HOST, replace_in(LIBRARY, b"$ORIGIN/_kpack", b"$ORIGIN/_kpacc"), "host-code"),
+    "loader's path": (HOST, replace_in(LIBRARY, b"$ORIGIN\0", b"$ORIGIM\0"), "host-code"),
 }
 
 ONLY_IN = {
