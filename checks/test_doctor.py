@@ -28,11 +28,11 @@ DATABASE = "demo/rocblas/library/TensileLibrary_{}.dat"
 def programs():
     """The folders with Poetry and PDM. Each has an environment of its own."""
     folders = []
-    for tool in ("poetry", "pdm"):
+    for tool, requirement in (("poetry", "poetry"), ("pdm", "pdm[locked]")):
         prefix = ROOT / "build/doctor" / tool
         if not (prefix / "bin" / tool).exists():
             run(sys.executable, "-m", "uv", "venv", "--clear", "-p", sys.executable, prefix)
-            run(sys.executable, "-m", "uv", "pip", "install", "-p", prefix, tool)
+            run(sys.executable, "-m", "uv", "pip", "install", "-p", prefix, requirement)
         folders.append(prefix / "bin")
     return [*folders, Path(sys.executable).parent]
 

@@ -1,6 +1,11 @@
 """The packs of kpack's own loader: one ready-made bundle for each wrapper of one binary.
 
 loader/pack.c reads them too. It accepts every pack that `read_bundle_pack` accepts.
+
+No byte of a pack is free. `read_bundle_pack` checks the header and each bundle's head, and
+`pack_faults` the padding, the places and the digests. `verify` compares the entries' ids and their
+code with the fat binary's. Only these are left: how zstd encoded a frame, the padding inside it,
+and empty rows after the last wrapper's. The runtime sees none of them.
 """
 
 import zlib
@@ -8,6 +13,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
+
+import xxhash
 
 from kpack import limits
 from kpack.errors import KpackError, located
@@ -101,7 +108,7 @@ def compressed_bundle(layout: BundleLayout, frame: Data, digest: bytes) -> Store
     """Build the bundle for `layout`, given one zstd frame of its padded sources.
 
     The table gets an uncompressed frame of its own, so that the loader can join bundles without a
-    decoder. The runtime uses `digest` only for caching, so any hash of the content will do.
+    decoder. `digest` must be the hash of the table and the frame that `pack_faults` expects.
     """
     table, padded = layout.table, _padded(len(layout.table))
     raw_block = (len(table) << 3).to_bytes(BLOCK_HEADER_BYTES, "little")
@@ -216,3 +223,41 @@ def _read_bundle(whole: Data, head_size: int, head_crc: int, place: str) -> Pack
 def has_its_identity(data: Data, pack: BundlePack) -> bool:
     """Whether `data`, the bytes of `pack`, has the hash that the pack's header states."""
     return quick_hash(data.slice(_HEADER.size)).hex() == pack.identity
+
+
+def pack_faults(data: Data, pack: BundlePack) -> Iterator[str]:
+    """Yield a message for what kpack would not write, but `read_bundle_pack` accepts in `data`."""
+    if not has_its_identity(data, pack):
+        yield "its content does not have the hash in its header"
+        return
+    table = data.read(_HEADER.size, len(pack.kernels) * _ROW.size)
+    end = _HEADER.size + len(table)
+    for start, size, head_size, crc in filter(any, dict.fromkeys(_ROW.iter_unpack(table))):
+        bundle = _read_bundle(data.slice(start, size), head_size, crc, "")
+        if start != (end if bundle.envelope else align_up(end, ALIGNMENT)):
+            yield f"the bundle at offset {start:#x} is not where kpack puts it"
+            return
+        padding = [data.slice(end, start - end), *_padding_of(bundle, head_size)]
+        if not all(one.is_zero() for one in padding):
+            yield f"the padding of the bundle at offset {start:#x} is not zero"
+        if bundle.envelope and bundle.envelope.digest != _digest(bundle, bundle.envelope.body):
+            yield f"the bundle at offset {start:#x} has the wrong digest in its header"
+        end = start + size
+    if end != data.size:
+        yield f"nothing refers to the bytes from offset {end:#x} on"
+
+
+def _padding_of(bundle: Bundle, head_size: int) -> Iterator[Data]:
+    if bundle.envelope is None:
+        ends = {head_size, *(one.offset + one.size for one in bundle.entries if one.size)}
+        for end in ends:
+            stop = _padded(end) if end == head_size else align_up(end, ALIGNMENT)
+            yield bundle.data.slice(end, stop - end)
+
+
+def _digest(bundle: Bundle, frame: Data) -> bytes:
+    """Hash a compressed bundle. A runtime takes two bundles with one digest for the same one."""
+    digest = xxhash.xxh3_64(encode_table(bundle.entries))
+    for chunk in frame.chunks():
+        digest.update(chunk)
+    return digest.digest()

@@ -1,4 +1,8 @@
-"""Account for every byte and field of a pack. This is stricter than AMD's loader."""
+"""Account for every byte and field of a pack. This is stricter than AMD's loader.
+
+Only these are left: an entry's `metadata`, which the loader never reads; the order of a map's keys,
+none of which comes twice; and how MessagePack and zstd encoded the same values.
+"""
 
 from collections.abc import Iterator
 

@@ -103,6 +103,25 @@ class Comparison:
             yield _finding("wrong-kernel", place, "gets a wrong kernel", wrong)
         if missing:
             yield _finding("missing-kernel", place, "finds no kernel", missing)
+        if fault := next(self._table_faults(old, new), None):
+            yield Finding("wrong-kernel", place, fault)
+
+    def _table_faults(self, old: FatBinary, new: FatBinary) -> Iterator[str]:
+        """Yield a message for each bundle in a pack whose table is not a part of the old one.
+
+        A lookup here goes by the target alone. The runtime also reads the rest of an entry's id,
+        and takes entries in their order.
+        """
+        for number, (before, after) in enumerate(zip(old.wrappers, new.wrappers, strict=True)):
+            if not isinstance(before.content, Bundle) or not isinstance(after.content, Marker):
+                continue
+            names = entry_names(after.content, after.index)
+            for pack, name in product(self._packs_of(after.content), names):
+                code = next(iter(pack.kernels.get(name, {}).values()), None)
+                remaining = (entry.id for entry in before.content.entries)
+                for entry in code[0].entries[1:] if isinstance(code, tuple) else ():
+                    if entry.id not in remaining:
+                        yield f"wrapper {number} has an entry that is new or moved: {entry.id}"
 
     def damage(self, packs: Iterable[Pack]) -> Iterator[Finding]:
         """Yield findings for code in `packs` that does not decode, even if no lookup used it."""

@@ -51,7 +51,7 @@ def reinstall_as_copies(subject: Subject) -> str:
     installer, host = subject.installer, subject.installer.host
     if not isinstance(installer, UvPip):
         installer = UvPip(host, installer.index_url)
-    (command,) = installer.reinstall([host], host.version)
+    command = installer.reinstall([host], host.version)[-1]
     return _run(installer, [[*command, "--link-mode copy"]]) or "reinstall it with another mode"
 
 

@@ -54,8 +54,12 @@ class UvPip(Pip):
     """uv's environments have no pip, so `pip` would change another Python."""
 
     _program, _index_flag, _uninstall = "uv pip", "--index", "uninstall"
-    # An installed file is a hard link into uv's cache, which is therefore damaged too.
-    _reinstall = "install --reinstall --no-deps --no-cache"
+    _reinstall = "install --reinstall --no-deps"
+
+    def reinstall(self, packages: Sequence[Package], version: str) -> list[Command]:
+        # An installed file is a hard link into uv's cache, which may therefore be damaged too.
+        clean = ["uv cache clean", *(shell.name(package.project) for package in packages)]
+        return [clean, *super().reinstall(packages, version)]
 
 
 class _ProjectTool(Pip):

@@ -7,6 +7,9 @@ same program if each difference is one of these:
 - a cuid, the compiler's id of a source file, in the name of a symbol;
 - a build id, or something that is not loaded, such as debug data.
 
+Whatever else the files hold is compared, or makes the proof refuse. `elf.py` and `pe.py` go through
+the fields of their formats, and `strays.py` explains the references that cannot be judged.
+
 The first build is disassembled once, and the others are compared with it. If they match, each
 wrapper is registered by the same code, with the same kernel and variable names, in all of them.
 """
@@ -25,7 +28,8 @@ from kpack.proofs.sameness.layout import LoadedSection, SectionRole, Shifts, Zon
 from kpack.proofs.sameness.pe import PeProgram
 from kpack.proofs.sameness.program import Program
 from kpack.proofs.sameness.references import References
-from kpack.proofs.sameness.wording import describe
+from kpack.proofs.sameness.strays import Strays
+from kpack.proofs.sameness.wording import describe, describe_strays
 
 # Enough places in a section to name the first few functions.
 _MOST_PLACES = 2000
@@ -66,16 +70,22 @@ def host_differences(first: Host, others: Sequence[Host]) -> list[list[str]]:
             moves[number] = Shifts(zones, program.parts, other.parts, bundles)
 
     references = References(program.parts, zones, list(moves.values()))
+    strays = Strays(program, list(moves.values()), _bundle_addresses(first))
     if moves:
         program.find_references(references)
-        _find_code_references(program, references)
+        for place, target in program.pointers() if strays.matter else ():
+            strays.note_pointer(place, target)
+        _find_code_references(program, references, strays)
     results = []
     for number, host in enumerate(others):
         # Read again, so that only two builds' symbols are ever in memory.
         other = _read(host)
         if number in moves:
             found[number] += _content_differences(program, other, references, moves[number])
-        results.append(describe(program, other, found[number]) if found[number] else [])
+        names = describe(program, other, found[number]) if found[number] else []
+        if number in moves and (places := strays.refused(moves[number])):
+            names = describe_strays(program, places[:_MOST_PLACES], names)
+        results.append(names)
     return results
 
 
@@ -92,6 +102,9 @@ def _read(host: Host) -> Program:
     reason = program.obstacle()
     if not 0 < len(program.parts) <= _MOST_SECTIONS:
         reason = f"it has {len(program.parts):,} sections"
+    if not host.binary:
+        # The scan has not looked at this file. Its sections must be what the system maps.
+        reason = reason or image.obstacle(None)
     if host.binary and host.binary.is_split:
         reason = "it is already split"
     if not host.binary and any(part.role is SectionRole.DEVICE_CODE for part in program.parts):
@@ -107,13 +120,13 @@ def _bundle_addresses(host: Host) -> list[int]:
     return [wrapper.pointer.target or 0 for wrapper in host.wrappers]
 
 
-def _find_code_references(program: Program, references: References) -> None:
+def _find_code_references(program: Program, references: References, strays: Strays) -> None:
     try:
         # Imported here: iced-x86 has no wheel for some machines, where kpack must still work.
         from kpack.proofs.sameness.machine_code import find_code_references
     except ImportError:
         raise KpackError("its code cannot be read without the package iced-x86") from None
-    find_code_references(program, references)
+    find_code_references(program, references, strays)
 
 
 def _shape(part: LoadedSection) -> tuple[object, ...]:

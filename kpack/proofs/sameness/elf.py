@@ -2,10 +2,25 @@
 
 A source file's id, its cuid, is part of some symbols' names. So the symbols come in another order
 in each build, and the tables that mention them are compared by meaning, not byte by byte.
+
+Every field of the headers and symbols is compared, except these:
+
+- Of the file header, the places, sizes and counts of the header tables, whose rows are compared.
+- Of a section, `sh_offset`, since a file is refused unless its segments map each section from
+  there. `sh_link`, `sh_info` and `sh_entsize` serve linkers and debuggers: the dynamic linker
+  reads none of them. A table's size and alignment follow from its rows, and the device code is
+  not the host's.
+- Of a segment, `p_offset`, for the same reason, and `p_paddr`, which only boot loaders read. Its
+  address and sizes count through the sections that it covers.
+- Of a symbol, its position in the table, which only the tables that are compared by meaning and
+  the hash tables refer to. A linker computes the hash tables from the names alone.
+- Sections that are not loaded, `.symtab` among them, and the bytes between sections. Compilers
+  put nothing there that a program reads.
 """
 
 import re
 from array import array
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, filterfalse, groupby, zip_longest
@@ -18,12 +33,14 @@ from kpack.binary.elf.headers import (
     DYNAMIC,
     EM_X86_64,
     ET_EXEC,
+    PT_LOAD,
     PT_TLS,
     SHF_EXECINSTR,
     SHT_DYNAMIC,
     SHT_DYNSYM,
     SHT_HASH,
     SHT_NOBITS,
+    SHT_PROGBITS,
     SHT_REL,
     SHT_RELA,
     SHT_RELR,
@@ -31,27 +48,31 @@ from kpack.binary.elf.headers import (
     SHT_SYMTAB,
     STT_TLS,
     SectionHeader,
+    Segment,
     records,
 )
 from kpack.binary.elf.image import Elf
 from kpack.binary.elf.layout import CODE_NAME
 from kpack.binary.elf.pointers import RELA, unpacked_slots
 from kpack.binary.fatbin import POINTER_OFFSET, Wrapper
-from kpack.binary.image import POINTER, is_toolchain_symbol
+from kpack.binary.image import POINTER
 from kpack.errors import KpackError
 from kpack.io.data import Data, Memory
 from kpack.proofs.sameness import unwinding
-from kpack.proofs.sameness.layout import LoadedSection, SectionRole, Shifts
+from kpack.proofs.sameness.layout import LoadedSection, SectionReader, SectionRole, Shifts
 from kpack.proofs.sameness.program import Program, Symbol, appended
 from kpack.proofs.sameness.references import References
 
 _SHF_TLS, _SHN_SPECIAL = 0x400, 0xFF00
-_PT_STACK, _DT_PLTGOT = 0x6474E551, 3
+_PT_STACK, _PT_RELRO, _DT_PLTGOT, _DT_RELRSZ = 0x6474E551, 0x6474E552, 3, 35
 _GNU_HASH, _VERDEF, _VERNEED, _VERSYM = 0x6FFFFFF6, 0x6FFFFFFD, 0x6FFFFFFE, 0x6FFFFFFF
 _TABLES = {SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC, SHT_DYNSYM, SHT_RELR}
 _TABLES |= {_GNU_HASH, _VERDEF, _VERNEED, _VERSYM}
-# Padding, and tables that only debuggers and profilers read.
-_UNREAD = (".relro_padding", ".note.gnu.build-id", ".sframe")
+# Padding, and tables that only debuggers and profilers read, with the types that linkers give them.
+_UNREAD = {(".relro_padding", SHT_NOBITS), (".note.gnu.build-id", 7)}
+_UNREAD |= {(".sframe", SHT_PROGBITS), (".sframe", 0x6FFFFFF4)}
+# These hold no variable, and code takes no address inside them.
+_UNWINDING = (".eh_frame", ".eh_frame_hdr", ".gcc_except_table")
 _RELATIVE, _IRELATIVE = 8, 37
 # The relocations in whose slot some linker writes an address.
 _POINTERS = {1, 6, 7, _RELATIVE, _IRELATIVE}
@@ -59,7 +80,8 @@ _POINTERS = {1, 6, 7, _RELATIVE, _IRELATIVE}
 _STRING_TAGS = (1, 14, 15, 29, 0x7FFFFFFD, 0x7FFFFFFF)
 _ADDRESS_TAGS = {3, 4, 5, 6, 7, 12, 13, 23, 25, 26, 32, 36, 0x6FFFFEF5, 0x6FFFFEF6, 0x6FFFFEF7}
 _ADDRESS_TAGS |= {0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE, 0x70000000}
-_SIZE_TAGS = (10, 35, 0x6FFFFFF9)
+# The strings' size depends on the cuids. The other two depend on the wrappers' relocations.
+_SIZE_TAGS = (10, _DT_RELRSZ, 0x6FFFFFF9)
 _CUID = re.compile(rb"(?<=^__hip_)(cuid|gpubin_handle|fatbin|fatbin_wrapper)_[0-9a-f]+$")
 _SYMBOL, _VERSION = Struct("<IBBHQQ"), Struct("<H")
 # Big-endian, so that they sort as bytes: a hash of what must be equal, the address, the number.
@@ -90,11 +112,12 @@ class ElfProgram(Program):
         role = SectionRole.CODE if row.flags & SHF_EXECINSTR else SectionRole.DATA
         if name == CODE_NAME:
             role = SectionRole.DEVICE_CODE
-        elif row.type in _TABLES or name in _UNREAD:
+        elif row.type in _TABLES or (name, row.type) in _UNREAD:
             role = SectionRole.TABLE
-        return LoadedSection(
-            name, role, row.address, row.size, self._content(row), (row.type, row.flags)
-        )
+        attributes: tuple[int, ...] = (row.type, row.flags)
+        if role in (SectionRole.CODE, SectionRole.DATA):
+            attributes += _alignment(row.address, row.alignment)
+        return LoadedSection(name, role, row.address, row.size, self._content(row), attributes)
 
     def _content(self, row: SectionHeader) -> Data:
         return self._data.slice(row.offset, row.file_size) if row.file_size else Memory(b"")
@@ -109,22 +132,60 @@ class ElfProgram(Program):
             return "it is a program with a fixed address, whose pointers look like any number"
         if self._all(SHT_REL) or len(self._all(SHT_DYNSYM)) != 1 or len(self._all(SHT_STRTAB)) != 1:
             return "its tables for the dynamic linker have a rare form"
+        packed = sum(value for tag, value in self._dynamic() if tag == _DT_RELRSZ)
+        if packed != sum(table.size for table in self._all(SHT_RELR)):
+            return "the dynamic linker does not read all of its packed relocations"
         return None
 
     def traits(self) -> Mapping[str, object]:
-        header, segments = self._tables.file, []
-        for one in self._tables.segments:
-            end = one.address + one.memory_size
-            steady = (part for part in self.parts if part.size and part.name not in _UNREAD)
-            names = [part.name for part in steady if one.address <= part.address < end]
-            size = one.memory_size if one.type in (PT_TLS, _PT_STACK) else None
-            segments.append((one.type, one.flags, size, names))
+        header = self._tables.file
         return {
-            "the file's header": (header.ident, header.type, header.machine, header.flags),
-            "the segments": segments,
+            "the file's header": (*header[:4], header.flags),
+            "the thread-local variables": [
+                (self._tables.name_of(row), row.size, *_alignment(row.address, row.alignment))
+                for row in self._rows
+                if row.flags & _SHF_TLS
+            ],
+            "the segments": list(map(self._segment_traits, self._tables.segments)),
             "the versions of symbols": list(self._versions()),
             "the bytes after the last section": appended(self._data, self._tables.content_end),
         }
+
+    def _segment_traits(self, segment: Segment) -> tuple[object, ...]:
+        traits = segment.type, segment.flags, segment.alignment
+        if segment.type in (PT_TLS, _PT_STACK):
+            misalignment = _alignment(segment.address, segment.alignment)
+            return *traits, segment.file_size, segment.memory_size, misalignment
+        start, end = segment.address, segment.address + segment.memory_size
+        covered = [
+            row
+            for row in self._rows
+            if row.size and row.address < end and start < row.address + row.size
+            if not _is_thread_zeros(row) and (self._tables.name_of(row), row.type) not in _UNREAD
+        ]
+        sections = [
+            (self._tables.name_of(row), start <= row.address, row.address + row.size <= end)
+            for row in covered
+        ]
+        # Any other kind of segment points to a table, which must then start at the same place.
+        is_a_range = segment.type in (PT_LOAD, _PT_RELRO) or not covered
+        return *traits, sections, None if is_a_range else covered[0].address - start
+
+    def homes_of_variables(self) -> Sequence[range]:
+        data = (part for part in self.parts if part.role is SectionRole.DATA)
+        homes = (part for part in data if not part.name.startswith((".note", *_UNWINDING)))
+        return [range(part.address, part.end) for part in homes]
+
+    def pointers(self) -> Iterator[tuple[int, int]]:
+        for slot, info, addend in self._rows_of_relocations():
+            if info == _RELATIVE:
+                yield slot, addend
+        readers = [SectionReader(part) for part in self.parts]
+        starts = [part.address for part in self.parts]
+        for slot in self._packed_slots():
+            reader = readers[bisect_right(starts, slot) - 1]
+            if reader.part.holds(slot):
+                yield slot, reader.number(slot, POINTER.size)
 
     def _read_frames(self, references: References | None) -> "array[int]":
         """Return each function's address and size packed in one number: there can be a million."""
@@ -208,15 +269,18 @@ class ElfProgram(Program):
         """The dynamic symbols in an order that does not depend on any cuid."""
         versions = (row for table in self._all(_VERSYM) for row in records(table, _VERSION))
         strings, found = self._strings, []
+        homes = [self._tables.name_of(row).encode("latin-1") for row in self._tables.sections]
         for number, row in enumerate(records(self._all(SHT_DYNSYM)[0], _SYMBOL)):
             name_at, kind, visibility, section, value, size = row
             name = _string(strings, name_at)
             is_address = 0 < section < _SHN_SPECIAL and kind & 15 != STT_TLS
             if is_address and name.startswith(b"__hip_"):
                 name = _CUID.sub(rb"\1", name)
+                # This names device code. Under -fgpu-rdc, the cuids decide which alias is which.
                 size, visibility = (0, 0) if name == b"__hip_fatbin" else (size, visibility)
-            facts = kind, visibility, next(versions, (0,))[0], size, is_address, bool(section)
-            fixed = b"%b %d %d %d %d %d %d %d" % (name, *facts, 0 if is_address else value)
+            home = homes[section] if section < min(len(homes), _SHN_SPECIAL) else b"%d" % section
+            facts = kind, visibility, next(versions, (0,))[0], size, 0 if is_address else value
+            fixed = b"%b\0%b\0%d %d %d %d %d" % (name, home, *facts)
             digest = xxhash.xxh3_128_digest(fixed)
             found.append(_SORTED_SYMBOL.pack(digest, value if is_address else 0, number))
         return sorted(found)
@@ -227,6 +291,10 @@ class ElfProgram(Program):
         return _string(self._strings, name_at).decode(errors="replace")
 
     def _compare_symbols(self, other: "ElfProgram", moves: Shifts) -> Iterator[str]:
+        # Names such as `_end` stand for the end of whichever section is last, whatever its size.
+        ends = {
+            (ours.end, theirs.end) for ours, theirs in zip(self.parts, other.parts, strict=True)
+        }
         for ours, theirs in zip_longest(self._sorted_symbols, other._sorted_symbols):
             if ours is None or theirs is None or ours[:16] != theirs[:16]:
                 # The lists are out of step from here. The lower symbol is the unmatched one.
@@ -234,10 +302,8 @@ class ElfProgram(Program):
                 yield self._symbol_name(ours) if is_ours else other._symbol_name(theirs)
                 return
             first, second = _SORTED_SYMBOL.unpack(ours)[1], _SORTED_SYMBOL.unpack(theirs)[1]
-            if not moves.explains(first, second):
-                name = self._symbol_name(ours)
-                if not is_toolchain_symbol(name):
-                    yield name
+            if not moves.explains(first, second) and (first, second) not in ends:
+                yield self._symbol_name(ours)
 
     @cached_property
     def _symbol_relocations(self) -> list[bytes]:
@@ -303,7 +369,12 @@ class ElfProgram(Program):
                 name = _string(strings, name_at)
                 if section and size and kind & 15 != STT_TLS and not _CUID.search(name):
                     found.append(Symbol(name.decode(errors="replace"), value, size))
-        return [symbol for symbol in found if not is_toolchain_symbol(symbol.name)]
+        return [symbol for symbol in found if not symbol.name.startswith("__hip_fatbin")]
+
+
+def _alignment(address: int, alignment: int) -> tuple[int, int]:
+    """Return an alignment, and by how much `address` misses it."""
+    return alignment, address % (alignment or 1)
 
 
 def _is_thread_zeros(row: SectionHeader) -> bool:

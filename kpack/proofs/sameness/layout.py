@@ -20,7 +20,11 @@ class SectionRole(Enum):
 
 
 class LoadedSection(NamedTuple):
-    """A section in memory. After its `content`, it holds zeros up to its `size`."""
+    """A section in memory. After its `content`, it holds zeros up to its `size`.
+
+    Attributes:
+        attributes: The other fields of its header that must be equal in every build.
+    """
 
     name: str
     role: SectionRole

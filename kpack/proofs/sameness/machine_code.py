@@ -16,6 +16,7 @@ from iced_x86 import Code, Decoder, OpKind, Register
 from kpack.proofs.sameness.layout import LoadedSection, SectionReader, SectionRole
 from kpack.proofs.sameness.program import Program
 from kpack.proofs.sameness.references import References
+from kpack.proofs.sameness.strays import Strays
 
 # With these, `filter` skips most instructions without running any Python.
 _IS_RELATIVE = attrgetter("is_ip_rel_memory_operand")
@@ -32,10 +33,12 @@ class _Piece(NamedTuple):
     may_be_data: bool = False
 
 
-def find_code_references(program: Program, references: References) -> None:
+def find_code_references(program: Program, references: References, strays: Strays) -> None:
     """Record each reference in code or in a jump table that must differ in some build."""
     code = [number for number, part in enumerate(program.parts) if part.role is SectionRole.CODE]
-    search = _Search(references, program.has_image_offsets, not references.move_together(code))
+    search = _Search(
+        references, strays, program.has_image_offsets, not references.move_together(code)
+    )
     for number in code:
         apart = references.zones_apart(number)
         if any(apart):
@@ -64,8 +67,10 @@ def _pieces(part: LoadedSection, functions: Iterable[range]) -> Iterator[_Piece]
 
 
 class _Search:
-    def __init__(self, references: References, image_offsets: bool, branches: bool) -> None:
-        self._references, self._branches = references, branches
+    def __init__(
+        self, references: References, strays: Strays, image_offsets: bool, branches: bool
+    ) -> None:
+        self._references, self._strays, self._branches = references, strays, branches
         self._moving = references.zones_apart(None) if image_offsets else None
         # Possible jump tables: each address taken by a function that jumps to a register, and
         # that function's range.
@@ -76,19 +81,24 @@ class _Search:
         (address, content, may_be_data), references = piece, self._references
         bounds = references.bounds
         decoder, taken, takes_image_base = Decoder(64, content, ip=address), [], False
+        function, may_stray = range(address, address + len(content) + 1), self._strays.matter
         for instruction in filter(_IS_RELATIVE, decoder):
             target = instruction.ip_rel_memory_address
+            # Any other instruction reads or writes its target, which is therefore no stray.
+            is_taken = instruction.code == Code.LEA_R64_M
+            if is_taken and may_stray and not may_be_data:
+                self._strays.note_instruction(instruction.ip, target, function)
             if apart[bisect_right(bounds, target)]:
                 offset = decoder.get_constant_offsets(instruction).displacement_offset
                 # A target after the last section means that data was decoded as an instruction.
                 may_stay = may_be_data or target > bounds[-1]
                 references.distance(instruction.ip + offset, target, may_stay)
-                if instruction.code == Code.LEA_R64_M:
+                if is_taken:
                     taken.append(target)
             elif not target:
                 takes_image_base = True
         if taken and _jumps_to_register(content):
-            self._tables.update(dict.fromkeys(taken, range(address, address + len(content) + 1)))
+            self._tables.update(dict.fromkeys(taken, function))
         if self._branches:
             for instruction in filter(_IS_BRANCH, Decoder(64, content, ip=address)):
                 if instruction.len >= _SHORTEST_REFERENCE:

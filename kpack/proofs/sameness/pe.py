@@ -2,7 +2,17 @@
 
 PE's tables are full of addresses relative to the image base, and no relocation marks them. So the
 code and those tables must come before the device code, where nothing moves. lld and Microsoft's
-linker put them there.
+linker put them there. So do variables, unless a program gives them a section of their own.
+
+Every field of the headers is compared, except these:
+
+- The DOS stub, the linker's version, the time stamps and the checksum, which change no behaviour.
+- The counts and total sizes of sections, and where code starts, which follow from the section
+  table. The file's alignment, and a section's offset and size in it, only say where its bytes are.
+- A section's padding in the file, and its relocations and line numbers: only objects have those.
+- The COFF symbols, debug sections and debuggers' records, and the signature.
+
+The names, ordinals and addresses of exports and imports are data, and are compared as such.
 """
 
 from collections.abc import Iterator, Mapping
@@ -13,18 +23,24 @@ from kpack.binary.image import read_string
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe.image import Pe
-from kpack.io.data import Data, Zeros
+from kpack.io.data import Data, Joined, Zeros
 from kpack.proofs.sameness.layout import LoadedSection, SectionRole, Shifts
 from kpack.proofs.sameness.program import Program, Symbol, appended
 from kpack.proofs.sameness.references import References
 
-_EXECUTABLE = 0x20000000
+_DISCARDABLE, _EXECUTABLE = 0x02000000, 0x20000000
 # Offsets of fields from the PE signature, and numbers of data directories.
-_CHARACTERISTICS, _ENTRY, _SUBSYSTEM = 22, 40, 92
+_CHARACTERISTICS, _ENTRY, _VERSIONS, _SUBSYSTEM = 22, 40, 64, 92
 _RESOURCES, _EXCEPTIONS, _DIRECTORY_COUNT = 2, 3, 16
 _FUNCTION = Struct("<II4x")
-# An entry of the debug directory: the size and the address of its data.
-_DEBUG_ENTRY = Struct("<16xII4x")
+# An entry of the debug directory: its type, and the size and the address of its data.
+_DEBUG_ENTRY = Struct("<12xIII4x")
+_DEBUG_TIME, _DEBUG_ADDRESS, _DEBUG_OFFSET = 4, 20, 24
+# The types of data that only debuggers and linkers read. Windows itself reads some others.
+_FOR_TOOLS = (2, 12, 13, 14, 16)
+# The export directory: the number of exports, and the address of the table of their addresses.
+_EXPORTS = Struct("<20xI4xI")
+_SYMBOL_SIZE = 18
 _RESOURCE_COUNTS, _RESOURCE_ENTRY, _IS_FOLDER = Struct("<12xHH"), Struct("<4xI"), 1 << 31
 _BLOCK = Struct("<4xI")
 
@@ -38,7 +54,7 @@ class PeProgram(Program):
             role = SectionRole.CODE if row.flags & _EXECUTABLE else SectionRole.DATA
             if section.name in image.code_names:
                 role = SectionRole.DEVICE_CODE
-            if not section.name.startswith(".debug"):
+            if not (section.name.startswith(".debug") and row.flags & _DISCARDABLE):
                 content = image.content(section)
                 part = LoadedSection(
                     section.name, role, row.address, row.memory_size, content, (row.flags,)
@@ -65,13 +81,26 @@ class PeProgram(Program):
         headers, start = self._headers, self._headers.start
         settings = headers.data.read(start + _SUBSYSTEM, pe.DIRECTORIES - _SUBSYSTEM)
         flags, entry = headers.field(_CHARACTERISTICS, pe.U16), headers.field(_ENTRY)
-        end = max(row.offset + row.file_size for row in headers.rows)
-        # Symbols and a signature follow the sections too.
-        has_more = headers.field(pe.SYMBOL_TABLE) or self._image.signed
+        versions = headers.data.read(start + _VERSIONS, pe.IMAGE_SIZE - _VERSIONS)
+        alignment = headers.field(pe.SECTION_ALIGNMENT)
         return {
-            "the file's header": (flags, entry, self._image.base, settings),
-            "the bytes after the last section": b"" if has_more else appended(headers.data, end),
+            "the file's header": (flags, entry, self._image.base, alignment, versions, settings),
+            "the bytes after the last section": appended(self._rest(), 0),
         }
+
+    def _rest(self) -> Data:
+        """Return what follows the sections in the file, without the symbols and the signature."""
+        headers, data = self._headers, self._headers.data
+        known = [headers.directory(pe.CERTIFICATES), (data.size, 0)]
+        if symbols := headers.field(pe.SYMBOL_TABLE):
+            size = headers.field(pe.SYMBOL_COUNT) * _SYMBOL_SIZE
+            known.append((symbols, size + data.unpack(pe.U32, symbols + size)[0]))
+        position, pieces = max(row.offset + row.file_size for row in headers.rows), []
+        for start, size in sorted(known):
+            if position < start:
+                pieces.append(data.slice(position, start - position))
+            position = max(position, start + size)
+        return Joined(pieces)
 
     def functions(self) -> Iterator[range]:
         return (range(*row) for row in records(self._directory(_EXCEPTIONS)[1], _FUNCTION))
@@ -87,11 +116,18 @@ class PeProgram(Program):
         for place in self._resource_addresses():
             references.image_offset(place)
         address, entries = self._directory(pe.DEBUG)
-        references.ignore(address, entries.size)
-        for size, place in records(entries, _DEBUG_ENTRY):
-            references.ignore(place, size if place else 0)
+        for kind, size, place in records(entries, _DEBUG_ENTRY):
+            references.ignore(address + _DEBUG_TIME, 4)
+            references.image_offset(address + _DEBUG_ADDRESS)
+            references.ignore(address + _DEBUG_OFFSET, 4)
+            references.ignore(place, size if place and kind in _FOR_TOOLS else 0)
+            address += _DEBUG_ENTRY.size
         if address := self._headers.directory(pe.EXPORTS)[0]:
             references.ignore(address + 4, 4)  # when it was linked
+            count, table = self._image.view(address).unpack(_EXPORTS)
+            size = min(4 * count, self._image.view(table).size) if count else 0
+            for place in range(table, table + size, 4):
+                references.image_offset(place)
 
     def _resource_addresses(self) -> Iterator[int]:
         """Yield where the resource tree, which has three levels, stores each resource's address."""

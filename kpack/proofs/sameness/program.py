@@ -43,6 +43,14 @@ class Program(ABC):
     def find_references(self, references: References) -> None:
         """Record the references outside machine code, and the bytes that only identify a build."""
 
+    def homes_of_variables(self) -> Sequence[range] | None:
+        """Return where variables may be, or None if none of them lies behind the device code."""
+        return None
+
+    def pointers(self) -> Iterator[tuple[int, int]]:
+        """Yield the place and the target of each pointer in data, if variables have homes."""
+        return iter(())
+
     @abstractmethod
     def compare_tables(self, other: "Program", moves: Shifts) -> Iterator[str | int]:
         """Yield the names or addresses that the system's loader treats differently in `other`."""

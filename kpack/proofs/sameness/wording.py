@@ -13,6 +13,13 @@ _PRIVATE_NAME = re.compile(rb"\.(?:static|intern)\.[0-9a-f]{8,}\0")
 _PRIVATE_NAMES = (
     "the names of static kernels, which hold an id of the build (compile with -cuid=FILE)"
 )
+# A message shows only the first few names, and a sure difference says more than a doubt.
+_SURE_NAMES = 3
+_STRAY = (
+    "{} (perhaps: it takes an address that is outside every variable, as GCC does for"
+    " `table[i - N]`, so kpack cannot tell whether N is the same; subtract N from a volatile"
+    " index, or compile that file with clang)"
+)
 
 
 def describe(first: Program, other: Program, found: Sequence[str | int]) -> list[str]:
@@ -29,6 +36,14 @@ def describe(first: Program, other: Program, found: Sequence[str | int]) -> list
             break
     names += _names_at(first, ours, addresses)
     return list(dict.fromkeys([*names, *(one for one in found if isinstance(one, str))]))
+
+
+def describe_strays(first: Program, places: list[int], names: Sequence[str]) -> list[str]:
+    """Add the `places` with a stray address to the `names` of what differs, and say why."""
+    symbols = first.symbols(False) or first.symbols(True)
+    takers = list(dict.fromkeys(_names_at(first, symbols, places)))
+    others = [name for name in names if name not in takers]
+    return [*others[:_SURE_NAMES], _STRAY.format(takers[0]), *takers[1:], *others[_SURE_NAMES:]]
 
 
 def _private_names(*programs: Program) -> list[str]:

@@ -4,11 +4,12 @@ import csv
 import io
 import json
 import shlex
+import sys
 import zipfile
 
 import kpack
 from fixtures.wheels import record
-from tests.support import brought, paths
+from tests.support import brought, paths, run
 
 FORMS = ("fat", "thinned", "split")
 
@@ -69,6 +70,9 @@ def follow_advice(environment, message, links):
     """Run the commands that `message` ends with, through the environment's installer."""
     for command in message.rpartition("run: ")[2].split(" && "):
         words = shlex.split(command)
+        if words[:2] == ["uv", "cache"]:
+            run(sys.executable, "-m", *words, "--cache-dir", environment.cache)
+            continue
         verb, *arguments = words[words.index("pip") + 1 :]
         if verb == "install":
             environment.install(*arguments, links=links)

@@ -51,6 +51,7 @@ def test_a_valid_version_is_quoted_for_the_shell(tmp_path, version, quoted):
 
 
 URL = "https://wheels.example/rocm%2B7/simple/?a=1&b=2"
+CLEAN = "uv cache clean demo-device-gfx11"
 PIN, EXTRA = '"demo-device-gfx11==1.0"', "device-gfx90a"
 
 
@@ -91,13 +92,13 @@ def without_pack(site):
             "uv",
             False,
             f'uv pip install --index "{URL}" "demo[{EXTRA}]==1.0"',
-            f'uv pip install --reinstall --no-deps --no-cache --index "{URL}" {PIN}',
+            f'{CLEAN} && uv pip install --reinstall --no-deps --index "{URL}" {PIN}',
         ),
         (
             "uv",
             True,
             f'uv add --index "{URL}" "demo[{EXTRA}]"',
-            f'uv pip install --reinstall --no-deps --no-cache --index "{URL}" {PIN}',
+            f'{CLEAN} && uv pip install --reinstall --no-deps --index "{URL}" {PIN}',
         ),
         (
             "Poetry",

@@ -11,7 +11,9 @@ import zlib
 import pytest
 
 import kpack
+from fixtures.wheels import binary
 from kpack.binary import second_parser
+from kpack.io.data import Memory
 from tests.bundles import Binary, bundle, files_of, library
 from tests.damage import DEVICE, HOST, edit_code, edit_toc, kinds, pack_name, poke, replace_in
 from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of
@@ -237,13 +239,21 @@ def test_an_end_record_that_only_pip_would_forgive(tmp_path, out, offset):
     assert kinds(out, fat) == {"zip"}
 
 
-def test_lief_is_asked(tmp_path, out, monkeypatch):
-    """kpack's own rules agree with lief's on every fixture, so lief is given another file."""
-    kpack.split(fat := wheel_of(tmp_path), out)
-    parse, other = second_parser._parse, files_of(wheel_of(tmp_path / "b", "lld.so"))[LIBRARY]
-    monkeypatch.setattr(second_parser, "_parse", lambda _: parse(other))
-    (finding, *_) = kpack.verify(out, against=fat).findings
-    assert finding.kind == "binary" and finding.message.startswith("lief does not find")
+@pytest.mark.parametrize(
+    ("parser", "function", "name", "other"),
+    [
+        ("pyelftools", "_elf_mappings", "plain.so", "lld.so"),
+        ("lief", "_pe_mappings", "windows/lld.dll", "windows/bfd.dll"),
+    ],
+)
+def test_a_second_parser_is_asked(tmp_path, out, monkeypatch, parser, function, name, other):
+    """kpack's own rules agree with it on every fixture, so it is given other files."""
+    kpack.split(fat := wheel_of(tmp_path, name), out)
+    read = getattr(second_parser, function)
+    for content, fault in ((binary(other), "does not find"), (binary(other)[:70], "cannot parse")):
+        monkeypatch.setattr(second_parser, function, lambda _, given=content: read(Memory(given)))
+        (finding, *_) = kpack.verify(out, against=fat).findings
+        assert finding.kind == "binary" and finding.message.startswith(f"{parser} {fault}")
 
 
 DIFFERING = {LINUX_311: ["gfx90a", "gfx1100"], WINDOWS: ["gfx1100"]}

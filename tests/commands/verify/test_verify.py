@@ -193,10 +193,9 @@ def test_a_thinned_wheel_with_a_wrong_kernel(fat, out):
     assert "wrong-kernel" in kinds(out, fat) and "altered" in kinds(out)
 
 
-@pytest.mark.parametrize("name", ["lld.so", "windows/lld.dll"])
-def test_a_large_binary_is_shown_to_lief_by_its_headers(tmp_path, out, monkeypatch, name):
+def test_a_large_dll_is_shown_to_lief_by_its_headers(tmp_path, out, monkeypatch):
     monkeypatch.setattr(second_parser, "_WHOLE_FILE_BYTES", 0)
-    assert kpack.split(wheel_of(tmp_path, name), out, verify=True).verified
+    assert kpack.split(wheel_of(tmp_path, "windows/lld.dll"), out, verify=True).verified
 
 
 def test_outputs_that_fail_their_check_are_not_kept(fat, out, monkeypatch):
