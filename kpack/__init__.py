@@ -42,7 +42,14 @@ if TYPE_CHECKING:
     from kpack.commands.thin_in_place import thin_env, thin_tree
     from kpack.commands.verify import verify
     from kpack.gpus.capabilities import Capability, TargetCapabilities
-    from kpack.thinning.results import EnvironmentResult, Leftover, Saving, ThinResult, TreeResult
+    from kpack.thinning.results import (
+        EnvironmentResult,
+        Fetch,
+        Leftover,
+        Saving,
+        ThinResult,
+        TreeResult,
+    )
 
 __version__ = VERSION
 __all__ = [
@@ -56,6 +63,7 @@ __all__ = [
     "Download",
     "EnvironmentResult",
     "Estimate",
+    "Fetch",
     "Finding",
     "Gpu",
     "Inspection",
@@ -113,7 +121,14 @@ _HOMES = {
     "commands.targets": ("targets", "component", "Key", "Component"),
     "commands.thin": ("thin",),
     "commands.thin_in_place": ("thin_env", "thin_tree"),
-    "thinning.results": ("EnvironmentResult", "Leftover", "Saving", "ThinResult", "TreeResult"),
+    "thinning.results": (
+        "EnvironmentResult",
+        "Fetch",
+        "Leftover",
+        "Saving",
+        "ThinResult",
+        "TreeResult",
+    ),
     "commands.verify": ("verify",),
     "gpus.capabilities": ("Capability", "TargetCapabilities"),
 }

@@ -20,7 +20,7 @@ SIGNATURES = {
     "previous allow_drop index_url",
     "combine": "wheels out split_options * name version take",
     "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
-    "local_version",
+    "local_version index_url python hashes",
     "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow",
     "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict allow",
     "merge": f"wheels out * compress effort dry_run {RESOURCES} allow",
@@ -35,15 +35,25 @@ SIGNATURES = {
 }
 TYPES = """KpackError UnknownKeyError Capability CheckResult Component Download EnvironmentResult
 Estimate Finding Gpu Inspection Key Library Notice OtherGpuCode Output Project Release Result Saving
+<<<<<<< ours
 TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System
 Change Comparison DividedFamily"""
+=======
+TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System Fetch"""
+>>>>>>> theirs
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--overlay-root --device-requires "
     "--compression-level --variant-label --force --verify --default --share --exclude "
+<<<<<<< ours
     "--strict --allow --loader --compress --previous --allow-drop --index-url",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version",
+=======
+    "--strict --allow --loader --compress",
+    "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version "
+    "--index-url --python --hash",
+>>>>>>> theirs
     "merge": f"{WRITING} --compress --allow",
     "verify": "--against --strict --allow --jobs --tmp-dir",
     "inspect": "--jobs --tmp-dir",
@@ -125,7 +135,9 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         assert shape(found.keys() - {"system"}) == "ok checked lookups findings notices unchecked"
         assert shape(found["findings"][0]) == "kind place message"
     found = result("thin", "--env", environment, "--gpus", "gfx90a")
-    assert shape(found) == "packages dry_run notices verified linked_bytes leftovers"
+    assert shape(found) == (
+        "packages dry_run notices verified linked_bytes leftovers saving_with_compress"
+    )
     assert (
         shape(found["packages"][0])
         == "package version gpus saved_bytes rewritten_files removed_files size_before"
@@ -133,14 +145,14 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     found = result("thin", "--tree", environment, "--gpus", "gfx90a")
     assert shape(found) == (
         "tree gpus size_before saved_bytes linked_bytes rewritten removed dry_run verified "
-        "notices leftovers"
+        "notices leftovers saving_with_compress"
     )
     found = result("inspect", fat)
     assert shape(found["download"]) == "host_code code databases other_code rest"
     assert shape(found["estimates"][0]) == "gpu split thin default"
     assert (
         shape(found) == "path state size thinned_for code databases libraries unknown_keys "
-        "notices other_code download estimates"
+        "notices other_code download estimates size_with_compress"
     )
     assert (
         shape(found["libraries"][0])
