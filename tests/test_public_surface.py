@@ -35,25 +35,16 @@ SIGNATURES = {
 }
 TYPES = """KpackError UnknownKeyError Capability CheckResult Component Download EnvironmentResult
 Estimate Finding Gpu Inspection Key Library Notice OtherGpuCode Output Project Release Result Saving
-<<<<<<< ours
 TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System
-Change Comparison DividedFamily"""
-=======
-TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System Fetch"""
->>>>>>> theirs
+Change Comparison DividedFamily Fetch"""
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--overlay-root --device-requires "
     "--compression-level --variant-label --force --verify --default --share --exclude "
-<<<<<<< ours
     "--strict --allow --loader --compress --previous --allow-drop --index-url",
-    "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version",
-=======
-    "--strict --allow --loader --compress",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version "
     "--index-url --python --hash",
->>>>>>> theirs
     "merge": f"{WRITING} --compress --allow",
     "verify": "--against --strict --allow --jobs --tmp-dir",
     "inspect": "--jobs --tmp-dir",
