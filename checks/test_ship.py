@@ -67,7 +67,7 @@ def test_the_whole_suite_passes_with_the_lower_bounds(tmp_path):
     run(*UV, "venv", "--python", sys.executable, tmp_path / "venv")
     install = [*UV, "pip", "install", "--python", tmp_path / "venv"]
     run(*install, "--resolution", "lowest-direct", "-r", ROOT / "pyproject.toml")
-    run(*install, "pytest", "pytest-xdist", "pyelftools", "pip", "uv")
+    run(*install, "pytest", "pytest-xdist", "pip", "trustme", "uv")
     print(
         run(
             tmp_path / "venv/bin/python",
