@@ -25,6 +25,11 @@ def read_string(data: Data, longest: int = 4096) -> str:
     return data.head(longest).partition(b"\0")[0].decode(errors="surrogateescape")
 
 
+def is_bundle_name(name: str) -> bool:
+    """Whether this is what a compiler calls a bundle. No program will look it up."""
+    return name.startswith("__hip_fatbin") and is_toolchain_symbol(name)
+
+
 def is_toolchain_symbol(name: str) -> bool:
     """Whether a compiler or linker generated this name, so that no program will look it up."""
     return bool(_TOOLCHAIN_SYMBOL.fullmatch(name))

@@ -27,13 +27,21 @@ from kpack.binary.elf.headers import (
     SectionHeader,
     records,
 )
-from kpack.binary.image import POINTER, Image, Pointer, Section, is_toolchain_symbol, read_string
+from kpack.binary.image import (
+    POINTER,
+    Image,
+    Pointer,
+    Section,
+    is_bundle_name,
+    is_toolchain_symbol,
+    read_string,
+)
 from kpack.io.data import Data
 
 # Slot, symbol number and type, addend.
 RELA = Struct("<QQq")
-# Name, type and binding, section, value.
-_SYMBOL = Struct("<IBxHQ8x")
+# Name, type and binding, section, value, size.
+_SYMBOL = Struct("<IBxHQQ")
 _SYMBOL_VALUE = Struct("<8xQ8x")
 _STB_LOCAL = 0
 # The second is Android's number for it.
@@ -78,7 +86,8 @@ class PointerSearch:
                 others += self._follow_relocations(row)
             elif row.type in _SHT_RELR and self._code:
                 others += self._packed_pointers(row)
-            elif row.type == SHT_DYNSYM:
+        for row in mapped:
+            if row.type == SHT_DYNSYM:
                 others += self._exports(row)
         if self._headers.file.type == ET_EXEC and self._code:
             for row in filter(self._may_hold_pointers, mapped):
@@ -97,7 +106,7 @@ class PointerSearch:
         found = {}
         for number, (value,) in enumerate(records(symbols, _SYMBOL_VALUE)):
             if start <= value < end:
-                _, kind, _, _ = symbols.unpack(_SYMBOL, number * _SYMBOL.size)
+                _, kind, *_ = symbols.unpack(_SYMBOL, number * _SYMBOL.size)
                 # The value of a thread-local symbol is not an address.
                 if kind & 15 != STT_TLS:
                     found[number] = value
@@ -127,7 +136,7 @@ class PointerSearch:
         if info & 0xFFFFFFFF != self._types.absolute:
             return None
         symbols = self._bytes_of(self._headers.linked(table))
-        _, _, section, value = symbols.unpack(_SYMBOL, (info >> 32) * _SYMBOL.size)
+        _, _, section, value, _ = symbols.unpack(_SYMBOL, (info >> 32) * _SYMBOL.size)
         if not section:
             return None  # another library defines it
         return int(value + addend)
@@ -138,12 +147,17 @@ class PointerSearch:
 
     def _exports(self, table: SectionHeader) -> Iterator[int]:
         for number, address in self._symbols_in_code(table).items():
-            name_at, kind, section, _ = self._bytes_of(table).unpack(_SYMBOL, number * _SYMBOL.size)
+            row = self._bytes_of(table).unpack(_SYMBOL, number * _SYMBOL.size)
+            name_at, kind, section, _, size = row
             if not section or kind >> 4 == _STB_LOCAL:
                 continue
-            names = self._bytes_of(self._headers.linked(table))
-            if not is_toolchain_symbol(read_string(names.slice(name_at))):
+            name = read_string(self._bytes_of(self._headers.linked(table)).slice(name_at))
+            # A linker's `end` has no size. One that has is the program's own.
+            if not (is_bundle_name(name) if size else is_toolchain_symbol(name)):
                 yield address
+                # An array may hold several bundles.
+                starts = (pointer.target or 0 for pointer in self._found.values())
+                yield from (start for start in starts if address < start < address + size)
 
     def _may_hold_pointers(self, row: SectionHeader) -> bool:
         is_data = row.type == SHT_PROGBITS and not row.flags & SHF_EXECINSTR

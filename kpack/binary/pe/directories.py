@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from struct import Struct
 
 from kpack import limits
-from kpack.binary.image import Image, Section, is_toolchain_symbol, read_string
+from kpack.binary.image import Image, Section, is_bundle_name, read_string
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe.headers import U16, U32, PeHeaders
 from kpack.errors import KpackError
@@ -55,7 +55,7 @@ def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
 
 
 def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
-    """Return the addresses in `code` that `image` exports, except under toolchain names."""
+    """Return the addresses in `code` that `image` exports, except under compilers' names."""
     count, name_count, addresses_at, names_at, ordinals_at = _export_table(image, headers)
     inside = {}
     for ordinal, target in enumerate(_numbers(image, addresses_at, count, U32)):
@@ -68,7 +68,7 @@ def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
     # An export without a name is meant to be looked up by its ordinal.
     wanted = inside.keys() - set(ordinals)
     for name_address, ordinal in zip(name_addresses, ordinals, strict=True):
-        if ordinal in inside and not is_toolchain_symbol(read_string(image.view(name_address))):
+        if ordinal in inside and not is_bundle_name(read_string(image.view(name_address))):
             wanted.add(ordinal)
     return [inside[ordinal] for ordinal in sorted(wanted)]
 

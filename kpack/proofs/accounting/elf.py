@@ -1,4 +1,21 @@
-"""Explain every byte of a rewritten ELF file."""
+"""Explain every byte of a rewritten ELF file.
+
+Each field of the file header, of a section and of a symbol must be the original's, or have the one
+value that follows from the pages taken out. Only these have some freedom:
+
+- The place of the section table and of the section names, once they are rewritten. The system does
+  not read them, tools find them by the headers, and the ledger lets nothing else lie there.
+- Where in those names a device-code section's name is. Its text is compared.
+- The size of a device-code section that has pinned bytes, or that a merge left unused. It is mapped
+  whole, and each byte in it is explained or zero.
+- The address and offset of a section that a merge added. It lies past all that the original maps,
+  has a segment of its own, and only wrappers point to it.
+- The offset of an empty section inside the device code, which has no byte to read.
+
+Symbols are compared byte for byte, but one that points into the device code may now point to other
+bytes. Those of an export must stay (`hand_loaded`). A local symbol cannot be looked up, and no
+program looks up the compiler's `__hip_fatbin*`.
+"""
 
 import re
 from collections.abc import Iterator

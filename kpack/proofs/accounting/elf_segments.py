@@ -6,10 +6,15 @@ They must be the original's, in the same order, with these changes:
 - the segment with the device code ends with what is left of it, and a second maps the rest;
 - each section that a merge added has a read-only segment;
 - if the table has moved, it has a segment of its own, and PT_PHDR points to it.
+
+Every field is compared. The table's segment may have any free address, offset and length, and the
+pieces of the device code's segment may keep some of the freed zeros. That cannot matter as long as
+no segment replaces a page of its neighbour, which is checked too.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from kpack.binary.elf.headers import (
     PF_R,
@@ -25,6 +30,7 @@ from kpack.io.data import Data
 
 # More than a long chain of rewrites adds.
 _MOST_ADDED_SEGMENTS = 16
+_LARGEST_PAGE = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,23 @@ def segment_faults(rewrite: Rewrite) -> Iterator[str]:
             return
     for new in rest:
         yield f"{_name(new)} is new"
+    yield from _replaced_pages(rewrite)
+
+
+def _replaced_pages(rewrite: Rewrite) -> Iterator[str]:
+    """Find neighbours that share a page of memory, but take it from two places in the file."""
+    was_so = {second.address for second in _clashing(rewrite.old.loads)}
+    for second in _clashing(rewrite.new.loads):
+        if second.address not in was_so:
+            yield f"{_name(second)} replaces the last page of the segment before it"
+
+
+def _clashing(loads: list[Segment]) -> Iterator[Segment]:
+    for first, second in pairwise(load for load in loads if load.memory_size):
+        page = max(PAGE, min(first.alignment, second.alignment, _LARGEST_PAGE))
+        is_shared = (first.address + first.memory_size - 1) // page == second.address // page
+        if is_shared and first.address - first.offset != second.address - second.offset:
+            yield second
 
 
 def _mapped(load: Segment, section_size: int) -> int:

@@ -1,4 +1,14 @@
-"""Explain every byte of a rewritten PE file."""
+"""Explain every byte of a rewritten PE file.
+
+Each field of the headers, of a section, of an export and of a symbol must be the original's, or
+have the one value that follows from the new sizes. Only these have some freedom:
+
+- The size in the file of a device-code section that has pinned bytes, or that a merge left unused.
+  Each byte in it is explained or zero, and Windows fills the rest with zeros.
+- The size in memory of a section that a merge added, beyond its bundles. That is zeros too, and
+  the next address and the image's size must follow from it.
+- The total size of the data, if the linker did not count the device code. Windows ignores it.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
