@@ -126,3 +126,23 @@ def test_verify_checks_them(tmp_path, out, name):
     assert {finding.kind for finding in kpack.verify(out, against=fat).findings} == {"metadata"}
     # Only the fat wheel knows its own scripts.
     assert kpack.verify(out).ok == (name == "another script")
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "text", "hashed"),
+    [
+        ("sha256", '{{"alg": "SHA-256", "content": "{}"}}', LIBRARY),
+        ("sha3_512", '<hash alg="SHA3-512">{}</hash>', LIBRARY),
+        ("sha1", "FileChecksum: SHA1: {}", LIBRARY),
+        ("md5", '{{"algorithm": "MD5", "checksumValue": "{}"}}', LIBRARY),
+        ("sha256", '{{"alg": "SHA-256", "content": "{}"}}', "demo/__init__.py"),
+    ],
+)
+def test_the_report_names_an_sbom_that_goes_stale(tmp_path, out, algorithm, text, hashed):
+    digest = hashlib.new(algorithm, files_of(wheel_of(tmp_path))[hashed]).hexdigest().upper()
+    own = {f"{INFO}/sboms/own": text.format(digest).encode()}
+    result = kpack.split(wheel_of(tmp_path, files=own), out, strict=True)
+    notes = [one.message for one in result.wheels[0].notices if one.kind == "stale-sbom"]
+    expected = f"{INFO}/sboms/own lists the hash of {LIBRARY}, which kpack rewrites"
+    assert notes == [expected] * (hashed == LIBRARY)
+    assert own.items() <= files_of(*paths(result, "host")).items()
