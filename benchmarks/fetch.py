@@ -1,6 +1,7 @@
 """Thin a wheel by name from an index on loopback, and from disk: `[WHEEL | FRACTION]`.
 
-By default it is the whole wheel in PyTorch's layout, which takes minutes to make.
+By default it is Debian's ROCm in PyTorch's layout. A fraction is of the generated wheel with
+66,000 database files, in which no two neighbours are for the same GPU.
 """
 
 import filecmp
@@ -16,7 +17,8 @@ from tests.commands.thin.fetching.server import Server
 GPU = "gfx1100"
 MOST_BYTES, MOST_REQUESTS = 1.02, 200
 SERVERS = {"several ranges in a request": "several", "one range in a request": "one"}
-# In a process of its own, since a child's peak memory is at least its parent's.
+# These run in processes of their own, since a child's peak memory is at least its parent's.
+_TORCH_WHEEL = "from checks.real_rocm import debian; print(debian.torch_wheel())"
 _NEEDED = """
 import sys, zipfile
 fat, thinned = map(zipfile.ZipFile, sys.argv[1:])
@@ -56,7 +58,8 @@ def rows(wheel: Path, work: Path) -> Iterator[dict[str, str]]:
             )
 
 
-def main(given: str = "1") -> None:
+def main(given: str = "") -> None:
+    given = given or output_of(sys.executable, "-c", _TORCH_WHEEL).splitlines()[-1]
     with tempfile.TemporaryDirectory() as work:
         if not given.endswith(".whl"):
             given = output_of(sys.executable, "-m", "benchmarks.torch_shaped", given, work)

@@ -16,7 +16,7 @@ from kpack.io.urls import Url
 # Apache answers up to 200, and these fit any server's limit on the length of a header.
 _RANGES_AT_ONCE = 100
 # How servers refuse a kind of range that they do not serve.
-_REFUSALS = (400, 403, 405, 416, 500, 501)
+_REFUSALS = (400, 403, 405, 416, 501)
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})")
 _LONGEST_LINE = 1024
 
@@ -56,6 +56,9 @@ class ServedFile:
         self._client, self.url = client, url
         self.ranges_at_once, self.requests, self.received = _RANGES_AT_ONCE, 0, 0
         self.version, self.has_ranges = retried(self._probe)
+        if not self.has_ranges:
+            # A cache may ignore a range only while it first gets the file. Much is at stake.
+            self.version, self.has_ranges = retried(self._probe)
         limits.enforce(f"the size of {url}", self.version.size or 0, limits.UNPACKED_BYTES)
 
     def _probe(self) -> tuple[Version, bool]:
@@ -84,7 +87,7 @@ class ServedFile:
         """
         ranges = ranges if self.has_ranges else []
         is_several = len(ranges) > 1
-        expected = _REFUSALS if is_several else (416,)
+        expected = (*_REFUSALS, 500) if is_several else (416,)
         with self._client.get(self.url, self._headers(ranges), expected) as response:
             is_multipart = response.headers.get("Content-Type", "").lower().startswith("multipart/")
             if is_several and not (response.status_code == 206 and is_multipart):

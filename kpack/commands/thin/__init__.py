@@ -1,31 +1,25 @@
 """`thin`: keep only some GPUs' code, in wheels on a disk or a server, or in single binaries."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from kpack.commands.thin.earlier_outputs import overwrite_warnings
 from kpack.commands.thin.hashes import Digest, parse_digest, refuse_other_hash
 from kpack.commands.thin.libraries import draft_libraries, is_library
 from kpack.commands.thin.run import FetchOptions, ThinRun
 from kpack.commands.thin.sources import Remote, Source, parse_sources
 from kpack.commands.thin.wheels import draft_wheels
+from kpack.commands.thin.writing import Drafts, deliver
 from kpack.diagnostics.gate import Gate
-from kpack.diagnostics.notices import in_report_order
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles
 from kpack.io.data import FileAt
 from kpack.io.session import Resources
 from kpack.io.urls import parse_url
-from kpack.io.workers import Workers
-from kpack.output.delivery import Delivery, ReadyOutput, notices_of
+from kpack.output.delivery import Delivery
 from kpack.results import Effort, Progress, Result, StrPath
 from kpack.thinning.options import ThinOptions, thin_options
 from kpack.thinning.results import ThinResult
-from kpack.wheels.reader import Wheel
-
-_Drafts = Mapping[Source, ReadyOutput[ThinResult]]
 
 
 @os_errors_explained()
@@ -106,7 +100,7 @@ def thin(
         if remote:
             results = _fetch_and_deliver(remote, thinned, run, fetch_options)
         else:
-            results = _deliver(thinned, {}, run)
+            results = deliver(thinned, {}, run)
     is_verified = verify and not (remote and dry_run)
     return Result(tuple(results[source] for source in sources), dry_run, is_verified)
 
@@ -121,7 +115,7 @@ def _refuse_other_hashes(
             refuse_other_hash(FileAt(path), path.name, hashes, "the given", workers)
 
 
-def _draft_files(paths: Sequence[Path], run: ThinRun) -> _Drafts:
+def _draft_files(paths: Sequence[Path], run: ThinRun) -> Drafts:
     libraries = dict.fromkeys(filter(is_library, paths))
     archives = [path for path in paths if path not in libraries]
     thinned = [*draft_wheels(archives, run), *draft_libraries(list(libraries), run)]
@@ -130,7 +124,7 @@ def _draft_files(paths: Sequence[Path], run: ThinRun) -> _Drafts:
 
 
 def _fetch_and_deliver(
-    remote: Sequence[Remote], thinned: _Drafts, run: ThinRun, options: FetchOptions
+    remote: Sequence[Remote], thinned: Drafts, run: ThinRun, options: FetchOptions
 ) -> dict[Source, ThinResult]:
     """Thin the wheels `remote`, and write them together with those already `thinned`."""
     # Imported here, so that only fetching pays for the libraries that it needs.
@@ -142,56 +136,9 @@ def _fetch_and_deliver(
             fetcher.open(source)
         run.refusals.raise_if_any()
         if run.options.dry_run:
-            return _deliver(thinned, {}, run) | {one: fetcher.estimate(one) for one in remote}
+            return deliver(thinned, {}, run) | {one: fetcher.estimate(one) for one in remote}
         for source in remote:
             if ready := fetcher.draft(source):
                 thinned = {**thinned, source: ready}
             run.refusals.raise_if_any()
-        return _deliver(thinned, {one: fetcher.original(one) for one in remote}, run)
-
-
-def _deliver(
-    thinned: _Drafts, fetched: Mapping[Source, Wheel], run: ThinRun
-) -> dict[Source, ThinResult]:
-    """Write the outputs, check them if asked to, and give them their names."""
-    options, delivery = run.options, run.delivery
-    options.gate.refuse(notices_of(thinned.values()))
-    if len({one.result.source for one in thinned.values()}) < len(thinned):
-        raise KpackError("a file and a download have the same name", "thin only one of them")
-    libraries = {one for one in thinned if isinstance(one, Path) and is_library(one)}
-    to_check = [one for one in thinned if options.verify and one not in libraries]
-    with delivery.open(to_check=bool(to_check), tmp_dir=options.resources.tmp_dir):
-        with options.resources.workers() as workers:
-            results = {source: _write(one, run, workers) for source, one in thinned.items()}
-        if not options.dry_run:
-            _copy_modes([results[path] for path in libraries], delivery)
-        for source in to_check:
-            result = results[source]
-            _check_wheel(
-                delivery.staged(result.outputs[0]), fetched.get(source, result.source), options
-            )
-    return results
-
-
-def _write(ready: ReadyOutput[ThinResult], run: ThinRun, workers: Workers) -> ThinResult:
-    draft, result = ready.draft(), ready.result
-    if run.delivery.out is not None:
-        # This check waits until now, when the folder is locked against other runs.
-        path = run.delivery.claim(draft.name, result.source)
-        warnings = overwrite_warnings(draft, path, run.lasting)
-        run.options.gate.refuse(warnings)
-        result = replace(result, notices=in_report_order([*result.notices, *warnings]))
-    return run.delivery.write_ready(ReadyOutput(result, lambda: draft, ready.read), workers)
-
-
-def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:
-    """Copy permissions, so that a program stays executable. Like `cp`, drop set-user-ID bits."""
-    for library in libraries:
-        delivery.staged(library.outputs[0]).chmod(library.source.stat().st_mode & 0o777)
-
-
-def _check_wheel(staged: Path, original: Path | Wheel, options: ThinOptions) -> None:
-    # Imported here, so that only --verify pays for it.
-    from kpack.validate.wheels import refuse_unless_verified
-
-    refuse_unless_verified([staged], [original], options.registry, options.resources)
+        return deliver(thinned, {one: fetcher.original(one) for one in remote}, run)

@@ -134,7 +134,7 @@ def test_a_dry_run_without_ranges(server, fat, out, tells_length):
     server.ranges, server.tells_length = "none", tells_length
     planned = fetch(server, out, dry_run=True).fetch
     assert planned.planned_bytes == (fat.stat().st_size if tells_length else None)
-    assert (planned.fetched_bytes, planned.requests) == (0, 1)
+    assert (planned.fetched_bytes, planned.requests) == (0, 2)
 
 
 def test_the_reports_command_installs_the_wheel_and_its_dependencies(server, tmp_path, out, cli):

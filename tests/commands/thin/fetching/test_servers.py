@@ -58,6 +58,12 @@ def test_a_server_without_ranges(server, fat, out, ranges, tells_length):
     assert_as_from_disk(out, fat)
 
 
+@pytest.mark.parametrize("status", [200, 500])
+def test_one_bad_answer_does_not_cost_a_whole_download(server, fat, out, status):
+    server.before = lambda request: len(server.log) == 2 and request.answer(status)
+    assert fetch(server, out).fetch.fetched_bytes < 0.6 * fat.stat().st_size
+
+
 def test_a_server_that_stops_serving_ranges(server, fat, out):
     server.before = lambda _: len(server.log) > 5 and setattr(server, "ranges", "none")
     assert fetch(server, out).fetch.checked == "index-hash"
@@ -142,6 +148,14 @@ def test_a_file_that_is_replaced(server, fat, tmp_path, refused, requests, has_e
     new, server.has_etags = torch(tmp_path / "new", {LARGE: noise("new", size)}), has_etags
     server.before = lambda _: len(server.log) == requests and server.files.update({NAME: new})
     refused("changed on the server")
+
+
+def test_a_replacement_that_the_server_does_not_reveal(server, tmp_path, refused):
+    old, new = (torch(tmp_path / seed, {OWN: noise(seed, 40_000)}, method=0) for seed in "ab")
+    server.add(old)
+    server.has_etags = False
+    server.before = lambda request: len(request.ranges) > 1 and server.files.update({NAME: new})
+    refused(f"{OWN}' disagree")
 
 
 @pytest.mark.parametrize("speaks_json", [False, True])
