@@ -10,6 +10,7 @@ import shutil
 import sys
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import kpack
 from checks.pretend_gpu import launch
@@ -188,6 +189,89 @@ def test_code_that_gcc_compiled(library, tmp_path, linker):
     flags = (f"-fuse-ld={linker}", f"-Wl,--whole-archive,{archive},--no-whole-archive")
     builds = [wheel_of(library((gpu,), ("-O3",), flags), gpu) for gpu in GPUS]
     assert kpack.combine(builds, tmp_path / "dist", verify=True).verified
+
+
+@pytest.fixture
+def combine_with(library, tmp_path):
+    """Combines two builds, each with one more source file, in which V is one of `values`."""
+
+    def combine(source, values, compiler, linker):
+        builds = []
+        for gpu, value in zip(GPUS[:2], values, strict=True):
+            flags = ("-O2", "-fPIC", f"-DV={value}", "-c", "-xc++", "-", "-o", tmp_path / "more.o")
+            run(compiler, *flags, input=source)
+            linking = (f"-fuse-ld={linker}", str(tmp_path / "more.o"))
+            builds.append(wheel_of(library((gpu,), ("-O3",), linking), gpu))
+        return kpack.combine(builds, tmp_path / "dist", dry_run=True)
+
+    return combine
+
+
+ALIGNED = {
+    "thread-local": "alignas(V) thread_local char array[256];",
+    "initialised thread-local": "alignas(V) thread_local char array[256] = {1};",
+    "constant": 'alignas(V) extern const char array[256] __attribute__((section("own"))) = {1};',
+    "shared constant": "alignas(V) extern const char array[256] = {1};",
+    "variable": 'alignas(V) char array[256] __attribute__((section("own"))) = {1};',
+}
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+@pytest.mark.parametrize("kind", ALIGNED)
+def test_data_that_is_aligned_differently(combine_with, kind, linker):
+    combine_with(ALIGNED[kind], (256, 256), "clang++-22", linker)
+    for values in ((16, 256), (256, 16)):
+        with pytest.raises(kpack.KpackError, match=r"differ in .*(section|thread-local)"):
+            combine_with(ALIGNED[kind], values, "clang++-22", linker)
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_an_export_with_the_name_of_a_linkers_symbol(combine_with, linker):
+    source = """
+        #define TEXT(name) #name
+        #define ALIAS(name) __attribute__((alias(TEXT(name))))
+        extern "C" {
+        int one() { return 1; }
+        int two() { return 2; }
+        int end() ALIAS(V);
+        }"""
+    combine_with(source, ("one", "one"), "clang++-22", linker)
+    with pytest.raises(kpack.KpackError, match="differ in end"):
+        combine_with(source, ("one", "two"), "clang++-22", linker)
+
+
+TABLE = """
+    static int tab[64];
+    extern "C" void put(long i, int value) { tab[i] = value; }
+    extern "C" int get(long first, long n) {
+        int sum = 0;
+        for (long i = first; i < n; i++) {
+            INDEX at = i - V;
+            sum += tab[at] * i;
+        }
+        return sum;
+    }"""
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld"])
+def test_an_address_that_gcc_takes_outside_its_table(combine_with, library, linker):
+    source = TABLE.replace("INDEX", "long")
+    ends = [bss_of(library((gpu,), ("-O3",), (f"-fuse-ld={linker}",))) for gpu in GPUS[:2]]
+    # In the first two pairs, V changes by as much as the table moves, so the address stays.
+    shift, far = (ends[1] - ends[0]) // 4, ends[0] // 4
+    assert shift
+    for values in ((far - 1024, far - 1024 + shift), (far * 2, far * 2 + shift), (16384, 16384)):
+        with pytest.raises(kpack.KpackError, match=r"differ in get \(perhaps: .*table\[i - N\]"):
+            combine_with(source, values, "g++", linker)
+    combine_with(source, (1, 1), "g++", linker)
+    # The message's two ways out.
+    combine_with(source, (16384, 16384), "clang++-22", linker)
+    combine_with(TABLE.replace("INDEX", "volatile long"), (16384, 16384), "g++", linker)
+
+
+def bss_of(library):
+    with library.open("rb") as file:
+        return ELFFile(file).get_section_by_name(".bss")["sh_addr"]
 
 
 def test_the_manuals_workflow(library, tmp_path):

@@ -18,6 +18,8 @@ _UNNUMBERED_DLL_MAJOR = 5
 # The sections that hold the names of a library's exports, in ELF and in PE.
 _NAME_TABLES = (".dynstr", ".edata", ".rdata")
 _LARGEST_NAME_TABLE = 32 * MIB
+_FULL_VERSION = re.compile(r"\.so\.(\d+(?:\.\d+)+)")
+_EXPORT_TAG = re.compile(rb"\0hip_(\d{1,3})\.(\d{1,3})(?=\0)")
 # AMD's compiler signs each code object, as in "clang version 18.0.0git (... roc-6.3.3 25012 ...)".
 _COMPILER = re.compile(rb"\broc-(\d{1,3})\.(\d{1,3})")
 _LONGEST_COMMENT, _CODE_OBJECTS_TRIED = 4096, 3
@@ -51,17 +53,33 @@ def linked_major(image: Image) -> int | None:
 
 def runtime_exports(runtime: Data, function: str) -> bool | None:
     """Whether the HIP runtime whose bytes are `runtime` has `function`. None if it cannot tell."""
-    try:
-        image = read_image(runtime)
-        tables = [one for one in image.sections if one.name in _NAME_TABLES] if image else []
-        names = [image.content(one).head(_LARGEST_NAME_TABLE) for one in tables if image]
-    except KpackError:
-        return None
+    names = _name_tables(runtime)
 
     def has(name: str) -> bool:
         return any(f"{name}\0".encode() in table for table in names)
 
     return has(function) if has(REGISTER) else None
+
+
+def runtime_version(path: str, runtime: Data) -> str | None:
+    """Return as much of a HIP runtime's version as its file name or its bytes show."""
+    if match := _FULL_VERSION.search(path.rpartition("/")[2]):
+        return match[1]
+    # PyTorch ships it under a bare name. Its exports are tagged with the release that added them.
+    tags = [tag for table in _name_tables(runtime) for tag in _EXPORT_TAG.findall(table)]
+    if versions := [(int(major), int(minor)) for major, minor in tags]:
+        return "{}.{} or later".format(*max(versions))
+    major = runtime_major(path)
+    return None if major is None else str(major)
+
+
+def _name_tables(runtime: Data) -> list[bytes]:
+    try:
+        image = read_image(runtime)
+        tables = [one for one in image.sections if one.name in _NAME_TABLES] if image else []
+        return [image.content(one).head(_LARGEST_NAME_TABLE) for one in tables if image]
+    except KpackError:
+        return []
 
 
 def built_with_rocm(binary: FatBinary) -> tuple[int, int] | None:

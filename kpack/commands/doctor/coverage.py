@@ -76,6 +76,8 @@ def _has_code(subject: Subject, gpu: str, lookups: DiskLookup) -> bool:
 def _why_no_code(subject: Subject, gpu: str) -> Finding:
     manifest, offered = subject.manifest, _offered(subject)
     tips = "".join(f"; {tip}" for tip in override_advice(gpu, offered, subject.inventory.registry))
+    if manifest and gpu in manifest.never_served:
+        return Finding("no-code", subject.name, f"it has no code for {gpu}, and never had{tips}")
     if subject.package and manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
         mend = advice.reinstall(subject, [subject.package])
         message = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}{tips}"

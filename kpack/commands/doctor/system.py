@@ -7,18 +7,17 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from kpack.binary.hip_runtime import linked_runtime
+from kpack.binary.hip_runtime import linked_runtime, runtime_version
 from kpack.commands.doctor.pythons import python_version
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
 from kpack.gpus.detection import DetectedGpu, find_gpus
 from kpack.gpus.registry import Registry
+from kpack.io.data import FileAt
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.version import VERSION
 
 _VARIABLE = re.compile(r"HSA_OVERRIDE_GFX_VERSION.*|(ROCR|HIP|CUDA)_VISIBLE_DEVICES|ROCM_KPACK_.*")
-# ROCm installs its runtime under a name that ends in the whole version.
-_VERSION_IN_NAME = re.compile(r"\.so\.(\d+(?:\.\d+)*)")
 
 
 @dataclass(frozen=True)
@@ -74,5 +73,6 @@ def _loaded_runtimes(subjects: Sequence[Subject], search: RuntimeSearch) -> Iter
 
 
 def _version(path: str) -> str | None:
-    match = _VERSION_IN_NAME.search(os.path.basename(path))
-    return match[1] if match else None
+    with suppress(KpackError, OSError):
+        return runtime_version(Path(path).name, FileAt(Path(path)))
+    return None

@@ -6,6 +6,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import BIN, make_torch
+from tests.bundles import bundle, library
 from tests.support import Environment, wheel_of, with_amds_loader
 
 
@@ -71,3 +72,14 @@ def test_doctor_on_fat_and_thinned_packages(torch):
     kpack.thin_env(torch.prefix, gpus="gfx90a")
     assert kinds(torch, "gfx90a") == set()
     assert kinds(torch, "gfx1100") == {"other-gpu"}
+
+
+def test_a_package_thinned_for_a_gpu_that_it_never_had(tmp_path):
+    other = wheel_of(tmp_path, library(bundle(["gfx1030", "gfx90a"])), "other/lib.so", name="other")
+    environment = Environment(tmp_path / "env").install(wheel_of(tmp_path), other)
+    kpack.thin_env(environment.prefix, gpus="gfx90a,gfx1030")
+    (finding,) = kpack.doctor(environment.prefix, gpus="gfx1030").findings
+    assert (finding.kind, finding.place) == ("no-code", "demo")
+    assert finding.message == "it has no code for gfx1030, and never had"
+    findings = kpack.doctor(environment.prefix, gpus="gfx1100").findings
+    assert any("for the fat wheel run: " in one.message for one in findings if one.place == "demo")

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 import kpack
-from fixtures.wheels import BIN
+from fixtures.wheels import BIN, binary
 from tests.commands.doctor.installs import examine, unpack
 from tests.gpus.samples import pretend_machine
 from tests.support import wheel_of
@@ -65,3 +65,18 @@ def test_the_running_python_and_a_machine_with_nothing(tmp_path, cli, monkeypatc
     lines = cli("doctor", BIN / "plain.so", "--gpus", "gfx90a").out.splitlines()
     assert lines[:2] == ["GPUs         none found", "HIP runtime  none found"]
     assert lines[2].startswith("kpack ")
+
+
+@pytest.mark.parametrize(
+    ("name", "tags", "version"),
+    [
+        ("libamdhip64.so", b"\0hip_7.14\0hip_7.2\0", "7.14 or later"),
+        ("libamdhip64.so.7", b"", "7"),
+        ("libamdhip64.so", b"", None),
+    ],
+)
+def test_a_runtime_that_a_package_ships(tmp_path, name, tags, version):
+    export = b"\0__hipRegisterFatBinary"
+    runtime = binary("hip/libamdhip64.so.7").replace(export, tags.ljust(len(export), b"\0"))
+    site = unpack(tmp_path / "env", wheel_of(tmp_path, files={f"demo/{name}": runtime}))
+    assert examine(site).system.hip_runtimes == {str(site / "demo" / name): version}
