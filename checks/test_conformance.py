@@ -112,12 +112,17 @@ def test_address_sanitizer_accepts_the_rewrite(tmp_path):
         assert_handed(load(path, LD_PRELOAD=runtime), magic)
 
 
-RPATH = ["--set-rpath", "$ORIGIN/" + "long/" * 40]
+RPATH = ["--set-rpath", "$ORIGIN:/" + "long/" * 40]
+PATCHELF = ["/usr/bin/patchelf", *RPATH]
+NEWER_PATCHELF = [Path(sys.executable).with_name("patchelf"), *RPATH]
 AFTERWARDS = {
-    "strip": ["strip"],
-    "llvm-strip": ["llvm-strip-22"],
-    "patchelf": ["/usr/bin/patchelf", *RPATH],
-    "newer patchelf": [Path(sys.executable).with_name("patchelf"), *RPATH],
+    "strip": [["strip"]],
+    "llvm-strip": [["llvm-strip-22"]],
+    "patchelf": [PATCHELF],
+    "newer patchelf": [NEWER_PATCHELF],
+    "patchelf, strip": [PATCHELF, ["strip"]],
+    "newer patchelf, strip": [NEWER_PATCHELF, ["strip"]],
+    "strip, newer patchelf": [["strip"], NEWER_PATCHELF],
 }
 
 
@@ -125,7 +130,8 @@ AFTERWARDS = {
 @pytest.mark.parametrize("name", [*LIBRARIES, *PROGRAMS])
 def test_it_still_loads_after(tmp_path, name, tool):
     def loaded_after_tool(path):
-        run(*AFTERWARDS[tool], path)
+        for command in AFTERWARDS[tool]:
+            run(*command, path)
         return load(path, name in PROGRAMS)
 
     control = tmp_path / "control"
