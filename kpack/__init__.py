@@ -19,7 +19,7 @@ from kpack.results import (
     Verdict,
     WheelResult,
 )
-from kpack.version import VERSION
+from kpack.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from kpack.commands.caps import caps
@@ -51,7 +51,6 @@ if TYPE_CHECKING:
         TreeResult,
     )
 
-__version__ = VERSION
 __all__ = [
     "Capability",
     "Change",

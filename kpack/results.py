@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from kpack.diagnostics.notices import Finding, Notice
-from kpack.version import VERSION
+from kpack.version import __version__
 
 StrPath = str | PathLike[str]
 # Called, from any thread, with a step's name, its bytes done and its total bytes.
@@ -171,7 +171,7 @@ class Result:
     dry_run: bool
     verified: bool
     releases: tuple[Release, ...] = ()
-    kpack_version: str = VERSION
+    kpack_version: str = __version__
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,3 @@
-"""kpack's version, in a module that every layer may import."""
+"""kpack's version. Every layer may import it, and flit reads it from this file."""
 
-VERSION = "0.1.0"
+__version__ = "0.1.0"

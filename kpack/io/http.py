@@ -13,7 +13,7 @@ import httpx2
 
 from kpack.errors import KpackError
 from kpack.io.urls import Origin, Url
-from kpack.version import VERSION
+from kpack.version import __version__
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Client:
             self._http = httpx2.Client(
                 follow_redirects=True,
                 timeout=SECONDS_OF_SILENCE,
-                headers={"User-Agent": f"kpack/{VERSION}"},
+                headers={"User-Agent": f"kpack/{__version__}"},
             )
         except (ValueError, ImportError, httpx2.InvalidURL):
             # The library's message would show the proxy's login.

@@ -15,7 +15,7 @@ from kpack.release.switch import Switch
 from kpack.splitting.device_sets import DeviceFiles, DeviceSet
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
-from kpack.version import VERSION
+from kpack.version import __version__
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def draft_hosts(
         loader=options.loader.name,
         switch=switch.project if switch else "",
         switch_base=switch.base if switch else "",
-        kpack_version=VERSION,
+        kpack_version=__version__,
         source_sha256=host.source_sha256,
         index_url=options.index_url,
         switch_sets=switch.sets if switch else (),

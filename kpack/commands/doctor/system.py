@@ -15,7 +15,7 @@ from kpack.gpus.detection import DetectedGpu, find_gpus
 from kpack.gpus.registry import Registry
 from kpack.io.data import FileAt
 from kpack.scan.hip_runtimes import RuntimeSearch
-from kpack.version import VERSION
+from kpack.version import __version__
 
 _VARIABLE = re.compile(r"HSA_OVERRIDE_GFX_VERSION.*|(ROCR|HIP|CUDA)_VISIBLE_DEVICES|ROCM_KPACK_.*")
 
@@ -57,7 +57,7 @@ def describe_system(
         },
         hip_runtimes={path: _version(path) for path in sorted({*map(os.path.realpath, runtimes)})},
         python=python_version(prefix) if prefix else None,
-        kpack=VERSION,
+        kpack=__version__,
     )
 
 

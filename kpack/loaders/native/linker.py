@@ -24,7 +24,7 @@ from kpack.loaders.native.library import (
 from kpack.loaders.native.listings import release_gpus
 from kpack.loaders.native.places import LoaderPlaces
 from kpack.output.writer import PendingMember, Writer
-from kpack.version import VERSION
+from kpack.version import __version__
 from kpack.wheels import entry_points
 from kpack.wheels.names import installed_like, installed_path, relative_path
 
@@ -121,7 +121,7 @@ class Linker:
             if is_addition(installed_path(name) or name, wheel) and not is_extended:
                 raise self._taken(name)
         hashes = {name: sha256([content]) for name, content in loaders.items()}
-        return added_files(self._inventory, markers, entry_points_of(wheel), hashes, VERSION)
+        return added_files(self._inventory, markers, entry_points_of(wheel), hashes, __version__)
 
     def pack_member(self, file_name: str, binary: str) -> str:
         """Return the member name for a pack of `binary`. Raise if it is taken."""
