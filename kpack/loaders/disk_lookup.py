@@ -1,7 +1,7 @@
 """Find the code that a GPU gets from installed libraries, reading their packs from disk."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, modes
 from kpack.io.data import Data, FileAt
 from kpack.loaders import loader_of, loader_of_pack
-from kpack.loaders.interface import FoundCode, LoaderSettings, Pack
+from kpack.loaders.interface import FoundCode, Pack
 from kpack.loaders.lookup import RuntimeModel, search_folder
 from kpack.scan.inventory import Inventory
 
@@ -28,7 +28,6 @@ class DiskLookup:
         sys_path: Gives the folders on `sys.path`, for a library's name.
 
     Attributes:
-        settings: The loader's environment variables, as they are set now.
         libraries: The names of the libraries that have wrappers.
         packs: Each pack that has been opened, by path.
         errors: The error for each file that the loader tried but that is not a valid pack, by path.
@@ -39,20 +38,19 @@ class DiskLookup:
     ) -> None:
         self._inventory, self._registry = inventory, inventory.registry
         self._binaries = inventory.libraries
-        self.settings = LoaderSettings.from_environment()
         self.libraries = [name for name, binary in self._binaries.items() if binary.wrappers]
         self.packs: dict[str, Pack] = {}
         self.errors: dict[str, KpackError] = {}
         self._sys_path = cache(sys_path)
-        self._runtime = cache(lambda name: self._model(name, self.settings))
-        self._plain_runtime = cache(lambda name: self._model(name, None))
+        self._runtime = cache(lambda name: self._model(name, os.environ))
+        self._plain_runtime = cache(lambda name: self._model(name, {}))
         self._pack_places = cache(self._list_pack_places)
 
-    def _model(self, name: str, settings: LoaderSettings | None) -> RuntimeModel:
+    def _model(self, name: str, environment: Mapping[str, str]) -> RuntimeModel:
         def open_pack(path: str) -> Pack | None:
             return self.open_pack(self.locate_pack(name, path))
 
-        return RuntimeModel(self._registry, open_pack, settings)
+        return RuntimeModel(self._registry, open_pack, environment)
 
     def devices(self, gpu: str) -> list[TargetId]:
         """Return `gpu` in each of its feature modes."""

@@ -1,10 +1,8 @@
 """The interface of a loader: the code that reads a split binary's kernels from packs."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from kpack.binary.fatbin import FatBinary
@@ -135,41 +133,13 @@ class PackSet:
     registry: Registry
 
 
-@dataclass(frozen=True)
-class LoaderSettings:
-    """The environment variables that configure AMD's loader.
-
-    Attributes:
-        instead: The packs in ROCM_KPACK_PATH. If there are any, no others are opened.
-        first: The packs in ROCM_KPACK_PATH_PREFIX, which are tried before the marker's.
-        disabled: Whether ROCM_KPACK_DISABLE turns the loader off.
-    """
-
-    instead: tuple[str, ...] = ()
-    first: tuple[str, ...] = ()
-    disabled: bool = False
-
-    @classmethod
-    def from_environment(cls) -> "LoaderSettings":
-        return cls(
-            instead=_listed_files("ROCM_KPACK_PATH"),
-            first=_listed_files("ROCM_KPACK_PATH_PREFIX"),
-            disabled=os.environ.get("ROCM_KPACK_DISABLE", "")[:1] not in ("", "0"),
-        )
-
-
-def _listed_files(variable: str) -> tuple[str, ...]:
-    listed = os.environ.get(variable, "").split(os.pathsep)
-    return tuple(Path(path).absolute().as_posix() for path in listed if path)
-
-
 class PackSearch(NamedTuple):
     """One search: a binary in `folder` looks for the code of the GPU `device`."""
 
     folder: str
     device: TargetId
     registry: Registry
-    settings: LoaderSettings
+    environment: Mapping[str, str]
 
 
 class FoundCode(NamedTuple):

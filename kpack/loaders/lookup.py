@@ -17,7 +17,7 @@ from kpack.gpus.unknown import UnknownKeys
 from kpack.io.data import Data
 from kpack.io.scratch import Scratch
 from kpack.loaders import loader_of, loader_of_binary, read_pack
-from kpack.loaders.interface import FoundCode, LoaderSettings, Pack, PackSearch
+from kpack.loaders.interface import FoundCode, Pack, PackSearch
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.names import installed_folder, installed_like, installed_path
 
@@ -27,17 +27,17 @@ class RuntimeModel:
 
     Args:
         open_pack: Returns the pack at a path, or None if there is none.
-        settings: The environment variables of AMD's loader. By default, none is set.
+        environment: The program's environment variables. By default, none is set.
     """
 
     def __init__(
         self,
         registry: Registry,
         open_pack: Callable[[str], Pack | None],
-        settings: LoaderSettings | None = None,
+        environment: Mapping[str, str] | None = None,
     ) -> None:
         self._registry, self._open_pack = registry, open_pack
-        self._settings = settings or LoaderSettings()
+        self._environment = environment or {}
         self._finders: dict[tuple[int, str, TargetId], tuple[Marker, _Finder]] = {}
 
     def load(self, wrapper: Wrapper, folder: str, device: TargetId) -> Code | None:
@@ -60,13 +60,13 @@ class RuntimeModel:
                 one: self._open_pack(one) for one in self.paths_tried(content, folder, device)
             }
             packs = {path: pack for path, pack in opened.items() if pack}
-            search = PackSearch(folder, device, self._registry, self._settings)
+            search = PackSearch(folder, device, self._registry, self._environment)
             self._finders[question] = (content, loader_of(content).select(content, packs, search))
         return self._finders[question][1](wrapper.index)
 
     def paths_tried(self, marker: Marker, folder: str, device: TargetId) -> list[str]:
         """List the files that the marker's loader tries to open, the most relevant first."""
-        search = PackSearch(folder, device, self._registry, self._settings)
+        search = PackSearch(folder, device, self._registry, self._environment)
         return loader_of(marker).paths_tried(marker, search)
 
 

@@ -12,8 +12,8 @@ from kpack.diagnostics.notices import Notice, notice
 from kpack.formats.marker import pack_paths
 from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.loaders.interface import LoaderSettings
 from kpack.loaders.lookup import packs_sought, search_folder
+from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted, some_of
 from kpack.wheels.installed import Package
@@ -103,7 +103,7 @@ def _has_packs(inventory: Inventory[object], name: str) -> bool:
         return True
     if name not in inventory.paths:
         return False
-    settings = LoaderSettings.from_environment()
+    settings = LoaderSettings.of(os.environ)
     if settings.instead or settings.first:
         return True  # The user keeps packs elsewhere, and `doctor` follows those variables.
     folder = glob.escape(search_folder(binary, inventory.paths[name]))

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
 from kpack.loaders import loader_of_binary, needing_runtime_support
-from kpack.loaders.interface import LoaderSettings
 from kpack.loaders.rocm import FIRST_WITH_PACKS
+from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.validate.report import Report
 
@@ -43,7 +43,7 @@ def _judge(subject: Subject, paths: Sequence[str], search: RuntimeSearch, report
 def check_loader_variables(subject: Subject, report: Report) -> None:
     if not needing_runtime_support(subject.inventory.split_libraries):
         return
-    settings = LoaderSettings.from_environment()
+    settings = LoaderSettings.of(os.environ)
     if settings.disabled:
         message = "it turns the pack loader off; run: unset ROCM_KPACK_DISABLE"
         report.add("runtime", "ROCM_KPACK_DISABLE", message)

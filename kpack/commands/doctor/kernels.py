@@ -1,5 +1,6 @@
 """Follow each wrapper of each library to its code, as the runtime would."""
 
+import os
 from collections.abc import Callable, Sequence
 
 from kpack.commands.doctor import advice
@@ -9,6 +10,7 @@ from kpack.formats.code_objects import Code
 from kpack.formats.marker import PLACEHOLDER
 from kpack.gpus.target_id import TargetId
 from kpack.loaders.disk_lookup import DiskLookup
+from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.sizes import counted, some_of
 from kpack.validate.comparison import damaged_pack
 from kpack.validate.gpu_warnings import generic_only, untried_generic_code
@@ -22,7 +24,7 @@ def check_pack_paths(
     reached = []
     for gpu in gpus:
         if names := _better_off(subject, gpu, lookups, lookups.codes_without_variables):
-            message = f"{some_of(names)} finds no pack for {gpu}: {_variable_cause(lookups)}"
+            message = f"{some_of(names)} finds no pack for {gpu}: {_variable_cause()}"
             report.add("missing-pack", subject.name, message)
         elif names := _better_off(subject, gpu, lookups, lookups.codes_without_links):
             report.add("linked-files", subject.name, _link_cause(subject, names, lookups))
@@ -53,11 +55,12 @@ def _better_off(
     return names
 
 
-def _variable_cause(lookups: DiskLookup) -> str:
-    if not lookups.settings.instead:
+def _variable_cause() -> str:
+    instead = LoaderSettings.of(os.environ).instead
+    if not instead:
         return "a pack in ROCM_KPACK_PATH_PREFIX hides its own; run: unset ROCM_KPACK_PATH_PREFIX"
     cause = "the loader opens only the files in ROCM_KPACK_PATH"
-    if any(PLACEHOLDER in path for path in lookups.settings.instead):
+    if any(PLACEHOLDER in path for path in instead):
         cause += f", and does not fill in {PLACEHOLDER} there"
     return f"{cause}; run: unset ROCM_KPACK_PATH"
 

@@ -21,6 +21,7 @@ from kpack.loaders.interface import (
     Splitter,
 )
 from kpack.loaders.rocm.packs import write_packs
+from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.loaders.rocm.splitter import RocmSplitter
 from kpack.output.writer import Writer
 from kpack.sizes import some_of
@@ -74,11 +75,12 @@ class RocmLoader(Loader[RocmMarker]):
             yield f"its group name is '{pack.group_name}'"
 
     def paths_tried(self, marker: RocmMarker, search: PackSearch) -> list[str]:
-        if search.settings.instead:
-            return list(search.settings.instead)
+        settings = LoaderSettings.of(search.environment)
+        if settings.instead:
+            return list(settings.instead)
         # The loader fills in the GPU placeholder only in the marker's paths, not the variables'.
         own = pack_paths(marker, search.folder, search.registry.candidates(search.device))
-        return [*search.settings.first, *own]
+        return [*settings.first, *own]
 
     def select(
         self, marker: RocmMarker, packs: Mapping[str, Pack], search: PackSearch
