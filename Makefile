@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint fuzz runtime index corpus trees combine conformance loader loader-checks registry ship bench scale bench-trees bench-combine tools fixtures lock compiled
+.PHONY: demo test lint fuzz runtime index corpus trees combine conformance loader loader-checks registry ship bench scale bench-torch bench-fetch bench-trees bench-combine tools fixtures lock compiled
 
 demo: $(READY)
 	$(BIN)/kpack split "$$($(BIN)/python -m fixtures.wheels build)" -o out --verify
@@ -27,10 +27,11 @@ runtime: $(READY)
 	$(BIN)/pytest -q checks/runtime
 
 index: $(READY)
-	$(BIN)/pytest -q checks/test_index.py
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(addprefix checks/test_,index.py installing.py doctor.py lasting.py) \
+		tests/commands/split/test_previous.py
 
 corpus: $(READY)
-	$(BIN)/pytest -q -s checks/test_corpus.py checks/test_installed.py
+	$(BIN)/pytest -q -s $(addprefix checks/test_,corpus.py installed.py public_index.py)
 
 trees: $(READY) build/hip build/windows-python
 	$(BIN)/pytest -q -s checks/test_trees.py checks/real_rocm
@@ -45,7 +46,7 @@ loader: build/zig
 	build/zig/bin/python -m loader.build
 
 loader-checks: $(READY) build/zig
-	$(BIN)/pytest -q checks/test_loader.py
+	$(BIN)/pytest -q -s $(addprefix checks/test_,loader.py loader_costs.py moving.py)
 
 registry: $(READY)
 	$(BIN)/pytest -q checks/test_registry.py
@@ -61,6 +62,12 @@ scale: compiled
 
 bench-combine: compiled
 	$(BIN)/python -m benchmarks.combine
+
+bench-torch: compiled
+	$(BIN)/python -m benchmarks.torch
+
+bench-fetch: compiled
+	$(BIN)/python -m benchmarks.fetch
 
 bench-trees: compiled
 	$(BIN)/python -m benchmarks.trees $(PARTS)

@@ -8,7 +8,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary, make_torch, make_wheel
-from tests.support import ROOT, Environment, run
+from tests.support import KPACK, ROOT, Environment, run
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 SETTINGS = {"PYTORCH_ROCM_ARCH": "gfx90a;gfx1100", "ROCM_BOOTSTRAP_FORCE_GFX_ARCH": "gfx1100"}
@@ -29,6 +29,8 @@ def healthy_torch(folder):
 )
 def test_commands(tmp_path, page):
     Environment(tmp_path / "venv").install(healthy_torch(tmp_path / "wheelhouse"))
+    last = run(*KPACK, "split", tmp_path / "wheelhouse", "--dry-run", "--json")
+    (tmp_path / "previous.json").write_text(last)
     (tmp_path / "rocm").mkdir()
     for library in ("rocm/librocrand.so", "libfoo.so"):
         (tmp_path / library).write_bytes(binary("plain.so"))

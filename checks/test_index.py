@@ -17,7 +17,7 @@ from checks.runtime.support import install, loaded, rebuilt
 from fixtures.wheels import binary
 from tests.bundles import files_of, kernels
 from tests.releases import WINDOWS, release_of
-from tests.support import LIBRARY, Environment, run, wheel_of
+from tests.support import KPACK, LIBRARY, Environment, run, wheel_of
 
 MINOR = sys.version_info.minor
 HERE, NEXT = (f"cp3{n}-cp3{n}-manylinux_2_17_x86_64" for n in (MINOR, MINOR + 1))
@@ -90,7 +90,8 @@ TABLE = [
     ("demo[device-gfx11]", "1.2", {"gfx1100"}),
     ("app demo[device-gfx11]", "1.2", {"gfx1100"}),
     ("demo[device-gfx11], app", "1.2", {"gfx1100"}),
-    ("demo[device-gfx1100,device-gfx120x]", "1.2", {"gfx1100", "gfx1201"}),
+    ("demo[device-gfx1100,device-gfx120x]", "1.2", EVERY_GPU),
+    ("demo[device-gfx1100] demo-device-gfx12", "1.2", {"gfx1100", "gfx1201"}),
     ("app narrow", "1.2", {"gfx1100"}),
     ("demo==1.1", "1.1", {"gfx90a", "gfx1201"}),
     ("demo[device-gfx1100]==1.1", "1.1", {"gfx1100"}),
@@ -241,28 +242,15 @@ def test_an_explicit_index_as_the_manual_sets_it_up(index, tmp_path):
     fat = publish(index, "1.0", gpus={HERE: ["gfx90a", "gfx1100"]})
     text = block("publishing.md", "toml", "explicit").replace("https://example.org", index.url)
     with static_index(tmp_path / "stands-in-for-pypi") as pypi:
-        for requirement, gpus in [
-            ("demo[device-gfx1100]", {"gfx1100"}),
-            ("demo", {"gfx90a", "gfx1100"}),
-        ]:
-            shutil.rmtree(index.folder / "project", ignore_errors=True)
-            own = text.replace("demo[device-gfx1100]", requirement)
-            project, uv = locked_project(index, own, pypi.simple)
-            uv("sync", "--locked")
-            assert served(Environment(project / ".venv"), fat) == gpus
-        assert pypi.log.read_text() == ""
-
-        # With one device project left out, a plain install falls back on the empty switch.
-        shutil.rmtree(project)
-        lacking = re.sub(r'"demo-device-gfx9", |demo-device-gfx9 = .*', "", own)
-        _, uv = locked_project(index, lacking, pypi.simple)
+        project, uv = locked_project(index, text, pypi.simple)
         uv("sync", "--locked")
-        assert served(Environment(project / ".venv"), fat) == set()
+        assert served(Environment(project / ".venv"), fat) == {"gfx1100"}
+        assert pypi.log.read_text() == ""
 
         # With a source for the host alone, uv asks the other index.
         (project / "uv.lock").unlink()
         with pytest.raises(AssertionError, match="demo-device"):
-            locked_project(index, re.sub(r"(?m)^(demo-device|kernels).*\n", "", text), pypi.simple)
+            locked_project(index, re.sub(r"(?m)^demo-device.*\n", "", text), pypi.simple)
         assert "/simple/demo-device" in pypi.log.read_text()
 
 
@@ -270,22 +258,16 @@ def test_the_workflow_publishes_with_the_hosts_last(tmp_path):
     steps = re.findall(r"- run: (.*)", block("publishing.md", "yaml", "twine upload"))
     recipe = "\n".join(step for step in steps if not step.startswith("pipx "))
     with uploaded_index(tmp_path, recipe) as index:
+        earlier = release_of(tmp_path / "earlier", GPUS, version="0.9")
+        last = run(*KPACK, "split", *earlier, "--dry-run", "--json")
+        (tmp_path / "previous.json").write_text(last)
+        index.recipe = f"cp ../previous.json .\n{recipe}"
         fat = publish(index, "1.0", "--variant-label amd")
         assert served(index.install("uv", "user", "demo"), fat) == EVERY_GPU
     uploaded = sorted((tmp_path / "packages").iterdir(), key=lambda path: path.stat().st_mtime_ns)
     assert [path.name for path in uploaded[-3:]] == sorted(f"demo-1.0-{tag}.whl" for tag in GPUS)
     assert len(list(tmp_path.glob("job-1/dist/*-amd.whl"))) == 3
     assert not [path for path in uploaded if path.name.endswith("-amd.whl")]
-
-
-@each_installer
-def test_doctor_names_the_fallback_on_an_index_that_lacks_a_device_wheel(index, installer):
-    fat = publish(index, "1.0")
-    shutil.rmtree(index.folder / "site/simple/demo-device-gfx9")
-    environment = index.install(installer, "user", "demo")
-    assert served(environment, fat) == set()
-    (finding,) = kpack.doctor(environment.prefix).findings
-    assert "falls back" in finding.message
 
 
 @pytest.mark.parametrize("sees_a_gpu", [True, False])
