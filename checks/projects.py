@@ -60,7 +60,8 @@ class Project:
         source = SOURCES.get(self.tool, "").format(self.index.simple)
         (self.folder / "pyproject.toml").write_text(
             '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.11"\n'
-            f"dependencies = {dependencies}\n{more}\n[tool.poetry]\npackage-mode = false\n{source}"
+            f"dependencies = {dependencies}\n{more}\n[tool.pdm]\ndistribution = false\n"
+            f"[tool.poetry]\npackage-mode = false\n{source}"
         )
 
     def shell(self, line):

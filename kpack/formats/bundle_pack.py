@@ -41,8 +41,6 @@ from kpack.io.data import Data, Joined, Memory, Zeros, align_up
 from kpack.io.streams import Chunk
 
 MAGIC = b"KPBN"
-# Repeats in kernels are far apart, and related GPUs have most of their code in common.
-LARGEST_WINDOW_LOG = 26
 
 _VERSION = 1
 # The magic, the version, the number of rows, their CRC, the file's size and its identity.
@@ -213,7 +211,7 @@ def _read_bundle(whole: Data, head_size: int, head_crc: int, place: str) -> Pack
         digest = _COMPRESSED_START.unpack_from(head)[5]
         is_right = head == compressed_bundle(layout, body, digest).head
         is_right = is_right and compressed.frame_content_size(body) == layout.code_size
-        window = min(raw_size - 1, 1 << LARGEST_WINDOW_LOG)
+        window = min(raw_size - 1, compressed.frame_window(body))
         envelope = _TwoFrames(WIDELY_READ, body, whole.size, raw_size, digest, window)
     if not is_right:
         raise KpackError("a bundle is not laid out as kpack writes it")

@@ -68,7 +68,7 @@ def map_code_objects(
     def memory(task: _Task) -> int:
         chunk = min(max(map(size_of, codes[task])), CODE_OBJECT_CHUNK)
         if isinstance(task.holder, Bundle) and task.holder.envelope:
-            return task.holder.envelope.window + task.holder.data.size + chunk
+            return task.holder.envelope.memory + chunk
         # The chunk that is read, and what `consume` makes of it.
         return 2 * chunk
 

@@ -33,6 +33,8 @@ _RUN_BLOCK = 1  # a zstd block that stores one byte, to be repeated
 USUAL_WINDOW_LOG = 24
 # GPU instructions take four bytes. These settings make the usual level compress better, as fast.
 _TUNED_LEVEL, _TUNED = 3, {"min_match": 4, "hash_log": 18, "chain_log": 14}
+# A larger window helps only with long matching. These settings find the long repeats cheaply.
+_LONG_MATCHING = {"enable_ldm": 1, "ldm_hash_log": 19, "ldm_hash_rate_log": 9, "ldm_min_match": 128}
 _per_thread = threading.local()
 
 # Stores a stream of chunks, and returns them as one `Data`.
@@ -58,7 +60,12 @@ class Envelope:
     size: int  # of the header and the body
     raw_size: int  # of the bundle inside
     digest: bytes  # the start of that bundle's MD5
-    window: int  # the memory that decoding takes
+    window: int  # the decoded bytes that a decoder keeps
+
+    @property
+    def memory(self) -> int:
+        """The bytes that `decode` holds. To decode a frame in one go, it reads all of the body."""
+        return self.window + (self.body.size if self.window == self.raw_size else 0)
 
     def _stream(self, step: int) -> Iterator[bytes]:
         if self.form.method == ZLIB:
@@ -109,7 +116,7 @@ def read_envelope(data: Data) -> Envelope:
     window = 0
     with _decoding():
         if method == ZSTD:
-            window = zstandard.get_frame_parameters(body.head(_FRAME_HEADER_BYTES)).window_size
+            window = frame_window(body)
             limits.enforce("its zstd window", window, limits.BUNDLE_WINDOW_BYTES)
         # Version 1 does not state its size.
         if not total and method == ZSTD:
@@ -162,17 +169,25 @@ def code_compressor(level: int, window_log: int) -> Iterator[zstandard.ZstdCompr
             write_content_size=1,
             write_checksum=1,
             **(_TUNED if level == _TUNED_LEVEL else {}),
+            **(_LONG_MATCHING if window_log > USUAL_WINDOW_LOG else {}),
         )
         compressor = zstandard.ZstdCompressor(compression_params=parameters)
     yield compressor
-    # Only one is kept, since each holds on to its window.
-    _per_thread.idle = {(level, window_log): compressor}
+    # Each holds on to its window, so only one is kept, and no large one.
+    if window_log <= USUAL_WINDOW_LOG:
+        _per_thread.idle = {(level, window_log): compressor}
 
 
 def frame_content_size(frame: Data) -> int:
     """Return the size that a zstd frame's header states for its content."""
     with _decoding():
         return zstandard.get_frame_parameters(frame.head(_FRAME_HEADER_BYTES)).content_size
+
+
+def frame_window(frame: Data) -> int:
+    """Return the bytes that a streaming decoder of a zstd frame keeps in memory."""
+    with _decoding():
+        return zstandard.get_frame_parameters(frame.head(_FRAME_HEADER_BYTES)).window_size
 
 
 def _decoder() -> zstandard.ZstdDecompressor:

@@ -147,7 +147,7 @@ class OpenFile(Data):
             self._file.seek(offset)
             return _whole(self._file.read(size), size)
 
-    def append(self, content: bytes) -> Data:
+    def append(self, content: bytes | memoryview) -> Data:
         with self._lock:
             start = self._file.seek(self.size)
             self._file.write(content)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain
 from typing import ParamSpec, Self, TypeVar
 
 from kpack.errors import KpackError
@@ -97,14 +98,16 @@ class Workers:
         def needed(item: T) -> int:
             return memory(item) if memory else min(sizes[item], _STREAMING_BYTES)
 
-        def run(batch: list[T]) -> list[R]:
-            with self.memory(max(map(needed, batch))):
-                return [task(item) for item in batch]
-
         batches = _batches(sizes)
+        waiting = {number: max(map(needed, batch)) for number, batch in enumerate(batches)}
+
+        def run(turn: int) -> dict[T, R]:
+            with self._memory_for_one(waiting, turn) as number:
+                return {item: task(item) for item in batches[number]}
+
         results: dict[T, R] = {}
-        for batch, done in zip(batches, self._pool.map(run, batches), strict=True):
-            results.update(zip(batch, done, strict=True))
+        for done in self._pool.map(run, range(len(batches))):
+            results |= done
         return {item: results[item] for item in sizes}
 
     def begin(self, step: str, total: int) -> None:
@@ -133,14 +136,32 @@ class Workers:
 
         A task must not nest reservations, and `map` has already reserved for its tasks.
         """
+        with self._memory_for_one({0: size}, 0):
+            yield
+
+    @contextmanager
+    def _memory_for_one(self, waiting: dict[int, int], preferred: int) -> Iterator[int]:
+        """Take a task out of `waiting`, which has the bytes that each needs, and reserve them.
+
+        If the `preferred` one does not fit now, another goes first, so that no thread is idle.
+        """
+
+        def fitting() -> Iterator[int]:
+            for number in chain([preferred], waiting):
+                if number in waiting and (
+                    not self._reserved or self._reserved + waiting[number] <= self._budget
+                ):
+                    yield number
+
         with self._memory_freed:
-            while self._reserved and self._reserved + size > self._budget:
+            while (number := next(fitting(), None)) is None:
                 self._memory_freed.wait()
+            size = waiting.pop(number)
             self._reserved += size
         try:
             if self._stopped:
                 raise CancelledError
-            yield
+            yield number
         finally:
             with self._memory_freed:
                 self._reserved -= size

@@ -63,3 +63,16 @@ def test_tasks_share_one_budget(jobs, needed, at_once):
         results = workers.map(task, range(48), lambda _: 1000 * MIB, memory)
     assert results == {number: -number for number in range(48)}
     assert max(counts) == at_once
+
+
+def test_a_small_task_passes_one_that_has_to_wait_for_memory():
+    small_has_run = threading.Event()
+
+    def task(megabytes):
+        if megabytes == 10:
+            small_has_run.set()
+        return small_has_run.wait(60)
+
+    with Workers(2) as workers:
+        done = workers.map(task, [150, 100, 10], lambda n: n * MIB, lambda n: n * MIB)
+    assert done == {150: True, 100: True, 10: True}

@@ -1,18 +1,23 @@
 """Which packs a split gets with kpack's loader, and what `merge` makes of them."""
 
+import random
 from dataclasses import replace
 
 import pytest
+import zstandard
 
 import kpack
 from fixtures.wheels import binary
-from kpack.formats.bundle import Entry
+from kpack.formats.bundle import Entry, read_bundle
 from kpack.formats.bundle_pack import lay_out
 from kpack.gpus.registry_file import load_registry
 from kpack.gpus.target_id import TargetId
+from kpack.io.data import Memory
+from kpack.io.scratch import Scratch
+from kpack.io.workers import Workers
 from kpack.loaders import loader_of
 from kpack.loaders.lookup import RuntimeModel
-from kpack.loaders.native.bundles import _window_log
+from kpack.loaders.native.bundles import _window_log, store_bundles
 from kpack.loaders.native.listings import majors_of
 from tests.binary.rewrites import parsed
 from tests.binary.samples import EVERY
@@ -215,3 +220,19 @@ def test_the_window_reaches_back_over_a_whole_code_object():
         return _window_log(lay_out(entries))
 
     assert [window_log(1, 30 << 20), window_log(1, 30 << 20, 1)] == [24, 26]
+    # RCCL's gfx1100 code is within reach, and its gfx942 code is not.
+    assert [window_log(132_467_696, 1), window_log(195_935_784, 1)] == [27, 24]
+
+
+@pytest.mark.parametrize("form", [None, (2, 1)], ids=["plain", "compressed"])
+def test_large_code_objects_are_compressed_together(form):
+    large = random.Random(1).randbytes(20 << 20)
+    objects = {"gfx90a": b"small", "gfx1100": large, "gfx1101": b"other" + large}
+    fat = read_bundle(Memory(bundle(objects, form)), "fat")
+    parts = [(fat, fat.entries[1:2], 3), (fat, fat.entries[2:], 3)]
+    with Workers(2) as workers, Scratch() as scratch:
+        stored = store_bundles(parts, workers, scratch)
+        small, both = (stored[part].body.head(stored[part].body.size) for part in parts)
+    assert len(both) < 1.01 * len(large)
+    assert zstandard.decompress(both) == large + objects["gfx1101"] + bytes(4096 - 5)
+    assert zstandard.decompress(small).rstrip(b"\0") == b"small"

@@ -118,7 +118,11 @@ class Pdm(_ProjectTool):
         return [["pdm sync --clean"]]
 
     def select(self, group: str, is_extra: bool) -> list[Command]:
-        return [["pdm install --group", shell.name(group)]]
+        # `pdm install` refuses a group that the lock file lacks.
+        return [
+            ["pdm lock --update-reuse --group :all"],
+            ["pdm install --group", shell.name(group)],
+        ]
 
     def preparation(self) -> str | None:
         if not self._lacks_index:

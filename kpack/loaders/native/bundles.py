@@ -3,13 +3,14 @@
 A group's code objects are compressed as one stream, so what they have in common is stored once.
 """
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import chain
 
 import xxhash
 
 from kpack.formats.bundle import ALIGNMENT, CODE_OBJECT_CHUNK, Bundle, Entry
 from kpack.formats.bundle_pack import (
-    LARGEST_WINDOW_LOG,
     BundleLayout,
     StoredBundle,
     compressed_bundle,
@@ -19,13 +20,21 @@ from kpack.formats.bundle_pack import (
 from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import USUAL_WINDOW_LOG, code_compressor
 from kpack.io.buffers import Buffers
-from kpack.io.data import Data, Joined
+from kpack.io.data import Data, Joined, OpenFile
 from kpack.io.scratch import Scratch
 from kpack.io.streams import CHUNK, Chunk
 from kpack.io.workers import Workers
+from kpack.limits import MIB
+
+# From this size on, a code object is too far from the next for zstd's usual search.
+_LARGE_OBJECT_BYTES = 8 * MIB
+# 128 MiB: the most that zstd's streaming decoders accept by default.
+_LARGEST_WINDOW_LOG = 27
 
 # Some of a fat bundle's entries, and the zstd level for them: 0 for a plain bundle.
 BundlePart = tuple[Bundle, tuple[Entry, ...], int]
+# A new bundle's layout, and the function that takes its code.
+_Sink = tuple[BundleLayout, Callable[[Chunk], object]]
 
 
 def store_bundles(
@@ -64,8 +73,23 @@ def _compressed(
     buffers = Buffers()
 
     def run(task: Bundle | BundlePart) -> dict[BundlePart, StoredBundle]:
+        bundle = tasks[task][0][0]
         frames = {part: _Frame(layouts[part], part[2], scratch) for part in tasks[task]}
-        _fill(tasks[task][0][0], list(frames.values()), buffers, workers)
+        with ExitStack() as spools:
+            # A large window waits until the decoder has given back its own.
+            waiting = {
+                frame: OpenFile(spools.enter_context(scratch.new_file()))
+                for frame in frames.values()
+                if bundle.envelope and _window_log(frame.layout) > USUAL_WINDOW_LOG
+            }
+            sinks = [
+                (frame.layout, waiting[frame].append if frame in waiting else frame.add)
+                for frame in frames.values()
+            ]
+            _fill(bundle, sinks, buffers, workers)
+            for frame, spool in waiting.items():
+                for chunk in spool.chunks():
+                    frame.add(chunk)
         return {part: frame.bundle() for part, frame in frames.items()}
 
     def size(task: Bundle | BundlePart) -> int:
@@ -76,7 +100,8 @@ def _compressed(
         window = max(min(layout.code_size, 1 << _window_log(layout)) for layout in own)
         bundle = tasks[task][0][0]
         if bundle.envelope:
-            return window + bundle.envelope.window + bundle.data.size
+            decoding = bundle.envelope.memory + min(window, 1 << USUAL_WINDOW_LOG)
+            return max(decoding, window)
         return window + min(own[0].code_size, CODE_OBJECT_CHUNK)
 
     stored: dict[BundlePart, StoredBundle] = {}
@@ -85,30 +110,33 @@ def _compressed(
     return stored
 
 
-def _fill(bundle: Bundle, frames: Sequence["_Frame"], buffers: Buffers, workers: Workers) -> None:
-    """Extract the code objects from `bundle`, and feed each to the `frames` that need it."""
-    takers: dict[tuple[int, int], list[_Frame]] = {}
-    for frame in frames:
-        for entry in frame.layout.sources:
-            takers.setdefault((entry.offset, entry.size), []).append(frame)
+def _fill(bundle: Bundle, sinks: Sequence[_Sink], buffers: Buffers, workers: Workers) -> None:
+    """Extract the code objects from `bundle`, and feed each to the `sinks` that need it."""
+    takers: dict[tuple[int, int], list[Callable[[Chunk], object]]] = {}
+    for layout, add in sinks:
+        for entry in layout.sources:
+            takers.setdefault((entry.offset, entry.size), []).append(add)
     # `extract` delivers the code objects in this order.
     in_turn = (takers[span] for span in sorted(takers))
 
     def feed(chunks: Iterator[Chunk], size: int) -> None:
         own = next(in_turn)
-        for chunk in workers.counted(chunks):
-            for frame in own:
-                frame.add(chunk)
-        for frame in own:
-            frame.add(bytes(-size % ALIGNMENT))
+        for chunk in chain(workers.counted(chunks), [bytes(-size % ALIGNMENT)]):
+            for add in own:
+                add(chunk)
 
-    bundle.extract([one for frame in frames for one in frame.layout.sources], feed, buffers)
+    bundle.extract([one for layout, _ in sinks for one in layout.sources], feed, buffers)
 
 
 def _window_log(layout: BundleLayout) -> int:
     """Choose a zstd window in which each code object can refer to all of the previous one."""
-    longest = max((entry.size for entry in layout.sources[:-1]), default=0)
-    return min(max((longest + longest // 4).bit_length(), USUAL_WINDOW_LOG), LARGEST_WINDOW_LOG)
+    reachable = (one.size for one in layout.sources[:-1] if one.size < 1 << _LARGEST_WINDOW_LOG)
+    longest = max(reachable, default=0)
+    if longest < _LARGE_OBJECT_BYTES:
+        return USUAL_WINDOW_LOG
+    return min(
+        max((longest + longest // 4).bit_length(), USUAL_WINDOW_LOG + 1), _LARGEST_WINDOW_LOG
+    )
 
 
 class _Frame:
@@ -129,6 +157,11 @@ class _Frame:
             self._writer.send(chunk)
 
     def _write(self, level: int) -> Generator[None, Chunk, None]:
+        # The compressor lives in a generator of its own, whose end frees it.
+        yield from self._compress(level)
+        yield
+
+    def _compress(self, level: int) -> Generator[None, Chunk, None]:
         left, pending = self.layout.code_size, bytearray()
         with code_compressor(level, _window_log(self.layout)) as compressor:
             stream = compressor.compressobj(left)
@@ -139,7 +172,6 @@ class _Frame:
                 if len(pending) >= CHUNK:
                     self._keep(pending)
             self._keep(pending + stream.flush())
-        yield
 
     def _keep(self, pending: bytearray) -> None:
         self._digest.update(pending)
@@ -148,5 +180,4 @@ class _Frame:
 
     def bundle(self) -> StoredBundle:
         self.add(b"")  # Starts the writer if the bundle has only empty entries.
-        self._writer.close()  # Otherwise the generator keeps its last chunk in memory.
         return compressed_bundle(self.layout, Joined(self._stored), self._digest.digest())

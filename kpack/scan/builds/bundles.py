@@ -98,6 +98,10 @@ class _Series(Envelope):
 
     parts: tuple[Bundle, ...]
 
+    @property
+    def memory(self) -> int:
+        return max(part.envelope.memory for part in self.parts if part.envelope)
+
     def decode(self, buffers: Buffers) -> Iterator[Chunk]:
         for part in self.parts:
             with located(part.place):

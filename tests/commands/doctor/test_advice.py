@@ -143,7 +143,11 @@ def test_a_project_keeps_its_own_index(project):
         ("uv", "dependency-groups", "uv sync --inexact --group mi200"),
         ("Poetry", "project.optional-dependencies", "poetry install --extras mi200"),
         ("Poetry", "dependency-groups", "poetry install --with mi200"),
-        ("pdm", "dependency-groups", "pdm install --group mi200"),
+        (
+            "pdm",
+            "dependency-groups",
+            "pdm lock --update-reuse --group :all && pdm install --group mi200",
+        ),
     ],
 )
 def test_a_group_that_has_the_extra_is_selected(project, tool, table, command):
