@@ -64,7 +64,7 @@ bench-combine: compiled
 	$(BIN)/python -m benchmarks.combine
 
 bench-torch: compiled
-	$(BIN)/python -m benchmarks.torch
+	$(BIN)/python -m benchmarks.headline
 
 bench-fetch: compiled
 	$(BIN)/python -m benchmarks.fetch

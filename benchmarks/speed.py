@@ -28,8 +28,8 @@ AMD_MEGABYTES = {
     "jax-rocm7-pjrt": 107.7,
     "tensorflow-rocm": 324.9,
 }
-# They link a runtime that may not read compressed bundles.
-FOR_ROCM_6 = ("cyllama-rocm", "tensorflow-rocm")
+# ROCm 6.0 built it, so its packs are compressed only on request.
+FOR_ROCM_6_0 = "tensorflow-rocm"
 # Its compressed bundles take the most memory to decode.
 HUNGRIEST = "jax-rocm7-pjrt"
 AMDS_FORMAT = ("--loader", "rocm", "--force")
@@ -69,7 +69,7 @@ class Bench:
         self._split(name, *AMDS_FORMAT, "--by", "target")
         amds = self._download(name)
         row = {"wheel": name, "fat": f"{fat:.2f} MB", "AMD's format": f"{amds:.2f} MB"}
-        for flags in [[], ["--compress"]][: 1 + (name in FOR_ROCM_6)]:
+        for flags in [[], ["--compress"]][: 1 + (name == FOR_ROCM_6_0)]:
             self._split(name, "--by", "target", *flags)
             _add(row, "by target", self._download(name), amds)
             self._downloads.setdefault(name, self._download(name))

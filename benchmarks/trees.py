@@ -1,6 +1,6 @@
-"""`make bench-trees`: what trees cost, and the sizes and times of a wheel of real ROCm libraries.
+"""`make bench-trees`: what the commands cost on folders.
 
-`python -m benchmarks.trees [PART ...]`. The parts are `debian`, `files`, `wheel` and `repack`.
+`python -m benchmarks.trees [PART ...]`. The parts are `debian` and `files`.
 `python -m checks.real_rocm.debian` makes the inputs beforehand.
 """
 
@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import in_turns, kpack, measure, print_table
+from benchmarks.measure import in_turns, kpack, print_table
 from checks.real_rocm import debian
 
 GPU = "gfx1100"
@@ -61,29 +61,7 @@ def _tree_of(root: Path, count: int) -> Path:
     return root
 
 
-def torch_wheel(work: Path) -> Rows:
-    """Split and thin the wheel with no flags. The download is that of one GPU's owner."""
-    wheel = debian.torch_wheel()
-    yield {"command": "fat", "download": _megabytes([wheel]), "cost": ""}
-    for command in (["split"], ["thin", "--gpus", GPU]):
-        cost = kpack(*command, wheel, "-o", work / "out")
-        wheels = [work / "out" / wheel.name, *work.glob(f"out/*_device_{GPU[:5]}*.whl")]
-        yield {"command": command[0], "download": _megabytes(wheels), "cost": str(cost)}
-        shutil.rmtree(work / "out")
-
-
-def plain_repack(work: Path) -> Rows:
-    """Unpack the same wheel and pack it again, with the usual tools. This is the slowest part."""
-    unpack = measure(sys.executable, "-m", "zipfile", "-e", debian.torch_wheel(), work / "tree")
-    pack = measure(sys.executable, "-m", "wheel", "pack", work / "tree", "-d", work)
-    yield {"unpack": unpack.time, "pack": pack.time}
-
-
-def _megabytes(files: list[Path]) -> str:
-    return f"{sum(file.stat().st_size for file in files) / 1e6:,.1f} MB"
-
-
-PARTS = {"debian": debians_rocm, "files": many_files, "wheel": torch_wheel, "repack": plain_repack}
+PARTS = {"debian": debians_rocm, "files": many_files}
 
 
 def main() -> None:

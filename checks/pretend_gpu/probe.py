@@ -43,6 +43,7 @@ def launch_each(
         environment: more variables for the runtime, such as `HIP_VISIBLE_DEVICES`. The one in
             `PRETEND_LATE_SETTING`, as `NAME=VALUE`, is set after the library has been opened.
             `PRETEND_WITHHELD` names a render node that is not there, as in a container.
+            `PRETEND_ONE_KERNEL` or `PRETEND_NO_LAUNCH` ends the run early, and reports its cost.
         timeout: the seconds after which a process counts as crashed.
     """
     is_version = runtime in tools.VERSIONS

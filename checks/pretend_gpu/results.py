@@ -32,7 +32,7 @@ class LibraryResult:
     crash: str | None = None  # a signal's name, an exit status or `timeout`
     error: str | None = None  # why nothing could be launched
     gpus: list[GpuResult] = field(default_factory=list)  # those after a crash are left out
-    cost: tuple[float, float] | None = None  # with PRETEND_ONE_KERNEL: seconds and private MB
+    cost: tuple[float, float] | None = None  # seconds and private MB, if a variable asks for them
 
 
 def read_events(work: Path, result: LibraryResult) -> None:

@@ -1,24 +1,36 @@
 """A wheel of PyTorch's shape, made of Debian's ROCm: split it, install it, and call into it."""
 
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
 import kpack
+from checks.pretend_gpu import launch
 from checks.real_rocm import calls, debian
 from checks.real_rocm.test_tree import assert_needs_its_database
-from checks.test_trees import size_of
 from tests.support import KPACK, Environment, run
 
 GPU = "gfx1100"
 
 
-def test_the_same_code_loads_from_the_split_wheel(work, program, fat_code):
-    fat, out = debian.torch_wheel(), work / "out"
-    run(*KPACK, "split", fat, "-o", out)
-    environment = Environment(work / "env").install(f"torch[device-{GPU}]", links=out)
-    installed = {folder.name.partition("-")[0] for folder in environment.site.glob("*.dist-info")}
-    wheels = [wheel for wheel in out.glob("*.whl") if wheel.name.partition("-")[0] in installed]
-    download, on_disk = sum(wheel.stat().st_size for wheel in wheels), size_of(environment.site)
-    print(f"wheel: {fat.stat().st_size:,} bytes; for {GPU}: {download:,}, installed {on_disk:,}")
-    assert [name for name in installed if "gfx" in name] == ["torch_device_gfx11"]
+@pytest.fixture(scope="module")
+def installs():
+    """A plain install of the split wheel, and one for `GPU`."""
+    work = Path(tempfile.mkdtemp(dir=debian.tree().parent, prefix="work-"))
+    run(*KPACK, "split", debian.torch_wheel(), "-o", work / "out")
+    yield {
+        name: Environment(work / name).install(requirement, links=work / "out")
+        for name, requirement in {"plain": "torch", "narrowed": f"torch[device-{GPU}]"}.items()
+    }
+    shutil.rmtree(work)
 
+
+def test_real_calls_load_the_same_code(installs, program, fat_code):
+    environment = installs["narrowed"]
+    groups = {one.name.split("-")[0][13:] for one in environment.site.glob("*_gfx*.dist-info")}
+    assert groups == {"gfx11", "gfx11_generic", "gfx110x", GPU}
     lib = environment.site / "torch/lib"
     for library in debian.LIBRARIES:
         done = calls.call(program, lib, library, GPU)
@@ -26,3 +38,17 @@ def test_the_same_code_loads_from_the_split_wheel(work, program, fat_code):
     assert calls.call(program, lib, "rocrand", "gfx90a").status != 0
     assert kpack.doctor(environment.prefix, gpus=GPU).findings == ()
     assert_needs_its_database(program, lib, GPU)
+
+
+@pytest.mark.parametrize("library", debian.LARGE_LIBRARIES)
+@pytest.mark.parametrize("gpu", [GPU, "gfx90a"])
+def test_the_large_libraries_load_the_same_code(installs, library, gpu):
+    fat = launch(debian.soname(debian.large_libraries() / debian.LIB, library), gpu)
+    assert fat.gpus[0].digest and not fat.crash
+    print(f"{library} on {gpu}: {fat.gpus[0].launched} launches, {fat.gpus[0].failed} failed")
+    for form, environment in installs.items():
+        split = launch(debian.soname(environment.site / "torch/lib", library), gpu)
+        if form == "plain" or gpu == GPU:
+            assert (split.gpus, split.crash) == (fat.gpus, None)
+        else:
+            assert not any(one.digest for one in split.gpus)
