@@ -28,9 +28,11 @@ MACHINES = {
     "one gfx1100": GPU,
     "one gfx942": "gfx942",
     "eight gfx90a": ",".join(["gfx90a"] * 8),
-    "a gfx1100 beside a built-in gfx1036": f"{GPU},gfx1036",
+    # One library has generic code for every built-in GPU of a desktop. None has any for gfx1170.
+    "a gfx1100 beside an unserved built-in GPU": f"{GPU},gfx1170",
+    "a gfx1100 beside a built-in gfx1036, which one library serves": f"{GPU},gfx1036",
 }
-OPENING_ROUNDS = 9
+OPENING_ROUNDS = 15
 Rows = Iterator[dict[str, str]]
 
 
@@ -83,11 +85,12 @@ def contents(work: Path) -> Rows:
         yield {"download for": gpu} | {one: " ".join(found[one]) for one in ("code", "databases")}
 
 
-def cost(libraries: list[Path], machine: str, variable: str) -> Cost:
+def cost(libraries: list[Path], machine: str, variable: str, cache: Path) -> Cost:
     """Each library gets a process of its own, in HIP 7.14. No kernel executes."""
     costs = []
     for library in libraries:
-        result = launch(library, machine, only=0, environment={variable: "1"})
+        settings = {variable: "1", "XDG_CACHE_HOME": str(cache)}
+        result = launch(library, machine, only=0, environment=settings)
         if not result.cost or any(gpu.failed for gpu in result.gpus):
             raise SystemExit(f"it did not load: {result}")
         costs.append(result.cost)
@@ -95,13 +98,21 @@ def cost(libraries: list[Path], machine: str, variable: str) -> Cost:
 
 
 def beside_fat(sites: list[Path], names: list[str], machine: str, variable: str) -> dict[str, str]:
-    runs = [partial(cost, [site / name for name in names], machine, variable) for site in sites]
-    fat, own = in_turns(runs, OPENING_ROUNDS if variable == "PRETEND_NO_LAUNCH" else 3)
+    """The very first process is apart, since it writes any joined packs to the user's cache."""
+    with tempfile.TemporaryDirectory(dir=sites[0].parent) as name:
+        runs = [
+            partial(cost, [site / one for one in names], machine, variable, Path(name))
+            for site in sites
+        ]
+        first = runs[1]()
+        fat, own = in_turns(runs, OPENING_ROUNDS if variable == "PRETEND_NO_LAUNCH" else 3)
+        joined = megabytes(list(Path(name).glob("kpack-joined/*")))
     return {
         "fat": f"{fat.seconds * 1000:,.0f} ms, {fat.megabytes:,.1f} MB",
         "split": f"{own.seconds * 1000:,.0f} ms, {own.megabytes:,.1f} MB",
         "time": f"{own.seconds / fat.seconds:.2f}",
         "private memory": f"{own.megabytes / fat.megabytes:.2f}",
+        "joined once": f"{joined:.0f} MB, in {first.seconds * 1000:,.0f} ms" if joined else "",
     }
 
 

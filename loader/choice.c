@@ -76,6 +76,14 @@ static bool is_spare(const struct choice *choice, size_t position) {
   return false;
 }
 
+/* Libraries differ in their GPUs. A separate GPU that another library serves is used as it is: any
+   other GPU's code that it could run is compatible. Built-in ones run more than that. */
+static bool is_served_elsewhere(const struct choice *choice, const struct gpu *gpu) {
+  return supply_for(choice, gpu->target) == NEVER_BUILT &&
+         list_has(choice->marker->served_gpus, gpu->target) &&
+         !list_has(choice->marker->built_in_gpus, gpu->hardware);
+}
+
 static void seek_for_listed_gpus(struct choice *choice) {
   const struct machine *machine = &choice->machine;
   for (size_t i = 0; i < machine->count; i++) seek_own(choice, machine->gpus[i].target);
@@ -86,7 +94,7 @@ static void seek_for_listed_gpus(struct choice *choice) {
       continue;
     }
     seek_compatible(choice, gpu->hardware);
-    if (supply_for(choice, gpu->target) == INSTALLED) continue;
+    if (supply_for(choice, gpu->target) == INSTALLED || is_served_elsewhere(choice, gpu)) continue;
     /* Whatever could help: generic code for a GPU that is newer than kpack, or a bold override. */
     seek_major_version(choice, gpu->hardware);
     seek_major_version(choice, gpu->target);

@@ -92,6 +92,18 @@ def test_a_gpu_without_its_pack_gets_those_that_an_override_could_name(tmp_path)
     assert seen.bundles == fat_bundles(FAT, *GFX110X)
 
 
+@pytest.mark.parametrize(("gpu", "code"), [("gfx942", []), ("gfx1150", ["gfx1100"])])
+def test_a_gpu_that_only_another_library_serves(tmp_path, gpu, code):
+    fat = library(bundle(["gfx908", "gfx90a", "gfx1100"]))
+    wheel = wheel_of(tmp_path, fat, files={"demo/other.so": library(bundle([gpu]))})
+    path = installed(wheel, tmp_path, by="target") / LIBRARY
+    said = record_library(path, KPACK_DEBUG="1", **topology(tmp_path, gpu)).messages
+    (marker,) = read_fat_binary(Memory(path.read_bytes()), "").markers
+    assert re.findall(r"uses .*_(gfx.*)\.kpack", "\n".join(said)) == code
+    assert [pack.gpus[0] for pack in packs_opened(marker, gpu)] == code
+    assert record_library(path, **topology(tmp_path, gpu)).messages == []
+
+
 def test_gfx1250_gets_its_strict_code_too(tmp_path):
     fat = library(bundle(["gfx1250", "gfx1250-strict", "gfx1201"]))
     site = installed(wheel_of(tmp_path, fat), tmp_path, by="target")

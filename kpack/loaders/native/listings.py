@@ -45,13 +45,14 @@ def packs_opened(marker: NativeMarker, gpu: str) -> list[PackListing]:
     """
     needed = [pack for pack in marker.packs if gpu in pack.gpus]
     compatible = next((set(one) for one in marker.release_gpus.compatible if gpu in one), set())
-    majors = set(majors_of([gpu]))
+    majors, release = set(majors_of([gpu])), marker.release_gpus
+    is_served = bool(needed) or (gpu in release.served and gpu not in release.built_in)
 
     def is_opened(pack: PackListing) -> bool:
         if not (majors and pack.majors):
             return True
         # The first generation knows no compatible GPUs, and opens the whole major version.
-        if needed and compatible:
+        if is_served and compatible:
             return not {*compatible, f"{gpu}-strict"}.isdisjoint(pack.gpus)
         return not majors.isdisjoint(pack.majors)
 
