@@ -176,7 +176,7 @@ def test_runs_into_one_folder_do_not_disturb_each_other(tmp_path, out):
     wheels += [wheel_of(tmp_path / "rebuilt", "lld.so", name="a")]
     runs = [subprocess.Popen([*KPACK, "split", "-q", wheel, "-o", out]) for wheel in wheels]
     assert [run.wait() for run in runs] == [0, 0, 0]
-    assert len(list(out.iterdir())) == 14 and kpack.verify(out).findings == ()
+    assert len(list(out.iterdir())) == 18 and kpack.verify(out).findings == ()
 
 
 def test_the_output_folder_is_a_file(tmp_path, out):

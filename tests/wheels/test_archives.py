@@ -32,7 +32,7 @@ def test_more_than_65535_members(tmp_path, out):
     fat = wheel_of(tmp_path, files=files, method=zipfile.ZIP_STORED)
     host = paths(kpack.split(fat, out))[0]
     assert set(zipfile.ZipFile(host).namelist()) > set(files)
-    assert struct.unpack_from("<Q", host.read_bytes(), -22 - 20 - 24)[0] == 66_007
+    assert struct.unpack_from("<Q", host.read_bytes(), -22 - 20 - 24)[0] == len(files) + 12
 
 
 def test_modes_and_links(tmp_path, repack):

@@ -155,7 +155,7 @@ def test_a_replacement_that_the_server_does_not_reveal(server, tmp_path, refused
     server.add(old)
     server.has_etags = False
     server.before = lambda request: len(request.ranges) > 1 and server.files.update({NAME: new})
-    refused(f"{OWN}' disagree")
+    refused("headers of member .* disagree")
 
 
 @pytest.mark.parametrize("speaks_json", [False, True])
