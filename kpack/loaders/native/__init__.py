@@ -58,8 +58,8 @@ class NativeLoader(Loader[NativeMarker]):
         return bundle_pack.read_bundle_pack(data, place)
 
     def pack_faults(self, data: Data, pack: Pack, project: str) -> Iterator[str]:
-        if not self.is_intact(data, pack):
-            yield "its content does not have the hash in its header"
+        assert isinstance(pack, BundlePack)
+        return bundle_pack.pack_faults(data, pack)
 
     def is_intact(self, data: Data, pack: Pack) -> bool:
         assert isinstance(pack, BundlePack)
