@@ -116,7 +116,9 @@ def _release(stored: Any, results: Any, registry: Registry) -> PreviousRelease:
         if result["outputs"][0]["path"] not in hosts:
             continue
         host = parse_wheel_name(_file_name(result["outputs"][0]))
-        downloads[host] = {_gpu(gpu, registry): int(n) for gpu, n in result["downloads"].items()}
+        # Sorted, so that a tool that reorders the file's keys does not change the packs' names.
+        sizes = sorted(result["downloads"].items())
+        downloads[host] = {_gpu(gpu, registry): int(size) for gpu, size in sizes}
         if result["installs"]:
             plain[host] = int(result["installs"][host.project])
         for output in result["outputs"]:

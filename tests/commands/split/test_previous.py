@@ -117,6 +117,14 @@ def test_the_json_of_format_3_is_read(tmp_path):
     assert "gfx1100" in groups(saved) and new.previous.downloads["gfx1100"].before > 0
 
 
+def test_the_order_of_the_files_keys_changes_no_byte(release):
+    old = release("1.0")
+    expected = release("2.0", "--previous", old).read_text()
+    reordered = json.loads(old.read_text(), object_pairs_hook=lambda pairs: dict(pairs[::-1]))
+    old.write_text(json.dumps(reordered))
+    assert release("2.0", "--previous", old).read_text() == expected
+
+
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig"])
 def test_a_file_that_powershell_saved_is_read(release, encoding):
     old = release("1.0", "--by", "target")
