@@ -43,7 +43,9 @@ def test_format_1_is_inspected_under_its_libraries_names():
     assert {one.name for one in after.libraries} == {one.name for one in before.libraries}
 
 
-@pytest.mark.parametrize(("version", "single"), [(2, "single"), (3, "rocm")])
+@pytest.mark.parametrize(
+    ("version", "single"), [(2, "single"), (3, "rocm"), (4, "rocm"), (4, "divided")]
+)
 def test_what_a_later_format_stored_still_opens(tmp_path, out, monkeypatch, version, single):
     """A release for several platforms, with shared device wheels and `auto`; and a single wheel."""
     stored = BIN.parent / f"stored/{version}"
@@ -62,3 +64,11 @@ def test_what_a_later_format_stored_still_opens(tmp_path, out, monkeypatch, vers
         assert kernels(environment.files(), LIBRARY, "gfx1100") == kernels(
             files_of(fat), LIBRARY, "gfx1100"
         )
+
+
+def test_the_json_of_format_4_is_read():
+    stored = BIN.parent / "stored/4"
+    (fat,) = stored.glob("fat/*-cp311-abi3-*")
+    (release,) = kpack.split(fat, dry_run=True, previous=stored / "release.json").releases
+    assert release.previous.new_projects == ()
+    assert "demo-device-gfx1100" in [project.name for project in release.projects]
