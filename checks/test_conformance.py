@@ -128,7 +128,11 @@ AFTERWARDS = {
 
 @pytest.mark.parametrize("tool", AFTERWARDS)
 @pytest.mark.parametrize("name", [*LIBRARIES, *PROGRAMS])
-def test_it_still_loads_after(tmp_path, name, tool):
+def test_it_still_loads_after(tmp_path, request, name, tool):
+    if (name, tool) == ("no-pie-patchelf", "patchelf, strip"):
+        reason = "patchelf 0.14 lays a section across two segments: see the loader's limits"
+        request.applymarker(pytest.mark.xfail(reason=reason, strict=True))
+
     def loaded_after_tool(path):
         for command in AFTERWARDS[tool]:
             run(*command, path)
