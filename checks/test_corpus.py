@@ -94,8 +94,9 @@ def test_amds_format(fat, out, amd_libraries, audit):
 def test_split_and_merge(fat, tmp_path, audit):
     split, merged = tmp_path / "split", tmp_path / "merged"
     result = kpack.split(fat, split)
-    kinds = {notice.kind for notice in result.wheels[0].notices}
-    assert kinds.isdisjoint({"left-whole", "old-runtime", "needs-rocm-6.2"})
+    # This library has 5.5 kB of device code, which is less than the link to the loader takes.
+    notices = [one for one in result.wheels[0].notices if "plugin/_prng.so" not in one.message]
+    assert {one.kind for one in notices}.isdisjoint({"left-whole", "old-runtime", "needs-rocm-6.2"})
     verified_lookups(split, fat)
 
     # Plain bundles of a wheel that came compressed would be too large for the audit.

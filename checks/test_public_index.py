@@ -8,7 +8,7 @@ from checks import corpus
 from tests.bundles import files_of
 
 # The second one's RECORD is wrong, and the third has thousands of members.
-PROJECTS = ("gafime-rocm", "torch-scatter-rocm", "cupy-rocm-7-0")
+PROJECTS = ("gafime-rocm", "onnxruntime-rocm", "cupy-rocm-7-0")
 
 
 @pytest.fixture

@@ -84,7 +84,7 @@ class Link(NamedTuple):
     Attributes:
         library: Its path from the binary's folder.
         function: The name that it exports.
-        is_by_path: Whether an ELF file names it by that path, as in the loader's first generation.
+        is_by_path: Whether an ELF file names it by that path, and not through its run path.
     """
 
     library: str

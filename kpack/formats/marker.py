@@ -117,6 +117,10 @@ class NativeMarker:
     release_gpus: ReleaseGpus = ReleaseGpus()  # noqa: RUF009
 
     @property
+    def is_first_generation(self) -> bool:
+        return self.generation == _FIRST_GENERATION
+
+    @property
     def code_names(self) -> tuple[str, ...]:
         return tuple(pack.identity for pack in self.packs)
 
@@ -132,7 +136,7 @@ class NativeMarker:
         for pack in self.packs:
             fields += [pack.file_name, pack.identity, ",".join(pack.majors), ",".join(pack.gpus)]
         fields.append("")
-        if self.generation != _FIRST_GENERATION:
+        if not self.is_first_generation:
             served, compatible, built_in = self.release_gpus
             sets = " ".join(map(",".join, compatible))
             fields += [self.index_url, ",".join(served), sets, ",".join(built_in)]

@@ -18,8 +18,6 @@ from kpack.loaders.interface import FoundCode, Pack
 from kpack.loaders.lookup import RuntimeModel, search_folder
 from kpack.scan.inventory import Inventory
 
-_FIRST_GENERATION = "kpack1"
-
 
 class DiskLookup:
     """Looks up code objects for the libraries of one package or folder.
@@ -113,7 +111,7 @@ class DiskLookup:
         binary, opened, places = self._binaries[name], self._inventory.location(name), {}
         for marker in (one for one in binary.markers if isinstance(one, NativeMarker)):
             files = [opened, os.path.realpath(opened)]
-            if marker.generation == _FIRST_GENERATION:
+            if marker.is_first_generation:
                 files = [files[1] if _is_program(binary) else opened]
             folders = [Path(file).parent / marker.folder_from_binary for file in files]
             folders += [folder / marker.folder_from_site for folder in self._sys_path(name)]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from kpack.binary.fatbin import FatBinary
 from kpack.formats.marker import NativeMarker
 from kpack.loaders.native.hook import hook_entry_point, hook_files, hook_package
-from kpack.loaders.native.library import link_of, loader_path_of
+from kpack.loaders.native.library import loader_path_of
 from kpack.scan.inventory import Inventory
 from kpack.wheels import entry_points, sboms
 from kpack.wheels.names import installed_like
@@ -62,7 +62,7 @@ def markers_with_additions(split: Mapping[str, FatBinary]) -> dict[str, NativeMa
         name: marker
         for name, binary in split.items()
         for marker in binary.markers
-        if isinstance(marker, NativeMarker) and not link_of(marker).is_by_path
+        if isinstance(marker, NativeMarker) and not marker.is_first_generation
     }
 
 

@@ -10,7 +10,7 @@ from kpack.formats.manifest import Manifest
 from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.loaders.interface import SplitBinary
-from kpack.loaders.native.library import is_released, link_of, loader_path_of
+from kpack.loaders.native.library import is_released, loader_path_of
 from kpack.loaders.native.listings import majors_of, users_by_processor
 from kpack.wheels.names import installed_folder, installed_like, relative_path
 
@@ -29,7 +29,7 @@ def release_faults(marker: NativeMarker, split: SplitBinary) -> Iterator[str]:
         yield f"its loader, {loader}, is missing"
     elif not is_released(split.host.sha256[loader], split.binary.image, marker):
         yield f"{loader} is not a loader that this kpack or an earlier one writes"
-    if host.manifest and not link_of(marker).is_by_path:
+    if host.manifest and not marker.is_first_generation:
         yield from _advice_faults(marker, host.manifest)
     if host.manifest:
         yield from _gpu_faults(marker, split, host.manifest.gpus)

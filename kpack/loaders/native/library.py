@@ -15,11 +15,12 @@ from kpack.wheels.names import escaped, install_scheme, installed_folder
 
 # Not a hidden folder: many tools that copy a package leave those behind.
 PACK_FOLDER = "_kpack"
-_FIRST_GENERATION = "kpack1"
+# In the name of a loader that is linked by its path.
+_BY_PATH = ".at."
 _LONGEST_FILE_NAME = 255
 # The SONAME that the Linux binaries are built with.
 _BLANK_NAME = f"lib{ENTRY_POINT}".ljust(_LONGEST_FILE_NAME, "_").encode()
-_LINUX_NAME = re.compile(r"libkpack\d+_.*\.so\.1|\w{4}\.so\.kpack\d+")
+_LINUX_NAME = re.compile(r"libkpack\d+_.*\.so\.1|\w{4}\.(so|at)\.kpack\d+")
 # The SHA-256 of each binary that an earlier release put into hosts, by its generation.
 EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {
     "kpack1": (
@@ -60,21 +61,35 @@ def loader_names(name: str, binary: FatBinary, project: str) -> list[str]:
 
     Each depends on the project, so two projects that share a folder never own one file.
     """
-    image = binary.image
-    is_arm = image.platform == "linux-aarch64"
-    parts = (escaped(project), install_scheme(name), "aarch64" if is_arm else "")
-    owner = "-".join(filter(None, parts))
+    image, owner = binary.image, _owner(name, binary, project)
     if image.is_windows:
         return [f"{ENTRY_POINT}-{owner}.dll"]
     # Freezers would take a name that ends in ".so" for a Python module.
     usual = f"lib{ENTRY_POINT}_{owner}.so.1"
     # With this name, the binary's string table need not move to the end of its device code.
-    code = b32encode(hashlib.sha256(owner.encode()).digest())[:4].decode().lower()
-    short = f"{code}.so.{ENTRY_POINT}"
+    short = f"{_code(owner)}.so.{ENTRY_POINT}"
     if keeps_its_end(binary) or len(usual) > _LONGEST_FILE_NAME:
         return [short]
     # Once that table has moved, patchelf 0.14 and then strip break a program with a fixed address.
     return [short, usual] if image.has_fixed_address else [usual, short]
+
+
+def name_for_link_by_path(name: str, binary: FatBinary, project: str) -> str:
+    """Return the loader's file name for an ELF file that cannot find it through its run path.
+
+    With `$ORIGIN/`, it fits in place of the import's name. Freezers do not follow such a link.
+    """
+    return f"{_code(_owner(name, binary, project))}{_BY_PATH}{ENTRY_POINT}"
+
+
+def _owner(name: str, binary: FatBinary, project: str) -> str:
+    is_arm = binary.image.platform == "linux-aarch64"
+    parts = (escaped(project), install_scheme(name), "aarch64" if is_arm else "")
+    return "-".join(filter(None, parts))
+
+
+def _code(owner: str) -> str:
+    return b32encode(hashlib.sha256(owner.encode()).digest())[:4].decode().lower()
 
 
 def is_loader_name(file_name: str) -> bool:
@@ -89,4 +104,5 @@ def loader_path_of(binary: str, marker: NativeMarker) -> str:
 
 def link_of(marker: NativeMarker) -> Link:
     """Return how the binary with this marker is linked to its loader."""
-    return Link(marker.loader_path, marker.generation, marker.generation == _FIRST_GENERATION)
+    is_by_path = marker.loader_path.endswith(_BY_PATH + marker.generation)
+    return Link(marker.loader_path, marker.generation, is_by_path or marker.is_first_generation)

@@ -20,10 +20,12 @@ from kpack.loaders.native.library import (
     loader_for,
     loader_names,
     loader_path_of,
+    name_for_link_by_path,
 )
 from kpack.loaders.native.listings import release_gpus
 from kpack.loaders.native.places import LoaderPlaces
 from kpack.output.writer import PendingMember, Writer
+from kpack.scan.builds import CombinedWheel
 from kpack.version import __version__
 from kpack.wheels import entry_points
 from kpack.wheels.names import installed_like, installed_path, relative_path
@@ -56,8 +58,13 @@ class Linker:
         except KpackError as error:
             return error.lines[0]
         reason = "no folder can hold kpack's loader without exposing another library to it"
-        file_names = loader_names(name, binary, self._wheel.name.project)
-        for attempt, (file_name, folder) in enumerate(product(file_names, folders)):
+        project = self._wheel.name.project
+        places = list(product(loader_names(name, binary, project), folders))
+        # Any other binary can stay whole, which works with every tool.
+        is_joined = isinstance(self._wheel, CombinedWheel) and name in self._wheel.joined
+        if is_joined and not binary.image.is_windows:
+            places.append((name_for_link_by_path(name, binary, project), "."))
+        for attempt, (file_name, folder) in enumerate(places):
             marker = self._marker(name, moving, posixpath.normpath(f"{folder}/{file_name}"))
             try:
                 fitting = _with_room(binary, moving, replace(marker, packs=most_listings))

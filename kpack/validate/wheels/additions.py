@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from kpack.formats.marker import NativeMarker
 from kpack.io.streams import sha256
 from kpack.loaders.native import additions
+from kpack.loaders.native.library import link_of
 from kpack.loaders.native.places import LoaderPlaces
 from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
@@ -53,6 +54,8 @@ def _misplaced_loaders(subject: Subject, markers: Mapping[str, NativeMarker]) ->
         return
     places = LoaderPlaces(subject.original)
     for name, marker in markers.items():
+        if link_of(marker).is_by_path:
+            continue  # Its run path is as it was.
         folder = posixpath.dirname(marker.loader_path) or "."
         if name in subject.original.binaries and folder not in places.folders_for(name):
             yield f"{name} may find other libraries than before, in the folder of its loader"

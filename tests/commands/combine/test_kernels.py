@@ -11,7 +11,8 @@ from fixtures.wheels import binary, make_wheel
 from kpack.scan import wheel as scan
 from tests.bundles import bundle, files_of, kernels, library
 from tests.commands.combine.builds import build, matrix
-from tests.support import LIBRARY, assert_same_kernels, paths, snapshot
+from tests.loaders.recording import record_library, unpack
+from tests.support import LIBRARY, assert_same_kernels, paths, runs_fixtures, snapshot
 
 TENSILE = "demo/rocblas/library/TensileLibrary_lazy_{}.dat"
 
@@ -50,6 +51,21 @@ def test_plain_and_compressed_builds_join(tmp_path, out, form):
     result = kpack.combine(builds.values(), out, verify=True)
     for gpu, wheel in builds.items():
         assert_same_kernels(wheel, result, [gpu])
+
+
+@runs_fixtures
+def test_a_library_that_no_run_path_suits_is_linked_by_path(tmp_path, out):
+    """`split` would leave it whole."""
+    files = dict.fromkeys(["demo/libstub.so", "demo/_kpack/libstub.so"], b"")
+    builds = [build(tmp_path, gpu, library(bundle([gpu])), files) for gpu in GPUS]
+    result = kpack.combine(builds, out, verify=True)
+    site = unpack(paths(result), tmp_path / "site")
+    (loader,) = site.glob("demo/*.at.kpack2")
+    assert f"$ORIGIN/{loader.name}".encode() in (site / LIBRARY).read_bytes()
+    assert all(one.keys() == set(GPUS) for one in record_library(site / LIBRARY).bundles)
+    assert kpack.doctor(paths=site / "demo", gpus=GPUS).ok
+    kpack.merge(out, tmp_path / "fat")
+    assert kpack.verify(tmp_path / "fat", against=builds).ok
 
 
 def test_merge_gives_the_fat_wheel_that_was_never_compiled(tmp_path, out):
