@@ -190,10 +190,10 @@ static bool has_compressed_code(const struct assembly *assembly) {
 static decoder *choose_decoder(const struct assembly *assembly) {
   const struct choice *choice = assembly->choice;
   if (choice->machine.knowledge == NO_GPU || !has_compressed_code(assembly) ||
-      !has_early_runtime(choice->address))
+      !(has_early_runtime(choice->address) || confuses_compressed_bundles(choice->address)))
     return NULL;
   decoder *decode = find_decoder();
-  if (decode) explain("decompresses the code, which a runtime before ROCm 6.2 cannot do");
+  if (decode) explain("decompresses the code, which this runtime cannot do");
   else
     warn_once("%s has compressed GPU code, which this HIP runtime cannot read. Install "
               "libzstd.so.1 (the package libzstd1 or libzstd), or ROCm 6.2 or later",

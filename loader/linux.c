@@ -13,6 +13,7 @@
 #define REGISTER "__hipRegisterFatBinary"
 #define UNREGISTER "__hipUnregisterFatBinary"
 #define SINCE_ROCM_6_2 "hipGetFuncBySymbol"
+#define SINCE_ROCM_7 "hipDrvLaunchKernelEx"
 
 /* A library or program in memory. */
 struct object {
@@ -147,14 +148,44 @@ register_function *find_runtime(const void *address) {
   return found;
 }
 
-/* The function may be a profiler's, which leaves the rest to a runtime further on. */
+/* `registering` may be a profiler's function, which leaves the rest to a runtime further on. */
+static void *runtime_function(const struct object *host, const void *registering, const char *name) {
+  void *found = look_up_beside(registering, name);
+  if (!found) found = look_up("", name);
+  if (!found) found = look_up(host->name, name);
+  dlerror();
+  return found;
+}
+
 bool has_early_runtime(const void *address) {
   struct object host;
-  void *function = find_object(address, &host) ? register_function_of(&host) : NULL;
-  bool is_early = function && !look_up_beside(function, SINCE_ROCM_6_2) &&
-                  !look_up("", SINCE_ROCM_6_2) && !look_up(host.name, SINCE_ROCM_6_2);
-  dlerror();
-  return is_early;
+  void *registering = find_object(address, &host) ? register_function_of(&host) : NULL;
+  return registering && !runtime_function(&host, registering, SINCE_ROCM_6_2);
+}
+
+/* HIP 6 has the library comgr decompress bundles. Debian pairs it with a comgr 7.0 whose cache takes
+   all compressed bundles for the same one, so that every library gets the first one's code. AMD
+   never built that pair: it shows in a comgr for LLVM 21. The file is read and not loaded, since
+   loading LLVM takes longer than opening most libraries. */
+bool confuses_compressed_bundles(const void *address) {
+  enum { NAMES_END = 1 << 20 }; /* the names of a library's dependencies are near its start */
+  static const char llvm[] = "libLLVM.so.21.";
+  struct object host;
+  void *registering = find_object(address, &host) ? register_function_of(&host) : NULL;
+  if (!registering || runtime_function(&host, registering, SINCE_ROCM_7)) return false;
+  void *own = runtime_function(&host, registering, SINCE_ROCM_6_2);
+  char *runtime = own ? real_path(own) : NULL, *path = NULL;
+  if (runtime) path = new_text("%.*s/libamd_comgr.so.3", (int)(strrchr(runtime, '/') - runtime), runtime);
+  struct file comgr;
+  bool is_faulty = false;
+  if (path && map_file(path, &comgr) && comgr.content.size) {
+    size_t size = comgr.content.size < NAMES_END ? comgr.content.size : NAMES_END;
+    is_faulty = memmem(comgr.content.start, size, llvm, strlen(llvm));
+    unmap_file(comgr.content);
+  }
+  free(runtime);
+  free(path);
+  return is_faulty;
 }
 
 decoder *find_decoder(void) {

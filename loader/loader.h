@@ -203,6 +203,8 @@ char *real_path(const void *address);
 register_function *find_runtime(const void *address);
 /* Whether that runtime is from before ROCm 6.2. */
 bool has_early_runtime(const void *address);
+/* Whether it reads compressed bundles, but may load one in place of another. */
+bool confuses_compressed_bundles(const void *address);
 decoder *find_decoder(void);
 void *find_python_function(const char *name);
 bool has_gpu_driver(void);

@@ -57,6 +57,7 @@ register_function *find_runtime(const void *address) {
 
 /* Windows has no zstd, so kpack compresses only for a runtime that is sure to read it. */
 bool has_early_runtime(const void *address) { return (void)address, false; }
+bool confuses_compressed_bundles(const void *address) { return (void)address, false; }
 decoder *find_decoder(void) { return NULL; }
 
 void *find_python_function(const char *name) {

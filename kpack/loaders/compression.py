@@ -6,7 +6,6 @@ gives it a name with no version at all.
 
 import posixpath
 import re
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from kpack.binary.fatbin import FatBinary
@@ -19,6 +18,7 @@ from kpack.binary.hip_runtime import (
 from kpack.diagnostics.notices import Notice, notice
 from kpack.formats.compressed import WIDELY_READ, ZSTD
 from kpack.io.data import Data
+from kpack.scan.inventory import Inventory
 
 FIRST_WITH_COMPRESSION = "ROCm 6.2"
 _FIRST = (6, 2)
@@ -26,6 +26,8 @@ _FIRST = (6, 2)
 _FUNCTION_OF_THE_FIRST = "hipGetFuncBySymbol"
 # In a ROCm install, the runtime's own file name has the minor version too.
 _MINOR_IN_NAME = re.compile(r"\.so\.6\.(\d{1,3})(?:\.\d+)*$")
+# Debian pairs HIP 6 with this decoder, whose cache takes all compressed bundles for the same one.
+_FAULTY_DECODER = ("libamd_comgr.so.3.0.0", "libLLVM.so.21.1")
 
 
 class Support(NamedTuple):
@@ -34,11 +36,12 @@ class Support(NamedTuple):
     Attributes:
         reads: Whether it reads compressed bundles. `likely` means that ROCm 6.2 or later built the
             library, and that nothing keeps it from meeting an older runtime all the same.
+            `wrongly` means that it may load one bundle in place of another.
         runtime: The file or the linked name that tells, or "" if the library links none.
         can_fall_back: Whether kpack's loader can decompress for an older runtime, as on Linux.
     """
 
-    reads: Literal["yes", "likely", "unknown", "no"]
+    reads: Literal["yes", "likely", "unknown", "no", "wrongly"]
     runtime: str
     can_fall_back: bool
 
@@ -48,8 +51,8 @@ class Support(NamedTuple):
         return self.reads == "yes" or (self.reads == "likely" and self.can_fall_back)
 
     @property
-    def is_too_old(self) -> bool:
-        return self.reads == "no"
+    def is_ruled_out(self) -> bool:
+        return self.reads in ("no", "wrongly")
 
     @property
     def may_be_too_old(self) -> bool:
@@ -57,15 +60,22 @@ class Support(NamedTuple):
         return self.reads in ("likely", "unknown") and bool(self.runtime)
 
 
-def compression_support(binary: FatBinary, shipped: Mapping[str, Data]) -> Support:
-    """Weigh the evidence on the runtime of `binary`. `shipped` has those that come with it."""
+def compression_support(binary: FatBinary, inventory: Inventory[object]) -> Support:
+    """Weigh the evidence on the runtime of `binary`, which `inventory` may ship."""
     linked, on_linux = linked_runtime(binary.image) or "", not binary.image.is_windows
     major = runtime_major(linked)
     forms = [bundle.envelope.form for bundle in binary.bundles.values() if bundle.envelope]
     is_compressed = any(one.method == ZSTD and one.version >= WIDELY_READ.version for one in forms)
-    if is_compressed or (major or 0) > _FIRST[0]:
+    if (major or 0) > _FIRST[0]:
         return Support("yes", linked, on_linux)
-    answers = {name: _reads(name, shipped[name]) for name in shipped if _may_be(name, linked)}
+    shipped = {name: one for name, one in inventory.runtimes.items() if _may_be(name, linked)}
+    for name in shipped:
+        beside = (posixpath.join(posixpath.dirname(name), one) for one in _FAULTY_DECODER)
+        if all(one in inventory.files for one in beside):
+            return Support("wrongly", name, on_linux)
+    if is_compressed:
+        return Support("yes", linked, on_linux)
+    answers = {name: _reads(name, runtime) for name, runtime in shipped.items()}
     if too_old := [name for name, answer in answers.items() if answer is False]:
         return Support("no", too_old[0], on_linux)
     if any(answers.values()):
@@ -89,11 +99,15 @@ def _reads(path: str, runtime: Data) -> bool | None:
     return runtime_exports(runtime, _FUNCTION_OF_THE_FIRST)
 
 
-def compression_warnings(name: str, binary: FatBinary, shipped: Mapping[str, Data]) -> list[Notice]:
+def compression_warnings(
+    name: str, binary: FatBinary, inventory: Inventory[object]
+) -> list[Notice]:
     """Warn if the runtime of the binary `name` may not read compressed bundles."""
-    support = compression_support(binary, shipped)
+    support = compression_support(binary, inventory)
     need = f"compressed bundles need {FIRST_WITH_COMPRESSION} or later"
-    if support.is_too_old:
+    if support.reads == "wrongly":
+        need = "the cache of its libamd_comgr takes all compressed bundles for the same one"
+    if support.is_ruled_out:
         outcome = "so it will not run; leave out --compress"
         return [notice("old-runtime", f"{name} links {support.runtime}, but {need}, {outcome}")]
     if support.may_be_too_old:

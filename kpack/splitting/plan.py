@@ -71,7 +71,7 @@ def plan_split(
     gpus = chosen or inventory.gpus
     level = writer.zstd_level if options.compression_level is None else options.compression_level
     support = {
-        name: compression_support(binary, inventory.runtimes)
+        name: compression_support(binary, inventory)
         for name, binary in inventory.fat_libraries.items()
     }
     compressed = {name for name in support if options.compress or support[name].is_safe}
@@ -115,7 +115,7 @@ def plan_split(
     # AMD's loader decompresses its packs itself.
     forced = [name for name in binaries if options.compress and not support[name].is_safe]
     for name in () if options.loader.is_part_of_runtime else forced:
-        notices += compression_warnings(name, inventory.binaries[name], inventory.runtimes)
+        notices += compression_warnings(name, inventory.binaries[name], inventory)
         if support[name].may_be_too_old:
             oldest_runtime = FIRST_WITH_COMPRESSION
     if binaries:

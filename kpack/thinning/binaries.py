@@ -55,7 +55,7 @@ def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebui
         notices += gpu_warnings.rewrite_notes(name, binary)
         if not compressed.isdisjoint(changes):
             needs_compression = True
-            notices += compression_warnings(name, binary, plan.inventory.runtimes)
+            notices += compression_warnings(name, binary, plan.inventory)
     return RebuiltBinaries(contents, notices, needs_compression)
 
 

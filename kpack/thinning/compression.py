@@ -55,7 +55,7 @@ def compressible(inventory: Inventory[object], kept: Mapping[str, KeptEntries]) 
     """
     bundles: list[Data] = []
     for name, binary in inventory.fat_libraries.items():
-        if compression_support(binary, inventory.runtimes).is_too_old:
+        if compression_support(binary, inventory).is_ruled_out:
             return []
         for bundle in binary.bundles.values():
             if not bundle.envelope and not binary.obstacle:

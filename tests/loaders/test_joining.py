@@ -8,6 +8,7 @@ import pytest
 from fixtures.wheels import BIN
 from tests.bundles import bundle, code, library
 from tests.loaders.recording import (
+    RECORDER,
     early_runtime,
     installed,
     record_library,
@@ -176,3 +177,19 @@ def test_code_that_cannot_be_decoded_is_not_handed_over(tmp_path):
     seen = record_library(install.path, **setting)
     assert seen.bundles == [{}] * 6 and "a pack is damaged" in seen.messages[0]
     assert not list(install.cache.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("llvm", "is_hip_7", "is_decoded"), [(21, False, True), (19, False, False), (21, True, False)]
+)
+def test_debians_runtime_with_a_faulty_cache(tmp_path, llvm, is_hip_7, is_decoded):
+    install = Install(tmp_path, level=3)
+    runtime = tmp_path / "rocm/libamdhip64.so"
+    runtime.parent.mkdir()
+    runtime.write_bytes(RECORDER.read_bytes())
+    runtime.with_name("libamd_comgr.so.3").write_text(f"libz.so.1\0libLLVM.so.{llvm}.1\0")
+    preload = f"{runtime}:{BIN}/recorders/since-rocm-7.so" if is_hip_7 else str(runtime)
+    setting = install.setting | topology(tmp_path, "gfx1100") | {"LD_PRELOAD": preload}
+    seen = record_library(install.path, KPACK_DEBUG="1", **setting)
+    assert any("decompresses the code" in line for line in seen.messages) == is_decoded
+    assert seen.bundles[0]["gfx1100"] == install.code["gfx1100"]

@@ -76,9 +76,7 @@ def estimate(
     except KpackError:
         return ()  # both commands would refuse the wheel
     libraries = {name: one for name, one in inventory.fat_libraries.items() if not one.obstacle}
-    support = {
-        name: compression_support(one, inventory.runtimes) for name, one in libraries.items()
-    }
+    support = {name: compression_support(one, inventory) for name, one in libraries.items()}
     compressed = {name for name in libraries if support[name].is_safe}
     bundles = _movable_bundles(libraries, compressed, shares, workers)
     if not bundles and not inventory.databases:

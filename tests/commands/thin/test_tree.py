@@ -250,3 +250,11 @@ def test_compress_goes_by_the_runtime_in_the_tree(tmp_path, minor, warned):
     tree_of(tmp_path, {"a.so": "links-hip6.so", f"libamdhip64.so.6.{minor}.60000": "libstub.so"})
     result = kpack.thin_tree(tmp_path, gpus="gfx1100", compress=True, allow="old-runtime")
     assert kinds(result) == [*warned, "stale-checksums"]
+
+
+def test_compress_is_refused_for_debians_runtime_with_a_faulty_cache(tmp_path):
+    names = ["libamdhip64.so.6.4.43484", "libamd_comgr.so.3.0.0", "libLLVM.so.21.1"]
+    tree_of(tmp_path, {"a.so": "links-hip6.so", **dict.fromkeys(names, "libstub.so")})
+    with pytest.raises(kpack.KpackError, match="takes all compressed bundles for the same one"):
+        kpack.thin_tree(tmp_path, gpus="gfx1100", compress=True)
+    assert kpack.thin_tree(tmp_path, gpus="gfx1100").saving_with_compress is None
