@@ -121,8 +121,10 @@ class FamilySizes:
 
     def pays(self, family: str) -> bool:
         """Whether dividing `family` makes the download of one of its GPUs clearly smaller."""
-        # Compressing GPUs apart can double what they took together, but hardly more.
-        if not self._any_gains(self._costs(family, {}), margin=2):
+        # Compressing GPUs apart can double what they took in one compressed bundle, but hardly
+        # more. Other code takes no more in a pack than it did in the wheel.
+        margin = 2 if any(code.bundle.envelope for code in self._code) else 1
+        if not self._any_gains(self._costs(family, {}), margin):
             return False
         databases_alone = self._costs(family, {}, with_code=False)
         most = max(cost.whole for cost in self._costs(family, {}).values())
