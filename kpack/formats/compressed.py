@@ -157,8 +157,8 @@ def write_envelope(raw: Data, form: CompressionForm, level: int, store: Store) -
 @contextmanager
 def code_compressor(level: int, window_log: int) -> Iterator[zstandard.ZstdCompressor]:
     """Lend a cached compressor: creating one takes as long as compressing a small code object."""
-    idle = vars(_per_thread).setdefault("idle", {})
-    compressor = idle.pop((level, window_log), None)
+    # An idle one with other settings is freed now, before the new one takes its memory.
+    compressor = vars(_per_thread).pop("idle", {}).get((level, window_log))
     if compressor is None:
         # The checksum makes a damaged kernel fail to load, so that it never runs.
         parameters = zstandard.ZstdCompressionParameters.from_level(
