@@ -149,7 +149,7 @@ class _TwoFrames(Envelope):
 
     def decode(self, buffers: Buffers) -> Iterator[Chunk]:
         require_one_frame(self.body)
-        left = compressed.frame_content_size(self.body)
+        left = compressed.frame_header(self.body).content_size
         yield bytes(self.raw_size - left)  # stands for the table, which has been read
         for chunk in unzstd(self.body):
             left -= len(chunk)
@@ -210,8 +210,9 @@ def _read_bundle(whole: Data, head_size: int, head_crc: int, place: str) -> Pack
     if is_compressed:
         digest = _COMPRESSED_START.unpack_from(head)[5]
         is_right = head == compressed_bundle(layout, body, digest).head
-        is_right = is_right and compressed.frame_content_size(body) == layout.code_size
-        window = min(raw_size - 1, compressed.frame_window(body))
+        frame = compressed.frame_header(body)
+        is_right = is_right and frame.content_size == layout.code_size
+        window = min(raw_size - 1, frame.window_size)
         envelope = _TwoFrames(WIDELY_READ, body, whole.size, raw_size, digest, window)
     if not is_right:
         raise KpackError("a bundle is not laid out as kpack writes it")

@@ -116,7 +116,7 @@ def read_envelope(data: Data) -> Envelope:
     window = 0
     with _decoding():
         if method == ZSTD:
-            window = frame_window(body)
+            window = frame_header(body).window_size
             limits.enforce("its zstd window", window, limits.BUNDLE_WINDOW_BYTES)
         # Version 1 does not state its size.
         if not total and method == ZSTD:
@@ -178,16 +178,10 @@ def code_compressor(level: int, window_log: int) -> Iterator[zstandard.ZstdCompr
         _per_thread.idle = {(level, window_log): compressor}
 
 
-def frame_content_size(frame: Data) -> int:
-    """Return the size that a zstd frame's header states for its content."""
+def frame_header(frame: Data) -> zstandard.FrameParameters:
+    """Return what a zstd frame's header states, such as the sizes of its content and its window."""
     with _decoding():
-        return zstandard.get_frame_parameters(frame.head(_FRAME_HEADER_BYTES)).content_size
-
-
-def frame_window(frame: Data) -> int:
-    """Return the bytes that a streaming decoder of a zstd frame keeps in memory."""
-    with _decoding():
-        return zstandard.get_frame_parameters(frame.head(_FRAME_HEADER_BYTES)).window_size
+        return zstandard.get_frame_parameters(frame.head(_FRAME_HEADER_BYTES))
 
 
 def _decoder() -> zstandard.ZstdDecompressor:
@@ -270,6 +264,6 @@ def _zstd_size(body: Data) -> int:
         end += BLOCK_HEADER_BYTES + (1 if kind == _RUN_BLOCK else size)
         if is_last:
             break
-    if zstandard.get_frame_parameters(body.head(_FRAME_HEADER_BYTES)).has_checksum:
+    if frame_header(body).has_checksum:
         end += _CHECKSUM_BYTES
     return end

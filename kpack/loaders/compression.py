@@ -64,8 +64,6 @@ def compression_support(binary: FatBinary, inventory: Inventory[object]) -> Supp
     """Weigh the evidence on the runtime of `binary`, which `inventory` may ship."""
     linked, on_linux = linked_runtime(binary.image) or "", not binary.image.is_windows
     major = runtime_major(linked)
-    forms = [bundle.envelope.form for bundle in binary.bundles.values() if bundle.envelope]
-    is_compressed = any(one.method == ZSTD and one.version >= WIDELY_READ.version for one in forms)
     if (major or 0) > _FIRST[0]:
         return Support("yes", linked, on_linux)
     shipped = {name: one for name, one in inventory.runtimes.items() if _may_be(name, linked)}
@@ -73,7 +71,8 @@ def compression_support(binary: FatBinary, inventory: Inventory[object]) -> Supp
         beside = (posixpath.join(posixpath.dirname(name), one) for one in _FAULTY_DECODER)
         if all(one in inventory.files for one in beside):
             return Support("wrongly", name, on_linux)
-    if is_compressed:
+    forms = (bundle.envelope.form for bundle in binary.bundles.values() if bundle.envelope)
+    if any(one.method == ZSTD and one.version >= WIDELY_READ.version for one in forms):
         return Support("yes", linked, on_linux)
     answers = {name: _reads(name, runtime) for name, runtime in shipped.items()}
     if too_old := [name for name, answer in answers.items() if answer is False]:
@@ -99,11 +98,8 @@ def _reads(path: str, runtime: Data) -> bool | None:
     return runtime_exports(runtime, _FUNCTION_OF_THE_FIRST)
 
 
-def compression_warnings(
-    name: str, binary: FatBinary, inventory: Inventory[object]
-) -> list[Notice]:
+def compression_warnings(name: str, support: Support) -> list[Notice]:
     """Warn if the runtime of the binary `name` may not read compressed bundles."""
-    support = compression_support(binary, inventory)
     need = f"compressed bundles need {FIRST_WITH_COMPRESSION} or later"
     if support.reads == "wrongly":
         need = "the cache of its libamd_comgr takes all compressed bundles for the same one"

@@ -115,7 +115,7 @@ def plan_split(
     # AMD's loader decompresses its packs itself.
     forced = [name for name in binaries if options.compress and not support[name].is_safe]
     for name in () if options.loader.is_part_of_runtime else forced:
-        notices += compression_warnings(name, inventory.binaries[name], inventory)
+        notices += compression_warnings(name, support[name])
         if support[name].may_be_too_old:
             oldest_runtime = FIRST_WITH_COMPRESSION
     if binaries:

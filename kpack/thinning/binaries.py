@@ -11,7 +11,7 @@ from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import WIDELY_READ, write_envelope
 from kpack.io.data import Data
 from kpack.io.session import Session
-from kpack.loaders.compression import compression_warnings
+from kpack.loaders.compression import compression_support, compression_warnings
 from kpack.thinning.plan import KeptEntries, ThinPlan
 from kpack.validate import gpu_warnings
 
@@ -55,7 +55,7 @@ def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> Rebui
         notices += gpu_warnings.rewrite_notes(name, binary)
         if not compressed.isdisjoint(changes):
             needs_compression = True
-            notices += compression_warnings(name, binary, plan.inventory)
+            notices += compression_warnings(name, compression_support(binary, plan.inventory))
     return RebuiltBinaries(contents, notices, needs_compression)
 
 

@@ -56,6 +56,11 @@ class Wheel:
     manifest: Manifest | None
 
     @property
+    def joined_binaries(self) -> tuple[str, ...]:
+        """The binaries that have the code of several builds, and so cannot stay as they are."""
+        return ()
+
+    @property
     def size(self) -> int:
         return self.archive.size if self.archive else sum(m.size for m in self.members.values())
 

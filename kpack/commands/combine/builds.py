@@ -10,7 +10,7 @@ from kpack.errors import KpackError
 from kpack.io.session import Session
 from kpack.output.delivery import Delivery
 from kpack.results import StrPath
-from kpack.scan.builds import CombinedWheel, by_tags, join_builds
+from kpack.scan.builds import by_tags, join_builds
 from kpack.scan.builds.names import ReleaseName, release_name
 from kpack.scan.builds.scanning import scan_builds
 from kpack.scan.inventory import Inventory
@@ -70,9 +70,8 @@ class Builds(Inputs):
 
 def _refuse_lost_code(prepared: PreparedWheel) -> None:
     """Raise if a joined binary was not split: the host would keep only one build's device code."""
-    assert isinstance(prepared.wheel, CombinedWheel)
     lines = []
-    for name in prepared.wheel.joined:
+    for name in prepared.wheel.joined_binaries:
         if name not in prepared.rewritten:
             lines.append(f"{name} cannot be split, so it cannot be combined")
             if reason := prepared.left_whole.get(name):

@@ -25,7 +25,6 @@ from kpack.loaders.native.library import (
 from kpack.loaders.native.listings import release_gpus
 from kpack.loaders.native.places import LoaderPlaces
 from kpack.output.writer import PendingMember, Writer
-from kpack.scan.builds import CombinedWheel
 from kpack.version import __version__
 from kpack.wheels import entry_points
 from kpack.wheels.names import installed_like, installed_path, relative_path
@@ -61,8 +60,7 @@ class Linker:
         project = self._wheel.name.project
         places = list(product(loader_names(name, binary, project), folders))
         # Any other binary can stay whole, which works with every tool.
-        is_joined = isinstance(self._wheel, CombinedWheel) and name in self._wheel.joined
-        if is_joined and not binary.image.is_windows:
+        if name in self._wheel.joined_binaries and not binary.image.is_windows:
             places.append((name_for_link_by_path(name, binary, project), "."))
         for attempt, (file_name, folder) in enumerate(places):
             marker = self._marker(name, moving, posixpath.normpath(f"{folder}/{file_name}"))

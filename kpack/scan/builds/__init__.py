@@ -40,6 +40,10 @@ class CombinedWheel(Wheel):
     requirements: frozenset[tuple[str, str]]
 
     @property
+    def joined_binaries(self) -> tuple[str, ...]:
+        return self.joined
+
+    @property
     def size(self) -> int:
         return self.total_size
 
