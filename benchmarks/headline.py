@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks.measure import Cost, in_turns, kpack, output_of, print_table
+from benchmarks.measure import Cost, in_turns, kpack, megabytes, output_of, print_table
 from checks.pretend_gpu import launch
 from checks.real_rocm import debian
 from checks.runtime.support import fat_libraries, install, wheels_for
@@ -50,10 +50,6 @@ def splitting(work: Path) -> Rows:
 
 def download(work: Path, form: str, gpu: str) -> list[Path]:
     return wheels_for("torch", (work / form).glob("*.whl"), [gpu])
-
-
-def megabytes(files: list[Path]) -> float:
-    return sum(file.stat().st_size for file in files) / 1e6
 
 
 def downloads(work: Path) -> Rows:
@@ -106,7 +102,7 @@ def beside_fat(sites: list[Path], names: list[str], machine: str, variable: str)
         ]
         first = runs[1]()
         fat, own = in_turns(runs, OPENING_ROUNDS if variable == "PRETEND_NO_LAUNCH" else 3)
-        joined = megabytes(list(Path(name).glob("kpack-joined/*")))
+        joined = megabytes(Path(name).glob("kpack-joined/*"))
     return {
         "fat": f"{fat.seconds * 1000:,.0f} ms, {fat.megabytes:,.1f} MB",
         "split": f"{own.seconds * 1000:,.0f} ms, {own.megabytes:,.1f} MB",

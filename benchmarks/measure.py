@@ -60,6 +60,10 @@ def kpack(*arguments: object, jobs: int = JOBS) -> Cost:
     return measure(sys.executable, "-m", "kpack", *arguments, "-q", "-j", jobs)
 
 
+def megabytes(files: Iterable[Path]) -> float:
+    return sum(file.stat().st_size for file in files) / 1e6
+
+
 def output_of(*command: object) -> str:
     return subprocess.check_output(list(map(str, command)), text=True, cwd=ROOT).strip()
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks.chart import Result, draw
 from benchmarks.launching import first_launch
-from benchmarks.measure import JOBS, ROOT, Cost, in_turns, kpack, measure, print_table
+from benchmarks.measure import JOBS, ROOT, Cost, in_turns, kpack, measure, megabytes, print_table
 from checks.corpus import fetch
 from checks.runtime.support import wheels_for
 from fixtures.wheels import binary, make_wheel
@@ -55,7 +55,7 @@ class Bench:
 
     def _download(self, name: str) -> float:
         """The megabytes of the last output's host, and of the device wheels for `GPU`."""
-        return _megabytes(*wheels_for(name, self._output.glob("*.whl"), [GPU]))
+        return megabytes(wheels_for(name, self._output.glob("*.whl"), [GPU]))
 
     def _baseline(self, name: str) -> float:
         """The seconds that it takes to unpack the wheel and pack it again."""
@@ -65,7 +65,7 @@ class Bench:
         return unpack.seconds + pack.seconds
 
     def sizes(self, name: str) -> Row:
-        fat = _megabytes(fetch(name))
+        fat = megabytes([fetch(name)])
         self._split(name, *AMDS_FORMAT, "--by", "target")
         amds = self._download(name)
         row = {"wheel": name, "fat": f"{fat:.2f} MB", "AMD's format": f"{amds:.2f} MB"}
@@ -75,7 +75,7 @@ class Bench:
             self._downloads.setdefault(name, self._download(name))
             self._split(name, *flags)
             _add(row, "default", self._download(name), amds)
-            _add(row, "all wheels, to fat", _megabytes(*self._output.glob("*.whl")), fat)
+            _add(row, "all wheels, to fat", megabytes(self._output.glob("*.whl")), fat)
         return row
 
     def speed(self, name: str) -> Row:
@@ -84,7 +84,7 @@ class Bench:
         amds, own = in_turns(splits)
         verify = kpack("verify", self._output, "--against", fetch(name))
         if amd := AMD_MEGABYTES.get(name):
-            sizes = _megabytes(fetch(name)), amd, self._downloads[name]
+            sizes = megabytes([fetch(name)]), amd, self._downloads[name]
             self.results[name] = Result(*sizes, baseline, own.seconds)
         return {
             "wheel": name,
@@ -102,7 +102,7 @@ class Bench:
 
     def thin(self, name: str) -> Row:
         cost = kpack("thin", fetch(name), "--gpus", GPU, "-o", self._empty_output())
-        size = _megabytes(*self._output.glob("*.whl"))
+        size = megabytes(self._output.glob("*.whl"))
         return {"wheel": name, "thinned": f"{size:.2f} MB", "thin": str(cost)}
 
     def threads(self, name: str) -> Row:
@@ -138,10 +138,6 @@ class Bench:
             files = {f"demo{number}/libdemo.so": binary("plain.so")}
             wheels.append(make_wheel(self._work / "small", files, name=f"demo{number}"))
         return wheels
-
-
-def _megabytes(*paths: Path) -> float:
-    return sum(path.stat().st_size for path in paths) / 1e6
 
 
 def _add(row: Row, column: str, size: float, reference: float) -> None:

@@ -95,7 +95,8 @@ def test_split_and_merge(fat, tmp_path, audit):
     split, merged = tmp_path / "split", tmp_path / "merged"
     result = kpack.split(fat, split)
     # This library has 5.5 kB of device code, which is less than the link to the loader takes.
-    notices = [one for one in result.wheels[0].notices if "plugin/_prng.so" not in one.message]
+    expected = "jax_rocm7_plugin/_prng.so was left whole: it has no room for the marker"
+    notices = [one for one in result.wheels[0].notices if one.message != expected]
     assert {one.kind for one in notices}.isdisjoint({"left-whole", "old-runtime", "needs-rocm-6.2"})
     verified_lookups(split, fat)
 

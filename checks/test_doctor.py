@@ -55,7 +55,7 @@ class Application(Project):
                 with (self.folder / "pyproject.toml").open("a") as settings:
                     print(f'{source[2]}\nname = "added"\nurl = {source[1]}', file=settings)
             command = message.partition("run: ")[2]
-            assert command.startswith(self.tool.split()[0])
+            assert re.sub(r"^uv cache clean [^&]*&& ", "", command).startswith(self.tool)
             self.shell(command)
         assert self.findings(f"{gpus},gfx1100") == []
 

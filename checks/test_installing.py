@@ -71,9 +71,9 @@ def publish_dependency(index):
 def publisher(fat, tmp_path_factory):
     with static_index(tmp_path_factory.mktemp("publisher")) as index:
         publish_dependency(index)
-        index.release = index.job()
-        shutil.copy(fat, index.release / "wheelhouse")
-        index.publish(index.release)
+        job = index.job()
+        shutil.copy(fat, job / "wheelhouse")
+        index.publish(job)
         yield index
 
 
@@ -240,6 +240,17 @@ class Releases:
             assert (project.site / name).read_bytes() == self.databases[name], name
 
 
+def install_each(folder, index, requirements):
+    """A project for each installer and requirement, with the requirement that it has installed."""
+    projects = {}
+    for tool in UNINSTALL:
+        for requirement in requirements:
+            project = Project(folder / str(len(projects)), tool, index)
+            project.shell(f'{tool} install "{requirement}"')
+            projects[project] = requirement
+    return projects
+
+
 def upgrade_and_clean_up(project, requirement, version):
     """Upgrade, and uninstall whatever is still of the old version."""
     project.shell(f'{project.tool} install -U "{requirement}"')
@@ -268,12 +279,7 @@ def test_an_upgrade_divides_a_family(tmp_path, monkeypatch, fat, served, earlier
                 patch.setenv("PYTHONPATH", str(earlier_kpack))
             releases.publish("1.0", "--by family")
         assert ("kpack_version" not in releases.last.read_text()) == is_earlier
-        projects = {}
-        for tool in UNINSTALL:
-            for requirement in wanted:
-                project = Project(tmp_path / str(len(projects)), tool, index)
-                project.shell(f'{tool} install "{requirement}"')
-                projects[project] = requirement
+        projects = install_each(tmp_path, index, wanted)
         releases.publish("2.0")
         for project, requirement in projects.items():
             upgrade_and_clean_up(project, requirement, "2.0")
@@ -294,13 +300,9 @@ REGROUPINGS = {
 def test_an_upgrade_regroups_with_previous(tmp_path, fat, served, old, new):
     wanted = {NAME: EVERY_GPU, NARROW: {"gfx1100"}}
     with static_index(tmp_path / "index") as index:
-        releases, projects = Releases(fat, index, 100), {}
+        releases = Releases(fat, index, 100)
         releases.publish("1.0", old)
-        for tool in UNINSTALL:
-            for requirement in wanted:
-                project = Project(tmp_path / str(len(projects)), tool, index)
-                project.shell(f'{tool} install "{requirement}"')
-                projects[project] = requirement
+        projects = install_each(tmp_path, index, wanted)
         releases.publish("2.0", f"{new} --previous {{}}")
         for project, requirement in projects.items():
             upgrade_and_clean_up(project, requirement, "2.0")
