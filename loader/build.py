@@ -15,7 +15,7 @@ from pathlib import Path
 SOURCE = Path(__file__).parent
 BINARIES = SOURCE.parent / "kpack/loaders/native/bin"
 # A release that changes the loader needs the next name, here and in kpack/formats/marker.py.
-ENTRY_POINT = "kpack2"
+ENTRY_POINT = "kpack3"
 # `split` overwrites this with the loader's file name, which has at most 255 bytes.
 SONAME = f"lib{ENTRY_POINT}".ljust(255, "_")
 

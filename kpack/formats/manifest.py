@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple, get_args
 from kpack.errors import KpackError
 
 FILE_NAME = "kpack.json"
-FORMAT = 4
+FORMAT = 5
 
 Role = Literal["host", "device", "thinned", "switch", "auto"]
 
@@ -37,6 +37,7 @@ _CONVENTIONS = {
     1: Conventions("sha256", "pins", False, lists_served_gpus=False, names_providers=True),
     2: Conventions("excluded", "pins", describes_release=False),
     3: Conventions("switch_base", "emptiable switch"),
+    4: Conventions("never_served"),
     FORMAT: Conventions(),
 }
 

@@ -13,7 +13,7 @@ from kpack.io.data import Data
 
 PLACEHOLDER = "@GFXARCH@"
 # The function that kpack's loader exports. The number is the loader's generation.
-ENTRY_POINT = "kpack2"
+ENTRY_POINT = "kpack3"
 _FIRST_GENERATION = "kpack1"
 
 

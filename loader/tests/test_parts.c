@@ -16,7 +16,7 @@ static void test_the_checksum_is_zlibs(void) {
 }
 
 static void test_a_marker(void) {
-  const char text[] = "kpack2\0demo\0" "1.0\0.kpack\0demo/.kpack\0\0path\0" "400\0"
+  const char text[] = "kpack3\0demo\0" "1.0\0.kpack\0demo/.kpack\0\0path\0" "400\0"
                       "a.kpack\0hash\0" "11\0gfx1100\0b.kpack\0other\0\0\0\0"
                       "url\0gfx1100\0gfx1100,gfx1101 gfx1150,gfx1151\0gfx1150";
   struct marker marker;

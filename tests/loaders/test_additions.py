@@ -72,7 +72,7 @@ def test_the_sbom_names_each_loader(tmp_path, out):
     sbom = json.loads(host[SBOM])
     assert sbom["metadata"]["component"]["purl"] == "pkg:pypi/demo@1.0"
     assert sbom["metadata"]["tools"] == [{"name": "kpack", "version": kpack.__version__}]
-    loaders = ["demo/kpack2-demo.dll", "demo/libkpack2_demo.so.1"]
+    loaders = ["demo/kpack3-demo.dll", "demo/libkpack3_demo.so.1"]
     for component, member in zip(sbom["components"], loaders, strict=True):
         assert (component["name"], component["version"]) == ("kpack-loader", "2")
         assert component["licenses"] == [{"license": {"id": "MIT-0"}}]

@@ -45,7 +45,7 @@ def split(folder, content, neighbours=()):
     result = kpack.split(wheel_of(folder, content, LIBRARY, files), folder / "out", verify=True)
     host = files_of(*paths(result, "host"))
     strings = dynamic(host[LIBRARY])
-    (loader,) = (name for name in host if "kpack2" in name)
+    (loader,) = (name for name in host if "kpack3" in name)
     (added,) = set(strings.pop("DT_NEEDED")) - set(dynamic(content)["DT_NEEDED"])
     assert [added] == dynamic(host[loader])["DT_SONAME"] == [posixpath.basename(loader)]
     return strings, posixpath.dirname(loader)

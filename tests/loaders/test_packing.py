@@ -100,10 +100,10 @@ def test_a_budget_divides_only_the_family_that_does_not_fit(tmp_path, out):
 def test_binaries_for_three_platforms_in_one_wheel(tmp_path, out):
     files = {"demo/arm.so": binary("aarch64/lld.so"), "demo/a.dll": binary("windows/lld.dll")}
     (host,) = paths(kpack.split(wheel_of(tmp_path, files=files), out, verify=True), "host")
-    assert {name for name in files_of(host) if "kpack2" in name} == {
-        "demo/libkpack2_demo.so.1",
-        "demo/libkpack2_demo-aarch64.so.1",
-        "demo/kpack2-demo.dll",
+    assert {name for name in files_of(host) if "kpack3" in name} == {
+        "demo/libkpack3_demo.so.1",
+        "demo/libkpack3_demo-aarch64.so.1",
+        "demo/kpack3-demo.dll",
     }
 
 
@@ -112,7 +112,7 @@ def test_merge_leaves_no_trace_of_the_loader(tmp_path, out, name):
     fat = wheel_of(tmp_path, name)
     merged = files_of(*paths(kpack.merge(paths(kpack.split(fat, out)), tmp_path / "merged")))
     assert merged.keys() == files_of(fat).keys()
-    assert b"kpack2" not in merged[LIBRARY] and b"__hipRegisterFatBinary\0" in merged[LIBRARY]
+    assert b"kpack3" not in merged[LIBRARY] and b"__hipRegisterFatBinary\0" in merged[LIBRARY]
 
 
 def test_the_marker_knows_which_gpus_the_fat_binary_served(tmp_path, out):
@@ -171,7 +171,7 @@ def test_a_library_that_cannot_use_the_loader_is_left_whole(tmp_path, out, old, 
         (b"\0demo/_kpack\0", b"\0demo/_kpacK\0", "two different folders"),
         (b"\x0011\0gfx1100\0", b"\x0012\0gfx1100\0", "wrong GPUs"),
         (b"\x0011\0gfx1100\0", b"\x0011\0gfx1101\0", "wrong GPUs"),
-        (b"kpack2\0demo\0", b"kpack0\0demo\0", "is not a loader that"),
+        (b"kpack3\0demo\0", b"kpack0\0demo\0", "is not a loader that"),
         (b"$ORIGIN\0", b"$ORIGIM\0", "link to kpack's loader is not as"),
     ],
 )
@@ -190,7 +190,7 @@ def test_a_dll_for_another_processor_is_left_whole(tmp_path, out):
 
 def test_a_program_with_a_fixed_address_keeps_its_string_table_in_place(tmp_path, out):
     # patchelf 0.14 and strip would break it otherwise.
-    assert marker_of(kpack.split(wheel_of(tmp_path, "no-pie"), out)).loader_path == "fklv.so.kpack2"
+    assert marker_of(kpack.split(wheel_of(tmp_path, "no-pie"), out)).loader_path == "fklv.so.kpack3"
 
 
 def test_verify_finds_a_host_without_its_loader(tmp_path, out):

@@ -6,12 +6,14 @@ This covers the fields that guide the loader's choices, which no kernel lookup t
 import posixpath
 from collections.abc import Iterator
 
+from kpack import limits
 from kpack.formats.manifest import Manifest
 from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.loaders.interface import SplitBinary
 from kpack.loaders.native.library import is_released, loader_path_of
 from kpack.loaders.native.listings import majors_of, users_by_processor
+from kpack.wheels.members import Member
 from kpack.wheels.names import installed_folder, installed_like, relative_path
 
 
@@ -27,12 +29,17 @@ def release_faults(marker: NativeMarker, split: SplitBinary) -> Iterator[str]:
     loader = installed_like(loader_path_of(split.name, marker), split.name)
     if loader not in host.members or host.members[loader].is_link:
         yield f"its loader, {loader}, is missing"
-    elif not is_released(split.host.sha256[loader], split.binary.image, marker):
+    elif not is_released(_content(host.members[loader]), split.binary.image, marker):
         yield f"{loader} is not a loader that this kpack or an earlier one writes"
     if host.manifest and not marker.is_first_generation:
         yield from _advice_faults(marker, host.manifest)
     if host.manifest:
         yield from _gpu_faults(marker, split, host.manifest.gpus)
+
+
+def _content(loader: Member) -> bytes:
+    """Read a loader. A member that is far too large to be one reads as empty."""
+    return b"".join(loader.chunks()) if loader.size < limits.MIB else b""
 
 
 def _advice_faults(marker: NativeMarker, manifest: Manifest) -> Iterator[str]:

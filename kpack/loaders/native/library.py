@@ -18,15 +18,18 @@ PACK_FOLDER = "_kpack"
 # In the name of a loader that is linked by its path.
 _BY_PATH = ".at."
 _LONGEST_FILE_NAME = 255
-# The SONAME that the Linux binaries are built with.
-_BLANK_NAME = f"lib{ENTRY_POINT}".ljust(_LONGEST_FILE_NAME, "_").encode()
 _LINUX_NAME = re.compile(r"libkpack\d+_.*\.so\.1|\w{4}\.(so|at)\.kpack\d+")
-# The SHA-256 of each binary that an earlier release put into hosts, by its generation.
+# The SHA-256 of each binary that an earlier release had, as it was built, by its generation.
 EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {
     "kpack1": (
         "a6759f15d2e930eb0debc3661f27ab97ac45df50f6109959944d99e5d482b86c",
         "7a7bbf19245308ec5c5b4e34072268db42c7cab0a4a75a627a447a1ae661af63",
         "639d6b7beae04608ef6a6da4acd7718ed02ecbcc7bfbf5898891864ff7979e75",
+    ),
+    "kpack2": (
+        "d0bcac23518469ee6f19cd1b52364b90086c3321cf2a896ff7f2ed46fefa2db3",
+        "2b50c01d874eeb6517baf774fe4d8c8bed4f51ae0d60a2b5174271e4a1e2c283",
+        "1b5ad5026668e036f09620597151d823c9cc60c326c879c4fc6dd5a55dfd8903",
     ),
 }
 
@@ -39,8 +42,16 @@ def loader_for(image: Image, file_name: str) -> bytes | None:
     is_for_musl = any(one == "libc.so" or "musl" in one for one in image.needed_libraries())
     if is_for_musl or not image.platform:
         return None
-    soname = file_name.encode()[: len(_BLANK_NAME)].ljust(len(_BLANK_NAME), b"\0")
-    return _read(f"{image.platform}.so").replace(_BLANK_NAME, soname)
+    return _read(f"{image.platform}.so").replace(_blank_soname(ENTRY_POINT), _soname(file_name))
+
+
+def _blank_soname(generation: str) -> bytes:
+    """Return the SONAME that the Linux binaries are built with."""
+    return f"lib{generation}".ljust(_LONGEST_FILE_NAME, "_").encode()
+
+
+def _soname(file_name: str) -> bytes:
+    return file_name.encode()[:_LONGEST_FILE_NAME].ljust(_LONGEST_FILE_NAME, b"\0")
 
 
 @cache
@@ -48,12 +59,15 @@ def _read(name: str) -> bytes:
     return (Path(__file__).with_name("bin") / name).read_bytes()
 
 
-def is_released(sha256: bytes, image: Image, marker: NativeMarker) -> bool:
-    """Whether `sha256` is the hash of the released loader that `image` and its marker ask for."""
-    if marker.generation != ENTRY_POINT:
-        return sha256.hex() in EARLIER_GENERATIONS.get(marker.generation, ())
-    loader = loader_for(image, posixpath.basename(marker.loader_path))
-    return sha256 == hashlib.sha256(loader or b"").digest()
+def is_released(content: bytes, image: Image, marker: NativeMarker) -> bool:
+    """Whether `content` is the released loader that `image` and its marker ask for."""
+    file_name = posixpath.basename(marker.loader_path)
+    if marker.generation == ENTRY_POINT:
+        return content == loader_for(image, file_name)
+    blank = _blank_soname(marker.generation)
+    as_built = content.replace(_soname(file_name), blank)
+    digest = hashlib.sha256(as_built).hexdigest()
+    return blank not in content and digest in EARLIER_GENERATIONS.get(marker.generation, ())
 
 
 def loader_names(name: str, binary: FatBinary, project: str) -> list[str]:

@@ -60,7 +60,7 @@ def test_a_library_that_no_run_path_suits_is_linked_by_path(tmp_path, out):
     builds = [build(tmp_path, gpu, library(bundle([gpu])), files) for gpu in GPUS]
     result = kpack.combine(builds, out, verify=True)
     site = unpack(paths(result), tmp_path / "site")
-    (loader,) = site.glob("demo/*.at.kpack2")
+    (loader,) = site.glob("demo/*.at.kpack3")
     assert f"$ORIGIN/{loader.name}".encode() in (site / LIBRARY).read_bytes()
     assert all(one.keys() == set(GPUS) for one in record_library(site / LIBRARY).bundles)
     assert kpack.doctor(paths=site / "demo", gpus=GPUS).ok

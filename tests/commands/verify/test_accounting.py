@@ -79,7 +79,7 @@ def shorten_last_frame(files):
     edit_toc(lambda toc: toc.update(zstd_size=toc["zstd_size"] - 4))(files)
 
 
-LOADER = "demo/libkpack2_demo.so.1"
+LOADER = "demo/libkpack3_demo.so.1"
 DAMAGE = {
     "unmeetable requirement": (
         HOST,
