@@ -24,6 +24,9 @@ class Node:
         disputed_features: Features that some compilers accept and others refuse.
         packaged_as: The name under which AMD's own packages and variant provider know it.
         runtime_tries_generic: False if HIP 7.14 does not yet know that `generic` runs on it.
+        runs_code_of: The other GPUs whose own code this GPU can run, the best first.
+        usual_override: The GPU that its owners make it pass for, whether they need to or not.
+        built_in: Whether it is part of a processor, and so often sits beside the GPU in use.
     """
 
     key: str
@@ -35,6 +38,9 @@ class Node:
     disputed_features: tuple[str, ...] = ()
     packaged_as: str = ""
     runtime_tries_generic: bool = True
+    runs_code_of: tuple[str, ...] = ()
+    usual_override: str | None = None
+    built_in: bool = False
 
     @property
     def is_group(self) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from kpack.errors import KpackError
 from kpack.gpus.layouts import load_layouts
 from kpack.gpus.products import Products, model
 from kpack.gpus.registry import Level, Node, Registry, spelling
-from kpack.gpus.target_id import SPIRV, parse_target_id
+from kpack.gpus.target_id import SPIRV, override_version, parse_target_id
 from kpack.gpus.toml_file import TomlFile, read_table, read_toml
 from kpack.results import StrPath
 
@@ -36,7 +37,8 @@ _NODE_TABLES = {
     "generics": _NodeTable("generic", None, ("aliases", *_FEATURES)),
     "targets": _NodeTable("target", "sub-family", _GPU_FIELDS),
 }
-_USERS_TABLES = (*_NODE_TABLES, "components", "databases", "products", "key-suffixes")
+_GPU_TABLES = ("runs-code-of", "usual-overrides", "built-in-gpus")
+_USERS_TABLES = (*_NODE_TABLES, *_GPU_TABLES, "components", "databases", "products", "key-suffixes")
 
 
 def load_registry(paths: RegistryFiles = None) -> Registry:
@@ -53,8 +55,10 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
     suffixes: list[str] = []
     for file in files:
         suffixes += file.names(("key-suffixes",), file.tables.get("key-suffixes", []))
-    nodes = _nodes(files)
-    known = Registry(nodes)
+    known = Registry(_nodes(files))
+    for file in files:
+        known = Registry(_with_gpu_tables(file, known))
+    nodes = known.nodes.values()
     products = Products(_product_keys(files, known), built_in.tables["ambiguous-products"])
     return Registry(nodes, _components(files, known), suffixes, load_layouts(files), products)
 
@@ -128,15 +132,49 @@ def _claim_names(file: TomlFile, path: tuple[str, ...], node: Node, owners: dict
         owners[spelling(name)] = node.key
 
 
+def _with_gpu_tables(file: TomlFile, known: Registry) -> Iterable[Node]:
+    """Return the nodes of `known`, with what `file` says in `_GPU_TABLES`."""
+
+    def gpus(path: tuple[str, ...], value: object) -> list[str]:
+        keys = []
+        for name in file.names(path, value):
+            node = known.find(name)
+            if node is None or node.level != "target":
+                raise file.mistake(path, f"'{name}' is not a registered GPU, such as gfx1030")
+            keys.append(node.key)
+        return keys
+
+    nodes = dict(known.nodes)
+    for gpu in gpus(("built-in-gpus",), file.tables.get("built-in-gpus", [])):
+        nodes[gpu] = replace(nodes[gpu], built_in=True)
+
+    for name, value in file.table("runs-code-of").items():
+        path = ("runs-code-of", name)
+        (gpu,) = gpus(path, [name])
+        others = dict.fromkeys((*nodes[gpu].runs_code_of, *gpus(path, value)))
+        others.pop(gpu, None)
+        nodes[gpu] = replace(nodes[gpu], runs_code_of=tuple(others))
+
+    gpu_of_version = {override_version(gpu): gpu for gpu in known.gpus}
+    for version, value in file.table("usual-overrides").items():
+        path = ("usual-overrides", version)
+        override = gpu_of_version.get(version)
+        if override is None:
+            raise file.mistake(path, 'it must be a GPU\'s version in quotes, such as "10.3.0"')
+        for gpu in gpus(path, value):
+            if (earlier := nodes[gpu].usual_override) not in (None, override):
+                raise file.mistake(path, f"duplicate: {gpu}'s usual override is {earlier}'s")
+            if gpu != override:
+                nodes[gpu] = replace(nodes[gpu], usual_override=override)
+    return nodes.values()
+
+
 def _product_keys(files: list[TomlFile], known: Registry) -> dict[str, str]:
     """Map each product name to its key."""
     keys = {}
     keys_by_model: dict[str, str] = {}
     for file in files:
-        table = file.tables.get("products", {})
-        if not isinstance(table, dict):
-            raise file.mistake(("products",), "write it as a table, [products]")
-        for key, value in table.items():
+        for key, value in file.table("products").items():
             path = ("products", key)
             node = known.find(key)
             if node is None:

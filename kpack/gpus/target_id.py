@@ -48,6 +48,12 @@ def parse_target_id(text: str) -> TargetId:
     return target
 
 
+def override_version(gpu: str) -> str | None:
+    """Return the HSA_OVERRIDE_GFX_VERSION that stands for `gpu`: `9.0.10` for gfx90a."""
+    match = re.fullmatch(r"gfx(\d+)([0-9a-f])([0-9a-f])", gpu)
+    return f"{match[1]}.{int(match[2], 16)}.{int(match[3], 16)}" if match else None
+
+
 def modes(processor: str, features: Iterable[str]) -> list[TargetId]:
     """Return `processor` with every on/off combination of `features`."""
     names = sorted(set(features))

@@ -21,6 +21,13 @@ class TomlFile(NamedTuple):
         """Return the error to raise for a `problem` at `path`."""
         return KpackError(f"{self.name}, {'.'.join(path)}: {problem}")
 
+    def table(self, name: str) -> dict[str, Any]:
+        """Return the table `[name]`, which is empty if the file lacks it."""
+        table = self.tables.get(name, {})
+        if not isinstance(table, dict):
+            raise self.mistake((name,), f"write it as a table, [{name}]")
+        return table
+
     def entries(self, table: str) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yield the name and fields of each `[table.NAME]`."""
         entries = self.tables.get(table, {})

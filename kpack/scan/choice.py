@@ -51,7 +51,7 @@ def match_choice(inventory: Inventory[object], choice: GpuChoice) -> ChosenGpus:
 
 def override_advice(gpu: str, available: Collection[str], registry: Registry) -> list[str]:
     """Return a line on how `gpu` can use the code for one of `available`, if it can."""
-    for key in registry.neighbours(gpu):
+    for key in registry.nodes[gpu].runs_code_of:
         if key in available and (value := override_value(key)):
             return [f"{gpu} can use {key}'s code: set {OVERRIDE}={value} and choose {key}"]
     return []
