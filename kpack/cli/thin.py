@@ -17,10 +17,11 @@ from kpack.cli.options import (
     path,
 )
 from kpack.cli.reports import closing_lines, warn_of
-from kpack.cli.terminal import progress_bar, report, short_table, table, warn
-from kpack.diagnostics.notices import messages
+from kpack.cli.terminal import progress_bar, report
+from kpack.cli.thin_in_place import thin_environment, thin_tree
+from kpack.cli.thin_report import file_lines
 from kpack.io.urls import parse_url
-from kpack.sizes import counted, format_size, some_of
+from kpack.sizes import counted, format_size
 
 _SOURCE_HELP = "a wheel, its URL, a folder of wheels, a library or, with --index-url, a requirement"
 _CHECKS = {
@@ -28,8 +29,6 @@ _CHECKS = {
     "index-hash": "the whole wheel has the hash that the index gives",
     "members": "each downloaded file's CRC and its hash in RECORD, but no hash of the whole wheel",
 }
-_LEFTOVERS_SHOWN = 5
-_LEFTOVER_KINDS = {"library": "code for", "database": "database for", "named": "files named for"}
 
 
 def register(add_parser: AddParser) -> None:
@@ -75,9 +74,9 @@ def _thin(options: Namespace) -> int:
     elif options.index_url or options.python or options.hash:
         options.parser.error("--env and --tree take no --index-url, --python or --hash")
     elif options.env:
-        _thin_environment(options)
+        thin_environment(options)
     else:
-        _thin_tree(options)
+        thin_tree(options)
     return 0
 
 
@@ -110,7 +109,7 @@ def _thin_files(options: Namespace) -> None:
         if not one.outputs:
             lines += _planned_lines(one)
             continue
-        lines += _file_lines(one, options.verbose)
+        lines += file_lines(one, _fetch_lines(one), options.verbose)
         (output,) = one.outputs
         if output.path.suffix == ".whl":
             extras = f"[{','.join(one.fetch.extras)}]" if one.fetch and one.fetch.extras else ""
@@ -154,42 +153,6 @@ def _share(part: int, whole: int) -> str:
     return f"{format_size(part)} of {format_size(whole)} ({part / max(whole, 1):.0%})"
 
 
-def _file_lines(one: "kpack.ThinResult", verbose: bool) -> Iterator[str]:
-    (output,) = one.outputs
-    if output.role == "copy":
-        yield f"{one.source.name} ({format_size(one.size)}): copied unchanged"
-    else:
-        yield f"{one.source.name}: thinned for {' '.join(output.gpus)}"
-        if output.path.suffix == ".whl":
-            yield f"  wheel:   {_before_and_after(one.size, output.size)}"
-        yield f"  on disk: {_before_and_after(one.installed_before, one.installed_after)}"
-    yield from _fetch_lines(one)
-    if one.runtime:
-        yield f"  It needs {one.runtime} or later."
-    if one.size_with_compress:
-        size = format_size(one.size_with_compress)
-        what = "wheel" if output.path.suffix == ".whl" else "file"
-        yield f"  With --compress, for ROCm 6.2 and later, the {what} would be about {size}."
-    yield from _leftover_lines(one.leftovers, verbose)
-    if verbose:
-        yield f"  Scratch space: {format_size(one.scratch_bytes)}"
-
-
-def _leftover_lines(leftovers: Sequence["kpack.Leftover"], verbose: bool) -> Iterator[str]:
-    if not leftovers:
-        return
-    yield f"  Still there for other GPUs: {format_size(sum(one.size for one in leftovers))}"
-    rows = [
-        (format_size(one.size), one.path, f"{_LEFTOVER_KINDS[one.kind]} {some_of(one.gpus)}")
-        for one in leftovers
-    ]
-    yield from short_table(rows, "><<", verbose, _LEFTOVERS_SHOWN, indent="    ")
-
-
-def _before_and_after(before: int, after: int) -> str:
-    return f"{format_size(before)} -> {format_size(after)}"
-
-
 def _install_lines(wheels: Sequence[str], index_url: str | None, is_labelled: bool) -> list[str]:
     words = [_quoted(wheel) for wheel in wheels]
     files = " ".join(words) if all(words) else "WHEEL..."
@@ -214,86 +177,3 @@ def _quoted(text: str) -> str:
         # cmd or PowerShell interprets each of these characters, even between quotes.
         return "" if re.search('[%!$`"\u201c-\u201e]', text) else f'"{text}"'
     return shlex.quote(text)
-
-
-def _thin_environment(options: Namespace) -> None:
-    with progress_bar(options) as progress:
-        result = kpack.thin_env(
-            options.env,
-            gpus=options.gpus,
-            effort=options.effort,
-            verify=options.verify,
-            dry_run=options.dry_run,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
-            progress=progress,
-            compress=options.compress,
-            strict=options.strict,
-            allow=options.allow,
-        )
-    warn(messages(result.notices), options)
-    rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
-    for one in result.packages:
-        sizes = (one.size_before, one.size_before - one.saved_bytes, one.saved_bytes)
-        before, after, saved = map(format_size, sizes)
-        rows.append((one.package, one.version, before, after, saved, " ".join(one.gpus)))
-    lines = ["No installed package has GPU code."]
-    if result.packages:
-        lines = table(rows, "<<>>><", indent="")
-    lines += _leftover_lines(result.leftovers, options.verbose)
-    total = sum(package.saved_bytes for package in result.packages)
-    report(result, [*lines, *_in_place_closing(result, total)], options)
-
-
-def _thin_tree(options: Namespace) -> None:
-    with progress_bar(options) as progress:
-        result = kpack.thin_tree(
-            options.tree,
-            gpus=options.gpus,
-            effort=options.effort,
-            verify=options.verify,
-            dry_run=options.dry_run,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
-            progress=progress,
-            compress=options.compress,
-            strict=options.strict,
-            allow=options.allow,
-        )
-    warn(messages(result.notices), options)
-    lines = [f"{result.tree} has no GPU code that kpack can take out."]
-    if result.gpus:
-        rewritten = counted(len(result.rewritten), "file")
-        sizes = _before_and_after(result.size_before, result.size_before - result.saved_bytes)
-        lines = [
-            f"{result.tree}: thinned for {' '.join(result.gpus)}",
-            f"  {rewritten} rewritten, {len(result.removed):,} removed",
-            f"  GPU files on disk: {sizes}",
-        ]
-    lines += _leftover_lines(result.leftovers, options.verbose)
-    if options.verbose:
-        lines += [f"  rewritten: {name}" for name in result.rewritten]
-        lines += [f"  removed: {name}" for name in result.removed]
-    report(result, [*lines, *_in_place_closing(result, result.saved_bytes)], options)
-
-
-def _in_place_closing(
-    result: "kpack.EnvironmentResult | kpack.TreeResult", saved: int
-) -> Iterator[str]:
-    if result.verified:
-        yield "Verified: each new file gives each kept GPU the code objects that the old one did."
-        for notice in result.notices:
-            if notice.serious:
-                yield f"  But {notice.message}"
-    if result.dry_run:
-        yield f"Dry run: would save {format_size(saved)}; nothing was changed."
-    else:
-        yield f"Saved {format_size(saved)}."
-    if result.linked_bytes:
-        size = format_size(result.linked_bytes)
-        yield f"Other places, such as uv's or conda's cache, keep {size} of the old files."
-    if result.saving_with_compress:
-        size = format_size(result.saving_with_compress)
-        yield f"With --compress, for ROCm 6.2 and later, about {size} more would be saved."
