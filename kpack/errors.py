@@ -1,7 +1,17 @@
 """The errors that kpack raises on purpose."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+# What comes before the host of a URL; USER:PASSWORD@ in a mistyped one; and a URL's query.
+_LOGIN = re.compile(r"(?<=://)[^\s/]+(?=@)|(?<![^\s/'\"`=])[^\s/:'\"`=]+:(?!//)\S+(?=@)")
+_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"`]+")
+
+
+def without_secrets(text: str) -> str:
+    """Hide the logins and the queries of the URLs in `text`, even if they are mistyped."""
+    return _QUERY.sub(r"\1***", _LOGIN.sub("***", text))
 
 
 def printable(text: str) -> str:
@@ -16,6 +26,7 @@ class KpackError(Exception):
     """
 
     def __init__(self, *lines: str, kind: str = "bad-input") -> None:
+        lines = tuple(map(without_secrets, lines))
         super().__init__(*lines)
         self.lines, self.kind = lines, kind
 

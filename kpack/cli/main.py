@@ -4,6 +4,7 @@ import argparse
 import gc
 import io
 import os
+import re
 import signal
 import sys
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from kpack.errors import KpackError
 
 _WRONG_USAGE, _INTERRUPTED = 2, 130
 _TYPICAL_BUFFER = 17 << 20
+_FLAG = re.compile(r"--[^=]*|-.")
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
@@ -42,11 +44,21 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _parse(words: Sequence[str]) -> argparse.Namespace:
+    parser = _parser()
+    options, unknown = parser.parse_known_args(words)
+    if unknown:
+        # What follows an unknown flag may be a password, so only that flag is named.
+        flags = [match[0] for word in unknown if (match := _FLAG.match(word))]
+        parser.error(f"unrecognized arguments: {' '.join(flags[:1] or unknown)}")
+    return options
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     words = sys.argv[1:] if arguments is None else arguments
     try:
-        options = _parser().parse_args(words)
+        options = _parse(words)
         return int(options.run(options))
     except _UsageError as wrong:
         wrong.parser.print_usage(sys.stderr)

@@ -5,14 +5,14 @@ import os
 import ssl
 import time
 from collections.abc import Callable, Container, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
 from typing import TypeVar
 
 import httpx2
 
 from kpack.errors import KpackError
-from kpack.io.urls import Origin, Url
+from kpack.io.urls import Origin, Url, parse_url
 from kpack.version import __version__
 
 T = TypeVar("T")
@@ -21,7 +21,9 @@ SECONDS_OF_SILENCE = 20.0
 # The waits between tries that bring nothing.
 PAUSES = (0.5, 2.0, 5.0, 15.0)
 _LONGEST_RETRY_AFTER = 120
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
+# Those from 520 on are Cloudflare's.
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 520, 522, 524, 527)
+_MOST_REDIRECTS = 20
 
 
 class NetworkError(KpackError):
@@ -29,6 +31,10 @@ class NetworkError(KpackError):
 
     def __init__(self, *lines: str) -> None:
         super().__init__(*lines, kind="network")
+
+
+class MissingError(NetworkError):
+    """The server has nothing at the URL. S3 says that with HTTP 403."""
 
 
 class PassingError(NetworkError):
@@ -40,12 +46,12 @@ class PassingError(NetworkError):
 class Client:
     """Makes GET requests. It follows redirects, and uses the system's proxies and certificates."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeout: float = SECONDS_OF_SILENCE) -> None:
+        self._timeout = timeout
         self._logins: dict[Origin, tuple[str, str]] = {}
         try:
             self._http = httpx2.Client(
-                follow_redirects=True,
-                timeout=SECONDS_OF_SILENCE,
+                timeout=timeout,
                 headers={"User-Agent": f"kpack/{__version__}"},
             )
         except (ValueError, ImportError, httpx2.InvalidURL):
@@ -66,15 +72,12 @@ class Client:
     ) -> Iterator[httpx2.Response]:
         """Yield the answer, with its body unread. Raise unless its status is 2xx or `expected`."""
         try:
-            # On a redirect to another origin, the library drops the login.
-            with self._http.stream(
-                "GET", url.address, headers=headers, auth=self._login(url)
-            ) as response:
+            with closing(self._follow(url, headers)) as response:
                 if not response.is_success and response.status_code not in expected:
                     raise _status_error(url, response)
                 yield response
         except httpx2.TimeoutException:
-            raise PassingError(f"{url}: no answer for {SECONDS_OF_SILENCE:g} seconds") from None
+            raise PassingError(f"{url}: no answer for {self._timeout:g} seconds") from None
         except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
             if fault := _certificate_fault(error):
                 advice = "to trust another authority, name its certificate in SSL_CERT_FILE"
@@ -83,15 +86,34 @@ class Client:
         except (httpx2.HTTPError, httpx2.InvalidURL, UnicodeError) as error:
             raise NetworkError(f"{url}: the request failed: {error}") from None
 
-    def _login(self, url: Url) -> tuple[str, str] | None:
-        """Find the login for the URL's origin: in this URL, in an earlier one, or in `.netrc`."""
+    def _follow(self, url: Url, headers: Mapping[str, str]) -> httpx2.Response:
+        """Follow redirects. The library would read each one's body, however large it is."""
+        request, target = self._http.build_request("GET", url.address, headers=headers), url
+        for _ in range(_MOST_REDIRECTS):
+            response = self._http.send(request, stream=True, auth=self._login(target))
+            if response.next_request is None:
+                return response
+            response.close()
+            # The library leaves the login out of this request if it is for another origin.
+            request = response.next_request
+            target = parse_url(str(request.url), f"the redirect from {url}")
+        raise NetworkError(f"{url}: too many redirects")
+
+    def remember_login(self, url: Url) -> None:
+        """Use the login in `url`, if it has one, for every URL of its origin."""
         if url.login:
             self._logins[url.origin] = url.login
+
+    def _login(self, url: Url) -> tuple[str, str] | None:
+        """Find the login for the URL's origin: in this URL, in an earlier one, or in `.netrc`."""
+        self.remember_login(url)
         if url.origin in self._logins:
             return self._logins[url.origin]
-        # Like pip, go on without a file that is missing or damaged.
+        # Like pip, go on without a file that is missing or damaged. Python refuses a file that
+        # others can read, unless it is given the path.
+        path = os.environ.get("NETRC") or os.path.expanduser("~/.netrc")
         with suppress(OSError, UnicodeError, netrc.NetrcParseError):
-            if found := netrc.netrc(os.environ.get("NETRC")).authenticators(url.origin[1]):
+            if found := netrc.netrc(path).authenticators(url.origin[1]):
                 return found[0], found[2]
         return None
 
@@ -113,10 +135,12 @@ def retried(request: Callable[[], T], received: Callable[[], int] = lambda: 0) -
 def _status_error(url: Url, response: httpx2.Response) -> NetworkError:
     status = response.status_code
     message = f"{url}: HTTP {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
-    if response.history:
+    if response.url.host != url.origin[1]:
         message += f", after a redirect to {response.url.host}"
     if status == 401:
         return NetworkError(message, "give a valid login in ~/.netrc, or in the URL")
+    if status in (403, 404):
+        return MissingError(message)
     if status not in _PASSING_STATUSES:
         return NetworkError(message)
     error = PassingError(message)

@@ -58,8 +58,10 @@ def parse_url(text: str, what: str) -> Url:
     login = None
     if parts.username is not None:
         login = unquote(parts.username), unquote(parts.password or "")
+    # S3 reads a + in a path as a space.
+    path = parts.path.replace("+", "%2B").replace(" ", "%20")
     return Url(
-        shown=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}",
+        shown=f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{path}",
         origin=(parts.scheme, parts.hostname, port or _PORTS[parts.scheme]),
         query=parts.query,
         fragment=parts.fragment,

@@ -4,6 +4,7 @@ import signal
 import ssl
 import subprocess
 import threading
+from urllib.parse import quote
 
 import pytest
 import trustme
@@ -200,7 +201,7 @@ def test_a_login_from_netrc(server, fat, out, tmp_path):
 @pytest.mark.parametrize("by_name", [True, False])
 def test_an_error_names_the_status_and_the_url(server, out, cli, status, by_name):
     server.before = lambda request: request.answer(status)
-    url = f"{server.url}/simple/torch/" if by_name else f"{server.url}/files/{NAME}"
+    url = f"{server.url}/simple/torch/" if by_name else f"{server.url}/files/{quote(NAME)}"
     source = ["torch", "-i", with_login(server.index)] if by_name else [f"{with_login(url)}?t=s3cr"]
     done = cli("thin", *source, "--gpus", "gfx1100", "-o", out, "--json")
     assert done.status == 1 and f"{url}: HTTP {status} " in done.err
@@ -226,7 +227,7 @@ def test_a_long_retry_after_is_not_waited_for(server, refused, pauses):
 
 
 def test_a_server_that_never_answers(server, refused, monkeypatch):
-    monkeypatch.setattr(http, "SECONDS_OF_SILENCE", 0.05)
+    monkeypatch.setattr(http.Client.__init__, "__defaults__", (0.05,))
     server.before = lambda _: server.closing.wait()
     error = refused("no answer .*\n.*gave up after 5 tries", index_url=with_login(server.index))
     assert "s3cr" not in str(error)
