@@ -66,17 +66,10 @@ class WheelResult:
 
 @dataclass(frozen=True)
 class Project:
-    """A name on the package index, and the files to upload under it.
-
-    Attributes:
-        follows: The device projects that this one requires, so that they are upgraded before it.
-        is_empty: Whether its wheels hold no files, and only clear away an earlier release's.
-    """
+    """A name on the package index, and the files to upload under it."""
 
     name: str
     files: tuple[Path, ...]
-    follows: tuple[str, ...] = ()
-    is_empty: bool = False
 
 
 @dataclass(frozen=True)

@@ -129,13 +129,6 @@ def _install_commands(release: Release, result: Result) -> Iterator[tuple[str, s
     hosts = release.projects[-1].files
     own = (one for one in result.wheels if one.outputs[0].path in hosts)
     gpus = list(dict.fromkeys(gpu for one in own for gpu in one.downloads))
-    was_split = release.previous and release.previous.plain_download.before
-    if release.moves_databases and release.default != "none" and not was_split:
-        # pip removes the fat release last, and with it the database files that it has just put in.
-        yield (
-            f"pip uninstall {release.name}",
-            "# first, if a release that is not split is installed",
-        )
     every_gpu = ", ".join(gpus) if release.left_out else "any GPU"
     if release.default == "none":
         yield install("[device-all]"), f"# for {every_gpu}"

@@ -14,31 +14,37 @@ Role = Literal["host", "device", "thinned", "switch", "auto"]
 
 
 class Conventions(NamedTuple):
-    """How the kpack that wrote one format differs from today's. Nothing else asks for the number.
+    """How the wheels of one format differ from the others'. Nothing else asks for the number.
 
     Attributes:
         last_field: The last field of `Manifest` that it stored.
+        retired_fields: The fields before that one which it no longer stored.
         default_by: What brings a plain install its device wheels: the host's own `pins`, a `switch`
             whose every version requires some, or an `emptiable switch`.
         describes_release: Whether a host's metadata was made for its whole release, with each
             spelling of each extra, and not only for its own GPUs.
         lists_served_gpus: Whether `gpus` has only GPUs that the fat wheel supported.
         names_providers: Whether `variant.json` has a key from an earlier draft of PEP 825.
+        marks_pre_releases: Whether a pre-release's switch has pre-release versions.
     """
 
     last_field: str = ""
+    retired_fields: tuple[str, ...] = ()
     default_by: Literal["pins", "emptiable switch", "switch"] = "switch"
     describes_release: bool = True
     lists_served_gpus: bool = True
     names_providers: bool = False
+    marks_pre_releases: bool = False
 
 
 _CONVENTIONS = {
-    1: Conventions("sha256", "pins", False, lists_served_gpus=False, names_providers=True),
-    2: Conventions("excluded", "pins", describes_release=False),
-    3: Conventions("switch_base", "emptiable switch"),
+    1: Conventions("sha256", (), "pins", False, lists_served_gpus=False, names_providers=True),
+    2: Conventions("excluded", default_by="pins", describes_release=False),
+    3: Conventions("switch_base", default_by="emptiable switch"),
     4: Conventions("never_served"),
-    FORMAT: Conventions(),
+    FORMAT: Conventions(
+        retired_fields=("release_tags", "auto", "follows"), marks_pre_releases=True
+    ),
 }
 
 
@@ -55,7 +61,7 @@ class Manifest:
         extras: The extras that the split added to a host.
         sha256: The hashes, by member name, of rewritten binaries and of the packs that they read.
         tag: A host's compatibility tag, which tells which environment markers hold for it.
-        release_tags: The tags of all hosts that were split together with a host, its own included.
+        release_tags: Up to format 4, the tags of all hosts of a host's release.
         keys: The targets, generic targets and groups whose files a device wheel holds.
         other_wheels: The device wheels that only other hosts of the release have.
         shared_by: The file names of the hosts that share one set of device wheels.
@@ -65,17 +71,22 @@ class Manifest:
         device_requires: The templates of `--device-requires`.
         excluded: The members that `--exclude` left in the host.
         loader: What reads a host's packs: `kpack` or `rocm`. Before format 3 it was `rocm`.
-        switch: The project through which a plain install of a host gets its default.
+        switch: The project through which a plain install of a host gets its default. A device wheel
+            names it only if it requires it, as a rebuild's does.
         switch_base: The prefix of that project's versions for this host.
         kpack_version: The version of kpack that split a host.
         source_sha256: The hash of a host's fat wheel or, after `combine`, of each build. An
             unpacked wheel has none.
-        index_url: The package index that has a host's device wheels, if its publisher named one.
+        index_url: The package index that has a host's device wheels, if its publisher named one,
+            or a thinned wheel's fat one.
         switch_sets: For each narrowed version of the switch, lowest first, the key of an extra
             whose wheels it requires.
         host: A device wheel's host project.
-        follows: The device wheels that a device wheel requires, so that pip upgrades them first.
+        follows: In format 4, the other device wheels that a device wheel requires.
         never_served: The GPUs that a wheel was thinned for, though it had no code for them.
+        fat_wheel: Where a thinned wheel's fat one came from: a URL without a login, or a path.
+        device_version: The version of a host's device wheels, if it is not the host's own.
+        hosts_differ: Whether another host of the release has other GPUs, wheels or build tag.
         format: The format version that the manifest was written in.
     """
 
@@ -106,11 +117,19 @@ class Manifest:
     host: str = ""
     follows: tuple[str, ...] = ()
     never_served: tuple[str, ...] = ()
+    fat_wheel: str = ""
+    device_version: str = ""
+    hosts_differ: bool = False
     format: int = FORMAT
 
     @property
     def conventions(self) -> Conventions:
         return _CONVENTIONS[self.format]
+
+    @property
+    def speaks_for_release(self) -> bool:
+        """Whether a host's metadata follows from its own wheels, whatever other hosts there are."""
+        return not self.hosts_differ and len(self.release_tags) <= 1
 
     @property
     def stored_fields(self) -> list[str]:
@@ -124,9 +143,10 @@ class Manifest:
 
 
 def _field_names(version: int) -> list[str]:
-    names = [one.name for one in fields(Manifest) if one.name != "format"]
-    last = _CONVENTIONS[version].last_field
-    return names[: names.index(last) + 1] if last else names
+    conventions = _CONVENTIONS[version]
+    left_out = ("format", *conventions.retired_fields)
+    names = [one.name for one in fields(Manifest) if one.name not in left_out]
+    return names[: names.index(conventions.last_field) + 1] if conventions.last_field else names
 
 
 def read_manifest(content: bytes) -> Manifest:

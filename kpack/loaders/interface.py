@@ -51,6 +51,8 @@ class SplitRequest:
             the user has promised.
         is_shared: Whether hosts for other Pythons will use the same device wheels.
         index_url: The publisher's package index, or "" if none was given.
+        device_prefix: What the names of the device wheels' `.dist-info` folders start with.
+        device_version: The version in those names.
     """
 
     inventory: Inventory[Wheel]
@@ -63,6 +65,8 @@ class SplitRequest:
     compressed: Collection[str]
     is_shared: bool
     index_url: str
+    device_prefix: str
+    device_version: str
 
     def kept_processors(self) -> set[str]:
         """Return the processors whose code goes into packs."""

@@ -68,8 +68,7 @@ class DeviceWheel:
         group: The key, or the numbered part of one, at the end of the project name.
         keys: The targets, generic targets and groups whose files it holds.
         gpus: The GPUs that need it.
-        follows: The device wheels that may have held its files in an earlier release. It requires
-            them, so that pip upgrades them first: an upgrade deletes the old version's files.
+        follows: The other device wheels that it requires. Only a stored wheel of format 4 has any.
     """
 
     project: str
@@ -87,6 +86,9 @@ class SplitMetadata:
         host: The host's METADATA, which gives its name and version.
         gpus: The GPUs that the set supports.
         templates: The values of `--device-requires`.
+        version: The device wheels' version.
+        switch: The switch, if the device wheels require it. A rebuild's do, since `NAME == VERSION`
+            cannot keep them from being installed beside an earlier build of the host.
     """
 
     host: Headers
@@ -94,6 +96,8 @@ class SplitMetadata:
     wheels: Sequence[DeviceWheel]
     templates: Sequence[str]
     registry: Registry
+    version: str
+    switch: Switch | None = None
 
     def extras(self) -> dict[str, list[str]]:
         """Return the requirements of each extra, by its registry key or `all`."""
@@ -109,7 +113,7 @@ class SplitMetadata:
         return {key: list(dict.fromkeys(requirements)) for key, requirements in extras.items()}
 
     def pin(self, wheel: DeviceWheel) -> str:
-        return f"{wheel.project}=={self.host.first('Version')}"
+        return f"{wheel.project}=={self.version}"
 
     def _needs(self, gpus: Sequence[str]) -> list[str]:
         requirements = [self.pin(one) for one in self.wheels if set(gpus).intersection(one.gpus)]
@@ -121,10 +125,10 @@ class SplitMetadata:
         return requirements
 
     def _is_for_one_gpu(self, wheel: DeviceWheel) -> bool:
-        """Whether `wheel` carries its GPU's own requirements. One that others follow has none."""
-        return wheel.group in self.gpus and not self.is_followed(wheel)
+        """Whether `wheel` carries its GPU's own requirements."""
+        return wheel.group in self.gpus and not self._is_followed(wheel)
 
-    def is_followed(self, wheel: DeviceWheel) -> bool:
+    def _is_followed(self, wheel: DeviceWheel) -> bool:
         return any(wheel.project in other.follows for other in self.wheels)
 
     def _gpu_requirements(self, key: str) -> list[str]:
@@ -144,14 +148,15 @@ class SplitMetadata:
         fields = [
             ("Metadata-Version", "2.4" if inherited.first("License-Expression") else "2.1"),
             ("Name", wheel.project),
-            ("Version", version),
+            ("Version", self.version),
             ("Summary", f"GPU code of {name} for {wheel.group}"),
             ("Description-Content-Type", "text/markdown"),
         ]
-        # The host requires its device wheels in turn, and pip orders such a cycle arbitrarily.
-        if not self.is_followed(wheel):
+        if not self._is_followed(wheel):
             fields.append(("Requires-Dist", f"{name} == {version}"))
         fields += [("Requires-Dist", f"{project} == {version}") for project in wheel.follows]
+        if self.switch:
+            fields.append(("Requires-Dist", self.switch.any_version))
         if self._is_for_one_gpu(wheel):
             fields += [("Requires-Dist", line) for line in self._gpu_requirements(wheel.group)]
         body = (

@@ -6,15 +6,14 @@ or keep it in a lock file, so each requires some GPU's device wheels. `verify` c
 wheels with the text that is written here, so a change needs a new manifest format.
 """
 
-import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
+from kpack.release.versions import base_version, pre_release_suffix
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import WheelName, escaped, sdist_stem
 from kpack.wheels.paths import SDIST_SUFFIX
@@ -29,55 +28,56 @@ class Switch:
     Attributes:
         base: `B`, with which each of its versions starts.
         sets: For each narrowed version, lowest first, the key of an extra whose wheels it requires.
+        suffix: What each version ends with. A pre-release's switch is a pre-release too, or
+            upgrading it by name would take users of a stable release along.
         is_emptiable: Whether it is a stored switch whose one narrowed version requires nothing.
     """
 
     project: str
     base: str
     sets: tuple[str, ...] = ()
+    suffix: str = ""
     is_emptiable: bool = False
 
     @classmethod
-    def for_release(cls, hosts: Sequence[WheelName], prefix: str | None) -> "Switch":
-        """Return the switch for `hosts`, still without its narrowed versions."""
-        newest = max(hosts, key=lambda name: name.build_order)
+    def for_release(cls, host: WheelName, prefix: str | None) -> "Switch":
+        """Return the switch for the release of `host`, still without its narrowed versions."""
         # Always end in -device: the prefix alone may name another project, such as the host.
-        start = canonicalize_name(prefix).removesuffix("-device") if prefix else newest.project
-        return cls(f"{start}-device", base_version(newest))
+        start = canonicalize_name(prefix).removesuffix("-device") if prefix else host.project
+        base = base_version(host)
+        return cls(f"{start}-device", base, suffix=pre_release_suffix(base))
 
     @classmethod
     def recorded_in(cls, host: Manifest | None) -> "Switch | None":
         if host is None or not host.switch:
             return None
         is_emptiable = host.conventions.default_by == "emptiable switch"
-        return cls(host.switch, host.switch_base, host.switch_sets, is_emptiable)
+        suffix = pre_release_suffix(host.switch_base) if host.conventions.marks_pre_releases else ""
+        return cls(host.switch, host.switch_base, host.switch_sets, suffix, is_emptiable)
 
     @property
     def lowest(self) -> str:
         """The version that requires every device wheel, and that every extra accepts."""
-        return f"{self.base}.0"
+        return f"{self.base}.0{self.suffix}"
 
     @property
     def narrowed(self) -> dict[str, str]:
         """The versions between the lowest and the default, each with the key of its extra."""
-        return {f"{self.base}.1.{number}": key for number, key in enumerate(self.sets, 1)}
+        return {f"{self.base}.1.{n}{self.suffix}": key for n, key in enumerate(self.sets, 1)}
 
     @property
     def default(self) -> str:
-        return f"{self.base}.2"
+        return f"{self.base}.2{self.suffix}"
 
     @property
     def auto(self) -> str:
         """The version of the source distribution, which requires the wheels for the local GPUs."""
-        return f"{self.base}.3"
+        return f"{self.base}.3{self.suffix}"
 
     @property
     def empty(self) -> str | None:
         """The version that requires nothing, if it has one. A pre-release's is a pre-release."""
-        if not self.is_emptiable:
-            return None
-        is_pre_release = any(str(piece) in self.base.split(".")[3::2] for piece in range(_END))
-        return f"{self.base}.1.dev0" if is_pre_release else f"{self.base}.1"
+        return f"{self.base}.1{pre_release_suffix(self.base)}" if self.is_emptiable else None
 
     @property
     def wheel_versions(self) -> list[str]:
@@ -87,6 +87,8 @@ class Switch:
     @property
     def any_version(self) -> str:
         """The host's requirement, which any version of this switch satisfies."""
+        if self.suffix:  # installers take a pre-release only if a requirement names one
+            return f"{self.project}>={self.lowest},<={self.auto}"
         return f"{self.project}=={self.base}.*"
 
     def accepting(self, versions: Collection[str]) -> str:
@@ -132,46 +134,3 @@ class Switch:
             "WHEEL": WHEEL_FILE.encode(),
             manifest.FILE_NAME: Manifest("switch", (), format=format).encode(),
         }
-
-
-# In `B`, each piece of the host's version after the third number is preceded by one of these codes.
-# They are ordered as PEP 440 sorts the pieces, so a later release has a later switch.
-_DEV, _ALPHA, _BETA, _CANDIDATE, _END, _BUILD, _LOCAL, _POST, _NUMBER = range(9)
-_PRE_RELEASES = {"a": _ALPHA, "b": _BETA, "rc": _CANDIDATE}
-# uv reads each part of a version as a 64-bit number.
-_NUMBER_LIMIT = 10**18
-
-
-def base_version(host: WheelName) -> str:
-    """Encode the host's version and build tag as `B`: 2.9 is 2.9.0.4, and 2.9rc1 is 2.9.0.3.1.4.
-
-    `B` is never a pre-release or a local version, which installers would skip. No `B` starts with
-    another, so `== B.*` matches the switch of one release only.
-    """
-    version = Version(host.version)
-    numbers = list(version.release)
-    while len(numbers) > 3 and numbers[-1] == 0:
-        numbers.pop()
-    parts = [*numbers, 0, 0][:3]
-    for number in numbers[3:]:
-        parts += [_NUMBER, number]
-    if version.pre:
-        parts += [_PRE_RELEASES[version.pre[0]], version.pre[1]]
-    if version.post is not None:
-        parts += [_POST, version.post]
-    if version.dev is not None:
-        parts += [_DEV, version.dev]
-    if version.local:
-        parts += [_LOCAL, _as_number(version.local)]
-    if host.build:
-        # A rebuild may have other device wheels, and an index never lets a file be replaced.
-        number, rest = host.build_order
-        parts += [_BUILD, number % _NUMBER_LIMIT]
-        if rest or number >= _NUMBER_LIMIT:
-            parts += [_BUILD, _as_number(host.build)]
-    epoch = f"{version.epoch}!" if version.epoch else ""
-    return epoch + ".".join(map(str, [*parts, _END]))
-
-
-def _as_number(label: str) -> int:
-    return int.from_bytes(hashlib.sha256(label.encode()).digest()[:5])

@@ -59,11 +59,16 @@ class Extras:
                 found[extra].add(canonicalize_name(requirement.name))
         return found
 
+    @cached_property
+    def device_version(self) -> str:
+        """The version of the host's device wheels. A rebuild's have one of their own."""
+        return (self.manifest and self.manifest.device_version) or self.metadata.first("Version")
+
     def is_device_wheel(self, requirement: Requirement) -> bool:
         """Whether `requirement` pins one of this host's own device wheels."""
         name = canonicalize_name(requirement.name)
         is_own = name in self.manifest.wheels if self.manifest else _is_named_for_a_gpu(name)
-        return is_own and pins(requirement, self.metadata.first("Version"))
+        return is_own and pins(requirement, self.device_version)
 
     @property
     def switch(self) -> Switch | None:
@@ -78,8 +83,8 @@ class Extras:
             return True
         others = (*self.manifest.other_wheels, self.manifest.auto) if self.manifest else ()
         is_other = canonicalize_name(requirement.name) in others
-        version = self.metadata.first("Version")
-        return self.is_device_wheel(requirement) or (is_other and pins(requirement, version))
+        is_pinned = pins(requirement, self.device_version)
+        return self.is_device_wheel(requirement) or (is_other and is_pinned)
 
     def applies(self, requirement: Requirement, extra: str) -> bool:
         """Whether the marker of `requirement` holds wherever this host's `extra` is installed."""
@@ -242,7 +247,7 @@ def required_host(wheel: Wheel) -> str | None:
 
 
 def host_of(metadata: Headers, manifest: Manifest | None) -> str | None:
-    """Return a device wheel's host project. One that others follow does not require its host."""
+    """Return a device wheel's host project. One of format 4 may not require its host."""
     recorded = manifest.host if manifest else ""
     return recorded or next(iter(pinned_projects(metadata)), None)
 
@@ -293,7 +298,8 @@ def _own(switches: Mapping[Wheel, str], host: Wheel) -> tuple[Wheel, ...]:
 
 def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
     """Return why `device` cannot be installed with `host`, or None if it can."""
-    if device.name.release[1] != host.name.release[1]:
+    wanted = (host.manifest and host.manifest.device_version) or host.name.version
+    if device.name.release[1] != canonical_version(wanted):
         return "version differs"
     if device.manifest and device.manifest.shared_by:
         is_listed = {str(host.name), str(host.name.without_variant())} & {

@@ -59,7 +59,7 @@ def _describe_release(
     release: DraftedRelease, results: Mapping[PreparedWheel, WheelResult], options: SplitOptions
 ) -> Release:
     distinct = list(dict.fromkeys(one for result in results.values() for one in result.outputs))
-    projects = _projects(release, distinct)
+    projects = _projects(distinct)
     host = next(iter(results)).wheel.name
     return Release(
         name=host.project,
@@ -78,19 +78,13 @@ def _describe_release(
     )
 
 
-def _projects(release: DraftedRelease, outputs: Sequence[Output]) -> tuple[Project, ...]:
+def _projects(outputs: Sequence[Output]) -> tuple[Project, ...]:
     files: dict[str, list[Path]] = {}
     for role in _UPLOAD_ORDER:
         for output in outputs:
             if output.role == role:
                 files.setdefault(project_of_file(output.path.name), []).append(output.path)
-    wheels = [wheel for metadata in release.plan.sets.values() for wheel in metadata.wheels]
-    follows = {wheel.project: wheel.follows for wheel in wheels}
-    empty = follows.keys() - {wheel.project for wheel in wheels if wheel.keys}
-    return tuple(
-        Project(name, tuple(paths), follows.get(name, ()), name in empty)
-        for name, paths in files.items()
-    )
+    return tuple(Project(name, tuple(paths)) for name, paths in files.items())
 
 
 def _divided_families(

@@ -12,6 +12,7 @@ from kpack.io.streams import sha256
 from kpack.loaders.interface import PackedCode, PackFile, PackSet
 from kpack.output.writer import ReadyMember, Writer, renamed
 from kpack.release.metadata import LICENCE_FILE
+from kpack.release.versions import newest_build
 from kpack.sizes import format_size, some_of
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
@@ -211,7 +212,7 @@ def _shared_name(hosts: Sequence[PreparedWheel]) -> WheelName:
             "they may be installed in different folders, so split them without --share",
         )
     platforms = sorted({tag.platform for wheel in wheels for tag in wheel.name.tags})
-    newest = max((wheel.name for wheel in wheels), key=lambda name: name.build_order)
+    newest = newest_build(wheel.name for wheel in wheels)
     return replace(newest, tag=f"py3-none-{'.'.join(platforms)}")
 
 

@@ -7,34 +7,38 @@ from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
 from kpack.output.writer import Draft, Writer, renamed
 from kpack.release.metadata import DeviceWheel, SplitMetadata, device_wheel_file, inherited_lines
+from kpack.release.switch import Switch
+from kpack.release.versions import device_version
 from kpack.splitting.device_sets import DeviceFiles, DeviceSet
 from kpack.splitting.options import SplitOptions
-from kpack.wheels.names import under_distribution
+from kpack.wheels.names import WheelName, under_distribution
 from kpack.wheels.zip.writer import ZIP64_FROM
 
 # What ZIP64 adds to a member's two headers.
 _ZIP64_BYTES = 48
-# A target, its sub-family, its family and `all`, each of which may have a retired wheel too.
-_LONGEST_CHAIN = 5
 
 
 def metadata_of(
-    devices: DeviceSet, planned: Sequence[DeviceWheel], options: SplitOptions
+    devices: DeviceSet, planned: Sequence[DeviceWheel], newest: WheelName, options: SplitOptions
 ) -> SplitMetadata:
-    """Describe the `planned` wheels of a release as they are for one of its sets."""
-    keys = {one.project: tuple(key for key in one.keys if key in devices.users) for one in planned}
-    users = {name: {gpu for key in keys[name] for gpu in devices.users[key]} for name in keys}
-    # A wheel is needed wherever one that follows it is. A family's wheel may follow `all` in turn.
-    for _ in range(_LONGEST_CHAIN):
-        for wheel in planned:
-            for project in wheel.follows:
-                users.setdefault(project, set()).update(users[wheel.project])
-    wheels = [
-        replace(one, keys=keys[one.project], gpus=options.registry.ordered(users[one.project]))
-        for one in planned
-    ]
+    """Describe the `planned` wheels for one set. `newest` is the release's latest build."""
+    wheels = []
+    for wheel in planned:
+        keys = tuple(key for key in wheel.keys if key in devices.users)
+        gpus = options.registry.ordered({gpu for key in keys for gpu in devices.users[key]})
+        wheels.append(replace(wheel, keys=keys, gpus=gpus))
     host = devices.hosts[0].wheel.metadata
-    return SplitMetadata(host, devices.gpus, wheels, options.device_requires, options.registry)
+    # A variant wheel uses the same device wheels, and must not get the switch's default.
+    pins_switch = newest.build and options.default != "none" and not options.variant_label
+    return SplitMetadata(
+        host,
+        devices.gpus,
+        wheels,
+        options.device_requires,
+        options.registry,
+        version=device_version(newest) if newest.build else host.first("Version"),
+        switch=Switch.for_release(newest, options.prefix) if pins_switch else None,
+    )
 
 
 def draft_device_wheel(
@@ -45,6 +49,8 @@ def draft_device_wheel(
     writer: Writer,
 ) -> Draft:
     host, name = devices.hosts[0].wheel, devices.name.for_project(wheel.project)
+    if metadata.version != host.version:
+        name = replace(name, version=metadata.version)
     dist_info = f"{name.stem}.dist-info/"
     items = []
     for key in wheel.keys:
@@ -60,7 +66,7 @@ def draft_device_wheel(
         keys=wheel.keys,
         shared_by=devices.shared_by,
         host=host.name.project,
-        follows=wheel.follows,
+        switch=metadata.switch.project if metadata.switch else "",
     )
     new_files = {
         "METADATA": metadata.device_metadata(wheel, inherited).encode(),
@@ -81,11 +87,10 @@ def size_estimator(
     files = devices.files()
     longest_name = f"{max(options.registry.nodes, key=len)}-part999"
     project = options.project(devices.name.project, longest_name)
-    follows = (project.removesuffix("-part999"),) if devices.database_keys else ()
 
     def measure(*keys: str) -> int:
-        wheel = DeviceWheel(project, longest_name, keys, (), follows)
-        metadata = metadata_of(devices, [wheel], options)
+        wheel = DeviceWheel(project, longest_name, keys, ())
+        metadata = metadata_of(devices, [wheel], devices.name, options)
         draft = draft_device_wheel(metadata.wheels[0], metadata, devices, files, writer)
         if (options.max_size or 0) >= ZIP64_FROM:
             return draft.size + _ZIP64_BYTES * len(draft.members)

@@ -8,6 +8,7 @@ from kpack.errors import KpackError
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft, Writer
 from kpack.release import pypi
+from kpack.release.versions import device_version, newest_build
 from kpack.sizes import format_size
 from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.device_wheels import draft_device_wheel
@@ -158,9 +159,16 @@ def _host_lines(
     if hosts[0].project in (*projects, switch and switch.project):
         raise KpackError(f"with this prefix a device wheel would be named like {hosts[0].project}")
     digest = sha256(drafted.auto.archive.chunks()).hex() if drafted and drafted.auto else ""
-    tags = tuple(sorted({host.tag for host in hosts}))
+    newest = newest_build(hosts)
+    version = device_version(newest) if newest.build else ""
+    kinds = {
+        (host.gpus, host.wheel.name.build, *metadata.wheels)
+        for devices, metadata in plan.sets.items()
+        for host in devices.hosts
+    }
     narrowing = drafted.plan.narrowing if drafted else {}
-    return HostLines(plan.extras, projects, tags, switch, narrowing, digest), drafted
+    lines = HostLines(plan.extras, projects, version, len(kinds) > 1, switch, narrowing, digest)
+    return lines, drafted
 
 
 def _exceeding(size: int, budget: int) -> str:

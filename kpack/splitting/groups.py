@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import or_
 
-from kpack.gpus.division import Division, chain_to_root
+from kpack.gpus.division import Division
 from kpack.output.writer import Writer
 from kpack.release.grouping import Group, Grouper
 from kpack.release.metadata import DeviceWheel
 from kpack.release.previous import previous_of
-from kpack.release.regrouping import with_predecessors
 from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.device_wheels import size_estimator
 from kpack.splitting.options import SplitOptions
@@ -34,15 +33,7 @@ def plan_device_wheels(
         gpus_of_group = registry.ordered({gpu for key in group.keys for gpu in users[key]})
         project = options.project(host.project, group.name)
         wheels.append(DeviceWheel(project, group.name, group.keys, gpus_of_group))
-
-    # Packs have new names in each release, so only database files can be lost in an upgrade.
-    # A large family's parts follow it in any case, which clears away its old packs.
-    database_keys = {key for devices in sets for key in devices.database_keys}
-    families = {above for key in database_keys for above in chain_to_root(key, registry)[-2:-1]}
-    families = set() if options.is_amds_layout else families | division_of(sets).by_compatibility
-    projects = {family: options.project(host.project, family) for family in families}
-    previous = previous_of(host, options.previous)
-    return with_predecessors(wheels, projects, previous.wheels if previous else (), registry)
+    return wheels
 
 
 def _group(

@@ -25,7 +25,8 @@ class HostLines:
     Attributes:
         extras: The requirements of each extra, by its registry key or `all`.
         projects: All device wheels of the release.
-        tags: The wheel tags of all hosts of the release.
+        device_version: Their version, if it is not the hosts' own.
+        hosts_differ: Whether the hosts differ in their GPUs, device wheels or build tags.
         switch: The release's switch, or None if the default is `none`.
         narrowing: The requirement on the switch of each extra that has one.
         auto_sha256: The hash of the switch's source distribution, if it has one.
@@ -33,7 +34,8 @@ class HostLines:
 
     extras: Mapping[str, Sequence[str]]
     projects: Sequence[str]
-    tags: tuple[str, ...]
+    device_version: str
+    hosts_differ: bool
     switch: Switch | None
     narrowing: Mapping[str, str]
     auto_sha256: str
@@ -64,7 +66,8 @@ def draft_hosts(
         extras=tuple(metadata.extras[len(fat.extras) :]),
         sha256=hashes | dict(devices.pack_hashes),
         tag=wheel.name.tag,
-        release_tags=lines.tags,
+        device_version=lines.device_version,
+        hosts_differ=lines.hosts_differ,
         other_wheels=tuple(name for name in lines.projects if name not in own_projects),
         shared_by=devices.shared_by,
         default=options.default,

@@ -20,6 +20,7 @@ from kpack.loaders.compression import (
 )
 from kpack.loaders.interface import MovingBundles, SplitRequest, Splitter
 from kpack.output.writer import Writer
+from kpack.release.versions import device_version
 from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -29,7 +30,7 @@ from kpack.splitting.family_sizes import Packing
 from kpack.splitting.naming import PackNames, fingerprint
 from kpack.splitting.options import SplitOptions
 from kpack.validate import gpu_warnings
-from kpack.wheels.names import installed_path
+from kpack.wheels.names import escaped, installed_path
 from kpack.wheels.reader import Wheel
 
 _SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
@@ -90,6 +91,8 @@ def plan_split(
         compressed=compressed,
         is_shared=options.share,
         index_url=options.index_url,
+        device_prefix=escaped(options.project(inventory.wheel.name.project, "")),
+        device_version=device_version(inventory.wheel.name),
     )
     splitter = options.loader.splitter(request, writer)
 

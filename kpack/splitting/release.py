@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from kpack.output.writer import Writer
 from kpack.release.audiences import Audience, release_extras
-from kpack.release.metadata import DeviceWheel, SplitMetadata
+from kpack.release.metadata import SplitMetadata
+from kpack.release.versions import newest_build
 from kpack.splitting.device_sets import DeviceSet, gather_device_set
 from kpack.splitting.device_wheels import metadata_of
 from kpack.splitting.groups import plan_device_wheels
@@ -52,26 +53,19 @@ def _plan_release(
     sets = [gather_device_set(hosts, options, writer) for hosts in sharers.values()]
 
     planned = plan_device_wheels(sets, options, writer)
+    newest = newest_build(wheel.wheel.name for wheel in wheels)
     metadata: dict[DeviceSet, SplitMetadata] = {}
     audiences = []
     for similar in overlapping_sets(sets):
         # Overlapping sets must require the same projects, so a set gets an empty wheel for a group
         # in which only another set has files.
-        needed = _needed({key for devices in similar for key in devices.users}, planned)
-        own = {devices: metadata_of(devices, needed, options) for devices in similar}
+        keys = {key for devices in similar for key in devices.users}
+        needed = [wheel for wheel in planned if keys.intersection(wheel.keys)]
+        own = {devices: metadata_of(devices, needed, newest, options) for devices in similar}
         audiences.append(Audience(frozenset().union(*map(scopes_of, similar)), list(own.values())))
         metadata |= own
     shareable = 0 if options.share else _repeated_bytes(wheels)
     return ReleasePlan((), metadata, audiences, release_extras(audiences), shareable)
-
-
-def _needed(keys: set[str], planned: Sequence[DeviceWheel]) -> list[DeviceWheel]:
-    """Return the wheels that hold one of `keys`, and those that these follow."""
-    follows = {wheel.project: wheel.follows for wheel in planned}
-    projects = [wheel.project for wheel in planned if keys.intersection(wheel.keys)]
-    for project in projects:  # which grows meanwhile
-        projects += [one for one in follows[project] if one not in projects]
-    return [wheel for wheel in planned if wheel.project in projects]
 
 
 def _repeated_bytes(wheels: Sequence[PreparedWheel]) -> int:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.io.scratch import Scratch
@@ -15,7 +17,7 @@ from kpack.release.switch import Switch
 from kpack.release.wheel_sets import required_host, why_not_its_host
 from kpack.splitting.drafts import DraftedRelease
 from kpack.splitting.preparing import PreparedWheel
-from kpack.wheels.names import parse_wheel_name, sdist_stem
+from kpack.wheels.names import canonical_version, parse_wheel_name, sdist_stem
 from kpack.wheels.paths import SDIST_SUFFIX
 from kpack.wheels.reader import Wheel, open_wheel
 
@@ -31,6 +33,7 @@ def stale_file_notices(
     for release in releases:
         written.update(str(name) for batch in release.batches for name in batch.names)
     versions = {wheel.wheel.name.release[1] for wheel in notices}
+    versions.update(canonical_version(m.version) for r in releases for m in r.plan.sets.values())
     earlier = _earlier_wheels(out, written, versions, scratch)
     for release in releases:
         first = next(iter(release.notices))
@@ -58,8 +61,16 @@ def _earlier_wheels(
             wheel = replace(open_wheel(path, scratch), members={})
             if wheel.manifest and wheel.manifest.role in ("host", "device"):
                 project = required_host(wheel) or wheel.name.project
-                earlier.setdefault((project, wheel.name.release[1]), []).append(wheel)
+                earlier.setdefault((project, _host_version(wheel, project)), []).append(wheel)
     return earlier
+
+
+def _host_version(wheel: Wheel, host: str) -> str:
+    """Return the version of the host that `wheel` is, or requires."""
+    for _, requirement in wheel.metadata.requirements():
+        if required_host(wheel) and canonicalize_name(requirement.name) == host:
+            return canonical_version(str(requirement.specifier).removeprefix("=="))
+    return wheel.name.release[1]
 
 
 def _stale_wheels(

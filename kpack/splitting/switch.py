@@ -10,6 +10,7 @@ from kpack.release.audiences import with_markers
 from kpack.release.metadata import default_keys, extra_name
 from kpack.release.switch import Switch
 from kpack.release.switch_plan import SwitchPlan, plan_switch
+from kpack.release.versions import newest_build
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.release import ReleasePlan
 from kpack.wheels.members import Stamp
@@ -50,7 +51,8 @@ def draft_switch(
                 f"its extras are: {', '.join(map(extra_name, release.extras))}",
             )
     audiences, project = release.audiences, hosts[0].project
-    plan = plan_switch(Switch.for_release(hosts, options.prefix), audiences, options.default)
+    named = Switch.for_release(newest_build(hosts), options.prefix)
+    plan = plan_switch(named, audiences, options.default)
     switch, wheels, auto = plan.switch, {}, None
     lines = {version: with_markers(needs, audiences) for version, needs in plan.required.items()}
     for version, required in lines.items():

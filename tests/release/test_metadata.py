@@ -15,6 +15,7 @@ from kpack.release.auto import auto_sdist
 from kpack.release.labels import added_label, local_label, with_label
 from kpack.release.switch import Switch
 from kpack.release.switch_plan import plan_switch
+from kpack.release.versions import newest_build
 from kpack.wheels.metadata import Headers, normalized
 from kpack.wheels.names import parse_wheel_name
 from kpack.wheels.reader import open_wheel
@@ -52,7 +53,7 @@ def test_the_group_in_a_device_wheels_name(project, group):
 @pytest.mark.parametrize(("line", "version"), [(b"License", "2.1"), (b"License-Expression", "2.4")])
 def test_a_device_wheel_states_the_metadata_version_that_its_lines_need(line, version):
     wheel = metadata.DeviceWheel("demo-device-gfx11", "gfx11", ("gfx1100",), ("gfx1100",))
-    release = metadata.SplitMetadata(HOST, wheel.gpus, [wheel], (), REGISTRY)
+    release = metadata.SplitMetadata(HOST, wheel.gpus, [wheel], (), REGISTRY, "1.0")
     written = release.device_metadata(wheel, Headers.parse(line + b": MIT\n"))
     assert written.first("Metadata-Version") == version and b"for gfx1100." in written.body
 
@@ -77,8 +78,8 @@ def test_a_requirement_for_one_gpu_goes_to_no_other():
 def test_each_extra_accepts_the_versions_of_the_switch_that_hold_its_wheels():
     gpus = ["gfx90a", "gfx1100", "gfx1101"]
     wheels = [metadata.DeviceWheel(gpu, gpu, (gpu,), (gpu,)) for gpu in gpus]
-    audience = Audience(frozenset(), [metadata.SplitMetadata(HOST, gpus, wheels, (), REGISTRY)])
-    plan = plan_switch(Switch.for_release([name()], None), [audience], "all")
+    audience = Audience(frozenset(), [metadata.SplitMetadata(HOST, gpus, wheels, (), REGISTRY, "1.0")])
+    plan = plan_switch(Switch.for_release(name(), None), [audience], "all")
     assert {version: [line for line, _ in needs] for version, needs in plan.required.items()} == {
         "1.0.0.4.0": ["gfx90a==1.0", "gfx1100==1.0", "gfx1101==1.0"],
         "1.0.0.4.1.1": ["gfx1100==1.0", "gfx1101==1.0"],
@@ -104,7 +105,7 @@ def test_each_extra_accepts_the_versions_of_the_switch_that_hold_its_wheels():
     [(None, "demo-device"), ("AMD_x", "amd-x-device"), ("amd-x-device", "amd-x-device")],
 )
 def test_the_name_of_the_switch(prefix, project):
-    assert Switch.for_release([name()], prefix).project == project
+    assert Switch.for_release(name(), prefix).project == project
 
 
 @pytest.mark.parametrize(
@@ -116,13 +117,13 @@ def test_the_name_of_the_switch(prefix, project):
     ],
 )
 def test_the_versions_of_a_switch_in_format_3(hosts, versions):
-    stored = replace(Switch.for_release(hosts, None), is_emptiable=True)
+    stored = replace(Switch.for_release(newest_build(hosts), None), suffix="", is_emptiable=True)
     assert stored.wheel_versions == versions.split()
 
 
 def test_a_local_label_always_gives_the_same_switch():
     # The first five bytes of the SHA-256 of "rocm7.1". Published hosts pin this number.
-    assert Switch.for_release([name("1.0+rocm7.1")], None).base == "1.0.0.6.33922784790.4"
+    assert Switch.for_release(name("1.0+rocm7.1"), None).base == "1.0.0.6.33922784790.4"
 
 
 def test_a_label_is_added_after_the_one_that_a_version_has():
@@ -143,7 +144,7 @@ def test_a_label_changes_only_the_version_line(tmp_path):
 
 def test_the_auto_backend_is_a_whole_package():
     # Without its __init__.py files, an installed kpack would be imported in its place.
-    content = auto_sdist(Switch.for_release([name()], None), "demo", {"all": []}, REGISTRY)
+    content = auto_sdist(Switch.for_release(name(), None), "demo", {"all": []}, REGISTRY)
     with tarfile.open(fileobj=io.BytesIO(content)) as archive:
         names = {one.partition("/")[2] for one in archive.getnames()}
     assert {f"kpack/{folder}__init__.py" for folder in ("", "gpus/", "release/")} <= names

@@ -21,7 +21,7 @@ IN_ORDER = """0.9 1.0.dev1 1.0a1.dev2 1.0a1 1.0a1.post1 1.0b2 1.0rc1 1.0rc1+a 1.
 
 def switch_of(text):
     version, _, build = text.partition("-")
-    named = Switch.for_release([WheelName("demo", version, build, "py3-none-any")], None)
+    named = Switch.for_release(WheelName("demo", version, build, "py3-none-any"), None)
     return replace(named, sets=tuple("abcdefghijkl"))
 
 
@@ -34,6 +34,9 @@ def test_each_release_has_its_own_versions_in_the_same_order():
     versions = [Version(version) for one in switches for version in versions_of(one)]
     assert versions == sorted(set(versions))
     assert not any(version.local for version in versions)
+    for text, switch in zip(IN_ORDER.split(), switches, strict=True):
+        is_early = Version(text.partition("-")[0]).is_prerelease
+        assert {Version(version).is_prerelease for version in versions_of(switch)} == {is_early}
     for one, other in permutations([*switches, switch_of("1.0+rocm7.2")], 2):
         wanted = Requirement(one.any_version).specifier
         assert all(wanted.contains(v) for v in versions_of(one))

@@ -34,7 +34,14 @@ def expected_metadata(subject: Subject, gpus: Sequence[str]) -> SplitMetadata | 
         return None
     wheels = [_described(given[project], subject.registry) for project in found.wheels]
     host = subject.sharers[0].metadata
-    return SplitMetadata(host, gpus, wheels, found.device_requires, subject.registry)
+    extras = subject.wheels.extras
+    switch = extras.switch if _requires_switch(subject) else None
+    templates, version = found.device_requires, found.device_version or host.first("Version")
+    return SplitMetadata(host, gpus, wheels, templates, subject.registry, version, switch)
+
+
+def _requires_switch(subject: Subject) -> bool:
+    return any(device.manifest and device.manifest.switch for device in subject.wheels.devices)
 
 
 def _described(device: Wheel, registry: Registry) -> DeviceWheel:
@@ -65,6 +72,7 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
             keys=_true_keys(device, device.manifest, subject),
             shared_by=found.shared_by,
             host=subject.wheels.host.name.project,
+            switch=metadata.switch.project if metadata.switch else "",
             follows=tuple(one for one in device.manifest.follows if one in found.wheels),
         )
         if device.manifest.stored_fields != found.stored_fields:

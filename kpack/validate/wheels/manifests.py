@@ -6,6 +6,7 @@ from dataclasses import replace
 from kpack.formats.manifest import FILE_NAME, Manifest
 from kpack.io.streams import sha256
 from kpack.loaders import LOADERS, by_loader
+from kpack.release.versions import device_version
 from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 
@@ -48,12 +49,15 @@ def _true_host(subject: Subject, found: Manifest) -> Manifest:
         host="",
         follows=(),
         never_served=(),
+        fat_wheel="",
     )
     is_auto = found.default == "auto"
     has_switch = found.default != "none" and found.conventions.default_by != "pins"
     is_sharer = {str(name), str(name.without_variant())}.intersection(found.shared_by)
+    own_version = device_version(name) if name.build else ""
     return replace(
         expected,
+        device_version=found.device_version if found.hosts_differ else own_version,
         tag=name.tag,
         release_tags=tuple(sorted({*found.release_tags, name.tag})),
         shared_by=found.shared_by if is_sharer else (),
@@ -76,16 +80,19 @@ def _true_thinned(subject: Subject, found: Manifest) -> Manifest:
     hashed = {*found.sha256, *_rewritten(subject)} if found.sha256 else set()
     hashes = {name: found.sha256.get(name, "") for name in hashed}
     gpus = set(_true_gpus(subject, found))
-    # Thinning keeps code only for the GPUs that it lists.
+    # Thinning keeps code only for the GPUs that it lists, and what those can fall back on.
+    meant = {*gpus, *found.never_served}.intersection(subject.registry.gpus)
+    fallbacks = {other for gpu in meant for other in subject.registry.nodes[gpu].runs_code_of}
     for name in _rewritten(subject) if found.sha256 else ():
         for target in subject.host.target_counts[name]:
             users = subject.registry.gpus_running([target])
-            if gpus.isdisjoint(users):
+            if gpus.isdisjoint(users) and target.processor not in fallbacks:
                 gpus.update(users)
     ordered = subject.registry.ordered(gpus)
     served = {*ordered, *(subject.original.servable_gpus if subject.original else ())}
     never = subject.registry.ordered(set(found.never_served) - served)
-    return Manifest("thinned", ordered, True, sha256=hashes, never_served=never)
+    expected = Manifest("thinned", ordered, True, sha256=hashes, never_served=never)
+    return replace(expected, fat_wheel=found.fat_wheel, index_url=found.index_url)
 
 
 def _true_gpus(subject: Subject, found: Manifest) -> tuple[str, ...]:

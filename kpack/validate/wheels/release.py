@@ -78,11 +78,6 @@ def check_hosts_agree(sets: Sequence[WheelSet], report: Report) -> None:
                     " install no kernels; split the wheels of a release in one run"
                 )
                 report.add("hosts-disagree", wheels.host.path.name, message)
-        given = {wheels.host.name.tag for wheels in hosts}
-        for wheels in split:
-            tags = wheels.host.manifest.release_tags if wheels.host.manifest else ()
-            if not given.issuperset(tags):
-                report.skip("the hosts of the release that were not given")
 
 
 def _device_lines(wheels: WheelSet) -> set[Field]:
@@ -94,7 +89,9 @@ def _device_lines(wheels: WheelSet) -> set[Field]:
         requirement = without_marker(text)
         is_pin = requirement is not None and wheels.extras.is_of_the_release(requirement)
         if is_pin or extra_of(text) in extras:
-            # Each build tag has a switch of its own, and any of them will do.
+            # Each build tag has versions of its own, and any of them will do.
+            if requirement and is_pin and not wheels.extras.is_switch(requirement):
+                text = text.replace(f"=={wheels.extras.device_version}", "==0")
             lines.add(normalized(("requires-dist", text.replace(base, "0") if base else text)))
     return lines
 

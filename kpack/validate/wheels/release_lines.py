@@ -55,7 +55,7 @@ def check_release_lines(
     extras, name = subject.wheels.extras, subject.name
     # With several hosts, lines get environment markers, and some are only for the other hosts. And
     # manifest format 1 did not record `--device-requires`.
-    is_exact = "device_requires" in found.stored_fields and len(found.release_tags) <= 1
+    is_exact = "device_requires" in found.stored_fields and found.speaks_for_release
     compared = normalized if is_exact else _without_platform
     expected = Counter(map(compared, _expected_fields(subject, found, metadata, is_exact)))
     present = [field for field in extras.metadata.fields() if _applies(field, subject)]

@@ -9,6 +9,7 @@ from kpack.formats.manifest import Manifest
 from kpack.io.streams import sha256
 from kpack.release.metadata import default_keys, extra_name, extra_names
 from kpack.release.switch import Switch
+from kpack.release.versions import base_version
 from kpack.release.wheel_sets import Extras
 from kpack.validate.report import Report
 from kpack.validate.wheels.release_lines import template_requirements
@@ -24,8 +25,8 @@ def check_switch(subject: Subject, report: Report) -> None:
     if found is None or (switch := extras.switch) is None:
         return
     # Another host of the release may have a later build tag, and so decide the version.
-    is_alone = len(found.release_tags) == 1 and not host.name.build
-    if is_alone and switch.base != Switch.for_release([host.name], None).base:
+    is_alone = found.speaks_for_release and not host.name.build
+    if is_alone and switch.base != base_version(host.name):
         report.add("manifest", subject.name, "its switch is for another version")
     given = {str(wheel.name): wheel for wheel in subject.wheels.switches}
     brought = {}
@@ -98,7 +99,7 @@ def _requirement_faults(
                 here.add(_base(requirement))
     expected = {base for key in keys for base in gained.get(extra_name(key), ())}
     of_any_host = {_base(one) for extra, one in extras.metadata.requirements() if extra in gained}
-    is_alone, required = len(found.release_tags) <= 1, set()
+    is_alone, required = found.speaks_for_release, set()
     for line in wheel.metadata.all("Requires-Dist"):
         if (parsed := parse_requirement(line)) is None or extras.is_switch(parsed):
             yield f"it requires '{line}', which no extra does"

@@ -1,8 +1,6 @@
 """`--previous`: a release is checked against the last one, and an upgrade loses no file."""
 
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -10,7 +8,7 @@ import kpack
 from fixtures.wheels import BIN
 from tests.bundles import bundle, code, library
 from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of
-from tests.support import Environment, metadata, paths, wheel_of
+from tests.support import wheel_of
 
 GPUS = ["gfx90a", "gfx942", "gfx1100", "gfx1101", "gfx1102"]
 SHARED = "demo/aotriton.images/amd-gfx11xx/a.aks2"
@@ -151,61 +149,3 @@ def test_a_file_that_is_not_the_last_release_is_refused(release, tmp_path, cli, 
         saved.write_text(content)
     done = cli("split", wheel_of(tmp_path), "-o", tmp_path / "new", "--previous", saved)
     assert done.status == 1 and cause in done.err and not (tmp_path / "new").exists()
-
-
-FAMILY, TARGET, ONE = ["--by", "family"], ["--by", "target"], ["--by", "auto", "--max-size", "1MB"]
-# Each release's flags, whether it is told of the one before, and which releases the user installs.
-REGROUPINGS = {
-    "divided": ([FAMILY, TARGET], False, [0, 1]),
-    "divided by size": ([FAMILY, SMALL], False, [0, 1]),
-    "joined": ([TARGET, FAMILY], True, [0, 1]),
-    "all joined": ([FAMILY, ONE], True, [0, 1]),
-    "one wheel divided": ([ONE, TARGET], True, [0, 1]),
-    "sub-family divided": ([["--by", "sub-family"], TARGET], True, [0, 1]),
-    "other parts": ([SMALL, ["--by", "auto", *SMALL[2:], "--max-size", "45kB"]], True, [0, 1]),
-    "a release skipped": ([TARGET, FAMILY, []], True, [0, 2]),
-    "there and back": ([TARGET, FAMILY, TARGET], True, [0, 1, 2]),
-}
-
-
-@pytest.mark.parametrize("case", REGROUPINGS)
-def test_pip_loses_no_database_file_in_a_regrouping(release, tmp_path, out, case):
-    releases, is_told, installed = REGROUPINGS[case]
-    saved = []
-    for number, flags in enumerate(releases):
-        saved.append(
-            release(
-                f"1.{number}", *flags, *(["--previous", *saved[-1:]] if saved and is_told else [])
-            )
-        )
-    assert groups(saved[0]) != groups(saved[1])
-    environment = Environment(tmp_path / "env", "pip")
-    for number in installed:
-        environment.install(f"demo[device-gfx1101]==1.{number}", links=out)
-    version = f"1.{installed[-1]}"
-    if leftovers := [
-        p for p in environment.site.glob("*.dist-info") if f"-{version}" not in p.name
-    ]:
-        assert case == "there and back"  # which leaves the other GPUs' empty wheels
-        environment.uninstall(*(path.name.partition("-")[0] for path in leftovers))
-    files = environment.files()
-    assert files[database("gfx1101")] == f"{version} gfx1101".encode()
-    assert files[SHARED] == version.encode()
-    check = [sys.executable, "-m", "pip", "--python", environment.prefix / "bin/python", "check"]
-    assert subprocess.run(check, capture_output=True).returncode == 0
-
-
-def test_a_wheel_that_others_follow_stands_outside_the_cycle_of_requirements(tmp_path, out):
-    fat = wheel_of(tmp_path, files={database("gfx1100"): b""})
-    result = kpack.split(fat, out, by="target", verify=True)
-    required = {
-        p.name.split("-")[0]: metadata(p).get_all("Requires-Dist") for p in paths(result, "device")
-    }
-    assert required == {
-        "demo_device_gfx11": None,
-        "demo_device_gfx90a": ["demo == 1.0"],
-        "demo_device_gfx1100": ["demo == 1.0", "demo-device-gfx11 == 1.0"],
-        "demo_device_gfx1201": ["demo == 1.0"],
-    }
-    (merged,) = paths(kpack.merge(out, tmp_path / "merged"))
-    assert metadata(merged).items() == metadata(fat).items()

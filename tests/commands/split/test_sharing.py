@@ -113,7 +113,7 @@ def test_a_shared_wheel_inherits_only_what_all_hosts_say(tmp_path, out):
     ]
     device = paths(kpack.split(fat, out, share=True, verify=True), "device")[0]
     assert (metadata(device)["License"], metadata(device)["Requires-Python"]) == ("MIT", None)
-    assert "-1.0-10-py3-none-" in device.name
+    assert "-1.0.0.5.10.4-10-py3-none-" in device.name
 
 
 @pytest.mark.usefixtures("each_loader")
