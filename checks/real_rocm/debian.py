@@ -36,11 +36,17 @@ def large_libraries() -> Path:
     return _unpacked("large", ["download", *LARGE_PACKAGES])
 
 
-def _unpacked(name: str, request: list[str]) -> Path:
+def stable_runtime() -> Path:
+    """Debian 13's HIP 5.7, which is patched to run one GPU's code on another, and all it needs."""
+    request = ["install", "-yd", "--no-install-recommends", "libamdhip64-5"]
+    return _unpacked("trixie", request, suites=("trixie",))
+
+
+def _unpacked(name: str, request: list[str], suites: tuple[str, ...] = _SUITES) -> Path:
     root = CACHE / name
     if not root.exists():
         apt, stage = CACHE / f"{name}.apt", CACHE / f"{name}.part"
-        _download(apt, request)
+        _download(apt, request, suites)
         shutil.rmtree(stage, ignore_errors=True)
         for package in sorted(apt.glob("archives/*.deb")):
             subprocess.run(["dpkg", "-x", package, stage], check=True)
@@ -49,11 +55,11 @@ def _unpacked(name: str, request: list[str]) -> Path:
     return root
 
 
-def _download(apt: Path, request: list[str]) -> None:
+def _download(apt: Path, request: list[str], suites: tuple[str, ...]) -> None:
     for folder in ("lists/partial", "archives/partial"):
         (apt / folder).mkdir(parents=True, exist_ok=True)
     (apt / "status").touch()
-    sources = (f"deb [signed-by={_KEYRING}] {mirror()} {suite} main\n" for suite in _SUITES)
+    sources = (f"deb [signed-by={_KEYRING}] {mirror()} {suite} main\n" for suite in suites)
     (apt / "sources.list").write_text("".join(sources))
     settings = {
         "Dir::Etc::sourcelist": apt / "sources.list",
