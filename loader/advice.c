@@ -18,11 +18,18 @@ static void advise_install(const struct choice *choice, const char *whom, const 
   const struct marker *marker = choice->marker;
   char *index = NULL;
   if (*marker->index_url) append_index(&index, marker->index_url);
-  /* Between double quotes, bash would take an epoch's "!" for a reference to its history. */
-  char quote = strchr(marker->version, '!') ? '\'' : '"';
-  warn_once("%s has no GPU code installed for %s. Run: pip install %s%c%s[device-%s]==%s%c",
-            marker->project, whom, index ? index : "", quote, marker->project, extra,
-            marker->version, quote);
+  /* pip would take device wheels of the right version to be in order. */
+  char *wanted = installed_requirements(choice, extra);
+  const char *options = wanted ? "--force-reinstall --no-deps" : "";
+  if (!wanted) {
+    char *own = new_text("%s[device-%s]==%s", marker->project, extra, marker->version);
+    if (own) append_argument(&wanted, own);
+    free(own);
+  }
+  if (wanted)
+    warn_once("%s has no GPU code installed for %s. Run: pip install %s%s%s", marker->project, whom,
+              index ? index : "", options, wanted + !*options);
+  free(wanted);
   free(index);
   char *folder = stray_pack_folder(choice);
   if (folder)
@@ -38,7 +45,7 @@ static const struct gpu *visible_gpu(const struct choice *choice, size_t number)
 static bool may_be_served(const struct choice *choice, const char *gpu) {
   const struct marker *marker = choice->marker;
   if (!*marker->served_gpus || names_gpu(marker->served_gpus, gpu)) return true;
-  if (compatible_with(marker, gpu)) return false;
+  if (row_for(marker->related_gpus, gpu)) return false;
   /* Generic code may run on a GPU that is newer than kpack. */
   for (size_t i = 0; i < marker->pack_count; i++)
     if (has_generic_code(&choice->packs[i])) return true;
@@ -47,9 +54,19 @@ static bool may_be_served(const struct choice *choice, const char *gpu) {
 
 /* Finds a served GPU whose code runs on `gpu`. */
 static bool find_stand_in(const struct marker *marker, const char *gpu, char *found) {
-  for (const char *others = compatible_with(marker, gpu); others && next_gpu(&others, found);)
-    if (list_has(marker->served_gpus, found)) return true;
-  return false;
+  const char *row = row_for(marker->stand_ins, gpu);
+  return row && next_gpu(&row, found);
+}
+
+/* The GPU whose code the runtime will load for a visible one. Debian's HIP 5 needs no override to
+   run a stand-in's code on a GPU of gfx9 or gfx10. */
+static void find_source_of_code(const struct choice *choice, size_t number, char *found) {
+  const char *gpu = visible_gpu(choice, number)->target;
+  bool may_borrow = choice->runtime.age == ROCM_5 && !list_has(choice->marker->served_gpus, gpu) &&
+                    (!strncmp(gpu, "gfx9", 4) || !strncmp(gpu, "gfx10", 5));
+  if (may_borrow && find_stand_in(choice->marker, gpu, found)) return;
+  bool takes_gfx900 = may_borrow && !strcmp(gpu, "gfx906");
+  strcpy(found, takes_gfx900 && list_has(choice->marker->served_gpus, "gfx900") ? "gfx900" : gpu);
 }
 
 static int digit(char hex) { return hex <= '9' ? hex - '0' : hex - 'a' + 10; }
@@ -88,14 +105,18 @@ static void advise_listed_gpus(const struct choice *choice) {
   const struct marker *marker = choice->marker;
   size_t count = choice->machine.visible_count;
   bool is_any_served = !count;
-  for (size_t i = 0; i < count; i++)
-    is_any_served |= may_be_served(choice, visible_gpu(choice, i)->target);
+  char source[GPU_NAME_BYTES];
+  for (size_t i = 0; i < count; i++) {
+    find_source_of_code(choice, i, source);
+    is_any_served |= may_be_served(choice, source);
+  }
   if (!is_any_served) report_unserved_machine(choice);
   for (size_t i = 0; is_any_served && i < count; i++) {
     const char *gpu = visible_gpu(choice, i)->target;
-    enum supply supply = supply_for(choice, gpu);
+    find_source_of_code(choice, i, source);
+    enum supply supply = supply_for(choice, source);
     if (supply == NEVER_BUILT) explain("finds that the fat binary had no code for %s either", gpu);
-    if (supply == NOT_INSTALLED) advise_install(choice, gpu, gpu);
+    if (supply == NOT_INSTALLED) advise_install(choice, gpu, source);
     if (supply == DROPPED && (count == 1 || !list_has(marker->built_in_gpus, gpu)))
       warn_once("%s %s was published without its GPU code for %s", marker->project,
                 marker->version, gpu);

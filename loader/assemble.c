@@ -8,13 +8,9 @@
 
 #include "loader.h"
 
-#define CACHE_SUFFIX ".bundles"
-#define QUOTED(name) #name
-#define NAME_OF(macro) QUOTED(macro)
+enum { MOST_PRIVATE_BYTES = 1 << 20 };
 
-enum { MOST_PRIVATE_BYTES = 1 << 20, DAYS_KEPT = 30, TIME_BYTES = sizeof(uint64_t) };
-
-/* The layout is the time of the newest pack, the key, and the joined bundles. */
+/* The layout is the key, the `ends` and the joined bundles. kpack/loaders/native/joins.py reads it. */
 struct assembly {
   const struct choice *choice;
   const void **bundles;
@@ -24,6 +20,7 @@ struct assembly {
   struct bundle *parts; /* room for one from each pack */
   char *key;            /* all that the bundles depend on */
   uint64_t *offsets;    /* of each wrapper's joined bundle, or 0 */
+  uint64_t *ends;       /* likewise */
   uint64_t size;
 };
 
@@ -57,14 +54,14 @@ static bool plan(const struct assembly *assembly, size_t wrapper, struct join *j
 
 /* Returns whether anything has to be joined. */
 static bool lay_out(struct assembly *assembly) {
-  uint64_t start = assembly->size = TIME_BYTES + strlen(assembly->key) + 1;
+  uint64_t start = assembly->size = strlen(assembly->key) + 1 + assembly->count * sizeof(uint64_t);
   for (size_t i = 0; i < assembly->count; i++) {
     struct join join;
     if (!plan(assembly, i, &join)) continue;
     /* The runtime reads a plain bundle's code objects in place, so they must be aligned. */
     assembly->size += -assembly->size % (join.is_compressed ? sizeof(uint64_t) : ALIGNMENT);
     assembly->offsets[i] = assembly->size;
-    assembly->size += join.size;
+    assembly->ends[i] = assembly->size += join.size;
   }
   return assembly->size > start;
 }
@@ -100,8 +97,8 @@ static bool put_decoded(struct output *output, const struct bundle *part, decode
 }
 
 static bool put_all(struct output *output, const struct assembly *assembly) {
-  bool is_done = put(output, &assembly->choice->changed_at, TIME_BYTES) &&
-                 put(output, assembly->key, strlen(assembly->key) + 1);
+  bool is_done = put(output, assembly->key, strlen(assembly->key) + 1) &&
+                 put(output, assembly->ends, assembly->count * sizeof(uint64_t));
   for (size_t i = 0; is_done && i < assembly->count; i++) {
     struct join join;
     if (!plan(assembly, i, &join)) continue;
@@ -121,14 +118,11 @@ static const unsigned char *join_in_memory(const struct assembly *assembly) {
   return NULL;
 }
 
-/* As in a pack, the tables are checked and the code is not. A pack that was installed again may
-   have been damaged before, so it counts as a change. */
-static bool is_current(const struct assembly *assembly, struct bytes file) {
-  uint64_t changed_at;
-  if (file.size != assembly->size) return false;
-  memcpy(&changed_at, file.start, TIME_BYTES);
-  bool is_same = changed_at >= assembly->choice->changed_at &&
-                 !memcmp(file.start + TIME_BYTES, assembly->key, strlen(assembly->key) + 1);
+/* As in a pack, the tables are checked and the code is not. */
+static bool has_right_tables(const void *context, struct bytes file) {
+  const struct assembly *assembly = context;
+  bool is_same = !memcmp(file.start + strlen(assembly->key) + 1, assembly->ends,
+                         assembly->count * sizeof(uint64_t));
   for (size_t i = 0; is_same && i < assembly->count; i++) {
     struct join join;
     if (!plan(assembly, i, &join)) continue;
@@ -140,44 +134,15 @@ static bool is_current(const struct assembly *assembly, struct bytes file) {
   return is_same;
 }
 
-static const unsigned char *map_joined(const struct assembly *assembly, const char *path) {
-  struct file file;
-  if (!map_file(path, &file)) return NULL;
-  expect_scattered_reads(file.content, true);
-  if (!is_current(assembly, file.content)) {
-    unmap_file(file.content);
-    remove_file(path);
-    return NULL;
-  }
-  expect_scattered_reads(file.content, false);
-  mark_as_used(path);
-  explain("maps the joined code in %s", path);
-  return file.content.start;
-}
-
-static void write_joined(const struct assembly *assembly, const char *folder, const char *path) {
-  remove_unused(folder, CACHE_SUFFIX, DAYS_KEPT);
-  remove_unused(folder, CACHE_SUFFIX ".", 1); /* the drafts of processes that were killed */
-  struct draft draft;
-  /* Filling the disk would hurt other programs. */
-  if (free_bytes(folder) / 2 < assembly->size || !start_draft(path, &draft)) return;
-  explain("writes %s", path);
-  end_draft(&draft, path, put_all(&(struct output){.draft = &draft}, assembly));
+static bool write_draft(const void *assembly, struct draft *draft) {
+  return put_all(&(struct output){.draft = draft}, assembly);
 }
 
 static const unsigned char *join_in_cache(const struct assembly *assembly) {
-  char *folder = make_cache_folder(), *path = NULL;
-  unsigned long long hash = hash_text(HASH_START, assembly->key);
-  const char *project = assembly->choice->marker->project;
-  if (folder) path = new_text("%s/%s-%016llx" CACHE_SUFFIX, folder, project, hash);
-  const unsigned char *joined = path ? map_joined(assembly, path) : NULL;
-  if (path && !joined) {
-    write_joined(assembly, folder, path);
-    joined = map_joined(assembly, path);
-  }
+  const unsigned char *joined = map_from_cache(&(struct cache_entry){
+      assembly->choice->marker->project, assembly->key, assembly->size, has_right_tables,
+      write_draft, assembly});
   if (!joined) explain("cannot write to the user's cache, so joins the code in memory");
-  free(folder);
-  free(path);
   return joined;
 }
 
@@ -187,32 +152,38 @@ static bool has_compressed_code(const struct assembly *assembly) {
   return false;
 }
 
+static bool needs_decoder(const struct assembly *assembly) {
+  const struct runtime *runtime = &assembly->choice->runtime;
+  return assembly->choice->machine.knowledge != NO_GPU && has_compressed_code(assembly) &&
+         (runtime->age < ROCM_6_2 || confuses_compressed_bundles(runtime));
+}
+
 static decoder *choose_decoder(const struct assembly *assembly) {
-  const struct choice *choice = assembly->choice;
-  if (choice->machine.knowledge == NO_GPU || !has_compressed_code(assembly) ||
-      !(has_early_runtime(choice->address) || confuses_compressed_bundles(choice->address)))
-    return NULL;
   decoder *decode = find_decoder();
   if (decode) explain("decompresses the code, which this runtime cannot do");
   else
     warn_once("%s has compressed GPU code, which this HIP runtime cannot read. Install "
               "libzstd.so.1 (the package libzstd1 or libzstd), or ROCm 6.2 or later",
-              choice->marker->project);
+              assembly->choice->marker->project);
   return decode;
 }
 
 static char *make_key(const struct assembly *assembly) {
   const struct choice *choice = assembly->choice;
-  char *key = new_text("%s %s %s", NAME_OF(ENTRY_POINT), assembly->placeholders,
-                       assembly->decode ? "decoded" : "stored");
+  char *key = new_text("%s %s %s", NAME_OF(ENTRY_POINT), assembly->decode ? "decoded" : "stored",
+                       assembly->placeholders);
   for (size_t i = 0; key && i < choice->marker->pack_count; i++)
     if (choice->packs[i].file.size) append(&key, " %s", choice->marker->packs[i].identity);
+  for (size_t i = 0; key && i < choice->marker->pack_count; i++)
+    if (choice->packs[i].file.size) append_source(&key, choice->pack_paths[i]);
   return key;
 }
 
 static bool find_or_join(struct assembly *assembly) {
-  if (!assembly->placeholders || !assembly->parts || !assembly->offsets) return false;
-  assembly->decode = choose_decoder(assembly);
+  if (!assembly->placeholders || !assembly->parts || !assembly->offsets || !assembly->ends)
+    return false;
+  /* The runtime then gets no code, which is better than the wrong code. */
+  if (needs_decoder(assembly) && !(assembly->decode = choose_decoder(assembly))) return true;
   if (!(assembly->key = make_key(assembly))) return false;
   if (!lay_out(assembly)) return true;
   const unsigned char *joined = NULL;
@@ -232,6 +203,7 @@ void assemble(const struct choice *choice, const void **bundles, size_t count) {
       .placeholders = choose_placeholders(choice),
       .parts = calloc(choice->marker->pack_count + 1, sizeof *assembly.parts),
       .offsets = calloc(count + 1, sizeof *assembly.offsets),
+      .ends = calloc(count + 1, sizeof *assembly.ends),
   };
   if (!find_or_join(&assembly))
     warn_once("%s cannot %s its GPU code: memory ran out%s", choice->marker->project,
@@ -240,5 +212,6 @@ void assemble(const struct choice *choice, const void **bundles, size_t count) {
   free(assembly.placeholders);
   free(assembly.parts);
   free(assembly.offsets);
+  free(assembly.ends);
   free(assembly.key);
 }

@@ -38,7 +38,7 @@ PLATFORMS = {
 }
 PORTABLE = [
     *("register.c", "marker.c", "choice.c", "machine.c", "places.c", "search_path.c"),
-    *("pack.c", "join.c", "assemble.c", "advice.c", "report.c", "text.c"),
+    *("pack.c", "join.c", "assemble.c", "cache.c", "advice.c", "repair.c", "report.c", "text.c"),
 ]
 
 

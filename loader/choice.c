@@ -1,5 +1,5 @@
 /* Decide which of a binary's packs to use on this machine. One pack is used in place, but several
-   have to be joined, so the loader opens only those that a GPU here can use. */
+   have to be joined, so the loader leaves out those that it is sure no GPU here will be given. */
 #include <stdio.h>
 #include <string.h>
 
@@ -29,18 +29,22 @@ static void seek_own(struct choice *choice, const char *gpu) {
     if (names_gpu(listings[i].gpus, gpu) || !*listings[i].majors) seek(choice, i, SIZE_MAX);
 }
 
-/* A program may still set an override, after the import. */
-static void seek_compatible(struct choice *choice, const char *gpu) {
+/* A patched runtime may take a related GPU's code, and a program may still set an override. */
+static void seek_related(struct choice *choice, const char *gpu) {
   seek_own(choice, gpu);
-  const char *others = compatible_with(choice->marker, gpu);
+  const char *others = row_for(choice->marker->related_gpus, gpu);
   for (char other[GPU_NAME_BYTES]; others && next_gpu(&others, other);) seek_own(choice, other);
 }
 
-static void seek_major_version(struct choice *choice, const char *gpu) {
+static bool is_of_major_version(const struct pack_listing *listing, const char *gpu) {
   char major[GPU_NAME_BYTES];
   snprintf(major, sizeof major, "%.*s", (int)(strlen(gpu) - strlen("gfx00")), gpu + strlen("gfx"));
+  return list_has(listing->majors, major);
+}
+
+static void seek_major_version(struct choice *choice, const char *gpu) {
   for (size_t i = 0; i < choice->marker->pack_count; i++)
-    if (list_has(choice->marker->packs[i].majors, major)) seek(choice, i, SIZE_MAX);
+    if (is_of_major_version(&choice->marker->packs[i], gpu)) seek(choice, i, SIZE_MAX);
 }
 
 enum supply supply_for(const struct choice *choice, const char *gpu) {
@@ -65,9 +69,10 @@ static bool is_visible(const struct machine *machine, size_t position) {
 }
 
 /* Most desktop processors have a GPU that nobody builds for or uses. But one that is visible while
-   the served GPUs are hidden is meant to be used. */
+   the served GPUs are hidden is meant to be used, and an older runtime may find code for it. */
 static bool is_spare(const struct choice *choice, size_t position) {
   const struct machine *machine = &choice->machine;
+  if (choice->runtime.age < ROCM_7) return false;
   if (!is_built_in_without_code(choice, &machine->gpus[position])) return false;
   for (size_t other = 0; other < machine->count; other++)
     if (other != position && supply_for(choice, machine->gpus[other].target) == INSTALLED &&
@@ -77,7 +82,7 @@ static bool is_spare(const struct choice *choice, size_t position) {
 }
 
 /* Libraries differ in their GPUs. A separate GPU that another library serves is used as it is: any
-   other GPU's code that it could run is compatible. Built-in ones run more than that. */
+   other GPU whose code it could run is related. Built-in ones run more than that. */
 static bool is_served_elsewhere(const struct choice *choice, const struct gpu *gpu) {
   return supply_for(choice, gpu->target) == NEVER_BUILT &&
          list_has(choice->marker->served_gpus, gpu->target) &&
@@ -93,7 +98,8 @@ static void seek_for_listed_gpus(struct choice *choice) {
       explain("takes the built-in %s to be unused", gpu->hardware);
       continue;
     }
-    seek_compatible(choice, gpu->hardware);
+    seek_related(choice, gpu->hardware);
+    if (choice->runtime.age < ROCM_7) seek_related(choice, gpu->target);
     if (supply_for(choice, gpu->target) == INSTALLED || is_served_elsewhere(choice, gpu)) continue;
     /* Whatever could help: generic code for a GPU that is newer than kpack, or a bold override. */
     seek_major_version(choice, gpu->hardware);
@@ -104,6 +110,8 @@ static void seek_for_listed_gpus(struct choice *choice) {
 static void explain_machine(const struct machine *machine) {
   if (machine->knowledge == NO_GPU) explain("finds no GPU driver");
   if (machine->knowledge == SOME_GPU) explain("cannot list the GPUs, so wants all packs");
+  if (machine->doubtful_variable)
+    explain("is not sure how the runtime reads %s, so wants all packs", machine->doubtful_variable);
   for (size_t i = 0; i < machine->visible_count; i++)
     explain("finds GPU %d, a %s", (int)i, machine->gpus[machine->visible[i]].target);
 }
@@ -112,7 +120,8 @@ void choose_packs(struct choice *choice) {
   read_machine(&choice->machine);
   explain("looks for the GPU code of %s", choice->path);
   explain_machine(&choice->machine);
-  if (choice->machine.knowledge == LISTED_GPUS) seek_for_listed_gpus(choice);
+  if (choice->machine.knowledge == LISTED_GPUS && !choice->machine.doubtful_variable)
+    seek_for_listed_gpus(choice);
   else seek_all(choice);
   for (size_t i = 0; i < choice->marker->pack_count; i++)
     if (!choice->is_sought[i])
@@ -120,21 +129,56 @@ void choose_packs(struct choice *choice) {
               choice->marker->packs[i].file_name);
 }
 
+static bool lacks_pack_of_major_version(const struct choice *choice, const char *gpu) {
+  for (size_t i = 0; i < choice->marker->pack_count; i++)
+    if (is_of_major_version(&choice->marker->packs[i], gpu) && !choice->packs[i].file.size)
+      return true;
+  return false;
+}
+
+static void add_to_list(char **list, const char *gpu) {
+  if (*list && !list_has(*list, gpu)) append(list, "%s,", gpu);
+}
+
+/* Adds the names under which the runtime may have found code for `gpu` in the fat binary, and would
+   find none now. Returns whether it may find any. */
+static bool add_missing(const struct choice *choice, const char *gpu, char **list) {
+  enum supply supply = supply_for(choice, gpu);
+  if (supply == INSTALLED) return true;
+  const char *others = row_for(choice->marker->related_gpus, gpu);
+  /* A GPU that is newer than kpack may run generic code. */
+  if (supply != NEVER_BUILT || (!others && lacks_pack_of_major_version(choice, gpu)))
+    add_to_list(list, gpu);
+  if (supply != NEVER_BUILT) return false;
+  if (!others) return true;
+  bool may_find = false;
+  for (char other[GPU_NAME_BYTES]; choice->runtime.age < ROCM_7 && next_gpu(&others, other);) {
+    supply = supply_for(choice, other);
+    if (supply == INSTALLED) may_find = true;
+    else if (supply != NEVER_BUILT) add_to_list(list, other);
+  }
+  return may_find;
+}
+
 /* The runtime gives up on a bundle at the first GPU for which it has no code, so the GPUs after
    that one would fail too. A placeholder entry prevents it. But a launch on a GPU that has only a
-   placeholder crashes HIP 7, so no GPU gets one unless a later GPU needs that. An early runtime
-   gives up for the GPUs before that one too, and does not crash. */
+   placeholder crashes HIP 7, so no GPU gets one unless a later GPU may need that. Before ROCm 6.2,
+   the runtime gives up for the earlier GPUs too. */
 char *choose_placeholders(const struct choice *choice) {
   const struct machine *machine = &choice->machine;
+  bool is_in_doubt = machine->doubtful_variable, is_any_served = false;
+  size_t count = is_in_doubt ? machine->count : machine->visible_count, needed_length = 0;
   char *list = new_text("%s", "");
-  size_t needed_length = 0;
-  for (size_t i = 0; list && i < machine->visible_count; i++) {
-    const char *gpu = machine->gpus[machine->visible[i]].target;
-    enum supply supply = supply_for(choice, gpu);
-    if (supply == INSTALLED) needed_length = strlen(list);
-    else if (supply != NEVER_BUILT && !list_has(list, gpu)) append(&list, "%s,", gpu);
+  for (size_t i = 0; i < count; i++) {
+    const struct gpu *gpu = &machine->gpus[is_in_doubt ? i : machine->visible[i]];
+    size_t length = list ? strlen(list) : 0;
+    bool is_served = add_missing(choice, gpu->target, &list);
+    is_served |= add_missing(choice, gpu->old_target, &list);
+    if (is_served) needed_length = length;
+    is_any_served |= is_served;
   }
-  if (list && list[needed_length] && !has_early_runtime(choice->address)) list[needed_length] = 0;
+  bool needs_all = is_any_served && count > 1 && (is_in_doubt || choice->runtime.age < ROCM_6_2);
+  if (list && !needs_all) list[needed_length] = 0;
   if (list && *list) explain("adds placeholders for %s so that other GPUs find their code", list);
   return list;
 }

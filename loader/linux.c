@@ -2,7 +2,6 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <elf.h>
-#include <limits.h>
 #include <link.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,8 +11,8 @@
 
 #define REGISTER "__hipRegisterFatBinary"
 #define UNREGISTER "__hipUnregisterFatBinary"
-#define SINCE_ROCM_6_2 "hipGetFuncBySymbol"
-#define SINCE_ROCM_7 "hipDrvLaunchKernelEx"
+#define IN_EVERY_RUNTIME "__hipRegisterSurface"
+#define COMGR "libamd_comgr.so.3"
 
 /* A library or program in memory. */
 struct object {
@@ -85,18 +84,20 @@ char *opened_path(const void *address) {
 
 char *real_path(const void *address) {
   struct object object;
-  char *path = find_object(address, &object) ? malloc(PATH_MAX) : NULL;
-  if (!path || realpath(*object.name ? object.name : "/proc/self/exe", path)) return path;
-  free(path);
-  return NULL;
+  if (!find_object(address, &object)) return NULL;
+  return absolute_path(*object.name ? object.name : "/proc/self/exe");
 }
 
-/* Searches the runtime that has `function`. It stays open, because closing the last handle makes
-   the dynamic linker go through every library in the process. */
+/* The handle stays open, because closing the last one makes the dynamic linker go through every
+   library in the process. */
+static void *open_again(const struct object *object) {
+  return dlopen(*object->name ? object->name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+/* Searches the runtime that has `function`, and its dependencies. */
 static void *look_up_beside(const void *function, const char *name) {
   struct object runtime;
-  if (!find_object(function, &runtime)) return NULL;
-  void *handle = dlopen(*runtime.name ? runtime.name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+  void *handle = find_object(function, &runtime) ? open_again(&runtime) : NULL;
   return handle ? dlsym(handle, name) : NULL;
 }
 
@@ -126,65 +127,121 @@ static void *bound_function(const struct object *object, const char *name) {
   return NULL;
 }
 
+/* Whether the host was opened with RTLD_DEEPBIND, which puts its own libraries before the global
+   scope. Nothing says so, but this loader was then opened in the same way, or has got a call that
+   another loader in the global scope would have taken. */
+static bool prefers_own_libraries(const void *global_function) {
+  struct object self, first_loader;
+  const void *entry_point = look_up("", NAME_OF(ENTRY_POINT));
+  if (entry_point && find_object(entry_point, &first_loader) &&
+      find_object(prefers_own_libraries, &self) && first_loader.dynamic != self.dynamic)
+    return true;
+  return dlsym(RTLD_DEFAULT, UNREGISTER) != global_function;
+}
+
 /* A process may hold several runtimes, and the host's other calls go to one of them. */
 static void *register_function_of(const struct object *host) {
   void *bound = bound_function(host, UNREGISTER), *global = look_up("", UNREGISTER);
   void *found = NULL;
-  /* The global scope comes first, which lets profilers in, unless the host has bypassed it. */
-  if (!bound || !global || bound == global) found = look_up("", REGISTER);
+  /* The global scope comes first, which lets profilers in, unless the host bypasses it. */
+  if (!global || (bound ? bound == global : !prefers_own_libraries(global)))
+    found = look_up("", REGISTER);
   if (!found && bound) found = look_up_beside(bound, REGISTER);
   if (!found) found = look_up(host->name, REGISTER);
   /* The host may leave it to whoever loaded it to link the runtime. */
   if (!found) found = dlsym(RTLD_DEFAULT, REGISTER);
-  dlerror();
   return found;
 }
 
-register_function *find_runtime(const void *address) {
-  struct object host, runtime;
+/* Each of these functions came with its release. */
+static enum runtime_age age_of(const void *runtime) {
+  if (look_up_beside(runtime, "hipDrvLaunchKernelEx")) return ROCM_7;
+  if (look_up_beside(runtime, "hipGetFuncBySymbol")) return ROCM_6_2;
+  return look_up_beside(runtime, "hipGetDevicePropertiesR0600") ? ROCM_6_0 : ROCM_5;
+}
+
+struct runtime find_runtime(const void *address) {
+  struct object host, owner;
   void *found = find_object(address, &host) ? register_function_of(&host) : NULL;
-  if (found && find_object(found, &runtime))
-    explain("registers with %s", *runtime.name ? runtime.name : "the program");
-  return found;
-}
-
-/* `registering` may be a profiler's function, which leaves the rest to a runtime further on. */
-static void *runtime_function(const struct object *host, const void *registering, const char *name) {
-  void *found = look_up_beside(registering, name);
-  if (!found) found = look_up("", name);
-  if (!found) found = look_up(host->name, name);
+  struct runtime runtime = {0};
+  if (found && find_object(found, &owner)) {
+    explain("registers with %s", *owner.name ? owner.name : "the program");
+    /* That may be a profiler, which passes the call on to the runtime. */
+    const void *own = look_up_beside(found, IN_EVERY_RUNTIME);
+    if (!own) own = look_up("", IN_EVERY_RUNTIME);
+    if (!own) own = look_up(host.name, IN_EVERY_RUNTIME);
+    if (!own) own = found;
+    runtime = (struct runtime){found, own, age_of(own)};
+  }
   dlerror();
-  return found;
+  return runtime;
 }
 
-bool has_early_runtime(const void *address) {
-  struct object host;
-  void *registering = find_object(address, &host) ? register_function_of(&host) : NULL;
-  return registering && !runtime_function(&host, registering, SINCE_ROCM_6_2);
+/* The first file with that name in the folders where the dynamic linker searches for `asker`. */
+static char *search_folders_of(void *asker, const char *name) {
+  Dl_serinfo sizes, *folders = NULL;
+  if (!dlinfo(asker, RTLD_DI_SERINFOSIZE, &sizes) && (folders = malloc(sizes.dls_size)))
+    *folders = sizes;
+  char *path = NULL;
+  unsigned count = folders && !dlinfo(asker, RTLD_DI_SERINFO, folders) ? folders->dls_cnt : 0;
+  for (const Dl_serpath *next = count ? folders->dls_serpath : NULL; count-- && !path; next++) {
+    path = new_text("%s/%s", next->dls_name, name);
+    if (path && access(path, R_OK)) free(path), path = NULL;
+  }
+  free(folders);
+  return path;
 }
 
-/* HIP 6 has the library comgr decompress bundles. Debian pairs it with a comgr 7.0 whose cache takes
-   all compressed bundles for the same one, so that every library gets the first one's code. AMD
-   never built that pair: it shows in a comgr for LLVM 21. The file is read and not loaded, since
-   loading LLVM takes longer than opening most libraries. */
-bool confuses_compressed_bundles(const void *address) {
+/* ldconfig's cache holds each library's path as text. */
+static char *search_linker_cache(const char *name) {
+  struct bytes cache;
+  char *ending = new_text("/%s", name), *path = NULL;
+  if (ending && map_file("/etc/ld.so.cache", &cache) && cache.size) {
+    const unsigned char *start = memmem(cache.start, cache.size, ending, strlen(ending) + 1);
+    while (start && start > cache.start && start[-1]) start--;
+    if (start) path = new_text("%s", start);
+    unmap_file(cache);
+  }
+  free(ending);
+  return path;
+}
+
+/* The comgr that the runtime uses. Some link it. Others open it by name when they start, and get
+   one that is open already, or else the first on their search path. */
+static char *find_comgr(const struct runtime *runtime) {
+  static const char function[] = "amd_comgr_get_version";
+  const void *loaded = look_up_beside(runtime->address, function);
+  /* The name is that of ROCm 6.4 and later. */
+  if (!loaded && runtime->age < ROCM_7 && !look_up_beside(runtime->address, "hipStreamBatchMemOp"))
+    return NULL;
+  struct object object;
+  if (!loaded) loaded = look_up(COMGR, function);
+  if (loaded) return real_path(loaded);
+  void *handle = find_object(runtime->address, &object) ? open_again(&object) : NULL;
+  char *path = handle ? search_folders_of(handle, COMGR) : NULL;
+  return path ? path : search_linker_cache(COMGR);
+}
+
+/* The runtime has the library comgr decompress bundles. Debian's comgr 7.0 has a cache that takes
+   all compressed bundles for the same one, so that every library gets the first one's code. Unlike
+   AMD's, it links LLVM 21 as a library. The file is read and not loaded, since loading LLVM takes
+   longer than opening most libraries. */
+bool confuses_compressed_bundles(const struct runtime *runtime) {
   enum { NAMES_END = 1 << 20 }; /* the names of a library's dependencies are near its start */
   static const char llvm[] = "libLLVM.so.21.";
-  struct object host;
-  void *registering = find_object(address, &host) ? register_function_of(&host) : NULL;
-  if (!registering || runtime_function(&host, registering, SINCE_ROCM_7)) return false;
-  void *own = runtime_function(&host, registering, SINCE_ROCM_6_2);
-  char *runtime = own ? real_path(own) : NULL, *path = NULL;
-  if (runtime) path = new_text("%.*s/libamd_comgr.so.3", (int)(strrchr(runtime, '/') - runtime), runtime);
-  struct file comgr;
+  static const void *sound_runtime; /* the last one, so that a package's libraries ask only once */
+  if (__atomic_load_n(&sound_runtime, __ATOMIC_RELAXED) == runtime->address) return false;
+  char *path = find_comgr(runtime);
+  struct bytes comgr;
   bool is_faulty = false;
-  if (path && map_file(path, &comgr) && comgr.content.size) {
-    size_t size = comgr.content.size < NAMES_END ? comgr.content.size : NAMES_END;
-    is_faulty = memmem(comgr.content.start, size, llvm, strlen(llvm));
-    unmap_file(comgr.content);
+  if (path && map_file(path, &comgr) && comgr.size) {
+    size_t size = comgr.size < NAMES_END ? comgr.size : NAMES_END;
+    is_faulty = memmem(comgr.start, size, llvm, strlen(llvm));
+    unmap_file(comgr);
   }
-  free(runtime);
   free(path);
+  dlerror();
+  if (!is_faulty) __atomic_store_n(&sound_runtime, runtime->address, __ATOMIC_RELAXED);
   return is_faulty;
 }
 

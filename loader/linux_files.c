@@ -3,10 +3,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -22,18 +24,25 @@ static bool read_status(int folder, const char *path, int flags, struct stat *st
   return !syscall(SYS_newfstatat, folder, path, status, flags);
 }
 
-bool map_file(const char *path, struct file *file) {
-  *file = (struct file){0};
+/* A lock lasts as long as the mapping. Where a file system has no locks, the file is not held. */
+static bool map_with_lock(const char *path, struct bytes *file, int lock) {
+  *file = (struct bytes){0};
   int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (descriptor < 0) return !access(path, F_OK);
+  if (lock) flock(descriptor, lock | LOCK_NB);
   struct stat status;
   if (read_status(descriptor, "", AT_EMPTY_PATH, &status)) {
     void *start = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    uint64_t changed_at = status.st_mtim.tv_sec * 1000000000ull + status.st_mtim.tv_nsec;
-    if (start != MAP_FAILED) *file = (struct file){{start, (size_t)status.st_size}, changed_at};
+    if (start != MAP_FAILED) *file = (struct bytes){start, (size_t)status.st_size};
   }
   close(descriptor);
   return true;
+}
+
+bool map_file(const char *path, struct bytes *file) { return map_with_lock(path, file, 0); }
+
+bool map_and_hold_file(const char *path, struct bytes *file) {
+  return map_with_lock(path, file, LOCK_SH);
 }
 
 void unmap_file(struct bytes file) {
@@ -79,6 +88,31 @@ void write_error(const char *text) {
   write_all(STDERR_FILENO, (struct bytes){(const void *)text, strlen(text)});
 }
 
+bool read_file_status(const char *path, struct file_status *status) {
+  struct stat own;
+  if (!read_status(AT_FDCWD, path, 0, &own)) return false;
+  uint64_t changed_at = own.st_mtim.tv_sec * 1000000000ull + own.st_mtim.tv_nsec;
+  *status = (struct file_status){own.st_ino, (uint64_t)own.st_size, changed_at};
+  return true;
+}
+
+char *absolute_path(const char *path) {
+  char *absolute = malloc(PATH_MAX);
+  if (!absolute || realpath(path, absolute)) return absolute;
+  free(absolute);
+  return NULL;
+}
+
+bool visit_folder(const char *folder, bool (*visit)(const char *, void *), void *context) {
+  DIR *listing = opendir(folder);
+  if (!listing) return false;
+  bool is_over = false;
+  for (struct dirent *item; !is_over && (item = readdir(listing));)
+    is_over = visit(item->d_name, context);
+  closedir(listing);
+  return is_over;
+}
+
 static bool is_own(const char *folder, mode_t forbidden) {
   struct stat status;
   return read_status(AT_FDCWD, folder, 0, &status) && status.st_uid == geteuid() &&
@@ -109,22 +143,33 @@ char *make_cache_folder(void) {
   return NULL;
 }
 
+/* Where a file system has no locks, this succeeds: each process has a draft of its own. */
+intptr_t try_to_lock(const char *folder) {
+  int descriptor = open(folder, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0 || !flock(descriptor, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK)
+    return descriptor;
+  close(descriptor);
+  return -1;
+}
+
+/* Closing alone would leave the lock to a child that another thread has forked. */
+void unlock(intptr_t lock) {
+  flock((int)lock, LOCK_UN);
+  close((int)lock);
+}
+
+void sleep_milliseconds(unsigned count) { usleep(count * 1000); }
+
 void mark_as_used(const char *path) { utime(path, NULL); }
 
 void remove_file(const char *path) { unlink(path); }
 
-void remove_unused(const char *folder, const char *part, unsigned days) {
-  DIR *listing = opendir(folder);
-  if (!listing) return;
-  for (struct dirent *item; (item = readdir(listing));) {
-    char *path = new_text("%s/%s", folder, item->d_name);
-    struct stat status;
-    if (path && strstr(item->d_name, part) && read_status(AT_FDCWD, path, 0, &status) &&
-        time(NULL) - status.st_mtime > days * 86400l)
-      unlink(path);
-    free(path);
-  }
-  closedir(listing);
+/* On NFS, removing a file would crash another machine that has it mapped. */
+void remove_unless_in_use(const char *path) {
+  int descriptor = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) return;
+  if (!flock(descriptor, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK) unlink(path);
+  close(descriptor);
 }
 
 uint64_t free_bytes(const char *folder) {
@@ -135,9 +180,10 @@ uint64_t free_bytes(const char *folder) {
 bool start_draft(const char *final_path, struct draft *draft) {
   draft->path = new_text("%s.XXXXXX", final_path);
   draft->handle = draft->path ? mkstemp(draft->path) : -1;
-  if (draft->handle < 0) free(draft->path);
-  else fcntl((int)draft->handle, F_SETFD, FD_CLOEXEC);
-  return draft->handle >= 0;
+  if (draft->handle < 0) return free(draft->path), false;
+  fcntl((int)draft->handle, F_SETFD, FD_CLOEXEC);
+  flock((int)draft->handle, LOCK_SH | LOCK_NB);
+  return true;
 }
 
 bool add_to_draft(struct draft *draft, struct bytes bytes) {

@@ -24,12 +24,6 @@ struct bytes {
   size_t size;
 };
 
-/* A file that is mapped into memory. */
-struct file {
-  struct bytes content;
-  uint64_t changed_at; /* on the system's own scale */
-};
-
 /* text.c */
 
 #define PRINTF_LIKE(format_at) __attribute__((format(printf, format_at, format_at + 1)))
@@ -37,10 +31,14 @@ char *new_text(const char *format, ...) PRINTF_LIKE(1);
 char *new_text_from(const char *format, va_list arguments);
 /* Adds to `*text`, which may start as NULL. */
 void append(char **text, const char *format, ...) PRINTF_LIKE(2);
+/* Adds a space and a requirement, in quotes for a shell. */
+void append_argument(char **command, const char *requirement);
 /* Lists of GPUs are separated by commas, and end at a space or with the text. This takes the next
    name off `*list`. */
 bool next_gpu(const char **list, char gpu[GPU_NAME_BYTES]);
 bool list_has(const char *list, const char *item);
+#define QUOTED(name) #name
+#define NAME_OF(macro) QUOTED(macro)
 #define HASH_START 0xCBF29CE484222325
 uint64_t hash_bytes(uint64_t hash, struct bytes bytes);
 uint64_t hash_text(uint64_t hash, const char *text);
@@ -61,15 +59,17 @@ struct marker {
   const char *dropped_gpus;    /* the fat binary served these, and the release does not */
   const char *index_url;       /* the publisher's package index, or empty */
   const char *served_gpus;     /* by any library of the release; empty if any GPU may be */
-  const char *compatible_gpus; /* lists, with spaces between them, of GPUs that can share code */
+  const char *related_gpus;    /* a row for each known GPU: those whose code it may be given */
   const char *built_in_gpus;   /* those that are part of a processor */
+  const char *stand_ins;       /* a row for an unserved GPU: a served one whose code it can run */
   size_t pack_count;
   struct pack_listing *packs;
 };
 
 bool read_marker(const char *text, struct marker *marker);
-/* The list of compatible GPUs that has `gpu`. NULL if kpack did not know that GPU. */
-const char *compatible_with(const struct marker *marker, const char *gpu);
+/* Rows are lists of GPUs with spaces between them. This returns the rest of the row that starts
+   with `gpu`, or NULL if none does. */
+const char *row_for(const char *rows, const char *gpu);
 /* Like `list_has`, but also for the other name under which a runtime may know this GPU. */
 bool names_gpu(const char *list, const char *gpu);
 
@@ -128,13 +128,16 @@ void write_head(const struct join *join, unsigned char *head);
 
 struct gpu {
   char hardware[GPU_NAME_BYTES];
-  char target[GPU_NAME_BYTES]; /* what the runtime takes it for, under the overrides set now */
+  char target[GPU_NAME_BYTES];     /* what the runtime takes it for, under the overrides set now */
+  char old_target[GPU_NAME_BYTES]; /* the same, in a runtime that has no override for one GPU */
 };
 
 struct machine {
   enum { NO_GPU, SOME_GPU, LISTED_GPUS } knowledge;
   bool has_driver; /* for SOME_GPU: whether an AMD GPU is likely at all */
-  size_t count;    /* hidden GPUs too, since a program may still show them */
+  /* A variable that some runtime may read differently. The targets and `visible` are then guesses. */
+  const char *doubtful_variable;
+  size_t count; /* hidden GPUs too, since a program may still show them */
   struct gpu gpus[MOST_GPUS];
   size_t visible_count;
   unsigned char visible[MOST_GPUS]; /* positions in `gpus`, in the runtime's order */
@@ -144,14 +147,29 @@ void read_machine(struct machine *machine);
 
 /* choice.c: which packs a binary uses here. */
 
+/* The HIP runtime's release, as far as it matters. */
+enum runtime_age {
+  ROCM_5,   /* Debian 13's, which is patched to give a GPU the code of a related one */
+  ROCM_6_0, /* also 6.1. Up to here, no runtime reads compressed bundles */
+  ROCM_6_2, /* also 6.3 and 6.4. Up to here, some distributions have Debian's patch */
+  ROCM_7,   /* and later. A GPU gets only its own code, generic code or SPIR-V */
+};
+
+struct runtime {
+  void *(*register_bundle)(const void *wrapper); /* __hipRegisterFatBinary */
+  const void *address;                           /* any in the runtime's library */
+  enum runtime_age age;
+};
+
 struct choice {
   const struct marker *marker;
   const void *address; /* any in the binary */
   const char *path;    /* the binary's, as it was opened */
+  struct runtime runtime;
   struct machine machine;
-  struct pack *packs;  /* one for each that the marker lists */
-  bool *is_sought;     /* likewise */
-  uint64_t changed_at; /* of the newest pack */
+  struct pack *packs; /* one for each that the marker lists */
+  char **pack_paths;  /* likewise: where each open pack was found */
+  bool *is_sought;    /* likewise */
 };
 
 enum supply { NEVER_BUILT, DROPPED, NOT_INSTALLED, INSTALLED };
@@ -178,10 +196,35 @@ bool visit_search_path(bool (*visit)(const char *folder, void *context), void *c
 /* Says which of the visible GPUs get no code, and what would help. */
 void advise(const struct choice *choice);
 
+/* repair.c */
+
+/* If the device wheels of this extra are all installed, returns their requirements, each quoted and
+   after a space. Code that is missing all the same has been deleted, or the wheels are of another
+   build. */
+char *installed_requirements(const struct choice *choice, const char *extra);
+
 /* assemble.c: the bundles that the runtime gets. */
 
 /* Sets the bundle of each of the first `count` wrappers that has any code. */
 void assemble(const struct choice *choice, const void **bundles, size_t count);
+
+/* cache.c: files of joined bundles, in the user's cache. */
+
+struct draft;
+
+struct cache_entry {
+  const char *project;
+  const char *key; /* all that the content depends on. The file starts with it */
+  uint64_t size;
+  bool (*is_sound)(const void *context, struct bytes file);
+  bool (*write)(const void *context, struct draft *draft);
+  const void *context;
+};
+
+/* Adds a line to a key, which ties it to the file at `path` as that is installed now. */
+void append_source(char **key, const char *path);
+/* Maps the entry's file, after writing it if need be. NULL if the cache cannot be used. */
+const unsigned char *map_from_cache(const struct cache_entry *entry);
 
 /* report.c */
 
@@ -192,19 +235,16 @@ void explain(const char *format, ...) PRINTF_LIKE(1);
 
 /* linux.c and windows.c: the binaries in this process. `address` is any in a split binary. */
 
-typedef void *register_function(const void *wrapper);
 /* ZSTD_decompress */
 typedef size_t decoder(void *output, size_t output_size, const void *input, size_t input_size);
 
 /* The binary's path as it was opened, and with every link resolved. */
 char *opened_path(const void *address);
 char *real_path(const void *address);
-/* The __hipRegisterFatBinary that this binary would have called if it were fat. */
-register_function *find_runtime(const void *address);
-/* Whether that runtime is from before ROCm 6.2. */
-bool has_early_runtime(const void *address);
+/* The runtime that this binary would have called if it were fat. It is all zeros if there is none. */
+struct runtime find_runtime(const void *address);
 /* Whether it reads compressed bundles, but may load one in place of another. */
-bool confuses_compressed_bundles(const void *address);
+bool confuses_compressed_bundles(const struct runtime *runtime);
 decoder *find_decoder(void);
 void *find_python_function(const char *name);
 bool has_gpu_driver(void);
@@ -212,7 +252,9 @@ bool has_gpu_driver(void);
 /* linux_files.c and windows_files.c */
 
 /* Returns false if there is no such file. One that cannot be read is empty. */
-bool map_file(const char *path, struct file *file);
+bool map_file(const char *path, struct bytes *file);
+/* The same, and the file counts as in use for as long as it is mapped. */
+bool map_and_hold_file(const char *path, struct bytes *file);
 void unmap_file(struct bytes file);
 /* Says whether the reads that follow are far apart, so that reading ahead would be wasted. */
 void expect_scattered_reads(struct bytes file, bool scattered);
@@ -221,14 +263,32 @@ unsigned char *map_memory(size_t size);
 void unmap_memory(unsigned char *start, size_t size);
 void write_error(const char *text);
 
+struct file_status {
+  uint64_t number; /* the inode's; 0 on Windows */
+  uint64_t size;
+  uint64_t changed_at; /* in nanoseconds since 1970 */
+};
+
+/* For a file or a folder, with links followed. */
+bool read_file_status(const char *path, struct file_status *status);
+/* A path that leads to `path` from any working folder. On Linux it has no links. */
+char *absolute_path(const char *path);
+/* Calls `visit` with each name in the folder, until it returns true. */
+bool visit_folder(const char *folder, bool (*visit)(const char *name, void *context), void *context);
+
 #define CACHE_NAME "kpack-joined"
 /* The loader's folder in the user's cache, which no other user can write to. */
 char *make_cache_folder(void);
+/* Keeps this machine's other processes from locking the folder, until it is unlocked or this one
+   ends. Returns -1 if another process has the lock. */
+intptr_t try_to_lock(const char *folder);
+void unlock(intptr_t lock);
+void sleep_milliseconds(unsigned count);
 void mark_as_used(const char *path);
-/* Removes the files with `part` in their names that have not been used for so many days. */
-void remove_unused(const char *folder, const char *part, unsigned days);
 uint64_t free_bytes(const char *folder);
 void remove_file(const char *path);
+/* A draft is in use until it ends. */
+void remove_unless_in_use(const char *path);
 
 /* A file that is being written, under its final name with a dot and more added. */
 struct draft {

@@ -35,8 +35,10 @@ bool read_marker(const char *text, struct marker *marker) {
   take(&next); /* the empty string after the last pack */
   marker->index_url = take(&next);
   marker->served_gpus = take(&next);
-  marker->compatible_gpus = take(&next);
+  marker->related_gpus = take(&next);
   marker->built_in_gpus = take(&next);
+  marker->stand_ins = take(&next);
+  take(&next); /* the checksum of those lists, for kpack */
   marker->size = (size_t)(next - text);
   marker->packs = calloc(marker->pack_count + 1, sizeof *marker->packs);
   if (!marker->packs) return false;
@@ -44,11 +46,12 @@ bool read_marker(const char *text, struct marker *marker) {
   return true;
 }
 
-const char *compatible_with(const struct marker *marker, const char *gpu) {
-  for (const char *list = marker->compatible_gpus;; list++) {
-    if (list_has(list, gpu)) return list;
-    if (!(list = strchr(list, ' '))) return NULL;
+const char *row_for(const char *rows, const char *gpu) {
+  for (char first[GPU_NAME_BYTES]; next_gpu(&rows, first); rows++) {
+    if (!strcmp(first, gpu)) return rows;
+    if (!(rows = strchr(rows, ' '))) break;
   }
+  return NULL;
 }
 
 /* On gfx1250's first silicon, the runtime's release decides whether it is gfx1250-strict. */

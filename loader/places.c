@@ -12,25 +12,25 @@ struct search {
 /* Returns whether the search is over. */
 static bool try_file(const char *path, struct search *search) {
   struct choice *choice = search->choice;
-  struct file file;
+  struct bytes file;
   if (!map_file(path, &file)) return false;
-  if (file.content.size > search->most_bytes) {
+  if (file.size > search->most_bytes) {
     explain("skips %s: joining it is costly, and this machine has no GPU driver", path);
-    unmap_file(file.content);
+    unmap_file(file);
     return true;
   }
   const char *identity = choice->marker->packs[search->number].identity;
-  expect_scattered_reads(file.content, true);
-  const char *fault = open_pack(file.content, identity, &choice->packs[search->number]);
-  expect_scattered_reads(file.content, false);
+  expect_scattered_reads(file, true);
+  const char *fault = open_pack(file, identity, &choice->packs[search->number]);
+  expect_scattered_reads(file, false);
   if (!fault) {
     explain("uses %s", path);
-    if (file.changed_at > choice->changed_at) choice->changed_at = file.changed_at;
+    choice->pack_paths[search->number] = new_text("%s", path);
     return true;
   }
   warn_once("%s %s, so %s cannot use the GPU code in it. `kpack doctor` says what to reinstall",
             path, fault, choice->marker->project);
-  unmap_file(file.content);
+  unmap_file(file);
   return false;
 }
 

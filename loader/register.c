@@ -26,8 +26,7 @@ struct host {
   /* For each wrapper that leads to the marker, one that leads to a bundle. */
   size_t replacement_count;
   struct wrapper *replacements;
-  /* The runtime may be another one each time that the binary is opened. */
-  register_function *runtime;
+  struct runtime runtime;
   uint64_t first_index;
   size_t marker_size;
   char marker_text[];
@@ -63,26 +62,32 @@ static bool load_code(struct host *host, const struct marker *marker, const void
   choice->marker = marker;
   choice->address = address;
   choice->path = host->path;
+  choice->runtime = host->runtime;
+  choice->pack_paths = calloc(marker->pack_count + 1, sizeof *choice->pack_paths);
   choice->packs = calloc(marker->pack_count + 1, sizeof *choice->packs);
   choice->is_sought = calloc(marker->pack_count + 1, sizeof *choice->is_sought);
   bool is_loaded = false;
-  if (choice->packs && choice->is_sought) {
+  if (choice->packs && choice->pack_paths && choice->is_sought) {
     choose_packs(choice);
     advise(choice);
     is_loaded = make_replacements(host, choice);
+    for (size_t i = 0; i < marker->pack_count; i++) free(choice->pack_paths[i]);
   }
+  free(choice->pack_paths);
   free(choice->packs);
   free(choice->is_sought);
   free(choice);
   return is_loaded;
 }
 
-static struct host *new_host(char *path, const struct wrapper *wrapper) {
+static struct host *new_host(char *path, const struct wrapper *wrapper, struct runtime runtime) {
   struct marker marker;
   if (!read_marker(wrapper->pointer, &marker)) return NULL;
   struct host *host = calloc(1, sizeof *host + marker.size);
   if (host) {
     host->path = path;
+    host->runtime = runtime;
+    host->first_index = wrapper->index;
     memcpy(host->marker_text, wrapper->pointer, host->marker_size = marker.size);
   }
   if (host && !load_code(host, &marker, wrapper)) {
@@ -100,6 +105,9 @@ static bool has_marker(const struct host *host, const char *marker_text) {
   return at == host->marker_size;
 }
 
+/* Finding the runtime is slow, so it is done once each time that the binary is opened: when its
+   first wrapper comes, or comes again. Another runtime may need other bundles, so the binary then
+   starts afresh. */
 static struct host *host_of(const struct wrapper *wrapper) {
   char *path = opened_path(wrapper);
   if (!path) return NULL;
@@ -107,7 +115,10 @@ static struct host *host_of(const struct wrapper *wrapper) {
   struct host *host = __atomic_load_n(list, __ATOMIC_ACQUIRE);
   while (host && (strcmp(host->path, path) || !has_marker(host, wrapper->pointer)))
     host = host->earlier;
-  if (host || !(host = new_host(path, wrapper))) {
+  bool is_opening = !host || wrapper->index == host->first_index;
+  struct runtime runtime = is_opening ? find_runtime(wrapper) : host->runtime;
+  if (host && host->runtime.register_bundle != runtime.register_bundle) host = NULL;
+  if (host || !runtime.register_bundle || !(host = new_host(path, wrapper, runtime))) {
     free(path);
     return host;
   }
@@ -122,28 +133,16 @@ static const struct wrapper *replacement_for(const struct host *host, uint64_t i
   return index < host->replacement_count ? &host->replacements[index] : &without_code;
 }
 
-/* Finding the runtime is slow, so it is done once each time that the binary is opened: when its
-   first wrapper comes, or comes again. */
-static register_function *runtime_of(struct host *host, const struct wrapper *wrapper) {
-  if (!host->runtime || wrapper->index == host->first_index) {
-    host->runtime = find_runtime(wrapper);
-    host->first_index = wrapper->index;
-  }
-  return host->runtime;
-}
-
 /* ENTRY_POINT holds the loader's generation. Under RTLD_GLOBAL one package's loader may get
    another's calls, but only from the same generation, and it keeps nothing that they share. */
 EXPORTED void *ENTRY_POINT(const struct wrapper *wrapper) {
-  register_function *runtime;
   if (wrapper->magic == SPLIT_MAGIC) {
     struct host *host = host_of(wrapper);
-    runtime = host ? runtime_of(host, wrapper) : NULL;
-    wrapper = runtime ? replacement_for(host, wrapper->index) : NULL;
-  } else {
-    runtime = find_runtime(wrapper); /* this bundle has stayed in the binary */
+    if (host) return host->runtime.register_bundle(replacement_for(host, wrapper->index));
+  } else { /* this bundle has stayed in the binary */
+    struct runtime runtime = find_runtime(wrapper);
+    if (runtime.register_bundle) return runtime.register_bundle(wrapper);
   }
-  if (runtime && wrapper) return runtime(wrapper);
   warn_once("cannot register GPU code: the HIP runtime is missing, or memory ran out");
   return NULL;
 }

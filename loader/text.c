@@ -33,6 +33,12 @@ void append(char **text, const char *format, ...) {
   free(end);
 }
 
+void append_argument(char **command, const char *requirement) {
+  /* Between double quotes, bash would take an epoch's "!" for a reference to its history. */
+  char quote = strchr(requirement, '!') ? '\'' : '"';
+  append(command, " %c%s%c", quote, requirement, quote);
+}
+
 static struct bytes next_item(const char **list) {
   struct bytes item = {(const void *)*list, strcspn(*list, ", ")};
   *list += item.size + ((*list)[item.size] == ',');

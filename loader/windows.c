@@ -37,7 +37,7 @@ char *real_path(const void *address) {
 }
 
 /* The host's import table still names the function, and the DLL that has it. */
-register_function *find_runtime(const void *address) {
+static void *register_function_of(const void *address) {
   const char *base = (const char *)module_at(address);
   if (!base) return NULL;
   const IMAGE_NT_HEADERS *headers = (const void *)(base + ((IMAGE_DOS_HEADER *)base)->e_lfanew);
@@ -55,9 +55,14 @@ register_function *find_runtime(const void *address) {
   return NULL;
 }
 
-/* Windows has no zstd, so kpack compresses only for a runtime that is sure to read it. */
-bool has_early_runtime(const void *address) { return (void)address, false; }
-bool confuses_compressed_bundles(const void *address) { return (void)address, false; }
+/* Its age makes no difference here. The loader opens all packs, and since Windows has no zstd,
+   kpack compresses only for a runtime that is sure to read that. */
+struct runtime find_runtime(const void *address) {
+  void *found = register_function_of(address);
+  return (struct runtime){found, found, ROCM_7};
+}
+
+bool confuses_compressed_bundles(const struct runtime *runtime) { return (void)runtime, false; }
 decoder *find_decoder(void) { return NULL; }
 
 void *find_python_function(const char *name) {

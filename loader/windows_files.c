@@ -6,7 +6,7 @@
 #include "windows_paths.h"
 
 enum { MOST_WRITTEN_BYTES = 16 << 20 };
-#define TICKS_IN_A_DAY (86400 * 10000000ull)
+#define TICKS_UNTIL_1970 116444736000000000ull
 
 char *narrow_path(const wchar_t *wide) {
   int size = WideCharToMultiByte(CP_UTF8, 0, wide, -1, NULL, 0, NULL, NULL);
@@ -37,32 +37,51 @@ HANDLE open_file(const char *path, DWORD access, DWORD creation) {
   return handle == INVALID_HANDLE_VALUE ? NULL : handle;
 }
 
-static uint64_t ticks(FILETIME time) {
-  return (uint64_t)time.dwHighDateTime << 32 | time.dwLowDateTime;
-}
+static uint64_t halves(DWORD high, DWORD low) { return (uint64_t)high << 32 | low; }
 
-static bool exists(const char *path) {
+/* The handle's own answer is current, and is for the file that a link leads to. */
+bool read_file_status(const char *path, struct file_status *status) {
   wchar_t *wide = wide_path(path);
-  bool is_there = wide && GetFileAttributesW(wide) != INVALID_FILE_ATTRIBUTES;
+  DWORD sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+  HANDLE handle = INVALID_HANDLE_VALUE;
+  if (wide)
+    handle = CreateFileW(wide, 0, sharing, NULL, OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, NULL);
   free(wide);
-  return is_there;
+  if (handle == INVALID_HANDLE_VALUE) return false;
+  BY_HANDLE_FILE_INFORMATION own;
+  bool is_read = GetFileInformationByHandle(handle, &own);
+  CloseHandle(handle);
+  if (!is_read) return false;
+  uint64_t ticks = halves(own.ftLastWriteTime.dwHighDateTime, own.ftLastWriteTime.dwLowDateTime);
+  uint64_t size = halves(own.nFileSizeHigh, own.nFileSizeLow);
+  *status = (struct file_status){0, size, (ticks - TICKS_UNTIL_1970) * 100};
+  return true;
 }
 
-bool map_file(const char *path, struct file *file) {
-  *file = (struct file){0};
+char *absolute_path(const char *path) {
+  wchar_t *wide = wide_path(path);
+  char *absolute = wide ? narrow_path(wide) : NULL;
+  free(wide);
+  return absolute;
+}
+
+bool map_file(const char *path, struct bytes *file) {
+  *file = (struct bytes){0};
   HANDLE handle = open_file(path, GENERIC_READ, OPEN_EXISTING);
-  if (!handle) return exists(path);
+  if (!handle) return read_file_status(path, &(struct file_status){0});
   LARGE_INTEGER size;
-  FILETIME changed_at;
   HANDLE mapping = CreateFileMappingW(handle, NULL, PAGE_READONLY, 0, 0, NULL);
-  if (mapping && GetFileSizeEx(handle, &size) && GetFileTime(handle, NULL, NULL, &changed_at)) {
+  if (mapping && GetFileSizeEx(handle, &size)) {
     void *start = MapViewOfFile(mapping, FILE_MAP_READ, 0, 0, 0);
-    if (start) *file = (struct file){{start, (size_t)size.QuadPart}, ticks(changed_at)};
+    if (start) *file = (struct bytes){start, (size_t)size.QuadPart};
   }
   if (mapping) CloseHandle(mapping);
   CloseHandle(handle);
   return true;
 }
+
+/* Windows keeps the content of any mapped file. */
+bool map_and_hold_file(const char *path, struct bytes *file) { return map_file(path, file); }
 
 void unmap_file(struct bytes file) {
   if (file.size) UnmapViewOfFile(file.start);
@@ -95,6 +114,24 @@ char *make_cache_folder(void) {
   return folder;
 }
 
+/* A mutex whose owner has ended goes to the next process that asks. */
+intptr_t try_to_lock(const char *folder) {
+  char name[64];
+  snprintf(name, sizeof name, CACHE_NAME "-%llx", hash_text(HASH_START, folder));
+  HANDLE mutex = CreateMutexA(NULL, FALSE, name);
+  DWORD outcome = mutex ? WaitForSingleObject(mutex, 0) : WAIT_FAILED;
+  if (outcome == WAIT_OBJECT_0 || outcome == WAIT_ABANDONED) return (intptr_t)mutex;
+  if (mutex) CloseHandle(mutex);
+  return -1;
+}
+
+void unlock(intptr_t lock) {
+  ReleaseMutex((HANDLE)lock);
+  CloseHandle((HANDLE)lock);
+}
+
+void sleep_milliseconds(unsigned count) { Sleep(count); }
+
 void mark_as_used(const char *path) {
   HANDLE handle = open_file(path, FILE_WRITE_ATTRIBUTES, OPEN_EXISTING);
   if (!handle) return;
@@ -110,24 +147,30 @@ void remove_file(const char *path) {
   free(wide);
 }
 
-void remove_unused(const char *folder, const char *part, unsigned days) {
+/* No other process can open a draft for writing. */
+void remove_unless_in_use(const char *path) {
+  HANDLE handle = open_file(path, GENERIC_WRITE, OPEN_EXISTING);
+  if (!handle) return;
+  CloseHandle(handle);
+  remove_file(path);
+}
+
+bool visit_folder(const char *folder, bool (*visit)(const char *, void *), void *context) {
   char *pattern = new_text("%s/*", folder);
   wchar_t *wide = pattern ? wide_path(pattern) : NULL;
   WIN32_FIND_DATAW item;
   HANDLE listing = wide ? FindFirstFileW(wide, &item) : INVALID_HANDLE_VALUE;
   free(pattern);
   free(wide);
-  if (listing == INVALID_HANDLE_VALUE) return;
-  FILETIME now;
-  GetSystemTimeAsFileTime(&now);
+  if (listing == INVALID_HANDLE_VALUE) return false;
+  bool is_over;
   do {
-    char *name = narrow_path(item.cFileName), *path = NULL;
-    if (name && strstr(name, part)) path = new_text("%s/%s", folder, name);
-    if (path && ticks(item.ftLastWriteTime) + days * TICKS_IN_A_DAY < ticks(now)) remove_file(path);
+    char *name = narrow_path(item.cFileName);
+    is_over = name && visit(name, context);
     free(name);
-    free(path);
-  } while (FindNextFileW(listing, &item));
+  } while (!is_over && FindNextFileW(listing, &item));
   FindClose(listing);
+  return is_over;
 }
 
 uint64_t free_bytes(const char *folder) {

@@ -1,7 +1,8 @@
 """Markers: what a split binary's wrappers point to, and how its loader finds the packs."""
 
 import posixpath
-from collections.abc import Sequence
+import zlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -14,7 +15,7 @@ from kpack.io.data import Data
 PLACEHOLDER = "@GFXARCH@"
 # The function that kpack's loader exports. The number is the loader's generation.
 ENTRY_POINT = "kpack3"
-_FIRST_GENERATION = "kpack1"
+_FIRST_GENERATION, _SECOND_GENERATION = "kpack1", "kpack2"
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,14 +76,17 @@ class ReleaseGpus(NamedTuple):
 
     Attributes:
         served: The GPUs that some library of the release has code for. Empty if any GPU may run it.
-        compatible: Each known GPU of the release's major versions, in sets that can run each
-            other's code under an override.
+        related: A row for each known GPU of the release's major versions: the GPU, and then those
+            whose code an override or a patched runtime may give it. In the second generation, a
+            row is a set of GPUs that are all related.
         built_in: The GPUs that are part of a processor.
+        stand_ins: Pairs of an unserved GPU, and a served one whose code it can run.
     """
 
     served: tuple[str, ...] = ()
-    compatible: tuple[tuple[str, ...], ...] = ()
+    related: tuple[tuple[str, ...], ...] = ()
     built_in: tuple[str, ...] = ()
+    stand_ins: tuple[tuple[str, ...], ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -120,13 +124,20 @@ class NativeMarker:
     def is_first_generation(self) -> bool:
         return self.generation == _FIRST_GENERATION
 
+    def related_to(self, gpu: str) -> tuple[str, ...]:
+        """Return `gpu` and the GPUs whose code it may be given. Empty if the marker lacks it."""
+        for row in self.release_gpus.related:
+            if gpu == row[0] or (gpu in row and self.generation == _SECOND_GENERATION):
+                return row
+        return ()
+
     @property
     def code_names(self) -> tuple[str, ...]:
         return tuple(pack.identity for pack in self.packs)
 
     @property
     def search_paths(self) -> tuple[str, ...]:
-        return tuple(posixpath.join(self.folder_from_binary, one.file_name) for one in self.packs)
+        return tuple(posixpath.join(self.folder_from_binary, pack.file_name) for pack in self.packs)
 
     def text(self) -> bytes:
         """Return the encoded marker without its `room`."""
@@ -136,10 +147,13 @@ class NativeMarker:
         for pack in self.packs:
             fields += [pack.file_name, pack.identity, ",".join(pack.majors), ",".join(pack.gpus)]
         fields.append("")
-        if not self.is_first_generation:
-            served, compatible, built_in = self.release_gpus
-            sets = " ".join(map(",".join, compatible))
-            fields += [self.index_url, ",".join(served), sets, ",".join(built_in)]
+        served, related, built_in, stand_ins = self.release_gpus
+        lists = [",".join(served), _join_rows(related), ",".join(built_in)]
+        if self.generation == _SECOND_GENERATION:
+            fields += [self.index_url, *lists]
+        elif not self.is_first_generation:
+            lists.append(_join_rows(stand_ins))
+            fields += [self.index_url, *lists, _checksum(lists)]
         return "".join(f"{field}\0" for field in fields).encode()
 
     def encode(self) -> bytes:
@@ -151,7 +165,7 @@ class NativeMarker:
         fields = (field.decode() for field in data.head(limits.MARKER_BYTES).split(b"\0")[:-1])
 
         def items() -> tuple[str, ...]:
-            return tuple(filter(None, next(fields).split(",")))
+            return _split_list(next(fields))
 
         try:
             generation, project, version, from_binary, from_site = [next(fields) for _ in range(5)]
@@ -161,14 +175,43 @@ class NativeMarker:
                 packs.append(PackListing(file_name, next(fields), items(), items()))
             index_url, gpus = "", ReleaseGpus()
             if generation != _FIRST_GENERATION:
-                index_url, served, sets = next(fields), items(), next(fields).split(" ")
-                gpus = ReleaseGpus(served, tuple(tuple(s.split(",")) for s in sets if s), items())
+                index_url, gpus = next(fields), _read_release_gpus(fields, generation)
             if not 0 <= room <= limits.GIB:
                 raise ValueError(room)
         except (ValueError, StopIteration):
             raise KpackError("damaged marker: it is cut short, or is not text") from None
         places = (from_binary, from_site, dropped, loader_path)
         return cls(project, version, *places, room, tuple(packs), generation, index_url, gpus)
+
+
+def _read_release_gpus(fields: Iterator[str], generation: str) -> ReleaseGpus:
+    lists = [next(fields), next(fields), next(fields), ""]
+    if generation != _SECOND_GENERATION:
+        lists[-1] = next(fields)
+        # The lists come from the registry of their day, so nothing else can vouch for them.
+        if next(fields) != _checksum(lists):
+            raise KpackError("damaged marker: its lists of GPUs do not match their checksum")
+    served, related, built_in, stand_ins = lists
+    return ReleaseGpus(
+        _split_list(served), _split_rows(related), _split_list(built_in), _split_rows(stand_ins)
+    )
+
+
+def _checksum(fields: Sequence[str]) -> str:
+    content = "\0".join(fields).encode()
+    return f"{zlib.crc32(content):08x}"
+
+
+def _split_list(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, text.split(",")))
+
+
+def _split_rows(text: str) -> tuple[tuple[str, ...], ...]:
+    return tuple(tuple(row.split(",")) for row in text.split(" ") if row)
+
+
+def _join_rows(rows: Sequence[Sequence[str]]) -> str:
+    return " ".join(map(",".join, rows))
 
 
 Marker = RocmMarker | NativeMarker

@@ -13,6 +13,7 @@ from kpack.gpus import kfd
 from kpack.gpus.kfd import Device
 from kpack.gpus.lists import TargetList, resolve_keys, split_list
 from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import override_version
 from kpack.gpus.visibility import visible_positions
 
 SYSFS = Path("/sys")
@@ -159,10 +160,7 @@ def visible_gpus(registry: Registry) -> tuple[str, ...]:
 
 def override_value(gpu: str) -> str | None:
     """Return the HSA_OVERRIDE_GFX_VERSION that selects `gpu`'s code, or None if none would work."""
-    match = re.fullmatch(r"gfx(\d+)([0-9a-f])([0-9a-f])", gpu)
-    if match is None or not kfd.obeys_override():
-        return None
-    return f"{match[1]}.{int(match[2], 16)}.{int(match[3], 16)}"
+    return override_version(gpu) if kfd.obeys_override() else None
 
 
 def _replace_auto(entries: list[str], detected_gpus: list[DetectedGpu]) -> list[str]:

@@ -138,8 +138,9 @@ def _target(major: int, minor: int, stepping: int) -> str:
 
 
 def _override_target(variable: str) -> str | None:
-    value = _variable(variable) if obeys_override() else ""
-    target = version_target(value)
+    value = os.environ.get(variable, "") if obeys_override() else ""
+    # The runtime lets spaces, a plus and zeros come before each number, and nothing after it.
+    target = version_target(re.sub(r"(^|\.)\s*\+?0*(?=\d)", r"\1", value, flags=re.ASCII))
     if value and target is None:
         raise BadOverrideError(
             f"{variable} is '{value}', but must be three numbers, such as 10.3.0"

@@ -1,4 +1,7 @@
-"""The environment variables that hide GPUs from the HIP runtime, and reorder the rest."""
+"""The environment variables that hide GPUs from the HIP runtime, and reorder the rest.
+
+They are read as the runtime reads them, typing mistakes included. loader/machine.c does the same.
+"""
 
 import os
 import re
@@ -6,31 +9,64 @@ from collections.abc import Sequence
 
 from kpack.gpus.kfd import Device
 
+_C_NUMBER = re.compile(r"([+-]?)(?:0X([0-9A-F]+)|(0[0-7]*)|([1-9][0-9]{0,17}))")
+
 
 def visible_positions(devices: Sequence[Device]) -> list[int]:
     """Return the indexes in `devices` of the GPUs that the runtime lists, in its order."""
     positions = [position for position, device in enumerate(devices) if device.can_be_opened]
-    if "ROCR_VISIBLE_DEVICES" in os.environ:
-        positions = _select("ROCR_VISIBLE_DEVICES", positions, devices)
     # The numbers in HIP's variable count only the GPUs that ROCR_VISIBLE_DEVICES has left.
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
-    return _select(hip, positions, devices) if hip in os.environ else positions
+    for variable, select in (("ROCR_VISIBLE_DEVICES", _rocr_selection), (hip, _hip_selection)):
+        if variable in os.environ:
+            uuids = [_uuid(devices[position]) for position in positions]
+            positions = [positions[number] for number in select(os.environ[variable], uuids)]
+    return positions
 
 
-def _select(variable: str, positions: list[int], devices: Sequence[Device]) -> list[int]:
-    """Return the `positions` that `variable` selects. A bad token ends the list."""
-    # Only ROCr, the layer below HIP, accepts a UUID prefix and stops at a repeated GPU.
-    is_rocr = variable.startswith("ROCR")
+def _uuid(device: Device) -> str:
+    return f"GPU-{device.unique_id:016x}" if device.unique_id else "GPU-XX"
+
+
+def _hip_selection(text: str, uuids: Sequence[str]) -> list[int]:
+    """HIP takes plain numbers and the starts of UUIDs. Any other word ends the list."""
+    if quoted := re.fullmatch(r' *"(.*)" *', text):
+        text = quoted[1]
+    selected = []
+    for word in text.split(","):
+        fitting = [
+            number
+            for number, uuid in enumerate(uuids)
+            if word == str(number) or (word.startswith("GPU-") and uuid.startswith(word))
+        ]
+        if not fitting:
+            break
+        selected.append(fitting[0])
+    return list(dict.fromkeys(selected))
+
+
+def _rocr_selection(text: str, uuids: Sequence[str]) -> list[int]:
+    """ROCr, the layer below HIP, ignores spaces and case. A repeated GPU ends its list too."""
     selected: list[int] = []
-    for token in re.split(r"\s*,\s*", os.environ[variable].strip().lower()):
+    for word in map(str.strip, text.upper().split(",")):
         fitting = []
-        for index, position in enumerate(positions):
-            unique_id = devices[position].unique_id
-            uuid = f"gpu-{unique_id:016x}" if unique_id else None
-            is_start = is_rocr and uuid and len(token) > len("gpu-") and uuid.startswith(token)
-            if token in (str(index), uuid) or is_start:
-                fitting.append(position)
-        if len(fitting) != 1 or (is_rocr and fitting[0] in selected):
+        for number, uuid in enumerate(uuids):
+            is_start = (
+                len(word) > len("GPU-") and uuid != "GPU-XX" and uuid.upper().startswith(word)
+            )
+            if is_start or _c_number(word) == number:
+                fitting.append(number)
+        if len(fitting) != 1 or fitting[0] in selected:
             break
         selected += fitting
-    return list(dict.fromkeys(selected))
+    return selected
+
+
+def _c_number(word: str) -> int | None:
+    """Read a number as C writes it: in hexadecimal, octal or decimal."""
+    match = _C_NUMBER.fullmatch(word)
+    if match is None:
+        return None
+    sign, hexadecimal, octal, decimal = match.groups()
+    base = 16 if hexadecimal else 8 if octal else 10
+    return int(sign + (hexadecimal or octal or decimal), base)

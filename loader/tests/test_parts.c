@@ -18,16 +18,18 @@ static void test_the_checksum_is_zlibs(void) {
 static void test_a_marker(void) {
   const char text[] = "kpack3\0demo\0" "1.0\0.kpack\0demo/.kpack\0\0path\0" "400\0"
                       "a.kpack\0hash\0" "11\0gfx1100\0b.kpack\0other\0\0\0\0"
-                      "url\0gfx1100\0gfx1100,gfx1101 gfx1150,gfx1151\0gfx1150";
+                      "url\0gfx1100\0gfx1101,gfx1100 gfx1100 gfx1151,gfx1150\0gfx1150\0"
+                      "gfx1101,gfx1100\0checksum";
   struct marker marker;
   assert(read_marker(text, &marker));
   assert(marker.size == sizeof text && marker.pack_count == 2);
   assert(!strcmp(marker.version, "1.0") && !strcmp(marker.folder_from_site, "demo/.kpack"));
   assert(!strcmp(marker.packs[0].gpus, "gfx1100") && !strcmp(marker.packs[1].identity, "other"));
   assert(!strcmp(marker.index_url, "url") && !strcmp(marker.built_in_gpus, "gfx1150"));
-  assert(list_has(compatible_with(&marker, "gfx1151"), "gfx1150"));
-  assert(!list_has(compatible_with(&marker, "gfx1101"), "gfx1150"));
-  assert(!compatible_with(&marker, "gfx90a"));
+  assert(list_has(row_for(marker.related_gpus, "gfx1151"), "gfx1150"));
+  assert(!list_has(row_for(marker.related_gpus, "gfx1100"), "gfx1151"));
+  assert(!row_for(marker.related_gpus, "gfx1150") && !row_for("", "gfx90a"));
+  assert(!strcmp(row_for(marker.stand_ins, "gfx1101"), "gfx1100"));
   free(marker.packs);
 }
 

@@ -45,7 +45,8 @@ def test_a_target_is_hidden_only_if_all_of_its_gpus_are(tmp_path, monkeypatch):
         ({"HIP": "1,7,0"}, "gfx1100"),
         ({"HIP": "1,x,0"}, "gfx1100"),
         ({"HIP": "-1"}, ""),
-        ({"HIP": "1, 1, 2"}, "gfx1100 gfx942"),
+        ({"HIP": "1,1,2"}, "gfx1100 gfx942"),
+        ({"HIP": "1, 2"}, "gfx1100"),
         ({"CUDA": "1"}, "gfx1100"),
         ({"CUDA": "1", "HIP": "2"}, "gfx942"),
         ({"ROCR": "2,1", "HIP": "1"}, "gfx1100"),
@@ -122,7 +123,8 @@ def test_the_revisions_of_gfx1250(tmp_path, monkeypatch, capability, setting, ke
         ("ROCR", "GPU-", ""),
         ("ROCR", "0,0,1", "gfx1036"),
         ("ROCR", "1,GPU-AB1,0", "gfx942"),
-        ("HIP", "GPU-ab1", ""),
+        ("HIP", "GPU-ab1", "gfx942"),
+        ("HIP", "GPU-AB1", ""),
     ],
 )
 def test_the_start_of_a_uuid_and_a_repeated_gpu(tmp_path, monkeypatch, variable, value, listed):

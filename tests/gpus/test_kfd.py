@@ -18,7 +18,9 @@ from tests.gpus.samples import write_sysfs
         ({"HIP_VISIBLE_DEVICES": ""}, ["gfx1036", "gfx90a"]),
         ({"HSA_OVERRIDE_GFX_VERSION_1": "10.3.0"}, ["gfx1030", "gfx90a"]),
         ({"HSA_OVERRIDE_GFX_VERSION_2": "9.0.8"}, ["gfx1036", "gfx908", "gfx90a"]),
-        ({"HSA_OVERRIDE_GFX_VERSION": "'10.3.0'"}, ["gfx1030"]),
+        ({"HSA_OVERRIDE_GFX_VERSION": " +10.03.0"}, ["gfx1030"]),
+        ({"HSA_OVERRIDE_GFX_VERSION": "'10.3.0'"}, []),  # with these, the runtime finds no GPU
+        ({"HSA_OVERRIDE_GFX_VERSION": "10.3.0 "}, []),
         ({"HSA_OVERRIDE_GFX_VERSION": "10.3"}, []),
         ({"ROCM_BOOTSTRAP_FORCE_GFX_ARCH": "gfx000 GFX942:xnack-;gfx1100"}, ["gfx942", "gfx1100"]),
         ({"ROCM_BOOTSTRAP_DISABLE_DETECTION": "1"}, []),

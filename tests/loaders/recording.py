@@ -12,6 +12,12 @@ from tests.bundles import Binary, entries, unwrapped
 from tests.support import ANSWER, brought, paths
 
 RECORDER = BIN / "recorders/linux-x86_64.so"
+_NEW_FUNCTIONS = {
+    6.0: b"hipGetDevicePropertiesR0600",
+    6.2: b"hipGetFuncBySymbol",
+    6.4: b"hipStreamBatchMemOp",
+    7.0: b"hipDrvLaunchKernelEx",
+}
 
 
 class Recording(NamedTuple):
@@ -84,11 +90,21 @@ def wsl(folder):
     return {"TOPOLOGY": str(folder / "wsl")}
 
 
+def runtime_of(release, folder):
+    """The variable that makes the recorder, copied to `folder`, a runtime of that ROCm release."""
+    content = RECORDER.read_bytes()
+    for since, function in _NEW_FUNCTIONS.items():
+        if release < since:
+            content = content.replace(function, function[:-1] + b"_")
+    path = folder / ("early.so" if release < 6.2 else "runtime.so")
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+    return {"LD_PRELOAD": str(path)}
+
+
 def early_runtime(folder):
-    """The variable that makes the recorder a runtime from before ROCm 6.2."""
-    early = RECORDER.read_bytes().replace(b"hipGetFuncBySymbol", b"hipGetFuncBySymbo_")
-    (folder / "early.so").write_bytes(early)
-    return {"LD_PRELOAD": str(folder / "early.so")}
+    """The same for a runtime that cannot read compressed bundles."""
+    return runtime_of(6.0, folder)
 
 
 def record(*command, **environment):

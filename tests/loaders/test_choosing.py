@@ -7,6 +7,8 @@ from dataclasses import replace
 import pytest
 
 from kpack.binary.fatbin import read_fat_binary
+from kpack.errors import KpackError
+from kpack.formats.marker import NativeMarker
 from kpack.gpus.registry_file import load_registry
 from kpack.io.data import Memory
 from kpack.loaders.native.listings import packs_opened
@@ -16,6 +18,7 @@ from tests.loaders.recording import (
     installed,
     record_library,
     record_python,
+    runtime_of,
     topology,
 )
 from tests.support import LIBRARY, runs_fixtures, wheel_of
@@ -43,7 +46,6 @@ def plain_install(tmp_path_factory):
     [
         (["gfx942"], {}, ["gfx942"]),
         (["gfx942"] * 8, {}, ["gfx942"]),
-        (["gfx1151"], {}, ["gfx1151"]),
         (["gfx1102"], {}, GFX110X),
         (["gfx1100", "gfx1036"], {}, GFX110X),
         (["gfx1036", "gfx1100"], {}, GFX110X),
@@ -68,11 +70,13 @@ def test_one_kind_of_gpu_gets_one_pack_in_place(plain_install, tmp_path, machine
     [
         (["gfx1100", "gfx942"], {}, [*GFX110X, "gfx942"]),
         (["gfx1100", "gfx942"], {"HIP_VISIBLE_DEVICES": "0"}, [*GFX110X, "gfx942"]),
-        (["gfx1201", "gfx1151"], {}, ["gfx1201", "gfx1151"]),
+        (["gfx1201", "gfx1151"], {}, ["gfx1201", "gfx1151", *GFX110X]),
+        (["gfx1151"], {}, [*GFX110X, "gfx1151"]),
+        (["gfx942"], {OVERRIDE: " 9.0.10"}, ["gfx90a", "gfx942"]),
+        (["gfx942"], {OVERRIDE: "+9.0.10"}, ["gfx90a", "gfx942"]),
         (["gfx1151"], {OVERRIDE: "11.0.0"}, [*GFX110X, "gfx1151"]),
         (["gfx1150"], {}, [*GFX110X, "gfx1151"]),
         (["gfx1100", "gfx1031"], {}, [*GFX110X, "gfx1030"]),
-        (["gfx1100", "gfx1036"], {f"{OVERRIDE}_2": "10.3.0"}, [*GFX110X, "gfx1030"]),
         (["gfx1100", "gfx1036"], {"HIP_VISIBLE_DEVICES": "1"}, [*GFX110X, "gfx1030"]),
         (["gfx1036"], {}, ["gfx1030"]),
     ],
@@ -80,6 +84,28 @@ def test_one_kind_of_gpu_gets_one_pack_in_place(plain_install, tmp_path, machine
 def test_all_that_the_gpus_could_use_is_opened(plain_install, tmp_path, machine, setting, code):
     seen = record_library(plain_install, **topology(tmp_path, *machine), **setting)
     assert seen.bundles == fat_bundles(FAT, *code)
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {OVERRIDE: "11.0.0 "},
+        {OVERRIDE: "gfx1100"},
+        {f"{OVERRIDE}_2": "10.3.0"},
+        {"HIP_VISIBLE_DEVICES": "0, 1"},
+        {"HIP_VISIBLE_DEVICES": '"0"'},
+        {"CUDA_VISIBLE_DEVICES": "GPU-1"},
+        {"ROCR_VISIBLE_DEVICES": "0x0"},
+    ],
+)
+def test_a_setting_that_is_in_doubt_means_all_packs(plain_install, tmp_path, setting):
+    seen = record_library(plain_install, **topology(tmp_path, "gfx1100", "gfx1036"), **setting)
+    assert seen.bundles == fat_bundles(FAT)
+
+
+def test_a_runtime_that_may_be_patched_gets_code_for_a_built_in_gpu(plain_install, tmp_path):
+    setting = topology(tmp_path, "gfx1100", "gfx1036") | runtime_of(6.4, tmp_path)
+    assert record_library(plain_install, **setting).bundles == fat_bundles(FAT, "gfx1030", *GFX110X)
 
 
 def test_a_built_in_gpu_is_not_spare_while_the_other_has_no_pack(tmp_path):
@@ -148,7 +174,7 @@ REMEDY = " To run {}'s code on the {}, set HSA_OVERRIDE_GFX_VERSION={}"
     ("machine", "setting", "named", "remedy"),
     [
         (["gfx1031"], {}, "gfx1031", REMEDY.format("gfx1030", "gfx1031", "10.3.0")),
-        (["gfx940"] * 2, {}, "gfx940", REMEDY.format("gfx942", "gfx940", "9.4.2")),
+        (["gfx1103"] * 2, {}, "gfx1103", REMEDY.format("gfx1100", "gfx1103", "11.0.0")),
         (["gfx908", "gfx1010"], {}, "gfx908 or gfx1010", ""),
         (["gfx1100", "gfx1010"], {"HIP_VISIBLE_DEVICES": "1"}, "gfx1010", ""),
         (
@@ -162,6 +188,31 @@ REMEDY = " To run {}'s code on the {}, set HSA_OVERRIDE_GFX_VERSION={}"
 def test_no_gpu_is_served(plain_install, tmp_path, machine, setting, named, remedy):
     expected = [f"kpack: demo 1.0 has no GPU code for {named}. {SERVED}{remedy}"]
     assert messages(plain_install, tmp_path, *machine, **setting) == expected
+
+
+@pytest.mark.parametrize("gpu", ["gfx900", "gfx90c", "gfx1010"])
+def test_code_that_the_gpu_cannot_run_is_not_advised(tmp_path, gpu):
+    path = divided(tmp_path, content=library(bundle(["gfx906", "gfx1012"])))
+    expected = f"kpack: demo 1.0 has no GPU code for {gpu}. It has code for gfx906, gfx1012."
+    assert messages(path, tmp_path, gpu) == [expected]
+
+
+def test_debian_13_needs_no_override_but_the_stand_ins_pack(plain_install, tmp_path):
+    debian = runtime_of(5.7, tmp_path)
+    assert messages(plain_install, tmp_path, "gfx1031", **debian) == []
+    (said,) = messages(divided(tmp_path, "gfx1100"), tmp_path, "gfx1031", **debian)
+    assert said.endswith('installed for gfx1031. Run: pip install "demo[device-gfx1030]==1.0"')
+
+
+def test_a_flipped_bit_in_the_lists_of_gpus_is_found(plain_install):
+    (marker,) = read_fat_binary(Memory(plain_install.read_bytes()), "").markers
+    text = marker.text()
+    start = text.index(",".join(marker.release_gpus.served).encode())
+    for position in range(start, text.rindex(b"gfx")):
+        flipped = bytearray(text)
+        flipped[position] ^= 1 << position % 7
+        with pytest.raises(KpackError, match="damaged marker"):
+            NativeMarker.read(Memory(bytes(flipped)))
 
 
 def test_it_is_told_about_the_release_and_not_about_each_library(tmp_path):

@@ -1,18 +1,22 @@
 """Bundles that the loader has to make: the file that it keeps them in, and early runtimes."""
 
+import fcntl
 import os
+import shutil
 import time
+from pathlib import Path
 
 import pytest
 
 from fixtures.wheels import BIN
+from kpack.loaders.native.joins import damaged_joins
 from tests.bundles import bundle, code, library
 from tests.loaders.recording import (
-    RECORDER,
     early_runtime,
     installed,
     record_library,
     record_python,
+    runtime_of,
     topology,
     wsl,
 )
@@ -94,6 +98,62 @@ def test_reinstalling_a_damaged_pack_mends_the_file(install):
     install.open()
 
 
+def test_one_installs_damage_does_not_reach_another(install, tmp_path):
+    twin = shutil.copytree(tmp_path / "site", tmp_path / "twin")
+    (pack,) = twin.rglob("*gfx12*.kpack")
+    before = pack.stat()
+    pack.write_bytes(pack.read_bytes().replace(install.code["gfx1201"], bytes(200_000)))
+    os.utime(pack, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert not any(record_library(twin / LIBRARY, **install.setting).bundles[0]["gfx1201"])
+    install.open()
+
+
+@pytest.mark.parametrize(("level", "release"), [(0, 7.0), (3, 7.0), (3, 6.0)])
+def test_changed_code_is_found_and_a_reinstall_leaves_it_behind(
+    tmp_path, monkeypatch, level, release
+):
+    install, site = Install(tmp_path, level=level), tmp_path / "site"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(install.cache.parent))
+    install.setting |= runtime_of(release, tmp_path)
+    file = Path(install.open())
+    assert damaged_joins([site]) == []
+    sound = file.read_bytes()
+    for gpu in GPUS:
+        position = sound.rindex(install.code[gpu][1000:1016])
+        file.write_bytes(sound[:position] + b"changed" + sound[position + 7 :])
+        assert damaged_joins([site]) == [file]
+    assert damaged_joins([tmp_path / "split"]) == []
+    # uv links the very same files again.
+    for pack in list(site.rglob("*_gfx*.kpack")):
+        pack.rename(tmp_path / "kept")
+        (tmp_path / "kept").rename(pack)
+    assert damaged_joins([site]) == []
+    assert [install.open()] == list(map(str, install.cache.iterdir()))
+
+
+def test_the_file_of_a_deleted_install_stays_only_while_it_is_mapped(install, tmp_path):
+    other = Install(tmp_path / "other")
+    program = f"""library = ctypes.CDLL(paths[0])
+import shutil; shutil.rmtree({str(tmp_path / "other/site")!r})
+ctypes.CDLL(paths[1])"""
+    seen = record_python(program, other.path, install.path, **install.setting)
+    assert seen.mappings == set(map(str, install.cache.iterdir())) and len(seen.mappings) == 2
+    install.open(gpus=GPUS[:2], **topology(tmp_path, *GPUS[:2]))
+    assert len(seen.mappings.intersection(map(str, install.cache.iterdir()))) == 1
+
+
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_killed_writers_draft_goes_and_a_living_ones_stays(install, is_written):
+    file = Path(install.open())
+    if not is_written:
+        file.unlink()
+    Path(f"{file}.killed").touch()
+    with Path(f"{file}.living").open("w") as living:
+        fcntl.flock(living, fcntl.LOCK_SH)
+        install.open()
+    assert set(install.cache.iterdir()) == {file, Path(living.name)}
+
+
 def test_files_that_have_long_been_unused_are_removed(install, tmp_path):
     in_use = install.open(gpus=GPUS[:2], **topology(tmp_path, *GPUS[:2]))
     for name in ("old-0.bundles", "notes.txt"):
@@ -101,8 +161,6 @@ def test_files_that_have_long_been_unused_are_removed(install, tmp_path):
     for file in install.cache.iterdir():
         os.utime(file, (0, time.time() - 31 * 86400))
     install.open(gpus=GPUS[:2], **topology(tmp_path, *GPUS[:2]))
-    (install.cache / "killed-0.bundles.draft").touch()
-    os.utime(install.cache / "killed-0.bundles.draft", (0, time.time() - 2 * 86400))
     newest = install.open()
     left = set(map(str, install.cache.iterdir()))
     assert left == {in_use, newest, str(install.cache / "notes.txt")}
@@ -137,12 +195,21 @@ resource.setrlimit(resource.RLIMIT_FSIZE, (500_000, 500_000))"""
     assert not list(install.cache.iterdir())
 
 
-def test_processes_that_start_together_share_one_file(install):
-    program = """for _ in range(4):
+def test_of_eight_processes_that_start_together_one_writes(install):
+    install.cache.mkdir(parents=True, mode=0o700)
+    # They all come to wait for the folder, which this process holds at first.
+    program = f"""import fcntl, time
+folder = os.open({str(install.cache)!r}, os.O_RDONLY); fcntl.flock(folder, fcntl.LOCK_EX)
+for _ in range(8):
     if not os.fork():
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1); ctypes.CDLL(paths[0]); os._exit(0)
-assert not any(os.wait()[1] for _ in range(4))"""
-    assert [install.open(program)] == list(map(str, install.cache.iterdir()))
+time.sleep(0.2); assert not os.listdir(folder); fcntl.flock(folder, fcntl.LOCK_UN)
+assert not any(os.wait()[1] for _ in range(8))
+library = ctypes.CDLL(paths[0])"""
+    room = {"FREE_BYTES": "11000000", "KPACK_DEBUG": "1"}
+    said = "\n".join(record_python(program, install.path, **install.setting, **room).messages)
+    assert (said.count("loader writes"), said.count("maps the joined code")) == (1, 9)
+    assert len(list(install.cache.iterdir())) == 1
 
 
 def test_nothing_is_written_on_a_machine_without_a_driver(install):
@@ -180,16 +247,25 @@ def test_code_that_cannot_be_decoded_is_not_handed_over(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("llvm", "is_hip_7", "is_decoded"), [(21, False, True), (19, False, False), (21, True, False)]
+    ("release", "llvms", "is_decoded"),
+    [
+        (6.4, [21], True),
+        (7.2, [21], True),
+        (7.2, [None, 21], True),
+        (7.2, [19, 21], False),
+        (6.3, [21], False),  # it uses a comgr of another name
+    ],
 )
-def test_debians_runtime_with_a_faulty_cache(tmp_path, llvm, is_hip_7, is_decoded):
+def test_debians_comgr_with_a_faulty_cache(tmp_path, release, llvms, is_decoded):
+    """`llvms` says what the comgr in each folder of the runtime's search path links."""
     install = Install(tmp_path, level=3)
-    runtime = tmp_path / "rocm/libamdhip64.so"
-    runtime.parent.mkdir()
-    runtime.write_bytes(RECORDER.read_bytes())
-    runtime.with_name("libamd_comgr.so.3").write_text(f"libz.so.1\0libLLVM.so.{llvm}.1\0")
-    preload = f"{runtime}:{BIN}/recorders/since-rocm-7.so" if is_hip_7 else str(runtime)
-    setting = install.setting | topology(tmp_path, "gfx1100") | {"LD_PRELOAD": preload}
+    folders = [tmp_path / f"lib{number}" for number in range(len(llvms))]
+    for folder, llvm in zip(folders, llvms, strict=True):
+        folder.mkdir()
+        if llvm:
+            (folder / "libamd_comgr.so.3").write_text(f"libz.so.1\0libLLVM.so.{llvm}.1\0")
+    setting = install.setting | topology(tmp_path, "gfx1100") | runtime_of(release, tmp_path)
+    setting["LD_LIBRARY_PATH"] = ":".join(map(str, [*folders, BIN]))
     seen = record_library(install.path, KPACK_DEBUG="1", **setting)
     assert any("decompresses the code" in line for line in seen.messages) == is_decoded
     assert seen.bundles[0]["gfx1100"] == install.code["gfx1100"]

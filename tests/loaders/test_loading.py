@@ -1,6 +1,7 @@
 """What kpack's loader hands to the runtime, and what it says."""
 
 import os
+import shlex
 import shutil
 
 import pytest
@@ -8,7 +9,8 @@ import pytest
 import kpack
 from fixtures.wheels import BIN, binary
 from tests.binary.samples import LIBRARIES, PROGRAMS
-from tests.bundles import Binary, files_of
+from tests.bundles import Binary, bundle, files_of
+from tests.bundles import library as built_library
 from tests.loaders.recording import (
     RECORDER,
     fat_bundles,
@@ -208,8 +210,8 @@ library = ctypes.CDLL(paths[0])"""
     assert record_python(program, *copies, **gfx1100).bundles == fat_bundles(PLAIN, "gfx1100") * 8
 
 
-@pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
-def test_two_packages_with_two_runtimes(tmp_path, scope):
+def two_packages(tmp_path):
+    """The fat and the split libraries of two packages, which link different runtimes."""
     fat, split = [], []
     for major in (6, 7):
         shutil.copy(RECORDER, tmp_path / f"libamdhip64.so.{major}")
@@ -217,8 +219,45 @@ def test_two_packages_with_two_runtimes(tmp_path, scope):
         wheel = wheel_of(folder, f"links-hip{major}.so", member, name=f"demo{major}")
         fat.append(unpack([wheel], folder / "fat") / member)
         split.append(installed(wheel, folder) / member)
+    return fat, split
+
+
+@pytest.mark.parametrize("scope", ["RTLD_LOCAL", "RTLD_GLOBAL"])
+def test_two_packages_with_two_runtimes(tmp_path, scope):
+    fat, split = two_packages(tmp_path)
     program = f"for path in paths: library = ctypes.CDLL(path, ctypes.{scope})"
     settings = {"LD_LIBRARY_PATH": str(tmp_path), "LD_PRELOAD": ""}
     before, after = (record_python(program, *libraries, **settings) for libraries in (fat, split))
     assert len(set(before.runtimes)) == (2 if scope == "RTLD_LOCAL" else 1)
     assert after == before
+
+
+@pytest.mark.parametrize("is_first_split", [False, True])
+def test_a_package_that_prefers_its_own_runtime(tmp_path, is_first_split):
+    fat, split = two_packages(tmp_path)
+    # ctypes would add RTLD_NOW.
+    program = """ctypes.CDLL(paths[0], ctypes.RTLD_GLOBAL)
+ctypes.CDLL(None).dlopen(os.fsencode(paths[1]), os.RTLD_LAZY | os.RTLD_DEEPBIND)
+library = ctypes.CDLL(paths[1])"""
+    settings = {"LD_LIBRARY_PATH": str(tmp_path), "LD_PRELOAD": ""}
+    before = record_python(program, *fat, **settings)
+    after = record_python(program, (split if is_first_split else fat)[0], split[1], **settings)
+    assert after == before and len(set(before.runtimes)) == 2
+
+
+@pytest.mark.parametrize("member", ["demo/a/b/lib.so", "lib.so"])
+def test_the_advice_repairs_a_rebuild_of_the_same_version(tmp_path, gfx1100, member):
+    builds = [built_library(bundle(["gfx90a", "gfx1100"], salt=salt)) for salt in (0, 1)]
+    for number, content in enumerate(builds):
+        kpack.split(wheel_of(tmp_path / str(number), content, member), tmp_path / f"out{number}")
+    environment = Environment(tmp_path / "env", "pip")
+    environment.install("demo[device-gfx1100]", links=tmp_path / "out0")
+    environment.install("--force-reinstall", "--no-deps", "demo", links=tmp_path / "out1")
+    seen = record_library(environment.site / member, **gfx1100)
+    assert not any(seen.bundles)
+    (said,) = seen.messages
+    environment.install(
+        *shlex.split(said.partition("Run: pip install")[2]), links=tmp_path / "out1"
+    )
+    seen = record_library(environment.site / member, **gfx1100)
+    assert (seen.bundles, seen.messages) == (fat_bundles(builds[1], "gfx1100"), [])

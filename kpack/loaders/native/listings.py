@@ -5,15 +5,10 @@ from collections.abc import Collection, Iterable
 
 from kpack.formats.marker import NativeMarker, PackListing, ReleaseGpus
 from kpack.gpus.registry import Registry
-from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.gpus.target_id import SPIRV, TargetId, override_version
 
 # A target's minor version and stepping take one digit each. A generic target has neither.
 _MAJOR = re.compile(r"gfx(\d+)(?:[0-9a-f]{2}(?:-strict)?|(?:-\d+)?-generic)")
-# The GPUs in Ryzen processors. LLVM's AMDGPU guide lists them as APUs.
-_BUILT_IN = (
-    *("gfx801", "gfx810", "gfx902", "gfx909", "gfx90c", "gfx1013", "gfx1033", "gfx1035"),
-    *("gfx1036", "gfx1103", "gfx1150", "gfx1151", "gfx1152", "gfx1153", "gfx1170", "gfx1171"),
-)
 
 
 def majors_of(processors: Iterable[str]) -> tuple[str, ...]:
@@ -30,12 +25,17 @@ def release_gpus(
     # The loader opens nothing for a GPU of any other major version.
     majors = {majors_of([gpu]) for gpu in built_for}
     near = [gpu for gpu in registry.gpus if majors_of([gpu]) in majors]
-    sets = (registry.ordered({gpu, *registry.neighbours(gpu)}) for gpu in near)
-    return ReleaseGpus(
-        served=() if TargetId(SPIRV) in targets else tuple(gpu for gpu in built_for if gpu in gpus),
-        compatible=tuple(dict.fromkeys(sets)),
-        built_in=tuple(gpu for gpu in near if gpu in _BUILT_IN),
-    )
+    served = () if TargetId(SPIRV) in targets else tuple(gpu for gpu in built_for if gpu in gpus)
+    related, stand_ins = [], []
+    for gpu in near:
+        node = registry.nodes[gpu]
+        others = {*registry.neighbours(gpu), *node.runs_code_of, node.usual_override} - {gpu}
+        related.append((gpu, *(other for other in built_for if other in others)))
+        runs = [other for other in node.runs_code_of if other in served and override_version(other)]
+        if runs and gpu not in served:
+            stand_ins.append((gpu, node.usual_override if node.usual_override in runs else runs[0]))
+    built_in = tuple(gpu for gpu in near if registry.nodes[gpu].built_in)
+    return ReleaseGpus(served, tuple(related), built_in, tuple(stand_ins))
 
 
 def packs_opened(marker: NativeMarker, gpu: str) -> list[PackListing]:
@@ -44,17 +44,17 @@ def packs_opened(marker: NativeMarker, gpu: str) -> list[PackListing]:
     This is the model of loader/choice.c.
     """
     needed = [pack for pack in marker.packs if gpu in pack.gpus]
-    compatible = next((set(one) for one in marker.release_gpus.compatible if gpu in one), set())
+    related = set(marker.related_to(gpu))
     majors, release = set(majors_of([gpu])), marker.release_gpus
     is_served = bool(needed) or (gpu in release.served and gpu not in release.built_in)
 
     def is_opened(pack: PackListing) -> bool:
         if not (majors and pack.majors):
             return True
-        # The first generation knows no compatible GPUs, and opens the whole major version.
-        if is_served and compatible:
-            return not {*compatible, f"{gpu}-strict"}.isdisjoint(pack.gpus)
-        return not majors.isdisjoint(pack.majors)
+        if related and not {*related, f"{gpu}-strict"}.isdisjoint(pack.gpus):
+            return True
+        # The first generation knows no related GPUs, and opens the whole major version.
+        return not (is_served and related) and not majors.isdisjoint(pack.majors)
 
     return [*needed, *(pack for pack in marker.packs if pack not in needed and is_opened(pack))]
 
@@ -64,7 +64,7 @@ def users_by_processor(
 ) -> dict[str, set[str]]:
     """Map each processor in `offers` (each bundle's targets) to the `gpus` that load its code."""
     distinct = set(map(frozenset, offers))
-    users: dict[str, set[str]] = {one.processor: set() for offer in distinct for one in offer}
+    users: dict[str, set[str]] = {t.processor: set() for offer in distinct for t in offer}
     for gpu in gpus:
         for offer in distinct:
             for picked in registry.picks(gpu, offer):
