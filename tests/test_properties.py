@@ -77,5 +77,6 @@ def test_every_gpu_gets_the_same_code_objects(tmp_path, seed):
 
     chosen = rng.sample(native, min(2, len(native)))
     for repack in (kpack.thin, kpack.split):
-        result = repack(fat, tmp_path / f"chosen-{repack.__name__}", gpus=chosen, verify=True)
+        out = tmp_path / f"chosen-{repack.__name__}"
+        result = repack(fat, out, gpus=chosen, verify=True, allow="few-kernels,needs-override")
         assert_same_kernels(fat, result, devices(chosen), libraries)

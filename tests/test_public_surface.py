@@ -20,9 +20,9 @@ SIGNATURES = {
     "previous allow_drop index_url",
     "combine": "wheels out split_options * name version take",
     "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
-    "local_version index_url python hashes",
-    "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow",
-    "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict allow",
+    "local_version index_url python hashes exact",
+    "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow exact",
+    "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict allow exact",
     "merge": f"wheels out * compress effort dry_run {RESOURCES} allow",
     "verify": f"paths * against {RESOURCES} strict allow",
     "inspect": f"path * {RESOURCES}",
@@ -44,7 +44,7 @@ FLAGS = {
     "--compression-level --variant-label --force --verify --default --share --exclude "
     "--strict --allow --loader --compress --previous --allow-drop --index-url",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version "
-    "--index-url --python --hash",
+    "--index-url --python --hash --exact",
     "merge": f"{WRITING} --compress --allow",
     "verify": "--against --strict --allow --jobs --tmp-dir",
     "inspect": "--jobs --tmp-dir",
@@ -127,7 +127,8 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
         assert shape(found["findings"][0]) == "kind place message"
     found = result("thin", "--env", environment, "--gpus", "gfx90a")
     assert shape(found) == (
-        "packages dry_run notices verified linked_bytes leftovers saving_with_compress"
+        "packages dry_run notices verified linked_bytes leftovers saving_with_compress "
+        "overrides saving_with_exact"
     )
     assert (
         shape(found["packages"][0])
@@ -136,7 +137,7 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     found = result("thin", "--tree", environment, "--gpus", "gfx90a")
     assert shape(found) == (
         "tree gpus size_before saved_bytes linked_bytes rewritten removed dry_run verified "
-        "notices leftovers saving_with_compress"
+        "notices leftovers saving_with_compress overrides saving_with_exact"
     )
     found = result("inspect", fat)
     assert shape(found["download"]) == "host_code code databases other_code rest"

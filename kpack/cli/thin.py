@@ -19,7 +19,7 @@ from kpack.cli.options import (
 from kpack.cli.reports import closing_lines, warn_of
 from kpack.cli.terminal import progress_bar, report
 from kpack.cli.thin_in_place import thin_environment, thin_tree
-from kpack.cli.thin_report import file_lines
+from kpack.cli.thin_report import file_lines, last_lines
 from kpack.io.urls import parse_url
 from kpack.sizes import counted, format_size
 
@@ -45,6 +45,7 @@ def register(add_parser: AddParser) -> None:
         metavar="LIST",
         help=f"{GPUS_HELP}; or all, with --compress",
     )
+    add("--exact", action="store_true", help="do not keep the code of the GPUs' usual overrides")
     add("--compress", action="store_true", help="write compressed bundles, for ROCm 6.2 and later")
     add("--local-version", action="store_true", help="label each wheel with its GPUs: 2.9+gfx11")
     add = thin.add_argument_group("fetching").add_argument
@@ -100,6 +101,7 @@ def _thin_files(options: Namespace) -> None:
             index_url=options.index_url,
             python=options.python,
             hashes=options.hash,
+            exact=options.exact,
         )
     warn_of(result, options)
     lines: list[str] = []
@@ -123,7 +125,8 @@ def _thin_files(options: Namespace) -> None:
             lines.append(
                 "The index's login is left out above. pip reads it from ~/.netrc, or asks."
             )
-    report(result, lines, options)
+    thinned = [one for one in result.wheels if isinstance(one, kpack.ThinResult)]
+    report(result, [*lines, *last_lines(thinned)], options)
 
 
 def _planned_lines(one: "kpack.ThinResult") -> Iterator[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import kpack
 from kpack.cli.terminal import progress_bar, report, table, warn
-from kpack.cli.thin_report import before_and_after, leftover_lines
+from kpack.cli.thin_report import before_and_after, last_lines, leftover_lines
 from kpack.diagnostics.notices import messages
 from kpack.sizes import counted, format_size
 
@@ -25,6 +25,7 @@ def thin_environment(options: Namespace) -> None:
             compress=options.compress,
             strict=options.strict,
             allow=options.allow,
+            exact=options.exact,
         )
     warn(messages(result.notices), options)
     rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
@@ -55,6 +56,7 @@ def thin_tree(options: Namespace) -> None:
             compress=options.compress,
             strict=options.strict,
             allow=options.allow,
+            exact=options.exact,
         )
     warn(messages(result.notices), options)
     lines = [f"{result.tree} has no GPU code that kpack can take out."]
@@ -91,3 +93,4 @@ def _in_place_closing(
     if result.saving_with_compress:
         size = format_size(result.saving_with_compress)
         yield f"With --compress, for ROCm 6.2 and later, about {size} more would be saved."
+    yield from last_lines([result])

@@ -44,3 +44,20 @@ def leftover_lines(leftovers: Sequence["kpack.Leftover"], verbose: bool) -> Iter
 
 def before_and_after(before: int, after: int) -> str:
     return f"{format_size(before)} -> {format_size(after)}"
+
+
+def last_lines(
+    results: Sequence["kpack.ThinResult | kpack.EnvironmentResult | kpack.TreeResult"],
+) -> Iterator[str]:
+    """Say which override to set or, if none is needed, what its code costs."""
+    gpus_by_value: dict[str, dict[str, None]] = {}
+    for result in results:
+        for gpu, value in result.overrides.items():
+            gpus_by_value.setdefault(value, {})[gpu] = None
+    for value, gpus in gpus_by_value.items():
+        yield f"On {', '.join(gpus)}, some libraries run only with this variable set:"
+        yield f"  HSA_OVERRIDE_GFX_VERSION={value}"
+    saving = sum(result.saving_with_exact for result in results)
+    if saving and not gpus_by_value:
+        yield "The code for the usual HSA_OVERRIDE_GFX_VERSION was kept too."
+        yield f"If you never set that, --exact would save about {format_size(saving)} more on disk."

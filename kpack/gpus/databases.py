@@ -25,12 +25,19 @@ class Database:
         gpus: Every GPU that reads the file: the key's members, and those that borrow from it.
             Empty if the key is unknown.
         tensile_folder: The `.../library` folder, if Tensile generated the file.
+        is_optional: Whether the file only makes the library faster, as a tuning file does.
     """
 
     key: str
     library: str
     gpus: tuple[str, ...]
     tensile_folder: str | None
+    is_optional: bool = False
+
+    @property
+    def title(self) -> str:
+        """What messages call the whole database."""
+        return self.tensile_folder or f"{self.library}'s database"
 
 
 @dataclass(frozen=True)
@@ -67,13 +74,17 @@ def find_databases(
 
     @cache
     def describe(
-        spelled: str, library: str, borrowers: tuple[str, ...], folder: str | None
+        spelled: str,
+        library: str,
+        borrowers: tuple[str, ...],
+        folder: str | None,
+        is_optional: bool,
     ) -> Database:
         node = registry.find(spelled)
         if node is None:
-            return Database(spelled, library, (), folder)
+            return Database(spelled, library, (), folder, is_optional)
         gpus = registry.ordered({*registry.members(node.key), *borrowers})
-        return Database(node.key, library, gpus, folder)
+        return Database(node.key, library, gpus, folder, is_optional)
 
     found = {}
     for path in paths:
@@ -82,7 +93,9 @@ def find_databases(
         for library, layout in layouts.items():
             if key := layout.key_of(path):
                 folder = _tensile_folder(path) if layout.is_tensile else None
-                found[path] = describe(key, library, layout.borrowers(path, key), folder)
+                is_optional = any(glob.match(path) for glob in layout.optional)
+                borrowers = layout.borrowers(path, key)
+                found[path] = describe(key, library, borrowers, folder, is_optional)
                 break
     return found
 

@@ -23,6 +23,7 @@ class DatabaseLayout:
     Attributes:
         files: Patterns for per-GPU files. Each has a placeholder for the GPU's name.
         shared: Patterns for the exceptions, which any GPU may read.
+        optional: Patterns for the per-GPU files that the library also works without.
         fixed: For per-GPU files whose path does not contain their key: each pattern's key.
         folders: Patterns for the folders that hold nothing but this database.
         borrowed: The files that are also read by GPUs outside their key.
@@ -33,6 +34,7 @@ class DatabaseLayout:
     def __init__(self, is_tensile: bool = False) -> None:
         self.files: list[Glob] = []
         self.shared: list[Glob] = []
+        self.optional: list[Glob] = []
         self.fixed: dict[Glob, str] = {}
         self.folders: list[Glob] = []
         self.borrowed: list[BorrowedFiles] = []
@@ -83,6 +85,7 @@ def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> Databa
         layout.folders.append(Glob(f"{folder}/**"))
     layout.files += map(Glob, fields.get("files", ()))
     layout.shared += map(Glob, fields.get("shared", ()))
+    layout.optional += map(Glob, fields.get("optional", ()))
     for text, key in fields.get("fixed", {}).items():
         layout.fixed[Glob(text)] = key
     for rule in fields.get("borrowed", ()):

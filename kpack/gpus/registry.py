@@ -123,8 +123,8 @@ class Registry:
     def neighbours(self, gpu: str) -> tuple[str, ...]:
         """Return the other GPUs with the same sub-family and generic target as `gpu`.
 
-        They share its instruction set, so an override or a distribution's patched ROCm can run
-        their code on `gpu`.
+        A distribution's patched ROCm may pick their code for `gpu`. `Node.runs_code_of` says which
+        code is safe to advise.
         """
         node = self.nodes[gpu]
         if node.generic is None or node.parent is None:

@@ -1,12 +1,13 @@
 """Match the GPUs that a user names with those that the input has code for."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus.detection import OVERRIDE, GpuChoice, override_value
 from kpack.gpus.registry import Registry
+from kpack.scan.coverage import gpus_with_code, runnable_gpus
 from kpack.scan.inventory import Inventory
 
 
@@ -18,28 +19,36 @@ class ChosenGpus(NamedTuple):
 
 
 def match_choice(inventory: Inventory[object], choice: GpuChoice) -> ChosenGpus:
-    """Return the GPUs in `choice` that `inventory` has code for.
+    """Return the GPUs in `choice` that `inventory` has code for, as `match_gpus` does."""
+    servable = set(runnable_gpus(inventory)).intersection(inventory.servable_gpus)
+    with_code = gpus_with_code(inventory)
+    return match_gpus(inventory.name, with_code, servable, choice, inventory.registry)
+
+
+def match_gpus(
+    name: str, with_code: Sequence[str], servable: set[str], choice: GpuChoice, registry: Registry
+) -> ChosenGpus:
+    """Return the `servable` GPUs in `choice`, for the input `name`, whose GPUs are `with_code`.
 
     A key without code is an error, unless it was only detected or is overridden, and another key
     has code. Many CPUs have a built-in GPU that nobody builds for.
     """
-    registry, servable = inventory.registry, set(inventory.servable_gpus)
     gpus: set[str] = set()
     lacking = []
     for key in choice.keys:
-        with_code = servable.intersection(registry.members(key))
-        gpus |= with_code
-        if not with_code:
+        served = servable.intersection(registry.members(key))
+        gpus |= served
+        if not served:
             lacking.append(key)
     optional = (*choice.detected, *choice.overridden)
     refused = [key for key in lacking if key not in optional or not gpus]
     if refused:
         lines = [
-            f"{inventory.name} has no code for {', '.join(refused)}",
-            f"it has code for: {', '.join(inventory.gpus) or 'no GPU'}",
+            f"{name} has no code for {', '.join(refused)}",
+            f"it has code for: {', '.join(with_code) or 'no GPU'}",
         ]
         for key in refused:
-            lines += override_advice(key, inventory.gpus, registry)
+            lines += override_advice(key, with_code, registry)
         raise KpackError(*lines)
     notices = list(choice.notices)
     for key in lacking:

@@ -12,7 +12,8 @@ from kpack.formats.compressed import WIDELY_READ, write_envelope
 from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders.compression import compression_support, compression_warnings
-from kpack.thinning.plan import KeptEntries, ThinPlan
+from kpack.thinning.needs import KeptEntries
+from kpack.thinning.plan import ThinPlan
 from kpack.validate import gpu_warnings
 
 # For the rare bundle that grows at the usual level, because the compiler used a high one.

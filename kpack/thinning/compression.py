@@ -9,7 +9,8 @@ from kpack.io.workers import Workers
 from kpack.limits import MIB
 from kpack.loaders.compression import compression_support
 from kpack.scan.inventory import Inventory
-from kpack.thinning.plan import KeptEntries, ThinPlan
+from kpack.thinning.needs import KeptEntries
+from kpack.thinning.plan import ThinPlan
 from kpack.wheels.compression import EFFORTS, deflate_piece
 
 _WORTH_SAYING = 0.1

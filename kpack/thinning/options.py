@@ -1,9 +1,11 @@
 """What one run of `thin` was asked to do."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError
+from kpack.gpus import detection, kfd
 from kpack.gpus.detection import GpuChoice, choose_gpus, under_override
 from kpack.gpus.lists import TargetList, split_list
 from kpack.gpus.registry import Registry
@@ -18,7 +20,9 @@ class ThinOptions:
     """The arguments that every form of `thin` takes.
 
     Attributes:
-        choice: The GPUs to keep.
+        choice: The GPUs that the user chose.
+        exact: Whether only their own code stays, and not that of their usual overrides.
+        hardware: With `auto` and not `exact`, this machine's GPUs without any override.
         keeps_every_gpu: Whether nothing is taken out, not even code that no known GPU would pick.
         zstd_level: The level for bundles, which follows from `effort`.
         compress: Whether plain bundles become compressed ones.
@@ -29,6 +33,8 @@ class ThinOptions:
 
     registry: Registry
     choice: GpuChoice
+    exact: bool
+    hardware: tuple[str, ...]
     keeps_every_gpu: bool
     resources: Resources
     effort: Effort
@@ -38,6 +44,31 @@ class ThinOptions:
     gate: Gate
     dry_run: bool
     local_version: bool
+
+    @cached_property
+    def chosen_gpus(self) -> tuple[str, ...]:
+        """The GPUs in `choice`, with each group replaced by its members."""
+        members = {gpu for key in self.choice.keys for gpu in self.registry.members(key)}
+        return self.registry.ordered(members)
+
+    @cached_property
+    def kept_gpus(self) -> frozenset[str]:
+        """The GPUs whose code and files stay, in every input."""
+        gpus = (*self.chosen_gpus, *self.hardware)
+        return frozenset(identity for gpu in gpus for identity in self.identities(gpu))
+
+    @cached_property
+    def meant_keys(self) -> list[str]:
+        """The chosen keys, except detected GPUs that are hidden, or built in beside another."""
+        choice, nodes = self.choice, self.registry.nodes
+        visible = [key for key in choice.keys if key not in choice.hidden]
+        meant = [key for key in visible if not (key in choice.detected and nodes[key].built_in)]
+        return meant or visible
+
+    def identities(self, gpu: str) -> tuple[str, ...]:
+        """Return the GPUs whose code stays for `gpu`: itself, and then its usual override."""
+        override = self.registry.nodes[gpu].usual_override
+        return (gpu, override) if override and not self.exact else (gpu,)
 
 
 def thin_options(
@@ -51,6 +82,7 @@ def thin_options(
     verify: bool,
     dry_run: bool,
     in_place: bool,
+    exact: bool,
     local_version: bool = False,
 ) -> ThinOptions:
     """Check the arguments of `thin`, `thin_env` or `thin_tree`, and resolve the GPUs' names."""
@@ -70,6 +102,8 @@ def thin_options(
     return ThinOptions(
         registry=known,
         choice=choice,
+        exact=exact,
+        hardware=_hardware(known) if "auto" in split_list(gpus) and not exact else (),
         keeps_every_gpu=keeps_every_gpu,
         resources=resources,
         effort=effort,
@@ -80,3 +114,9 @@ def thin_options(
         dry_run=dry_run,
         local_version=local_version,
     )
+
+
+def _hardware(registry: Registry) -> tuple[str, ...]:
+    devices = kfd.forced_devices() or kfd.sysfs_devices(detection.SYSFS)
+    names = {device.hardware or device.targets[0] for device in devices}
+    return tuple(gpu for gpu in registry.gpus if gpu in names)

@@ -1,6 +1,7 @@
 """What the forms of `thin` return. `--json` prints exactly these fields."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
@@ -66,6 +67,9 @@ class ThinResult(WheelResult):
         leftovers: What stays for other GPUs, the largest first.
         size_with_compress: About how large the output would be with `compress`, if that saves a
             tenth or more.
+        overrides: The value of `HSA_OVERRIDE_GFX_VERSION` for each chosen GPU that needs one.
+            It is the same for all inputs of a run.
+        saving_with_exact: About how many more bytes on disk `exact` would save.
         fetch: For a wheel on a server, what was downloaded. `source` is then only its file name.
             After a dry run it has no outputs, and `installed_after` counts its libraries whole.
     """
@@ -74,6 +78,8 @@ class ThinResult(WheelResult):
     installed_after: int
     leftovers: tuple[Leftover, ...]
     size_with_compress: int | None
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    saving_with_exact: int = 0
     fetch: Fetch | None = None
 
 
@@ -84,7 +90,7 @@ class Saving:
     Attributes:
         package: Its name.
         version: Its version.
-        gpus: The GPUs that it now supports.
+        gpus: The GPUs whose code was kept.
         saved_bytes: How much smaller its files are. A file that is hard-linked into several
             packages counts only for the first.
         rewritten_files: How many binaries were replaced.
@@ -114,6 +120,8 @@ class EnvironmentResult:
         leftovers: What stays for other GPUs, the largest first.
         saving_with_compress: About how many more bytes `compress` would save, if that is a tenth
             or more of what the GPU files now take.
+        overrides: The value of `HSA_OVERRIDE_GFX_VERSION` for each chosen GPU that needs one.
+        saving_with_exact: About how many more bytes on disk `exact` would save.
     """
 
     packages: tuple[Saving, ...]
@@ -123,6 +131,8 @@ class EnvironmentResult:
     linked_bytes: int
     leftovers: tuple[Leftover, ...]
     saving_with_compress: int | None = None
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    saving_with_exact: int = 0
 
 
 @dataclass(frozen=True)
@@ -144,6 +154,8 @@ class TreeResult:
         leftovers: What stays for other GPUs, the largest first.
         saving_with_compress: About how many more bytes `compress` would save, if that is a tenth
             or more of what the GPU files now take.
+        overrides: The value of `HSA_OVERRIDE_GFX_VERSION` for each chosen GPU that needs one.
+        saving_with_exact: About how many more bytes on disk `exact` would save.
     """
 
     tree: Path
@@ -158,3 +170,5 @@ class TreeResult:
     notices: tuple[Notice, ...]
     leftovers: tuple[Leftover, ...]
     saving_with_compress: int | None = None
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    saving_with_exact: int = 0

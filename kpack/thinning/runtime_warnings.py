@@ -1,6 +1,6 @@
 """Warn of problems that thinned code would cause on this machine's GPUs."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.detection import driver_gpus, visible_gpus
@@ -17,29 +17,28 @@ def own_gpu_warnings(plans: Sequence[ThinPlan], options: ThinOptions) -> list[No
         return []
     notices = []
     for gpu in dict.fromkeys(own):
-        if any(plan.takes_from(gpu) for plan in plans):
+        if gpu not in options.chosen_gpus and any(plan.takes_from(gpu) for plan in plans):
             message = f"this deletes code that this machine's {gpu} uses; add auto to --gpus"
             notices.append(notice("own-gpu", message))
     visible = visible_gpus(options.registry)
-    return [*notices, *gpu_order_warnings(plans, visible, options.choice.keys)]
+    return [*notices, *gpu_order_warnings(plans, visible)]
 
 
-def gpu_order_warnings(
-    plans: Iterable[ThinPlan], visible: Sequence[str], asked_for: Collection[str]
-) -> list[Notice]:
+def gpu_order_warnings(plans: Iterable[ThinPlan], visible: Sequence[str]) -> list[Notice]:
     """Warn of each GPU that is left without code, and is listed before a GPU that has code.
 
     The runtime gives up on a bundle at the first GPU for which it finds nothing.
 
     Args:
         visible: This machine's GPUs, in the runtime's order.
-        asked_for: The targets and groups in `--gpus`. Those without code get their own warning.
     """
     notices = []
     for plan in plans:
         for position, gpu in enumerate(visible):
             later = [other for other in visible[position + 1 :] if other in plan.gpus]
-            if not later or gpu in plan.gpus or gpu in asked_for or not _loses_code(plan, gpu):
+            # A chosen GPU without code gets a warning of its own.
+            is_chosen = gpu in plan.gpus or gpu in plan.options.choice.keys
+            if not later or is_chosen or not _loses_code(plan, gpu):
                 continue
             message = (
                 f"this machine lists a {gpu}, whose code is not kept, before its {later[0]},"

@@ -14,6 +14,7 @@ from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.loaders.lookup import packs_sought, search_folder
 from kpack.loaders.rocm.settings import LoaderSettings
+from kpack.scan.coverage import offers
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted, some_of
 from kpack.wheels.installed import Package
@@ -30,6 +31,8 @@ _TENSILE_PLACES = (
     "../../Tensile/library",
     "library",
 )
+_COPIED = "the wheel was copied unchanged"
+NO_DEVICE_CODE = notice("unchanged", f"{_COPIED}: it has no device code that kpack can take out")
 
 
 def input_faults(inventory: Inventory[object]) -> list[Notice]:
@@ -156,7 +159,7 @@ def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[N
     for gpu in gpus:
         names = []
         for name, binary in inventory.fat_libraries.items():
-            if not all(inventory.registry.can_run(gpu, offer) for offer in _offers(binary)):
+            if not all(inventory.registry.can_run(gpu, offer) for offer in offers(binary)):
                 names.append(name)
         if names:
             message = f"{gpu} lacks some or all of the kernels of {', '.join(names)}"
@@ -167,15 +170,13 @@ def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[N
 def untried_generic_code(inventory: Inventory[object], gpus: Sequence[str]) -> list[Notice]:
     """Warn of the `gpus` that depend on generic code that HIP 7.14 does not try on them."""
     registry = inventory.registry
-    offers: set[frozenset[str]] = set()
-    for binary in inventory.fat_libraries.values():
-        offers |= _offers(binary)
+    offered = {offer for binary in inventory.fat_libraries.values() for offer in offers(binary)}
     depending: dict[str, list[str]] = {}
     for gpu in gpus:
         generic = registry.nodes[gpu].generic
         if not generic or registry.runtime_tries_generic(gpu):
             continue
-        if any(generic in offer and offer.isdisjoint((gpu, SPIRV)) for offer in offers):
+        if any(generic in offer and offer.isdisjoint((gpu, SPIRV)) for offer in offered):
             depending.setdefault(generic, []).append(gpu)
     notices = []
     for generic, unserved in depending.items():
@@ -190,14 +191,6 @@ def generic_only(generic: str, gpus: Iterable[str], harmless: bool = False) -> N
     fact = f"some kernels have only {generic} code for {', '.join(gpus)}"
     outcome = "HIP 7.14 does not try it there, so they need a later runtime"
     return notice("generic-only", f"{fact}. {outcome}", harmless)
-
-
-def _offers(binary: FatBinary) -> set[frozenset[str]]:
-    """Return the distinct sets of processors that the binary's bundles have code for."""
-    offers = set()
-    for bundle in binary.bundles.values():
-        offers.add(frozenset(target.processor for target in bundle.code_objects))
-    return offers
 
 
 def vendored_split_libraries(inventory: Inventory[object]) -> list[Notice]:
@@ -224,7 +217,6 @@ def left_whole(name: str, reason: str) -> Notice:
 
 
 def copied_unchanged(inventory: Inventory[object]) -> Notice:
-    reason = "it has no device code that kpack can take out"
-    if inventory.binaries:
-        reason = "none of its device code can be taken out"
-    return notice("unchanged", f"the wheel was copied unchanged: {reason}")
+    if not inventory.binaries:
+        return NO_DEVICE_CODE
+    return notice("unchanged", f"{_COPIED}: none of its device code can be taken out")

@@ -42,6 +42,7 @@ def thin(
     index_url: str | None = None,
     python: StrPath | None = None,
     hashes: Iterable[str] = (),
+    exact: bool = False,
 ) -> Result:
     """Write each fat wheel or binary to the folder `out`, with only the code that `gpus` need.
 
@@ -69,6 +70,7 @@ def thin(
         python: The Python to choose wheels for: a program, an environment, or a version like
             `3.12`. By default, the active environment's.
         hashes: Hashes like `sha256:HEX`. Each input must have one, so it is downloaded whole.
+        exact: Keep only the GPUs' own code, and not that of their usual overrides.
     """
     options = thin_options(
         gpus=gpus,
@@ -80,6 +82,7 @@ def thin(
         verify=verify,
         dry_run=dry_run,
         in_place=False,
+        exact=exact,
         local_version=local_version,
     )
     fetch_options = FetchOptions(

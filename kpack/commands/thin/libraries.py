@@ -11,7 +11,7 @@ from kpack.io.session import Session
 from kpack.loaders.compression import FIRST_WITH_COMPRESSION
 from kpack.output.delivery import ReadyOutput
 from kpack.output.writer import Draft
-from kpack.scan.choice import ChosenGpus, match_choice
+from kpack.scan.choice import ChosenGpus
 from kpack.scan.files import scan_file
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -19,9 +19,9 @@ from kpack.sizes import some_of
 from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.checking import refuse_faulty_binary
 from kpack.thinning.compression import disk_saving_with_compress
-from kpack.thinning.leftovers import find_leftovers, largest_first
+from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
-from kpack.thinning.plan import ThinPlan, combined_inventory
+from kpack.thinning.plan import ThinPlan
 from kpack.thinning.results import ThinResult
 
 
@@ -52,7 +52,7 @@ def draft_libraries(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput
     if with_code and not refusals:
         names = some_of([inventory.name for inventory in with_code])
         with refusals.collected():
-            chosen = match_choice(combined_inventory(with_code, names), options.choice)
+            chosen = run.serving.admit_together(with_code, names)
     if refusals:
         return
     with options.resources.workers() as workers:
@@ -73,7 +73,7 @@ def _thin_library(
         message = "the file was copied unchanged: it has no device code that kpack can take out"
         notices.append(notice("unchanged", message))
     else:
-        draft = Draft(path.name, "thinned", plan.gpus_with_code, (), content)
+        draft = Draft(path.name, "thinned", plan.gpus, (), content)
         if options.verify:
             refuse_faulty_binary(plan, path.name, content, session.workers)
     saving = disk_saving_with_compress([plan], draft.size, session.workers)
@@ -89,5 +89,6 @@ def _thin_library(
         installed_after=draft.size,
         leftovers=largest_first(find_leftovers(plan, lambda _: old.size)),
         size_with_compress=draft.size - saving if saving else None,
+        saving_with_exact=saving_with_exact(plan, lambda _: old.size),
     )
     return ReadyOutput(result, lambda: draft, [old])

@@ -14,6 +14,7 @@ from kpack.scan.refusals import Refusals
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan, plan_thin
 from kpack.thinning.runtime_warnings import gpu_order_warnings
+from kpack.thinning.serving import Serving
 
 
 @dataclass(frozen=True)
@@ -37,15 +38,17 @@ class ThinRun:
         delivery: Each output's name is claimed here as soon as it is known.
         lasting: Scratch space that holds the drafts until they are written.
         refusals: Once this holds an error, later inputs are checked but not thinned.
+        serving: Each input is admitted here, so that one override is chosen for all.
     """
 
     def __init__(self, options: ThinOptions, delivery: Delivery, lasting: Scratch) -> None:
         self.options, self.delivery, self.lasting = options, delivery, lasting
         self.refusals = Refusals(options.registry)
+        self.serving = Serving(options)
         self._visible_gpus = visible_gpus(options.registry)
 
     def plan(self, inventory: Inventory[object], chosen: ChosenGpus, leave_whole: bool) -> ThinPlan:
         """Plan one input, and add the warnings about the chosen GPUs and this machine's."""
         plan = plan_thin(inventory, chosen.gpus, self.options, leave_whole)
-        order = gpu_order_warnings([plan], self._visible_gpus, self.options.choice.keys)
+        order = gpu_order_warnings([plan], self._visible_gpus)
         return plan.with_notices([*chosen.notices, *order])

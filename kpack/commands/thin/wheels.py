@@ -14,7 +14,6 @@ from kpack.output.delivery import ReadyOutput, record_notes
 from kpack.output.writer import Draft, Writer, renamed
 from kpack.release.labels import local_label, with_label
 from kpack.results import Effort
-from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.links import link_target_notes, link_targets
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
@@ -22,8 +21,9 @@ from kpack.scan.wheel import scan_wheel
 from kpack.sizes import counted
 from kpack.thinning.binaries import RebuiltBinaries, rebuild_binaries
 from kpack.thinning.compression import wheel_size_with_compress
-from kpack.thinning.leftovers import find_leftovers, largest_first
+from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
+from kpack.thinning.origin import Origin, origin_of_file
 from kpack.thinning.plan import ThinPlan, plan_thin
 from kpack.thinning.results import ThinResult
 from kpack.validate import gpu_warnings
@@ -49,7 +49,7 @@ def draft_wheels(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput[Th
         with run.options.resources.session() as session:
             inventory = scan_wheel(wheel, run.options.registry, session)
             if plan := plan_wheel(inventory, run):
-                yield thin_wheel(plan, inventory, run, session)
+                yield thin_wheel(plan, inventory, origin_of_file(path), run, session)
 
 
 def plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan | None:
@@ -66,7 +66,7 @@ def _plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan:
     refuse_if_split(inventory)
     if not inventory.has_gpu_code:
         return plan_thin(inventory, (), run.options, leave_whole=False)
-    plan = run.plan(inventory, match_choice(inventory, run.options.choice), leave_whole=False)
+    plan = run.plan(inventory, run.serving.admit(inventory), leave_whole=False)
     spared = _link_targets(plan, inventory.wheel)
     return plan.excluding(spared).with_notices(link_target_notes(spared))
 
@@ -83,13 +83,13 @@ def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
         files=wheel.members,
         links=texts,
         readers=[texts.get],
-        gpus=plan.gpus,
+        gpus=plan.options.kept_gpus,
         registry=plan.inventory.registry,
     )
 
 
 def thin_wheel(
-    plan: ThinPlan, inventory: Inventory[Wheel], run: ThinRun, session: Session
+    plan: ThinPlan, inventory: Inventory[Wheel], origin: Origin, run: ThinRun, session: Session
 ) -> ReadyOutput[ThinResult]:
     """Draft the thinned wheel, or a copy of the input if thinning would make it larger.
 
@@ -104,11 +104,11 @@ def thin_wheel(
         draft = _copy(inventory, Writer(writing, effort))
         notices = [gpu_warnings.copied_unchanged(inventory)]
     else:
-        attempt = _attempt(plan, inventory, session, Writer(writing, effort), label)
+        attempt = _attempt(plan, inventory, session, Writer(writing, effort), label, origin)
         takes_out = bool(attempt.rebuilt.contents or plan.dropped)
         for harder in _EFFORTS[_EFFORTS.index(effort) + 1 :]:
             if takes_out and _growth(attempt.draft, wheel) > 0:
-                attempt = _attempt(plan, inventory, session, Writer(writing, harder), label)
+                attempt = _attempt(plan, inventory, session, Writer(writing, harder), label, origin)
         growth = _growth(attempt.draft, wheel)
         if growth <= 0 or label:
             draft, notices = attempt.draft, attempt.rebuilt.notices
@@ -130,6 +130,7 @@ def thin_wheel(
         installed_after=sum(member.size for member in draft.members),
         leftovers=largest_first(find_leftovers(plan, lambda name: wheel.members[name].size)),
         size_with_compress=size_with_compress,
+        saving_with_exact=saving_with_exact(plan, lambda name: wheel.members[name].size),
     )
     return ReadyOutput(result, lasting.park(draft), wheel.input_files)
 
@@ -143,12 +144,21 @@ def _copy(inventory: Inventory[Wheel], writer: Writer) -> Draft:
 
 def _label(plan: ThinPlan, options: ThinOptions) -> str:
     """Return the `--local-version` label, which names the chosen GPUs that have code."""
-    registry, keys = options.registry, options.choice.keys if options.local_version else ()
-    return local_label((key for key in keys if set(registry.members(key)) & {*plan.gpus}), registry)
+    if not options.local_version:
+        return ""
+    registry = options.registry
+    served = {gpu for gpu in options.chosen_gpus if set(options.identities(gpu)) & {*plan.gpus}}
+    keys = (key for key in options.choice.keys if served.intersection(registry.members(key)))
+    return local_label(keys, registry)
 
 
 def _attempt(
-    plan: ThinPlan, inventory: Inventory[Wheel], session: Session, writer: Writer, label: str
+    plan: ThinPlan,
+    inventory: Inventory[Wheel],
+    session: Session,
+    writer: Writer,
+    label: str,
+    origin: Origin,
 ) -> _Attempt:
     wheel = inventory.wheel
     rebuilt = rebuild_binaries(plan, session, writer.zstd_level)
@@ -162,7 +172,7 @@ def _attempt(
     moved = {name: wheel.moved_to(new.name, new.dist_info, name) for name in items if label}
     hashes = {moved.get(name, name): items[name].sha256 for name in plan.staying_binaries}
     files = {"METADATA": new.metadata.encode()} if label else {}
-    files[manifest.FILE_NAME] = plan.manifest(hashes)
+    files[manifest.FILE_NAME] = plan.manifest(hashes, origin)
     carried = (renamed(item, moved.get(name, name)) for name, item in items.items())
     members = writer.finish(carried, new.dist_info, files, wheel.new_stamp)
     return _Attempt(Draft(new.name, "thinned", plan.gpus, members), rebuilt)

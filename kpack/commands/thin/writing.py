@@ -24,6 +24,11 @@ def deliver(
 ) -> dict[Source, ThinResult]:
     """Write the outputs, check them if asked to, and give them their names."""
     options, delivery = run.options, run.delivery
+    advised = run.serving.applied_to([ready.result for ready in thinned.values()])
+    thinned = {
+        source: replace(ready, result=result)
+        for (source, ready), result in zip(thinned.items(), advised, strict=True)
+    }
     options.gate.refuse(notices_of(thinned.values()))
     if len({one.result.source for one in thinned.values()}) < len(thinned):
         raise KpackError("a file and a download have the same name", "thin only one of them")

@@ -8,7 +8,7 @@ from kpack.commands.thin_in_place.plan import plan_disk
 from kpack.commands.thin_in_place.summary import (
     Outcome,
     environment_result,
-    saving_with_compress,
+    further_savings,
     tree_result,
 )
 from kpack.diagnostics.gate import Gate
@@ -44,6 +44,7 @@ def thin_env(
     compress: bool = False,
     strict: bool = False,
     allow: Iterable[str] = (),
+    exact: bool = False,
 ) -> EnvironmentResult:
     """Thin, in place, the packages that are installed in a Python environment.
 
@@ -63,6 +64,7 @@ def thin_env(
         verify=verify,
         dry_run=dry_run,
         in_place=True,
+        exact=exact,
     )
     prefix = real_folder(as_path(env))
     # The lock is taken before anything is read, so that two runs do not plan on the same files.
@@ -86,6 +88,7 @@ def thin_tree(
     compress: bool = False,
     strict: bool = False,
     allow: Iterable[str] = (),
+    exact: bool = False,
 ) -> TreeResult:
     """Thin, in place, every binary and kernel database below a folder.
 
@@ -105,6 +108,7 @@ def thin_tree(
         verify=verify,
         dry_run=dry_run,
         in_place=True,
+        exact=exact,
     )
     root = real_folder(as_path(tree))
     with open_stage(root, root, dry_run) as stage:
@@ -130,7 +134,7 @@ def _thin_in_place(disk: Disk, stage: Stage | None, options: ThinOptions) -> Out
             notices.append(notice("stale-checksums", message))
     options.gate.refuse(notices)
     # The estimate reads the old files, so it comes before they are replaced.
-    saving = saving_with_compress(changes, options)
+    savings = further_savings(changes, disk.root, options)
     if stage:
         commit(disk_plan, changes, stage)
-    return Outcome(disk_plan, changes, in_report_order(notices), saving)
+    return Outcome(disk_plan, changes, in_report_order(notices), *savings)

@@ -11,7 +11,7 @@ from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.output.replacing import FileIdentity
 from kpack.release.wheel_sets import is_device_wheel
-from kpack.scan.choice import ChosenGpus, match_choice
+from kpack.scan.choice import ChosenGpus
 from kpack.scan.disk import Disk, per_gpu_folders
 from kpack.scan.files import Listing, list_folder
 from kpack.scan.inventory import Inventory
@@ -25,8 +25,9 @@ from kpack.scan.links import (
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets, refuse_unknown_keys
 from kpack.sizes import some_of
 from kpack.thinning.options import ThinOptions
-from kpack.thinning.plan import ThinPlan, combined_inventory, plan_thin
+from kpack.thinning.plan import ThinPlan, plan_thin
 from kpack.thinning.runtime_warnings import own_gpu_warnings
+from kpack.thinning.serving import Serving
 from kpack.validate import gpu_warnings
 from kpack.wheels.installed import Package
 
@@ -58,12 +59,14 @@ class DiskPlan:
         disk: The result of the scan. Nothing outside its root is changed.
         listing: The files, symlinks and empty folders under that root.
         notices: The warnings that belong to none of `owners`.
+        overrides: The override for each chosen GPU that needs one.
     """
 
     disk: Disk
     listing: Listing
     owners: Sequence[OwnerPlan]
     notices: Sequence[Notice]
+    overrides: Mapping[str, str]
 
 
 class LeftAlone:
@@ -88,16 +91,15 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
     refuse_unknown_keys(disk.inventories, options.registry)
     left_alone = LeftAlone()
     inventories = _fit_to_thin(disk, left_alone)
-    chosen = ChosenGpus((), ())
+    serving, chosen = Serving(options), ChosenGpus((), ())
     if with_code := [inventory for inventory in inventories if inventory.has_gpu_code]:
-        chosen = match_choice(combined_inventory(with_code, str(disk.root)), options.choice)
+        chosen = serving.admit_together(with_code, str(disk.root))
     owners = []
     for inventory in inventories:
-        gpus = chosen.gpus if inventory.has_gpu_code else ()
-        if gpus and set(gpus).isdisjoint(inventory.servable_gpus):
-            left_alone.add(KpackError(f"{inventory.name} has no code for {', '.join(gpus)}"))
+        if not serving.serves(inventory):
+            left_alone.add(KpackError(f"{inventory.name} has no code for {', '.join(chosen.gpus)}"))
             continue
-        plan = plan_thin(inventory, gpus, options, leave_whole=True)
+        plan = plan_thin(inventory, chosen.gpus, options, leave_whole=True)
         owners.append(OwnerPlan(plan, inventory.paths))
     left_alone.refuse_unless(bool(owners))
 
@@ -106,14 +108,16 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
     owners = [_with_emptied_folders(owner, disk.root, listing) for owner in owners]
     owners = _keeping_hard_links(owners, disk)
     owners, spared = _keeping_link_targets(owners, disk.root, listing, options)
+    advice = serving.advice()
     notices = [
         *chosen.notices,
+        *advice.notices,
         *left_alone.notices,
         *_scan_warnings(disk),
         *link_target_notes(spared),
         *own_gpu_warnings([owner.plan for owner in owners], options),
     ]
-    return DiskPlan(disk, listing, owners, notices)
+    return DiskPlan(disk, listing, owners, notices, advice.overrides)
 
 
 def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
@@ -209,7 +213,7 @@ def _with_emptied_folders(owner: OwnerPlan, root: Path, listing: Listing) -> Own
             folder = posixpath.dirname(folder)
     folders = {}
     for name, one in per_gpu_folders(root, sorted(candidates), plan.inventory.registry).items():
-        if one.gpus and set(plan.gpus).isdisjoint(one.gpus):
+        if one.gpus and plan.options.kept_gpus.isdisjoint(one.gpus):
             folders[name] = root / name
     return OwnerPlan(replace(plan, dropped=plan.dropped.union(folders)), {**owner.paths, **folders})
 
@@ -253,7 +257,7 @@ def _keeping_link_targets(
         files=[start + name for name in (*listing.files, *listing.links)],
         links={start + name for name in listing.links},
         readers=[read_link_on_disk, reading_as_an_image(root)],
-        gpus={gpu for owner in owners for gpu in owner.plan.gpus},
+        gpus=options.kept_gpus,
         registry=options.registry,
     )
     excluding = []

@@ -13,6 +13,7 @@ from kpack.formats import manifest
 from kpack.io.streams import sha256
 from kpack.scan.disk import locate
 from kpack.scan.links import follow
+from kpack.thinning.origin import origin_of_package
 from kpack.wheels.installed import Package
 from kpack.wheels.record import RecordRow, sha256_row, write_record
 
@@ -119,7 +120,8 @@ def _add_package(
 
     if change and change.owner.plan.gpus:
         plan, path = change.owner.plan, package.dist_info / manifest.FILE_NAME
-        name, text = f"{package.dist_info.name}/{manifest.FILE_NAME}", plan.manifest(change.sha256)
+        name, origin = f"{package.dist_info.name}/{manifest.FILE_NAME}", origin_of_package(package)
+        text = plan.manifest(change.sha256, origin)
         during = _with_row(during, RecordRow(name))
         after = _with_row(after, sha256_row(name, sha256([text]), len(text)))
         if tuple(after) == package.rows and not change.new_files and path.exists():
@@ -128,7 +130,7 @@ def _add_package(
         if package.manifest:
             # An earlier run's manifest lists GPUs and hashes that are about to become wrong.
             lasting = {n: one for n, one in change.sha256.items() if n not in change.new_files}
-            updates.during.manifests[path] = plan.manifest(lasting)
+            updates.during.manifests[path] = plan.manifest(lasting, origin)
     elif tuple(after) == package.rows:
         return
     updates.during.records[package.dist_info / "RECORD"] = write_record(during)

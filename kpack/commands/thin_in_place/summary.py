@@ -14,7 +14,7 @@ from kpack.commands.thin_in_place.plan import DiskPlan
 from kpack.diagnostics.notices import Notice
 from kpack.output.replacing import FileIdentity
 from kpack.thinning.compression import disk_saving_with_compress
-from kpack.thinning.leftovers import find_leftovers, largest_first
+from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.results import EnvironmentResult, Leftover, Saving, TreeResult
 
@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     changes: Sequence[Change]
     notices: tuple[Notice, ...]
     saving_with_compress: int | None
+    saving_with_exact: int
 
 
 class _Sizes(NamedTuple):
@@ -36,9 +37,11 @@ class _Sizes(NamedTuple):
     linked: int
 
 
-def saving_with_compress(changes: Sequence[Change], options: ThinOptions) -> int | None:
-    """Estimate how much more `--compress` would save, if that is worth saying."""
-    plans, seen = [], set()
+def further_savings(
+    changes: Sequence[Change], root: Path, options: ThinOptions
+) -> tuple[int | None, int]:
+    """Estimate how much more `--compress` would save, if that is worth saying, and `--exact`."""
+    plans, seen, with_exact = [], set(), 0
     for owner in (change.owner for change in changes):
         other_names = set()
         for name in owner.plan.inventory.fat_libraries:
@@ -46,9 +49,11 @@ def saving_with_compress(changes: Sequence[Change], options: ThinOptions) -> int
                 other_names.add(name)
             seen.add(file)
         plans.append(replace(owner.plan, inventory=owner.plan.inventory.without(other_names)))
+        folder = owner.package.site if owner.package else root
+        with_exact += saving_with_exact(plans[-1], partial(_size_in, folder))
     sizes = _sizes(changes)
     with options.resources.workers() as workers:
-        return disk_saving_with_compress(plans, sizes.before - sizes.saved, workers)
+        return disk_saving_with_compress(plans, sizes.before - sizes.saved, workers), with_exact
 
 
 def environment_result(outcome: Outcome, options: ThinOptions) -> EnvironmentResult:
@@ -78,6 +83,8 @@ def environment_result(outcome: Outcome, options: ThinOptions) -> EnvironmentRes
         linked,
         _leftovers(disk_plan, changes),
         outcome.saving_with_compress,
+        disk_plan.overrides,
+        outcome.saving_with_exact,
     )
 
 
@@ -106,6 +113,8 @@ def tree_result(outcome: Outcome, options: ThinOptions) -> TreeResult:
         notices=outcome.notices,
         leftovers=_leftovers(disk_plan, changes),
         saving_with_compress=outcome.saving_with_compress,
+        overrides=disk_plan.overrides,
+        saving_with_exact=outcome.saving_with_exact,
     )
 
 

@@ -29,11 +29,11 @@ def split(tmp_path, out):
 def test_a_tensile_folder_without_this_gpu(tmp_path, out, form):
     folder = "demo/rocblas/library"
     files = {f"{folder}/TensileLibrary_lazy_gfx1100.dat": b"1", f"{folder}/X_fallback.dat": b"2"}
-    fat = wheel_of(tmp_path, library(bundle(["gfx1100", "gfx1101"])), files=files)
+    fat = wheel_of(tmp_path, library(bundle(["gfx1100", "gfx1201"])), files=files)
     options = {"by": "target"} if form == "split" else {}
     for gpu, warning in [
         ("gfx1100", ""),
-        ("gfx1101", f"demo: {folder} has no file for gfx1101, so rocBLAS will abort there"),
+        ("gfx1201", f"demo: {folder} has no file for gfx1201, so rocBLAS will abort there"),
     ]:
         site = unpack(tmp_path / gpu, *wheels_for(fat, form, gpu, out / gpu, **options))
         verdict = examine(site, gpu)

@@ -97,7 +97,7 @@ def installed(request, tmp_path):
 
 
 def loaders(site):
-    return [path for path in site.rglob("*kpack[12]*") if path.is_file()]
+    return [path for path in site.rglob("*kpack[123]*") if path.is_file()]
 
 
 @pytest.mark.parametrize(

@@ -94,10 +94,10 @@ def test_strict_refuses_what_may_not_run(form, bundles, gpu, kind):
 
 @pytest.mark.parametrize("form", ["wheel", "env", "tree"], indirect=True)
 def test_a_tensile_database_without_the_gpu(form):
-    form.make(library(bundle(["gfx1100", "gfx1101"])), files={TENSILE.format("gfx1100"): code(1)})
+    form.make(library(bundle(["gfx1100", "gfx1201"])), files={TENSILE.format("gfx1100"): code(1)})
     assert kinds(form.run(gpus="gfx1100", dry_run=True)) == []
-    form.refuses("missing-database", gpus="gfx1101", strict=True)
-    assert "no file for gfx1101, so rocBLAS will abort" in messages(form.run(gpus="gfx1101"))
+    form.refuses("missing-database", gpus="gfx1201", strict=True)
+    assert "no file for gfx1201, so rocBLAS will abort" in messages(form.run(gpus="gfx1201"))
 
 
 @pytest.mark.parametrize(

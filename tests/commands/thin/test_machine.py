@@ -52,10 +52,10 @@ def test_a_bad_override_is_refused(form, monkeypatch):
 
 
 def test_a_database_with_nothing_for_the_gpu_stays_whole(tmp_path):
-    root = rocm(tmp_path, ["gfx90a", "gfx1031"], ["gfx90a", "gfx1030"])
-    result = kpack.thin_tree(root, gpus="gfx1031")
-    assert left(root) == ({"gfx1031"}, {"gfx90a", "gfx1030"})
-    assert "rocblas/library was left whole: it has no file for gfx1031" in messages(result.notices)
+    root = rocm(tmp_path, ["gfx90a", "gfx1201"], ["gfx90a", "gfx1030"])
+    result = kpack.thin_tree(root, gpus="gfx1201")
+    assert left(root) == ({"gfx1201"}, {"gfx90a", "gfx1030"})
+    assert "rocblas/library was left whole: it has no file for gfx1201" in messages(result.notices)
     assert result.leftovers == (
         kpack.Leftover("rocblas/library", "database", 13, ("gfx90a", "gfx1030")),
     )

@@ -78,12 +78,12 @@ def test_thinning_twice_changes_nothing(tmp_path, out, name):
 def test_generic_code_does_not_make_a_thinned_wheel_fit_another_gpu(tmp_path, out):
     (thin,) = paths(kpack.thin(make_torch(tmp_path), out, gpus="gfx1100"))
     with pytest.raises(kpack.KpackError, match="no code for gfx1151"):
-        kpack.thin(thin, out / "again", gpus="gfx1151")
+        kpack.thin(thin, out / "again", gpus="gfx1151", exact=True)
 
 
 def test_a_gpu_without_code_is_told_of_an_override(tmp_path, out, cli, monkeypatch):
     fat = wheel_of(tmp_path, "mixed-targets.so")
-    refused = cli("thin", fat, "--gpus", "gfx1031", "-o", out)
+    refused = cli("thin", fat, "--gpus", "gfx1031", "--exact", "-o", out)
     assert refused.status == 1 and not out.exists()
     assert "it has code for: gfx90a, gfx1030, gfx1100" in refused.err
     assert "HSA_OVERRIDE_GFX_VERSION=10.3.0" in refused.err

@@ -19,6 +19,7 @@ from kpack.output.delivery import ReadyOutput
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split
 from kpack.scan.wheel import list_wheel
+from kpack.thinning.origin import Origin
 from kpack.thinning.results import ThinResult
 from kpack.wheels.reader import Wheel
 
@@ -91,7 +92,9 @@ class Fetcher:
         """Download what is needed of the wheel, and thin it. Return None if it is refused."""
         download, listed = self._opened[source]
         assert listed is not None
-        ready = draft_download(download, listed, self._run)
+        index = self._options.index if isinstance(source, Required) else None
+        origin = Origin(str(download.location.url), str(index or ""))
+        ready = draft_download(download, listed, origin, self._run)
         fetch = download.report(self._options.index)
         return ready and replace(ready, result=replace(ready.result, fetch=fetch))
 

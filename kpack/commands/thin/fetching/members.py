@@ -13,13 +13,14 @@ from kpack.output.delivery import ReadyOutput
 from kpack.scan.files import LIBRARY_NAME
 from kpack.scan.inventory import Inventory
 from kpack.thinning.options import ThinOptions
-from kpack.thinning.plan import needed_files
+from kpack.thinning.origin import Origin
+from kpack.thinning.plan import kept_files
 from kpack.thinning.results import ThinResult
 from kpack.wheels.reader import Wheel
 
 
 def draft_download(
-    download: Download, listed: Inventory[Wheel], run: ThinRun
+    download: Download, listed: Inventory[Wheel], origin: Origin, run: ThinRun
 ) -> ReadyOutput[ThinResult] | None:
     """Download what thinning keeps of the wheel `listed`, and thin it. None if it is refused."""
     wheel, project = listed.wheel, download.name.distribution
@@ -35,7 +36,7 @@ def draft_download(
             plan = plan_wheel(inventory, run)
         if plan is None:
             return None
-        ready = thin_wheel(plan, inventory, run, session)
+        ready = thin_wheel(plan, inventory, origin, run, session)
         if ready.draft().role == "copy":
             inventory = download.add(wheel.members, f"the rest of {project}", inventory, session)
         download.check(inventory, session.workers)
@@ -44,13 +45,7 @@ def draft_download(
 
 def likely_kept(listed: Inventory[Wheel], options: ThinOptions) -> set[str]:
     """Tell from the names alone which members thinning will keep."""
-    if options.keeps_every_gpu:
-        return set(listed.files)
-    chosen = _chosen_gpus(options)
-    served = {gpu for one in listed.databases.values() for gpu in one.gpus if gpu in chosen}
-    # If the libraries lack a GPU that the user named, the run fails.
-    served |= chosen.intersection(options.choice.keys).difference(options.choice.detected)
-    return _always_needed(listed) | needed_files(listed, served)
+    return _always_needed(listed) | kept_files(listed, options)
 
 
 def likely_needed(listed: Inventory[Wheel], options: ThinOptions) -> Collection[str]:
@@ -70,10 +65,6 @@ def _deciding_libraries(inventory: Inventory[Wheel], options: ThinOptions) -> se
     It cannot once every chosen GPU is known to have code or files of its own.
     """
     keys = {database.key for database in inventory.databases.values()}
-    if _chosen_gpus(options) <= {*keys, *inventory.registry.gpus_running(inventory.targets)}:
+    if set(options.chosen_gpus) <= {*keys, *inventory.registry.gpus_running(inventory.targets)}:
         return set()
     return set(filter(LIBRARY_NAME.search, inventory.databases))
-
-
-def _chosen_gpus(options: ThinOptions) -> set[str]:
-    return {gpu for key in options.choice.keys for gpu in options.registry.members(key)}

@@ -1,10 +1,12 @@
 """Wheels to fetch."""
 
 import hashlib
+import re
 import zipfile
 
 import kpack
 from fixtures.wheels import binary, make_wheel
+from tests.bundles import files_of
 
 NAME = "torch-2.9.0+rocm7.1-py3-none-any.whl"
 LARGE = "torch/lib/weights.bin"
@@ -35,10 +37,19 @@ def fetch(server, out, source="torch", **options):
 
 
 def assert_as_from_disk(out, fat, gpus="gfx1100", **options):
-    """`out` holds nothing but the very wheel that thinning `fat` gives."""
+    """`out` holds nothing but the wheel that thinning `fat` gives."""
     (local,) = kpack.thin(fat, out.with_name("local"), gpus=gpus, **options).wheels[0].outputs
     assert [path.name for path in out.iterdir()] == [local.path.name]
-    assert (out / local.path.name).read_bytes() == local.path.read_bytes()
+    assert without_origin(out / local.path.name) == without_origin(local.path)
+
+
+def without_origin(wheel):
+    """A wheel's files, in their order, without what says where the fat one came from."""
+    origin = rb'"(fat_wheel|index_url)": ".*"|kpack.json,.*'
+    return [
+        (name, re.sub(origin, b"", content) if ".dist-info/" in name else content)
+        for name, content in files_of(wheel).items()
+    ]
 
 
 def middle_of(wheel, name):

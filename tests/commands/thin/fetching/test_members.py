@@ -11,7 +11,15 @@ import kpack
 from fixtures.wheels import binary, make_torch, make_wheel
 from kpack import limits
 from tests.bundles import files_of
-from tests.commands.thin.fetching.support import NAME, OWN, assert_as_from_disk, fetch, noise, torch
+from tests.commands.thin.fetching.support import (
+    NAME,
+    OWN,
+    assert_as_from_disk,
+    fetch,
+    noise,
+    torch,
+    without_origin,
+)
 from tests.support import Environment, paths, run, wheel_of
 
 ANY = "py3-none-any"
@@ -106,7 +114,7 @@ def test_zip64(server, tmp_path, out):
     result = fetch(server, out)
     assert result.size > 1 << 32 and server.sent < 10_000_000
     kpack.thin(small, tmp_path / "local", gpus="gfx1100")
-    assert files_of(out / NAME) == files_of(tmp_path / "local" / NAME)
+    assert without_origin(out / NAME) == without_origin(tmp_path / "local" / NAME)
 
 
 def test_files_urls_and_requirements_in_one_run(server, fat, tmp_path, out):
