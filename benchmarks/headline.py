@@ -20,7 +20,7 @@ from checks.runtime.support import fat_libraries, install, wheels_for
 GPU = "gfx1100"
 GPUS = ("gfx90a", "gfx942", GPU, "gfx1201")
 FORMS = {
-    "AMD's format": ("--loader", "rocm", "--by", "target", "--force"),
+    "AMD's format": ("--loader", "rocm", "--by", "target", "--allow", "old-runtime"),
     "kpack": (),
     "by target": ("--by", "target"),
 }

@@ -32,7 +32,7 @@ AMD_MEGABYTES = {
 FOR_ROCM_6_0 = "tensorflow-rocm"
 # Its compressed bundles take the most memory to decode.
 HUNGRIEST = "jax-rocm7-pjrt"
-AMDS_FORMAT = ("--loader", "rocm", "--force")
+AMDS_FORMAT = ("--loader", "rocm", "--allow", "old-runtime")
 START_UP_ROUNDS = 15
 
 Row = dict[str, str]

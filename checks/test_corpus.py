@@ -83,7 +83,7 @@ def verified_lookups(folder, fat, allow=()):
 
 @rows(without=(SPLIT, NO_CODE))
 def test_amds_format(fat, out, amd_libraries, audit):
-    kpack.split(fat, out, force=True, **AS_THE_AUDIT_EXPECTS)
+    kpack.split(fat, out, allow="old-runtime", **AS_THE_AUDIT_EXPECTS)
     (loader,) = amd_libraries.glob("librocm_kpack*")
     must_say = audit.start("split", fat, out, KPACK_LOADER=str(loader))
     must_say += ["(0 left whole)", verified_lookups(out, fat, "old-runtime")]

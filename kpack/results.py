@@ -66,7 +66,7 @@ class WheelResult:
 
 @dataclass(frozen=True)
 class Project:
-    """A name on the package index, and the files to upload under it."""
+    """A name on the package index, and the files to upload under it that it lacks."""
 
     name: str
     files: tuple[Path, ...]
@@ -87,6 +87,49 @@ class DividedFamily:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Which GPUs of a release share a pack, and which share a device wheel.
+
+    Attributes:
+        gpus: The GPUs that it was planned for.
+        divided: The groups, and `all`, whose GPUs do not share one wheel, by choice.
+        divided_families: The families that were divided because that pays. Compatible GPUs still
+            share their packs.
+        too_large: The groups that did not fit the size limit.
+        packs: For each GPU or generic target with code, the key of its pack.
+        wheels: For each device project, by the end of its name, the keys whose files it holds.
+    """
+
+    gpus: tuple[str, ...] = ()
+    divided: tuple[str, ...] = ()
+    divided_families: tuple[str, ...] = ()
+    too_large: tuple[str, ...] = ()
+    packs: Mapping[str, str] = field(default_factory=dict)
+    wheels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the next release reads through `previous`. It covers earlier runs for this version too.
+
+    Attributes:
+        choices: The keywords of `split` that the next release keeps, unless it is given others.
+        downloads: For each host's file name, the bytes that each of its GPUs downloads.
+        plain_download: The bytes of the largest install without extras.
+        files: The SHA-256 of each file to publish, by its name. None for an unpacked wheel.
+        owners: For database files that keep their fat wheel's paths, by `LIBRARY/KEY`, the project
+            that has them.
+    """
+
+    choices: Mapping[str, str | int | bool]
+    layout: Layout
+    downloads: Mapping[str, Mapping[str, int]]
+    plain_download: int | None
+    files: Mapping[str, str | None]
+    owners: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Change:
     """The bytes of a download in the last release and in this one. None where there is none."""
 
@@ -104,6 +147,7 @@ class Comparison:
         plain_download: That of an install without extras.
         dropped_gpus: The GPUs that a host no longer serves, as `allow_drop` permitted.
         new_projects: The names that must be registered on the index before the upload.
+        kept_choices: The last release's keywords that apply, because no others were given.
     """
 
     version: str | None
@@ -111,6 +155,7 @@ class Comparison:
     plain_download: Change
     dropped_gpus: tuple[str, ...]
     new_projects: tuple[str, ...]
+    kept_choices: Mapping[str, str | int | bool] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -131,6 +176,7 @@ class Release:
         moves_databases: Whether kernel databases went from the hosts into device wheels.
         index_url: The package index that the release names, or "".
         previous: With `previous`, how it differs from the last release.
+        record: What the next release needs to know of it.
     """
 
     name: str
@@ -146,6 +192,7 @@ class Release:
     moves_databases: bool = False
     index_url: str = ""
     previous: Comparison | None = None
+    record: Record | None = None
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """Releases of several small fat wheels."""
 
+import shutil
+
 from tests.bundles import bundle, library
 from tests.support import wheel_of
 
@@ -15,6 +17,15 @@ def release_of(folder, gpus_by_tag, salt=0, **options):
         content = library(bundle(gpus, salt=salt), windows="win" in tag) if gpus else "libstub.so"
         wheels.append(wheel_of(folder, content, tag=tag, **options))
     return wheels
+
+
+def with_build_tag(folder, into):
+    """Copies of the wheels in `folder`, named as a rebuild."""
+    copies = []
+    for wheel in folder.glob("*.whl"):
+        name, version, tags = wheel.name.split("-", 2)
+        copies.append(shutil.copy(wheel, into / f"{name}-{version}-1-{tags}"))
+    return copies
 
 
 def machine(tag):

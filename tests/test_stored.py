@@ -7,6 +7,7 @@ import pytest
 import kpack
 from fixtures.wheels import BIN
 from tests.bundles import files_of, kernels
+from tests.releases import with_build_tag
 from tests.support import LIBRARY, Environment, paths
 
 # The stored fat wheels have a rocBLAS folder for only some of their GPUs.
@@ -66,9 +67,12 @@ def test_what_a_later_format_stored_still_opens(tmp_path, out, monkeypatch, vers
         )
 
 
-def test_the_json_of_format_4_is_read():
+def test_the_json_of_format_4_is_read(tmp_path):
     stored = BIN.parent / "stored/4"
-    (fat,) = stored.glob("fat/*-cp311-abi3-*")
-    (release,) = kpack.split(fat, dry_run=True, previous=stored / "release.json").releases
+    with pytest.raises(kpack.KpackError, match="with other bytes"):
+        kpack.split(stored / "fat", dry_run=True, previous=stored / "release.json")
+    fat = with_build_tag(stored / "fat", tmp_path)
+    options = {"previous": stored / "release.json", "allow": "owner-changed"}
+    (release,) = kpack.split(fat, dry_run=True, **options).releases
     assert release.previous.new_projects == ()
     assert "demo-device-gfx1100" in [project.name for project in release.projects]

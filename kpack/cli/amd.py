@@ -31,7 +31,6 @@ def register(add_parser: AddParser) -> None:
     add("--generate-variant-wheel", action="store_true")
     add("--variant-label", default="variant", metavar="LABEL")
     add("--clang-offload-bundler", metavar="PATH", help="accepted and not used")
-    add("--force", action="store_true", help="as for split")
     add_allow(parser)
     add_resources(parser, default_jobs=1)
 
@@ -46,7 +45,6 @@ def _run(options: Namespace) -> int:
     with progress_bar(options) as progress:
         result = kpack.split(
             overlay_root=options.overlay_root,
-            force=options.force,
             allow=options.allow,
             registry=options.registry,
             jobs=options.jobs,

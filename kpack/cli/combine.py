@@ -3,10 +3,8 @@
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import AddParser, command, require_output
-from kpack.cli.split import add_split_flags, split_keywords
-from kpack.cli.split_report import report_split
-from kpack.cli.terminal import progress_bar
+from kpack.cli.options import AddParser, command
+from kpack.cli.split import add_split_flags, run_split
 
 _EXAMPLES = """examples:
   Combine the wheels of a build matrix, and check the release against them:
@@ -28,14 +26,4 @@ def register(add_parser: AddParser) -> None:
 
 
 def _run(options: Namespace) -> int:
-    require_output(options)
-    with progress_bar(options) as progress:
-        result = kpack.combine(
-            options.wheels,
-            options.out,
-            name=options.name,
-            version=options.version,
-            take=options.take,
-            **split_keywords(options, progress),
-        )
-    return report_split(result, options)
+    return run_split(kpack.combine, options)

@@ -1,7 +1,8 @@
 """`kpack split`."""
 
-from argparse import ArgumentParser, Namespace, RawDescriptionHelpFormatter
-from typing import TYPE_CHECKING, get_args
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
+from collections.abc import Callable
+from typing import get_args
 
 import kpack
 from kpack.cli.options import (
@@ -17,11 +18,10 @@ from kpack.cli.options import (
 )
 from kpack.cli.split_report import report_split
 from kpack.cli.terminal import progress_bar
-from kpack.results import Grouping, LoaderName, Progress
+from kpack.results import Grouping, LoaderName, Result
 
-if TYPE_CHECKING:
-    from kpack.commands.split import SplitKeywords
-
+# What the parser holds besides the keywords of the command's function.
+_NOT_KEYWORDS = ("run", "parser", "json", "quiet", "verbose")
 _EXAMPLES = """examples:
   Split a release, and check it. `pip install NAME` then brings every GPU's
   kernels, and `pip install "NAME[device-gfx1100]"` only that GPU's:
@@ -53,15 +53,12 @@ def _add_checks(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("what to check")
     add_verify(group)
     add_strict(group)
-    help_text = "write AMD's format even for a HIP runtime that cannot read it"
-    group.add_argument("--force", action="store_true", help=help_text)
 
 
 def _add_installs(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("what users install").add_argument
     add(
         "--default",
-        default="all",
         metavar="WHAT",
         help="what a plain install brings: all (the default), auto, none, or a list of GPUs",
     )
@@ -81,7 +78,8 @@ def _add_grouping(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("how to divide the GPUs among device wheels").add_argument
     help_text = "one device wheel for each (default: auto, which divides a family where that pays)"
     add("--by", choices=get_args(Grouping), help=help_text)
-    add("--share", action="store_true", help="one set of device wheels for all Python versions")
+    help_text = "one set of device wheels for all Python versions"
+    add("--share", action=BooleanOptionalAction, help=help_text)
     add("--gpus", action="append", metavar="LIST", help=f"keep only these: {GPUS_HELP}")
     add("--max-size", type=size, metavar="SIZE", help="use as few wheels as fit, such as 100MB")
     add(
@@ -104,7 +102,6 @@ def _add_contents(parser: ArgumentParser) -> None:
     add(
         "--loader",
         choices=get_args(LoaderName),
-        default="kpack",
         help="what reads the packs: kpack (the default; any ROCm), or rocm (ROCm 7.13 and later)",
     )
     add(
@@ -124,47 +121,20 @@ def _add_contents(parser: ArgumentParser) -> None:
 
 def _add_previous(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("the last release").add_argument
-    help_text = "its --json output: compare with it, keep its grouping, and upgrade from it safely"
+    help_text = "its --json output: compare with it, and keep its layout and choices"
     add("--previous", type=path, metavar="FILE", help=help_text)
-    help_text = "the GPUs that it served and that this release need not"
+    help_text = "the GPUs, Pythons or platforms that it served and that this release need not"
     add("--allow-drop", action="append", metavar="LIST", help=help_text)
 
 
-def split_keywords(options: Namespace, progress: Progress | None) -> "SplitKeywords":
-    """Turn the flags of `add_split_flags` into the keywords of `kpack.split`."""
-    return {
-        "by": options.by,
-        "gpus": options.gpus,
-        "max_size": options.max_size,
-        "max_host_size": options.max_host_size,
-        "prefix": options.prefix,
-        "overlay_root": options.overlay_root,
-        "device_requires": options.device_requires,
-        "compression_level": options.compression_level,
-        "variant_label": options.variant_label,
-        "force": options.force,
-        "effort": options.effort,
-        "verify": options.verify,
-        "dry_run": options.dry_run,
-        "registry": options.registry,
-        "jobs": options.jobs,
-        "tmp_dir": options.tmp_dir,
-        "default": options.default,
-        "share": options.share,
-        "exclude": options.exclude,
-        "strict": options.strict,
-        "allow": options.allow,
-        "loader": options.loader,
-        "compress": options.compress,
-        "previous": options.previous,
-        "allow_drop": options.allow_drop,
-        "index_url": options.index_url,
-        "progress": progress,
-    }
+def run_split(function: Callable[..., Result], options: Namespace) -> int:
+    """Call `split` or `combine` with each flag as the keyword of its name, and report."""
+    require_output(options)
+    keywords = {name: value for name, value in vars(options).items() if name not in _NOT_KEYWORDS}
+    with progress_bar(options) as progress:
+        result = function(**keywords, progress=progress)
+    return report_split(result, options)
 
 
 def _run(options: Namespace) -> int:
-    require_output(options)
-    with progress_bar(options) as progress:
-        result = kpack.split(options.wheels, options.out, **split_keywords(options, progress))
-    return report_split(result, options)
+    return run_split(kpack.split, options)

@@ -26,7 +26,7 @@ def _result_lines(result: Result, options: Namespace) -> Iterator[str]:
         yield from _download_lines(wheel, registry, options.verbose)
     for release in result.releases:
         if len(release.projects) > 1:
-            yield from _release_lines(release, result)
+            yield from _release_lines(release)
     if any(map(_names_to_register, result.releases)):
         yield "Register each new name before you upload the host, or a stranger can take it."
     for runtime in {wheel.runtime for wheel in result.wheels if wheel.runtime}:
@@ -75,7 +75,7 @@ def _keys_for(gpus: Sequence[str], served: Sequence[str], registry: Registry) ->
     return [key for key in chain if set(registry.members(key)) & set(served) == set(gpus)]
 
 
-def _release_lines(release: Release, result: Result) -> Iterator[str]:
+def _release_lines(release: Release) -> Iterator[str]:
     brings = {
         "none": "only the host, with no kernels",
         "all": "every device wheel",
@@ -94,11 +94,12 @@ def _release_lines(release: Release, result: Result) -> Iterator[str]:
     yield from (f"  {reason}." for reason in release.pypi_objections)
     if release.previous:
         yield from _comparison_lines(release.previous)
-    yield f"  Upload in this order: {' '.join(project.name for project in release.projects)}"
+    uploads = [project.name for project in release.projects if project.files]
+    yield f"  Upload in this order: {' '.join(uploads)}" if uploads else "  No file is new."
     if release.variants:
         yield "  The variant wheels are not for PyPI or twine: upload them to an index of your own."
     yield "  For the release notes:"
-    yield from table(list(_install_commands(release, result)), "<<", indent="    ")
+    yield from table(list(_install_commands(release)), "<<", indent="    ")
 
 
 def _comparison_lines(previous: Comparison) -> Iterator[str]:
@@ -106,9 +107,19 @@ def _comparison_lines(previous: Comparison) -> Iterator[str]:
         changes = {"plain": previous.plain_download, **previous.downloads}
         yield f"  Downloads in {previous.version}, and now:"
         yield from table([(name, *_cells(one)) for name, one in changes.items()], "<>>>", "    ")
+    if previous.kept_choices:
+        flags = [_flag(name, value) for name, value in previous.kept_choices.items()]
+        yield f"  Kept from the last release: {' '.join(flags)}"
     if previous.dropped_gpus:
         yield f"  No longer served: {', '.join(previous.dropped_gpus)}"
     yield f"  New project names, to register: {' '.join(previous.new_projects) or 'none'}"
+
+
+def _flag(keyword: str, value: str | int | bool) -> str:
+    name = keyword.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{name}" if value else f"--no-{name}"
+    return f"--{name} {value}"
 
 
 def _cells(change: Change) -> tuple[str, str, str]:
@@ -118,7 +129,7 @@ def _cells(change: Change) -> tuple[str, str, str]:
     return format_size(before) if before else "-", format_size(after) if after else "-", ""
 
 
-def _install_commands(release: Release, result: Result) -> Iterator[tuple[str, str]]:
+def _install_commands(release: Release) -> Iterator[tuple[str, str]]:
     # Between double quotes, bash would treat the "!" of a version epoch as history expansion.
     quote = "'" if "!" in release.version else '"'
     index = f" --index-url {release.index_url}" if release.index_url else ""
@@ -126,9 +137,8 @@ def _install_commands(release: Release, result: Result) -> Iterator[tuple[str, s
     def install(extra: str = "") -> str:
         return f"pip install {quote}{release.name}{extra}=={release.version}{quote}{index}"
 
-    hosts = release.projects[-1].files
-    own = (one for one in result.wheels if one.outputs[0].path in hosts)
-    gpus = list(dict.fromkeys(gpu for one in own for gpu in one.downloads))
+    downloads = release.record.downloads.values() if release.record else ()
+    gpus = list(dict.fromkeys(gpu for by_gpu in downloads for gpu in by_gpu))
     every_gpu = ", ".join(gpus) if release.left_out else "any GPU"
     if release.default == "none":
         yield install("[device-all]"), f"# for {every_gpu}"

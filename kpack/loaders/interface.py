@@ -9,7 +9,6 @@ from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Notice
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import Code
-from kpack.gpus.division import Division
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
@@ -20,6 +19,8 @@ from kpack.wheels.reader import Wheel
 M = TypeVar("M")
 # For each wrapper of a binary, the bundle that goes into packs. None if it stays in the binary.
 MovingBundles = Sequence[Bundle | None]
+# For each processor whose code is kept, the key of its pack.
+PackKeys = Mapping[str, str]
 
 
 class Pack(Protocol):
@@ -40,33 +41,27 @@ class SplitRequest:
 
     Attributes:
         inventory: The fat wheel.
+        writer: Compresses the new files.
         root: The folder, below site-packages, that gets the folder of packs.
         release_tag: Makes the tag in a pack's file name from hashes of its code. The tag differs
             between releases.
         chosen: The GPUs to keep, or None for all.
-        division: Which GPUs will share a device wheel, unless they do not fit.
-        max_size: The size limit of a device wheel, if there is one.
         level: The zstd level, or 0 for none.
         compressed: The binaries whose runtime reads compressed bundles, as far as kpack can tell or
             the user has promised.
         is_shared: Whether hosts for other Pythons will use the same device wheels.
         index_url: The publisher's package index, or "" if none was given.
-        device_prefix: What the names of the device wheels' `.dist-info` folders start with.
-        device_version: The version in those names.
     """
 
     inventory: Inventory[Wheel]
+    writer: Writer
     root: str
     release_tag: Callable[[Iterable[str]], str]
     chosen: tuple[str, ...] | None
-    division: Division
-    max_size: int | None
     level: int
     compressed: Collection[str]
     is_shared: bool
     index_url: str
-    device_prefix: str
-    device_version: str
 
     def kept_processors(self) -> set[str]:
         """Return the processors whose code goes into packs."""
@@ -95,12 +90,18 @@ class Splitter(ABC):
     """Takes the device code out of one wheel's binaries."""
 
     @abstractmethod
-    def obstacle(self, name: str, moving: MovingBundles) -> str | None:
+    def measure(
+        self, binaries: Mapping[str, MovingBundles], packs: Collection[frozenset[str]]
+    ) -> dict[frozenset[str], int]:
+        """Compress the code of `binaries` for each set of processors, and return the sizes."""
+
+    @abstractmethod
+    def obstacle(self, name: str, moving: MovingBundles, pack_keys: PackKeys) -> str | None:
         """Return why the binary `name` cannot be split, or None if it can."""
 
     @abstractmethod
-    def split(self, binaries: Mapping[str, MovingBundles], writer: Writer) -> SplitCode:
-        """Rewrite `binaries`, none of which has an obstacle, and compress their code."""
+    def split(self, binaries: Mapping[str, MovingBundles], pack_keys: PackKeys) -> SplitCode:
+        """Rewrite `binaries`, none of which has an obstacle, and pack their code."""
 
 
 class PackFile(NamedTuple):

@@ -1,86 +1,53 @@
 """Read what `split --json` printed for the last release."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, get_args
 
 from packaging.version import Version
 
 from kpack import limits
 from kpack.errors import KpackError, located
-from kpack.gpus.division import Division, chain_to_root
-from kpack.gpus.registry import Registry
-from kpack.release.grouping import node_of
+from kpack.gpus.registry import Registry, spelling
+from kpack.release.layout import inferred_layout
 from kpack.release.metadata import group_of
-from kpack.wheels.names import WheelName, parse_wheel_name
+from kpack.results import Layout, Record
+from kpack.wheels.names import WheelName, parse_wheel_name, project_of_file
 
 _EXPECTED = "--previous takes what `kpack split --json` printed for the last release"
-
-
-@dataclass(frozen=True)
-class EarlierWheel:
-    """A device project of the last release.
-
-    Attributes:
-        group: The end of its name.
-        gpus: The GPUs that needed it.
-        is_empty: Whether it was published only to clear away an even earlier release's files.
-        follows: The device projects that it required.
-    """
-
-    project: str
-    group: str
-    gpus: tuple[str, ...]
-    is_empty: bool
-    follows: tuple[str, ...]
+# The keywords of `split` that a release passes on to the next, and the type of each.
+LASTING_CHOICES: Mapping[str, type] = {
+    "default": str,
+    "prefix": str,
+    "index_url": str,
+    "loader": str,
+    "overlay_root": str,
+    "share": bool,
+    "by": str,
+    "max_size": int,
+    "max_host_size": int,
+}
 
 
 @dataclass(frozen=True)
 class PreviousRelease:
-    """The last release of one project.
-
-    Attributes:
-        projects: All of its names on the index.
-        downloads: For each host, the bytes that each of its GPUs downloaded.
-        plain_downloads: For each host with device wheels, the bytes of a plain install.
-        divided_families: The families that were divided because that paid.
-    """
+    """The last release of one project."""
 
     name: str
     version: str
-    projects: tuple[str, ...]
-    downloads: Mapping[WheelName, Mapping[str, int]]
-    plain_downloads: Mapping[WheelName, int]
-    wheels: tuple[EarlierWheel, ...]
-    divided_families: tuple[str, ...]
+    record: Record
 
     @property
-    def groups(self) -> dict[str, tuple[str, ...]]:
-        """The GPUs of each group that held files."""
-        return {wheel.group: wheel.gpus for wheel in self.wheels if not wheel.is_empty}
+    def projects(self) -> set[str]:
+        """All of its names on the index."""
+        return set(map(project_of_file, self.record.files))
 
-    def families(self, registry: Registry) -> set[str]:
-        """Return the families whose grouping this release settled."""
-        return {registry.chain(gpu)[-1] for wheel in self.wheels for gpu in wheel.gpus}
-
-    def division(self, registry: Registry) -> Division:
-        """Work out from the wheels' names which groups were divided."""
-        divided = set()
-        for group in self.groups:
-            node = node_of(group)
-            above = [key for key in chain_to_root(node, registry) if key != group]
-            divided.update(above)
-            if node in registry.gpus and len(above) > 2:
-                # A new sub-family is treated as its divided neighbours were.
-                known = {key for gpus in self.groups.values() for key in _above(gpus, registry)}
-                divided.update(set(registry.children(above[-2])) - known)
-        return Division(frozenset(divided)).dividing_families(self.divided_families, registry)
-
-
-def _above(gpus: Sequence[str], registry: Registry) -> set[str]:
-    return {key for gpu in gpus for key in registry.chain(gpu)}
+    @property
+    def gpus_by_host(self) -> dict[WheelName, set[str]]:
+        return {parse_wheel_name(host): set(gpus) for host, gpus in self.record.downloads.items()}
 
 
 def read_previous(path: Path, registry: Registry) -> tuple[PreviousRelease, ...]:
@@ -100,59 +67,117 @@ def read_previous(path: Path, registry: Registry) -> tuple[PreviousRelease, ...]
             raise KpackError("it is from a run that failed, and describes no release", _EXPECTED)
         try:
             releases = tuple(
-                _release(one, stored["wheels"], registry) for one in stored["releases"]
+                _release(release, stored["wheels"], registry) for release in stored["releases"]
             )
         except (LookupError, TypeError, ValueError, AttributeError):
             releases = ()
         if not releases:
-            raise KpackError("it describes no release", _EXPECTED)
+            raise KpackError("it describes no release, or is damaged", _EXPECTED)
         return releases
 
 
 def _release(stored: Any, results: Any, registry: Registry) -> PreviousRelease:
-    hosts = set(stored["projects"][-1]["files"])
-    downloads, plain, gpus_of = {}, {}, dict[str, set[str]]()
-    for result in results:
-        if result["outputs"][0]["path"] not in hosts:
-            continue
-        host = parse_wheel_name(_file_name(result["outputs"][0]))
-        # Sorted, so that a tool that reorders the file's keys does not change the packs' names.
-        sizes = sorted(result["downloads"].items())
-        downloads[host] = {_gpu(gpu, registry): int(size) for gpu, size in sizes}
-        if result["installs"]:
-            plain[host] = int(result["installs"][host.project])
-        for output in result["outputs"]:
-            if output["role"] == "device":
-                project = parse_wheel_name(_file_name(output)).project
-                gpus_of.setdefault(project, set()).update(_gpu(g, registry) for g in output["gpus"])
-    wheels = []
-    for project in stored["projects"]:
-        if (name := project["name"]) in gpus_of:
-            gpus, follows = registry.ordered(gpus_of[name]), map(str, project.get("follows", ()))
-            is_empty = bool(project.get("is_empty"))
-            wheels.append(EarlierWheel(name, _group(name, registry), gpus, is_empty, (*follows,)))
-    families = [one["family"] for one in stored.get("divided_families", ())]
-    return PreviousRelease(
-        name=list(downloads).pop().project,
-        version=str(Version(stored["version"])),
-        projects=tuple(str(project["name"]) for project in stored["projects"]),
-        downloads=downloads,
-        plain_downloads=plain,
-        wheels=tuple(wheels),
-        divided_families=registry.ordered(set(families)),
+    if "record" in stored:
+        record = _stored_record(stored["record"], registry)
+    else:
+        record = _inferred_record(stored, results, registry)
+    host, *_ = map(parse_wheel_name, record.downloads)
+    return PreviousRelease(host.project, str(Version(stored["version"])), record)
+
+
+def _stored_record(stored: Any, registry: Registry) -> Record:
+    layout, choices = stored["layout"], stored["choices"]
+    return Record(
+        choices={
+            name: _checked(choices[name], kind)
+            for name, kind in LASTING_CHOICES.items()
+            if name in choices
+        },
+        layout=Layout(
+            gpus=_gpus(layout["gpus"], registry),
+            divided=_texts(layout["divided"]),
+            divided_families=_texts(layout["divided_families"]),
+            too_large=_texts(layout["too_large"]),
+            wheels={name: _texts(keys) for name, keys in layout["wheels"].items()},
+        ),
+        downloads={host: _sizes(sizes, registry) for host, sizes in stored["downloads"].items()},
+        plain_download=_checked(stored["plain_download"], int | None),
+        files={name: _checked(digest, str | None) for name, digest in stored["files"].items()},
+        owners={files: _checked(project, str) for files, project in stored["owners"].items()},
     )
+
+
+def _inferred_record(stored: Any, results: Any, registry: Registry) -> Record:
+    """Piece a record together from the result of a kpack that wrote none."""
+    hosts = set(stored["projects"][-1]["files"])
+    own = [result for result in results if result["outputs"][0]["path"] in hosts]
+    outputs = [output for result in own for output in result["outputs"]]
+    empty = {project["name"] for project in stored["projects"] if project.get("is_empty")}
+    choices = {
+        name: _checked(stored[name], str) for name in ("default", "index_url") if stored.get(name)
+    }
+    usual_prefix = f"{stored['name']}-device"
+    gpus_by_wheel: dict[str, set[str]] = {}
+    for output in outputs:
+        project = project_of_file(_file_name(output))
+        if output["role"] == "device" and project not in empty:
+            group = _group(project, registry)
+            gpus_by_wheel.setdefault(group, set()).update(_gpus(output["gpus"], registry))
+            prefix = project.removesuffix(f"-{spelling(group)}")
+            if prefix != usual_prefix:
+                choices["prefix"] = prefix
+    families = {family["family"] for family in stored.get("divided_families", ())}
+    plain = [
+        _checked(result["installs"][stored["name"]], int) for result in own if result["installs"]
+    ]
+    layout, owners = inferred_layout(gpus_by_wheel, registry.ordered(families), registry), {}
+    if stored.get("moves_databases"):
+        # Such a release moved every database file at its fixed path, to its key's smallest wheel.
+        for group in sorted(layout.wheels, key=lambda group: -len(layout.wheels[group])):
+            project = f"{choices.get('prefix', usual_prefix)}-{spelling(group)}"
+            for library, key in product(registry.layouts, layout.wheels[group]):
+                owners[f"{library}/{key}"] = project
+    return Record(
+        choices=choices,
+        layout=layout,
+        downloads={
+            _file_name(result["outputs"][0]): _sizes(result["downloads"], registry)
+            for result in own
+        },
+        plain_download=max(plain, default=None),
+        files={_file_name(output): _checked(output["sha256"], str | None) for output in outputs},
+        owners=owners,
+    )
+
+
+def _checked(value: Any, kind: Any) -> Any:
+    """Return `value` if it is of the type `kind`, and a size only if a file could have it."""
+    if type(value) not in (get_args(kind) or [kind]):
+        raise TypeError(value)
+    if type(value) is int and not 0 <= value < 1 << 63:
+        raise ValueError(value)
+    return value
+
+
+def _texts(values: Any) -> tuple[str, ...]:
+    return tuple(_checked(value, str) for value in _checked(values, list))
+
+
+def _sizes(stored: Any, registry: Registry) -> dict[str, int]:
+    return {gpu: _checked(stored[gpu], int) for gpu in _gpus(stored.keys(), registry)}
 
 
 def _file_name(output: Any) -> str:
     # The release may have been split on another system. This reads both kinds of slash.
     name = PureWindowsPath(output["path"]).name
-    return name if name.endswith(".whl") else f"{name}.whl"
+    return name if name.endswith((".whl", ".tar.gz")) else f"{name}.whl"
 
 
-def _gpu(key: str, registry: Registry) -> str:
-    if key not in registry.gpus:
-        raise KpackError(f"it served {key}: pass the --registry that it was made with")
-    return key
+def _gpus(keys: Collection[str], registry: Registry) -> tuple[str, ...]:
+    for key in keys:
+        if key not in registry.gpus:
+            raise KpackError(f"it served {key}: pass the --registry that it was made with")
+    return registry.ordered(keys)
 
 
 def _group(project: str, registry: Registry) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from kpack.release.audiences import Audience, Needs, extra_keys, needs_of
+from kpack.release.host_groups import HostGroup, Need, extra_keys
 from kpack.release.metadata import default_keys
 from kpack.release.switch import Switch
 
@@ -20,17 +20,17 @@ class SwitchPlan:
     """
 
     switch: Switch
-    required: Mapping[str, Needs]
+    required: Mapping[str, Sequence[Need]]
     narrowing: Mapping[str, str]
     chosen: Mapping[str, str]
-    with_kernels: Mapping[str, Needs]
+    with_kernels: Mapping[str, Sequence[Need]]
 
 
-def plan_switch(named: Switch, audiences: Sequence[Audience], default: str) -> SwitchPlan:
+def plan_switch(named: Switch, groups: Sequence[HostGroup], default: str) -> SwitchPlan:
     """Give `named` a version for each distinct set of wheels that an extra names."""
-    wanted = {key: _with_kernels([key], audiences) for key in extra_keys(audiences)}
+    wanted = {key: _with_kernels([key], groups) for key in extra_keys(groups)}
     contents = {key: frozenset(needs) for key, needs in wanted.items()}
-    first_keys: dict[frozenset[tuple[str, int]], str] = {}
+    first_keys: dict[frozenset[Need], str] = {}
     for key, content in contents.items():
         first_keys.setdefault(content, key)
     del first_keys[contents["all"]]
@@ -40,7 +40,7 @@ def plan_switch(named: Switch, audiences: Sequence[Audience], default: str) -> S
 
     below_default = {switch.lowest: "all", **switch.narrowed}
     required = {version: wanted[key] for version, key in below_default.items()}
-    required[switch.default] = _with_kernels(default_keys(default), audiences)
+    required[switch.default] = _with_kernels(default_keys(default), groups)
     narrowing, chosen = {}, {}
     for key, content in contents.items():
         accepted = [version for version, held in below_default.items() if contents[held] >= content]
@@ -53,11 +53,11 @@ def plan_switch(named: Switch, audiences: Sequence[Audience], default: str) -> S
     return SwitchPlan(switch, required, narrowing, chosen, wanted)
 
 
-def _with_kernels(keys: Iterable[str], audiences: Sequence[Audience]) -> Needs:
+def _with_kernels(keys: Iterable[str], groups: Sequence[HostGroup]) -> Sequence[Need]:
     """Return what the extras `keys` require. Hosts with no code for them get all that they have."""
-    needs: list[tuple[str, int]] = []
-    for number, audience in enumerate(audiences):
-        served = [key for key in keys if audience.has_kernels_for(key)]
+    needs: list[Need] = []
+    for group in groups:
+        served = [key for key in keys if group.has_kernels_for(key)]
         for key in served or ["all"]:
-            needs += needs_of(key, audience, number)
+            needs += group.needs(key)
     return tuple(dict.fromkeys(needs))

@@ -1,9 +1,8 @@
-"""The arguments that `split` and `combine` share, and how they become options."""
+"""The keywords that `split` and `combine` share, and how they become options."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import get_args
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypedDict
 
 from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError
@@ -13,7 +12,7 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.loaders import LOADERS, AnyLoader
-from kpack.release.previous import read_previous
+from kpack.release.previous import LASTING_CHOICES, PreviousRelease, read_previous
 from kpack.results import Effort, Grouping, LoaderName, Progress, StrPath
 from kpack.sizes import parse_size
 from kpack.splitting.options import DEFAULT_WORDS, SplitOptions
@@ -22,77 +21,88 @@ from kpack.wheels.paths import as_path
 # No shell treats any of these characters specially, so the URL can stand in a command as it is.
 _INDEX_URL = re.compile(r"(?:https?://[\w.-]+(?::\d+)?|file://)(?:/[\w./%+~=-]*)?", re.ASCII)
 _LONGEST_URL = 500
+# A Python or a platform, as in a wheel's file name.
+_WHEEL_TAG = re.compile(r"(?:cp|pp|py|graalpy)\d\w*|(?:win|macosx|(?:many|musl)?linux)\w*")
 
 
-@dataclass(frozen=True, kw_only=True)
-class SplitArguments:
-    """The keyword arguments of `kpack.split`, as they were given. That function describes them."""
+class SplitKeywords(TypedDict, total=False):
+    """The keywords of `kpack.split`, which describes them. Each flag has the one of its name."""
 
-    by: Grouping | None = None
-    gpus: TargetList | None = None
-    max_size: int | str | None = None
-    max_host_size: int | str | None = None
-    prefix: str | None = None
-    overlay_root: str | None = None
-    device_requires: Iterable[str] = ()
-    databases: Iterable[str] | None = None
-    compression_level: int | None = None
-    variant_label: str | None = None
-    unpacked: bool = False
-    force: bool = False
-    effort: Effort = "default"
-    verify: bool = False
-    dry_run: bool = False
-    registry: RegistryFiles = None
-    jobs: int | None = None
-    tmp_dir: StrPath | None = None
-    progress: Progress | None = None
-    default: TargetList = "all"
-    share: bool = False
-    exclude: Iterable[str] = ()
-    strict: bool = False
-    allow: Iterable[str] = ()
-    loader: LoaderName = "kpack"
-    compress: bool = False
-    previous: StrPath | None = None
-    allow_drop: TargetList | None = None
-    index_url: str | None = None
+    by: Grouping | None
+    gpus: TargetList | None
+    max_size: int | str | None
+    max_host_size: int | str | None
+    prefix: str | None
+    overlay_root: str | None
+    device_requires: Iterable[str]
+    databases: Iterable[str] | None
+    compression_level: int | None
+    variant_label: str | None
+    unpacked: bool
+    effort: Effort
+    verify: bool
+    dry_run: bool
+    registry: RegistryFiles
+    jobs: int | None
+    tmp_dir: StrPath | None
+    progress: Progress | None
+    default: TargetList | None
+    share: bool | None
+    exclude: Iterable[str]
+    strict: bool
+    allow: Iterable[str]
+    loader: LoaderName | None
+    compress: bool
+    previous: StrPath | None
+    allow_drop: TargetList | None
+    index_url: str | None
 
 
-def parse_options(given: SplitArguments) -> SplitOptions:
-    """Parse and check the arguments, before any wheel is read."""
-    known = load_registry(given.registry)
-    forced = ["old-runtime"] if given.force else []
-    budget = None if given.max_size is None else parse_size(given.max_size)
-    if given.by not in (None, *get_args(Grouping)):
-        raise KpackError(f"cannot group by '{given.by}'; known: {', '.join(get_args(Grouping))}")
+def parse_options(keywords: SplitKeywords) -> SplitOptions:
+    """Parse and check the keywords, before any wheel is read.
+
+    A keyword that needs no parsing goes straight to the field of its name.
+    """
+    if unknown := keywords.keys() - SplitKeywords.__annotations__.keys():
+        raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+    given: dict[str, Any] = {name: value for name, value in keywords.items() if value is not None}
+    registry = given["registry"] = load_registry(given.get("registry"))
+    if "previous" in given:
+        given["previous"] = read_previous(as_path(given["previous"]), registry)
+    kept = _kept_choices(given.get("previous", ()), given)
+    keeps_layout, given = "by" not in given, {**kept, **given}
+    parsers: Mapping[str, Any] = {
+        "gpus": lambda typed: choose_gpus(typed, registry),
+        "max_size": parse_size,
+        "max_host_size": parse_size,
+        "device_requires": several,
+        "databases": several,
+        "default": lambda typed: _parse_default(typed, registry),
+        "exclude": several,
+        "allow_drop": lambda typed: _parse_droppable(typed, registry),
+        "index_url": _parse_index_url,
+    }
+    given.update({name: parse(given[name]) for name, parse in parsers.items() if name in given})
+    choices = {name: given[name] for name in LASTING_CHOICES if name in given}
+    given["loader"] = _parse_loader(given.get("loader", "kpack"))
+    given.setdefault("max_host_size", given.get("max_size"))
+    resources = Resources(*(given.pop(name, None) for name in ("jobs", "tmp_dir", "progress")))
+    gate = Gate(given.pop("strict", False), several(given.pop("allow", ())))
     return SplitOptions(
-        registry=known,
-        resources=Resources(given.jobs, given.tmp_dir, given.progress),
-        gate=Gate(given.strict, (*several(given.allow), *forced)),
-        verify=given.verify,
-        dry_run=given.dry_run,
-        unpacked=given.unpacked,
-        loader=_parse_loader(given.loader),
-        compress=given.compress,
-        by=given.by,
-        choice=None if given.gpus is None else choose_gpus(given.gpus, known),
-        max_size=budget,
-        max_host_size=budget if given.max_host_size is None else parse_size(given.max_host_size),
-        prefix=given.prefix,
-        overlay_root=given.overlay_root,
-        device_requires=several(given.device_requires),
-        databases=None if given.databases is None else several(given.databases),
-        compression_level=given.compression_level,
-        variant_label=given.variant_label,
-        effort=given.effort,
-        default=_parse_default(given.default, known),
-        share=given.share,
-        exclude=several(given.exclude),
-        previous=() if given.previous is None else read_previous(as_path(given.previous), known),
-        may_drop=_parse_gpus(given.allow_drop, known),
-        index_url="" if given.index_url is None else _parse_index_url(given.index_url),
+        **given,
+        resources=resources,
+        gate=gate,
+        choices=choices,
+        kept_choices=kept,
+        keeps_layout=keeps_layout,
     )
+
+
+def _kept_choices(previous: Sequence[PreviousRelease], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the last release's choices that no keyword replaces. `by` replaces its limits too."""
+    replaced = {*given, "max_size", "max_host_size"} if "by" in given else set(given)
+    choices = previous[0].record.choices if previous else {}
+    return {name: value for name, value in choices.items() if name not in replaced}
 
 
 def several(texts: Iterable[str]) -> tuple[str, ...]:
@@ -106,9 +116,15 @@ def _parse_loader(name: str) -> AnyLoader:
     return LOADERS[name]
 
 
-def _parse_gpus(typed: TargetList | None, registry: Registry) -> tuple[str, ...]:
-    keys = () if typed is None else choose_gpus(typed, registry).keys
-    return registry.ordered({gpu for key in keys for gpu in registry.members(key)})
+def _parse_droppable(typed: TargetList, registry: Registry) -> tuple[str, ...]:
+    """Parse `--allow-drop` into GPUs, and parts of wheel tags."""
+    tags, gpus = list[str](), list[str]()
+    for entry in split_list(typed):
+        tags += filter(_WHEEL_TAG.fullmatch, entry.split())
+        if rest := [word for word in entry.split() if word not in tags]:
+            keys = choose_gpus(" ".join(rest), registry).keys
+            gpus += [gpu for key in keys for gpu in registry.members(key)]
+    return (*gpus, *tags)
 
 
 def _parse_default(typed: TargetList, registry: Registry) -> str:

@@ -1,85 +1,181 @@
 """`--previous`: compare a release with the one before it."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
+from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.release.previous import PreviousRelease, previous_of
-from kpack.results import Change, Comparison, WheelResult
+from kpack.release.versions import newest_build
+from kpack.results import Change, Comparison, Record, Release
+from kpack.sizes import some_of
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel, by_release
 from kpack.wheels.install_scope import InstallScope
-from kpack.wheels.names import WheelName
+from kpack.wheels.names import WheelName, canonical_version, project_of_file
 
 
-def refuse_dropped_gpus(prepared: Sequence[PreparedWheel], options: SplitOptions) -> None:
-    """Raise if the last release served a GPU that this one does not, unless that is allowed."""
-    if not options.previous:
-        return
-    pairs = [
-        (own, previous_of(own[0].wheel.name, options.previous)) for own in by_release(prepared)
-    ]
-    if not any(previous for _, previous in pairs):
+def refuse_losses(prepared: Sequence[PreparedWheel], options: SplitOptions) -> None:
+    """Raise if the last release served a GPU, a Python or a platform that this one does not."""
+    has_previous = False
+    for wheels in by_release(prepared):
+        if previous := previous_of(wheels[0].wheel.name, options.previous):
+            has_previous = True
+            _refuse_dropped_gpus(wheels, previous, options)
+            _refuse_dropped_hosts([fat.wheel.name for fat in wheels], previous, options.allow_drop)
+    if options.previous and not has_previous:
         theirs = ", ".join(dict.fromkeys(release.name for release in options.previous))
-        ours = ", ".join(dict.fromkeys(wheel.wheel.name.project for wheel in prepared))
+        ours = ", ".join(dict.fromkeys(fat.wheel.name.project for fat in prepared))
         raise KpackError(f"--previous is a release of {theirs}, not of {ours}")
+
+
+def is_continued(previous: PreviousRelease, hosts: Iterable[WheelName]) -> bool:
+    """Whether `hosts` add to the last release, whose wheels then stay on the index beside them."""
+    new, old = newest_build(hosts), newest_build(previous.gpus_by_host)
+    return (new.release, new.build) == (old.release, old.build)
+
+
+def _refuse_dropped_gpus(
+    wheels: Sequence[PreparedWheel], previous: PreviousRelease, options: SplitOptions
+) -> None:
     lines, refused = [], set[str]()
-    for wheels, previous in pairs:
-        for place, gpus in _dropped(wheels, previous).items() if previous else ():
-            if lost := options.registry.ordered(gpus.difference(options.may_drop)):
-                assert previous is not None
-                lines.append(f"{place} has no code for {', '.join(lost)}; {previous.version} had")
-                refused.update(lost)
+    for place, gpus in _dropped_gpus(wheels, previous).items():
+        if lost := options.registry.ordered(gpus.difference(options.allow_drop)):
+            lines.append(f"{place} has no code for {', '.join(lost)}; {previous.version} had")
+            refused.update(lost)
     if refused:
-        flag = f"--allow-drop {','.join(options.registry.ordered(refused))}"
         raise KpackError(
             "a GPU that the last release served is gone, so nothing was written",
             *lines,
-            f"if that is meant, pass {flag}",
+            f"if that is meant, pass --allow-drop {','.join(options.registry.ordered(refused))}",
             kind="gpu-dropped",
         )
 
 
-def _dropped(wheels: Sequence[PreparedWheel], previous: PreviousRelease) -> dict[str, set[str]]:
+def _dropped_gpus(
+    wheels: Sequence[PreparedWheel], previous: PreviousRelease
+) -> dict[str, set[str]]:
     """Find the GPUs that each host has lost, and then those that only a retired host had."""
     dropped = {}
-    for wheel in wheels:
-        dropped[wheel.path.name] = _served_before(wheel.wheel.name, previous) - set(wheel.gpus)
-    before = {gpu for downloads in previous.downloads.values() for gpu in downloads}
-    named = set[str]().union(*dropped.values(), *(wheel.gpus for wheel in wheels))
-    return {**dropped, wheels[0].wheel.name.stem: before - named}
+    for fat in wheels:
+        dropped[fat.path.name] = _served_before(fat.wheel.name, previous) - set(fat.gpus)
+    if not is_continued(previous, (fat.wheel.name for fat in wheels)):
+        before = set[str]().union(*previous.gpus_by_host.values())
+        named = set[str]().union(*dropped.values(), *(fat.gpus for fat in wheels))
+        dropped[wheels[0].wheel.name.stem] = before - named
+    return dropped
 
 
 def _served_before(host: WheelName, previous: PreviousRelease) -> set[str]:
     """Return the GPUs of the hosts that `host` replaces: for its Python, or else its platform."""
-    scope = InstallScope.of(host.tags)
-    scopes = {old: InstallScope.of(old.tags) for old in previous.downloads}
+    scope, gpus = InstallScope.of(host.tags), previous.gpus_by_host
+    scopes = {old: InstallScope.of(old.tags) for old in gpus}
     same_tags = [old for old in scopes if old.tags == host.tags]
     same_python = [old for old in scopes if scopes[old].overlaps(scope)]
     same_platform = [old for old in scopes if any(map(scopes[old].runs_on, scope.platforms))]
-    served = [set(previous.downloads[old]) for old in same_tags or same_python or same_platform]
+    served = [gpus[old] for old in same_tags or same_python or same_platform]
     return set.intersection(*served) if served else set()
 
 
-def compare(
-    results: Mapping[PreparedWheel, WheelResult], projects: Collection[str], options: SplitOptions
-) -> Comparison | None:
-    """Describe how the release of `results`, with its `projects`, differs from the last."""
-    if not options.previous:
-        return None
-    host = next(iter(results)).wheel.name
-    previous = previous_of(host, options.previous)
-    before = _largest(previous.downloads.values() if previous else ())
-    after = _largest(result.downloads for result in results.values())
-    plain_before = previous.plain_downloads.values() if previous else ()
-    plain_after = [one.installs[host.project] for one in results.values() if one.installs]
-    dropped = set[str]().union(*_dropped(list(results), previous).values()) if previous else ()
+def _refuse_dropped_hosts(
+    hosts: Sequence[WheelName], previous: PreviousRelease, allowed: Collection[str]
+) -> None:
+    if is_continued(previous, hosts):
+        return
+    lost = {}
+    for old in previous.gpus_by_host:
+        python, abi, platforms = old.tag.split("-")
+        on_platform = [new for new in hosts if _has_platforms_of(new, old)]
+        is_allowed = any(re.search(rf"\b{word}(\b|_)", old.tag) for word in allowed)
+        if not is_allowed and not any(_has_python_of(new, old) for new in on_platform):
+            name = abi if abi.startswith(python) else python
+            lost[old] = (name if on_platform else platforms).partition(".")[0]
+    if lost:
+        raise KpackError(
+            "a Python or platform that the last release served is gone, so nothing was written",
+            *(f"no wheel takes the place of {old}" for old in lost),
+            f"if that is meant, pass --allow-drop {','.join(dict.fromkeys(lost.values()))}",
+            kind="host-dropped",
+        )
+
+
+def _has_platforms_of(new: WheelName, old: WheelName) -> bool:
+    """Whether `new` is for each system, processor and C library that `old` was for."""
+    return new.tag.endswith("-any") or _platforms(old) <= _platforms(new)
+
+
+def _platforms(name: WheelName) -> set[str]:
+    """Return a wheel's platform tags, without the versions of the system that they need."""
+    return {re.sub(r"^many|(?<=linux)\d+|_\d+_\d+(?=_)", "", tag.platform) for tag in name.tags}
+
+
+def _has_python_of(new: WheelName, old: WheelName) -> bool:
+    """Whether `new` is for the oldest Python that `old` was for, and is free-threaded if it was."""
+    if InstallScope.of(old.tags).minors[0] not in InstallScope.of(new.tags).minors:
+        return False
+    new_abi, old_abi = (name.tag.split("-")[1] for name in (new, old))
+    return new_abi == "none" or new_abi.endswith("t") == old_abi.endswith("t")
+
+
+def owner_notices(owners: Mapping[str, str], previous: PreviousRelease) -> Iterator[Notice]:
+    """Warn if files at fixed paths pass to another project. `Record` explains `owners`."""
+    before = previous.record.owners
+    changes = [
+        f"{files} from {before[files]} to {project}"
+        for files, project in owners.items()
+        if before.get(files, project) != project
+    ]
+    if changes:
+        message = f"database files would pass to another project: {some_of(changes)}"
+        outcome = "upgrading or uninstalling the old one would delete them; keep the last grouping"
+        yield notice("owner-changed", f"{message}. As their paths are fixed, {outcome}")
+
+
+def published_files(name: str, version: str, options: SplitOptions) -> Mapping[str, str | None]:
+    """Return the hash of each file that the index already has for this version of a project."""
+    for previous in options.previous:
+        if (previous.name, canonical_version(previous.version)) == (
+            name,
+            canonical_version(version),
+        ):
+            return previous.record.files
+    return {}
+
+
+def refuse_changed_files(releases: Iterable[Release], options: SplitOptions) -> None:
+    """Raise if an output has the name of a published file, but another hash."""
+    for release in releases:
+        published = published_files(release.name, release.version, options)
+        files = release.record.files if release.record else {}
+        changed = [
+            name for name, old in published.items() if old and files[name] not in (old, None)
+        ]
+        if changed:
+            raise KpackError(
+                f"the last release has {some_of(changed)}, with other bytes; nothing was written",
+                "an index never lets a file be replaced: build with a new version or a build tag",
+                "to add a Python or a platform, give only its fat wheel, with the same GPUs",
+                kind="already-published",
+            )
+
+
+def compare(wheels: Sequence[PreparedWheel], record: Record, options: SplitOptions) -> Comparison:
+    """Describe how the release of `wheels`, with its `record`, differs from the last."""
+    previous = previous_of(wheels[0].wheel.name, options.previous)
+    before = _largest(previous.record.downloads.values() if previous else ())
+    after = _largest(record.downloads.values())
+    dropped = set[str]().union(*_dropped_gpus(wheels, previous).values()) if previous else ()
     gpus = options.registry.ordered({*before, *after})
+    plain_before = previous.record.plain_download if previous else None
+    known = previous.projects if previous else set()
+    projects = dict.fromkeys(map(project_of_file, record.files))
     return Comparison(
         version=previous.version if previous else None,
         downloads={gpu: Change(before.get(gpu), after.get(gpu)) for gpu in gpus},
-        plain_download=Change(max(plain_before, default=None), max(plain_after, default=None)),
+        plain_download=Change(plain_before, record.plain_download),
         dropped_gpus=options.registry.ordered(dropped),
-        new_projects=tuple(one for one in projects if not previous or one not in previous.projects),
+        new_projects=tuple(project for project in projects if project not in known),
+        kept_choices=options.kept_choices,
     )
 
 

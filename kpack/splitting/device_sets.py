@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database
-from kpack.gpus.registry import Registry
 from kpack.io.streams import sha256
 from kpack.loaders.interface import PackedCode, PackFile, PackSet
 from kpack.output.writer import ReadyMember, Writer, renamed
+from kpack.release.layout import database_key
 from kpack.release.metadata import LICENCE_FILE
 from kpack.release.versions import newest_build
 from kpack.sizes import format_size, some_of
@@ -47,11 +47,13 @@ class DeviceSet:
         shared_by: With --share, the hosts' file names.
         build: The hash that ties the hosts and their device wheels together.
         gpus: The GPUs that any of the hosts supports.
-        users: For each key that has files, the GPUs that need them. A key names a target, a
+        users: For each key that has files or code, the GPUs that need them. A key names a target, a
             generic target or a group.
-        carriers: For each processor whose code lies in a group's packs, the key of that group.
-        keys_with_files: The keys that have a pack or a database file of their own.
-        database_keys: The keys that have database files.
+        filed_under: For each of those keys, the one whose files include its own. That is another
+            key only for a processor whose code lies in a group's pack, and that has no other file.
+        moves_databases: Whether any database file leaves the hosts.
+        fixed_files: For database files that keep their paths, by `LIBRARY/KEY`, the key that they
+            are filed under. None if they stay in the hosts.
         own_bytes: For each GPU, the estimated size of its files in a wheel of its own.
         pack_hashes: The SHA-256 of each pack, by member name.
         files: Loads the `DeviceFiles` from scratch space.
@@ -64,9 +66,9 @@ class DeviceSet:
     build: str
     gpus: tuple[str, ...]
     users: Mapping[str, frozenset[str]]
-    carriers: Mapping[str, str]
-    keys_with_files: frozenset[str]
-    database_keys: frozenset[str]
+    filed_under: Mapping[str, str]
+    moves_databases: bool
+    fixed_files: Mapping[str, str | None]
     own_bytes: Mapping[str, int]
     pack_hashes: Mapping[str, str]
     files: Callable[[], DeviceFiles]
@@ -103,8 +105,9 @@ class _FilesByKey:
     def __init__(self) -> None:
         self.files: dict[str, list[ReadyMember]] = {}
         self.users: dict[str, set[str]] = {}
-        self.carriers: dict[str, str] = {}
-        self.database_keys: set[str] = set()
+        self.pack_keys: dict[str, str] = {}
+        self.fixed_files: dict[str, str | None] = {}
+        self.has_databases = False
         self.own_bytes: Counter[str] = Counter()
 
     def add(self, key: str, items: Iterable[ReadyMember], gpus: Collection[str], size: int) -> None:
@@ -117,7 +120,7 @@ class _FilesByKey:
         """File `pack` under its key. Every GPU that uses it then needs that key."""
         for processor, gpus in pack.users.items():
             self.add(processor, [], gpus, pack.processor_bytes)
-            self.carriers[processor] = pack.key
+            self.pack_keys[processor] = pack.key
         everyone = {gpu for gpus in pack.users.values() for gpu in gpus}
         self.add(pack.key, [pack.item], everyone, 0)
 
@@ -130,7 +133,7 @@ def gather_device_set(
     gpus = registry.ordered({gpu for host in hosts for gpu in host.gpus})
     wanted = PackSet(
         host=hosts[0].wheel,
-        gpus=gpus if options.choice else registry.gpus,
+        gpus=gpus if options.gpus else registry.gpus,
         is_shared=options.share,
         is_compressed=options.compression_level != 0,
         registry=registry,
@@ -150,9 +153,11 @@ def gather_device_set(
         build=_build_of(hosts),
         gpus=gpus,
         users={key: frozenset(own) for key, own in shares.users.items()},
-        carriers=shares.carriers,
-        keys_with_files=frozenset(key for key, own in shares.files.items() if own),
-        database_keys=frozenset(shares.database_keys),
+        filed_under={
+            key: key if own else shares.pack_keys[key] for key, own in shares.files.items()
+        },
+        moves_databases=shares.has_databases,
+        fixed_files=shares.fixed_files,
         own_bytes=dict(shares.own_bytes),
         pack_hashes={pack.item.member.name: pack.item.sha256.hex() for pack in packs},
         files=writer.scratch.park(files),
@@ -172,14 +177,15 @@ def _add_databases(
     readers, keys = {}, {}
     for database in set(gathered.databases.values()):
         readers[database] = [gpu for gpu in database.gpus if gpu in gpus]
-        keys[database] = _key_for(database, readers[database], options.registry)
+        keys[database] = database_key(database, readers[database], options.registry)
     for name, database in gathered.databases.items():
-        if options.choice and not readers[database]:
+        if options.gpus and not readers[database]:
             leaving.add(name)
         elif name in gathered.common:
             item = gathered.common[name]
             shares.add(keys[database], [item], readers[database], item.member.stored.size)
-            shares.database_keys.add(keys[database])
+            shares.has_databases = True
+            shares.fixed_files[f"{database.library}/{database.key}"] = keys[database]
             leaving.add(name)
         else:
             differing.append(name)
@@ -193,14 +199,6 @@ def _licences(items: Mapping[str, ReadyMember], dist_info: str) -> list[ReadyMem
         if name.startswith(dist_info) and LICENCE_FILE.fullmatch(below):
             licences.append(renamed(item, below))
     return licences
-
-
-def _key_for(database: Database, readers: Iterable[str], registry: Registry) -> str:
-    """Return the file's own key or, if other GPUs read it too, the smallest group with all."""
-    for key in registry.chain(database.key):
-        if set(readers).issubset(registry.members(key)):
-            return key
-    return database.key
 
 
 def _shared_name(hosts: Sequence[PreparedWheel]) -> WheelName:

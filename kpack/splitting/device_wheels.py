@@ -1,11 +1,12 @@
 """Draft the device wheels of one set."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
 from kpack.output.writer import Draft, Writer, renamed
+from kpack.release.layout import Sizes
 from kpack.release.metadata import DeviceWheel, SplitMetadata, device_wheel_file, inherited_lines
 from kpack.release.switch import Switch
 from kpack.release.versions import device_version
@@ -24,7 +25,7 @@ def metadata_of(
     """Describe the `planned` wheels for one set. `newest` is the release's latest build."""
     wheels = []
     for wheel in planned:
-        keys = tuple(key for key in wheel.keys if key in devices.users)
+        keys = tuple(key for key, filed in devices.filed_under.items() if filed in wheel.keys)
         gpus = options.registry.ordered({gpu for key in keys for gpu in devices.users[key]})
         wheels.append(replace(wheel, keys=keys, gpus=gpus))
     host = devices.hosts[0].wheel.metadata
@@ -55,10 +56,10 @@ def draft_device_wheel(
     items = []
     for key in wheel.keys:
         items += [
-            renamed(one, under_distribution(one.member.name, name)) for one in files.by_key[key]
+            renamed(item, under_distribution(item.member.name, name)) for item in files.by_key[key]
         ]
     items += [renamed(item, dist_info + item.member.name) for item in files.licences]
-    inherited = inherited_lines([one.wheel.metadata for one in devices.hosts])
+    inherited = inherited_lines([fat.wheel.metadata for fat in devices.hosts])
     record = Manifest(
         "device",
         wheel.gpus,
@@ -77,13 +78,14 @@ def draft_device_wheel(
     return Draft(name, "device", wheel.gpus, members)
 
 
-def size_estimator(
-    devices: DeviceSet, options: SplitOptions, writer: Writer
-) -> Callable[[Sequence[str]], int]:
-    """Return a function that estimates, on the high side, a wheel's size from its keys.
+def set_sizes(devices: DeviceSet, options: SplitOptions, writer: Writer) -> Sizes:
+    """Measure, on the high side, what each key adds to a wheel. Only a size limit needs that.
 
     Each key is measured once, in a wheel with the longest name that a group can get.
     """
+    keys = set(devices.filed_under.values())
+    if not options.max_size:
+        return Sizes(dict.fromkeys(keys, 0), devices.users)
     files = devices.files()
     longest_name = f"{max(options.registry.nodes, key=len)}-part999"
     project = options.project(devices.name.project, longest_name)
@@ -97,5 +99,4 @@ def size_estimator(
         return draft.size
 
     empty = measure()
-    added = {key: measure(key) - empty for key in devices.users}
-    return lambda keys: empty + sum(added.get(key, 0) for key in keys)
+    return Sizes({key: measure(key) - empty for key in keys}, devices.users, empty_wheel=empty)

@@ -2,23 +2,30 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from kpack.diagnostics.notices import Notice, messages
 from kpack.errors import KpackError
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft, Writer
-from kpack.release import pypi
 from kpack.release.versions import device_version, newest_build
 from kpack.sizes import format_size
 from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.device_wheels import draft_device_wheel
-from kpack.splitting.downloads import Downloads, better_flags, count_downloads, size_notices
+from kpack.splitting.downloads import Downloads, count_downloads
 from kpack.splitting.hosts import HostLines, draft_hosts
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 from kpack.splitting.release import ReleasePlan
 from kpack.splitting.switch import DraftedSwitch, draft_switch
 from kpack.wheels.names import WheelName
+
+
+class Upload(NamedTuple):
+    """A drafted wheel, as an index would see it."""
+
+    name: str
+    size: int
+    unpacked_size: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,21 +48,15 @@ class DraftedRelease:
 
     Attributes:
         batches: The drafts, in upload order: device wheels, the switch, and the hosts last.
-        notices: The warnings about each input.
-        default: What a plain install gets, as `Release.default` reports it.
         switch: Its switch, unless the default is `none`.
-        pypi_objections: What PyPI would refuse in the outputs.
-        advice: A sentence for each flag that would improve the result.
+        uploads: For each input, the host and the device wheels that were made from it.
     """
 
     plan: ReleasePlan
     batches: Sequence[DraftBatch]
-    notices: Mapping[PreparedWheel, Sequence[Notice]]
-    pypi_objections: Sequence[str]
-    default: str = "none"
+    uploads: Mapping[PreparedWheel, Sequence[Upload]]
     switch: DraftedSwitch | None = None
     downloads: Mapping[PreparedWheel, Downloads] = field(default_factory=dict)
-    advice: tuple[str, ...] = ()
 
 
 def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> DraftedRelease:
@@ -65,80 +66,37 @@ def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> D
         names = tuple(draft.name for draft in drafts)
         return DraftBatch(tuple(wheels), names, writer.scratch.park(drafts))
 
-    if plan.copies:
-        copies = {wheel: [_copy(wheel, options)] for wheel in plan.copies}
-        refused = {wheel: _pypi_notices(wheel, copies[wheel], options) for wheel in copies}
-        return DraftedRelease(
-            plan,
-            [batch([wheel], drafts) for wheel, drafts in copies.items()],
-            {wheel: [*wheel.notices_if_copied, *refused[wheel]] for wheel in copies},
-            _objections(refused),
-        )
+    if not plan.sets:
+        copies = {fat: [_copy(fat, options)] for fat in plan.wheels}
+        batches = [batch([fat], drafts) for fat, drafts in copies.items()]
+        return DraftedRelease(plan, batches, {fat: _uploads(copies[fat]) for fat in copies})
 
     lines, switch = _host_lines(plan, options, writer)
-    device_batches, host_batches = [], []
-    notices, downloads, refused, is_too_large = {}, {}, {}, False
+    device_batches, host_batches, uploads, downloads = [], [], {}, {}
     for devices, metadata in plan.sets.items():
         files, wheels = devices.files(), []
         for planned in metadata.wheels:
             wheels.append(draft_device_wheel(planned, metadata, devices, files, writer))
             _refuse_large_device_wheel(planned.group, wheels[-1], devices, options)
-        is_too_large |= any(wheel.size > pypi.FILE_LIMIT for wheel in wheels)
-        projects = [planned.project for planned in metadata.wheels]
-        audience = next(
-            n for n, one in enumerate(plan.audiences) if any(m is metadata for m in one.metadata)
-        )
-        for host in devices.hosts:
-            hosts = draft_hosts(host, devices, files, projects, lines, options, writer)
-            _refuse_large_host(hosts, options)
-            host_batches.append(batch([host], hosts))
-            downloads[host] = count_downloads(hosts[0], wheels, switch, audience, metadata, devices)
-            refused[host] = _pypi_notices(host, [hosts[0], *wheels], options)
-            notices[host] = [
-                *host.notices,
-                *devices.notices,
-                *size_notices(host, downloads[host], options),
-                *refused[host],
-            ]
         device_batches.append(batch(devices.hosts, wheels))
+        projects = [planned.project for planned in metadata.wheels]
+        (group,) = (own for own in plan.host_groups if any(m is metadata for m in own.metadata))
+        for fat in devices.hosts:
+            hosts = draft_hosts(fat, devices, files, projects, lines, options, writer)
+            _refuse_large_host(hosts, options)
+            host_batches.append(batch([fat], hosts))
+            uploads[fat] = _uploads([hosts[0], *wheels])
+            downloads[fat] = count_downloads(hosts[0], wheels, switch, group, metadata, devices)
     if switch:
-        device_batches.append(batch(notices, switch.drafts))
-    batches = [*device_batches, *host_batches]
-    advice = list(better_flags(downloads, options))
-    if plan.shareable_bytes:
-        advice.append(f"--share would save about {format_size(plan.shareable_bytes)} on the index.")
-    if is_too_large and not options.unpacked:
-        advice.append("--max-size 100MB would divide the device wheels to fit PyPI's limit.")
-    return DraftedRelease(
-        plan,
-        batches,
-        notices,
-        _objections(refused),
-        options.default,
-        switch,
-        downloads,
-        tuple(advice),
-    )
+        device_batches.append(batch(uploads, switch.drafts))
+    return DraftedRelease(plan, [*device_batches, *host_batches], uploads, switch, downloads)
 
 
-def _pypi_notices(
-    fat: PreparedWheel, drafts: Sequence[Draft], options: SplitOptions
-) -> list[Notice]:
-    if options.unpacked:
-        return []
-    notices = list(pypi.version_notices(fat.wheel.name))
-    for draft in drafts:
-        unpacked_size = sum(member.size for member in draft.members)
-        notices += pypi.file_notices(str(draft.name), draft.size, unpacked_size)
-    return notices
-
-
-def _objections(refused: Mapping[PreparedWheel, Sequence[Notice]]) -> list[str]:
-    objections: list[str] = []
-    for fat, notices in refused.items():
-        objections += messages(notices)
-        objections += pypi.input_objections(fat.wheel.name, fat.wheel.metadata)
-    return objections
+def _uploads(drafts: Iterable[Draft]) -> list[Upload]:
+    return [
+        Upload(str(draft.name), draft.size, sum(member.size for member in draft.members))
+        for draft in drafts
+    ]
 
 
 def _copy(wheel: PreparedWheel, options: SplitOptions) -> Draft:
@@ -152,8 +110,8 @@ def _host_lines(
     plan: ReleasePlan, options: SplitOptions, writer: Writer
 ) -> tuple[HostLines, DraftedSwitch | None]:
     """Return what each host gains, and the switch."""
-    hosts = [one.wheel.name for devices in plan.sets for one in devices.hosts]
-    projects = sorted({one.project for metadata in plan.sets.values() for one in metadata.wheels})
+    hosts = [fat.wheel.name for devices in plan.sets for fat in devices.hosts]
+    projects = sorted({wheel.project for own in plan.sets.values() for wheel in own.wheels})
     drafted = None if options.default == "none" else draft_switch(plan, hosts, options, writer)
     switch = drafted.plan.switch if drafted else None
     if hosts[0].project in (*projects, switch and switch.project):

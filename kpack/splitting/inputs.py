@@ -1,7 +1,7 @@
 """Where the fat wheels of a run come from, and the checks on them as a whole."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
@@ -17,7 +17,6 @@ from kpack.results import StrPath
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import scan_wheel
 from kpack.splitting.exclusion import Exclusions, excluded_in
-from kpack.splitting.naming import fingerprint
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.plan import given_overlay_root
 from kpack.splitting.preparing import PreparedWheel, Source
@@ -44,6 +43,10 @@ class Inputs(ABC):
     def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
         """Raise if the wheels do not fit together. Return `options`, with what they add to it."""
 
+    def in_given_order(self, prepared: Sequence[PreparedWheel]) -> list[PreparedWheel]:
+        places = {path: number for number, path in enumerate(self.paths)}
+        return sorted(prepared, key=lambda fat: places.get(fat.path, 0))
+
     def notices(self) -> list[Notice]:
         outcome = "it is not among the outputs, so upload it yourself, after the wheels"
         return [
@@ -55,7 +58,6 @@ class Inputs(ABC):
 @dataclass(frozen=True)
 class _FatWheel:
     wheel: Wheel
-    fingerprints: Sequence[str]
 
     def scan(self, options: SplitOptions, session: Session) -> Inventory[Wheel]:
         excluded, databases = excluded_in(self.wheel, options.exclude), options.databases
@@ -67,12 +69,13 @@ class _FatWheel:
 class FatWheels(Inputs):
     def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Source]:
         self._refuse_equal_names()
-        fingerprints = self._look_ahead(options)
+        self._check_file_lists(options)
         session.scratch.has_one_input = len(self.paths) == 1
-        for path in self.paths:
+        # The first wheel with a family's code decides its layout, so the largest goes first.
+        for path in sorted(self.paths, key=lambda path: (-file_size(path), path.name)):
             wheel = open_wheel(path, session.scratch)
             delivery.claim(wheel.name, path)
-            yield _FatWheel(wheel, fingerprints.get(wheel.name.release, ()))
+            yield _FatWheel(wheel)
 
     def _refuse_equal_names(self) -> None:
         seen: dict[str, Path] = {}
@@ -81,44 +84,50 @@ class FatWheels(Inputs):
                 clash = f"{seen[path.name]} and {path} would both be written to one file"
                 raise KpackError(clash, _COMBINE, kind="needs-combine")
 
-    def _look_ahead(self, options: SplitOptions) -> Mapping[tuple[str, str], Sequence[str]]:
-        """Check the options against every file list. Return each release's fingerprints."""
-        fingerprints: dict[tuple[str, str], list[str]] = {}
-        if len(self.paths) == 1 and not (options.exclude or options.overlay_root):
-            return fingerprints
+    def _check_file_lists(self, options: SplitOptions) -> None:
+        """Raise if an option names a file or folder that the wheels lack."""
+        if not (options.exclude or options.overlay_root):
+            return
         exclusions = Exclusions(options.exclude)
         for path in self.paths:
             with options.resources.scratch() as scratch:
                 wheel = open_wheel(path, scratch)
                 exclusions.among(member.name for member in wheel.payload)
                 given_overlay_root(wheel, options.overlay_root or "")
-                fingerprints.setdefault(wheel.name.release, []).append(fingerprint(wheel))
         exclusions.refuse_unmatched()
-        return {release: own for release, own in fingerprints.items() if len(own) > 1}
 
     def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
         _refuse_rival_builds(prepared, options.registry)
         return options
 
 
+def file_size(path: Path) -> int:
+    """Return the size of a packed wheel, and 0 for an unpacked first."""
+    return path.stat().st_size if path.is_file() else 0
+
+
 def _refuse_rival_builds(prepared: Sequence[PreparedWheel], registry: Registry) -> None:
     """Raise if two wheels are builds for different GPUs that an installer cannot tell apart."""
-    for one, other in combinations(prepared, 2):
-        if _are_rivals(one, other, registry):
+    for first, other in combinations(prepared, 2):
+        if _are_rivals(first, other, registry):
             raise KpackError(
-                f"{one.path.name} and {other.path.name} are builds for different GPUs, and an"
+                f"{first.path.name} and {other.path.name} are builds for different GPUs, and an"
                 " installer would take the same one for every GPU",
-                *(f"{fat.path.name}: {' '.join(fat.gpus)}" for fat in (one, other)),
+                *(f"{fat.path.name}: {' '.join(fat.gpus)}" for fat in (first, other)),
                 f"{_COMBINE}. To keep them apart, split each into a folder of its own",
                 kind="needs-combine",
             )
 
 
-def _are_rivals(one: PreparedWheel, other: PreparedWheel, registry: Registry) -> bool:
-    ours, theirs = one.wheel.name, other.wheel.name
+def _are_rivals(first: PreparedWheel, other: PreparedWheel, registry: Registry) -> bool:
+    ours, theirs = first.wheel.name, other.wheel.name
     if ours.project != theirs.project or ours.variant != theirs.variant:
         return False
-    if one.gpus == other.gpus or not (one.gpus and other.gpus) or ours.tags.isdisjoint(theirs.tags):
+    if (
+        first.gpus == other.gpus
+        or not (first.gpus and other.gpus)
+        or ours.tags.isdisjoint(theirs.tags)
+    ):
         return False
     if ours.release == theirs.release:
         return True
@@ -127,4 +136,4 @@ def _are_rivals(one: PreparedWheel, other: PreparedWheel, registry: Registry) ->
         return False
     # Labels such as +rocm6.4 and +rocm7.1 mark releases of their own, whose GPUs differ a little.
     labels = [set((version.local or "").split(".")) for version in versions]
-    return set(one.gpus).isdisjoint(other.gpus) or any(map(registry.find, labels[0] ^ labels[1]))
+    return set(first.gpus).isdisjoint(other.gpus) or any(map(registry.find, labels[0] ^ labels[1]))

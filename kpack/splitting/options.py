@@ -1,6 +1,8 @@
 """The options of a split, checked before any wheel is read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import get_args
 
 from packaging.utils import InvalidName, canonicalize_name
 
@@ -13,59 +15,66 @@ from kpack.gpus.registry import Registry
 from kpack.io.session import Resources, Session
 from kpack.loaders import AnyLoader
 from kpack.output.writer import Writer
-from kpack.release.previous import PreviousRelease
-from kpack.results import Effort, Grouping
+from kpack.release.layout import Rules
+from kpack.release.previous import PreviousRelease, previous_of
+from kpack.results import Effort, Grouping, Layout
 from kpack.wheels.metadata import parse_requirement
-from kpack.wheels.names import VARIANT_LABEL
+from kpack.wheels.names import VARIANT_LABEL, WheelName
 
 DEFAULT_WORDS = ("none", "all", "auto")
 
 
 @dataclass(frozen=True, kw_only=True)
 class SplitOptions:
-    """The arguments of `kpack.split`, parsed.
+    """The keywords of `kpack.split`, parsed, under the same names.
 
-    Every field goes into the names of the packs, unless it has `compare=False`. That is only for
-    fields that cannot change what a wheel holds.
+    Every field goes into the names of the packs, unless it has `compare=False`.
 
     Attributes:
-        by: None keeps the last release's grouping, and is otherwise the same as `auto`.
-        choice: What `gpus` named, or None to keep every GPU.
+        gpus: The GPUs to keep, or None for all.
         compression_level: None for the effort's own level.
         default: One of `none`, `all` and `auto`, or comma-separated keys.
-        previous: The releases in the file that `previous` named.
-        may_drop: The GPUs that `allow_drop` named.
+        previous: The releases in the file that the keyword named.
+        allow_drop: GPUs, and parts of wheel tags.
+        choices: The keywords to pass on to the next release.
+        kept_choices: Those of them that come from the last release.
+        keeps_layout: Whether the last release's layout applies, because `by` was not given.
     """
 
     resources: Resources = field(compare=False)
     gate: Gate = field(compare=False)
-    verify: bool = field(compare=False)
-    dry_run: bool = field(compare=False)
-    unpacked: bool = field(compare=False)
+    choices: Mapping[str, str | int | bool] = field(compare=False)
+    kept_choices: Mapping[str, str | int | bool] = field(compare=False)
+    keeps_layout: bool = field(compare=False)
+    previous: tuple[PreviousRelease, ...] = field(default=(), compare=False)
+    allow_drop: tuple[str, ...] = field(default=(), compare=False)
+    verify: bool = field(default=False, compare=False)
+    dry_run: bool = field(default=False, compare=False)
+    unpacked: bool = field(default=False, compare=False)
     registry: Registry
     loader: AnyLoader
-    compress: bool
-    by: Grouping | None
-    choice: GpuChoice | None
-    max_size: int | None
-    max_host_size: int | None
-    prefix: str | None
-    overlay_root: str | None
-    device_requires: tuple[str, ...]
-    databases: tuple[str, ...] | None
-    compression_level: int | None
-    variant_label: str | None
-    effort: Effort
-    default: str
-    share: bool
-    exclude: tuple[str, ...]
-    previous: tuple[PreviousRelease, ...]
-    may_drop: tuple[str, ...]
-    index_url: str
+    compress: bool = False
+    by: Grouping = "auto"
+    gpus: GpuChoice | None = None
+    max_size: int | None = None
+    max_host_size: int | None = None
+    prefix: str | None = None
+    overlay_root: str | None = None
+    device_requires: tuple[str, ...] = ()
+    databases: tuple[str, ...] | None = None
+    compression_level: int | None = None
+    variant_label: str | None = None
+    effort: Effort = "default"
+    default: str = "all"
+    share: bool = False
+    exclude: tuple[str, ...] = ()
+    index_url: str = ""
 
     def __post_init__(self) -> None:
-        if self.may_drop and not self.previous:
+        if self.allow_drop and not self.previous:
             raise KpackError("--allow-drop means nothing without --previous", kind="usage")
+        if self.by not in get_args(Grouping):
+            raise KpackError(f"cannot group by '{self.by}'; known: {', '.join(get_args(Grouping))}")
         if self.prefix is not None and not _is_project_name(self.prefix):
             raise KpackError(f"the prefix '{self.prefix}' is not a valid package name")
         for template in self.device_requires:
@@ -76,7 +85,7 @@ class SplitOptions:
         if not 0 <= (self.compression_level or 0) <= 22:
             raise KpackError(f"the compression level is {self.compression_level}, not 0 to 22")
         if self.compress and self.compression_level == 0:
-            raise KpackError("--compress and a compression level of 0 contradict each other")
+            raise KpackError("--compress contradicts a compression level of 0", kind="usage")
         self._refuse_default_without_code()
         label = self.variant_label
         if label is not None and not VARIANT_LABEL.fullmatch(label):
@@ -87,9 +96,9 @@ class SplitOptions:
             )
 
     def _refuse_default_without_code(self) -> None:
-        if self.choice is None or self.default in DEFAULT_WORDS:
+        if self.gpus is None or self.default in DEFAULT_WORDS:
             return
-        kept = {gpu for key in self.choice.keys for gpu in self.registry.members(key)}
+        kept = {gpu for key in self.gpus.keys for gpu in self.registry.members(key)}
         for key in self.default.split(","):
             if kept.isdisjoint(self.registry.members(key)):
                 raise KpackError(f"{key} cannot be the default: --gpus leaves it out")
@@ -100,10 +109,13 @@ class SplitOptions:
         return canonicalize_name(f"{prefix}-{key}")
 
     @property
-    def is_amds_layout(self) -> bool:
-        """Whether the wheels stand in for those of AMD's splitter, whose projects are fixed."""
-        is_amds_format = self.loader.is_part_of_runtime and self.by == "target"
-        return is_amds_format and self.default == "none" and self.prefix is not None
+    def layout_rules(self) -> Rules:
+        return Rules(self.registry, self.by, self.max_size, self.loader.is_part_of_runtime)
+
+    def kept_layout(self, host: WheelName) -> Layout:
+        """Return the layout of the release before that of `host`, if it is to be kept."""
+        previous = previous_of(host, self.previous)
+        return previous.record.layout if previous and self.keeps_layout else Layout()
 
     def writer(self, session: Session) -> Writer:
         return Writer(session, self.effort, deflate=not self.unpacked)

@@ -3,37 +3,46 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
-from kpack.gpus.division import Division
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.loaders.compression import (
     FIRST_WITH_COMPRESSION,
+    Support,
     compression_support,
     compression_warnings,
 )
 from kpack.loaders.interface import MovingBundles, SplitRequest, Splitter
 from kpack.output.writer import Writer
-from kpack.release.versions import device_version
+from kpack.release.layout import measure_and_plan
+from kpack.results import Layout
 from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import counted
-from kpack.splitting.dividing import choose_division
-from kpack.splitting.family_sizes import Packing
-from kpack.splitting.naming import PackNames, fingerprint
+from kpack.splitting.measuring import wheel_sizes
+from kpack.splitting.naming import release_tag
 from kpack.splitting.options import SplitOptions
 from kpack.validate import gpu_warnings
-from kpack.wheels.names import escaped, installed_path
+from kpack.wheels.names import installed_path
 from kpack.wheels.reader import Wheel
 
 _SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
+
+
+class Choice(NamedTuple):
+    """The GPUs of one wheel that `--gpus` keeps, or None for all, and the warnings about them."""
+
+    gpus: tuple[str, ...] | None
+    notices: tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
@@ -45,7 +54,7 @@ class SplitPlan:
         chosen: The GPUs that the user chose, if any. The code of other GPUs is then dropped.
         binaries: For each binary that changes, the bundles that go into packs.
         left_whole: Why each of the other binaries cannot be split.
-        division: Which of its GPUs should share a device wheel.
+        layout: Which of its GPUs share a pack, with all else that is settled for its release.
         oldest_runtime: The oldest ROCm that loads the outputs, if the input takes an older one.
     """
 
@@ -53,85 +62,125 @@ class SplitPlan:
     chosen: tuple[str, ...] | None
     binaries: Mapping[str, MovingBundles]
     left_whole: Mapping[str, str]
-    division: Division
+    layout: Layout
     oldest_runtime: str | None
     splitter: Splitter
     notices: tuple[Notice, ...]
 
 
-def plan_split(
-    inventory: Inventory[Wheel], fingerprints: Sequence[str], options: SplitOptions, writer: Writer
-) -> SplitPlan:
-    """Plan a wheel's split, or raise if it cannot be split. `Source` explains `fingerprints`."""
+def check_wheel(inventory: Inventory[Wheel], options: SplitOptions) -> Choice:
+    """Raise if the wheel cannot be split. Otherwise, match `--gpus` with the code that it has."""
     refuse_invalid_targets(inventory)
     refuse_if_split(inventory)
-    chosen, notices = None, []
-    if options.choice and inventory.has_gpu_code:
-        chosen, choice_notices = match_choice(inventory, options.choice)
-        notices += [*choice_notices, *gpu_warnings.missing_kernels(inventory, chosen)]
-    gpus = chosen or inventory.gpus
-    level = writer.zstd_level if options.compression_level is None else options.compression_level
-    support = {
-        name: compression_support(binary, inventory)
+    if not (options.gpus and inventory.has_gpu_code):
+        return Choice(None, ())
+    chosen, notices = match_choice(inventory, options.gpus)
+    return Choice(chosen, (*notices, *gpu_warnings.missing_kernels(inventory, chosen)))
+
+
+def plan_split(
+    inventory: Inventory[Wheel], choice: Choice, kept: Layout, options: SplitOptions, writer: Writer
+) -> SplitPlan:
+    """Choose the binaries to split, and their packs. `kept` is what the release has settled."""
+    gpus = choice.gpus or inventory.gpus
+    request = _request(inventory, choice, options, writer)
+    splitter = options.loader.splitter(request, writer)
+    binaries, left_whole = movable_code(inventory, choice.gpus)
+
+    size = sum(inventory.binaries[name].unpacked_size for name in binaries)
+    writer.workers.begin(f"packing {inventory.wheel.name.distribution}", size)
+    sizes = wheel_sizes(inventory, binaries, inventory.databases, gpus)
+    processors = request.kept_processors()
+    sizes = replace(sizes, code={name: n for name, n in sizes.code.items() if name in processors})
+    measure = partial(splitter.measure, binaries)
+    layout, _ = measure_and_plan(sizes, measure, options.layout_rules, kept)
+
+    for name, moving in list(binaries.items()):
+        if obstacle := splitter.obstacle(name, moving, layout.packs):
+            left_whole[name] = obstacle
+            del binaries[name]
+    if binaries or inventory.databases:
+        _refuse_unusable_name(inventory.wheel, options)
+    forced = _compressed_without_evidence(inventory, binaries, options)
+    oldest_runtime = options.loader.oldest_runtime if binaries else None
+    if any(support.may_be_too_old for support in forced.values()):
+        oldest_runtime = FIRST_WITH_COMPRESSION
+    plan = SplitPlan(gpus, choice.gpus, binaries, left_whole, layout, oldest_runtime, splitter, ())
+    return replace(plan, notices=(*choice.notices, *_warnings(inventory, plan, forced, options)))
+
+
+def _request(
+    inventory: Inventory[Wheel], choice: Choice, options: SplitOptions, writer: Writer
+) -> SplitRequest:
+    compressed = {
+        name
         for name, binary in inventory.fat_libraries.items()
+        if options.compress or compression_support(binary, inventory).is_safe
     }
-    compressed = {name for name in support if options.compress or support[name].is_safe}
-    packing = Packing(level, compressed, options.loader.is_part_of_runtime)
-    division = choose_division(inventory, gpus, packing, options, writer.workers)
-    if options.max_size and not fingerprints:
-        fingerprints = [fingerprint(inventory.wheel)]
-    request = SplitRequest(
+    level = options.compression_level
+    return SplitRequest(
         inventory=inventory,
+        writer=writer,
         root=_overlay_root(inventory, options.overlay_root),
-        release_tag=PackNames.of(inventory.wheel.name, fingerprints, division, options).tag,
-        chosen=chosen,
-        division=division,
-        max_size=options.max_size,
-        level=level,
+        release_tag=partial(release_tag, inventory.wheel.name, options),
+        chosen=choice.gpus,
+        level=writer.zstd_level if level is None else level,
         compressed=compressed,
         is_shared=options.share,
         index_url=options.index_url,
-        device_prefix=escaped(options.project(inventory.wheel.name.project, "")),
-        device_version=device_version(inventory.wheel.name),
     )
-    splitter = options.loader.splitter(request, writer)
 
-    binaries, left_whole = {}, {}
+
+def movable_code(
+    inventory: Inventory[Wheel], chosen: tuple[str, ...] | None
+) -> tuple[dict[str, MovingBundles], dict[str, str]]:
+    """Return the bundles that may leave each binary, and why none may leave the other binaries."""
+    binaries: dict[str, MovingBundles] = {}
+    left_whole = {}
     for name, binary in inventory.fat_libraries.items():
         moving = [
-            None if _needs_spirv(bundle, chosen, options.registry) else bundle
+            None if _needs_spirv(bundle, chosen, inventory.registry) else bundle
             for bundle in binary.bundle_of_each_wrapper
         ]
-        if obstacle := _obstacle(name, binary, moving) or splitter.obstacle(name, moving):
+        if obstacle := _obstacle(name, binary, moving):
             left_whole[name] = obstacle
-            notices.append(gpu_warnings.left_whole(name, obstacle))
         else:
             binaries[name] = moving
-            notices += [*gpu_warnings.rewrite_notes(name, binary), *_spirv_notes(name, moving)]
+    return binaries, left_whole
 
-    if binaries or inventory.databases:
-        _refuse_contradictory_name(inventory.wheel)
-        if options.variant_label and inventory.wheel.name.variant:
-            raise KpackError(f"{inventory.name} is a variant wheel already: drop --variant-label")
-        notices += gpu_warnings.missing_tensile_files(inventory, gpus)
-    oldest_runtime = options.loader.oldest_runtime if binaries else None
-    # AMD's loader decompresses its packs itself.
-    forced = [name for name in binaries if options.compress and not support[name].is_safe]
-    for name in () if options.loader.is_part_of_runtime else forced:
-        notices += compression_warnings(name, support[name])
-        if support[name].may_be_too_old:
-            oldest_runtime = FIRST_WITH_COMPRESSION
-    if binaries:
-        split = {name: inventory.binaries[name] for name in binaries}
-        notices += options.loader.runtime_warnings(split, inventory.runtimes)
-        notices += gpu_warnings.untried_generic_code(inventory, gpus)
-    notices += [
-        *gpu_warnings.vendored_split_libraries(inventory),
-        *gpu_warnings.input_faults(inventory),
-    ]
-    return SplitPlan(
-        gpus, chosen, binaries, left_whole, division, oldest_runtime, splitter, tuple(notices)
-    )
+
+def _compressed_without_evidence(
+    inventory: Inventory[Wheel], binaries: Iterable[str], options: SplitOptions
+) -> dict[str, Support]:
+    """Find the `binaries` whose packs only `--compress` compresses."""
+    if not options.compress or options.loader.is_part_of_runtime:
+        return {}  # AMD's loader decompresses its packs itself
+    found = {name: compression_support(inventory.binaries[name], inventory) for name in binaries}
+    return {name: support for name, support in found.items() if not support.is_safe}
+
+
+def _warnings(
+    inventory: Inventory[Wheel],
+    plan: SplitPlan,
+    forced: Mapping[str, Support],
+    options: SplitOptions,
+) -> Iterator[Notice]:
+    for name, binary in inventory.fat_libraries.items():
+        if name in plan.left_whole:
+            yield gpu_warnings.left_whole(name, plan.left_whole[name])
+        else:
+            yield from gpu_warnings.rewrite_notes(name, binary)
+            yield from _spirv_notes(name, plan.binaries[name])
+    if plan.binaries or inventory.databases:
+        yield from gpu_warnings.missing_tensile_files(inventory, plan.gpus)
+    for name, support in forced.items():
+        yield from compression_warnings(name, support)
+    if plan.binaries:
+        split = {name: inventory.binaries[name] for name in plan.binaries}
+        yield from options.loader.runtime_warnings(split, inventory.runtimes)
+        yield from gpu_warnings.untried_generic_code(inventory, plan.gpus)
+    yield from gpu_warnings.vendored_split_libraries(inventory)
+    yield from gpu_warnings.input_faults(inventory)
 
 
 def _obstacle(name: str, binary: FatBinary, moving: MovingBundles) -> str | None:
@@ -159,7 +208,9 @@ def _spirv_notes(name: str, moving: MovingBundles) -> list[Notice]:
     return [notice("code-kept", f"{name}: {wrappers} stayed in the host: {_SPIRV_REASON}")]
 
 
-def _refuse_contradictory_name(wheel: Wheel) -> None:
+def _refuse_unusable_name(wheel: Wheel, options: SplitOptions) -> None:
+    if options.variant_label and wheel.name.variant:
+        raise KpackError(f"{wheel.path.name} is a variant wheel already: drop --variant-label")
     if not wheel.agrees_with_its_name:
         raise KpackError(
             f"{wheel.path.name}: METADATA and the file name disagree on the name or version",

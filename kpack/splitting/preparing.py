@@ -11,17 +11,17 @@ from typing import Protocol
 from kpack.diagnostics.notices import Notice
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database
-from kpack.gpus.division import Division
 from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.loaders.interface import PackedCode
 from kpack.output.delivery import record_notes
 from kpack.output.writer import ReadyMember, Writer
+from kpack.results import Layout
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
 from kpack.splitting.exclusion import excluded_in
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.plan import SplitPlan, plan_split
+from kpack.splitting.plan import SplitPlan, check_wheel, plan_split
 from kpack.validate import gpu_warnings
 from kpack.wheels.install_scope import InstallScope, Platform
 from kpack.wheels.names import WheelName
@@ -34,10 +34,6 @@ SharingKey = tuple[tuple[str, str], frozenset[Platform]]
 
 class Source(Protocol):
     """A fat wheel that is ready to be scanned."""
-
-    @property
-    def fingerprints(self) -> Sequence[str]:
-        """Those of all inputs of its release, if that has several hosts."""
 
     def scan(self, options: SplitOptions, session: Session) -> Inventory[Wheel]:
         """Read it. Its binaries stay readable until `session` closes."""
@@ -66,7 +62,7 @@ class PreparedWheel:
         has_device_files: Whether anything can move out of it.
         gpus: The GPUs that its outputs support.
         left_out: The GPUs that it had code for, and that --gpus dropped.
-        division: Which of its GPUs should share a device wheel.
+        layout: Its own packs, and how it and the hosts before it have divided the release.
         partial: Whether other GPUs' code is left out on purpose.
         build: A hash of its files, whatever their order, dates or metadata.
         source_sha256: The hash of its file, or of each of its builds.
@@ -83,7 +79,7 @@ class PreparedWheel:
     has_device_files: bool
     gpus: tuple[str, ...]
     left_out: tuple[str, ...]
-    division: Division
+    layout: Layout
     partial: bool
     build: str
     source_sha256: tuple[str, ...]
@@ -118,10 +114,11 @@ def prepare_wheels(
     sources: Iterable[Source], options: SplitOptions, writer: Writer
 ) -> list[PreparedWheel]:
     """Prepare the wheels one by one. If any is refused, raise one error with all the reasons."""
-    refusals, prepared, differences = Refusals(options.registry), [], list[str]()
+    refusals, prepared, differences = Refusals(options.registry), list[PreparedWheel](), list[str]()
     for source in sources:
         try:
-            prepared.append(_read_and_prepare(source, refusals, options, writer))
+            if wheel := _read_and_prepare(source, prepared, refusals, options, writer):
+                prepared.append(wheel)
         except KpackError as error:
             if error.kind != "builds-differ":
                 raise
@@ -129,11 +126,27 @@ def prepare_wheels(
     if differences:
         raise KpackError(*dict.fromkeys(differences), kind="builds-differ")
     refusals.raise_if_any()
-    return [one for one in prepared if one]
+    return prepared
+
+
+def settled_layout(
+    host: WheelName, prepared: Sequence[PreparedWheel], options: SplitOptions
+) -> Layout:
+    """Return what the last release, and the `prepared` hosts of this one, have decided."""
+    kept = options.kept_layout(host)
+    for fat in reversed(prepared):
+        if fat.wheel.name.release == host.release:
+            # Which wheels fit a size limit can be told only once all hosts are packed.
+            return replace(fat.layout, wheels=kept.wheels)
+    return kept
 
 
 def _read_and_prepare(
-    source: Source, refusals: Refusals, options: SplitOptions, writer: Writer
+    source: Source,
+    earlier: Sequence[PreparedWheel],
+    refusals: Refusals,
+    options: SplitOptions,
+    writer: Writer,
 ) -> PreparedWheel | None:
     """Once any wheel has been refused, only look for more problems, and return None."""
     used_before = writer.scratch.used()
@@ -145,7 +158,10 @@ def _read_and_prepare(
             return None
         with inventory.wheel.held():
             with refusals.collected():
-                plan = plan_split(inventory, source.fingerprints, options, writer)
+                choice = check_wheel(inventory, options)
+                if not refusals:
+                    kept = settled_layout(inventory.wheel.name, earlier, options)
+                    plan = plan_split(inventory, choice, kept, options, writer)
             if refusals:
                 return None
             wheel = _prepare(inventory, plan, options, writer)
@@ -157,10 +173,8 @@ def _prepare(
 ) -> PreparedWheel:
     """Rewrite and compress the wheel as `plan` says."""
     wheel, workers = inventory.wheel, writer.workers
-    size = sum(inventory.binaries[name].unpacked_size for name in plan.binaries)
-    workers.begin(f"packing {wheel.name.distribution}", size)
     digests = [workers.submit(sha256, file.chunks()) for file in wheel.input_files]
-    files, code = plan.splitter.split(plan.binaries, writer)
+    files, code = plan.splitter.split(plan.binaries, plan.layout.packs)
     contents = PreparedFiles(writer.carry(inventory, files), inventory.databases, code)
 
     has_device_files = bool(plan.binaries or inventory.databases)
@@ -174,7 +188,7 @@ def _prepare(
         has_device_files=has_device_files,
         gpus=plan.gpus if has_device_files else (),
         left_out=tuple(gpu for gpu in inventory.gpus if gpu not in plan.gpus),
-        division=plan.division,
+        layout=plan.layout,
         partial=bool(plan.chosen or inventory.manifest),
         build=_build_id(inventory),
         source_sha256=tuple(sorted(digest.result().hex() for digest in digests)),

@@ -1,18 +1,25 @@
-"""Plan what all wheels of one name and version have in common: groups, extras and the default."""
+"""Plan what all wheels of one name and version have in common: the layout and the extras."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from kpack.output.writer import Writer
-from kpack.release.audiences import Audience, release_extras
-from kpack.release.metadata import SplitMetadata
+from kpack.release.host_groups import HostGroup, release_extras
+from kpack.release.layout import plan_layout
+from kpack.release.metadata import DeviceWheel, SplitMetadata
 from kpack.release.versions import newest_build
+from kpack.results import Layout
 from kpack.splitting.device_sets import DeviceSet, gather_device_set
-from kpack.splitting.device_wheels import metadata_of
-from kpack.splitting.groups import plan_device_wheels
+from kpack.splitting.device_wheels import metadata_of, set_sizes
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.preparing import PreparedWheel, SharingKey, by_release, sharing_key
-from kpack.splitting.scopes import overlapping_sets, scopes_of
+from kpack.splitting.preparing import (
+    PreparedWheel,
+    SharingKey,
+    by_release,
+    settled_layout,
+    sharing_key,
+)
+from kpack.wheels.install_scope import InstallScope
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,18 +27,22 @@ class ReleasePlan:
     """The wheels of one name and version.
 
     Attributes:
-        copies: Wheels that are copied unchanged, because the release has no code to take out.
+        wheels: The fat wheels.
         sets: Each set of device wheels, with the metadata of the wheels that it is divided into.
-        audiences: The sets that environment markers can tell apart.
+            Empty if the release has no code to take out, and is copied unchanged.
+        host_groups: The sets that environment markers can tell apart.
         extras: The requirements of each extra, by its registry key or `all`.
         shareable_bytes: About how many bytes --share would save.
+        owners: As `Record` has them.
     """
 
-    copies: tuple[PreparedWheel, ...]
-    sets: Mapping[DeviceSet, SplitMetadata]
-    audiences: Sequence[Audience]
-    extras: Mapping[str, Sequence[str]]
-    shareable_bytes: int
+    wheels: Sequence[PreparedWheel]
+    layout: Layout = field(default_factory=Layout)
+    sets: Mapping[DeviceSet, SplitMetadata] = field(default_factory=dict)
+    host_groups: Sequence[HostGroup] = ()
+    extras: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    shareable_bytes: int = 0
+    owners: Mapping[str, str] = field(default_factory=dict)
 
 
 def plan_releases(
@@ -44,28 +55,68 @@ def _plan_release(
     wheels: Sequence[PreparedWheel], options: SplitOptions, writer: Writer
 ) -> ReleasePlan:
     if not any(wheel.has_device_files for wheel in wheels):
-        return ReleasePlan(tuple(wheels), {}, (), {}, 0)
+        return ReleasePlan(wheels)
     sharers: dict[Hashable, list[PreparedWheel]] = {}
     # Sorted, so that the order of the inputs has no effect on the outputs.
-    for wheel in sorted(wheels, key=lambda one: str(one.wheel.name)):
+    for wheel in sorted(wheels, key=lambda fat: str(fat.wheel.name)):
         key = sharing_key(wheel.wheel.name) if options.share else wheel
         sharers.setdefault(key, []).append(wheel)
     sets = [gather_device_set(hosts, options, writer) for hosts in sharers.values()]
 
-    planned = plan_device_wheels(sets, options, writer)
     newest = newest_build(wheel.wheel.name for wheel in wheels)
+    sizes = [set_sizes(devices, options, writer) for devices in sets]
+    # Packs were planned with room to spare. Whether their wheels fit is decided by the real sizes.
+    too_large = options.kept_layout(newest).too_large
+    settled = replace(settled_layout(newest, wheels, options), too_large=too_large)
+    layout = plan_layout(sizes, options.layout_rules, settled)
+    packs = {name: key for wheel in wheels for name, key in wheel.layout.packs.items()}
+    planned = [
+        DeviceWheel(options.project(newest.project, name), name, keys, ())
+        for name, keys in layout.wheels.items()
+    ]
+
     metadata: dict[DeviceSet, SplitMetadata] = {}
-    audiences = []
-    for similar in overlapping_sets(sets):
-        # Overlapping sets must require the same projects, so a set gets an empty wheel for a group
-        # in which only another set has files.
-        keys = {key for devices in similar for key in devices.users}
+    groups = []
+    for similar in _overlapping(sets):
+        # These must require the same projects, so one gets an empty wheel for another's files.
+        keys = {key for devices in similar for key in devices.filed_under.values()}
         needed = [wheel for wheel in planned if keys.intersection(wheel.keys)]
         own = {devices: metadata_of(devices, needed, newest, options) for devices in similar}
-        audiences.append(Audience(frozenset().union(*map(scopes_of, similar)), list(own.values())))
+        groups.append(HostGroup(_scopes(similar), list(own.values())))
         metadata |= own
-    shareable = 0 if options.share else _repeated_bytes(wheels)
-    return ReleasePlan((), metadata, audiences, release_extras(audiences), shareable)
+    project_of = {key: wheel.project for wheel in planned for key in wheel.keys}
+    return ReleasePlan(
+        wheels=wheels,
+        layout=replace(layout, packs=packs),
+        sets=metadata,
+        host_groups=groups,
+        extras=release_extras(groups),
+        shareable_bytes=0 if options.share else _repeated_bytes(wheels),
+        owners={
+            files: project_of[key] if key else newest.project
+            for devices in sets
+            for files, key in sorted(devices.fixed_files.items())
+        },
+    )
+
+
+def _scopes(sets: Sequence[DeviceSet]) -> frozenset[InstallScope]:
+    hosts = (host for devices in sets for host in devices.hosts)
+    return frozenset(InstallScope.of(host.wheel.name.tags) for host in hosts)
+
+
+def _overlapping(sets: Sequence[DeviceSet]) -> list[list[DeviceSet]]:
+    """Put together the `sets` that no environment marker can tell apart."""
+    groups: list[list[DeviceSet]] = []
+    for devices in sets:
+        joined, apart, own = [devices], [], _scopes([devices])
+        for others in groups:
+            if any(ours.overlaps(theirs) for ours in own for theirs in _scopes(others)):
+                joined = [*others, *joined]
+            else:
+                apart.append(others)
+        groups = [*apart, joined]
+    return groups
 
 
 def _repeated_bytes(wheels: Sequence[PreparedWheel]) -> int:

@@ -7,7 +7,8 @@ from kpack.diagnostics.notices import Notice, about
 from kpack.io.session import Session
 from kpack.output.delivery import Delivery
 from kpack.results import Output, Result, StrPath
-from kpack.splitting.comparing import refuse_dropped_gpus
+from kpack.splitting.advice import release_notices
+from kpack.splitting.comparing import refuse_changed_files, refuse_losses
 from kpack.splitting.describing import describe
 from kpack.splitting.drafts import DraftedRelease, draft_release
 from kpack.splitting.inputs import Inputs
@@ -27,24 +28,34 @@ def make_releases(inputs: Inputs, out: StrPath | None, options: SplitOptions) ->
         sources = inputs.open(options, delivery, session)
         prepared = prepare_wheels(sources, options, writer)  # scans, rewrites and compresses
         options = inputs.review(prepared, options)
-        refuse_dropped_gpus(prepared, options)
+        refuse_losses(prepared, options)
         plans = plan_releases(prepared, options, writer)
         releases = [draft_release(plan, options, writer) for plan in plans]
-        notices = _gather_notices(releases, inputs, delivery, session)
-        options.gate.refuse(one for fat in prepared for one in about(fat.path.name, notices[fat]))
+        notices = _gather_notices(releases, inputs, options, delivery, session)
+        options.gate.refuse(chain(*(about(fat.path.name, notices[fat]) for fat in prepared)))
         with delivery.open(to_check=options.verify, tmp_dir=options.resources.tmp_dir):
             outputs = write_outputs(releases, delivery, session)
+            result = describe(inputs.in_given_order(prepared), releases, outputs, notices, options)
+            refuse_changed_files(result.releases, options)
             if options.verify:
                 _verify(chain(*outputs.values()), inputs, delivery, options)
-        return describe(prepared, releases, outputs, notices, options)
+        return result
 
 
 def _gather_notices(
-    releases: Sequence[DraftedRelease], inputs: Inputs, delivery: Delivery, session: Session
+    releases: Sequence[DraftedRelease],
+    inputs: Inputs,
+    options: SplitOptions,
+    delivery: Delivery,
+    session: Session,
 ) -> Mapping[PreparedWheel, Sequence[Notice]]:
-    notices = stale_file_notices(delivery.out, releases, session.scratch)
-    first = next(iter(notices))
-    return {**notices, first: [*notices[first], *inputs.notices()]}
+    notices: dict[PreparedWheel, list[Notice]] = {}
+    for release in releases:
+        notices |= release_notices(release, options)
+    for fat, stale in stale_file_notices(delivery.out, releases, options, session.scratch):
+        notices[fat].append(stale)
+    notices[releases[0].plan.wheels[0]] += inputs.notices()
+    return notices
 
 
 def _verify(

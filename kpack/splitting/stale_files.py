@@ -3,7 +3,7 @@
 `twine upload dist/*` would publish them with the rest.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from kpack.io.scratch import Scratch
 from kpack.release.switch import Switch
 from kpack.release.wheel_sets import required_host, why_not_its_host
 from kpack.splitting.drafts import DraftedRelease
+from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 from kpack.wheels.names import canonical_version, parse_wheel_name, sdist_stem
 from kpack.wheels.paths import SDIST_SUFFIX
@@ -23,30 +24,27 @@ from kpack.wheels.reader import Wheel, open_wheel
 
 
 def stale_file_notices(
-    out: Path | None, releases: Sequence[DraftedRelease], scratch: Scratch
-) -> dict[PreparedWheel, list[Notice]]:
-    """Return each input's warnings, plus one for each release that has stale files in `out`."""
-    notices = {wheel: list(own) for one in releases for wheel, own in one.notices.items()}
+    out: Path | None, releases: Sequence[DraftedRelease], options: SplitOptions, scratch: Scratch
+) -> Iterator[tuple[PreparedWheel, Notice]]:
+    """Yield a warning, and an input to report it for, if a release has stale files in `out`."""
     if out is None or not out.is_dir():
-        return notices
-    written: set[str] = set()
+        return
+    written, versions = set[str](), set[str]()
     for release in releases:
         written.update(str(name) for batch in release.batches for name in batch.names)
-    versions = {wheel.wheel.name.release[1] for wheel in notices}
-    versions.update(canonical_version(m.version) for r in releases for m in r.plan.sets.values())
+        versions.add(release.plan.wheels[0].wheel.name.release[1])
+        versions.update(canonical_version(own.version) for own in release.plan.sets.values())
     earlier = _earlier_wheels(out, written, versions, scratch)
     for release in releases:
-        first = next(iter(release.notices))
+        first = release.plan.wheels[0]
         wheels = earlier.get(first.wheel.name.release, [])
-        outdated = _hosts_of_another_switch(wheels, release, out, scratch)
+        outdated = _hosts_of_another_switch(wheels, release, options.default, out, scratch)
         stale = _stale_wheels(wheels, outdated, written)
         staying = [wheel for wheel in wheels if wheel.path.name not in stale]
         stale += _stale_switches(release, staying, out, written, scratch)
         if stale:
             message = f"{out} still holds files of an earlier split, which do not fit this one"
-            names = " ".join(sorted(stale))
-            notices[first].append(notice("stale-files", f"{message}; delete them: {names}"))
-    return notices
+            yield first, notice("stale-files", f"{message}; delete them: {' '.join(sorted(stale))}")
 
 
 def _earlier_wheels(
@@ -81,7 +79,7 @@ def _stale_wheels(
     whole_hosts, stale = [], []
     for host in earlier:
         if host.manifest and host.manifest.role == "host":
-            own = {one.name.project for one in devices if not why_not_its_host(one, host)}
+            own = {wheel.name.project for wheel in devices if not why_not_its_host(wheel, host)}
             is_old_variant = str(host.name.without_variant()) in written
             if is_old_variant or host in outdated or not own.issuperset(host.manifest.wheels):
                 stale.append(host.path.name)
@@ -99,7 +97,7 @@ def _needs(host: Wheel, device: Wheel) -> bool:
 
 
 def _hosts_of_another_switch(
-    earlier: Sequence[Wheel], release: DraftedRelease, out: Path, scratch: Scratch
+    earlier: Sequence[Wheel], release: DraftedRelease, default: str, out: Path, scratch: Scratch
 ) -> list[Wheel]:
     """List the hosts whose plain install would change because this run replaces their switch."""
     if release.switch is None:
@@ -113,7 +111,7 @@ def _hosts_of_another_switch(
         theirs = Switch.recorded_in(host.manifest)
         if not (host.manifest and theirs and theirs.any_version == switch.any_version):
             continue
-        if is_changed or theirs != switch or host.manifest.default != release.default:
+        if is_changed or theirs != switch or host.manifest.default != default:
             hosts.append(host)
     return hosts
 
@@ -127,7 +125,7 @@ def _stale_switches(
 ) -> list[str]:
     """List the unneeded files in `out` of this release's switch, or of a replaced host's."""
     names = set(release.switch.plan.switch.file_names if release.switch else ())
-    for wheel in release.notices:
+    for wheel in release.plan.wheels:
         names.update(_switch_files(_opened(out / str(wheel.wheel.name), scratch)))
     names.difference_update(written, *map(_switch_files, staying))
     return [name for name in names if (out / name).exists()]

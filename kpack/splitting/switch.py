@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from kpack.errors import KpackError
 from kpack.io.data import Memory
 from kpack.output.writer import Draft, Writer
-from kpack.release.audiences import with_markers
+from kpack.release.host_groups import with_markers
 from kpack.release.metadata import default_keys, extra_name
 from kpack.release.switch import Switch
 from kpack.release.switch_plan import SwitchPlan, plan_switch
@@ -50,11 +50,11 @@ def draft_switch(
                 f"{key} cannot be the default: {hosts[0].stem} has no code for it",
                 f"its extras are: {', '.join(map(extra_name, release.extras))}",
             )
-    audiences, project = release.audiences, hosts[0].project
+    groups, project = release.host_groups, hosts[0].project
     named = Switch.for_release(newest_build(hosts), options.prefix)
-    plan = plan_switch(named, audiences, options.default)
+    plan = plan_switch(named, groups, options.default)
     switch, wheels, auto = plan.switch, {}, None
-    lines = {version: with_markers(needs, audiences) for version, needs in plan.required.items()}
+    lines = {version: with_markers(needs, groups) for version, needs in plan.required.items()}
     for version, required in lines.items():
         name, files = switch.wheel_name(version), switch.dist_info_files(version, project, required)
         members = writer.finish([], f"{name.stem}.dist-info/", files, _STAMP)
@@ -63,7 +63,7 @@ def draft_switch(
         # Imported here, so that other runs do not pay for tarfile.
         from kpack.release.auto import auto_sdist
 
-        extras = {key: with_markers(needs, audiences) for key, needs in plan.with_kernels.items()}
+        extras = {key: with_markers(needs, groups) for key, needs in plan.with_kernels.items()}
         content = Memory(auto_sdist(switch, project, extras, options.registry))
         auto = Draft(switch.sdist_stem + SDIST_SUFFIX, "auto", (), (), content)
     return DraftedSwitch(plan, lines, wheels, auto)

@@ -10,8 +10,8 @@ from fixtures.wheels import make_wheel
 from kpack.gpus.registry_file import load_registry
 from kpack.io.session import Resources
 from kpack.release import metadata
-from kpack.release.audiences import Audience
 from kpack.release.auto import auto_sdist
+from kpack.release.host_groups import HostGroup
 from kpack.release.labels import added_label, local_label, with_label
 from kpack.release.switch import Switch
 from kpack.release.switch_plan import plan_switch
@@ -78,8 +78,10 @@ def test_a_requirement_for_one_gpu_goes_to_no_other():
 def test_each_extra_accepts_the_versions_of_the_switch_that_hold_its_wheels():
     gpus = ["gfx90a", "gfx1100", "gfx1101"]
     wheels = [metadata.DeviceWheel(gpu, gpu, (gpu,), (gpu,)) for gpu in gpus]
-    audience = Audience(frozenset(), [metadata.SplitMetadata(HOST, gpus, wheels, (), REGISTRY, "1.0")])
-    plan = plan_switch(Switch.for_release(name(), None), [audience], "all")
+    hosts = HostGroup(
+        frozenset(), [metadata.SplitMetadata(HOST, gpus, wheels, (), REGISTRY, "1.0")]
+    )
+    plan = plan_switch(Switch.for_release(name(), None), [hosts], "all")
     assert {version: [line for line, _ in needs] for version, needs in plan.required.items()} == {
         "1.0.0.4.0": ["gfx90a==1.0", "gfx1100==1.0", "gfx1101==1.0"],
         "1.0.0.4.1.1": ["gfx1100==1.0", "gfx1101==1.0"],

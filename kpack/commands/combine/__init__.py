@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from typing import Unpack
 
 from kpack.commands.combine.builds import Builds
-from kpack.commands.split import SplitKeywords
 from kpack.errors import os_errors_explained
 from kpack.results import Result, StrPath
-from kpack.splitting.arguments import SplitArguments, parse_options, several
+from kpack.splitting.arguments import SplitKeywords, parse_options, several
 from kpack.splitting.run import make_releases
 
 
@@ -31,5 +30,5 @@ def combine(
         take: `GLOB=WHEEL` rules. Where files that match GLOB differ between builds, use WHEEL's.
         split_options: Any keyword of `split`.
     """
-    options = parse_options(SplitArguments(**split_options))
+    options = parse_options(split_options)
     return make_releases(Builds(wheels, name, version, several(take)), out, options)

@@ -16,7 +16,6 @@ from kpack.scan.builds.scanning import scan_builds
 from kpack.scan.inventory import Inventory
 from kpack.splitting.exclusion import Exclusions, excluded_in
 from kpack.splitting.inputs import Inputs
-from kpack.splitting.naming import fingerprint
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel, Source
 from kpack.wheels.reader import Wheel, open_wheel
@@ -27,7 +26,6 @@ class _BuildsOfOneWheel:
     builds: Sequence[Wheel]
     release: ReleaseName
     takes: Takes
-    fingerprints: Sequence[str]
 
     def scan(self, options: SplitOptions, session: Session) -> Inventory[Wheel]:
         excluded = partial(excluded_in, patterns=options.exclude)
@@ -58,13 +56,14 @@ class Builds(Inputs):
         exclusions.among(member.name for wheel in wheels for member in wheel.payload)
         exclusions.refuse_unmatched()
         session.scratch.has_one_input = len(groups) == 1
-        fingerprints = list(map(fingerprint, wheels)) if len(groups) > 1 else []
+        # As in `split`, the largest goes first, and decides the layout.
+        groups.sort(key=lambda builds: (-sum(w.size for w in builds), builds[0].name.tag))
         for builds in groups:
-            yield _BuildsOfOneWheel(builds, release, takes, fingerprints)
+            yield _BuildsOfOneWheel(builds, release, takes)
 
     def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
-        for one in prepared:
-            _refuse_lost_code(one)
+        for fat in prepared:
+            _refuse_lost_code(fat)
         return with_build_requirements(options, prepared)
 
 

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from kpack.binary.other_code import OtherGpuCode
-from kpack.commands.inspect.compression import size_with_compress
 from kpack.commands.inspect.download import break_down, code_shares, is_downloadable
 from kpack.commands.inspect.estimate import estimate
 from kpack.commands.inspect.folder import passed_over_if_unreadable, read_file, read_folder
@@ -59,10 +58,7 @@ def _inspect_wheel(path: Path, registry: Registry, resources: Resources) -> Insp
             return tally.result(path, wheel.size)
         shares = code_shares(contents)
         download = break_down(wheel, contents, shares)
-        estimates = estimate(wheel, contents, shares, session.workers)
-        compressed = (
-            size_with_compress(wheel, contents, shares, session.workers) if estimates else None
-        )
+        estimates, compressed = estimate(wheel, contents, shares, session)
     found = tally.result(path, wheel.size)
     return replace(found, download=download, estimates=estimates, size_with_compress=compressed)
 

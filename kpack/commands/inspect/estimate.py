@@ -1,8 +1,8 @@
 """Estimate each GPU's download after `split` or `thin`, without writing anything."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import cast
 
 from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents
@@ -10,21 +10,20 @@ from kpack.commands.inspect.download import Shares, archived_size, by_processor,
 from kpack.commands.inspect.results import Estimate
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
-from kpack.formats.code_objects import CodeObject, map_code_objects
-from kpack.formats.pack import compress_kernel
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.io.streams import Chunk
-from kpack.io.workers import Workers
+from kpack.io.session import Session
 from kpack.loaders.compression import compression_support
+from kpack.release.layout import Processors, Rules, device_download, measure_and_plan
+from kpack.release.sampling import compressed_sizes
+from kpack.results import Layout
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
-from kpack.splitting.family_sizes import FamilySizes, Packing
+from kpack.splitting.measuring import wheel_sizes
+from kpack.splitting.plan import movable_code
 from kpack.wheels.compression import EFFORTS, deflate_piece
 from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.reader import Wheel
 
-# One code object in `_ONE_IN` is compressed as it would be in a pack, as a sample of the rest.
-_ONE_IN, _FEWEST_SAMPLES, _MOST_SAMPLES = 8, 3, 12
 # What a split adds: a device wheel's metadata, the switch, and the host's loader and new metadata.
 _METADATA_BYTES = 27_000
 _HOST_SAMPLES, _HOST_SAMPLE_BYTES = 8, 256 * 1024
@@ -32,91 +31,133 @@ _HOST_SAMPLES, _HOST_SAMPLE_BYTES = 8, 256 * 1024
 _WEAK = 0.95
 
 
-@dataclass(frozen=True)
-class _Movable:
-    """A bundle that `split` and `thin` can take apart.
+class _Code:
+    """The bundles that `split` and `thin` can take apart.
 
     Attributes:
-        shares: The bytes of the download that each of its code objects takes now.
-        packed: The bytes that each would take in a pack.
-        may_be_compressed: Whether its runtime reads compressed bundles, so packs can use them.
+        shares: For each bundle, the bytes of the download that each target's code takes now.
+        safe: The bundles whose runtime reads compressed bundles.
     """
 
-    shares: Mapping[TargetId, float]
-    packed: Mapping[TargetId, float]
-    is_compressed: bool
-    may_be_compressed: bool
+    def __init__(self, inventory: Inventory[Wheel], shares: Shares, session: Session) -> None:
+        self._session = session
+        self.shares: dict[Bundle, dict[TargetId, float]] = {}
+        self.safe: set[Bundle] = set()
+        for binary in _libraries(inventory).values():
+            if compression_support(binary, inventory).is_safe:
+                self.safe.update(binary.bundles.values())
+            for address, bundle in binary.bundles.items():
+                if bundle.code_objects and not any(address in kept for kept in binary.pinned):
+                    offer = bundle.code_objects.items()
+                    self.shares[bundle] = {t: shares.get((bundle, entry), 0) for t, entry in offer}
+        self.processors = {target.processor for own in self.shares.values() for target in own}
 
-    def change_by_split(self, picked: set[TargetId], is_input_weak: bool) -> float:
-        """Return how `split` changes the download size for a GPU that needs `picked`."""
-        if TargetId(SPIRV) in self.shares:
-            return 0  # no pack can hold SPIR-V, so the bundle stays in the host
-        if not self.may_be_compressed:
-            return self.change_by_thin(picked, is_input_weak)
-        return sum(self.packed[target] for target in picked) - sum(self.shares.values())
+    def now(self, bundles: Iterable[Bundle], processors: Collection[str]) -> float:
+        shares = (pair for bundle in bundles for pair in self.shares[bundle].items())
+        return sum(size for target, size in shares if target.processor in processors)
 
-    def change_by_thin(self, picked: set[TargetId], is_input_weak: bool) -> float:
-        """Return how `thin` changes the download size for a GPU that needs `picked`."""
-        if self.is_compressed and len(picked) == len(self.shares):
-            return 0
-        # In a compressed bundle, the kept code can no longer be compressed against the rest.
-        # In a weakly compressed wheel, the current size says little about the recompressed size.
-        sizes = self.packed if self.is_compressed or is_input_weak else self.shares
-        return sum(sizes[target] for target in picked) - sum(self.shares.values())
+    def compressed(
+        self, bundles: Iterable[Bundle], packs: Collection[Processors]
+    ) -> dict[Processors, float]:
+        weights = {bundle: self.shares[bundle] for bundle in bundles}
+        return compressed_sizes(weights, packs, EFFORTS["default"].zstd, self._session)
 
 
 def estimate(
-    wheel: Wheel, contents: Contents, shares: Shares, workers: Workers
-) -> tuple[Estimate, ...]:
-    """Return an estimate for each GPU that the wheel has code or database files for."""
-    inventory = contents.inventory
+    wheel: Wheel, contents: Contents, shares: Shares, session: Session
+) -> tuple[tuple[Estimate, ...], int | None]:
+    """Return each GPU's estimate, and the size after `thin --compress` if that is smaller."""
+    inventory = replace(cast(Inventory[Wheel], contents.inventory), source=wheel)
     try:
         refuse_if_split(inventory)
         refuse_invalid_targets(inventory)
     except KpackError:
-        return ()  # both commands would refuse the wheel
-    libraries = {name: one for name, one in inventory.fat_libraries.items() if not one.obstacle}
-    support = {name: compression_support(one, inventory) for name, one in libraries.items()}
-    compressed = {name for name in libraries if support[name].is_safe}
-    bundles = _movable_bundles(libraries, compressed, shares, workers)
-    if not bundles and not inventory.databases:
-        return ()
-    host_saving = _host_saving(wheel, libraries, contents, shares)
-    beyond_own_code = _beyond_own_code(wheel, inventory, compressed, workers)
-    estimates = []
-    for gpu in inventory.gpus:
-        size = wheel.size
-        for name, database in inventory.databases.items():
-            if gpu not in database.gpus:
-                size -= archived_size(wheel.members[name])
-        split = size + _METADATA_BYTES - host_saving
-        thin = size - host_saving
-        for bundle in bundles:
-            picked = inventory.registry.picks(gpu, bundle.shares)
-            split += bundle.change_by_split(picked, is_input_weak=host_saving > 0)
-            thin += bundle.change_by_thin(picked, is_input_weak=host_saving > 0)
-        estimates.append(
-            Estimate(
-                gpu,
-                split=round(split),
-                thin=min(round(thin), wheel.size),
-                default=round(split + beyond_own_code[gpu]),
-            )
+        return (), None  # both commands would refuse the wheel
+    code = _Code(inventory, shares, session)
+    if not code.shares and not inventory.databases:
+        return (), None
+    saving = _host_saving(wheel, _libraries(inventory), contents, shares)
+    by_target, by_default, alone = _after_split(inventory, code, saving)
+    estimates = tuple(
+        Estimate(
+            gpu,
+            split=round(by_target[gpu]),
+            thin=min(round(_after_thin(gpu, inventory, code, alone, saving)), wheel.size),
+            default=round(by_default[gpu]),
         )
-    return tuple(estimates)
+        for gpu in inventory.gpus
+    )
+    return estimates, _after_compress(inventory, code)
 
 
-def _beyond_own_code(
-    wheel: Wheel, inventory: Inventory[object], compressed: Collection[str], workers: Workers
-) -> dict[str, float]:
-    """Estimate what each GPU downloads of other GPUs' files, as `split` groups them by default."""
-    packing = Packing(EFFORTS["default"].zstd, compressed)
-    sizes, beyond = FamilySizes(wheel, inventory, inventory.gpus, packing, workers), {}
-    for family in inventory.registry.children(None):
-        is_divided = sizes.pays(family)
-        for gpu, cost in sizes.costs(family).items():
-            beyond[gpu] = max((cost.divided if is_divided else cost.whole) - cost.alone, 0)
-    return beyond
+def _libraries(inventory: Inventory[Wheel]) -> dict[str, FatBinary]:
+    return {name: binary for name, binary in inventory.fat_libraries.items() if not binary.obstacle}
+
+
+def _after_split(
+    inventory: Inventory[Wheel], code: _Code, host_saving: float
+) -> tuple[dict[str, float], dict[str, float], dict[str, float]]:
+    """Estimate each GPU's download with `--by target` and with no flag.
+
+    Also return, for each processor, the ratio of its code's compressed size to its present size.
+    """
+    # No pack can hold SPIR-V, so such a bundle stays in the host.
+    moving = [bundle for bundle in code.shares if TargetId(SPIRV) not in bundle.code_objects]
+    packed = [bundle for bundle in moving if bundle in code.safe or host_saving]
+    plain = [bundle for bundle in moving if bundle not in code.safe and not host_saving]
+
+    def measure(packs: Collection[Processors]) -> dict[Processors, int]:
+        sizes = code.compressed(packed, packs)
+        return {pack: round(sizes[pack] + code.now(plain, pack)) for pack in packs}
+
+    binaries, _ = movable_code(inventory, None)
+    sizes = wheel_sizes(inventory, binaries, inventory.databases, inventory.gpus)
+    rules = Rules(inventory.registry)
+    default, sizes = measure_and_plan(sizes, measure, rules, Layout())
+    by_target, sizes = measure_and_plan(sizes, measure, replace(rules, by="target"), Layout())
+    host = inventory.wheel.size + _METADATA_BYTES - host_saving
+    host -= code.now(moving, code.processors) + sum(sizes.files.values())
+    ratios = {
+        name: sizes.of_pack(frozenset([name])) / (code.now(moving, [name]) or 1)
+        for name in sizes.code
+    }
+    downloads = [
+        {gpu: host + device_download(gpu, layout, sizes) for gpu in inventory.gpus}
+        for layout in (by_target, default)
+    ]
+    return downloads[0], downloads[1], ratios
+
+
+def _after_thin(
+    gpu: str,
+    inventory: Inventory[Wheel],
+    code: _Code,
+    ratios: Mapping[str, float],
+    host_saving: float,
+) -> float:
+    size = inventory.wheel.size - host_saving
+    for name, database in inventory.databases.items():
+        if gpu not in database.gpus:
+            size -= archived_size(inventory.wheel.members[name])
+    for bundle, shares in code.shares.items():
+        picked = inventory.registry.picks(gpu, shares)
+        if len(picked) == len(shares) and bundle.envelope:
+            continue
+        size -= sum(shares.values())
+        # In a compressed bundle, the kept code can no longer be compressed against the rest.
+        # In a weakly compressed wheel, the present size says little about the new one.
+        is_repacked = bundle.envelope or host_saving
+        size += sum(shares[t] * (ratios.get(t.processor, 1) if is_repacked else 1) for t in picked)
+    return size
+
+
+def _after_compress(inventory: Inventory[Wheel], code: _Code) -> int | None:
+    supports = (compression_support(lib, inventory) for lib in inventory.fat_libraries.values())
+    if any(support.is_ruled_out for support in supports):
+        return None
+    plain, everything = [b for b in code.shares if not b.envelope], frozenset(code.processors)
+    saving = code.now(plain, everything) - code.compressed(plain, [everything])[everything]
+    return round(inventory.wheel.size - saving) if saving > 0 else None
 
 
 def _host_saving(
@@ -149,61 +190,3 @@ def _deflate_factor(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> flo
             now += packed_size(checkpoints, offset, length)
     # Samples are too rough to show a small gain.
     return deflated / now if deflated < _WEAK * now else 1
-
-
-def _movable_bundles(
-    libraries: Mapping[str, FatBinary], safe: Collection[str], shares: Shares, workers: Workers
-) -> list[_Movable]:
-    bundles = []
-    may_be_compressed: set[Bundle] = set()
-    for name, binary in libraries.items():
-        if name in safe:
-            may_be_compressed.update(binary.bundles.values())
-        for address, bundle in binary.bundles.items():
-            if bundle.code_objects and not any(address in kept for kept in binary.pinned):
-                bundles.append(bundle)
-    plain = [bundle for bundle in bundles if not bundle.envelope]
-    compressed = [bundle for bundle in bundles if bundle.envelope]
-
-    movable = []
-    for alike in (plain, compressed):
-        factor = _pack_factor(_sample(alike, shares), shares, workers)
-        for bundle in alike:
-            now, packed = {}, {}
-            for target, entry in bundle.code_objects.items():
-                now[target] = shares.get((bundle, entry), 0)
-                packed[target] = factor * now[target]
-            movable.append(
-                _Movable(now, packed, bool(bundle.envelope), bundle in may_be_compressed)
-            )
-    return movable
-
-
-def _sample(bundles: list[Bundle], shares: Shares) -> list[CodeObject]:
-    """Pick code objects at even intervals in the download. A large one may be picked twice."""
-    code_objects = []
-    for bundle in bundles:
-        code_objects += [(bundle, entry) for entry in bundle.code_objects.values()]
-    count = min(max(len(code_objects) // _ONE_IN, _FEWEST_SAMPLES), _MOST_SAMPLES)
-    distance = sum(shares.get(code, 0) for code in code_objects) / count
-    sample = []
-    ahead = distance / 2
-    for code in code_objects:
-        ahead -= shares.get(code, 0)
-        while ahead < 0:
-            sample.append(code)
-            ahead += distance
-    return sample
-
-
-def _pack_factor(sample: list[CodeObject], shares: Shares, workers: Workers) -> float:
-    """Return the mean ratio of a sampled code object's size in a pack to that in the download."""
-    if not sample:
-        return 1
-
-    def size_in_pack(chunks: Iterator[Chunk], size: int) -> int:
-        return sum(map(len, compress_kernel(chunks, size, EFFORTS["default"].zstd)))
-
-    workers.begin("sampling the GPU code", sum(entry.size for _, entry in set(sample)))
-    sizes = map_code_objects(sample, size_in_pack, workers)
-    return fmean(sizes[code] / shares[code] for code in sample)

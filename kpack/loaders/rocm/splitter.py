@@ -7,7 +7,7 @@ releases. Together, they keep a host from ever loading another build's kernels.
 
 import hashlib
 import posixpath
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from kpack.binary import rewrite
@@ -20,8 +20,7 @@ from kpack.formats.pack import SUFFIX, PackedCodeObject, compress_kernel
 from kpack.gpus.target_id import TargetId
 from kpack.io.streams import Chunk, sha256, tapped
 from kpack.io.workers import Workers
-from kpack.loaders.interface import MovingBundles, SplitCode, SplitRequest, Splitter
-from kpack.output.writer import Writer
+from kpack.loaders.interface import MovingBundles, PackKeys, SplitCode, SplitRequest, Splitter
 from kpack.wheels.names import escaped, installed_path, relative_path
 
 _KERNEL_NAME_DIGITS = 32
@@ -48,9 +47,11 @@ class Kernels:
 
 class RocmSplitter(Splitter):
     def __init__(self, request: SplitRequest, workers: Workers) -> None:
-        self._request, self._inventory = request, request.inventory
+        self._request, self._inventory, self._writer = request, request.inventory, request.writer
+        self._hashes: dict[CodeObject, bytes] = {}
+        self._kernels: dict[bytes, PackedCodeObject] = {}
         libraries = request.inventory.fat_libraries
-        usable = {name: one for name, one in libraries.items() if not one.obstacle}
+        usable = {name: binary for name, binary in libraries.items() if not binary.obstacle}
         self._kernel_names = _kernel_names(usable, workers)
         project = escaped(request.inventory.wheel.name.project)
         # Hosts that share their packs must all name the same files.
@@ -58,7 +59,19 @@ class RocmSplitter(Splitter):
         file_name = f"{project}_{tag}_{PLACEHOLDER}{SUFFIX}"
         self._pack_path = posixpath.join(request.root, ".kpack", file_name)
 
-    def obstacle(self, name: str, moving: MovingBundles) -> str | None:
+    def measure(
+        self, binaries: Mapping[str, MovingBundles], packs: Collection[frozenset[str]]
+    ) -> dict[frozenset[str], int]:
+        code = self._compress(self._wanted_code_objects(binaries))
+        offered = {pair for offer in code.offers.values() for pair in offer.items()}
+        return {
+            pack: sum(
+                self._kernels[digest].stored.size for t, digest in offered if t.processor in pack
+            )
+            for pack in packs
+        }
+
+    def obstacle(self, name: str, moving: MovingBundles, pack_keys: PackKeys) -> str | None:
         if rewrite.fits(self._inventory.binaries[name], self._payloads(name, moving)):
             return None
         return "it has no room for the marker"
@@ -67,7 +80,7 @@ class RocmSplitter(Splitter):
         marker = RocmMarker(self._kernel_names[name], (relative_path(self._pack_path, name),))
         return rewrite.with_marker(self._inventory.binaries[name], moving, marker)
 
-    def split(self, binaries: Mapping[str, MovingBundles], writer: Writer) -> SplitCode:
+    def split(self, binaries: Mapping[str, MovingBundles], pack_keys: PackKeys) -> SplitCode:
         if binaries:
             self._refuse_files_in_the_way()
         pending = {}
@@ -76,8 +89,8 @@ class RocmSplitter(Splitter):
             with located(member.place):
                 payloads = self._payloads(name, moving)
                 content = rewrite.shrunk(self._inventory.binaries[name], payloads)
-            pending[name] = writer.start(name, member.stamp, content)
-        return SplitCode(pending, self._compress(self._wanted_code_objects(binaries), writer))
+            pending[name] = self._writer.start(name, member.stamp, content)
+        return SplitCode(pending, self._compress(self._wanted_code_objects(binaries)))
 
     def _refuse_files_in_the_way(self) -> None:
         start, wheel = self._pack_path.rpartition(PLACEHOLDER)[0], self._inventory.name
@@ -102,11 +115,8 @@ class RocmSplitter(Splitter):
                     }
         return wanted
 
-    def _compress(
-        self, wanted: Mapping[str, Mapping[TargetId, CodeObject]], writer: Writer
-    ) -> Kernels:
-        level = self._request.level
-        kernels: dict[bytes, PackedCodeObject] = {}
+    def _compress(self, wanted: Mapping[str, Mapping[TargetId, CodeObject]]) -> Kernels:
+        level, writer, kernels = self._request.level, self._writer, self._kernels
 
         def keep(chunks: Iterator[Chunk], size: int) -> bytes:
             # Equal code objects compress to equal bytes, so hash the smaller, compressed form.
@@ -116,12 +126,15 @@ class RocmSplitter(Splitter):
             kernels.setdefault(name := digest.digest(), PackedCodeObject(stored, size, bool(level)))
             return name
 
-        code_objects = [one for by_target in wanted.values() for one in by_target.values()]
-        hashes = map_code_objects(code_objects, keep, writer.workers)
+        new = [
+            code for offer in wanted.values() for code in offer.values() if code not in self._hashes
+        ]
+        self._hashes |= map_code_objects(new, keep, writer.workers)
         offers = {}
-        for key, by_target in wanted.items():
-            offers[key] = {target: hashes[one] for target, one in by_target.items()}
-        return Kernels(self._pack_path, offers, kernels)
+        for key, offer in wanted.items():
+            offers[key] = {target: self._hashes[code] for target, code in offer.items()}
+        used = {digest: kernels[digest] for offer in offers.values() for digest in offer.values()}
+        return Kernels(self._pack_path, offers, used)
 
 
 def _kernel_names(binaries: Mapping[str, FatBinary], workers: Workers) -> dict[str, str]:

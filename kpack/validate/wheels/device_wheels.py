@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from kpack.formats import manifest
 from kpack.formats.manifest import Manifest
-from kpack.gpus.division import chain_to_root
 from kpack.gpus.registry import Registry
 from kpack.loaders.lookup import processors_of
+from kpack.release.layout import groups_above
 from kpack.release.metadata import (
     LICENCE_FILE,
     DeviceWheel,
@@ -93,7 +93,7 @@ def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> t
     needed = set()
     for first in (key for processors in packs for key in registry.ordered(processors)[:1]):
         # A pack is filed under a group of its processors, or under the first of them.
-        groups = chain_to_root(first, registry)
+        groups = groups_above(first, registry)
         possible.update(groups)
         if set(found.keys).isdisjoint([first, *groups]):
             needed.add(first)

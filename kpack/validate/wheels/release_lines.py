@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from kpack.formats import variant
 from kpack.formats.manifest import Manifest
-from kpack.release.audiences import Audience
+from kpack.release.host_groups import HostGroup
 from kpack.release.metadata import (
     SplitMetadata,
     default_keys,
@@ -82,7 +82,7 @@ def _expected_fields(
     if extras.switch and extras.switch.empty:
         narrowing = dict.fromkeys(own_extras, f"{extras.switch.project}=={extras.switch.empty}")
     elif extras.switch and is_exact:
-        alone = [Audience(frozenset(), [metadata])]
+        alone = [HostGroup(frozenset(), [metadata])]
         narrowing = plan_switch(extras.switch, alone, found.default).narrowing
     # The registry may have learned more spellings since the split.
     required = {None, *map(extra_name, own_extras), *found.extras}

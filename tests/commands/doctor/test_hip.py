@@ -12,7 +12,7 @@ NEW, OLD = binary("runtime-with-loader.so"), binary("libstub.so")
 
 def install(tmp_path, fixture, path="demo/libdemo.so"):
     result = kpack.split(
-        wheel_of(tmp_path, fixture, path), tmp_path / "out", force=True, loader="rocm"
+        wheel_of(tmp_path, fixture, path), tmp_path / "out", allow="old-runtime", loader="rocm"
     )
     return unpack(tmp_path / "env", *paths(result))
 

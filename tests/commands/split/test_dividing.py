@@ -8,7 +8,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary
-from kpack.splitting import family_sizes
+from kpack.release import layout
 from tests.bundles import bundle, files_of, library
 from tests.support import assert_same_kernels, brought, packs_in, paths, wheel_of
 
@@ -41,7 +41,7 @@ def test_the_saving_must_pass_10_mb_and_a_tenth(tmp_path, other_gpu, host, is_di
 
 @pytest.fixture
 def large(tmp_path, monkeypatch):
-    monkeypatch.setattr(family_sizes, "WORTHWHILE_BYTES", 20_000)
+    monkeypatch.setattr(layout, "WORTHWHILE_BYTES", 20_000)
     content = library(bundle({gpu: noise(gpu, 30_000) for gpu in GPUS}))
     return wheel_of(tmp_path, content, files={database(gpu): noise(gpu * 2, 9000) for gpu in GPUS})
 
@@ -63,7 +63,7 @@ def test_packs_are_divided_to_compatible_gpus_and_databases_to_targets(large, ou
 
 
 def test_code_that_compresses_together_is_no_reason_to_divide(tmp_path, monkeypatch):
-    monkeypatch.setattr(family_sizes, "WORTHWHILE_BYTES", 20_000)
+    monkeypatch.setattr(layout, "WORTHWHILE_BYTES", 20_000)
     content = library(bundle({gpu: gpu.encode() + noise(0, 70_000) for gpu in GPUS[:2]}))
     fat = wheel_of(tmp_path, content)
     assert groups(kpack.split(fat, dry_run=True, compress=True)) == ["gfx9"]

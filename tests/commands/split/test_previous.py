@@ -1,4 +1,4 @@
-"""`--previous`: a release is checked against the last one, and an upgrade loses no file."""
+"""`--previous`: a release is checked against the last one, and keeps its layout and choices."""
 
 import json
 
@@ -7,7 +7,7 @@ import pytest
 import kpack
 from fixtures.wheels import BIN
 from tests.bundles import bundle, code, library
-from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of
+from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of, with_build_tag
 from tests.support import wheel_of
 
 GPUS = ["gfx90a", "gfx942", "gfx1100", "gfx1101", "gfx1102"]
@@ -28,7 +28,7 @@ def release(tmp_path, out, cli):
         content = library(bundle({gpu: code(gpu, size=40_000) for gpu in gpus}))
         files[SHARED] = version.encode()
         fat = wheel_of(tmp_path / "fat", content, files=files, version=version, name=name)
-        done = cli("split", fat, "-o", out, "--json", "--verify", *flags)
+        done = cli("split", fat, "-o", out, "--json", "--verify", "--allow=owner-changed", *flags)
         (saved := tmp_path / f"{name}-{version}.json").write_text(done.out)
         return saved
 
@@ -40,7 +40,7 @@ def described(saved):
 
 
 def groups(saved):
-    own = [one for one in described(saved)["projects"] if not one.get("is_empty")]
+    own = described(saved)["projects"]
     return [one["name"].removeprefix("demo-device-") for one in own[:-2]]
 
 
@@ -68,11 +68,12 @@ def test_each_host_is_compared_with_the_one_that_it_replaces(tmp_path, cli, new,
     old = release_of(tmp_path, {LINUX_311: ["gfx90a", "gfx1100"], WINDOWS: ["gfx1100"]})
     (saved := tmp_path / "old.json").write_text(cli("split", *old, "--dry-run", "--json").out)
     fat = release_of(tmp_path, new, version="2.0")
+    options = {"dry_run": True, "previous": saved, "allow_drop": "cp311"}
     if lost is None:
-        assert kpack.split(fat, dry_run=True, previous=saved).releases[0].previous.version == "1.0"
+        assert kpack.split(fat, **options).releases[0].previous.version == "1.0"
         return
     with pytest.raises(kpack.KpackError, match=lost):
-        kpack.split(fat, dry_run=True, previous=saved)
+        kpack.split(fat, **options)
 
 
 def test_the_downloads_and_the_new_names_are_reported(release, tmp_path, cli):
@@ -109,7 +110,7 @@ def test_a_flag_or_a_size_limit_changes_the_grouping(release):
 
 def test_the_json_of_format_3_is_read(tmp_path):
     saved = BIN.parent / "stored/3/release.json"
-    (fat,) = saved.parent.glob("fat/*-abi3-*")
+    fat = with_build_tag(saved.parent / "fat", tmp_path)
     (new,) = kpack.split(fat, dry_run=True, previous=saved).releases
     assert set(groups(saved)) <= {one.name.removeprefix("demo-device-") for one in new.projects}
     assert "gfx1100" in groups(saved) and new.previous.downloads["gfx1100"].before > 0

@@ -84,7 +84,7 @@ def test_a_shipped_runtime_must_have_the_pack_loader(tmp_path, out, name, old, n
     with pytest.raises(kpack.KpackError, match=r"(?s)old-runtime.*lacks the pack loader"):
         kpack.split(fat, out)
     assert not out.exists()
-    assert len(paths(kpack.split(fat, out, force=True), "device")) == 3
+    assert len(paths(kpack.split(fat, out, allow="old-runtime"), "device")) == 3
     assert (
         len(paths(kpack.split(wheel_of(tmp_path, files={name: binary(new)}), out), "device")) == 3
     )

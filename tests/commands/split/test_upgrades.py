@@ -10,12 +10,11 @@ import pytest
 
 import kpack
 from fixtures.wheels import make_wheel
-from kpack.gpus.division import Division
 from kpack.io.data import Joined, Zeros
 from kpack.io.workers import Workers
 from kpack.loaders.rocm.splitter import _kernel_names
-from kpack.splitting.arguments import SplitArguments, parse_options
-from kpack.splitting.naming import PackNames
+from kpack.splitting.arguments import parse_options
+from kpack.splitting.naming import release_tag
 from kpack.wheels.names import parse_wheel_name
 from tests.bundles import Binary, bundle, files_of, kernels, library, unpack_marker
 from tests.damage import pack_name
@@ -116,22 +115,18 @@ def test_uninstalling_the_old_grouping_leaves_the_new_packs(tmp_path, out, insta
     assert all(kernels(environment.files(), LIBRARY, "gfx1100"))
 
 
-def test_a_tag_does_not_depend_on_the_order_of_anything():
-    host, options = parse_wheel_name("demo-1.0-py3-none-any.whl"), parse_options(SplitArguments())
-    names = [str(number) for number in range(50)]
-    one, other = (PackNames.of(host, order, Division(), options) for order in ("ab", "ba"))
-    assert one.tag(names) == other.tag(reversed(names))
-
-
 def test_every_option_that_can_change_a_wheel_changes_the_tag():
-    host, options = parse_wheel_name("demo-1.0-py3-none-any.whl"), parse_options(SplitArguments())
-    usual, unnoticed = PackNames.of(host, (), Division(), options), set()
+    host, options = parse_wheel_name("demo-1.0-py3-none-any.whl"), parse_options({})
+    usual, unnoticed = release_tag(host, options, "ab"), set()
+    assert usual == release_tag(host, options, "ba")
     for field in fields(options):
         changed = copy(options)
         object.__setattr__(changed, field.name, "other")
-        if PackNames.of(host, (), Division(), changed) == usual:
+        if release_tag(host, changed, "ab") == usual:
             unnoticed.add(field.name)
-    assert unnoticed == {"resources", "gate", "verify", "dry_run", "unpacked"}
+    of_the_run = {"resources", "gate", "verify", "dry_run", "unpacked"}
+    of_the_last_release = {"previous", "allow_drop", "choices", "kept_choices", "keeps_layout"}
+    assert unnoticed == of_the_run | of_the_last_release
 
 
 def test_the_bytes_do_not_depend_on_the_hash_seed(tmp_path):

@@ -61,7 +61,7 @@ def test_an_old_runtime_is_refused_unless_forced(tmp_path, out, cli, name):
     fat = wheel_of(tmp_path, name)
     refused = cli("split", fat, "-o", out)
     assert (refused.status, out.exists()) == (1, False) and "will crash" in refused.err
-    forced = cli("split", fat, "-o", out, "--verify", "--force")
+    forced = cli("split", fat, "-o", out, "--verify", "--allow", "old-runtime")
     assert forced.status == 0 and "will crash" in forced.err
     assert [one.kind for one in kpack.verify(out, against=fat).findings] == ["old-runtime"]
     allowed = cli("verify", out, "--allow", "old-runtime")
