@@ -2,18 +2,25 @@
 
 import re
 from collections.abc import Collection, Mapping
+from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 # Brand words, which people add or leave out. They never tell two chips apart.
-_BRANDS = re.compile(r"^(?:amd|radeon|instinct|rx|ai|pro)+|graphics$")
+_BRANDS = re.compile(r"^(?:amd|radeon|instinct|rx|ai|pro)+|(?<=[\dx])pro")
+# Nor do the words for how a chip is mounted or shared. The memory size does in one case.
+_QUALIFIERS = re.compile(
+    r"(?:\s+(?:graphics|accelerator|apu|gpu|vf|hf|mxgpu|oam|oem|lp|dual slot|\d+ ?gb?))+$", re.I
+)
 _CANDIDATES_SHOWN = 8
 # The products that most readers will recognise, where a line has room for only one.
 _BEST_KNOWN = ("MI300X", "MI250X", "RX 7900 XTX", "RX 9070 XT", "RX 6900 XT", "Strix Halo")
 
 
+@cache
 def model(name: str) -> str:
     """Normalize a product name for comparison: `AMD Radeon RX 7900 XTX` becomes `7900xtx`."""
-    return _BRANDS.sub("", re.sub(r"[\s_+-]", "", name.lower()))
+    return _BRANDS.sub("", re.sub(r"[\s_+-]", "", name.lower())).removesuffix("graphics")
 
 
 class Products(NamedTuple):
@@ -28,14 +35,31 @@ class Products(NamedTuple):
     ambiguous: Mapping[str, tuple[str, ...]]
 
     def key_of(self, typed: str) -> str | None:
-        """Return the product's target or group. A near match is ignored: it may be another chip."""
-        if typed.isdigit():  # 7600 is also a CPU, with another GPU in it
-            return None
-        wanted = model(typed)
-        for name, key in self.keys.items():
-            if model(name) == wanted:
-                return key
-        return None
+        """Return the product's target or group, unless the name may mean several."""
+        keys = self.candidates(typed)
+        return keys[0] if len(keys) == 1 else None
+
+    def candidates(self, typed: str) -> tuple[str, ...]:
+        """Return all that `typed` may mean. A near match is ignored: it may be another chip."""
+        if "/" in typed:
+            first, *others = typed.split("/")
+            # In "RX 7600/7600 XT", the brand is written once.
+            found = [self.candidates(name) for name in (first, *(f"RX {name}" for name in others))]
+            return tuple(dict.fromkeys(chain(*found))) if all(found) else ()
+        if typed in self.ambiguous:
+            return tuple(self.ambiguous[typed])
+        plain = model(_QUALIFIERS.sub("", typed))
+        for wanted in (model(typed), plain):
+            for name, key in self.keys.items():
+                if model(name) == wanted:
+                    return (key,)
+        for name, keys in self.ambiguous.items():
+            if model(name) == plain and not name.isdigit():
+                return tuple(keys)
+        # A number without its letters, such as MI300, stands for each model with that number.
+        series = re.compile(rf"{re.escape(plain)}(?<=\d{{3}})[a-z]\w*")
+        keys_in_series = (key for name, key in self.keys.items() if series.fullmatch(model(name)))
+        return tuple(dict.fromkeys(keys_in_series))
 
     def names_of(self, key: str) -> tuple[str, ...]:
         return tuple(name for name, own_key in self.keys.items() if own_key == key)
@@ -45,16 +69,10 @@ class Products(NamedTuple):
         names = [name for name in (*_BEST_KNOWN, *self.keys) if self.keys.get(name) in gpus]
         return names[0] if names else ""
 
-    def meanings(self, typed: str) -> list[str]:
-        """List the targets, with their product names, that an ambiguous name may mean."""
-        described = []
-        for name, keys in self.ambiguous.items():
-            if model(name) != model(typed):
-                continue
-            for key in keys:
-                names = ", ".join(self.names_of(key))
-                described.append(f"{key} ({names})" if names else key)
-        return described
+    def describe(self, key: str) -> str:
+        """Return `key`, with its first few product names."""
+        names = ", ".join(self.names_of(key)[:3])
+        return f"{key} ({names})" if names else key
 
     def similar(self, typed: str) -> list[str]:
         """List the products whose names are most like `typed`, each with its target."""

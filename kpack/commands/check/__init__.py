@@ -73,10 +73,10 @@ def check(
 
 
 def _is_path(part: StrPath, registry: Registry) -> bool:
-    if not isinstance(part, str) or part.endswith(".whl") or "/" in part:
+    if not isinstance(part, str) or part.endswith(".whl"):
         return True
     if not os.path.exists(part):
-        return False
+        return "/" in part and not _is_list(part, registry)  # MI250X/MI250 is a GPU's name.
     # Build folders are often named after their target. `./gfx1100` names the folder.
     return part not in ("all", "auto", "native") and not _is_list(part, registry)
 
