@@ -39,7 +39,7 @@ def rows(fraction: float, work: Path) -> Iterator[dict[str, str]]:
 def install_zip64(wheel: Path, work: Path) -> None:
     """One device wheel for all GPUs is past 4 GiB and 65,535 members. Both installers take it."""
     # With kpack's own loader, that wheel comes out below 4 GiB.
-    kpack("split", wheel, "-o", work / "one", "--max-size", "99GB", "--loader", "rocm", "--force")
+    kpack("split", wheel, "-o", work / "one", "--max-size", "99GB", "--loader", "rocm", "--allow", "old-runtime")
     (device,) = work.glob("one/torch_device_*")
     assert device.stat().st_size > 1 << 32
     for installer in (["pip", "install", "--no-compile"], ["uv", "pip", "install", "--no-cache"]):

@@ -20,9 +20,13 @@ HIPF, HIPK, KPKW = 0x48495046, 0x4B504948, 0x574B504B
 GENERICS = {
     "gfx900": "gfx9-generic",
     "gfx906": "gfx9-generic",
+    "gfx90c": "gfx9-generic",
     "gfx942": "gfx9-4-generic",
     "gfx950": "gfx9-4-generic",
+    "gfx1030": "gfx10-3-generic",
+    "gfx1031": "gfx10-3-generic",
     "gfx1100": "gfx11-generic",
+    "gfx1101": "gfx11-generic",
     "gfx1151": "gfx11-generic",
     "gfx1170": "gfx11-7-generic",
     "gfx1171": "gfx11-7-generic",

@@ -25,7 +25,7 @@ class Database:
         gpus: Every GPU that reads the file: the key's members, and those that borrow from it.
             Empty if the key is unknown.
         tensile_folder: The `.../library` folder, if Tensile generated the file.
-        is_optional: Whether the file only makes the library faster, as a tuning file does.
+        is_optional: Whether no library needs the file in order to run, as with a tuning file.
     """
 
     key: str
@@ -154,7 +154,12 @@ def chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[s
     if names is None:
         return registry.layouts
     chosen = {}
-    for name in names:
+    for typed in names:
+        name = (
+            typed
+            if typed in registry.layouts
+            else read_table("databases")["aliases"].get(typed, typed)
+        )
         if name not in registry.layouts:
             raise KpackError(f"unknown database '{name}'; known: {', '.join(registry.layouts)}")
         chosen[name] = registry.layouts[name]

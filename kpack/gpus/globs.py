@@ -25,6 +25,8 @@ _PLACEHOLDERS = {
     "fixed-width-target": r"(?P<key>gfx(?:[6-9]|\d\d)[0-9a-f]{2}(?:-strict)?)",
     # For folders always named after a GPU, so that a new style of name is refused as unknown.
     "any-target": r"(?P<key>gfx[^/]{1,255})",
+    # CMake's names hold no punctuation: gfx950:xnack+ becomes gfx950_xnackp.
+    "cmake-target": r"(?P<key>gfx\d+[a-z]?(?:_strict)?)(?:_(?:xnack|sramecc)[p_]){0,2}",
     "version": r"[\d.]{1,32}",
 }
 _BRACES = re.compile(r"\{([^{}]*)\}")

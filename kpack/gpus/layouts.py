@@ -8,6 +8,9 @@ from kpack.errors import KpackError
 from kpack.gpus.globs import Glob, refuse_bad_glob
 from kpack.gpus.toml_file import TomlFile, read_table
 
+# Registry files that are older than these built-in rules may have their own, which win.
+_REPLACEABLE = ("composablekernel",)
+
 
 class BorrowedFiles(NamedTuple):
     """Files that are named for the GPU `key`, but that the other `gpus` read too."""
@@ -71,7 +74,7 @@ def load_layouts(files: Iterable[TomlFile]) -> dict[str, DatabaseLayout]:
             path = ("databases", name)
             if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name):
                 raise file.mistake(path, f"'{name}' is not a plain name")
-            if name.lower() in layouts:
+            if name.lower() in layouts and name.lower() not in _REPLACEABLE:
                 raise file.mistake(path, f"duplicate: the database '{name}' is already registered")
             layouts[name.lower()] = _users_layout(file, path, fields)
     return layouts

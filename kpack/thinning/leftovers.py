@@ -29,7 +29,7 @@ def find_leftovers(plan: ThinPlan, size_of: Callable[[str], int]) -> list[Leftov
 
 def saving_with_exact(plan: ThinPlan, size_of: Callable[[str], int]) -> int:
     """Return about how many bytes on disk stay only because of the GPUs' usual overrides."""
-    chosen = set(plan.options.chosen_gpus)
+    chosen = {*plan.options.chosen_gpus, *plan.options.hardware}
     for_overrides = plan.options.kept_gpus - chosen
     if not (plan.gpus and for_overrides):
         return 0

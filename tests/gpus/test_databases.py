@@ -118,3 +118,28 @@ def test_only_the_named_rules_apply():
 def test_a_very_long_path_is_passed_over(repeated, end):
     """A pattern that backtracks would not get through these."""
     assert found(f"rocblas/library/{repeated * 20_000}{end}") is None
+
+
+CK = "lib/cmake/composable_kernel/composable_kerneldevice_conv_operations"
+
+
+@pytest.mark.parametrize(
+    ("name", "path", "key"),
+    [
+        (
+            "hotswap_cache",
+            f"share/rocjitsu/translations/gfx1250-b0-a0/v1/{'0' * 64}.obj",
+            "gfx1250",
+        ),
+        ("composablekernel", "lib/libdevice_conv_operations_gfx950_xnackp.a", "gfx950"),
+        ("composablekernel", "lib/device_conv_operations_gfx1250_strict.lib", "gfx1250-strict"),
+        ("composablekernel", f"{CK}_gfx90aTargets.cmake", "gfx90a"),
+        ("composablekernel", f"{CK}_gfx942_xnack_Targets-release.cmake", "gfx942"),
+        ("composablekernel", "lib/libdevice_conv_operations_gfx11_generic.a", None),
+        ("composablekernel", "lib/libdevice_conv_operations.a", None),
+        ("hipkernelprovider", "bin/engines/test_arch_content/rocke/sdpa/gfx942/a.npz", "gfx942"),
+    ],
+)
+def test_the_databases_of_amds_splitter(name, path, key):
+    found = find_databases([path], REGISTRY, [name])
+    assert [database.key for database in found.values()] == ([key] if key else [])

@@ -13,6 +13,7 @@ from kpack.io.session import Resources
 from kpack.loaders import LOADERS, read_pack
 from kpack.loaders.interface import Pack
 from kpack.loaders.lookup import pack_content, pack_targets
+from kpack.scan.coverage import gpus_with_code
 from kpack.scan.disk import real_folder, scan_tree
 from kpack.scan.files import scan_file
 from kpack.scan.inventory import Inventory
@@ -86,7 +87,5 @@ def _packs(contents: Mapping[str, Data]) -> dict[str, Pack]:
 
 def _targets(inventory: Inventory[object]) -> set[TargetId]:
     targets = set(inventory.targets)
-    for database in inventory.databases.values():
-        if database.key in inventory.registry.gpus:
-            targets.add(TargetId(database.key))
-    return targets
+    keys = {database.key for database in inventory.databases.values()}
+    return targets.union(map(TargetId, keys.intersection(gpus_with_code(inventory))))
