@@ -9,6 +9,7 @@ from kpack.diagnostics.notices import Finding
 from kpack.gpus.unknown import UnknownKeys
 from kpack.loaders.disk_lookup import DiskLookup
 from kpack.scan.choice import override_advice
+from kpack.scan.coverage import gpus_with_code
 from kpack.scan.refusals import collect_unknown_keys
 from kpack.validate.report import Report
 
@@ -32,7 +33,7 @@ def _offered(subject: Subject) -> tuple[str, ...]:
     if subject.manifest and subject.manifest.partial:
         return subject.manifest.gpus
     by_extras = subject.device_wheels.extras.gpus(inventory.registry)
-    return inventory.registry.ordered({*by_extras, *inventory.gpus})
+    return inventory.registry.ordered({*by_extras, *gpus_with_code(inventory)})
 
 
 def check_coverage(
