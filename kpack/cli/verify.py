@@ -1,5 +1,6 @@
 """`kpack verify`."""
 
+import os
 from argparse import Namespace
 
 import kpack
@@ -11,7 +12,9 @@ from kpack.sizes import counted
 
 def register(add_parser: AddParser) -> None:
     parser = command(add_parser, "verify", _run, "check split, thinned or merged wheels")
-    parser.add_argument("paths", nargs="*", metavar="DIR", help="a folder of wheels, or the wheels")
+    help_text = "a folder of wheels, or the wheels; with --index-url, NAME==VERSION"
+    parser.add_argument("paths", nargs="*", metavar="DIR", help=help_text)
+    parser.add_argument("--index-url", metavar="URL", help="check what this index has published")
     parser.add_argument(
         "--against",
         action="append",
@@ -37,6 +40,8 @@ def _inputs(options: Namespace) -> tuple[list[str], list[str]]:
 
 def _run(options: Namespace) -> int:
     paths, against = _inputs(options)
+    if options.index_url is None and "==" in paths[0] and not os.path.lexists(paths[0]):
+        options.parser.error("to check a published release, add --index-url URL")
     with progress_bar(options) as progress:
         verdict = kpack.verify(
             paths,
@@ -47,11 +52,14 @@ def _run(options: Namespace) -> int:
             progress=progress,
             strict=options.strict,
             allow=options.allow,
+            index_url=options.index_url,
         )
     summary = (
         f"{counted(len(verdict.checked), 'wheel')}, {counted(verdict.lookups, 'kernel lookup')}"
     )
-    if against:
+    if options.index_url is not None:
+        summary = f"{counted(len(verdict.checked), 'wheel')} on the index"
+    elif against:
         summary += ", and every file and metadata line against the fat wheel"
     else:
         summary += ", and the recorded hashes"

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kpack.formats.pack import SUFFIX
-from kpack.release.wheel_sets import Extras, build_of, host_of, is_device_wheel, pins
+from kpack.release.wheel_sets import Extras, build_of, pair_with_hosts, pins
 from kpack.wheels.installed import Package
 from kpack.wheels.metadata import Headers
+from kpack.wheels.names import canonical_version
 from kpack.wheels.record import RecordRow
 
 
@@ -41,38 +42,24 @@ class Site:
 
     def by_host(self) -> dict[Package, DeviceWheels]:
         """Map each package to its device wheels. Device wheels with a host are not listed."""
-        by_host: dict[Package, DeviceWheels] = {}
-        host_by_wheel: dict[str, Package] = {}
-        for package in self._packages:
-            by_host[package] = DeviceWheels(Extras(package.metadata, package.manifest))
-            if package.manifest or _has_gpu_extras(package):
-                host_by_wheel.update(dict.fromkeys(by_host[package].extras.projects, package))
-        for package in self._packages:
-            if package.manifest and package.manifest.role in ("switch", "auto"):
-                del by_host[package]
-            elif package.project in host_by_wheel or _is_device_wheel(package):
-                self._join(package, host_by_wheel.get(package.project), by_host)
+        projects = {
+            package: package.project
+            for package in self._packages
+            if not (package.manifest and package.manifest.role in ("switch", "auto"))
+        }
+        by_host = {host: DeviceWheels(Extras(host.metadata, host.manifest)) for host in projects}
+        for device, hosts in pair_with_hosts(projects, lambda own: own.rows_by_path).items():
+            if not hosts:
+                self.hostless.append(device)
+                continue
+            del by_host[device]
+            own = by_host[hosts[-1]]
+            (own.stale if _is_stale(device, hosts[-1]) else own.current).append(device)
         for package, device_wheels in by_host.items():
             if package.manifest:
                 project = package.manifest.switch or package.manifest.auto
                 device_wheels.switch = self._by_project.get(project)
         return by_host
-
-    def _join(
-        self, device: Package, listed_by: Package | None, by_host: dict[Package, DeviceWheels]
-    ) -> None:
-        """Move `device` to the device wheels of its host."""
-        host = listed_by or self._by_project.get(host_of(device.metadata, device.manifest) or "")
-        if host is None or host is device or host not in by_host:
-            self.hostless.append(device)
-            return
-        if by_host[device].current or by_host[device].stale:
-            return  # It is itself a host.
-        del by_host[device]
-        if _is_stale(device, host):
-            by_host[host].stale.append(device)
-        else:
-            by_host[host].current.append(device)
 
     @cached_property
     def pack_owners(self) -> dict[str | None, tuple[Package, RecordRow]]:
@@ -93,15 +80,6 @@ class Site:
         return names
 
 
-def _has_gpu_extras(package: Package) -> bool:
-    # Parsing every package's requirements would take longer than the rest of a run.
-    return any("gfx" in extra for extra in package.metadata.extras)
-
-
-def _is_device_wheel(package: Package) -> bool:
-    return is_device_wheel(package.metadata, package.manifest, package.rows_by_path)
-
-
 def _is_stale(device: Package, host: Package) -> bool:
     for package in (device, host):
         if package.problem or (package.had_manifest and not package.manifest):
@@ -109,7 +87,9 @@ def _is_stale(device: Package, host: Package) -> bool:
     if build_of(device.manifest) != build_of(host.manifest):
         return True
     if host.manifest:
-        # One build may have been split twice, into other groups.
-        return device.project not in host.manifest.wheels
+        # One build may have been split twice, into other groups or with another build tag.
+        version = host.manifest.device_version or host.version
+        is_other_version = canonical_version(device.version) != canonical_version(version)
+        return is_other_version or device.project not in host.manifest.wheels
     requirements = device.metadata.requirements()
     return not any(pins(requirement, host.version) for _, requirement in requirements)

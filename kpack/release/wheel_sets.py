@@ -1,9 +1,10 @@
 """Sort wheels into sets: a host and its device wheels, whether kpack or AMD's tool split them."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol, TypeVar
 
 from packaging.requirements import Requirement
 from packaging.tags import parse_tag
@@ -32,7 +33,7 @@ _HOST_CODE = re.compile(r"(?!.*gfx).*\.(?:py|pyd|dll|so(?:\.\d+)*)", re.DOTALL)
 
 def pins(requirement: Requirement, version: str) -> bool:
     """Whether `requirement` asks for exactly `version`."""
-    exact = [one.version for one in requirement.specifier if one.operator == "=="]
+    exact = [clause.version for clause in requirement.specifier if clause.operator == "=="]
     return canonical_version(version) in map(canonical_version, exact)
 
 
@@ -52,7 +53,9 @@ class Extras:
         """For each device extra, the project names of the device wheels that it installs."""
         extras = [extra for extra in self.metadata.extras if DEVICE_EXTRA.fullmatch(extra)]
         found: dict[str, set[str]] = {extra: set() for extra in extras}
-        for extra, requirement in self.metadata.requirements() if extras else ():
+        if not extras:
+            return found  # without parsing the requirements
+        for extra, requirement in self.metadata.requirements():
             if extra not in found or not self.is_device_wheel(requirement):
                 continue
             if self.applies(requirement, extra):
@@ -197,7 +200,7 @@ class WheelSet:
         if wheel is not self.host:
             host_name = self.host.name
             names += [
-                one for one in wheel.members if under_distribution(one, host_name) in recorded
+                name for name in wheel.members if under_distribution(name, host_name) in recorded
             ]
         return [name for name in dict.fromkeys(names) if not wheel.members[name].is_link]
 
@@ -252,28 +255,57 @@ def host_of(metadata: Headers, manifest: Manifest | None) -> str | None:
     return recorded or next(iter(pinned_projects(metadata)), None)
 
 
+class Distribution(Protocol):
+    """A wheel, or an installed package."""
+
+    @property
+    def metadata(self) -> Headers: ...
+
+    @property
+    def manifest(self) -> Manifest | None: ...
+
+
+D = TypeVar("D", bound=Distribution)
+
+
+def pair_with_hosts(
+    projects: Mapping[D, str], files_of: Callable[[D], Iterable[str]]
+) -> dict[D, list[D]]:
+    """Find the device wheels among `projects`, which gives each distribution's project name.
+
+    Map each to the hosts that ask for its project or, if none does, to the host that it names.
+    Whether it is of that host's version and build is for the caller to judge.
+    """
+    asking: dict[str, list[D]] = {}
+    for host in projects:
+        # Parsing every installed package's requirements would take longer than the rest of a run.
+        if host.manifest or any("gfx" in extra for extra in host.metadata.extras):
+            for project in Extras(host.metadata, host.manifest).projects:
+                asking.setdefault(project, []).append(host)
+    devices = dict.fromkeys(
+        device
+        for device, project in projects.items()
+        if is_device_wheel(device.metadata, device.manifest, files_of(device))
+        or (project in asking and _has_only_device_files(files_of(device)))
+    )
+    hosts_of = {}
+    for device in devices:
+        named = host_of(device.metadata, device.manifest)
+        hosts = asking.get(projects[device]) or [h for h in projects if projects[h] == named]
+        hosts_of[device] = [host for host in hosts if host not in devices]
+    return hosts_of
+
+
 def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Finding]]:
     """Return the sets, and a finding for each device wheel or switch that is in none of them."""
-    switches = {
-        one: str(one.name) for one in wheels if one.manifest and one.manifest.role == "switch"
-    }
-    wheels = [wheel for wheel in wheels if wheel not in switches]
-    askers: dict[str, list[Wheel]] = {}
-    for wheel in wheels:
-        for project in Extras(wheel.metadata, wheel.manifest).projects:
-            askers.setdefault(project, []).append(wheel)
-    devices_of: dict[Wheel, list[Wheel]] = {}
-    devices = []
-    for wheel in wheels:
-        is_asked_for = wheel.name.project in askers and _has_only_device_files(wheel.members)
-        if is_asked_for or is_device_wheel(wheel.metadata, wheel.manifest, wheel.members):
-            devices.append(wheel)
-        else:
-            devices_of[wheel] = []
-
+    switches = {w: str(w.name) for w in wheels if w.manifest and w.manifest.role == "switch"}
+    projects = {wheel: wheel.name.project for wheel in wheels if wheel not in switches}
+    hosts_of = pair_with_hosts(projects, lambda wheel: wheel.members)
+    devices_of: dict[Wheel, list[Wheel]] = {host: [] for host in projects if host not in hosts_of}
+    asked_for = {host: Extras(host.metadata, host.manifest).projects for host in devices_of}
     strays = []
-    for device in devices:
-        hosts = [host for host in askers.get(device.name.project, []) if host in devices_of]
+    for device, candidates in hosts_of.items():
+        hosts = [host for host in candidates if device.name.project in asked_for[host]]
         fitting = [host for host in hosts if not why_not_its_host(device, host)]
         for host in fitting:
             devices_of[host].append(device)
@@ -283,9 +315,9 @@ def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Findin
                 reason = f"its {why_not_its_host(device, hosts[0])} from {hosts[0].path.name}'s"
             strays.append(Finding("stray-wheel", device.path.name, reason))
     sets = [WheelSet(host, tuple(own), _own(switches, host)) for host, own in devices_of.items()]
-    asked_for = {wheel for one in sets for wheel in one.switches}
+    in_use = {switch for wheel_set in sets for switch in wheel_set.switches}
     for wheel in switches:
-        if wheel not in asked_for:
+        if wheel not in in_use:
             strays.append(Finding("stray-wheel", wheel.path.name, "no host wheel here asks for it"))
     return sets, strays
 
@@ -293,7 +325,7 @@ def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Findin
 def _own(switches: Mapping[Wheel, str], host: Wheel) -> tuple[Wheel, ...]:
     switch = Switch.recorded_in(host.manifest)
     names = switch.file_names if switch else ()
-    return tuple(one for one, name in switches.items() if name in names)
+    return tuple(wheel for wheel, name in switches.items() if name in names)
 
 
 def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
@@ -305,7 +337,7 @@ def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
         is_listed = {str(host.name), str(host.name.without_variant())} & {
             *device.manifest.shared_by
         }
-        ours, theirs = ({tag.platform for tag in one.name.tags} for one in (device, host))
+        ours, theirs = ({tag.platform for tag in wheel.name.tags} for wheel in (device, host))
         is_for_any_python = device.name.tag.startswith("py3-none-")
         return None if is_listed and is_for_any_python and ours >= theirs else "tags differ"
     if device.name.build != host.name.build:

@@ -16,6 +16,7 @@ from kpack.loaders.compression import compression_support
 from kpack.release.layout import Processors, Rules, device_download, measure_and_plan
 from kpack.release.sampling import compressed_sizes
 from kpack.results import Layout
+from kpack.scan.coverage import gpus_with_code
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.splitting.measuring import wheel_sizes
@@ -85,7 +86,7 @@ def estimate(
             thin=min(round(_after_thin(gpu, inventory, code, alone, saving)), wheel.size),
             default=round(by_default[gpu]),
         )
-        for gpu in inventory.gpus
+        for gpu in gpus_with_code(inventory)
     )
     return estimates, _after_compress(inventory, code)
 
@@ -135,12 +136,13 @@ def _after_thin(
     ratios: Mapping[str, float],
     host_saving: float,
 ) -> float:
-    size = inventory.wheel.size - host_saving
+    size, registry = inventory.wheel.size - host_saving, inventory.registry
+    kept = {gpu, registry.nodes[gpu].usual_override or gpu}
     for name, database in inventory.databases.items():
-        if gpu not in database.gpus:
+        if kept.isdisjoint(database.gpus):
             size -= archived_size(inventory.wheel.members[name])
     for bundle, shares in code.shares.items():
-        picked = inventory.registry.picks(gpu, shares)
+        picked = {target for name in kept for target in registry.picks(name, shares)}
         if len(picked) == len(shares) and bundle.envelope:
             continue
         size -= sum(shares.values())

@@ -87,6 +87,12 @@ def test_generic_code_and_a_groups_files_count_for_each_member(tmp_path):
     assert saved["gfx1100"] == saved["gfx1151"] == pytest.approx(20_000, abs=3000)
 
 
+def test_a_tuning_file_alone_gives_a_gpu_no_row(tmp_path):
+    files = {"demo/share/miopen/db/gfx906_60.db.txt": b"tuning"}
+    fat = wheel_of(tmp_path, library(bundle(["gfx90a"])), files=files)
+    assert [estimate.gpu for estimate in kpack.inspect(fat).estimates] == ["gfx90a"]
+
+
 def test_a_bundle_with_spirv_stays_whole_in_a_split(tmp_path):
     code = {"gfx90a": noise(30_000, 1), "gfx1100": noise(30_000, 2), "amdgcnspirv": b"spirv"}
     fat = wheel_of(tmp_path, library(bundle(code)))

@@ -1,0 +1,194 @@
+"""Check a release as an index serves it, from the lists of files and the metadata alone."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from kpack.errors import KpackError
+from kpack.gpus.registry import Registry
+from kpack.io.http import Client, MissingError
+from kpack.io.scratch import Scratch
+from kpack.release.metadata import group_of
+from kpack.release.switch import Switch
+from kpack.release.versions import base_version, device_version, newest_build
+from kpack.release.wheel_sets import pins
+from kpack.validate.report import Report
+from kpack.wheels.index import IndexFile, parse_place, project_files, read_metadata
+from kpack.wheels.install_scope import InstallScope
+from kpack.wheels.metadata import Headers, holds, parse_requirement
+from kpack.wheels.names import WheelName, canonical_version, parse_wheel_name
+
+
+class _Index:
+    def __init__(self, client: Client, url: str, scratch: Scratch) -> None:
+        self._client, self._scratch = client, scratch
+        self._place = parse_place(url, "--index-url")
+        self._files_of = cache(self._list)
+        self.metadata = cache(self._read)
+
+    def _list(self, project: str) -> list[IndexFile]:
+        try:
+            return project_files(self._client, self._place, project)
+        except MissingError:
+            return []
+
+    def _read(self, file: IndexFile) -> Headers:
+        return Headers.parse(read_metadata(self._client, file, self._scratch))
+
+    def wheels(self, project: str, version: str) -> dict[WheelName, IndexFile]:
+        """Return the wheels of exactly this version, except variants."""
+        wheels, release = {}, (canonicalize_name(project), canonical_version(version))
+        for file in self._files_of(release[0]):
+            try:
+                name = parse_wheel_name(file.name)
+            except KpackError:
+                continue
+            if name.release == release and not name.variant:
+                wheels[name] = file
+        return wheels
+
+
+@dataclass(frozen=True)
+class _Host:
+    """A published wheel of the project, which may or may not be a host.
+
+    Attributes:
+        builds: Its own name, and that of any later build, whose versions it has if they were split
+            together.
+    """
+
+    name: WheelName
+    metadata: Headers
+    builds: Sequence[WheelName]
+    registry: Registry
+
+    def device_pin(self, requirement: Requirement) -> str | None:
+        """Return the version that `requirement` pins, if it is on one of the device wheels."""
+        if not group_of(canonicalize_name(requirement.name), self.registry):
+            return None
+        versions = (self.name.version, *map(device_version, self.builds))
+        return next((version for version in versions if pins(requirement, version)), None)
+
+    @cached_property
+    def device_pins(self) -> list[tuple[str, Requirement]]:
+        """The requirements of its extras on device wheels, each with its extra."""
+        lines = self.metadata.requirements()
+        return [(extra, line) for extra, line in lines if extra and self.device_pin(line)]
+
+    @cached_property
+    def switch(self) -> Switch | None:
+        for extra, requirement in self.metadata.requirements():
+            project, specifier = canonicalize_name(requirement.name), str(requirement.specifier)
+            for base in map(base_version, self.builds):
+                if extra is None and project.endswith("-device") and f"={base}." in specifier:
+                    return Switch(project, base, suffix=".dev0" if ".dev0" in specifier else "")
+        return None
+
+    def release_lines(self) -> set[str]:
+        """Return what it requires of its release, without the versions, which a rebuild changes."""
+        lines = {f"{line.name}; {line.marker}" for _, line in self.device_pins}
+        return lines | {self.switch.project} if self.switch else lines
+
+    def needs(self, requirement: Requirement, extra: str) -> bool:
+        machines = InstallScope.of(self.name.tags).machines()
+        return any(holds(requirement, machine | {"extra": extra}) for machine in machines)
+
+
+def check_published(
+    releases: Sequence[str], url: str, registry: Registry, scratch: Scratch, report: Report
+) -> None:
+    """Check each of `releases`, which are written as `NAME==VERSION`, on the index at `url`."""
+    wanted = [_parse_release(text) for text in releases]
+    with closing(Client()) as client:
+        index = _Index(client, url, scratch)
+        for project, version in wanted:
+            _check_release(project, version, index, registry, report)
+    report.checked = list(dict.fromkeys(report.checked))
+    report.skip("what the wheels hold")
+
+
+def _parse_release(text: str) -> tuple[str, str]:
+    requirement = parse_requirement(text)
+    version = str(requirement.specifier).removeprefix("==") if requirement else ""
+    if requirement is None or "*" in version or not pins(requirement, version):
+        raise KpackError(f"with --index-url, write '{text}' as NAME==VERSION", kind="usage")
+    return requirement.name, version
+
+
+def _check_release(
+    project: str, version: str, index: _Index, registry: Registry, report: Report
+) -> None:
+    files, place = index.wheels(project, version), f"{project}=={version}"
+    if not files:
+        report.add("missing-wheel", place, "the index has no wheel of this version")
+        return
+    hosts = []
+    for name, file in files.items():
+        builds = [other for other in files if other.build_order >= name.build_order]
+        hosts.append(_Host(name, index.metadata(file), builds, registry))
+        report.checked.append(str(name))
+    split = [host for host in hosts if host.device_pins]
+    if not split:
+        report.add("missing-wheel", place, "none of its wheels is split")
+        return
+    for host in hosts:
+        if differing := sorted(host.release_lines() ^ split[-1].release_lines()):
+            cause = f"it and {split[-1].name} differ in '{differing[0]}'"
+            if not host.device_pins:
+                cause = f"it is not split, and {split[-1].name} is"
+            outcome = "so uv may install no kernels; delete it, and split all wheels in one run"
+            report.add("hosts-disagree", str(host.name), f"{cause}, {outcome}")
+    for host in split:
+        # A yanked host still installs if it is pinned. One that was rebuilt does not.
+        if host.name == newest_build(name for name in files if name.tags == host.name.tags):
+            faults = [*_device_faults(host, index, report), *_switch_faults(host, index, report)]
+            report.add_each("missing-wheel", str(host.name), faults)
+
+
+def _device_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
+    needed = {
+        (line.name, host.device_pin(line) or "")
+        for extra, line in host.device_pins
+        if host.needs(line, extra)
+    }
+    for project, version in sorted(needed):
+        wheels = index.wheels(project, version)
+        fitting = [file for name, file in wheels.items() if _installs_with(name, host.name)]
+        yield from _file_faults(f"its device wheel {project} {version}", fitting, report)
+
+
+def _installs_with(device: WheelName, host: WheelName) -> bool:
+    platforms = {tag.platform for tag in device.tags if tag.interpreter == "py3"}
+    return all(tag in device.tags or tag.platform in platforms for tag in host.tags)
+
+
+def _switch_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
+    if (switch := host.switch) is None:
+        return
+    versions = {switch.lowest, switch.default}
+    for extra, requirement in host.metadata.requirements():
+        if extra and canonicalize_name(requirement.name) == switch.project:
+            versions.update(clause.version for clause in requirement.specifier)
+    own = {line.name for _, line in host.device_pins}
+    for version in sorted(versions):
+        files = list(index.wheels(switch.project, version).values())
+        label = f"its switch {switch.project} {version}"
+        yield from _file_faults(label, files, report)
+        for file in files:
+            lines = [line for _, line in index.metadata(file).requirements()]
+            required = {line.name for line in lines if host.device_pin(line)}
+            is_whole = version != switch.lowest or required == own
+            if not (required <= own and is_whole):
+                yield f"{label} is of another split: it requires other device wheels"
+
+
+def _file_faults(label: str, files: Sequence[IndexFile], report: Report) -> Iterator[str]:
+    report.checked += [file.name for file in files]
+    if not files:
+        yield f"{label} is not on the index"
+    elif all(file.is_yanked for file in files):
+        yield f"{label} is yanked; to withdraw a release, yank only its host"
