@@ -12,8 +12,10 @@ from kpack.results import (
     Change,
     Comparison,
     DividedFamily,
+    Layout,
     Output,
     Project,
+    Record,
     Release,
     Result,
     Verdict,
@@ -39,6 +41,7 @@ if TYPE_CHECKING:
     from kpack.commands.split import split
     from kpack.commands.targets import Component, Key, component, targets
     from kpack.commands.thin import thin
+    from kpack.commands.thin.results import FetchResult, Forecast, LockFiles
     from kpack.commands.thin_in_place import thin_env, thin_tree
     from kpack.commands.verify import verify
     from kpack.gpus.capabilities import Capability, TargetCapabilities
@@ -63,17 +66,22 @@ __all__ = [
     "EnvironmentResult",
     "Estimate",
     "Fetch",
+    "FetchResult",
     "Finding",
+    "Forecast",
     "Gpu",
     "Inspection",
     "Key",
     "KpackError",
+    "Layout",
     "Leftover",
     "Library",
+    "LockFiles",
     "Notice",
     "OtherGpuCode",
     "Output",
     "Project",
+    "Record",
     "Release",
     "Result",
     "Saving",
@@ -119,6 +127,7 @@ _HOMES = {
     "commands.split": ("split",),
     "commands.targets": ("targets", "component", "Key", "Component"),
     "commands.thin": ("thin",),
+    "commands.thin.results": ("FetchResult", "Forecast", "LockFiles"),
     "commands.thin_in_place": ("thin_env", "thin_tree"),
     "thinning.results": (
         "EnvironmentResult",

@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 # What comes before the host of a URL; USER:PASSWORD@ in a mistyped one; and a URL's query.
 _LOGIN = re.compile(r"(?<=://)[^\s/]+(?=@)|(?<![^\s/'\"`=])[^\s/:'\"`=]+:(?!//)\S+(?=@)")
-_QUERY = re.compile(r"(://[^\s?]*\?)[^\s'\"`]+")
+_QUERY = re.compile(r"(?<=\w\?)[\w.-]+=[^\s'\"`]+")
 
 
 def without_secrets(text: str) -> str:
     """Hide the logins and the queries of the URLs in `text`, even if they are mistyped."""
-    return _QUERY.sub(r"\1***", _LOGIN.sub("***", text))
+    return _QUERY.sub("***", _LOGIN.sub("***", text))
 
 
 def printable(text: str) -> str:

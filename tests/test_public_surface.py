@@ -8,23 +8,20 @@ import shutil
 import pytest
 
 import kpack
-from kpack.commands.split import SplitKeywords
-from kpack.splitting.arguments import SplitArguments
+from kpack.splitting.arguments import SplitKeywords
 from tests.support import Environment, wheel_of
 
 RESOURCES = "registry jobs tmp_dir progress"
 SIGNATURES = {
-    "split": "wheels out * by gpus max_size max_host_size prefix overlay_root "
-    "device_requires databases compression_level variant_label unpacked force effort verify "
-    f"dry_run {RESOURCES} default share exclude strict allow loader compress "
-    "previous allow_drop index_url",
+    "split": "wheels out keywords *",
     "combine": "wheels out split_options * name version take",
     "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
-    "local_version index_url python hashes exact",
+    "local_version index_url python hashes exact requirements constraints extra_index_urls "
+    "find_links no_index no_deps pre platform trust_server timeout announce",
     "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow exact",
     "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict allow exact",
     "merge": f"wheels out * compress effort dry_run {RESOURCES} allow",
-    "verify": f"paths * against {RESOURCES} strict allow",
+    "verify": f"paths * against {RESOURCES} strict allow index_url",
     "inspect": f"path * {RESOURCES}",
     "doctor": "env * gpus registry jobs paths",
     "check": "what * component list_name registry",
@@ -36,17 +33,18 @@ SIGNATURES = {
 TYPES = """KpackError UnknownKeyError Capability CheckResult Component Download EnvironmentResult
 Estimate Finding Gpu Inspection Key Library Notice OtherGpuCode Output Project Release Result Saving
 TargetCapabilities ThinResult TreeResult Verdict WheelResult Leftover Diagnosis System
-Change Comparison DividedFamily Fetch"""
+Change Comparison Layout Record DividedFamily Fetch FetchResult Forecast LockFiles"""
 WRITING = "--output --effort --dry-run --jobs --tmp-dir"
 FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--overlay-root --device-requires "
-    "--compression-level --variant-label --force --verify --default --share --exclude "
+    "--compression-level --variant-label --no-share --verify --default --share --exclude "
     "--strict --allow --loader --compress --previous --allow-drop --index-url",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version "
-    "--index-url --python --hash --exact",
+    "--index-url --python --hash --exact --requirement --constraint --extra-index-url "
+    "--find-links --no-index --no-deps --pre --platform --trust-server --timeout",
     "merge": f"{WRITING} --compress --allow",
-    "verify": "--against --strict --allow --jobs --tmp-dir",
+    "verify": "--index-url --against --strict --allow --jobs --tmp-dir",
     "inspect": "--jobs --tmp-dir",
     "doctor": "--env --gpus --jobs",
     "targets": "--component --list --asan --cmake",
@@ -71,9 +69,14 @@ def test_the_arguments(name):
     assert sorted(keywords) == sorted(by_keyword)
 
 
-def test_combine_has_the_keywords_and_defaults_of_split():
-    assert vars(SplitArguments()) == kpack.split.__wrapped__.__kwdefaults__
-    assert SplitKeywords.__annotations__ == SplitArguments.__annotations__
+def test_the_keywords_of_split_and_combine():
+    keywords = f"""by gpus max_size max_host_size prefix overlay_root device_requires databases
+    compression_level variant_label unpacked effort verify dry_run {RESOURCES} default share exclude
+    strict allow loader compress previous allow_drop index_url"""
+    assert sorted(SplitKeywords.__annotations__) == sorted(keywords.split())
+    assert all(f"        {name}: " in kpack.split.__doc__ for name in keywords.split())
+    with pytest.raises(TypeError, match="'gate'"):
+        kpack.split("demo.whl", gate=None)
 
 
 @pytest.mark.parametrize("name", FLAGS)
@@ -115,9 +118,9 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     assert (
         shape(split["releases"][0])
         == "name version default projects shareable_bytes variants pypi_objections advice "
-        "left_out divided_families moves_databases index_url previous"
+        "left_out divided_families moves_databases index_url previous record"
     )
-    assert shape(split["releases"][0]["projects"][0]) == "name files follows is_empty"
+    assert shape(split["releases"][0]["projects"][0]) == "name files"
     environment = Environment(tmp_path / "env").install(fat).prefix
     for found in (
         result("verify", next(out.glob("demo-*"))),
@@ -174,4 +177,4 @@ def test_every_argument_is_documented(name):
     function = getattr(kpack, name)
     text = inspect.getdoc(function).replace("those of `thin`.", inspect.getdoc(kpack.thin))
     documented = re.findall(r"^    (\w+): ", text, re.MULTILINE)
-    assert set(documented) >= inspect.signature(function).parameters.keys()
+    assert set(documented) >= inspect.signature(function).parameters.keys() - {"keywords"}

@@ -39,9 +39,7 @@ def add_jobs(parser: Flags, default: int | None = None) -> None:
     help_text = (
         f"threads to use (default: {default or 'one for each core of the CPU quota, up to 16'})"
     )
-    parser.add_argument(
-        "-j", "--jobs", type=_positive, default=default, metavar="N", help=help_text
-    )
+    parser.add_argument("-j", "--jobs", type=positive, default=default, metavar="N", help=help_text)
 
 
 def add_resources(parser: Flags, default_jobs: int | None = None) -> None:
@@ -79,7 +77,7 @@ def add_allow(parser: Flags) -> None:
     parser.add_argument("--allow", action="append", default=[], metavar="KIND", help=help_text)
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or len(text) > 9 or not int(text):
         raise ArgumentTypeError(f"'{text}' is not a number from 1 up")
     return int(text)

@@ -17,7 +17,7 @@ from kpack.version import __version__
 
 T = TypeVar("T")
 
-SECONDS_OF_SILENCE = 20.0
+_SECONDS_OF_SILENCE = 20.0
 # The waits between tries that bring nothing.
 PAUSES = (0.5, 2.0, 5.0, 15.0)
 _LONGEST_RETRY_AFTER = 120
@@ -46,12 +46,12 @@ class PassingError(NetworkError):
 class Client:
     """Makes GET requests. It follows redirects, and uses the system's proxies and certificates."""
 
-    def __init__(self, timeout: float = SECONDS_OF_SILENCE) -> None:
-        self._timeout = timeout
+    def __init__(self, timeout: float | None = None) -> None:
+        self._timeout = timeout or _SECONDS_OF_SILENCE
         self._logins: dict[Origin, tuple[str, str]] = {}
         try:
             self._http = httpx2.Client(
-                timeout=timeout,
+                timeout=self._timeout,
                 headers={"User-Agent": f"kpack/{__version__}"},
             )
         except (ValueError, ImportError, httpx2.InvalidURL):
@@ -77,7 +77,8 @@ class Client:
                     raise _status_error(url, response)
                 yield response
         except httpx2.TimeoutException:
-            raise PassingError(f"{url}: no answer for {self._timeout:g} seconds") from None
+            message = f"{url}: no answer for {self._timeout:g} seconds"
+            raise PassingError(message, "to wait longer, use --timeout") from None
         except (httpx2.NetworkError, httpx2.RemoteProtocolError) as error:
             if fault := _certificate_fault(error):
                 advice = "to trust another authority, name its certificate in SSL_CERT_FILE"

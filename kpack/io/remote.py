@@ -28,6 +28,7 @@ class RemoteFile(OnDemand):
     If the server does not tell the size, `size` is 0 until `load_all` has run.
 
     Attributes:
+        key: Tells this version of the file from any other.
         reused: How many bytes an earlier run had downloaded.
     """
 
@@ -40,7 +41,8 @@ class RemoteFile(OnDemand):
         marks = [repr(served.version).encode(), content]
         if not (content or served.version.etag or served.version.modified):
             marks.append(os.urandom(16))
-        self._journal = Journal(store, sha256(marks))
+        self.key = sha256(marks)
+        self._journal = Journal(store, self.key)
         self.reused = self._journal.size
         self._journal.add(tail.start, content)
 

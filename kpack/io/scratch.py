@@ -69,7 +69,7 @@ class Scratch(ExitStack[None]):
         with suppress(OSError):
             super().__exit__(None, None, None)
         if isinstance(error, OSError) and error.errno in _FULL and not error.filename:
-            raise KpackError(
+            raise SpaceError(
                 f"cannot write scratch files in {self.folder}: {error.strerror}", _ADVICE
             )
 

@@ -73,12 +73,21 @@ class Delivery:
         self._sources: list[FileAt] = []
         # Each input, and each folder that holds one.
         self._protected: set[Path] = set()
-        self._input_files = {FileIdentity.of(path) for path in inputs if os.path.exists(path)}
+        self._input_files: set[FileIdentity] = set()
         for path in inputs:
-            real = _real(path)
-            self._protected.update((real, *real.parents))
-            if self.out is not None and _real(self.out).is_relative_to(real):
-                raise KpackError(f"the output folder lies inside the input {path}")
+            self.protect(path)
+
+    def protect(self, path: Path) -> None:
+        """Let no output replace the input `path`."""
+        real = _real(path)
+        self._protected.update((real, *real.parents))
+        if os.path.exists(path):
+            self._input_files.add(FileIdentity.of(path))
+        if self.out is not None and _real(self.out).is_relative_to(real):
+            raise KpackError(f"the output folder lies inside the input {path}")
+
+    def is_input(self, path: Path) -> bool:
+        return _real(path) in self._protected or FileIdentity.of(path) in self._input_files
 
     def claim(self, name: WheelName | str, source: Path) -> Path:
         """Reserve the path for the output `name` of `source`. Raises if something is in the way."""
@@ -87,7 +96,7 @@ class Delivery:
             file_name = file_name.removesuffix(".whl")
         path = Path(self.out or "", file_name)
         if self.out is not None and path.exists():
-            if _real(path) in self._protected or FileIdentity.of(path) in self._input_files:
+            if self.is_input(path):
                 raise KpackError(
                     f"the output {path} would replace the input", "choose another folder"
                 )

@@ -30,7 +30,14 @@ def scan_wheel(
         excluded: Members to treat as ordinary files, whatever they hold.
     """
     listed = list_wheel(wheel, registry, databases=databases, excluded=excluded)
-    return scan_members(listed, session, excluded)
+    absent = wheel.absent  # the members of a remote wheel that were not downloaded
+    members = {name: member for name, member in wheel.members.items() if name not in absent}
+    with wheel.held():
+        session.scratch.require(scratch_needed(members.values()))
+    session.workers.begin(
+        f"reading {wheel.name.distribution}", sum(member.size for member in members.values())
+    )
+    return scan_members(listed, members, session, excluded)
 
 
 def list_wheel(
@@ -53,12 +60,10 @@ def list_wheel(
 
 
 def scan_members(
-    known: Inventory[Wheel], session: Session, excluded: Collection[str] = ()
+    known: Inventory[Wheel], names: Iterable[str], session: Session, excluded: Collection[str] = ()
 ) -> Inventory[Wheel]:
-    """Add to `known` the members that it has not read. A remote wheel's absent ones stay out."""
-    wheel, workers = known.wheel, session.workers
-    skipped = {*wheel.absent, *known.sha256}
-    members = {name: one for name, one in wheel.members.items() if name not in skipped}
+    """Read the members `names`, and add what they hold to `known`."""
+    wheel, workers, members = known.wheel, session.workers, known.wheel.members
 
     def read(name: str) -> Unpacked:
         if name in excluded:
@@ -66,17 +71,20 @@ def scan_members(
         return unpack(members[name], workers, session.scratch)
 
     with wheel.held():
-        session.scratch.require(scratch_needed(members.values()))
-        workers.begin(f"reading {wheel.name.distribution}", sum(m.size for m in members.values()))
-        found = workers.map(read, members, lambda name: members[name].size)
-    binaries = {**known.binaries, **{name: one.binary for name, one in found.items() if one.binary}}
-    runtimes = {name: one.runtime for name, one in found.items() if one.runtime}
+        found = workers.map(read, names, lambda name: members[name].size)
+    binaries, runtimes, hashes = dict(known.binaries), dict(known.runtimes), dict(known.sha256)
+    for name, unpacked in found.items():
+        hashes[name] = unpacked.sha256
+        if unpacked.binary:
+            binaries[name] = unpacked.binary
+        if unpacked.runtime:
+            runtimes[name] = unpacked.runtime
     return replace(
         known,
         # In the archive's order, which an output then keeps however many scans there were.
         binaries={name: binaries[name] for name in wheel.members if name in binaries},
-        runtimes={**known.runtimes, **runtimes},
-        sha256={**known.sha256, **{name: one.sha256 for name, one in found.items()}},
+        runtimes=runtimes,
+        sha256=hashes,
     )
 
 

@@ -19,20 +19,21 @@ _DEFLATE_SAMPLES, _DEFLATE_SAMPLE_BYTES = 16, 512 * 1024
 _ALL_TRIED_BYTES, _ZSTD_SAMPLES = 64 * MIB, 32
 
 
-def wheel_size_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int | None:
-    """Estimate the wheel's size with `--compress`. Return None unless it saves a tenth of `size`.
+def wheel_saving_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int:
+    """Estimate what `--compress` would save of the plan's files, which deflate to `size` bytes.
 
     zstd finds repetition across megabytes of a bundle, and the wheel's deflate only within 32 KiB.
     """
     bundles = _left_plain(plan)
-    code = Joined(bundles)
-    if (
-        code.size < size * _WORTH_SAYING
-        or (deflated := _deflated_size(code)) < size * _WORTH_SAYING
-    ):
-        return None
-    saving = deflated - compressed_size(bundles, workers)
-    return round(size - saving) if size * _WORTH_SAYING <= saving < size else None
+    code, least = Joined(bundles), max(size * _WORTH_SAYING, 1)
+    if code.size < least or (deflated := _deflated_size(code)) < least:
+        return 0
+    return round(deflated - compressed_size(bundles, workers))
+
+
+def size_after(saving: int, size: int) -> int | None:
+    """Return what is left of `size`, or None unless the saving is at least a tenth of it."""
+    return size - saving if size * _WORTH_SAYING <= saving < size else None
 
 
 def disk_saving_with_compress(plans: Iterable[ThinPlan], size: int, workers: Workers) -> int | None:

@@ -1,5 +1,6 @@
 """Warn before `thin` overwrites an output that was thinned for other GPUs."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from kpack.binary.fatbin import FatBinary, read_fat_binary
@@ -15,21 +16,32 @@ def overwrite_warnings(draft: Draft, path: Path, scratch: Scratch) -> list[Notic
     """Warn if the file at `path`, which `draft` will replace, was thinned for other GPUs."""
     if draft.role != "thinned" or not path.is_file():
         return []
-    advice = "choose another folder"
-    try:
-        if isinstance(draft.name, str):
+    if isinstance(draft.name, str):
+        try:
             old = _processors(read_binary(path, path.name))
             new = _processors(read_fat_binary(draft.archive, path.name))
-        else:
-            manifest = open_wheel(path, scratch).manifest
-            old = set(manifest.gpus) if manifest and manifest.role == "thinned" else set()
-            new, advice = set(draft.gpus), f"{advice}, or pass --local-version"
-    except KpackError:
-        return []  # A damaged file is no loss.
-    if not old or old == new:
-        return []
-    message = f"{path} is there already, with code for {', '.join(sorted(old))}; {advice}"
-    return [notice("other-thinning", message)]
+        except KpackError:
+            return []  # A damaged file is no loss.
+    else:
+        old, new = thinned_for(path, scratch), set(draft.gpus)
+    return [other_thinning(path, old)] if old and old != new else []
+
+
+def thinned_for(path: Path, scratch: Scratch) -> set[str]:
+    """Return the GPUs that the wheel at `path` was thinned for, if there is such a wheel."""
+    with suppress(KpackError):  # A damaged file is no loss.
+        manifest = open_wheel(path, scratch).manifest if path.is_file() else None
+        if manifest and manifest.role == "thinned":
+            return set(manifest.gpus)
+    return set()
+
+
+def other_thinning(path: Path, gpus: set[str]) -> Notice:
+    advice = "choose another folder" + (
+        ", or pass --local-version" if path.suffix == ".whl" else ""
+    )
+    message = f"{path} is there already, with code for {', '.join(sorted(gpus))}; {advice}"
+    return notice("other-thinning", message)
 
 
 def _processors(binary: FatBinary | None) -> set[str]:

@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from kpack.errors import KpackError
@@ -34,26 +35,38 @@ def parse_digest(text: str) -> Digest:
 def digests_in(fragment: str) -> tuple[Digest, ...]:
     """Parse the hashes after a URL's `#`. One that cannot be checked is an error."""
     fields = filter(None, fragment.split("&"))
-    return tuple(parse_digest(one) for one in fields if not one.startswith("egg="))
+    return tuple(parse_digest(field) for field in fields if not field.startswith("egg="))
 
 
-def refuse_other_hash(
-    content: Data, name: str, allowed: Sequence[Digest], whose: str, workers: Workers
-) -> None:
-    """Raise unless the file `name` has one of the hashes `allowed`, which are `whose`."""
+def matches(hashes: Mapping[str, str], allowed: Sequence[Digest]) -> bool | None:
+    """Whether a file with `hashes`, by algorithm, has one of `allowed`. None if it is unclear."""
+    if any(hashes.get(digest.algorithm) == digest.value for digest in allowed):
+        return True
+    return False if all(digest.algorithm in hashes for digest in allowed) else None
+
+
+def wrong_hash(
+    name: str, whose: str, allowed: Iterable[Digest], found: Iterable[Digest]
+) -> KpackError:
+    return KpackError(
+        f"{name} does not have {whose} hash",
+        *(f"expected {digest}" for digest in allowed),
+        *(f"found    {digest}" for digest in found),
+    )
+
+
+def checked_hashes(
+    content: Data, name: str, groups: Sequence[Sequence[Digest]], whose: str, workers: Workers
+) -> dict[str, str]:
+    """Hash the file `name`. Raise unless it has one hash of each of `groups`, which are `whose`."""
+    algorithms = {"sha256", *(digest.algorithm for allowed in groups for digest in allowed)}
+    hashers = {algorithm: hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms}
     workers.begin(f"hashing {name.partition('-')[0]}", content.size)
-    found = _digests(workers.counted(content.chunks()), {one.algorithm for one in allowed})
-    if set(found).isdisjoint(allowed):
-        raise KpackError(
-            f"{name} does not have {whose} hash",
-            *(f"expected {one}" for one in allowed),
-            *(f"found    {one}" for one in found),
-        )
-
-
-def _digests(chunks: Iterable[bytes], algorithms: Iterable[str]) -> list[Digest]:
-    hashers = {name: hashlib.new(name, usedforsecurity=False) for name in sorted(algorithms)}
-    for chunk in chunks:
+    for chunk in workers.counted(content.chunks()):
         for hasher in hashers.values():
             hasher.update(chunk)
-    return [Digest(name, hasher.hexdigest()) for name, hasher in hashers.items()]
+    found = {algorithm: hashers[algorithm].hexdigest() for algorithm in sorted(algorithms)}
+    for allowed in groups:
+        if not matches(found, allowed):
+            raise wrong_hash(name, whose, allowed, starmap(Digest, found.items()))
+    return found

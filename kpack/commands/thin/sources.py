@@ -35,32 +35,22 @@ class Linked:
     extras: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Required:
-    """A wheel that is to be found on an index."""
-
-    requirement: Requirement
-    index: Url
-
-
-Remote = Linked | Required
+Remote = Linked | Requirement
 Source = Path | Remote
 
 
-def parse_sources(given: StrPath | Iterable[StrPath], index: Url | None) -> list[Source]:
+def parse_sources(given: StrPath | Iterable[StrPath], can_resolve: bool) -> list[Source]:
     """List what `given` names, each once. A folder stands for the wheels in it."""
     listed = [given] if isinstance(given, str | os.PathLike) else list(given)
-    parsed = [_parse(one, index) for one in listed]
-    if all(isinstance(one, Path) for one in parsed):
-        return [*_files(listed)]
+    parsed = [_parse(source, can_resolve) for source in listed]
     sources: list[Source] = []
-    for is_path, group in groupby(parsed, lambda one: isinstance(one, Path)):
+    for is_path, group in groupby(parsed, lambda source: isinstance(source, Path)):
         alike = list(group)
-        sources += _files(one for one in alike if isinstance(one, Path)) if is_path else alike
+        sources += _files(path for path in alike if isinstance(path, Path)) if is_path else alike
     return list(dict.fromkeys(sources))
 
 
-def _parse(given: StrPath, index: Url | None) -> Source:
+def _parse(given: StrPath, can_resolve: bool) -> Source:
     if not isinstance(given, str):
         return Path(given)
     if is_url(given):
@@ -69,8 +59,8 @@ def _parse(given: StrPath, index: Url | None) -> Source:
         return replace(_linked(named[2]), extras=tuple(sorted(_requirement(named[1]).extras)))
     if _PATH_LIKE.search(given) or LIBRARY_NAME.search(given) or os.path.isfile(given):
         return as_paths(given)[0]
-    if index:
-        return Required(_requirement(given), index)
+    if can_resolve:
+        return _requirement(given)
     if not os.path.lexists(given):
         advice = "to fetch a project by its name, give its index with --index-url"
         raise KpackError(f"{given}: No such file or directory", advice, kind="system")
@@ -88,13 +78,10 @@ def _linked(text: str) -> Linked:
 
 def _requirement(text: str) -> Requirement:
     try:
-        requirement = Requirement(text)
+        return Requirement(text)
     except InvalidRequirement:
         advice = "write it like torch or torch==2.9.0"
         raise KpackError(f"'{text}' is neither a file nor a requirement", advice) from None
-    if requirement.marker or requirement.url:
-        raise KpackError(f"'{text}': give only a name, its extras and its versions")
-    return requirement
 
 
 def _files(given: Iterable[StrPath]) -> list[Path]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from kpack import limits
 from kpack.commands.thin.run import ThinRun
+from kpack.commands.thin.shrinking import Shrinker
 from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.formats import manifest
-from kpack.io.session import Session
 from kpack.loaders.compression import FIRST_WITH_COMPRESSION
 from kpack.output.delivery import ReadyOutput, record_notes
 from kpack.output.writer import Draft, Writer, renamed
@@ -17,10 +16,9 @@ from kpack.results import Effort
 from kpack.scan.inventory import Inventory
 from kpack.scan.links import link_target_notes, link_targets
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
-from kpack.scan.wheel import scan_wheel
+from kpack.scan.wheel import list_wheel
 from kpack.sizes import counted
-from kpack.thinning.binaries import RebuiltBinaries, rebuild_binaries
-from kpack.thinning.compression import wheel_size_with_compress
+from kpack.thinning.compression import size_after
 from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.origin import Origin, origin_of_file
@@ -33,23 +31,20 @@ from kpack.wheels.reader import Wheel, open_wheel
 _EFFORTS: tuple[Effort, ...] = ("fast", "default", "small")
 
 
-class _Attempt(NamedTuple):
-    """A thinned wheel, and the binaries that went into it."""
-
-    draft: Draft
-    rebuilt: RebuiltBinaries
-
-
 def draft_wheels(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput[ThinResult]]:
     """Thin each wheel in turn, so that only one is unpacked at a time."""
     for path in paths:
         wheel = open_wheel(path, run.lasting)
         if not run.options.local_version:
             run.delivery.claim(wheel.name, path)
+        else:
+            run.pins.add(wheel)
         with run.options.resources.session() as session:
-            inventory = scan_wheel(wheel, run.options.registry, session)
-            if plan := plan_wheel(inventory, run):
-                yield thin_wheel(plan, inventory, origin_of_file(path), run, session)
+            listed = list_wheel(wheel, run.options.registry)
+            shrinker = Shrinker(listed, run.options.effort, run, session)
+            shrinker.read()
+            if plan := plan_wheel(shrinker.inventory, run):
+                yield thin_wheel(plan, shrinker, origin_of_file(path), run)
 
 
 def plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan | None:
@@ -89,41 +84,39 @@ def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
 
 
 def thin_wheel(
-    plan: ThinPlan, inventory: Inventory[Wheel], origin: Origin, run: ThinRun, session: Session
+    plan: ThinPlan, shrinker: Shrinker, origin: Origin, run: ThinRun
 ) -> ReadyOutput[ThinResult]:
     """Draft the thinned wheel, or a copy of the input if thinning would make it larger.
 
     A wheel that gets a `--local-version` label is thinned even if it grows.
     """
-    wheel, effort, lasting = inventory.wheel, run.options.effort, run.lasting
+    inventory, wheel, writer = shrinker.inventory, shrinker.inventory.wheel, shrinker.writer
     label = _label(plan, run.options)
-    scratch_before = lasting.used()
-    writing = Session(session.workers, lasting)
     needs_compression, size_with_compress = False, None
     if not plan.gpus:
-        draft = _copy(inventory, Writer(writing, effort))
-        notices = [gpu_warnings.copied_unchanged(inventory)]
+        draft, notices = _copy(inventory, writer), [gpu_warnings.copied_unchanged(inventory)]
     else:
-        attempt = _attempt(plan, inventory, session, Writer(writing, effort), label, origin)
-        takes_out = bool(attempt.rebuilt.contents or plan.dropped)
-        for harder in _EFFORTS[_EFFORTS.index(effort) + 1 :]:
-            if takes_out and _growth(attempt.draft, wheel) > 0:
-                attempt = _attempt(plan, inventory, session, Writer(writing, harder), label, origin)
-        growth = _growth(attempt.draft, wheel)
+        draft = _assemble(plan, shrinker, label, origin)
+        takes_out = bool(shrinker.libraries or plan.dropped)
+        for harder in _EFFORTS[_EFFORTS.index(run.options.effort) + 1 :]:
+            if takes_out and _growth(draft, wheel) > 0:
+                shrinker = shrinker.again(harder)
+                draft = _assemble(plan, shrinker, label, origin)
+        growth = _growth(draft, wheel)
         if growth <= 0 or label:
-            draft, notices = attempt.draft, attempt.rebuilt.notices
-            needs_compression = attempt.rebuilt.needs_compression
+            notices, needs_compression = shrinker.notices, shrinker.needs_compression
         else:
-            draft = _copy(inventory, Writer(writing, effort))
-            notices = [_not_smaller(plan, growth, takes_out)]
-        size_with_compress = wheel_size_with_compress(plan, draft.size, session.workers)
+            draft, notices = _copy(inventory, writer), [_not_smaller(plan, growth, takes_out)]
+        size_with_compress = size_after(shrinker.saving_with_compress, draft.size)
+    if label:
+        run.labelled.append(wheel.name)
     notices = [*record_notes(inventory, draft.role == "copy"), *plan.notices, *notices]
     result = ThinResult(
         source=wheel.path,
         size=wheel.size,
         outputs=(),
         downloads={},
-        scratch_bytes=session.scratch.used() + lasting.used() - scratch_before,
+        scratch_bytes=shrinker.scratch_bytes,
         notices=in_report_order(notices),
         runtime=FIRST_WITH_COMPRESSION if needs_compression else None,
         installed_before=sum(member.size for member in wheel.members.values()),
@@ -132,7 +125,7 @@ def thin_wheel(
         size_with_compress=size_with_compress,
         saving_with_exact=saving_with_exact(plan, lambda name: wheel.members[name].size),
     )
-    return ReadyOutput(result, lasting.park(draft), wheel.input_files)
+    return ReadyOutput(result, run.lasting.park(draft), wheel.input_files)
 
 
 def _copy(inventory: Inventory[Wheel], writer: Writer) -> Draft:
@@ -152,22 +145,10 @@ def _label(plan: ThinPlan, options: ThinOptions) -> str:
     return local_label(keys, registry)
 
 
-def _attempt(
-    plan: ThinPlan,
-    inventory: Inventory[Wheel],
-    session: Session,
-    writer: Writer,
-    label: str,
-    origin: Origin,
-) -> _Attempt:
-    wheel = inventory.wheel
-    rebuilt = rebuild_binaries(plan, session, writer.zstd_level)
-    total = sum(content.size for content in rebuilt.contents.values())
-    writer.workers.begin(f"packing {wheel.name.distribution}", total)
-    pending = {}
-    for name, content in rebuilt.contents.items():
-        pending[name] = writer.start(name, wheel.members[name].stamp, content)
-    items = writer.carry(inventory, pending, plan.dropped)
+def _assemble(plan: ThinPlan, shrinker: Shrinker, label: str, origin: Origin) -> Draft:
+    """Draft a wheel of the thinned libraries, and the other files that `plan` keeps."""
+    wheel, writer = shrinker.inventory.wheel, shrinker.writer
+    items = writer.carry(shrinker.inventory, shrinker.libraries, plan.dropped)
     new = with_label(wheel, label) if label else wheel
     moved = {name: wheel.moved_to(new.name, new.dist_info, name) for name in items if label}
     hashes = {moved.get(name, name): items[name].sha256 for name in plan.staying_binaries}
@@ -175,7 +156,7 @@ def _attempt(
     files[manifest.FILE_NAME] = plan.manifest(hashes, origin)
     carried = (renamed(item, moved.get(name, name)) for name, item in items.items())
     members = writer.finish(carried, new.dist_info, files, wheel.new_stamp)
-    return _Attempt(Draft(new.name, "thinned", plan.gpus, members), rebuilt)
+    return Draft(new.name, "thinned", plan.gpus, members)
 
 
 def _growth(draft: Draft, wheel: Wheel) -> int:

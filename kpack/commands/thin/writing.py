@@ -1,49 +1,56 @@
 """Write what `thin` has drafted, and check it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kpack.commands.thin.earlier_outputs import overwrite_warnings
 from kpack.commands.thin.libraries import is_library
 from kpack.commands.thin.run import ThinRun
-from kpack.commands.thin.sources import Source
-from kpack.diagnostics.notices import in_report_order
-from kpack.errors import KpackError
+from kpack.diagnostics.notices import about, in_report_order
 from kpack.io.workers import Workers
-from kpack.output.delivery import Delivery, ReadyOutput, notices_of
+from kpack.output.delivery import Delivery, ReadyOutput
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.results import ThinResult
 from kpack.wheels.reader import Wheel
 
-Drafts = Mapping[Source, ReadyOutput[ThinResult]]
+# By the `source` of each result.
+Drafts = Mapping[Path, ReadyOutput[ThinResult]]
+Results = dict[Path, ThinResult]
 
 
 def deliver(
-    thinned: Drafts, fetched: Mapping[Source, Wheel], run: ThinRun
-) -> dict[Source, ThinResult]:
-    """Write the outputs, check them if asked to, and give them their names."""
+    drafts: Drafts,
+    originals: Mapping[Path, Wheel],
+    run: ThinRun,
+    written: Sequence[ThinResult] = (),
+    write_more: Callable[[Results], None] = lambda _: None,
+) -> Results:
+    """Write the outputs, check them if asked to, and give them their names.
+
+    Args:
+        originals: The fat wheels that are open already.
+        written: The results for outputs that an earlier run wrote. They get this run's advice.
+        write_more: Writes files that must appear together with the outputs.
+    """
     options, delivery = run.options, run.delivery
-    advised = run.serving.applied_to([ready.result for ready in thinned.values()])
-    thinned = {
-        source: replace(ready, result=result)
-        for (source, ready), result in zip(thinned.items(), advised, strict=True)
-    }
-    options.gate.refuse(notices_of(thinned.values()))
-    if len({one.result.source for one in thinned.values()}) < len(thinned):
-        raise KpackError("a file and a download have the same name", "thin only one of them")
-    libraries = {one for one in thinned if isinstance(one, Path) and is_library(one)}
-    to_check = [one for one in thinned if options.verify and one not in libraries]
+    for name in run.labelled:
+        run.pins.refuse_label(name)
+    advised = run.serving.applied_to([*(ready.result for ready in drafts.values()), *written])
+    results = {result.source: result for result in advised}
+    options.gate.refuse(n for result in advised for n in about(result.source.name, result.notices))
+    libraries = set(filter(is_library, drafts))
+    to_check = [source for source in drafts if options.verify and source not in libraries]
     with delivery.open(to_check=bool(to_check), tmp_dir=options.resources.tmp_dir):
         with options.resources.workers() as workers:
-            results = {source: _write(one, run, workers) for source, one in thinned.items()}
+            for source, ready in drafts.items():
+                results[source] = _write(replace(ready, result=results[source]), run, workers)
         if not options.dry_run:
             _copy_modes([results[path] for path in libraries], delivery)
         for source in to_check:
-            result = results[source]
-            _check_wheel(
-                delivery.staged(result.outputs[0]), fetched.get(source, result.source), options
-            )
+            staged = delivery.staged(results[source].outputs[0])
+            _check_wheel(staged, originals.get(source, source), options)
+        write_more(results)
     return results
 
 
@@ -52,7 +59,8 @@ def _write(ready: ReadyOutput[ThinResult], run: ThinRun, workers: Workers) -> Th
     if run.delivery.out is not None:
         # This check waits until now, when the folder is locked against other runs.
         path = run.delivery.claim(draft.name, result.source)
-        warnings = overwrite_warnings(draft, path, run.lasting)
+        is_ours = path.name in run.replaceable
+        warnings = [] if is_ours else overwrite_warnings(draft, path, run.lasting)
         run.options.gate.refuse(warnings)
         result = replace(result, notices=in_report_order([*result.notices, *warnings]))
     return run.delivery.write_ready(ReadyOutput(result, lambda: draft, ready.read), workers)

@@ -6,7 +6,7 @@ import pytest
 import kpack
 from kpack.io import http
 from tests.commands.thin.fetching.server import Server
-from tests.commands.thin.fetching.support import fetch, torch
+from tests.commands.thin.fetching.support import fetch, lock, torch
 
 
 @pytest.fixture(autouse=True)
@@ -15,6 +15,7 @@ def _no_proxies_or_logins(monkeypatch, tmp_path):
         if name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    monkeypatch.setenv("PIP_INDEX_URL", str(tmp_path / "no index"))
 
 
 @pytest.fixture(autouse=True)
@@ -45,6 +46,19 @@ def refused(server, out):
     def check(message, *arguments, **options):
         with pytest.raises(kpack.KpackError, match=message) as caught:
             fetch(server, out, *arguments, **options)
+        assert not out.exists()
+        return caught.value
+
+    return check
+
+
+@pytest.fixture
+def refused_lock(server, out):
+    """The same, for a run that would write a lock."""
+
+    def check(message, *sources, **options):
+        with pytest.raises(kpack.KpackError, match=message) as caught:
+            lock(server, out, *sources, **options)
         assert not out.exists()
         return caught.value
 

@@ -5,20 +5,25 @@ import hashlib
 import html
 import json
 import threading
+import zipfile
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
-from urllib.parse import quote, unquote, urlsplit
+from urllib.parse import quote, unquote_plus, urlsplit
 
 JSON = "application/vnd.pypi.simple.v1+json"
 
 
 class Server(ThreadingHTTPServer):
-    """Serves `/simple/PROJECT/` and `/files/NAME`. It refuses HEAD, and ranges from the end.
+    """Serves `/simple/PROJECT/`, a `flat` page of all links, and `/files/NAME`.
+
+    It refuses HEAD, and ranges from the end. Like S3, it reads a + in a path as a space.
 
     Attributes:
         ranges: What it serves. `several` at once; `one`, and the whole file for several, as S3
             does; the `first` of several; `refuse-several`; `none`, ignoring them; `refuse`.
+        has_metadata: Whether it serves each wheel's METADATA as a file of its own.
+        query: What its links end in.
         before: Called with each request. It returns True if it has answered.
         send: Called with a request, an offset and a file's bytes. It returns those to send.
             If they are fewer, the connection is then closed.
@@ -31,6 +36,7 @@ class Server(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
         self.index, self.files_at = f"{self.url}/simple", "../../files"
+        self.flat, self.has_metadata, self.query = f"{self.url}/links/all/", False, ""
         self.files, self.links, self.log = {}, [], []
         self.ranges, self.login, self.speaks_json = "several", None, False
         self.has_etags = self.tells_length = True
@@ -57,7 +63,12 @@ class Server(ThreadingHTTPServer):
 
     @property
     def sent(self):
-        return sum(size for request in self.log for _, size in request.sent)
+        return self.sent_of("")
+
+    def sent_of(self, start):
+        """The bytes that it sent of the files whose names have this `start`."""
+        requests = (request for request in self.log if f"/files/{start}" in request.path)
+        return sum(size for request in requests for _, size in request.sent)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -71,7 +82,7 @@ class Handler(BaseHTTPRequestHandler):
         self.answer(405)
 
     def do_GET(self):
-        server, self.place = self.server, unquote(urlsplit(self.path).path)
+        server, self.place = self.server, unquote_plus(urlsplit(self.path).path)
         login = base64.b64decode(self.headers.get("Authorization", "").removeprefix("Basic "))
         self.ranges = []
         for text in filter(None, self.headers.get("Range", "").removeprefix("bytes=").split(",")):
@@ -89,7 +100,14 @@ class Handler(BaseHTTPRequestHandler):
         if server.login not in (None, login.decode()):
             self.answer(401)
         elif folder == "simple":
-            self._page([link for link in server.links if link[0].startswith(f"{name}-")])
+            start = f"{name.replace('-', '_')}-"
+            self._page([link for link in server.links if link[0].startswith(start)])
+        elif folder == "links":
+            self._page(server.links)
+        elif name.endswith(".metadata"):
+            with zipfile.ZipFile(server.files[name.removesuffix(".metadata")]) as wheel:
+                (member,) = (path for path in wheel.namelist() if path.endswith("/METADATA"))
+                self.answer(200, body=wheel.read(member))
         elif name in server.files:
             self._file(server.files[name])
         else:
@@ -110,7 +128,7 @@ class Handler(BaseHTTPRequestHandler):
         files, lines = [], []
         for name, sha256, yanked, python in links:
             url, hashes = (
-                f"{self.server.files_at}/{quote(name)}",
+                f"{self.server.files_at}/{quote(name)}{self.server.query}",
                 {"sha256": sha256} if sha256 else {},
             )
             files.append(
@@ -120,9 +138,11 @@ class Handler(BaseHTTPRequestHandler):
                     "hashes": hashes,
                     "yanked": yanked,
                     "requires-python": python,
+                    "core-metadata": self.server.has_metadata,
                 }
             )
             marks = f' data-requires-python="{html.escape(python)}"' + ' data-yanked=""' * yanked
+            marks += ' data-core-metadata="true"' * self.server.has_metadata
             lines.append(f'<a href="{url}{f"#sha256={sha256}" * bool(sha256)}"{marks}>{name}</a>')
         kind, page = "text/html", "\n".join(lines)
         if self.server.speaks_json:

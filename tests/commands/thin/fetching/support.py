@@ -2,15 +2,20 @@
 
 import hashlib
 import re
+import sys
+import tomllib
 import zipfile
 
 import kpack
 from fixtures.wheels import binary, make_wheel
 from tests.bundles import files_of
+from tests.support import Environment, run
 
 NAME = "torch-2.9.0+rocm7.1-py3-none-any.whl"
 LARGE = "torch/lib/weights.bin"
 OWN = "torch/lib/hipblaslt/library/Kernels_3_gfx1100.co"
+OTHER = OWN.replace("gfx1100", "gfx942")
+THIS_PYTHON = ("--python", sys.executable)
 GPUS = ("gfx90a", "gfx1100", "gfx942")
 
 
@@ -29,11 +34,47 @@ def torch(folder, files=(), version="2.9.0+rocm7.1", tag="py3-none-any", **optio
     return make_wheel(folder, members, name="torch", version=version, tag=tag, **options)
 
 
+def small(tmp_path, name, version="1.0", files=None, needs=""):
+    files = files or {f"{name}.py": b""}
+    return make_wheel(
+        tmp_path / "in", files, name=name, version=version, tag="py3-none-any", headers=needs
+    )
+
+
+def sha256(path):
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
 def fetch(server, out, source="torch", **options):
-    """Thin `source` from the server's index, and return its result."""
-    options = {"gpus": "gfx1100", "index_url": server.index, "python": "3.12"} | options
-    (result,) = kpack.thin(source, out, **options).wheels
+    """Thin only `source` from the server's index, and return its result."""
+    (result,) = lock(server, out, source, **{"no_deps": True, "python": "3.12"} | options).wheels
     return result
+
+
+def lock(server, out, *sources, **options):
+    version = "{}.{}.{}".format(*sys.version_info)
+    options = {"gpus": "gfx1100", "index_url": server.index, "python": version} | options
+    return kpack.thin(sources, out, **options)
+
+
+def packages(folder):
+    listed = tomllib.loads((folder / "pylock.toml").read_text())["packages"]
+    return {package["name"]: package for package in listed}
+
+
+def versions(folder):
+    return {name: package["version"] for name, package in packages(folder).items()}
+
+
+def install(tmp_path, installer, *arguments):
+    """Install, with no index, into the test's environment. Return all of its files."""
+    environment = Environment(tmp_path / "env")
+    python = ["--python", environment.prefix / "bin/python"]
+    command = ["pip", "--isolated", *python, "install", "--disable-pip-version-check"]
+    if installer == "uv":
+        command = ["uv", "--no-config", "pip", "install", *python]
+    run(sys.executable, "-m", *command, "--no-index", "--no-cache-dir", *arguments)
+    return environment.files()
 
 
 def assert_as_from_disk(out, fat, gpus="gfx1100", **options):
@@ -57,13 +98,13 @@ def middle_of(wheel, name):
     return info.header_offset + 30 + len(name) + info.compress_size // 2
 
 
-def flipping(position):
+def flipping(position, bit=1):
     """A `Server.send` that changes the byte at `position`."""
 
     def send(request, offset, content):
         changed = bytearray(content)
         if 0 <= position - offset < len(content):
-            changed[position - offset] ^= 1
+            changed[position - offset] ^= bit
         return bytes(changed)
 
     return send

@@ -9,19 +9,17 @@ from fixtures.wheels import record
 from tests.bundles import files_of
 from tests.commands.thin.fetching.support import (
     LARGE,
+    OTHER,
     OWN,
     assert_as_from_disk,
     fetch,
     flipping,
     middle_of,
+    sha256,
     torch,
 )
 
 RECORD = "torch-2.9.0+rocm7.1.dist-info/RECORD"
-
-
-def sha256(path):
-    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def with_row(tmp_path, row):
@@ -115,3 +113,18 @@ def test_a_file_that_is_no_wheel(server, fat, refused, content, ranges):
     fat.write_bytes(content)
     server.ranges = ranges
     refused("is empty|not a ZIP archive")
+
+
+@pytest.mark.parametrize("member", [OWN, OTHER, "torch/lib/libtorch_hip.so", "torch/__init__.py"])
+def test_a_flipped_bit_turns_a_file_into_a_symlink(server, tmp_path, refused, member):
+    url = server.add(fat := torch(tmp_path / "in", {"torch/__init__.py": b"pass"}))
+    # In the directory, the upper byte of the mode comes five bytes before the name.
+    server.send = flipping(fat.read_bytes().rindex(member.encode()) - 5, 0x20)
+    refused(f"{member}: a symlink to nothing in the wheel, and .* the index's hash")
+    refused(f"{member}: a symlink to nothing in the wheel\n", url)
+
+
+def test_a_symlink_that_the_publisher_left_dangling(server, tmp_path, out):
+    server.add(fat := torch(tmp_path / "in", {"torch/a": b"../../b"}, modes={"torch/a": 0o120777}))
+    assert fetch(server, out).fetch.checked == "index-hash"
+    assert_as_from_disk(out, fat)

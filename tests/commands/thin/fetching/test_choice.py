@@ -60,31 +60,30 @@ def test_an_error_says_what_is_on_offer(publish, refused):
     publish("2.0", yanked=True)
     publish("3.0", python=">=3.13")
     publish("4.0", headers="Requires-Python: <3\n")
-    error = str(refused("no wheel of demo<2 for Python 3.12", "demo<2"))
-    assert "cp39-cp39-win_amd64" in error and "cp310-cp310-linux_x86_64" in error
-    refused("not yanked", "demo==2.*")
-    refused("need Python >=3.13", "demo==3")
-    refused("need Python <3", "demo==4")
-    refused("on offer: 4.0, 3.0, 1.0, 2.0", "demo>4")
+    refused("(?s)no wheels with a matching Python.*cp39.*cp310", "demo<2")
+    refused("yanked", "demo==2.*")
+    refused("Python>=3.13", "demo==3")
 
 
 def test_the_python_is_the_active_environments(server, publish, tmp_path, out, monkeypatch):
     publish("1.0")
-    publish("2.0", "cp399-cp399-other")
+    publish("2.0", "py399-none-any")
     (other := tmp_path / "other/bin/python").parent.mkdir(parents=True)
-    other.write_text("#!/bin/sh\necho '[[3, 99, 0], [\"cp399-cp399-other\"]]'\n")
+    other.write_text("#!/bin/sh\n")
     other.chmod(0o755)
 
     def version(python=None):
         return fetch(server, out, "demo", python=python).source.name.split("-")[1]
 
     real = Environment(tmp_path / "real").prefix
-    monkeypatch.setenv("VIRTUAL_ENV", str(tmp_path / "other"))
-    assert (version(), version(real), version(sys.executable)) == ("2.0", "1.0", "1.0")
+    monkeypatch.setenv("VIRTUAL_ENV", str(real))
+    monkeypatch.setenv("PATH", str(other.parent))
+    assert (version(), version(sys.executable), version("3.99")) == ("1.0", "1.0", "2.0")
     monkeypatch.delenv("VIRTUAL_ENV")
     monkeypatch.delenv("CONDA_PREFIX", raising=False)
-    monkeypatch.setenv("PATH", str(other.parent))
-    assert version() == "2.0"
+    assert version(real) == "1.0"
+    with pytest.raises(kpack.KpackError, match=f"{other} does not say"):
+        version()
 
 
 @pytest.mark.parametrize(

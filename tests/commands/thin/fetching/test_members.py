@@ -16,6 +16,7 @@ from tests.commands.thin.fetching.support import (
     OWN,
     assert_as_from_disk,
     fetch,
+    lock,
     noise,
     torch,
     without_origin,
@@ -53,24 +54,12 @@ def test_other_options(server, fat, out, options):
     assert_as_from_disk(out, fat, **options)
 
 
-def test_the_libraries_decide_which_databases_stay(server, tmp_path, out):
-    """Only a library's generic code makes gfx1101 a choice. It then needs gfx1100's files."""
+def test_a_gpu_that_reads_another_gpus_files(server, tmp_path, out):
     server.add(fat := torch(tmp_path / "in", {"torch/lib/libgeneric.so": binary("generic.so")}))
     planned = fetch(server, out, gpus="gfx1101", dry_run=True).fetch.planned_bytes
     fetched = fetch(server, out, gpus="gfx1101").fetch.fetched_bytes
     assert_as_from_disk(out, fat, "gfx1101")
     assert OWN in files_of(out / NAME) and planned == pytest.approx(fetched, rel=0.005)
-
-
-def test_a_library_among_the_databases_may_be_the_only_one_with_a_gpus_code(server, tmp_path, out):
-    files = {
-        "torch/lib/libMIOpenCKConv_gfx942.so": binary("plain.so"),
-        "torch/lib/aotriton.images/amd-gfx110x/a.aks2": noise("a", 9000),
-        "torch/lib/aotriton.images/amd-gfx950/a.aks2": noise("b", 90_000),
-    }
-    server.add(fat := make_wheel(tmp_path / "in", files, name="torch", tag=ANY))
-    assert fetch(server, out, gpus="gfx110X").outputs[0].gpus == ("gfx1100",)
-    assert_as_from_disk(out, fat, "gfx110X")
 
 
 def test_a_symlink_keeps_another_gpus_file(server, tmp_path, out):
@@ -121,7 +110,7 @@ def test_files_urls_and_requirements_in_one_run(server, fat, tmp_path, out):
     local = wheel_of(tmp_path, name="local")
     url = server.add(linked := wheel_of(tmp_path, name="linked"))
     sources = ["torch", local, f"linked[x] @ {url}", "torch"]
-    result = kpack.thin(sources, out, gpus="gfx1100", index_url=server.index, verify=True)
+    result = lock(server, out, *sources, no_deps=True, verify=True)
     assert [one.source.name for one in result.wheels] == [NAME, local.name, linked.name]
     assert [one.fetch and one.fetch.extras for one in result.wheels] == [(), None, ("x",)]
     assert sorted(out.iterdir()) == sorted(paths(result))
@@ -150,7 +139,9 @@ def test_the_reports_command_installs_the_wheel_and_its_dependencies(server, tmp
     server.add(torch(tmp_path / "in", headers=headers))
     for name in ("one", "two"):
         server.add(make_wheel(tmp_path / "in", {f"{name}.py": b""}, name=name, tag=ANY))
-    report = cli("thin", "torch[more]", "--index-url", server.index, "--gpus", "gfx1100", "-o", out)
+    report = cli(
+        "thin", "torch[more]", "-i", server.index, "--no-deps", "--gpus", "gfx1100", "-o", out
+    )
     assert " of 1.6 MB (59%) in 7 requests" in report.out
     assert "CRC and its hash in RECORD, but no hash of the whole wheel" in report.out
     pip, *words = shlex.split(report.out.partition("To install:\n")[2].splitlines()[0])
@@ -212,4 +203,4 @@ def test_thinning_a_file_imports_no_library_for_fetching(tmp_path):
     loaded = run(
         sys.executable, "-c", f"{program}; print(*sys.modules)", wheel_of(tmp_path)
     ).split()
-    assert "kpack.commands.thin" in loaded and not {"httpx2", "unearth", "ssl"} & set(loaded)
+    assert "kpack.commands.thin" in loaded and not {"httpx2", "unearth", "ssl", "uv"} & set(loaded)

@@ -165,7 +165,7 @@ def test_links_with_a_plus_get_the_indexs_login(server, fat, out, files_at, spea
     server.files_at, server.speaks_json = files_at.format(server.url), speaks_json
     server.login = f"me:{SECRET}"
     arguments = ["thin", "torch", "-i", with_login(server.index), "--gpus", "gfx1100", "-o", out]
-    report = cli(*arguments, "-v").out + cli(*arguments, "--json").out
+    report = cli(*arguments, "--no-deps", "-v").out + cli(*arguments, "--no-deps", "--json").out
     assert "%2B" in server.log[-1].path
     assert f"--index-url {server.index}\n" in report and "s3cr" not in report
     assert_as_from_disk(out, fat)
@@ -226,11 +226,96 @@ def test_a_long_retry_after_is_not_waited_for(server, refused, pauses):
     assert not pauses
 
 
-def test_a_server_that_never_answers(server, refused, monkeypatch):
-    monkeypatch.setattr(http.Client.__init__, "__defaults__", (0.05,))
+def test_a_server_that_never_answers(server, refused):
     server.before = lambda _: server.closing.wait()
-    error = refused("no answer .*\n.*gave up after 5 tries", index_url=with_login(server.index))
-    assert "s3cr" not in str(error)
+    message = "no answer for 0.05 seconds\n.*--timeout\n.*gave up after 5 tries"
+    assert "s3cr" not in str(refused(message, index_url=with_login(server.index), timeout=0.05))
+
+
+@pytest.mark.parametrize("number", [1, 2, 8])
+def test_a_silent_line_is_tried_again(server, fat, out, pauses, number):
+    server.before = lambda _: len(server.log) == number and server.closing.wait()
+    fetch(server, out, timeout=1)
+    assert pauses
+    assert_as_from_disk(out, fat)
+
+
+@pytest.mark.parametrize("status", [520, 527])
+def test_cloudflares_errors_are_tried_again(server, fat, out, pauses, status):
+    server.before = lambda request: len(server.log) in (1, 9) and request.answer(status)
+    fetch(server, out)
+    assert len(pauses) == 2
+    assert_as_from_disk(out, fat)
+
+
+def test_the_body_of_a_redirect_is_not_read(server, fat, out):
+    """The server promises gigabytes, and would then keep a reader waiting."""
+
+    def redirect(request):
+        if request.path.endswith("?moved"):
+            return False
+        request.send_response(302)
+        request.send_header("Location", f"{request.path}?moved")
+        request.send_header("Content-Length", str(5 << 30))
+        request.end_headers()
+        return True
+
+    server.before = redirect
+    fetch(server, out, timeout=2)
+    assert_as_from_disk(out, fat)
+
+
+def test_a_raw_plus_in_a_url_or_a_link(server, fat, out):
+    fetch(server, out, f"{server.url}/files/{NAME}")
+    page = f'<a href="/files/{NAME}">torch</a>'.encode()
+    server.before = lambda request: (
+        "/simple/" in request.path and request.answer(200, {"Content-Type": "text/html"}, page)
+    )
+    fetch(server, out)
+    assert_as_from_disk(out, fat)
+
+
+def test_a_redirect_to_a_host_in_a_netrc_that_all_can_read(server, fat, out, tmp_path, monkeypatch):
+    monkeypatch.delenv("NETRC")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    logins = "machine 127.0.0.1 login me password a\nmachine localhost login you password b\n"
+    (tmp_path / ".netrc").write_text(logins)
+    (tmp_path / ".netrc").chmod(0o644)
+    with Server() as other:
+        other.add(fat)
+        server.login, other.login = "me:a", "you:b"
+        elsewhere = other.url.replace("127.0.0.1", "localhost")
+        server.before = lambda request: (
+            "/files/" in request.path
+            and request.answer(302, {"Location": elsewhere + request.path})
+        )
+        fetch(server, out)
+        assert {request.login for request in other.log} == {"you:b"}
+    assert_as_from_disk(out, fat)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "thni -i URL",
+        "URL",
+        "thin torch --index-ulr URL",
+        "thin torch --index-ulr=URL",
+        "thin torch --password s3cr",
+        "thin --password s3cr torch",
+        "thin torch -ps3cr",
+        "thin torch --effort URL",
+        "thin torch --gpus URL",
+        "thin me:s3cr@127.0.0.1/a.whl",
+        "thin torch -f htps//me:s3cr@127.0.0.1",
+        "thin -r URL",
+        "split URL",
+    ],
+)
+def test_a_password_in_a_mistyped_command(server, out, cli, words):
+    words = words.replace("URL", with_login(server.index) + "?token=s3cr").split()
+    done = cli(*words, "--gpus", "gfx1100", "-o", out, "--json")
+    assert done.status and "s3cr" not in done.err + done.out and not server.log
 
 
 def test_a_loop_of_redirects(server, refused):
