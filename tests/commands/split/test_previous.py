@@ -1,14 +1,16 @@
 """`--previous`: a release is checked against the last one, and keeps its layout and choices."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 
 import kpack
 from fixtures.wheels import BIN
-from tests.bundles import bundle, code, library
+from tests.bundles import bundle, code, files_of, library
 from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of, with_build_tag
-from tests.support import wheel_of
+from tests.support import LIBRARY, snapshot, wheel_of
 
 GPUS = ["gfx90a", "gfx942", "gfx1100", "gfx1101", "gfx1102"]
 SHARED = "demo/aotriton.images/amd-gfx11xx/a.aks2"
@@ -150,3 +152,117 @@ def test_a_file_that_is_not_the_last_release_is_refused(release, tmp_path, cli, 
         saved.write_text(content)
     done = cli("split", wheel_of(tmp_path), "-o", tmp_path / "new", "--previous", saved)
     assert done.status == 1 and cause in done.err and not (tmp_path / "new").exists()
+
+
+def saved_as(path, done):
+    assert done.status == 0, done.err
+    path.write_text(done.out)
+    return path
+
+
+def test_the_choices_are_kept_unless_a_flag_gives_others(release, tmp_path, out, cli):
+    url = "https://example.org/simple/"
+    old = release("1.0", "--index-url", url, "--default", "gfx942", "--prefix", "code", "--share")
+    newer = described(release("3.0", "--previous", release("2.0", "--previous", old)))
+    assert (newer["index_url"], newer["default"]) == (url, "gfx942")
+    assert newer["previous"]["new_projects"] == [] and list(out.glob("code_gfx9-3.0-*"))
+    assert url.encode() in files_of(*out.glob("demo-3.0-*"))[LIBRARY]
+    flags = ["--dry-run", "--previous", old, "--no-share", "--default", "all"]
+    said = cli("split", *tmp_path.glob("fat/*2.0*"), *flags).out
+    assert f"Kept from the last release: --prefix code --index-url {url}\n" in said
+
+
+def test_the_choices_of_a_release_without_a_record_are_kept(release):
+    old = release("1.0", "--index-url", "https://example.org/", "--prefix", "a.b", *SMALL)
+    stored = json.loads(old.read_text())
+    del stored["releases"][0]["record"]
+    old.write_text(json.dumps(stored))
+    new = release("2.0", "--previous", old)
+    assert described(new)["index_url"] == "https://example.org/" and groups(new) == groups(old)
+
+
+MACOS, MUSL = "cp312-cp312-macosx_14_0_arm64", "cp312-cp312-musllinux_1_2_x86_64"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "suggested", "typed"),
+    [
+        (LINUX_311, None, "cp311", "gfx906 cp311"),
+        (MACOS, None, "macosx_14_0_arm64", "macosx"),
+        (MUSL, None, "musllinux_1_2_x86_64", "musllinux"),
+        ("cp313-cp313t-win_amd64", "cp313-cp313-win_amd64", "cp313t", "cp313t"),
+        ("cp310-abi3-win_amd64", "cp311-abi3-win_amd64", "cp310", "cp310"),
+        ("cp311-cp311-manylinux2014_x86_64", LINUX_311, None, None),
+        ("cp311-cp311-win_amd64", "cp310-abi3-win_amd64", None, None),
+        (MACOS, MACOS.replace("14", "15"), None, None),
+    ],
+)
+def test_a_dropped_python_or_platform_must_be_named(tmp_path, cli, old, new, suggested, typed):
+    def split(tag, version, *flags):
+        tags = {LINUX_312: ["gfx1100"], **({tag: []} if tag else {})}
+        fat = release_of(tmp_path, tags, version=version)
+        return cli("split", *fat, "--dry-run", "--json", *flags)
+
+    flags = ["--previous", saved_as(tmp_path / "old.json", split(old, "1.0"))]
+    done = split(new, "2.0", *flags)
+    assert done.status == bool(suggested)
+    if suggested:
+        assert done.err.endswith(f"--allow-drop {suggested}\n") and "host-dropped" in done.out
+        assert split(new, "2.0", *flags, "--allow-drop", "cp31,win32").status == 1
+        for words in (suggested, typed):
+            assert split(new, "2.0", *flags, "--allow-drop", words).status == 0
+
+
+def test_other_kernels_need_a_new_version_or_a_build_tag(tmp_path, out, cli):
+    tags = {LINUX_311: ["gfx1100"]}
+    first = cli("split", *release_of(tmp_path, tags), "--dry-run", "--json")
+    options = {"previous": saved_as(tmp_path / "old.json", first), "out": out}
+    with pytest.raises(kpack.KpackError, match="new version or a build tag") as refusal:
+        kpack.split(release_of(tmp_path, tags, salt=1), **options)
+    assert refusal.value.kind == "already-published" and not out.exists()
+    (rebuild,) = kpack.split(release_of(tmp_path, tags, salt=1, build="1"), **options).releases
+    assert all(project.files for project in rebuild.projects)
+
+
+@pytest.mark.parametrize("flags", [[], ["--by", "target"], SMALL, ["--default", "auto"]])
+@pytest.mark.parametrize("with_the_old", [True, False])
+def test_one_more_python_gives_only_new_files(tmp_path, out, cli, flags, with_the_old):
+    content = library(bundle({gpu: code(gpu, size=40_000) for gpu in GPUS}))
+    old, new = (wheel_of(tmp_path, content, tag=tag) for tag in (LINUX_311, LINUX_312))
+    first = saved_as(tmp_path / "1.json", cli("split", old, "-o", out, "--json", *flags))
+    published = snapshot(out)
+    given = [old, new] if with_the_old else [new]
+    done = cli("split", *given, "-o", out, "--json", "--previous", first)
+    second = saved_as(tmp_path / "2.json", done)
+    uploads = {Path(file) for own in described(second)["projects"] for file in own["files"]}
+    assert snapshot(out).items() >= published.items()
+    assert uploads == snapshot(out).keys() - published.keys() and uploads
+    assert kpack.verify(out, against=[old, new]).ok
+    later = wheel_of(tmp_path, content, tag=LINUX_312, version="2.0")
+    with pytest.raises(kpack.KpackError, match="--allow-drop cp311"):
+        kpack.split(later, dry_run=True, previous=second)
+
+
+def test_a_fixed_path_may_not_pass_to_another_project(release, tmp_path):
+    old = release("1.0", "--loader", "rocm")
+    fat = release("2.0", "--previous", old).parent / "fat/demo-2.0-py3-none-linux_x86_64.whl"
+    assert kpack.split(fat, dry_run=True, previous=old)
+    for change in ({"by": "target"}, {"prefix": "other"}):
+        with pytest.raises(kpack.KpackError, match=r"owner-changed.*from demo-device-gfx"):
+            kpack.split(fat, dry_run=True, previous=old, **change)
+
+
+@pytest.mark.parametrize("has_record", [True, False])
+@pytest.mark.parametrize("size", ["Infinity", "NaN", "-1", "1e400", "9" * 400, '"7"', "null"])
+def test_an_impossible_size_is_refused(release, tmp_path, cli, size, has_record):
+    stored = json.loads((old := release("1.0")).read_text())
+    if not has_record:
+        del stored["releases"][0]["record"]
+    old.write_text(re.sub(r'"gfx942": \d+', f'"gfx942": {size}', json.dumps(stored)))
+    done = cli("split", wheel_of(tmp_path, version="2.0"), "--dry-run", "--previous", old)
+    assert done.status == 1 and "is damaged" in done.err
+
+
+def test_flags_that_contradict_each_other_are_wrong_usage(tmp_path, cli):
+    flags = ["--dry-run", "--compress", "--compression-level", "0"]
+    assert cli("split", wheel_of(tmp_path), *flags).status == 2
