@@ -63,7 +63,7 @@ def _download_lines(wheel: WheelResult, registry: Registry, verbose: bool) -> It
         yield line
         if verbose:
             keys = [*_keys_for(gpus, list(wheel.downloads), registry), *gpus]
-            names = [one for key in keys for one in (key, *registry.nodes[key].aliases)]
+            names = [name for key in keys for name in (key, *registry.nodes[key].aliases)]
             yield f"      extras: {' '.join(dict.fromkeys(f'device-{spelling(n)}' for n in names))}"
             projects = (file.partition("-")[0].replace("_", "-") for file in files)
             yield f"      device wheels: {' '.join(projects)}"
@@ -106,7 +106,9 @@ def _comparison_lines(previous: Comparison) -> Iterator[str]:
     if previous.version:
         changes = {"plain": previous.plain_download, **previous.downloads}
         yield f"  Downloads in {previous.version}, and now:"
-        yield from table([(name, *_cells(one)) for name, one in changes.items()], "<>>>", "    ")
+        yield from table(
+            [(name, *_cells(change)) for name, change in changes.items()], "<>>>", "    "
+        )
     if previous.kept_choices:
         flags = [_flag(name, value) for name, value in previous.kept_choices.items()]
         yield f"  Kept from the last release: {' '.join(flags)}"
@@ -151,7 +153,9 @@ def _install_commands(release: Release) -> Iterator[tuple[str, str]]:
 
 
 def _verdict(result: Result) -> str:
-    kinds = dict.fromkeys(one.kind for w in result.wheels for one in w.notices if one.serious)
+    kinds = dict.fromkeys(
+        notice.kind for w in result.wheels for notice in w.notices if notice.serious
+    )
     if kinds:
         return f"publish this only if you accept the warnings: {', '.join(kinds)}."
     verdict = "ready to publish"

@@ -145,7 +145,7 @@ class Manifest:
 def _field_names(version: int) -> list[str]:
     conventions = _CONVENTIONS[version]
     left_out = ("format", *conventions.retired_fields)
-    names = [one.name for one in fields(Manifest) if one.name not in left_out]
+    names = [spec.name for spec in fields(Manifest) if spec.name not in left_out]
     return names[: names.index(conventions.last_field) + 1] if conventions.last_field else names
 
 

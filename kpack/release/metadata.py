@@ -116,7 +116,8 @@ class SplitMetadata:
         return f"{wheel.project}=={self.version}"
 
     def _needs(self, gpus: Sequence[str]) -> list[str]:
-        requirements = [self.pin(one) for one in self.wheels if set(gpus).intersection(one.gpus)]
+        needed = [wheel for wheel in self.wheels if set(gpus).intersection(wheel.gpus)]
+        requirements = list(map(self.pin, needed))
         with_own_wheel = {wheel.group for wheel in self.wheels if self._is_for_one_gpu(wheel)}
         for gpu in gpus:
             # A wheel for several GPUs cannot require one GPU's packages, so that GPU's extra does.

@@ -19,10 +19,10 @@ def with_build_requirements(
 ) -> SplitOptions:
     """Return `options` with each GPU's own requirements added to `device_requires`."""
     by_gpu: dict[str, list[str]] = {}
-    for one in prepared:
-        assert isinstance(one.wheel, CombinedWheel)
-        for gpu in one.gpus:
-            own = sorted(text for owner, text in one.wheel.requirements if owner == gpu)
+    for fat in prepared:
+        assert isinstance(fat.wheel, CombinedWheel)
+        for gpu in fat.gpus:
+            own = sorted(text for owner, text in fat.wheel.requirements if owner == gpu)
             if by_gpu.setdefault(gpu, own) != own:
                 raise KpackError(
                     f"the builds for {gpu} differ in their requirements from Python to Python",
@@ -45,7 +45,7 @@ def _refuse_rival_pins(pairs: Sequence[tuple[str, str]], options: SplitOptions) 
     for (gpu, ours), (other, theirs) in permutations(plain, 2):
         if canonicalize_name(ours.name) != canonicalize_name(theirs.name):
             continue
-        pins = [one.version for one in ours.specifier if one.operator == "=="]
+        pins = [clause.version for clause in ours.specifier if clause.operator == "=="]
         exact = [pin for pin in pins if "*" not in pin]
         is_met = all(theirs.specifier.contains(pin, prereleases=True) for pin in exact)
         if ours.marker == theirs.marker and not is_met:

@@ -23,7 +23,7 @@ class Takes:
             pattern, _, build = text.partition("=")
             if not pattern or not build:
                 raise KpackError(f"cannot read --take '{text}'", "write it like version.py=WHEEL")
-            files, chosen = Exclusions([pattern]), [one for one in wheels if _is_named(one, build)]
+            files, chosen = Exclusions([pattern]), [fat for fat in wheels if _is_named(fat, build)]
             if not chosen:
                 raise KpackError(f"--take '{text}': {build} is none of the builds")
             if not any(files.among(wheel.members) for wheel in wheels):

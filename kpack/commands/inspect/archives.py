@@ -72,6 +72,8 @@ def _code_in(
         found = examine(path, content, path)
         for other in found.other_code:
             yield other.targets, other.size, other.count
-        for bundle in found.binary.bundles.values() if found.binary else ():
+        if found.binary is None:
+            return
+        for bundle in found.binary.bundles.values():
             for target, entry in bundle.code_objects.items():
                 yield (target.processor,), entry.size, 1

@@ -121,8 +121,10 @@ def _divided(size: int, pack: Pack) -> dict[str, int]:
 
 def by_processor(binary: FatBinary | None, shares: Shares) -> Counter[str]:
     """Return the bytes of the download that `binary`'s code objects take, by processor."""
+    if binary is None:
+        return Counter()
     sums: dict[str, float] = {}
-    for bundle in binary.bundles.values() if binary else ():
+    for bundle in binary.bundles.values():
         for target, entry in bundle.code_objects.items():
             sums[target.processor] = sums.get(target.processor, 0) + shares.get((bundle, entry), 0)
     return Counter({processor: int(size) for processor, size in sums.items()})

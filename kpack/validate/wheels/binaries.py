@@ -64,7 +64,7 @@ def warn_of_gpu_code(subject: Subject, report: Report) -> None:
     gpus = subject.manifest.gpus if subject.manifest else subject.gpus
     for loader, binaries in by_loader(subject.split).items():
         notices += loader.runtime_warnings(binaries, host.runtimes)
-    vendored = {name: one for name, one in host.binaries.items() if name not in subject.split}
+    vendored = {name: binary for name, binary in host.binaries.items() if name not in subject.split}
     notices += gpu_warnings.vendored_split_libraries(replace(host, binaries=vendored))
 
     databases: dict[str, Database] = {}

@@ -45,7 +45,7 @@ def find_builds(
             found[host] = builds
     # A Python version with only one build was combined too, if the rest of its release was.
     for host in (wheels.host for wheels in sets if wheels.host not in found):
-        siblings = [found[one] for one in found if one.name.release == host.name.release]
+        siblings = [found[other] for other in found if other.name.release == host.name.release]
         names = {(fat.name.release, fat.name.build) for builds in siblings for fat in builds}
         alike = [fat for fat in originals if fat.name.tags == host.name.tags]
         if builds := [fat for fat in alike if (fat.name.release, fat.name.build) in names]:
@@ -89,7 +89,7 @@ def _likeness(build: Build, name: str | None, host: Wheel) -> int:
         return 0
     in_host = build.wheel.moved_to(host.name, host.dist_info, name)
     if (file := in_host.removeprefix(host.dist_info)) in ("METADATA", "WHEEL") and file != in_host:
-        ours, theirs = (Headers.parse(one.read_dist_info(file)) for one in (build.wheel, host))
+        ours, theirs = (Headers.parse(wheel.read_dist_info(file)) for wheel in (build.wheel, host))
         lines, kept = {*ours.keeping(is_hosts_own).fields()}, {*theirs.fields()}
         return len(lines) if lines <= kept and ours.body == theirs.body else -1
     member = host.members.get(in_host)

@@ -73,7 +73,7 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
             shared_by=found.shared_by,
             host=subject.wheels.host.name.project,
             switch=metadata.switch.project if metadata.switch else "",
-            follows=tuple(one for one in device.manifest.follows if one in found.wheels),
+            follows=tuple(name for name in device.manifest.follows if name in found.wheels),
         )
         if device.manifest.stored_fields != found.stored_fields:
             report.add("manifest", device.name, f"{manifest.FILE_NAME} is not in its host's format")
@@ -87,7 +87,9 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
 def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> tuple[str, ...]:
     """Correct the manifest's keys: drop those without a file, and add those that have one."""
     registry = subject.registry
-    names = [under_distribution(one.name, subject.wheels.host.name) for one in device.wheel.payload]
+    names = [
+        under_distribution(member.name, subject.wheels.host.name) for member in device.wheel.payload
+    ]
     packs = [processors_of(subject.packs[name]) for name in names if name in subject.packs]
     possible = {key for pack in subject.packs.values() for key in processors_of(pack)}
     needed = set()

@@ -20,14 +20,18 @@ def check_extras(subject: Subject, report: Report) -> None:
         report.add("missing-wheel", name, f"its device wheel {project} is missing")
     for project in sorted(present - extras.needed_by("all")):
         report.add("extras", name, f"the extra device-all does not bring {project}")
-    for gpu in subject.host_manifest.gpus if subject.host_manifest else ():
+    for gpu in extras.gpus(subject.registry):
         if extras.extra_for(gpu) is None:
             report.add("extras", name, f"it has no extra device-{gpu}")
-    followed = {name for one in wheels.devices if one.manifest for name in one.manifest.follows}
+    followed = {
+        name for device in wheels.devices if device.manifest for name in device.manifest.follows
+    }
     for device in wheels.devices:
         pinned = pinned_projects(device.metadata, wheels.host.version)
         if wheels.host.name.project not in pinned and device.name.project not in followed:
             report.add("extras", device.path.name, "it does not require its host's version")
-        for gpu in device.manifest.gpus if device.manifest else ():
+        if device.manifest is None:
+            continue
+        for gpu in device.manifest.gpus:
             if device.name.project not in extras.needed_by(gpu):
                 report.add("extras", name, f"device-{gpu} does not bring {device.name.project}")

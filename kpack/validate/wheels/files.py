@@ -16,7 +16,9 @@ def check_files(subject: Subject, report: Report) -> None:
     if original is None:
         return
     host_name = subject.wheels.host.name
-    before = {under_distribution(one.name, host_name): one for one in original.wheel.payload}
+    before = {
+        under_distribution(member.name, host_name): member for member in original.wheel.payload
+    }
     unserved = _unserved_gpus(subject)
     for path, member in before.items():
         readers = _readers(member, original, subject)

@@ -41,7 +41,7 @@ def check_host_metadata(subject: Subject, report: Report) -> None:
 
 
 def _dist_info_faults(subject: Subject, original: Inventory[Wheel]) -> Iterator[str]:
-    old, new = (_dist_info_files(one) for one in (original, subject.host))
+    old, new = (_dist_info_files(wheel) for wheel in (original, subject.host))
     exempt = {"RECORD", "METADATA", manifest.FILE_NAME}
     exempt |= {name.removeprefix(subject.host.wheel.dist_info) for name in added_members(subject)}
     if subject.wheels.extras.has_added_variant:
@@ -71,13 +71,13 @@ def _lost_lines(old: Headers, host: Wheel) -> Iterator[str]:
     yield from (f"METADATA has lost {shown(field)}" for field in lost)
     # Another splitter may write the lines afresh. kpack only appends to them.
     if host.manifest:
-        allowed = [one.adding([]).lines for one in (old, old.allowing_extras())]
+        allowed = [form.adding([]).lines for form in (old, old.allowing_extras())]
         if not lost and new.adding([]).lines[: len(old.lines)] not in allowed:
             yield "the fat wheel's lines in METADATA have changed"
         if old.body != new.body:
             yield "the description has changed"
     else:
-        versions = [one.all("Metadata-Version") for one in (old, old.allowing_extras())]
+        versions = [form.all("Metadata-Version") for form in (old, old.allowing_extras())]
         if new.all("Metadata-Version") not in versions:
             yield "its Metadata-Version has changed"
         if old.body.splitlines() != new.body.splitlines():

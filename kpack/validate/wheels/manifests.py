@@ -77,13 +77,13 @@ def _true_loader(subject: Subject, found: Manifest) -> str:
 
 def _true_thinned(subject: Subject, found: Manifest) -> Manifest:
     # A merge of some device wheels writes such a manifest too, without hashes.
-    hashed = {*found.sha256, *_rewritten(subject)} if found.sha256 else set()
-    hashes = {name: found.sha256.get(name, "") for name in hashed}
+    rewritten = _rewritten(subject) if found.sha256 else []
+    hashes = {name: found.sha256.get(name, "") for name in {*found.sha256, *rewritten}}
     gpus = set(_true_gpus(subject, found))
     # Thinning keeps code only for the GPUs that it lists, and what those can fall back on.
     meant = {*gpus, *found.never_served}.intersection(subject.registry.gpus)
     fallbacks = {other for gpu in meant for other in subject.registry.nodes[gpu].runs_code_of}
-    for name in _rewritten(subject) if found.sha256 else ():
+    for name in rewritten:
         for target in subject.host.target_counts[name]:
             users = subject.registry.gpus_running([target])
             if gpus.isdisjoint(users) and target.processor not in fallbacks:

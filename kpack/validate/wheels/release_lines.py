@@ -120,7 +120,7 @@ def _applies(field: Field, subject: Subject) -> bool:
 def template_requirements(subject: Subject, found: Manifest) -> set[str]:
     """Return every requirement that `--device-requires` gives some GPU, without markers."""
     lines = set()
-    for gpu in subject.registry.gpus if found.device_requires else ():
+    for gpu in subject.registry.gpus:
         for text in filled_in(found.device_requires, gpu, subject.registry):
             lines.add(str(without_marker(text)))
     return lines

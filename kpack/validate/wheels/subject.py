@@ -118,7 +118,9 @@ class Subject:
     def installed_for(self, gpu: str) -> list[Inventory[Wheel]]:
         """Return the wheels that the extra for `gpu` installs, the host first."""
         brought = self.wheels.extras.needed_by(gpu)
-        devices = [one for one in self.inventories[1:] if one.wheel.name.project in brought]
+        devices = [
+            device for device in self.inventories[1:] if device.wheel.name.project in brought
+        ]
         return [self.host, *devices]
 
 
@@ -143,10 +145,10 @@ def read_subject(
 ) -> Subject:
     """Scan the wheels, and open their packs. What is wrong with a pack goes into `report`."""
     inventories = [
-        scan_wheel(one, registry, session, excluded=wheels.excluded) for one in wheels.all
+        scan_wheel(wheel, registry, session, excluded=wheels.excluded) for wheel in wheels.all
     ]
     host = inventories[0]
-    for inventory in (host, original) if original else (host,):
+    for inventory in filter(None, (host, original)):
         refuse_invalid_targets(inventory)
     for wheel in wheels.all:
         _refuse_unknown_gpus(wheel, registry)
@@ -177,7 +179,9 @@ def read_subject(
 
 
 def _refuse_unknown_gpus(wheel: Wheel, registry: Registry) -> None:
-    for gpu in wheel.manifest.gpus if wheel.manifest else ():
+    if wheel.manifest is None:
+        return
+    for gpu in wheel.manifest.gpus:
         if gpu not in registry.gpus:
             raise KpackError(
                 f"{wheel.path.name} is for {gpu}: pass the --registry that it was made with"

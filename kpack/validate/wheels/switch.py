@@ -41,7 +41,7 @@ def check_switch(subject: Subject, report: Report) -> None:
             report.add_each("zip", name, zip_faults(wheel.archive))
         report.add_each("metadata", name, _file_faults(wheel, switch, version, host, found))
         choices = [keys] if switch.is_emptiable else _with_kernels(keys, subject)
-        faults = [list(_requirement_faults(wheel, one, subject, found)) for one in choices]
+        faults = [list(_requirement_faults(wheel, choice, subject, found)) for choice in choices]
         report.add_each("extras", name, faults[0] if all(faults) else [])
         brought[version] = _wheels_brought(wheel, extras)
     if len(brought) == len(switch.wheel_versions):
@@ -98,7 +98,7 @@ def _requirement_faults(
             if extras.may_apply(requirement, extra):
                 here.add(_base(requirement))
     expected = {base for key in keys for base in gained.get(extra_name(key), ())}
-    of_any_host = {_base(one) for extra, one in extras.metadata.requirements() if extra in gained}
+    of_any_host = {_base(line) for extra, line in extras.metadata.requirements() if extra in gained}
     is_alone, required = found.speaks_for_release, set()
     for line in wheel.metadata.all("Requires-Dist"):
         if (parsed := parse_requirement(line)) is None or extras.is_switch(parsed):
@@ -132,7 +132,7 @@ def _has_kernels(key: str, subject: Subject) -> bool:
     """Whether a device wheel of this host has files for a GPU that `key` names."""
     members = set(subject.registry.members(key)) if key != "all" else set(subject.registry.gpus)
     brought = subject.wheels.extras.needed_by(key)
-    present = {one.name.project: one.manifest for one in subject.wheels.devices}
+    present = {device.name.project: device.manifest for device in subject.wheels.devices}
     # A wheel that is missing is reported elsewhere.
     return any(
         (found := present.get(name)) is None or (found.keys and members.intersection(found.gpus))
@@ -142,8 +142,8 @@ def _has_kernels(key: str, subject: Subject) -> bool:
 
 def _wheels_brought(wheel: Wheel, extras: Extras) -> set[str]:
     """Return the host's device wheels that an install of the switch `wheel` gets."""
-    own = [one for _, one in wheel.metadata.requirements() if extras.is_device_wheel(one)]
-    return {canonicalize_name(one.name) for one in own if extras.applies(one, "")}
+    own = [line for _, line in wheel.metadata.requirements() if extras.is_device_wheel(line)]
+    return {canonicalize_name(line.name) for line in own if extras.applies(line, "")}
 
 
 def _narrowing_faults(
@@ -162,8 +162,8 @@ def _narrowing_faults(
         if extra not in with_kernels and extra not in lines:
             continue  # the fat wheel's own extra, or one with nothing for this host
         accepted = switch.wheel_versions
-        for one in lines.get(extra, ()):
-            accepted = [version for version in accepted if one.specifier.contains(version, True)]
+        for line in lines.get(extra, ()):
+            accepted = [version for version in accepted if line.specifier.contains(version, True)]
         if switch.is_emptiable:
             is_right = accepted == [switch.empty]
         elif extra not in lines:
@@ -171,7 +171,7 @@ def _narrowing_faults(
         else:
             is_right = (
                 switch.lowest in accepted
-                and [str(one) for one in lines[extra]] == [_line(switch, accepted, extra)]
+                and [str(line) for line in lines[extra]] == [_line(switch, accepted, extra)]
                 and all(brought[version] >= own for version in accepted)
                 and (brought[accepted[-1]] == own or extra not in with_kernels)
             )
