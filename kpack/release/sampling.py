@@ -10,7 +10,7 @@ from kpack.limits import MIB
 from kpack.loaders.native.bundles import BundlePart, store_bundles
 
 # Up to this much code is all compressed, which gives exact sizes.
-_ALL_TRIED_BYTES, _SAMPLES = 32 * MIB, 8
+_ALL_TRIED_BYTES = 32 * MIB
 # A bundle can only be decoded whole, which takes too long for a larger one.
 _LARGEST_TRIED_BYTES = 192 * MIB
 
@@ -19,14 +19,18 @@ Weights = Mapping[Bundle, Mapping[TargetId, float]]
 
 
 def compressed_sizes(
-    weights: Weights, packs: Collection[frozenset[str]], level: int, session: Session
+    weights: Weights,
+    packs: Collection[frozenset[str]],
+    level: int,
+    session: Session,
+    samples: int = 8,
 ) -> dict[frozenset[str], float]:
     """Estimate the bytes of each set of processors' code, if that is compressed together."""
 
     def weight(bundle: Bundle, pack: frozenset[str]) -> float:
         return sum(size for target, size in weights[bundle].items() if target.processor in pack)
 
-    sample = _sample(weights)
+    sample = _sample(weights, samples)
     parts: dict[tuple[Bundle, frozenset[str]], BundlePart] = {}
     for bundle in sample:
         for pack in packs:
@@ -47,7 +51,7 @@ def compressed_sizes(
     return sizes
 
 
-def _sample(weights: Weights) -> dict[Bundle, float]:
+def _sample(weights: Weights, samples: int) -> dict[Bundle, float]:
     """Pick bundles at even intervals of their weight. Map each to how many it stands for."""
     unpacked = {bundle: sum(entry.size for entry in bundle.entries) for bundle in weights}
     if sum(unpacked.values()) <= _ALL_TRIED_BYTES:
@@ -57,7 +61,7 @@ def _sample(weights: Weights) -> dict[Bundle, float]:
         for bundle, own in weights.items()
         if unpacked[bundle] <= _LARGEST_TRIED_BYTES
     }
-    distance, hits = sum(totals.values()) / _SAMPLES, Counter[Bundle]()
+    distance, hits = sum(totals.values()) / samples, Counter[Bundle]()
     ahead = distance / 2
     for bundle, total in totals.items():
         ahead -= total
