@@ -1,22 +1,20 @@
 """Estimate how much `--compress` would save."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
-from kpack.formats.compressed import WIDELY_READ, write_envelope
-from kpack.io.data import Data, Joined, Zeros
-from kpack.io.streams import Chunk
+from kpack.formats.bundle import Bundle, Entry
+from kpack.io.data import Data, Joined
+from kpack.io.session import Session
 from kpack.io.workers import Workers
-from kpack.limits import MIB
 from kpack.loaders.compression import compression_support
-from kpack.scan.inventory import Inventory
+from kpack.release.sampling import compressed_sizes
 from kpack.thinning.needs import KeptEntries
+from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan
 from kpack.wheels.compression import EFFORTS, deflate_piece
 
 _WORTH_SAYING = 0.1
 _DEFLATE_SAMPLES, _DEFLATE_SAMPLE_BYTES = 16, 512 * 1024
-# Up to this much code is all tried. Of more, some whole bundles are: their GPUs' code is alike.
-_ALL_TRIED_BYTES, _ZSTD_SAMPLES = 64 * MIB, 32
 
 
 def wheel_saving_with_compress(plan: ThinPlan, size: int, workers: Workers) -> int:
@@ -24,11 +22,11 @@ def wheel_saving_with_compress(plan: ThinPlan, size: int, workers: Workers) -> i
 
     zstd finds repetition across megabytes of a bundle, and the wheel's deflate only within 32 KiB.
     """
-    bundles = _left_plain(plan)
-    code, least = Joined(bundles), max(size * _WORTH_SAYING, 1)
+    bundles = _left_plain([plan])
+    code, least = _code(bundles), max(size * _WORTH_SAYING, 1)
     if code.size < least or (deflated := _deflated_size(code)) < least:
         return 0
-    return round(deflated - compressed_size(bundles, workers))
+    return round(deflated - _compressed_size(bundles, plan.options, workers))
 
 
 def size_after(saving: int, size: int) -> int | None:
@@ -36,67 +34,45 @@ def size_after(saving: int, size: int) -> int | None:
     return size - saving if size * _WORTH_SAYING <= saving < size else None
 
 
-def disk_saving_with_compress(plans: Iterable[ThinPlan], size: int, workers: Workers) -> int | None:
+def disk_saving_with_compress(plans: Sequence[ThinPlan], size: int, workers: Workers) -> int | None:
     """Estimate the disk space that `--compress` would save. None unless it is a tenth of `size`."""
-    bundles = [bundle for plan in plans for bundle in _left_plain(plan)]
-    plain = sum(bundle.size for bundle in bundles)
+    bundles = _left_plain(plans)
+    plain = _code(bundles).size
     if not plain or plain < size * _WORTH_SAYING:
         return None
-    saving = plain - compressed_size(bundles, workers)
-    return round(saving) if size * _WORTH_SAYING <= saving < size else None
+    saving = round(plain - _compressed_size(bundles, plans[0].options, workers))
+    return saving if size_after(saving, size) else None
 
 
-def _left_plain(plan: ThinPlan) -> list[Data]:
-    return [] if plan.compress or not plan.gpus else compressible(plan.inventory, plan.binaries)
+def _left_plain(plans: Sequence[ThinPlan]) -> KeptEntries:
+    """Return what stays of each bundle that `--compress` would compress, where it is allowed."""
+    kept: dict[Bundle, tuple[Entry, ...]] = {}
+    for plan in plans:
+        libraries = plan.inventory.fat_libraries
+        supports = (compression_support(binary, plan.inventory) for binary in libraries.values())
+        if plan.compress or not plan.gpus or any(support.is_ruled_out for support in supports):
+            continue
+        for name, binary in libraries.items():
+            for bundle in binary.bundles.values():
+                if not bundle.envelope and not binary.obstacle:
+                    kept[bundle] = plan.binaries.get(name, {}).get(bundle, bundle.entries)
+    return kept
 
 
-def compressible(inventory: Inventory[object], kept: Mapping[str, KeptEntries]) -> list[Data]:
-    """Return the code of each bundle that `--compress` would compress; none if it would refuse.
-
-    `kept` has the entries that stay in those bundles that thinning changes, by binary.
-    """
-    bundles: list[Data] = []
-    for name, binary in inventory.fat_libraries.items():
-        if compression_support(binary, inventory).is_ruled_out:
-            return []
-        for bundle in binary.bundles.values():
-            if not bundle.envelope and not binary.obstacle:
-                entries = kept.get(name, {}).get(bundle, bundle.entries)
-                bundles.append(Joined([bundle.stored(entry) for entry in entries]))
-    return [bundle for bundle in bundles if bundle.size]
+def _code(bundles: KeptEntries) -> Data:
+    return Joined(bundle.stored(entry) for bundle, entries in bundles.items() for entry in entries)
 
 
-def compressed_size(bundles: Sequence[Data], workers: Workers) -> float:
-    """Estimate the size of `bundles` once each is compressed."""
-    shares = _sample(bundles)
-    workers.begin("trying --compress", sum(bundle.size for bundle in shares))
-
-    def ratio(bundle: Data) -> float:
-        workers.advance(bundle.size)
-        level = EFFORTS["default"].zstd
-        return write_envelope(bundle, WIDELY_READ, level, _measured).size / bundle.size
-
-    ratios = workers.map(ratio, shares, lambda bundle: bundle.size)
-    return sum(ratios[bundle] * share for bundle, share in shares.items())
-
-
-def _sample(bundles: Sequence[Data]) -> dict[Data, float]:
-    """Pick bundles at even intervals of their bytes. Map each to the bytes that it stands for."""
-    total = sum(bundle.size for bundle in bundles)
-    if total <= _ALL_TRIED_BYTES:
-        return {bundle: bundle.size for bundle in bundles}
-    shares: dict[Data, float] = {}
-    distance = total / _ZSTD_SAMPLES
-    ahead = distance / 2
-    for bundle in bundles:
-        hits, ahead = divmod(ahead - bundle.size, distance)
-        if hits:
-            shares[bundle.slice(0, min(bundle.size, _ALL_TRIED_BYTES))] = -hits * distance
-    return shares
-
-
-def _measured(chunks: Iterable[Chunk]) -> Data:
-    return Zeros(sum(map(len, chunks)))
+def _compressed_size(bundles: KeptEntries, options: ThinOptions, workers: Workers) -> float:
+    weights = {}
+    for bundle, kept in bundles.items():
+        offer = bundle.code_objects.items()
+        if sizes := {target: entry.size for target, entry in offer if entry.size and entry in kept}:
+            weights[bundle] = sizes
+    processors = frozenset(target.processor for sizes in weights.values() for target in sizes)
+    with options.resources.scratch() as scratch:
+        session = Session(workers, scratch)
+        return compressed_sizes(weights, [processors], EFFORTS["default"].zstd, session)[processors]
 
 
 def _deflated_size(code: Data) -> float:
@@ -106,5 +82,5 @@ def _deflated_size(code: Data) -> float:
         code.slice(offset, min(_DEFLATE_SAMPLE_BYTES, code.size - offset))
         for offset in range(0, code.size, distance)
     ]
-    deflated = sum(deflate_piece(one, EFFORTS["default"].large_files).size for one in samples)
-    return code.size * deflated / sum(one.size for one in samples)
+    deflated = sum(deflate_piece(sample, EFFORTS["default"].large_files).size for sample in samples)
+    return code.size * deflated / sum(sample.size for sample in samples)

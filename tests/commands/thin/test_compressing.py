@@ -5,8 +5,8 @@ import random
 import pytest
 
 import kpack
+from kpack.release import sampling
 from kpack.sizes import format_size
-from kpack.thinning import compression
 from tests.bundles import bundle, files_of, kernels, library
 from tests.commands.thin.support import installed
 from tests.support import LIBRARY, wheel_of
@@ -70,7 +70,7 @@ def test_the_advice_in_place(tmp_path, cli, flag):
 
 @pytest.mark.parametrize("all_tried", [1 << 26, 200_000])
 def test_inspect_shows_one_wheel_for_every_gpu(tmp_path, cli, monkeypatch, all_tried):
-    monkeypatch.setattr(compression, "_ALL_TRIED_BYTES", all_tried)
+    monkeypatch.setattr(sampling, "_ALL_TRIED_BYTES", all_tried)
     fat = wheel_of(tmp_path, library(*(alike(seed=seed) for seed in range(3))))
     (real,) = kpack.thin(fat, gpus="all", compress=True, dry_run=True).wheels[0].outputs
     estimate = kpack.inspect(fat).size_with_compress
