@@ -6,38 +6,39 @@ import sys
 
 import pytest
 
-from fixtures.wheels import make_wheel
 from tests.commands.thin.fetching.server import Server
-from tests.commands.thin.fetching.support import OWN, fetch, torch
+from tests.commands.thin.fetching.support import OWN, lock, small, torch
 from tests.support import ROOT, run
 
-PIP, UV = re.findall(
-    r"```sh\n(.*?)```",
-    (ROOT / "docs/thinning.md").read_text().partition("## Keeping it thin")[2],
-    re.DOTALL,
-)[:2]
+FIRST, UV = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/fetching.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
-def shell(tmp_path):
-    """Runs commands beside `mine/`. The index has a newer torch, and a package that needs torch."""
+def server(tmp_path):
     with Server() as server:
-        server.add(torch(tmp_path / "in"))
-        fetch(server, tmp_path / "mine")
-        server.add(torch(tmp_path / "in", version="2.9.1+rocm7.1"))
-        needs = "Requires-Dist: torch\n"
-        server.add(
-            make_wheel(tmp_path / "in", {}, name="vision", tag="py3-none-any", headers=needs)
-        )
-        environment = {
-            "PATH": os.pathsep.join([f"{tmp_path}/.venv/bin", f"{sys.prefix}/bin", os.defpath]),
-            "HOME": str(tmp_path),
-            "PIP_INDEX_URL": server.index,
-            "PIP_DISABLE_PIP_VERSION_CHECK": "1",
-            "UV_DEFAULT_INDEX": server.index,
-            "UV_PYTHON": sys.executable,
-        }
-        yield lambda script: run("bash", "-ec", script, cwd=tmp_path, env=environment)
+        publish(server, tmp_path, "2.9.0")
+        yield server
+
+
+def publish(server, tmp_path, version):
+    server.add(torch(tmp_path / "in", version=f"{version}+rocm7.1"))
+    server.add(small(tmp_path, "torchvision", version, needs=f"Requires-Dist: torch=={version}\n"))
+
+
+@pytest.fixture
+def shell(tmp_path, server):
+    """Runs commands in the environment `.venv`, on a machine with a gfx1100."""
+    environment = {
+        "PATH": os.pathsep.join([f"{tmp_path}/.venv/bin", f"{sys.prefix}/bin", os.defpath]),
+        "HOME": str(tmp_path),
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_INDEX_URL": server.index,
+        "PIP_DISABLE_PIP_VERSION_CHECK": "1",
+        "UV_DEFAULT_INDEX": server.index,
+        "PIP_PYTHON": f"{tmp_path}/.venv",
+        "ROCM_BOOTSTRAP_FORCE_GFX_ARCH": "gfx1100",
+    }
+    return lambda script: run("bash", "-ec", script, cwd=tmp_path, env=environment)
 
 
 def is_thin(folder):
@@ -46,20 +47,24 @@ def is_thin(folder):
     return not (site / OWN.replace("gfx1100", "gfx942")).exists()
 
 
-def test_pip(tmp_path, shell):
-    run(sys.executable, "-m", "venv", tmp_path / ".venv")
-    shell(f"pip install torch==2.9.0\n{PIP}")
+@pytest.mark.parametrize("installer", ["pip", "uv pip"])
+def test_the_same_commands_upgrade(tmp_path, server, shell, installer):
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / ".venv")
+    commands = FIRST.replace("https://example.org/whl/rocm7.1", server.index)
+    commands = commands.replace("\npip install", f"\n{installer} install")
+    shell(commands)
     assert is_thin(tmp_path)
-    for flags in ("-U torch", "-U --upgrade-strategy eager vision", "--force-reinstall vision"):
-        shell(f"pip install {flags}")
-        assert is_thin(tmp_path)
-    shell("pip config --site unset install.constraint; pip install -U torch")
-    assert not is_thin(tmp_path)
+    publish(server, tmp_path, "2.9.1")
+    shell(f"{commands}\n{installer} check")
+    assert is_thin(tmp_path) and "2.9.1+rocm7.1" in shell(f"{installer} show torch")
+    assert [wheel.name.split("-")[1] for wheel in tmp_path.glob("mine/*.whl")] == ["2.9.1+rocm7.1"]
 
 
-def test_uv(tmp_path, shell):
-    shell("uv init --bare --name project; uv add torch==2.9.0")
+def test_a_uv_project(tmp_path, server, shell):
+    shell("uv init --bare --name project; uv add torch")
     assert not is_thin(tmp_path)
-    for command in (UV, "uv add vision", "uv sync --upgrade", "rm -r .venv; uv sync --locked"):
+    lock(server, tmp_path / "mine", "torch")
+    publish(server, tmp_path, "2.9.1")
+    for command in (UV, "uv add torchvision", "uv sync -U", "rm -r .venv; uv sync --locked"):
         shell(command)
         assert is_thin(tmp_path)
