@@ -1,4 +1,4 @@
-"""`make scale`: `split`, `thin` and `verify` at the size of fat PyTorch, and at a tenth of it."""
+"""`make scale`: commands at the size of fat PyTorch and at a tenth of it, then `growth.py`."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from benchmarks import growth
 from benchmarks.measure import Cost, kpack, measure, output_of, print_table
 
 
@@ -39,7 +40,18 @@ def rows(fraction: float, work: Path) -> Iterator[dict[str, str]]:
 def install_zip64(wheel: Path, work: Path) -> None:
     """One device wheel for all GPUs is past 4 GiB and 65,535 members. Both installers take it."""
     # With kpack's own loader, that wheel comes out below 4 GiB.
-    kpack("split", wheel, "-o", work / "one", "--max-size", "99GB", "--loader", "rocm", "--allow", "old-runtime")
+    kpack(
+        "split",
+        wheel,
+        "-o",
+        work / "one",
+        "--max-size",
+        "99GB",
+        "--loader",
+        "rocm",
+        "--allow",
+        "old-runtime",
+    )
     (device,) = work.glob("one/torch_device_*")
     assert device.stat().st_size > 1 << 32
     for installer in (["pip", "install", "--no-compile"], ["uv", "pip", "install", "--no-cache"]):
@@ -57,3 +69,4 @@ def all_rows() -> Iterator[dict[str, str]]:
 
 if __name__ == "__main__":
     print_table("Scale", all_rows())
+    print_table("Growth", growth.rows())

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from isal import isal_zlib
@@ -44,14 +44,20 @@ def real_code_objects() -> list[bytes]:
     return [code.head(code.size) for code in found if code.size < 400_000]
 
 
-def link(path: Path, wrappers: int, compressed: bool, samples: Iterator[bytes]) -> None:
+def link(
+    path: Path,
+    wrappers: int,
+    compressed: bool,
+    samples: Iterator[bytes],
+    targets: Sequence[str] = TARGETS,
+) -> None:
     lines, blob = [], path.with_suffix(".bin")
     with blob.open("wb") as file:
         for _ in range(wrappers):
             code = next(samples)
             objects: list[tuple[str, Data]] = [
                 (f"hipv4-amdgcn-amd-amdhsa--{target}", Joined([code, b"%16d" % next(_serial)]))
-                for target in TARGETS
+                for target in targets
             ]
             bundle = write_bundle([("host-x86_64-unknown-linux-gnu-", Zeros(0)), *objects])
             if compressed:
@@ -60,6 +66,7 @@ def link(path: Path, wrappers: int, compressed: bool, samples: Iterator[bytes]) 
             file.writelines([*bundle.chunks(), bytes(-bundle.size % 4096)])
     # In a "large" section, as in PyTorch, it lies beyond the reach of 32-bit offsets.
     source = [
+        ".text; call __hipRegisterFatBinary@PLT; call __hipUnregisterFatBinary@PLT",
         f'.section .hip_fatbin,"al"; .balign 4096; code: .incbin "{blob}"',
         '.section .hipFatBinSegment,"aw"; .balign 8',
     ]
