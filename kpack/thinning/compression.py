@@ -14,6 +14,7 @@ from kpack.thinning.plan import ThinPlan
 from kpack.wheels.compression import EFFORTS, deflate_piece
 
 _WORTH_SAYING = 0.1
+_ZSTD_SAMPLES = 32
 _DEFLATE_SAMPLES, _DEFLATE_SAMPLE_BYTES = 16, 512 * 1024
 
 
@@ -71,8 +72,8 @@ def _compressed_size(bundles: KeptEntries, options: ThinOptions, workers: Worker
             weights[bundle] = sizes
     processors = frozenset(target.processor for sizes in weights.values() for target in sizes)
     with options.resources.scratch() as scratch:
-        session = Session(workers, scratch)
-        return compressed_sizes(weights, [processors], EFFORTS["default"].zstd, session)[processors]
+        level, session = EFFORTS["default"].zstd, Session(workers, scratch)
+        return compressed_sizes(weights, [processors], level, session, _ZSTD_SAMPLES)[processors]
 
 
 def _deflated_size(code: Data) -> float:

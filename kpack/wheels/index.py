@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
+from hashlib import algorithms_guaranteed
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -89,7 +90,8 @@ def _files(links: Iterable[Link], page: Place) -> list[IndexFile]:
         # A server must not make kpack read this machine's files.
         parse = parse_url if isinstance(page, Url) else parse_place
         place = parse(link.url, f"the index's link to {link.filename}")
-        hashes = {name: values[0].lower() for name, values in (link.hash_option or {}).items()}
+        listed = link.hash_option or {}
+        hashes = {name: listed[name][0].lower() for name in listed if name in algorithms_guaranteed}
         has_metadata = bool(link.dist_info_metadata)
         files.append(IndexFile(place, hashes, link.requires_python, link.is_yanked, has_metadata))
     return files

@@ -101,7 +101,7 @@ class Downloads:
 
     @property
     def received(self) -> int:
-        return sum(download.file.served.received for download in self._opened.values())
+        return sum(download.file.served.received for download in list(self._opened.values()))
 
     def open(self, url: Url) -> Download:
         """Open the wheel at `url`. Without ranges, download it, unless this is a dry run."""

@@ -16,6 +16,7 @@ from kpack.commands.thin.run import FetchOptions, ThinRun
 from kpack.diagnostics.notices import Notice
 from kpack.errors import KpackError
 from kpack.io.urls import Url, parse_url
+from kpack.wheels.index import Place
 
 # A list of files takes several round trips, and a lock may have hundreds of wheels.
 _LISTED_AT_ONCE = 8
@@ -31,6 +32,12 @@ class Fetcher:
     def __init__(self, run: ThinRun, options: FetchOptions, downloads: Downloads) -> None:
         self.run, self.options, self.downloads = run, options, downloads
         self.notices: list[Notice] = []
+        self._remember_logins([options.index, *options.extra_indexes])
+
+    def _remember_logins(self, places: Iterable[Place | None]) -> None:
+        for place in places:
+            if isinstance(place, Url):
+                self.downloads.client.remember_login(place)
 
     @cached_property
     def python(self) -> Python:
@@ -61,9 +68,7 @@ class Fetcher:
         elif request.index is None:
             request.index = place_of(default_index(self.python), "the installer's index")
         pinned = (file.place for file in request.pinned.values())
-        for place in (request.index, *request.extra_indexes, *request.find_links, *pinned):
-            if isinstance(place, Url):
-                client.remember_login(place)
+        self._remember_logins([request.index, *request.extra_indexes, *request.find_links, *pinned])
         with self.run.options.resources.workers() as workers:
             workers.begin("resolving", 0)
         metadata_of, folder = self.downloads.metadata_of, self.run.lasting.folder
@@ -88,7 +93,12 @@ class Fetcher:
 
     def refuse_or_warn(self, notices: Sequence[Notice]) -> None:
         self.run.refusals.raise_if_any()
-        self.run.options.gate.refuse(notices)
+        try:
+            self.run.options.gate.refuse(notices)
+        except KpackError as error:
+            if error.kind == "lacks-gpu":  # The usual first line says that the input would work.
+                error.lines = ("a wheel does not serve your GPU", *error.lines[1:])
+            raise
         # Writing warns of another thinning again, and knows more by then.
         self.notices += [warning for warning in notices if warning.kind != "other-thinning"]
 

@@ -42,14 +42,14 @@ class Cost(NamedTuple):
     to_verify: int = 0
 
 
-def cost_of(wheel: Input, options: ThinOptions, needs_all: bool) -> Cost:
-    """Work out what it takes to thin `wheel`. With `needs_all`, it is downloaded whole anyway."""
+def cost_of(wheel: Input, options: ThinOptions) -> Cost:
+    """Work out what it takes to thin `wheel`."""
     whole = wheel.download.file.cost([range(wheel.content.size)]) if wheel.download else 0
     if wheel.listing is None:
         return Cost(whole, libraries=wheel.content.size)
     names, members = wheel.kept_members(options), wheel.listing.wheel.members
     needed = whole
-    if wheel.download and not needs_all:
+    if wheel.download:
         needed = wheel.download.file.cost(wheel.download.ranges_of(names))
     kept = [members[name] for name in names]
     libraries = sum(member.stored.size for member in kept if may_be_binary(member))

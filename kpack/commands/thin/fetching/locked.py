@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kpack.commands.thin.fetching.inputs import Input
-from kpack.commands.thin.fetching.locks import Entry
-from kpack.commands.thin.hashes import matches
+from kpack.commands.thin.fetching.locks import Entry, is_proven
 from kpack.commands.thin.run import ThinRun
 from kpack.commands.thin.wheels import draft_wheels
 from kpack.io.urls import Url
@@ -103,9 +102,7 @@ class Locked:
     @property
     def needs_whole_file(self) -> bool:
         """Whether all of it must be read even if it is not thinned, for a hash or for a copy."""
-        wheel = self.wheel
-        known = {**wheel.listed, **wheel.hashes}
-        is_hashed = known and all(matches(known, allowed) for allowed in wheel.given)
+        is_hashed = is_proven({**self.wheel.listed, **self.wheel.hashes}, self.wheel.given)
         return not (is_hashed or self.is_up_to_date) or self.must_be_copied
 
     def must_be_listed(self, options: ThinOptions) -> bool:

@@ -7,7 +7,7 @@ import copy
 import hashlib
 import os
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -16,6 +16,7 @@ from urllib.parse import quote, urlsplit
 import tomli_w
 from packaging.markers import Environment, UndefinedComparison, UndefinedEnvironmentName
 from packaging.pylock import Pylock, PylockSelectError, PylockValidationError
+from packaging.tags import Tag
 
 from kpack.commands.thin.fetching.interpreter import Python
 from kpack.commands.thin.fetching.requirements import read_text
@@ -29,6 +30,7 @@ Table = dict[str, Any]
 
 _SOURCES = ("sdist", "archive", "directory", "vcs")
 _URL_CHARACTERS = "%/:=&?~+!,;'@()*[]"
+# The hashes that are strong enough for `pip install --hash`.
 _PIPS_ALGORITHMS = ("sha256", "sha384", "sha512")
 
 
@@ -57,6 +59,10 @@ class Entry(NamedTuple):
         return is_file and IndexFile(self.place).name.endswith(".whl")
 
     @property
+    def tags(self) -> frozenset[Tag]:
+        return parse_wheel_name(IndexFile(self.place).name).tags if self.is_wheel else frozenset()
+
+    @property
     def hashes(self) -> dict[str, str]:
         return {name: value.lower() for name, value in self.table.get("hashes", {}).items()}
 
@@ -79,9 +85,9 @@ class Lock:
     def read(cls, path: Path) -> "Lock":
         try:
             table = tomllib.loads(read_text(path))
-            Pylock.from_dict(table)
-        except (tomllib.TOMLDecodeError, PylockValidationError, RecursionError) as error:
+        except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise KpackError(f"{path} is no valid pylock.toml: {error}") from None
+        _validated(table, path)
         return cls(table, path.parent)
 
     def entries(self, package: Table) -> Iterator[Entry]:
@@ -98,7 +104,7 @@ class Lock:
         for package in complete.table["packages"]:
             for entry in complete.entries(package):
                 entry.table["hashes"] = entry.hashes or {"sha256": ""}
-        parsed = Pylock.from_dict(complete.table)
+        parsed = _validated(complete.table, "what uv resolved")
         originals: dict[int, Entry] = {}
         for package, table in zip(parsed.packages, self.table["packages"], strict=True):
             sources = [*(package.wheels or ()), *(getattr(package, kind) for kind in _SOURCES)]
@@ -124,13 +130,15 @@ class Lock:
                     found = [Digest(*pair) for entry in entries for pair in entry.hashes.items()]
                     raise wrong_hash(package["name"], "the given", allowed, found)
 
-    def keep_only(self, chosen: Entry, or_with: Sequence[Sequence[Digest]] | None = None) -> None:
-        """Drop the package's other files, except those that have a hash of each group `or_with`."""
+    def drop_beside(self, chosen: Entry, is_dropped: Callable[[Entry], bool]) -> None:
+        """Drop those of the package's other files for which `is_dropped` is true."""
         for entry in list(self.entries(chosen.package)):
-            is_hashed = or_with is not None and bool(entry.hashes)
-            stays = is_hashed and all(matches(entry.hashes, allowed) for allowed in or_with or ())
-            if entry.table is not chosen.table and not stays:
+            if entry.table is not chosen.table and is_dropped(entry):
                 _remove(entry)
+
+    def drop_unproven(self, chosen: Entry, given: Sequence[Sequence[Digest]]) -> None:
+        """Drop the package's other files that have no hash, or may not have the user's."""
+        self.drop_beside(chosen, lambda other: not is_proven(other.hashes, given))
 
     def move_to(self, folder: Path) -> None:
         """Make the paths relative to `folder`, and take every secret out of the URLs."""
@@ -152,13 +160,10 @@ class Lock:
         name, old = parse_wheel_name(output.path.name), IndexFile(entry.place).name
         if old != output.path.name:
             # It has a new version, which no other file has.
-            self.keep_only(entry)
+            self.drop_beside(entry, lambda _: True)
             entry.package["version"] = name.version
-        for other in list(self.entries(entry.package)):
-            if other.kind == "wheels" and other.table is not entry.table:
-                tags = parse_wheel_name(IndexFile(other.place).name).tags
-                if not set(tags).isdisjoint(python.tags):
-                    _remove(other)  # An installer might prefer this fat one.
+        # An installer might prefer another wheel that fits, which is fat.
+        self.drop_beside(entry, lambda other: not other.tags.isdisjoint(python.tags))
         entry.table.clear()
         entry.table.update(
             path=output.path.name, size=output.size, hashes={"sha256": output.sha256}
@@ -166,8 +171,21 @@ class Lock:
         entry.package.pop("attestation-identities", None)
 
     def encode(self) -> bytes:
-        Pylock.from_dict(self.table)
+        _validated(self.table, "the new lock")
         return tomli_w.dumps(self.table).encode()
+
+
+def is_proven(hashes: Mapping[str, str], given: Sequence[Sequence[Digest]]) -> bool:
+    """Whether `hashes` are enough for an installer, and have one of each of the user's groups."""
+    is_strong = not hashes.keys().isdisjoint(_PIPS_ALGORITHMS)
+    return is_strong and all(matches(hashes, allowed) for allowed in given)
+
+
+def _validated(table: Table, what: Path | str) -> Pylock:
+    try:
+        return Pylock.from_dict(table)
+    except PylockValidationError as error:
+        raise KpackError(f"{what} is no valid pylock.toml: {error}") from None
 
 
 def _remove(entry: Entry) -> None:
@@ -192,14 +210,14 @@ def _without_secrets(url: str) -> str:
 def requirements_lines(entries: Sequence[Entry], folder: Path) -> Iterator[str]:
     """Say in pip's older format what `entries` say, for a file in `folder`."""
     # If one line has a --hash, pip wants one on all, and a folder or a repository has none.
-    is_hashed = all(entry.hashes for entry in entries)
+    is_hashed = all(entry.hashes.keys() & _PIPS_ALGORITHMS for entry in entries)
     if all(entry.is_wheel for entry in entries):
         yield "--no-index"  # Anything else needs an index, for the tools that build it.
     if is_hashed:
         yield "--find-links ."  # Unlike a requirement's path, this one starts at the file.
     for entry in entries:
         table, name, fragment = entry.table, entry.package["name"], []
-        is_beside = entry.is_wheel and "path" in table and "/" not in table["path"]
+        is_beside = entry.is_wheel and "path" in table and not os.path.dirname(table["path"])
         if "path" in table:
             url = Path(os.path.abspath(folder / table["path"])).as_uri()
         else:

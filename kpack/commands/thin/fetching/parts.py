@@ -1,8 +1,10 @@
 """The hidden files in the output folder from which a rerun goes on with a download."""
 
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -21,21 +23,30 @@ class Parts:
         worth_keeping: The wheels whose files stay if the run fails.
     """
 
-    def __init__(self, folder: Path | None, scratch: Scratch, files: ExitStack) -> None:
-        self._folder, self._scratch, self._files = folder, scratch, files
+    def __init__(self, folder: Path | None, scratch: Scratch) -> None:
+        self._folder, self._scratch, self._files = folder, scratch, ExitStack()
+        self._opening, self._is_closed = threading.Lock(), False
         self.paths: dict[WheelName, Path] = {}
         self.worth_keeping: set[WheelName] = set()
 
     def open(self, name: WheelName) -> IO[bytes]:
         if self._folder is None:
             return self._scratch.new_file()
-        if name in self.paths:
-            raise KpackError(f"two of the inputs are {name}")
-        path = self.paths[name] = self._folder / f"{_START}{name}{_END}"
-        if path.is_symlink():
-            path.unlink()
-        path.touch()
-        return self._files.enter_context(path.open("r+b"))
+        with self._opening:
+            if self._is_closed:
+                raise CancelledError
+            if name in self.paths:
+                raise KpackError(f"two of the inputs are {name}")
+            path = self.paths[name] = self._folder / f"{_START}{name}{_END}"
+            if path.is_symlink():
+                path.unlink()
+            path.touch()
+            return self._files.enter_context(path.open("r+b"))
+
+    def close(self) -> None:
+        """Close the files. A thread that is still waiting for a server then opens no more."""
+        with self._opening, self._files:
+            self._is_closed = True
 
     def require(self, needed: int) -> None:
         require_space(self._folder or self._scratch.folder, needed, "free some, or choose another")
@@ -45,15 +56,14 @@ class Parts:
 def parts_in(folder: Path | None, scratch: Scratch) -> Iterator[Parts]:
     """Keep downloads in `folder`, under a lock. If the block succeeds, none stays."""
     if folder is None:
-        yield Parts(None, scratch, scratch)
+        yield Parts(None, scratch)
         return
     if folder.exists() and not folder.is_dir():
         raise KpackError(f"{folder} is a file, not a folder")
     with _removed_if_empty(folder), locked(folder / _LOCK):
-        files = ExitStack()
-        parts = Parts(folder, scratch, files)
+        parts = Parts(folder, scratch)
         try:
-            with files:
+            with closing(parts):
                 yield parts
         except BaseException as error:
             for name in parts.paths.keys() - parts.worth_keeping:
@@ -71,13 +81,13 @@ def parts_in(folder: Path | None, scratch: Scratch) -> Iterator[Parts]:
 @contextmanager
 def _removed_if_empty(folder: Path) -> Iterator[None]:
     """Remove the folders on the way to `folder` that the block makes, and leaves empty."""
-    created = [one for one in (folder, *folder.parents) if not os.path.lexists(one)]
+    created = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
     try:
         yield
     finally:
-        for one in created:
+        for path in created:
             with suppress(OSError):
-                one.rmdir()
+                path.rmdir()
 
 
 def _advise(error: BaseException, advice: str) -> None:

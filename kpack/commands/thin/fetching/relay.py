@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
@@ -28,11 +29,18 @@ _STAND_IN_HASHES = {"sha256": "0" * 64}
 _DEPENDENCY = re.compile(rb"^Requires-Dist:.*\n(?:[ \t].*\n)*", re.IGNORECASE | re.MULTILINE)
 
 
+class Offer(NamedTuple):
+    """A file, and the index that has it, unless a link or the user named it."""
+
+    file: IndexFile
+    found_on: Place | None
+
+
 class Relay(ThreadingHTTPServer):
     """Serves `/simple/PROJECT/`, and each file as `/files/NUMBER/NAME`.
 
     Attributes:
-        files: Every file that was offered to uv, with the index that has it, by its number.
+        files: Every file that was offered to uv, by its number.
         downloaded: The files that uv has downloaded, which get no stand-in for a hash again.
         errors: Why requests failed.
         missing: For each project that no index has, what the indexes answered.
@@ -42,12 +50,15 @@ class Relay(ThreadingHTTPServer):
         self, request: Request, client: Client, metadata_of: Callable[[IndexFile], bytes]
     ) -> None:
         self._request, self.client, self._metadata_of = request, client, metadata_of
-        self._linked = [file for page in request.find_links for file in linked_files(client, page)]
+        self._linked: dict[str | None, list[IndexFile]] = {}
+        for page in request.find_links:
+            for file in linked_files(client, page):
+                self._linked.setdefault(_project_of(file.name), []).append(file)
         super().__init__(("127.0.0.1", 0), _Handler)
         # Other users of this machine must not get at an index through this user's login.
         self.secret = secrets.token_hex(16)
         self.url = f"http://127.0.0.1:{self.server_port}/{self.secret}"
-        self.files: list[tuple[IndexFile, Place | None]] = []
+        self.files: list[Offer] = []
         self.downloaded: set[IndexFile] = set()
         self.errors: list[KpackError] = []
         self.missing: dict[str, list[str]] = {}
@@ -68,7 +79,7 @@ class Relay(ThreadingHTTPServer):
         for file, index in self._offers(project):
             with self._numbering:
                 number = len(self.files)
-                self.files.append((file, index))
+                self.files.append(Offer(file, index))
             is_wheel = file.name.endswith(".whl")
             needs_stand_in = is_wheel and file not in self.downloaded
             row = {
@@ -83,31 +94,33 @@ class Relay(ThreadingHTTPServer):
         page = {"meta": {"api-version": "1.0"}, "name": project, "files": rows}
         return json.dumps(page).encode() if rows else None
 
-    def _offers(self, project: str) -> list[tuple[IndexFile, Place | None]]:
+    def _offers(self, project: str) -> list[Offer]:
         request, answers = self._request, []
         if project in request.pinned:
-            return [(request.pinned[project], None)]
-        offers: list[tuple[IndexFile, Place | None]] = [(file, None) for file in self._linked]
+            return [Offer(request.pinned[project], None)]
+        offers = [Offer(file, None) for file in self._linked.get(project, ())]
         for index in filter(None, [request.index, *request.extra_indexes]):
             try:
-                offers += [(file, index) for file in project_files(self.client, index, project)]
+                offers += [
+                    Offer(file, index) for file in project_files(self.client, index, project)
+                ]
             except MissingError as error:
                 answers.append(error.lines[0])
-        offers = [offer for offer in offers if _project_of(offer[0].name) == project]
+        offers = [offer for offer in offers if _project_of(offer.file.name) == project]
         if not offers:
             self.missing[project] = answers
         # Like pip, prefer the files that have the user's hash.
         for allowed in request.hashes.get(project, ()):
             if any(matches(file.hashes, allowed) for file, _ in offers):
-                offers = [one for one in offers if matches(one[0].hashes, allowed) is not False]
-        first_of_each_name = {offer[0].name: offer for offer in reversed(offers)}
+                offers = [o for o in offers if matches(o.file.hashes, allowed) is not False]
+        first_of_each_name = {offer.file.name: offer for offer in reversed(offers)}
         return list(reversed(first_of_each_name.values()))
 
     def metadata(self, file: IndexFile) -> bytes:
         content = self._metadata_of(file)
         return _DEPENDENCY.sub(b"", content) if self._request.no_deps else content
 
-    def file_at(self, url: str) -> tuple[IndexFile, Place | None]:
+    def file_at(self, url: str) -> Offer:
         return self.files[int(url.split("/")[-2])]
 
     def handle_error(self, *_: object) -> None:
@@ -141,7 +154,7 @@ class _Handler(BaseHTTPRequestHandler):
         if not secrets.compare_digest(secret, relay.secret):
             self.send_error(403)
         elif folder == "files" and self.path.endswith(".metadata"):
-            self._send(iter([relay.metadata(relay.file_at(self.path)[0])]))
+            self._send(iter([relay.metadata(relay.file_at(self.path).file)]))
         elif folder == "files":
             # uv needs a source distribution, or a wheel with which to build one.
             file, _ = relay.file_at(self.path)

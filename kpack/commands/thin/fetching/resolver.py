@@ -33,7 +33,7 @@ def resolve(
     """Return a lock that meets `request`. A wheel whose page gives no hash has none in it."""
     relay = Relay(request, client, metadata_of)
     with relay.serving(), tempfile.TemporaryDirectory(dir=tmp_dir) as work:
-        flags = [*python.uv_flags, *request.flags, f"--cache-dir={work}"]
+        flags = [*python.uv_flags, *request.flags, f"--cache-dir={work}", "--no-sources"]
         # With this flag uv reads no metadata, and so misses a wheel's Requires-Python. Unless there
         # are sources to build, it is better that the relay hides the dependencies.
         if request.no_deps and ONLY_WHEELS not in request.flags:
@@ -107,7 +107,7 @@ def _point_past(relay: Relay, package: Table) -> None:
     package.pop("index", None)
     if "wheels" in package:
         # uv lists every wheel that fits. Of those with equal tags, an installer takes the first.
-        offered = [(relay.file_at(table["url"])[0], table) for table in package["wheels"]]
+        offered = [(relay.file_at(table["url"]).file, table) for table in package["wheels"]]
         offered.sort(key=lambda pair: parse_wheel_name(pair[0].name).build_order, reverse=True)
         unyanked = [table for file, table in offered if not file.is_yanked]
         package["wheels"] = unyanked or [table for _, table in offered]

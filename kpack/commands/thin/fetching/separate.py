@@ -27,7 +27,7 @@ def thin_separately(sources: Sequence[Source], local: Drafts, fetcher: Fetcher) 
             raise host.refusal(fetcher.options.index)
         notices += review(wheel, run)
     fetcher.refuse_or_warn(notices)
-    costs = {wheel: cost_of(wheel, options, needs_all=False) for wheel in inputs.values()}
+    costs = {wheel: cost_of(wheel, options) for wheel in inputs.values()}
     fetcher.before_download(costs)
 
     drafts, originals = dict(local), {}

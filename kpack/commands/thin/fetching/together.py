@@ -23,7 +23,7 @@ from kpack.diagnostics.notices import about, notice
 from kpack.errors import KpackError
 from kpack.scan.coverage import gpus_with_code
 from kpack.scan.inventory import Inventory
-from kpack.sizes import some_of
+from kpack.scan.refusals import refuse_invalid_targets
 from kpack.thinning.results import ThinResult
 from kpack.wheels.reader import Wheel
 
@@ -73,36 +73,40 @@ def thin_together(sources: Sequence[Source], local: Drafts, fetcher: Fetcher) ->
             folder.write(choice.lock, choice.entries, choice.wheels, results, fetcher.python)
 
     results = deliver(drafts, originals, run, current, write_lock)
-    doubtful = [w.path.name for w in costs if w.download and w.listing and not w.listing.databases]
-    unknown = [f"whether {some_of(doubtful)} have GPU code"] if doubtful else []
     return FetchResult(
         (*results.values(), *estimates),
         options.dry_run,
         options.verify and not options.dry_run,
         fetched_bytes=fetcher.downloads.received,
         lock=folder.finish(choice.entries, choice.wheels, choice.hosts),
-        forecast=forecast(costs, unknown) if options.dry_run else None,
+        forecast=forecast(costs, _doubts(candidates)) if options.dry_run else None,
         notices=tuple(fetcher.notices),
     )
 
 
 def _choose(sources: Sequence[Source], folder: Folder, fetcher: Fetcher) -> _Choice:
     """Find the lock. Where it has a split release, add the extras for the GPUs."""
-    files = fetcher.options.requirements
-    if not any(path.suffix in (".toml", ".lock") for path in files):
-        request = _request(sources, fetcher)
-        choice = _select(fetcher.resolve(request), request.hashes, folder, fetcher)
-        if extras := [host.requirement for host in choice.hosts if host.wanted]:
-            request.requirements += extras
-            choice = _select(fetcher.resolve(request), request.hashes, folder, fetcher)
-        if not fetcher.options.no_deps:
-            return choice
+    options, files = fetcher.options, fetcher.options.requirements
+    if any(path.suffix.lower() in (".toml", ".lock") for path in files):
+        if sources or len(files) > 1 or options.constraints or options.hashes:
+            raise KpackError("a lock says all that is installed, so give nothing else beside it")
+        choice = _select(Lock.read(files[0]), None, folder, fetcher)
+        return _with_device_wheels(choice, None, folder, fetcher)
+    request = _request(sources, fetcher)
+    choice = _select(fetcher.resolve(request), request.hashes, folder, fetcher)
+    if options.no_deps:
         return _with_device_wheels(choice, request, folder, fetcher)
-    options = fetcher.options
-    if sources or len(files) > 1 or options.constraints or options.hashes:
-        raise KpackError("a lock says all that is installed, so give nothing else beside it")
-    choice = _select(Lock.read(files[0]), None, folder, fetcher)
-    return _with_device_wheels(choice, None, folder, fetcher)
+    if extras := [host.requirement for host in choice.hosts if host.wanted]:
+        request.requirements += extras
+        try:
+            lock = fetcher.resolve(request)
+        except KpackError as error:
+            if error.kind == "network":
+                raise
+            # The user has pinned the release's other projects, as `pip freeze` does.
+            return _with_device_wheels(choice, request, folder, fetcher)
+        return _select(lock, request.hashes, folder, fetcher)
+    return choice
 
 
 def _request(sources: Sequence[Source], fetcher: Fetcher) -> Request:
@@ -132,9 +136,11 @@ def _select(
     for entry in entries:
         if hashes is not None:
             given = hashes.get(entry.package["name"], ())
-            lock.keep_only(entry, or_with=given)
+            lock.drop_unproven(entry, given)
         else:
-            given = [[digest] for digest in entry.digests] if entry.hashes else ()
+            given = (
+                [[digest] for digest in entry.digests] if entry.is_wheel and entry.hashes else ()
+            )
         if entry.is_wheel:
             wheels.append(Locked(entry, fetcher.input_for(entry, given)))
     for locked in wheels:
@@ -170,7 +176,7 @@ def _with_device_wheels(
             more.add(Requirement(f"{requirement.name}{requirement.specifier}"), (), False)
         lock = fetcher.resolve(more)
         for entry in lock.select(fetcher.python):
-            lock.keep_only(entry)
+            lock.drop_unproven(entry, ())
             marker = f"sys_platform == '{fetcher.python.environment['sys_platform']}'"
             if "marker" in package:
                 marker += f" and ({package['marker']})"
@@ -193,7 +199,7 @@ def _look_ahead(
         wheel = locked.wheel
         if locked in candidates:
             notices += review(wheel, run)
-            costs[wheel] = cost_of(wheel, run.options, needs_all=False)
+            costs[wheel] = cost_of(wheel, run.options)
         elif locked.needs_whole_file and wheel.download:
             costs[wheel] = Cost(wheel.download.file.cost([range(wheel.content.size)]))
     fetcher.refuse_or_warn(notices)
@@ -205,6 +211,7 @@ def _is_wanted(locked: Locked, fetcher: Fetcher, read: Inventory[Wheel]) -> bool
     """Whether to thin a wheel, of which at least the libraries have been `read`."""
     if not read.has_gpu_code:
         return False
+    refuse_invalid_targets(read)
     if not fetcher.run.serving.serves(read):
         keys, others = fetcher.run.options.choice.keys, gpus_with_code(read)
         message = f"it has no code for {', '.join(keys)}, only for {', '.join(others)}"
@@ -212,3 +219,11 @@ def _is_wanted(locked: Locked, fetcher: Fetcher, read: Inventory[Wheel]) -> bool
         fetcher.refuse_or_warn(about(read.name, [notice("lacks-gpu", message)]))
         locked.lacks_gpus = True
     return not locked.lacks_gpus
+
+
+def _doubts(candidates: Sequence[Locked]) -> list[str]:
+    names = []
+    for wheel in (locked.wheel for locked in candidates):
+        if wheel.download and wheel.listing and not wheel.listing.databases:
+            names.append(wheel.name.project)
+    return [f"whether there is GPU code in {', '.join(names)}"] if names else []

@@ -233,11 +233,18 @@ def test_a_locked_split_release_gets_its_device_wheels(server, tmp_path, out, ea
     assert not any("gfx942" in name for name in installed)
 
 
+def test_a_lock_gets_the_login_of_the_index(server, fat, out, hashed):
+    server.login = "me:s3cret"
+    index = server.index.replace("://", "://me:s3cret@")
+    assert lock(server, out, requirements=hashed(sha256(fat)), index_url=index).wheels
+
+
 def test_locks_that_are_refused(server, tmp_path, refused_lock):
     wheel = {"url": f"{server.url}/files/{NAME[:-7]}win_amd64.whl", "hashes": {"sha256": "0"}}
     file = write(tmp_path / "pylock.toml", pylock({"name": "torch", "wheels": [wheel]}))
     refused_lock(r"does not fit this Python.*\n.*--platform", requirements=file)
     refused_lock("give nothing else", "torch", requirements=file)
+    file = file.with_suffix(".TOML")
     for text in ("[project]\nname = 'a'", "a = "):
         refused_lock("is no valid pylock.toml", requirements=write(file, text))
     assert not server.log

@@ -24,7 +24,7 @@ from tests.commands.thin.fetching.support import (
     torch,
     versions,
 )
-from tests.support import paths
+from tests.support import Environment, paths
 
 
 @pytest.fixture
@@ -192,8 +192,7 @@ def test_no_login_and_no_token_is_written(server, pytorch, tmp_path, out, cli):
     assert {OWN, "pure.py"} <= install(tmp_path, "uv", "-r", out / "pylock.toml").keys()
 
 
-@pytest.mark.parametrize("default", ["all", "none"])
-@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize(("default", "installer"), [("all", "pip"), ("none", "uv"), ("auto", "uv")])
 def test_a_split_release_gets_the_extra(server, tmp_path, out, each_loader, default, installer):
     split = kpack.split(torch(tmp_path / "in"), tmp_path / "split", default=default)
     for wheel in paths(split):
@@ -208,6 +207,22 @@ def test_a_split_release_gets_the_extra(server, tmp_path, out, each_loader, defa
         kpack.KpackError, match=r"no code for gfx803; it has an extra for: .*gfx1100"
     ):
         lock(server, out, "torch", gpus="gfx803")
+
+
+def test_a_split_release_whose_projects_are_all_pinned(server, tmp_path, out):
+    for wheel in paths(kpack.split(torch(tmp_path / "in"), tmp_path / "split", default="all")):
+        server.add(wheel)
+    environment = Environment(tmp_path / "frozen").install("torch", links=tmp_path / "split")
+    pins = [path.stem.replace("-", "==") for path in environment.site.glob("*.dist-info")]
+    lock(server, out, *pins)
+    assert len(versions(out)) == len(pins) > 3
+
+
+def test_an_unknown_gpu_in_a_dependency(server, tmp_path, out):
+    library = binary("plain.so").replace(b"--gfx1100", b"--gfx1999")
+    server.add(small(tmp_path, "vision", files={"vision/_C.so": library}))
+    with pytest.raises(kpack.UnknownKeyError, match="gfx1999"):
+        lock(server, out, "vision")
 
 
 def test_a_label_that_breaks_a_pin_is_refused(server, fat, tmp_path, out, refused_lock):
@@ -344,7 +359,8 @@ def test_a_dry_run(server, pytorch, out, cli):
         *THIS_PYTHON,
     ]
     report = cli(*arguments).out
-    assert "Peak disk space: from" in report and "Not yet known: whether numpy-1.0" in report
+    assert "Peak disk space: from" in report
+    assert "Not yet known: whether there is GPU code in numpy" in report
     assert json.loads(cli(*arguments, "--json").out)["forecast"]["unknown"]
     server.ranges = "none"
     assert "the files and dependencies of torch-2.9.1" in cli(*arguments).out
