@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -11,7 +12,6 @@ from checks.pretend_gpu import tools
 from checks.pretend_gpu.results import LibraryResult, endings, read_events
 from checks.pretend_gpu.topology import has_feature, parse_gpus, write_topology
 
-STANDARD_ERROR = 2
 NO_MACHINE_YET = 77  # as in driver.c
 
 
@@ -39,22 +39,23 @@ def launch_each(
         library: a shared library, where it is installed.
         machines: for each, its GPUs, all visible at once, such as `gfx1100,gfx90a:xnack-`.
         only: launch on this GPU of a machine alone, counted from 0.
-        runtime: one of `tools.VERSIONS`, or the path of a `libamdhip64`.
+        runtime: one of `tools.RUNTIMES`, or the path of a `libamdhip64`.
         environment: more variables for the runtime, such as `HIP_VISIBLE_DEVICES`. The one in
             `PRETEND_LATE_SETTING`, as `NAME=VALUE`, is set after the library has been opened.
             `PRETEND_WITHHELD` names a render node that is not there, as in a container.
             `PRETEND_ONE_KERNEL` or `PRETEND_NO_LAUNCH` ends the run early, and reports its cost.
         timeout: the seconds after which a process counts as crashed.
     """
-    is_version = runtime in tools.VERSIONS
+    is_version = runtime in tools.RUNTIMES
     hip = tools.fetch_runtime(runtime) if is_version else tools.Runtime(Path(runtime).absolute())
     programs = tools.programs(hip)
     settings = {
         **os.environ,
+        **hip.variables,
         **(environment or {}),
         "HSA_ENABLE_SDMA": "0",  # driver.c knows only compute queues.
         "HSA_DISABLE_IMAGE": "1",  # Image support would ask the graphics driver.
-        "AMD_COMGR_CACHE_DIR": str(tools.CACHE / "comgr"),
+        "AMD_COMGR_CACHE_DIR": str(tools.CACHE / "comgr" / str(runtime if is_version else "other")),
         "LD_AUDIT": str(programs / "isolate.so"),
         "PRETEND_LIBRARY": str(Path(library).absolute()),  # Not resolved: links are worth testing.
         "PRETEND_RUNTIME": str(hip.library),
@@ -76,7 +77,9 @@ def launch_each(
         for number, gpus in enumerate(map(parse_gpus, machines)):
             write_topology(work / f"{number}/topology", gpus)
             command += [str(number), str(len(gpus)), str(int(has_feature(gpus, "xnack+")))]
-        done = subprocess.run(command, cwd=work, env=settings, stdout=STANDARD_ERROR)
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+        done = subprocess.run(command, cwd=work, env=settings, **output)
+        sys.stderr.write(done.stdout)
         if done.returncode == NO_MACHINE_YET and len(machines) > 1:
             # A constructor uses the GPU, so the machines cannot share one opening of the library.
             options = {"only": only, "runtime": runtime, "environment": environment}
@@ -85,7 +88,7 @@ def launch_each(
         # A machine that never started shares the fate of the process that opened the library.
         statuses += [done.returncode] * (len(machines) - len(statuses))
         for number, gpus in enumerate(machines):
-            result = LibraryResult(str(library))
+            result = LibraryResult(str(library), messages=done.stdout)
             read_events(work, result)
             read_events(work / str(number), result)
             expected_gpus = len(parse_gpus(gpus)) if sees_all else 1

@@ -31,8 +31,10 @@ class LibraryResult:
     abandoned_constructors: int = 0  # those that called into a dependency that is not there
     crash: str | None = None  # a signal's name, an exit status or `timeout`
     error: str | None = None  # why nothing could be launched
+    listed: list[int] = field(default_factory=list)  # the runtime's GPUs, by the driver's order
     gpus: list[GpuResult] = field(default_factory=list)  # those after a crash are left out
     cost: tuple[float, float] | None = None  # seconds and private MB, if a variable asks for them
+    messages: str = field(default="", compare=False)  # all that the process printed
 
 
 def read_events(work: Path, result: LibraryResult) -> None:
@@ -44,6 +46,8 @@ def read_events(work: Path, result: LibraryResult) -> None:
             result.abandoned_constructors += 1
         elif kind == "error":
             result.error = text
+        elif kind == "listed":
+            result.listed.append(int(text.split(":")[1], 16) - 1)  # from its PCI bus
         elif kind == "gpu":
             result.gpus.append(GpuResult(text))
         elif kind == "launch":

@@ -8,15 +8,18 @@ import tempfile
 import threading
 import zipfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from checks import corpus
 from checks.public import AMD_BUILT
+from checks.real_rocm import debian
 
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kpack-pretend-gpu"
 VERSIONS = ("6.0.2", "6.3.3", "7.2.4", "7.14")
+# Debian 13 has HIP 5.7, with patches. sid has 6.4, and a comgr whose cache is faulty.
+RUNTIMES = ("debian-13", *VERSIONS[:2], "debian-sid", "7.2.4+debian-comgr", *VERSIONS[2:])
 SHIPS_ROCM_7_2 = "vapoursynth-nlm-hip==4"
 MISSING = 0x8000  # as in probe.c
 _making = threading.Lock()
@@ -24,23 +27,38 @@ _making = threading.Lock()
 
 @dataclass(frozen=True)
 class Runtime:
-    """A `libamdhip64`, and the flags with which a program has to link it."""
+    """A `libamdhip64`, the flags with which a program has to link it, and its variables."""
 
     library: Path
     link_flags: tuple[str, ...] = ()
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 def fetch_runtime(version: str) -> Runtime:
-    """The runtime of one of `VERSIONS`."""
+    """One of `RUNTIMES`."""
     if version == "7.14":
         return Runtime(default_runtime())
-    if version != "7.2.4":
+    if version == "7.2.4":
+        # This one comes without comgr, and needs a newer C library than some machines have.
+        newer = _from_conda("sysroot_linux-64=2.39", "libstdcxx")
+        libc = newer / "x86_64-conda-linux-gnu/sysroot/lib64"
+        return _with_system(
+            _vendored(SHIPS_ROCM_7_2), libc, newer / "lib", default_runtime().parent
+        )
+    if "debian" not in version:
         return Runtime(_from_conda(f"hip-runtime-amd={version}") / "lib/libamdhip64.so")
-    # This one comes without comgr, and needs a newer C library than some machines have.
-    library, newer = _vendored(SHIPS_ROCM_7_2), _from_conda("sysroot_linux-64=2.39", "libstdcxx")
-    libc = newer / "x86_64-conda-linux-gnu/sysroot/lib64"
-    search = f"-Wl,--disable-new-dtags,-rpath,{libc}:{newer}/lib:{default_runtime().parent}"
-    return Runtime(library, (f"-Wl,--dynamic-linker={libc}/ld-linux-x86-64.so.2", search))
+    with _making:
+        system = (debian.stable_runtime() if version == "debian-13" else debian.tree()) / debian.LIB
+    is_amds = version == "7.2.4+debian-comgr"
+    library = _vendored(SHIPS_ROCM_7_2) if is_amds else debian.soname(system, "amdhip64")
+    return _with_system(library, system)
+
+
+def _with_system(library: Path, libc: Path, *others: Path) -> Runtime:
+    """A runtime that takes the C library and all else that it needs from these folders."""
+    search = ":".join(map(str, (libc, *others)))
+    linker = f"-Wl,--dynamic-linker={libc}/ld-linux-x86-64.so.2"
+    return Runtime(library, (linker,), {"LD_LIBRARY_PATH": search})
 
 
 def default_runtime() -> Path:

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests.gpus.samples import unique_id
+
 FIRST_GPU_ID = 1000  # as in driver.c
 DOORBELLS, SRAM_ECC = 2 << 12, 1 << 26  # capability bits of a GPU
 
@@ -43,6 +45,9 @@ def write_topology(root: Path, gpus: list[Gpu]) -> None:
     for index, gpu in enumerate(gpus):
         properties = _properties(gpu, index)
         _write_node(root, index + 1, gpu_id=FIRST_GPU_ID + index, heap=1, peers=[0], **properties)
+        # Debian builds the runtime with its assertions, and one of them asks for a cache.
+        cache = root / f"nodes/{index + 1}/caches/0/properties"
+        _write(cache, level=1, size=16, cache_line_size=64, type=9)
 
 
 def _properties(gpu: Gpu, index: int) -> dict[str, int]:
@@ -61,6 +66,8 @@ def _properties(gpu: Gpu, index: int) -> dict[str, int]:
         "device_id": 0xFFFF,
         "location_id": (index + 1) << 8,
         "drm_render_minor": 128 + index,
+        "unique_id": unique_id(index),
+        "caches_count": 1,
         "fw_version": 999,
         "num_xcc": 1,
         "num_cp_queues": 8,

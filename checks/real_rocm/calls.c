@@ -9,31 +9,16 @@
 #include <unistd.h>
 
 #include "../pretend_gpu/saved_code.h"
+#include "call.h"
 
-enum { N = 256, NO_TRANSPOSE = 111, HALF = 2, FLOAT = 0, COMPUTE_FLOAT = 2, PHILOX = 404 };
+enum { N = 256, HALF = 2, FLOAT = 0, COMPUTE_FLOAT = 2 };
 
-static void *library, *a, *b, *c;
-static const float one = 1;
-
-static void *symbol(void *scope, const char *name) {
-  void *found = dlsym(scope, name);
-  if (!found) exit(fprintf(stderr, "%s\n", dlerror()) > 0);
-  return found;
-}
-
-/* The libraries' headers are not needed: each function is given its parameters' types here. */
-#define CALL(name, types, ...) require(#name, ((int(*) types)symbol(library, #name))(__VA_ARGS__))
-
-static void require(const char *name, int status) {
-  if (status) exit(fprintf(stderr, "%s gave status %d\n", name, status) > 0);
-}
+static void *a, *b, *c;
 
 static void rocblas(void) {
   void *handle;
   CALL(rocblas_create_handle, (void **), &handle);
-  CALL(rocblas_sgemm,
-       (void *, int, int, int, int, int, const float *, void *, int, void *, int, const float *, void *, int),
-       handle, NO_TRANSPOSE, NO_TRANSPOSE, N, N, N, &one, a, N, b, N, &one, c, N);
+  call_sgemm(handle, N, a, b, c);
   /* A matrix product comes from the database; this comes from the library itself. */
   CALL(rocblas_saxpy, (void *, int, const float *, void *, int, void *, int), handle, N, &one, a, 1, b, 1);
 }

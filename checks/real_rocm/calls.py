@@ -47,18 +47,9 @@ def call(program: Path, folder: Path, library: str, gpu: str) -> Call:
     }
     with tempfile.TemporaryDirectory(prefix="real-calls-") as name:
         write_topology(Path(name, "topology"), parse_gpus(gpu))
-        _add_cache(Path(name, "topology/nodes/1"))
         command = [*linker, program, library, debian.soname(folder, library)]
         done = subprocess.run(
             command, cwd=name, env=settings, capture_output=True, text=True, timeout=300
         )
         loaded = [hashlib.sha256(file.read_bytes()).hexdigest() for file in Path(name).glob("*.co")]
     return Call(done.returncode, tuple(sorted(loaded)), done.stdout + done.stderr)
-
-
-def _add_cache(node: Path) -> None:
-    """Debian builds the runtime with its assertions, and one of them asks for a cache."""
-    with (node / "properties").open("a") as properties:
-        properties.write("caches_count 1\n")
-    (node / "caches/0").mkdir(parents=True)
-    (node / "caches/0/properties").write_text("level 1\nsize 16\ncache_line_size 64\ntype 9\n")

@@ -20,6 +20,7 @@ LIB = "usr/lib/x86_64-linux-gnu"
 LIBRARIES = ("rocblas", "hipblaslt", "rocsolver", "rocsparse", "rocrand")
 LARGE_LIBRARIES = ("magma", "rccl")
 WHEEL_STEM = "torch-2.9.1+rocm6.4"
+_WHEEL_NAME = f"{WHEEL_STEM}-py3-none-linux_x86_64.whl"
 _RUNTIME = "libamdhip64.so"
 _BELOW_THE_RUNTIME = ("hsa-runtime64", "amd_comgr", "roctx64")
 _SUITES = ("sid", "experimental")
@@ -92,31 +93,46 @@ def soname(folder: Path, library: str) -> Path:
 
 def torch_wheel() -> Path:
     """The libraries, their databases and their HIP runtime, laid out as in a fat PyTorch wheel."""
-    path = CACHE / f"{WHEEL_STEM}-py3-none-linux_x86_64.whl"
+    path = CACHE / _WHEEL_NAME
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=tree().parent) as work:
-            _write_wheel(_torch_files(Path(work)), Path(work, path.name)).rename(path)
+            files = _torch_files(Path(work), LIBRARIES + LARGE_LIBRARIES)
+            _write_wheel(files, Path(work, path.name), zipfile.ZIP_DEFLATED).rename(path)
     return path
 
 
-def _torch_files(work: Path) -> dict[str, Path]:
+def small_torch_wheel(folder: Path, gpus: tuple[str, ...]) -> Path:
+    """The same, quickly made: only rocBLAS and rocRAND, and only the database files of `gpus`."""
+    with tempfile.TemporaryDirectory(dir=folder) as work:
+        files = _torch_files(Path(work), ("rocblas", "rocrand"))
+        kept = {
+            name: file
+            for name, file in files.items()
+            if "gfx" not in name or any(gpu in name for gpu in gpus)
+        }
+        return _write_wheel(kept, folder / _WHEEL_NAME, zipfile.ZIP_STORED)
+
+
+def _torch_files(work: Path, libraries: tuple[str, ...]) -> dict[str, Path]:
     """As in PyTorch's build, the runtime's name has no version, so it says nothing of its age."""
     lib = tree() / LIB
     files = {f"torch/lib/{_RUNTIME}": soname(lib, "amdhip64")}
     files |= {f"torch/lib/{soname(lib, one).name}": soname(lib, one) for one in _BELOW_THE_RUNTIME}
-    sources = [soname(lib, library) for library in LIBRARIES]
-    sources += [soname(large_libraries() / LIB, library) for library in LARGE_LIBRARIES]
+    sources = [
+        soname(large_libraries() / LIB if library in LARGE_LIBRARIES else lib, library)
+        for library in libraries
+    ]
     for source in sources:
         renamed = files[f"torch/lib/{source.name}"] = work / source.name
         flags = [word for n in (6, 7) for word in ("--replace-needed", f"{_RUNTIME}.{n}", _RUNTIME)]
         subprocess.run(["patchelf", *flags, "--output", renamed, source], check=True)
-    for library in ("rocblas", "hipblaslt"):
+    for library in libraries:
         for file in sorted((lib / library).glob("**/library/*")):
             files[f"torch/lib/{library}/library/{file.name}"] = file
     return files
 
 
-def _write_wheel(files: dict[str, Path], path: Path) -> Path:
+def _write_wheel(files: dict[str, Path], path: Path, compression: int) -> Path:
     info, version = f"{WHEEL_STEM}.dist-info", WHEEL_STEM.partition("-")[2]
     texts = {
         "torch/__init__.py": "",
@@ -124,7 +140,7 @@ def _write_wheel(files: dict[str, Path], path: Path) -> Path:
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-linux_x86_64\n",
     }
     rows = []
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(path, "w", compression) as archive:
         for name, file in files.items():
             archive.write(file, name)
             with file.open("rb") as content:

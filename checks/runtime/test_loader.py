@@ -49,34 +49,6 @@ def test_a_missing_pack_is_named_once_with_its_command(tmp_path, capfd, runtime)
     assert capfd.readouterr().err.count(ADVICE.format("gfx1100")) == 1
 
 
-@every_runtime
-@pytest.mark.parametrize("machine", ["gfx1100,gfx90a", "gfx90a,gfx1100"])
-def test_a_gpu_with_its_pack_works_beside_one_without(tmp_path, runtime, machine):
-    library, position = split_library(tmp_path, "gfx1100"), machine.split(",").index("gfx1100")
-    assert loaded(library, machine, only=position, runtime=runtime) == fat_code("gfx1100")
-
-
-@every_runtime
-@pytest.mark.parametrize("is_late", [False, True], ids=["before the import", "after it"])
-@pytest.mark.parametrize(
-    ("machine", "variable", "value", "gpu"),
-    [
-        ("gfx1100,gfx90a", "HIP_VISIBLE_DEVICES", "1", "gfx90a"),
-        ("gfx90a,gfx1100", "ROCR_VISIBLE_DEVICES", "1", "gfx1100"),
-        ("gfx1102", "HSA_OVERRIDE_GFX_VERSION", "11.0.0", "gfx1100"),
-    ],
-)
-def test_variables_that_choose_the_gpu(tmp_path, runtime, is_late, machine, variable, value, gpu):
-    library = split_library(tmp_path, "gfx1100", "gfx90a", options=["--by", "target"])
-    setting = {"PRETEND_LATE_SETTING": f"{variable}={value}"} if is_late else {variable: value}
-    fat, split = (
-        launch(one, machine, runtime=runtime, environment=setting).gpus
-        for one in (BIN / FIXTURE, library)
-    )
-    assert split == fat
-    assert fat_code(gpu) in [one.digest for one in split]
-
-
 @pytest.mark.parametrize(
     ("runtime", "fixture", "machine", "value"),
     [
@@ -99,15 +71,6 @@ def test_the_advised_override_works_after_the_import(
 
 
 @every_runtime
-def test_a_container_with_the_render_node_of_only_one_gpu(tmp_path, capfd, runtime):
-    options = {"runtime": runtime, "environment": {"PRETEND_WITHHELD": "/dev/dri/renderD128"}}
-    library = split_library(tmp_path, "gfx1100")
-    capfd.readouterr()
-    assert loaded(library, "gfx90a,gfx1100", **options) == fat_code("gfx1100")
-    assert "kpack" not in capfd.readouterr().err
-
-
-@every_runtime
 def test_a_compressed_pack_loads(tmp_path, capfd, runtime):
     """HIP 6.0.2 cannot read it, so there the loader decompresses it."""
     library = split_library(tmp_path, "gfx1100", options=["--compress"])
@@ -115,13 +78,6 @@ def test_a_compressed_pack_loads(tmp_path, capfd, runtime):
     digest = loaded(library, "gfx1100", runtime=runtime, environment={"KPACK_DEBUG": "1"})
     assert digest == fat_code("gfx1100")
     assert ("loader decompresses" in capfd.readouterr().err) == (runtime == "6.0.2")
-
-
-@every_runtime
-def test_compressed_packs_are_joined(tmp_path, runtime):
-    library = split_library(tmp_path, "gfx1100", "gfx90a", options=["--compress"])
-    result = launch(library, "gfx1100,gfx90a", runtime=runtime)
-    assert [gpu.digest for gpu in result.gpus] == [fat_code("gfx1100"), fat_code("gfx90a")]
 
 
 @every_runtime

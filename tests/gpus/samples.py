@@ -22,6 +22,16 @@ supported = ["gfx1300"]
 VISIBILITY = ("ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
+def version_of(gpu):
+    """A target as the driver writes it."""
+    return int(gpu[3:-2]) * 10000 + int(gpu[-2], 16) * 100 + int(gpu[-1], 16)
+
+
+def unique_id(position):
+    """The driver's number for a pretend GPU. All start alike, and are too large for an int64."""
+    return 0xAB00_0000_0000_00EF + (position + 1 << 52)
+
+
 def write_sysfs(folder, *nodes):
     """Write a sysfs tree into `folder`, and return `folder`.
 
@@ -34,7 +44,7 @@ def write_sysfs(folder, *nodes):
         if node is None:
             continue
         if isinstance(node, str):
-            node = int(node[3:-2]) * 10000 + int(node[-2], 16) * 100 + int(node[-1], 16)
+            node = version_of(node)
         if isinstance(node, int):
             node = {"gfx_target_version": node}
         properties = {"simd_count": 8, **node, "vendor_id": 1}

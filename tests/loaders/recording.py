@@ -9,6 +9,7 @@ from typing import NamedTuple
 import kpack
 from fixtures.wheels import BIN
 from tests.bundles import Binary, entries, unwrapped
+from tests.gpus.samples import unique_id, version_of
 from tests.support import ANSWER, brought, paths
 
 RECORDER = BIN / "recorders/linux-x86_64.so"
@@ -68,17 +69,17 @@ def installed(fat, folder, *gpus, **options):
 def topology(folder, *gpus, closed=()):
     """The variable that shows the recorder's processes these GPUs, behind one processor.
 
-    The GPUs in `closed` have no render node, as in a container that was not given them.
+    Those at the positions `closed` have no render node, as in a container that was not given them.
     """
     (folder / "topology/dri").mkdir(parents=True, exist_ok=True)
-    for number, gpu in enumerate(gpus, 128):
-        if gpu not in closed:
+    for number in range(128, 128 + len(gpus)):
+        if number - 128 not in closed:
             (folder / f"topology/dri/renderD{number}").touch()
-    versions = [int(gpu[3:-2]) * 10000 + int(gpu[-2], 16) * 100 + int(gpu[-1], 16) for gpu in gpus]
-    for number, version in enumerate([0, *versions]):
+    for number, version in enumerate([0, *map(version_of, gpus)]):
         node = folder / f"topology/nodes/{number}"
         node.mkdir(parents=True, exist_ok=True)
         text = f"simd_count {bool(version):d}\ngfx_target_version {version}\n"
+        text += f"unique_id {number and unique_id(number - 1)}\n"
         (node / "properties").write_text(f"{text}drm_render_minor {number and 127 + number}\n")
     return {"TOPOLOGY": str(folder / "topology")}
 

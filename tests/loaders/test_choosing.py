@@ -163,7 +163,7 @@ def messages(path, folder, *gpus, closed=(), **setting):
 def test_a_container_gets_advice_for_the_gpu_that_it_can_open(tmp_path):
     path = divided(tmp_path, "gfx1201")
     for setting in ({}, {"HIP_VISIBLE_DEVICES": "0"}):
-        (said,) = messages(path, tmp_path, "gfx90a", "gfx1100", closed=["gfx90a"], **setting)
+        (said,) = messages(path, tmp_path, "gfx90a", "gfx1100", closed=[0], **setting)
         assert "demo[device-gfx1100]" in said
 
 
