@@ -33,7 +33,8 @@ static void advise_install(const struct choice *choice, const char *whom, const 
   free(index);
   char *folder = stray_pack_folder(choice);
   if (folder)
-    warn_once("a library of %s is outside its package, and its packs are missing. Copy %s to %s",
+    warn_once("a library of %s was copied without its GPU code. Copy the folder %s from "
+              "site-packages to %s, as with cx_Freeze's --include-files or Nuitka's --include-raw-dir",
               marker->project, marker->folder_from_site, folder);
   free(folder);
 }

@@ -24,10 +24,11 @@ _SMALL_LIBRARY = ["-Os", "-s", "-shared", "-fvisibility=hidden", "-fno-stack-pro
 # A thread may have very little stack.
 _SMALL_LIBRARY += ["-Wframe-larger-than=1024"]
 # The loader stays in memory, because the runtime goes on reading what it has handed out.
-_LINUX = ["linux.c", "linux_files.c", "-fPIC", "-ldl", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
+LINUX_SOURCES = ["linux.c", "linux_files.c", "linux_readers.c", "linux_links.c"]
+_LINUX = [*LINUX_SOURCES, "-fPIC", "-ldl", "-Wl,-z,nodelete,-z,now,-z,noexecstack"]
 _LINUX += [f"-Wl,-soname,{SONAME}"]
 # Only Windows' own libraries are linked, so zig has to be told where its headers for them are.
-_WINDOWS = ["windows.c", "windows_files.c", "windows_start.c"]
+_WINDOWS = ["windows.c", "windows_files.c", "windows_readers.c", "windows_start.c"]
 _WINDOWS += ["-nostdlib", "-Wl,--entry=DllMain", "-D_UCRT"]
 _WINDOWS += ["-isystem", "{zig}/lib/libc/include/any-windows-any", "-lkernel32", "-lucrtbase"]
 # Each asks for the oldest C library of its processor, so that no wheel's policy changes.
@@ -39,6 +40,7 @@ PLATFORMS = {
 PORTABLE = [
     *("register.c", "marker.c", "choice.c", "machine.c", "places.c", "search_path.c"),
     *("pack.c", "join.c", "assemble.c", "cache.c", "advice.c", "repair.c", "report.c", "text.c"),
+    "databases.c",
 ]
 
 

@@ -143,6 +143,19 @@ char *make_cache_folder(void) {
   return NULL;
 }
 
+char *make_temporary_folder(void) {
+  const char *given = getenv("TMPDIR");
+  char *folder = new_text("%s/" CACHE_NAME "-%u", given && *given == '/' ? given : "/tmp", geteuid());
+  if (folder) mkdir(folder, 0700);
+  /* Another user may have made it first, or a link in its place. */
+  struct stat status;
+  if (folder && read_status(AT_FDCWD, folder, AT_SYMLINK_NOFOLLOW, &status) &&
+      S_ISDIR(status.st_mode) && is_own(folder, S_IWGRP | S_IWOTH))
+    return folder;
+  free(folder);
+  return NULL;
+}
+
 /* Where a file system has no locks, this succeeds: each process has a draft of its own. */
 intptr_t try_to_lock(const char *folder) {
   int descriptor = open(folder, O_RDONLY | O_CLOEXEC);

@@ -19,6 +19,12 @@
 
 enum { MOST_GPUS = 64, GPU_NAME_BYTES = 16, ALIGNMENT = 4096 };
 
+#ifdef _WIN32
+#define EXPORTED __declspec(dllexport)
+#else
+#define EXPORTED __attribute__((visibility("default")))
+#endif
+
 struct bytes {
   const unsigned char *start;
   size_t size;
@@ -39,6 +45,8 @@ bool next_gpu(const char **list, char gpu[GPU_NAME_BYTES]);
 bool list_has(const char *list, const char *item);
 #define QUOTED(name) #name
 #define NAME_OF(macro) QUOTED(macro)
+/* Returns a copy that is never freed. Equal contents share one. */
+void *lasting_copy(const void *content, size_t size);
 #define HASH_START 0xCBF29CE484222325
 uint64_t hash_bytes(uint64_t hash, struct bytes bytes);
 uint64_t hash_text(uint64_t hash, const char *text);
@@ -183,13 +191,51 @@ char *choose_placeholders(const struct choice *choice);
 
 /* Opens the marker's pack number `number` as `choice->packs[number]`, if it is there and sound. */
 void find_pack(struct choice *choice, size_t number, size_t most_bytes);
-/* The folder where the binary expects its packs, if it has been taken out of its package. */
-char *stray_pack_folder(const struct choice *choice);
+typedef bool folder_visitor(const char *folder, void *context);
+/* Calls `visit` with each place for the marker's folder, until it returns true. */
+bool visit_places(const struct choice *choice, folder_visitor *visit, void *context);
+/* The folder that the package of the file `binary` is installed in. */
+char *site_of(const struct marker *marker, const char *binary);
+bool exists(const char *path);
 
 /* search_path.c */
 
-/* Calls `visit` with each folder of Python's module search path, until it returns true. */
-bool visit_search_path(bool (*visit)(const char *folder, void *context), void *context);
+/* Copies Python's module search path, if this thread can read it now. */
+void remember_search_path(void);
+/* Calls `visit` with each folder of that path, until it returns true. */
+bool visit_search_path(folder_visitor *visit, void *context);
+
+/* databases.c: libraries whose kernel database has moved. */
+
+struct reader {
+  struct reader *earlier;
+  char *path;            /* as it was opened */
+  char *sites[2];        /* where its package is installed, by that path and by its real one */
+  char *folder;          /* the database's, which mirrors a site */
+  char *mirrored_path;   /* where the library would lie in that folder */
+  const char *library;   /* its name in other libraries' paths, such as rocblas */
+  const char *own_file;  /* one that the host has beside `mirrored_path`, from the folder */
+  const char *variables; /* pairs of strings: a name, and any path to give if that is not set */
+  struct marker marker;
+  size_t note_size;
+  char note[];
+};
+
+/* The library that holds `address`. NULL unless its database has moved, and has been found. */
+const struct reader *reader_at(const void *address);
+bool may_name_a_database(const char *variable);
+/* The path to give the library at `caller` for a variable, or NULL if `value` is right. */
+char *redirected_variable(const void *caller, const char *name, const char *value);
+
+/* linux_readers.c, linux_links.c and windows_readers.c */
+
+#define PASTED(start, name) start##_##name
+#define JOINED(start, name) PASTED(start, name)
+#define IN_PLACE_OF(function) JOINED(ENTRY_POINT, function)
+/* What kpack wrote about its database into the library that holds `address`. Empty if nothing. */
+struct bytes find_note(const void *address);
+/* A folder with the files of all `folders`, and a real one for `own_file`. `key` names it. */
+char *merge_folders(char *const *folders, size_t count, const char *own_file, uint64_t key);
 
 /* advice.c */
 
@@ -202,6 +248,8 @@ void advise(const struct choice *choice);
    after a space. Code that is missing all the same has been deleted, or the wheels are of another
    build. */
 char *installed_requirements(const struct choice *choice, const char *extra);
+/* Where the binary expects its folder of GPU code, if it has been copied away without that. */
+char *stray_pack_folder(const struct choice *choice);
 
 /* assemble.c: the bundles that the runtime gets. */
 
@@ -279,6 +327,8 @@ bool visit_folder(const char *folder, bool (*visit)(const char *name, void *cont
 #define CACHE_NAME "kpack-joined"
 /* The loader's folder in the user's cache, which no other user can write to. */
 char *make_cache_folder(void);
+/* On Linux, the same in the folder for temporary files. */
+char *make_temporary_folder(void);
 /* Keeps this machine's other processes from locking the folder, until it is unlocked or this one
    ends. Returns -1 if another process has the lock. */
 intptr_t try_to_lock(const char *folder);

@@ -34,63 +34,63 @@ static bool try_file(const char *path, struct search *search) {
   return false;
 }
 
-static bool try_folder(const char *start, size_t length, const char *rest, struct search *search) {
-  const char *file_name = search->choice->marker->packs[search->number].file_name;
-  char *path = new_text("%.*s/%s/%s", (int)length, start, rest, file_name);
+static bool try_folder(const char *folder, void *context) {
+  struct search *search = context;
+  char *path = new_text("%s/%s", folder, search->choice->marker->packs[search->number].file_name);
   bool is_over = path && try_file(path, search);
   free(path);
   return is_over;
 }
 
-/* The length of the folder that holds the first `length` bytes of `path`. */
-static size_t parent_length(const char *path, size_t length) {
-  while (length && path[--length] != '/') continue;
-  return length;
-}
-
-static bool try_beside(const char *binary, struct search *search) {
-  return try_folder(binary, parent_length(binary, strlen(binary)),
-                    search->choice->marker->folder_from_binary, search);
-}
-
-static bool try_beside_real_file(struct search *search) {
-  char *real = real_path(search->choice->address);
-  bool is_over = real && strcmp(real, search->choice->path) && try_beside(real, search);
-  free(real);
-  return is_over;
-}
-
-static bool try_site(const char *site, void *context) {
-  struct search *search = context;
-  if (!*site) site = ".";
-  return try_folder(site, strlen(site), search->choice->marker->folder_from_site, search);
-}
-
 void find_pack(struct choice *choice, size_t number, size_t most_bytes) {
   struct search search = {choice, number, most_bytes};
-  if (!try_beside(choice->path, &search) && !try_beside_real_file(&search) &&
-      !visit_search_path(try_site, &search))
+  if (!visit_places(choice, try_folder, &search))
     explain("finds no %s in %s, nor on sys.path", choice->marker->packs[number].file_name,
             choice->marker->folder_from_binary);
 }
 
-/* In its package, the way from a binary to its packs ends as the way from site-packages does. */
-static char *unusual_folder(const struct marker *marker, const char *binary) {
-  const char *rest = marker->folder_from_binary, *usual = marker->folder_from_site;
-  size_t length = parent_length(binary, strlen(binary));
-  for (; !strncmp(rest, "../", 3); rest += 3) length = parent_length(binary, length);
-  char *folder = new_text("%.*s/%s", (int)length, binary, rest);
-  length = folder ? strlen(folder) : 0;
-  if (length < strlen(usual) || strcmp(folder + length - strlen(usual), usual)) return folder;
+struct tour {
+  const struct marker *marker;
+  folder_visitor *visit;
+  void *context;
+};
+
+static bool visit_and_free(char *folder, const struct tour *tour) {
+  bool is_over = folder && tour->visit(folder, tour->context);
   free(folder);
-  return NULL;
+  return is_over;
 }
 
-char *stray_pack_folder(const struct choice *choice) {
-  char *as_opened = unusual_folder(choice->marker, choice->path);
-  char *real = as_opened ? real_path(choice->address) : NULL;
-  char *folder = real ? unusual_folder(choice->marker, real) : NULL;
-  free(as_opened);
-  free(real);
-  return folder;
+static bool visit_beside(const char *binary, const struct tour *tour) {
+  int length = (int)(strrchr(binary, '/') - binary);
+  return visit_and_free(new_text("%.*s/%s", length, binary, tour->marker->folder_from_binary), tour);
 }
+
+static bool visit_site(const char *site, void *context) {
+  const struct tour *tour = context;
+  return visit_and_free(new_text("%s/%s", *site ? site : ".", tour->marker->folder_from_site), tour);
+}
+
+bool visit_places(const struct choice *choice, folder_visitor *visit, void *context) {
+  struct tour tour = {choice->marker, visit, context};
+  if (visit_beside(choice->path, &tour)) return true;
+  char *real = real_path(choice->address);
+  bool is_over = real && strcmp(real, choice->path) && visit_beside(real, &tour);
+  free(real);
+  return is_over || visit_search_path(visit_site, &tour);
+}
+
+char *site_of(const struct marker *marker, const char *binary) {
+  const char *way = marker->folder_from_binary;
+  size_t ups = 0;
+  for (; !strncmp(way, "../", 3); way += 3) ups++;
+  /* What is left of the way is the end of the way from the site. */
+  if (strlen(way) < strlen(marker->folder_from_site))
+    for (size_t at = strlen(marker->folder_from_site) - strlen(way); at--;)
+      ups += marker->folder_from_site[at] == '/';
+  char *site = new_text("%.*s", (int)(strrchr(binary, '/') - binary), binary);
+  while (site && ups--) append(&site, "/..");
+  return site;
+}
+
+bool exists(const char *path) { return read_file_status(path, &(struct file_status){0}); }

@@ -4,12 +4,6 @@
 
 #include "loader.h"
 
-#ifdef _WIN32
-#define EXPORTED __declspec(dllexport)
-#else
-#define EXPORTED __attribute__((visibility("default")))
-#endif
-
 enum { FAT_MAGIC = 0x48495046, SPLIT_MAGIC = 0x574B504B };
 
 struct wrapper {

@@ -31,21 +31,6 @@ static char *find_package(const char *site, const char *name, size_t length, con
   return NULL;
 }
 
-/* The folder that the binary's package is installed in. The packs' folder may not exist. */
-static char *site_of(const struct choice *choice) {
-  const struct marker *marker = choice->marker;
-  const char *way = marker->folder_from_binary, *end = strrchr(choice->path, '/');
-  size_t ups = 0;
-  for (; !strncmp(way, "../", 3); way += 3) ups++;
-  /* What is left of the way is the end of the way from the site. */
-  if (strlen(way) < strlen(marker->folder_from_site))
-    for (size_t at = strlen(marker->folder_from_site) - strlen(way); at--;)
-      ups += marker->folder_from_site[at] == '/';
-  char *site = end ? new_text("%.*s", (int)(end - choice->path), choice->path) : NULL;
-  while (site && ups--) append(&site, "/..");
-  return site;
-}
-
 static char *read_metadata(const char *site, const struct marker *marker) {
   char *folder = find_package(site, marker->project, strlen(marker->project), marker->version);
   char *path = folder ? new_text("%s/%s/METADATA", site, folder) : NULL, *text = NULL;
@@ -70,7 +55,8 @@ static bool is_installed(const char *site, const char *pin) {
 
 /* An extra also requires the switch, but with a range of versions. */
 char *installed_requirements(const struct choice *choice, const char *extra) {
-  char *site = site_of(choice), *text = site ? read_metadata(site, choice->marker) : NULL;
+  char *site = site_of(choice->marker, choice->path);
+  char *text = site ? read_metadata(site, choice->marker) : NULL;
   char *condition = new_text("; extra == \"device-%s\"", extra), *found = NULL;
   for (char *pin = condition ? text : NULL, *end; pin && (pin = strstr(pin, REQUIRES)); pin = end) {
     pin += strlen(REQUIRES);
@@ -89,4 +75,27 @@ char *installed_requirements(const struct choice *choice, const char *extra) {
   free(text);
   free(condition);
   return found;
+}
+
+/* A freezer leaves the package's metadata behind, as does a person who copies a library. */
+static char *folder_if_astray(const struct marker *marker, const char *binary) {
+  char *way = site_of(marker, binary), *site = way ? absolute_path(way) : NULL;
+  char *package =
+      site ? find_package(site, marker->project, strlen(marker->project), marker->version) : NULL;
+  char *folder = site && !package ? new_text("%s/%s", site, marker->folder_from_site) : NULL;
+  free(way);
+  free(site);
+  free(package);
+  if (folder && !exists(folder)) return folder;
+  free(folder);
+  return NULL;
+}
+
+char *stray_pack_folder(const struct choice *choice) {
+  char *as_opened = folder_if_astray(choice->marker, choice->path);
+  char *real = as_opened ? real_path(choice->address) : NULL;
+  char *folder = real ? folder_if_astray(choice->marker, real) : NULL;
+  free(as_opened);
+  free(real);
+  return folder;
 }

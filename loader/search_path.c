@@ -11,8 +11,6 @@
 #define SEPARATOR ":"
 #endif
 
-typedef bool visitor(const char *folder, void *context);
-
 /* Declares a pointer with the name and type of a function of Python's C API. */
 #define PYTHON(result, name, ...) result (*name)(__VA_ARGS__) = find_python_function(#name)
 
@@ -30,7 +28,12 @@ static bool holds_pythons_lock(void) {
   return running && running == PyGILState_GetThisThreadState();
 }
 
-static bool visit_sys_path(visitor *visit, void *context) {
+/* Each folder follows a FOLDER_START, which no real path has in it. */
+#define FOLDER_START "\1"
+static const char *remembered;
+
+void remember_search_path(void) {
+  if (!holds_pythons_lock()) return;
   PYTHON(void *, PySys_GetObject, const char *);
   PYTHON(intptr_t, PyList_Size, void *);
   PYTHON(void *, PyList_GetItem, void *, intptr_t);
@@ -41,33 +44,38 @@ static bool visit_sys_path(visitor *visit, void *context) {
   PYTHON(void, PyErr_Restore, void *, void *, void *);
   if (!PySys_GetObject || !PyList_Size || !PyList_GetItem || !PyUnicode_EncodeFSDefault ||
       !PyBytes_AsString || !Py_DecRef || !PyErr_Fetch || !PyErr_Restore)
-    return false;
+    return;
   void *error_type, *error_value, *traceback;
   PyErr_Fetch(&error_type, &error_value, &traceback);
   void *folders = PySys_GetObject("path");
-  bool is_done = false;
-  for (intptr_t i = 0; folders && !is_done && i < PyList_Size(folders); i++) {
+  char *list = NULL;
+  for (intptr_t i = 0; folders && i < PyList_Size(folders); i++) {
     void *folder = PyUnicode_EncodeFSDefault(PyList_GetItem(folders, i));
-    is_done = folder && visit(PyBytes_AsString(folder), context);
+    if (folder) append(&list, FOLDER_START "%s", PyBytes_AsString(folder));
     Py_DecRef(folder);
   }
   /* This also drops the error from an item that is not text. */
   PyErr_Restore(error_type, error_value, traceback);
-  return is_done;
+  if (list) __atomic_store_n(&remembered, lasting_copy(list, strlen(list) + 1), __ATOMIC_RELEASE);
+  free(list);
 }
 
-static bool visit_variable(visitor *visit, void *context) {
-  for (const char *list = getenv("PYTHONPATH"); list && *list;) {
-    size_t length = strcspn(list, SEPARATOR);
+static bool visit_list(const char *list, const char *separator, folder_visitor *visit,
+                       void *context) {
+  while (list) {
+    size_t length = strcspn(list, separator);
     char *folder = new_text("%.*s", (int)length, list);
     bool is_done = folder && visit(folder, context);
     free(folder);
     if (is_done) return true;
-    list += length + (list[length] != 0);
+    list = list[length] ? list + length + 1 : NULL;
   }
   return false;
 }
 
-bool visit_search_path(visitor *visit, void *context) {
-  return holds_pythons_lock() ? visit_sys_path(visit, context) : visit_variable(visit, context);
+bool visit_search_path(folder_visitor *visit, void *context) {
+  remember_search_path();
+  const char *own = __atomic_load_n(&remembered, __ATOMIC_ACQUIRE), *list = getenv("PYTHONPATH");
+  if (own) return visit_list(own + 1, FOLDER_START, visit, context);
+  return list && *list && visit_list(list, SEPARATOR, visit, context);
 }

@@ -66,3 +66,25 @@ uint64_t hash_bytes(uint64_t hash, struct bytes bytes) {
 uint64_t hash_text(uint64_t hash, const char *text) {
   return hash_bytes(hash, (struct bytes){(const void *)text, strlen(text)});
 }
+
+struct copy {
+  struct copy *earlier;
+  size_t size;
+  char content[];
+};
+
+/* It only grows at its head, so threads need no lock. */
+static struct copy *copies;
+
+void *lasting_copy(const void *content, size_t size) {
+  struct copy *copy = __atomic_load_n(&copies, __ATOMIC_ACQUIRE);
+  while (copy && (copy->size != size || memcmp(copy->content, content, size))) copy = copy->earlier;
+  if (copy) return copy->content;
+  if (!(copy = malloc(sizeof *copy + size))) return NULL;
+  memcpy(copy->content, content, copy->size = size);
+  copy->earlier = __atomic_load_n(&copies, __ATOMIC_ACQUIRE);
+  while (!__atomic_compare_exchange_n(&copies, &copy->earlier, copy, false, __ATOMIC_ACQ_REL,
+                                      __ATOMIC_ACQUIRE))
+    continue;
+  return copy->content;
+}

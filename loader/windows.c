@@ -6,7 +6,7 @@
 
 #define REGISTER "__hipRegisterFatBinary"
 
-static HMODULE module_at(const void *address) {
+HMODULE module_at(const void *address) {
   HMODULE module = NULL;
   GetModuleHandleExW(
       GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS | GET_MODULE_HANDLE_EX_FLAG_UNCHANGED_REFCOUNT,

@@ -228,6 +228,10 @@ class Image(ABC):
         """
 
     @abstractmethod
+    def imports(self, function: str) -> bool:
+        """Whether the system binds this function, by its name, when it loads the binary."""
+
+    @abstractmethod
     def needed_libraries(self) -> list[str]:
         """Return the names of the libraries that the system loads for this binary."""
 

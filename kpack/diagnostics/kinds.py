@@ -81,7 +81,7 @@ KINDS = {
     "attributes-lost": _REFUSED,
     "few-kernels": _REFUSED,
     "gpu-order": _REFUSED,
-    "lacks-gpu": Kind("refused"),
+    "lacks-gpu": _REFUSED,
     "linked-libraries": _REFUSED,
     "needs-override": _REFUSED,
     "old-runtime": _REFUSED,

@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import chain
 from struct import Struct
 
 import zstandard
@@ -14,7 +15,7 @@ from kpack import limits
 from kpack.errors import KpackError
 from kpack.io.buffers import Buffers
 from kpack.io.data import Cursor, Data, Joined
-from kpack.io.streams import CHUNK, Chunk
+from kpack.io.streams import CHUNK, Chunk, tapped
 
 MAGIC = b"CCOB"
 ZLIB, ZSTD = 0, 1
@@ -24,6 +25,11 @@ _PREFIX = Struct("<4sHH")
 _FIELDS = {1: Struct("<I8s"), 2: Struct("<II8s"), 3: Struct("<QQ8s")}
 # 32 MiB: enough to match one GPU's code object against the one before it.
 _WRITE_WINDOW_LOG = 25
+_SMALLEST_WINDOW_LOG = 10
+# The magic number, the flags, the window and the size of the content (RFC 8878).
+_FRAME_START, _STATES_ITS_SIZE = Struct("<4sBBQ"), 0xC0
+# A bundle's code starts on the next page.
+_TABLE_BYTES = 4096
 _FRAME_HEADER_BYTES = 18  # at most
 BLOCK_HEADER_BYTES = 3
 _CHECKSUM_BYTES = 4
@@ -132,26 +138,51 @@ def write_envelope(raw: Data, form: CompressionForm, level: int, store: Store) -
     if form.version < 3:
         limits.enforce(f"a version {form.version} bundle's size", raw.size, 0xFFFFFFFF)
     digest = hashlib.md5(usedforsecurity=False)
-    window_log = min(max(raw.size.bit_length(), 10), _WRITE_WINDOW_LOG)
-    parameters = zstandard.ZstdCompressionParameters.from_level(
-        level, source_size=raw.size, window_log=window_log, enable_ldm=1, write_content_size=1
-    )
-    zstd = zstandard.ZstdCompressor(compression_params=parameters)
-    compressor = (
-        zlib.compressobj(min(level + 3, 9)) if form.method == ZLIB else zstd.compressobj(raw.size)
-    )
-
-    def compressed() -> Iterator[bytes]:
-        for chunk in raw.chunks():
-            digest.update(chunk)
-            yield compressor.compress(chunk)
-        yield compressor.flush()
-
-    body = store(compressed())
+    chunks = tapped(raw.chunks(), digest.update)
+    if form.method == ZLIB:
+        body = store(_deflated(chunks, min(level + 3, 9)))
+    else:
+        body = store(_with_readable_table(chunks, raw.size, level))
     fields = _FIELDS[form.version]
     total = [_PREFIX.size + fields.size + body.size] if form.version > 1 else []
     prefix = _PREFIX.pack(MAGIC, form.version, form.method)
     return Joined([prefix, fields.pack(*total, raw.size, digest.digest()[:8]), body])
+
+
+def _deflated(chunks: Iterator[Chunk], level: int) -> Iterator[bytes]:
+    compressor = zlib.compressobj(level)
+    yield from map(compressor.compress, chunks)
+    yield compressor.flush()
+
+
+def _with_readable_table(chunks: Iterator[Chunk], size: int, level: int) -> Iterator[bytes]:
+    """Yield one zstd frame whose first block holds the bundle's table, uncompressed.
+
+    Programs search a library's bytes for the entries' ids, to learn which GPUs it has code for.
+    """
+    first = bytes(next(chunks))
+    table = first[:_TABLE_BYTES].rstrip(b"\0")
+    window_log = min(max(size.bit_length(), _SMALLEST_WINDOW_LOG), _WRITE_WINDOW_LOG)
+    window = (window_log - _SMALLEST_WINDOW_LOG) << 3
+    yield _FRAME_START.pack(zstandard.FRAME_HEADER, _STATES_ITS_SIZE, window, size)
+    yield (len(table) << 3).to_bytes(BLOCK_HEADER_BYTES, "little") + table
+
+    # The other blocks come from a frame of their own, whose header is left out.
+    parameters = zstandard.ZstdCompressionParameters.from_level(
+        level, source_size=size, window_log=window_log, enable_ldm=1
+    )
+    compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj(
+        size - len(table)
+    )
+
+    def frame() -> Iterator[bytes]:
+        yield from map(compressor.compress, chain([first[len(table) :]], chunks))
+        yield compressor.flush()
+
+    pieces = filter(None, frame())
+    start = next(pieces)
+    yield start[zstandard.frame_header_size(start) :]
+    yield from pieces
 
 
 @contextmanager

@@ -104,6 +104,8 @@ class NativeMarker:
         generation: The name of the loader's function. The first generation lacks what follows.
         index_url: The publisher's package index, for the loader's advice. Empty if not known.
         release_gpus: What the loader needs to know about the GPUs of the whole release.
+        entry_ids: The ids of the bundle entries that went into packs. Programs search a library's
+            bytes for those, to learn which GPUs it has code for. The second generation lacks them.
     """
 
     WRAPPER_MAGIC: ClassVar[int] = 0x574B504B
@@ -119,6 +121,7 @@ class NativeMarker:
     generation: str = ENTRY_POINT
     index_url: str = ""
     release_gpus: ReleaseGpus = ReleaseGpus()  # noqa: RUF009
+    entry_ids: tuple[str, ...] = ()
 
     @property
     def is_first_generation(self) -> bool:
@@ -153,7 +156,8 @@ class NativeMarker:
             fields += [self.index_url, *lists]
         elif not self.is_first_generation:
             lists.append(_join_rows(stand_ins))
-            fields += [self.index_url, *lists, _checksum(lists)]
+            fields += [self.index_url, *lists, _checksum([*lists, *self.entry_ids])]
+            fields += [*self.entry_ids, ""]
         return "".join(f"{field}\0" for field in fields).encode()
 
     def encode(self) -> bytes:
@@ -173,28 +177,33 @@ class NativeMarker:
             packs = []
             while file_name := next(fields):
                 packs.append(PackListing(file_name, next(fields), items(), items()))
-            index_url, gpus = "", ReleaseGpus()
-            if generation != _FIRST_GENERATION:
-                index_url, gpus = next(fields), _read_release_gpus(fields, generation)
+            index_url = "" if generation == _FIRST_GENERATION else next(fields)
+            gpus, ids = _read_lists(fields, generation)
             if not 0 <= room <= limits.GIB:
                 raise ValueError(room)
         except (ValueError, StopIteration):
             raise KpackError("damaged marker: it is cut short, or is not text") from None
         places = (from_binary, from_site, dropped, loader_path)
-        return cls(project, version, *places, room, tuple(packs), generation, index_url, gpus)
+        return cls(project, version, *places, room, tuple(packs), generation, index_url, gpus, ids)
 
 
-def _read_release_gpus(fields: Iterator[str], generation: str) -> ReleaseGpus:
-    lists = [next(fields), next(fields), next(fields), ""]
+def _read_lists(fields: Iterator[str], generation: str) -> tuple[ReleaseGpus, tuple[str, ...]]:
+    """Read the lists of GPUs and the entries' ids, as far as `generation` has them."""
+    if generation == _FIRST_GENERATION:
+        return ReleaseGpus(), ()
+    lists, ids = [next(fields), next(fields), next(fields), ""], []
     if generation != _SECOND_GENERATION:
-        lists[-1] = next(fields)
+        lists[-1], checksum = next(fields), next(fields)
+        while entry_id := next(fields):
+            ids.append(entry_id)
         # The lists come from the registry of their day, so nothing else can vouch for them.
-        if next(fields) != _checksum(lists):
+        if checksum != _checksum([*lists, *ids]):
             raise KpackError("damaged marker: its lists of GPUs do not match their checksum")
     served, related, built_in, stand_ins = lists
-    return ReleaseGpus(
+    gpus = ReleaseGpus(
         _split_list(served), _split_rows(related), _split_list(built_in), _split_rows(stand_ins)
     )
+    return gpus, tuple(ids)
 
 
 def _checksum(fields: Sequence[str]) -> str:

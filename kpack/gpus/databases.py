@@ -114,6 +114,36 @@ def database_folders(paths: Iterable[str], registry: Registry) -> dict[str, Data
     return folders
 
 
+def whole_database(
+    library: str, paths: Iterable[str], databases: Mapping[str, Database], registry: Registry
+) -> tuple[tuple[str, ...], list[str]]:
+    """Find all files of a library's database, shared ones too, and the folders that they fill.
+
+    `databases` has the per-GPU files among `paths`.
+    """
+    layout = registry.layouts[library]
+    shared = layout.reader.shared if layout.reader else ()
+
+    @cache
+    def top_folder(folder: str) -> str:
+        """Return the outermost folder around `folder` that holds only this database, or ""."""
+        if not any(glob.match(f"{folder}/") for glob in layout.folders):
+            return ""
+        return top_folder(folder.rpartition("/")[0]) or folder
+
+    files, folders = [], set()
+    for path in paths:
+        top = top_folder(path.rpartition("/")[0])
+        if path in databases:
+            is_own = databases[path].library == library
+        else:
+            is_own = bool(top) or any(glob.match(path) for glob in shared)
+        if is_own:
+            files.append(path)
+            folders.add(top)
+    return tuple(files), sorted(folders - {""})
+
+
 def is_tensile_file(name: str) -> bool:
     """Whether `name`, in a Tensile folder, is an index or some GPU's own file or folder."""
     return "gfx" in name or bool(_INDEX.fullmatch(name))

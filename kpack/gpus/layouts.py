@@ -1,7 +1,7 @@
 """Where each library keeps its per-GPU files: the rules of `databases.toml`, and a user's own."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kpack.errors import KpackError
@@ -20,6 +20,22 @@ class BorrowedFiles(NamedTuple):
     gpus: tuple[str, ...]
 
 
+class ReaderRule(NamedTuple):
+    """How the library that reads a database finds it. `databases.toml` explains the fields."""
+
+    name: str
+    asks_for_own_path: bool
+    variables: Mapping[str, Sequence[str]]
+    shared: Sequence[Glob]
+
+    def is_reader(self, path: str) -> bool:
+        """Whether this file is a build of the library. auditwheel adds a hash to the name."""
+        if self.name.lower() not in path.lower():
+            return False
+        pattern = rf"(?:lib)?{self.name}(?:-\w+)*\.(?:so(?:\.\d+)*|dll)"
+        return bool(re.fullmatch(pattern, path.rpartition("/")[2], re.IGNORECASE))
+
+
 class DatabaseLayout:
     """The rules that match one library's kernel database files.
 
@@ -30,6 +46,7 @@ class DatabaseLayout:
         fixed: For per-GPU files whose path does not contain their key: each pattern's key.
         folders: Patterns for the folders that hold nothing but this database.
         borrowed: The files that are also read by GPUs outside their key.
+        reader: How its library finds it, if a split can show that library another folder.
         is_tensile: Whether Tensile, AMD's kernel generator, made the files. If so, they are in a
             `library` folder.
     """
@@ -41,6 +58,7 @@ class DatabaseLayout:
         self.fixed: dict[Glob, str] = {}
         self.folders: list[Glob] = []
         self.borrowed: list[BorrowedFiles] = []
+        self.reader: ReaderRule | None = None
         self.is_tensile = is_tensile
 
     def key_of(self, path: str) -> str | None:
@@ -93,6 +111,13 @@ def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> Databa
         layout.fixed[Glob(text)] = key
     for rule in fields.get("borrowed", ()):
         layout.borrowed.append(BorrowedFiles(Glob(rule["files"]), rule["key"], tuple(rule["gpus"])))
+    if reader := fields.get("reader"):
+        layout.reader = ReaderRule(
+            reader["name"],
+            reader.get("asks-for-own-path", False),
+            reader.get("variables", {}),
+            [Glob(text) for text in reader.get("shared", ())],
+        )
     return layout
 
 

@@ -34,21 +34,21 @@ class Support(NamedTuple):
     """What is known of a library's runtime.
 
     Attributes:
-        reads: Whether it reads compressed bundles. `likely` means that ROCm 6.2 or later built the
-            library, and that nothing keeps it from meeting an older runtime all the same.
+        reads: Whether it reads compressed bundles. `unlikely` means that a ROCm before 6.2 built
+            the library, and `unknown` that nothing keeps it from meeting such a runtime.
             `wrongly` means that it may load one bundle in place of another.
         runtime: The file or the linked name that tells, or "" if the library links none.
         can_fall_back: Whether kpack's loader can decompress for an older runtime, as on Linux.
     """
 
-    reads: Literal["yes", "likely", "unknown", "no", "wrongly"]
+    reads: Literal["yes", "unknown", "unlikely", "no", "wrongly"]
     runtime: str
     can_fall_back: bool
 
     @property
     def is_safe(self) -> bool:
         """Whether a split compresses the library's packs without being asked to."""
-        return self.reads == "yes" or (self.reads == "likely" and self.can_fall_back)
+        return self.reads == "yes" or (self.reads == "unknown" and self.can_fall_back)
 
     @property
     def is_ruled_out(self) -> bool:
@@ -57,7 +57,7 @@ class Support(NamedTuple):
     @property
     def may_be_too_old(self) -> bool:
         """Whether compressing would make the library need a newer ROCm than it may have."""
-        return self.reads in ("likely", "unknown") and bool(self.runtime)
+        return self.reads in ("unknown", "unlikely") and bool(self.runtime)
 
 
 def compression_support(binary: FatBinary, inventory: Inventory[object]) -> Support:
@@ -81,8 +81,8 @@ def compression_support(binary: FatBinary, inventory: Inventory[object]) -> Supp
         return Support("yes", linked, on_linux)
     if major is not None and major < _FIRST[0]:
         return Support("no", linked, on_linux)
-    is_likely = (built_with_rocm(binary) or (0, 0)) >= _FIRST
-    return Support("likely" if is_likely else "unknown", linked, on_linux)
+    is_early = (built_with_rocm(binary) or _FIRST) < _FIRST
+    return Support("unlikely" if is_early else "unknown", linked, on_linux)
 
 
 def _may_be(path: str, linked: str) -> bool:

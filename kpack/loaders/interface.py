@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
 
 from kpack.binary.fatbin import FatBinary
+from kpack.binary.image import Image
 from kpack.diagnostics.notices import Notice
 from kpack.formats.bundle import Bundle
 from kpack.formats.code_objects import Code
@@ -35,6 +36,33 @@ class Pack(Protocol):
         """The code objects, by entry name and then by target."""
 
 
+class Reader(NamedTuple):
+    """A library that reads a moved database. `ReaderNote` explains the fields.
+
+    Attributes:
+        loader_path: Where its loader goes, unless splitting the library decides that.
+    """
+
+    image: Image
+    imports: tuple[str, ...]
+    variables: tuple[tuple[str, str], ...]
+    loader_path: str
+
+
+class MovedDatabase(NamedTuple):
+    """One library's kernel database, which goes into a folder of the release's own.
+
+    Attributes:
+        files: Its members, the shared ones too.
+        folders: The folders, below site-packages, that have no other files.
+    """
+
+    library: str
+    files: tuple[str, ...]
+    folders: tuple[str, ...]
+    readers: Mapping[str, Reader]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SplitRequest:
     """One wheel whose device code is to go into packs.
@@ -42,7 +70,8 @@ class SplitRequest:
     Attributes:
         inventory: The fat wheel.
         writer: Compresses the new files.
-        root: The folder, below site-packages, that gets the folder of packs.
+        root: The value of `--overlay-root`: a folder, below site-packages, for the folder of packs.
+        databases: The kernel databases whose readers the loader is to redirect.
         release_tag: Makes the tag in a pack's file name from hashes of its code. The tag differs
             between releases.
         chosen: The GPUs to keep, or None for all.
@@ -55,7 +84,8 @@ class SplitRequest:
 
     inventory: Inventory[Wheel]
     writer: Writer
-    root: str
+    root: str | None
+    databases: Sequence[MovedDatabase]
     release_tag: Callable[[Iterable[str]], str]
     chosen: tuple[str, ...] | None
     level: int
@@ -80,10 +110,17 @@ class PackedCode(Protocol):
 
 
 class SplitCode(NamedTuple):
-    """The result of a split: rewritten and added files by member name, and the code for packs."""
+    """The result of a split.
+
+    Attributes:
+        files: The rewritten and added files, by member name.
+        code: The code for packs.
+        new_names: The new name of each member of a moved database.
+    """
 
     files: Mapping[str, PendingMember]
     code: PackedCode
+    new_names: Mapping[str, str] = {}
 
 
 class Splitter(ABC):

@@ -80,6 +80,8 @@ class _HostFiles:
 
     def __init__(self) -> None:
         self.databases: dict[str, Database] = {}
+        self.at_fixed_paths: set[str] = set()
+        self.staying: set[Database] = set()
         # The database files that every host has, with the same bytes.
         self.common: dict[str, ReadyMember] = {}
         self.licences: list[ReadyMember] = []
@@ -92,6 +94,8 @@ class _HostFiles:
         self.code_sizes |= sizes
         self.most_bytes_of_one_host = max(self.most_bytes_of_one_host, sum(sizes.values()))
         self.databases |= contents.databases
+        self.at_fixed_paths.update(contents.at_fixed_paths)
+        self.staying.update(contents.staying)
         if is_first:
             self.common = {name: contents.items[name] for name in contents.databases}
             self.licences = _licences(contents.items, host.wheel.dist_info)
@@ -178,6 +182,8 @@ def _add_databases(
     for database in set(gathered.databases.values()):
         readers[database] = [gpu for gpu in database.gpus if gpu in gpus]
         keys[database] = database_key(database, readers[database], options.registry)
+    for database in gathered.staying:
+        shares.fixed_files[f"{database.library}/{database.key}"] = None
     for name, database in gathered.databases.items():
         if options.gpus and not readers[database]:
             leaving.add(name)
@@ -185,7 +191,8 @@ def _add_databases(
             item = gathered.common[name]
             shares.add(keys[database], [item], readers[database], item.member.stored.size)
             shares.has_databases = True
-            shares.fixed_files[f"{database.library}/{database.key}"] = keys[database]
+            if database.library in gathered.at_fixed_paths:
+                shares.fixed_files[f"{database.library}/{database.key}"] = keys[database]
             leaving.add(name)
         else:
             differing.append(name)

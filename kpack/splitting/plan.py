@@ -1,8 +1,6 @@
 """Plan one wheel's split: which wrappers get a marker, and which bundles go into packs."""
 
 import posixpath
-import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -28,6 +26,7 @@ from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import counted
+from kpack.splitting.databases import DatabasePlan, database_warnings, plan_databases
 from kpack.splitting.measuring import wheel_sizes
 from kpack.splitting.naming import release_tag
 from kpack.splitting.options import SplitOptions
@@ -54,6 +53,7 @@ class SplitPlan:
         chosen: The GPUs that the user chose, if any. The code of other GPUs is then dropped.
         binaries: For each binary that changes, the bundles that go into packs.
         left_whole: Why each of the other binaries cannot be split.
+        databases: Where its kernel databases go.
         layout: Which of its GPUs share a pack, with all else that is settled for its release.
         oldest_runtime: The oldest ROCm that loads the outputs, if the input takes an older one.
     """
@@ -62,6 +62,7 @@ class SplitPlan:
     chosen: tuple[str, ...] | None
     binaries: Mapping[str, MovingBundles]
     left_whole: Mapping[str, str]
+    databases: DatabasePlan
     layout: Layout
     oldest_runtime: str | None
     splitter: Splitter
@@ -83,13 +84,14 @@ def plan_split(
 ) -> SplitPlan:
     """Choose the binaries to split, and their packs. `kept` is what the release has settled."""
     gpus = choice.gpus or inventory.gpus
-    request = _request(inventory, choice, options, writer)
+    databases = plan_databases(inventory, options, writer.scratch)
+    request = _request(inventory, choice, databases, options, writer)
     splitter = options.loader.splitter(request, writer)
     binaries, left_whole = movable_code(inventory, choice.gpus)
 
     size = sum(inventory.binaries[name].unpacked_size for name in binaries)
     writer.workers.begin(f"packing {inventory.wheel.name.distribution}", size)
-    sizes = wheel_sizes(inventory, binaries, inventory.databases, gpus)
+    sizes = wheel_sizes(inventory, binaries, databases.leaving(inventory), gpus)
     processors = request.kept_processors()
     sizes = replace(sizes, code={name: n for name, n in sizes.code.items() if name in processors})
     measure = partial(splitter.measure, binaries)
@@ -105,23 +107,30 @@ def plan_split(
     oldest_runtime = options.loader.oldest_runtime if binaries else None
     if any(support.may_be_too_old for support in forced.values()):
         oldest_runtime = FIRST_WITH_COMPRESSION
-    plan = SplitPlan(gpus, choice.gpus, binaries, left_whole, layout, oldest_runtime, splitter, ())
+    plan = SplitPlan(
+        gpus, choice.gpus, binaries, left_whole, databases, layout, oldest_runtime, splitter, ()
+    )
     return replace(plan, notices=(*choice.notices, *_warnings(inventory, plan, forced, options)))
 
 
 def _request(
-    inventory: Inventory[Wheel], choice: Choice, options: SplitOptions, writer: Writer
+    inventory: Inventory[Wheel],
+    choice: Choice,
+    databases: DatabasePlan,
+    options: SplitOptions,
+    writer: Writer,
 ) -> SplitRequest:
     compressed = {
         name
         for name, binary in inventory.fat_libraries.items()
         if options.compress or compression_support(binary, inventory).is_safe
     }
-    level = options.compression_level
+    level, root = options.compression_level, options.overlay_root
     return SplitRequest(
         inventory=inventory,
         writer=writer,
-        root=_overlay_root(inventory, options.overlay_root),
+        root=root and given_overlay_root(inventory.wheel, root),
+        databases=databases.moved,
         release_tag=partial(release_tag, inventory.wheel.name, options),
         chosen=choice.gpus,
         level=writer.zstd_level if level is None else level,
@@ -173,6 +182,7 @@ def _warnings(
             yield from _spirv_notes(name, plan.binaries[name])
     if plan.binaries or inventory.databases:
         yield from gpu_warnings.missing_tensile_files(inventory, plan.gpus)
+    yield from database_warnings(plan.databases, inventory, plan.gpus, options)
     for name, support in forced.items():
         yield from compression_warnings(name, support)
     if plan.binaries:
@@ -216,24 +226,6 @@ def _refuse_unusable_name(wheel: Wheel, options: SplitOptions) -> None:
             f"{wheel.path.name}: METADATA and the file name disagree on the name or version",
             "no installer could match the device wheels to this host",
         )
-
-
-def _overlay_root(inventory: Inventory[Wheel], given: str | None) -> str:
-    """Choose the folder for the packs: by default, the package with the most device code."""
-    if given is not None:
-        return given_overlay_root(inventory.wheel, given)
-    members = inventory.wheel.members
-    total: Counter[str] = Counter()
-    device: Counter[str] = Counter()
-    for name, member in members.items():
-        top, slash, _ = (installed_path(name) or "").partition("/")
-        if slash:
-            total[top] += member.size + 1
-        if slash and name in inventory.binaries:
-            device[top] += member.size
-    # auditwheel's NAME.libs is used only if there is no real package.
-    packages = [top for top in total if re.fullmatch(r"\w+(\.libs)?", top)]
-    return max(packages, key=lambda top: ("." not in top, device[top], total[top]), default="")
 
 
 def given_overlay_root(wheel: Wheel, given: str) -> str:

@@ -3,7 +3,7 @@
 The wheels' metadata depends on the whole release, so it is written later, from what is kept here.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
@@ -13,12 +13,13 @@ from kpack.errors import KpackError
 from kpack.gpus.databases import Database
 from kpack.io.session import Session
 from kpack.io.streams import sha256
-from kpack.loaders.interface import PackedCode
+from kpack.loaders.interface import PackedCode, SplitCode
 from kpack.output.delivery import record_notes
-from kpack.output.writer import ReadyMember, Writer
+from kpack.output.writer import ReadyMember, Writer, renamed
 from kpack.results import Layout
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
+from kpack.splitting.databases import long_path_notes
 from kpack.splitting.exclusion import excluded_in
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.plan import SplitPlan, check_wheel, plan_split
@@ -45,11 +46,15 @@ class PreparedFiles:
 
     Attributes:
         items: Every member, compressed, with the binaries rewritten.
-        databases: The members that are kernel database files, which only some GPUs need.
+        databases: The members that are kernel database files for device wheels.
+        at_fixed_paths: The libraries whose database files keep their paths there.
+        staying: The kinds of database file that stay in the host.
     """
 
     items: Mapping[str, ReadyMember]
     databases: Mapping[str, Database]
+    at_fixed_paths: Collection[str]
+    staying: Collection[Database]
     code: PackedCode
 
 
@@ -174,13 +179,15 @@ def _prepare(
     """Rewrite and compress the wheel as `plan` says."""
     wheel, workers = inventory.wheel, writer.workers
     digests = [workers.submit(sha256, file.chunks()) for file in wheel.input_files]
-    files, code = plan.splitter.split(plan.binaries, plan.layout.packs)
-    contents = PreparedFiles(writer.carry(inventory, files), inventory.databases, code)
+    split = plan.splitter.split(plan.binaries, plan.layout.packs)
+    contents = _compressed_files(inventory, plan, split, writer)
 
-    has_device_files = bool(plan.binaries or inventory.databases)
+    has_lost_files = any(name not in contents.items for name in inventory.databases)
+    has_device_files = bool(plan.binaries or contents.databases or has_lost_files)
     if_copied = []
     if not has_device_files:
         if_copied = [*record_notes(inventory, True), gpu_warnings.copied_unchanged(inventory)]
+    rewritten = [*plan.binaries, *(name for db in plan.databases.moved for name in db.readers)]
     stamp_file = wheel.dist_info + "WHEEL"
     return PreparedWheel(
         wheel=replace(wheel, members={stamp_file: wheel.members[stamp_file]}),
@@ -194,13 +201,36 @@ def _prepare(
         source_sha256=tuple(sorted(digest.result().hex() for digest in digests)),
         left_whole=plan.left_whole,
         oldest_runtime=plan.oldest_runtime,
-        rewritten=tuple(files),
+        rewritten=tuple(split.files),
         excluded=tuple(sorted(excluded_in(wheel, options.exclude))),
         contents=writer.scratch.park(contents),
         scratch_bytes=0,
-        notices=(*record_notes(inventory), *plan.notices, *stale_hash_notes(wheel, plan.binaries)),
+        notices=(
+            *record_notes(inventory),
+            *plan.notices,
+            *long_path_notes(wheel, split.new_names),
+            *stale_hash_notes(wheel, rewritten),
+        ),
         notices_if_copied=(*if_copied, *plan.notices),
     )
+
+
+def _compressed_files(
+    inventory: Inventory[Wheel], plan: SplitPlan, split: SplitCode, writer: Writer
+) -> PreparedFiles:
+    leaving, staying, dropped = plan.databases.leaving(inventory), set(), set()
+    for name, database in inventory.databases.items():
+        if name in leaving:
+            continue
+        staying.add(database)
+        if plan.chosen and set(plan.chosen).isdisjoint(database.gpus):
+            dropped.add(name)
+    items = {}
+    for name, item in writer.carry(inventory, split.files, dropped).items():
+        name = split.new_names.get(name, name)
+        items[name] = renamed(item, name)
+    databases = {split.new_names.get(name, name): found for name, found in leaving.items()}
+    return PreparedFiles(items, databases, plan.databases.at_fixed_paths, staying, split.code)
 
 
 def _build_id(inventory: Inventory[Wheel]) -> str:

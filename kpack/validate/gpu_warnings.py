@@ -204,12 +204,17 @@ def rewrite_notes(name: str, binary: FatBinary) -> list[Notice]:
     """Return notices of what rewriting the binary `name` drops, or has to keep."""
     notices = []
     if binary.image.signed:
-        message = f"{name} loses its Authenticode signature; sign it afterwards"
-        notices.append(notice("signature-dropped", message))
+        notices.append(signature_dropped(name))
     if size := sum(map(len, binary.pinned)):
         kept = f"kept {counted(size, 'byte')} of device code"
         notices.append(notice("code-kept", f"{name}: {kept} that may be used without a wrapper"))
     return notices
+
+
+def signature_dropped(name: str) -> Notice:
+    return notice(
+        "signature-dropped", f"{name} loses its Authenticode signature; sign it afterwards"
+    )
 
 
 def left_whole(name: str, reason: str) -> Notice:

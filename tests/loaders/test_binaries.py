@@ -33,10 +33,12 @@ def test_a_released_loader_changes_only_with_its_generation():
 
 
 @pytest.mark.parametrize(("name", "newest"), [("x86_64", "2.2.5"), ("aarch64", "2.17")])
-def test_they_need_only_the_oldest_c_library_and_export_one_name(name, newest):
+def test_they_need_only_the_oldest_c_library_and_export_only_names_of_their_own(name, newest):
     elf = ELFFile(io.BytesIO((build.BINARIES / f"linux-{name}.so").read_bytes()))
     needs = elf.get_section_by_name(".gnu.version_r").iter_versions()
     versions = {(need.name, one.name) for need, versions in needs for one in versions}
     assert versions == {(library, f"GLIBC_{newest}") for library in ("libc.so.6", "libdl.so.2")}
     symbols = elf.get_section_by_name(".dynsym").iter_symbols()
-    assert [one.name for one in symbols if one["st_shndx"] != "SHN_UNDEF"] == [ENTRY_POINT]
+    exported = {symbol.name for symbol in symbols if symbol["st_shndx"] != "SHN_UNDEF"}
+    replaced = ("dladdr", "dladdr1", "dl_iterate_phdr", "getenv", "secure_getenv")
+    assert exported == {ENTRY_POINT, *(f"{ENTRY_POINT}_{name}" for name in replaced)}

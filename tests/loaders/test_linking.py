@@ -52,67 +52,56 @@ def split(folder, content, neighbours=()):
 
 
 @pytest.mark.parametrize(
-    ("kind", "before", "after"),
+    ("kind", "before", "added"),
     [
-        (None, "", "$ORIGIN"),
-        (RPATH, "/opt/rocm/lib", "/opt/rocm/lib:$ORIGIN"),
-        (RUNPATH, "/opt/rocm/lib", "/opt/rocm/lib:$ORIGIN"),
-        (RUNPATH, "", "$ORIGIN"),
-        (RUNPATH, "/a:", "/a::$ORIGIN"),
-        (RUNPATH, "$ORIGIN:/a", "$ORIGIN:/a"),
-        (RPATH, "/a:${ORIGIN}/./", "/a:${ORIGIN}/./"),
-        (RUNPATH, "$ORIGINAL:$ORIGIN/$LIB", "$ORIGINAL:$ORIGIN/$LIB:$ORIGIN"),
-        (RUNPATH, "$ORIGIN/gone/..", "$ORIGIN/gone/..:$ORIGIN"),
+        (None, "", "$ORIGIN/_kpack"),
+        (RPATH, "/opt/rocm/lib", ":$ORIGIN/_kpack"),
+        (RUNPATH, "/opt/rocm/lib", ":$ORIGIN/_kpack"),
+        (RUNPATH, "", "$ORIGIN/_kpack"),
+        (RUNPATH, "/a:", ":$ORIGIN/_kpack"),
+        (RUNPATH, "$ORIGIN:/a", ""),
+        (RPATH, "/a:${ORIGIN}/./", ""),
+        (RPATH, "$ORIGIN/../../demo.libs", ":$ORIGIN/_kpack"),
+        (RUNPATH, "$ORIGINAL:$ORIGIN/$LIB", ":$ORIGIN/_kpack"),
+        (RUNPATH, "$ORIGIN/gone/..", ":$ORIGIN/_kpack"),
     ],
 )
-def test_the_run_path_keeps_its_kind_and_its_order(tmp_path, kind, before, after):
-    assert split(tmp_path, with_run_path(kind, before)) == ({kind or RPATH: [after]}, "demo/lib")
+def test_the_run_path_gains_only_kpacks_own_folder(tmp_path, kind, before, added):
+    strings, folder = split(tmp_path, with_run_path(kind, before), ["demo.libs/libz.so.1"])
+    assert strings == {kind or RPATH: [before + added]}
+    assert folder == ("demo/lib/_kpack" if added else "demo/lib")
 
 
-@pytest.mark.parametrize(
-    ("kind", "text", "neighbour", "folder"),
-    [
-        (RUNPATH, "/a", "demo/lib/libstub.so", "demo/lib/_kpack"),
-        (RUNPATH, "/a", "demo/lib/glibc-hwcaps/x86-64-v3/libstub.so", "demo/lib/_kpack"),
-        (RUNPATH, "/a", "demo/lib/tls/x86_64/libstub.so", "demo/lib/_kpack"),
-        (RUNPATH, "/a", "demo-1.0.data/platlib/demo/lib/libstub.so", "demo/lib/_kpack"),
-        (RUNPATH, "/a", "demo/lib/libnuma.so.1", "demo/lib"),
-        (RPATH, "/a", "demo/lib/libnuma.so.1", "demo/lib/_kpack"),
-        (None, "", "demo/lib/libnuma.so.1", "demo/lib/_kpack"),
-        (None, "", "demo/lib/_c.cpython-312-x86_64-linux-gnu.so", "demo/lib"),
-        (None, "", "demo/libstub.so", "demo/lib"),
-        (RPATH, "$ORIGIN", "demo/lib/libstub.so", "demo/lib"),
-        (RPATH, "$ORIGIN/../lib", "demo/lib/libstub.so", "demo/lib"),
-        (RPATH, "$ORIGIN/../../demo.libs", "demo/lib/libstub.so", "demo.libs"),
-        (RPATH, "$ORIGIN/../../torch/lib", "demo/lib/libstub.so", "demo/lib/_kpack"),
-    ],
-)
-def test_the_loaders_folder_exposes_no_other_library(tmp_path, kind, text, neighbour, folder):
-    content = with_run_path(kind, text)
-    strings, found = split(tmp_path, content, [neighbour, "demo.libs/libz.so.1"])
-    assert found == folder
-    if folder != "demo/lib":
-        added = [] if folder == "demo.libs" else ["$ORIGIN/_kpack"]
-        assert strings == {kind or RPATH: [":".join(filter(None, [text, *added]))]}
+def test_a_folder_that_is_searched_already_does_if_kpacks_is_taken(tmp_path):
+    content = with_run_path(RPATH, "$ORIGIN/../../demo.libs")
+    found = split(tmp_path, content, ["demo/lib/_kpack/libstub.so", "demo.libs/libz.so.1"])
+    assert found == ({RPATH: ["$ORIGIN/../../demo.libs"]}, "demo.libs")
 
 
-def test_a_library_that_calls_dlopen_may_ask_for_any_neighbour(tmp_path):
-    content = with_run_path(RUNPATH, "/a").replace(b"__gmon_start__", b"dlopen".ljust(14, b"\0"))
-    assert split(tmp_path / "alone", content)[1] == "demo/lib"
-    assert split(tmp_path, content, ["demo/lib/plugin.so"])[1] == "demo/lib/_kpack"
+@runs_fixtures
+@pytest.mark.parametrize("name", ["plain.so", "lld.so", "private-unwrapped-last.so"])
+@pytest.mark.parametrize("is_from_this_wheel", [True, False])
+def test_a_neighbour_is_not_loaded_in_place_of_a_dependency(tmp_path, name, is_from_this_wheel):
+    """The library needs libstub.so from LD_LIBRARY_PATH. The one beside it would not load."""
+    neighbour = {"demo/lib/libstub.so": b"not a library"}
+    fat = wheel_of(tmp_path, name, LIBRARY, neighbour if is_from_this_wheel else {})
+    other = make_wheel(tmp_path, neighbour, name="other")
+    site = unpack([*paths(kpack.split(fat, tmp_path / "out")), other], tmp_path / "site")
+    assert (site / LIBRARY).read_bytes() != binary(name)
+    assert record_library(site / LIBRARY).bundles == fat_bundles(binary(name))
 
 
 def test_verify_finds_a_loader_whose_folder_exposes_a_library(tmp_path, out, monkeypatch):
     fat = wheel_of(tmp_path, path=LIBRARY, files={"demo/lib/libstub.so": binary("libstub.so")})
     with monkeypatch.context() as patch:
-        patch.setattr(LoaderPlaces, "folders_for", lambda *_: ["."])
+        patch.setattr(LoaderPlaces, "for_split", lambda *_: ["libkpack3_demo.so.1"])
         kpack.split(fat, out)
     (finding,) = kpack.verify(out, against=fat).findings
     assert "may find other libraries" in finding.message
 
 
 def test_a_library_is_left_whole_if_no_folder_is_safe(tmp_path, out):
-    files = dict.fromkeys(["demo/lib/libstub.so", "demo/lib/_kpack/libstub.so"], b"")
+    files = dict.fromkeys(["demo/lib/fklv/libstub.so", "demo/lib/_kpack/libstub.so"], b"")
     result = kpack.split(wheel_of(tmp_path, path=LIBRARY, files=files), out)
     assert "no folder can hold kpack's loader" in warnings_of(result)
 

@@ -78,7 +78,7 @@ def shrink(
     sections[code.index] = sections[code.index]._replace(size=size)
     if as_marker:
         end = headers.content_end
-        names = _rename(headers, sections, {code.index: MARKER_NAME}, end - shift)
+        names = rename(headers, sections, {code.index: MARKER_NAME}, end - shift)
         edits.append(Edit(end, 0, names))
     edits.append(Edit.overwrite(headers.file.shoff, encode_sections(sections)))
 
@@ -106,7 +106,7 @@ def _cut(headers: ElfHeaders, code: Section, size: int) -> _Cut:
     has_tail = host.offset + host.file_size > code_end
     table, table_room = None, 0
     if has_tail or headers.file.phoff >= code_end:
-        table = _table_segment(headers, host, code.address + size, kept_end)
+        table = table_segment(headers, host, code.address + size, kept_end)
         if table.address + table.memory_size > code.end // page * page:
             return nothing_goes
         table_room = table.offset + table.file_size - kept_end
@@ -149,7 +149,7 @@ def _pieces(
     return [head, table]
 
 
-def _table_segment(headers: ElfHeaders, host: Segment, address: int, offset: int) -> Segment:
+def table_segment(headers: ElfHeaders, host: Segment, address: int, offset: int) -> Segment:
     """Return a segment for the program headers, after one that ends at `address` and `offset`.
 
     GNU strip moves it up against that segment without aligning it, so the gap between the two must
@@ -207,7 +207,7 @@ def _page(loads: list[Segment]) -> int:
     return max([PAGE, *(load.alignment for load in loads)])
 
 
-def _rename(
+def rename(
     headers: ElfHeaders, sections: list[SectionHeader], names: dict[int, str], offset: int
 ) -> bytes:
     """Give `sections` new names, and return the longer name table that belongs at `offset`."""
@@ -239,7 +239,7 @@ def extend(data: Data, headers: ElfHeaders, code: Data, edits: list[Edit]) -> Da
         offset = align_up(end, _page(headers.loads))
         segments = [row for row in segments if row.type != PT_PHDR]
     load = first.placed(offset, address, code.size)._replace(flags=PF_R)
-    table = _table_segment(
+    table = table_segment(
         replace(headers, segments=segments), load, address + code.size, offset + code.size
     )
     last_load = max(number for number, row in enumerate(segments) if row.type == PT_LOAD)
@@ -279,4 +279,4 @@ def _with_code_section(
     )
     sections.append(code)
     names_offset = table_offset + len(sections) * SECTION.size
-    return sections, _rename(headers, sections, new_names, names_offset)
+    return sections, rename(headers, sections, new_names, names_offset)

@@ -59,7 +59,7 @@ def plan(
     if len(found) != 1:
         raise KpackError(f"it does not import {REGISTER}")
     number, old_name, kind = found[0]
-    dynamic = DynamicSection(data, _only(tables, SHT_DYNAMIC), strings)
+    dynamic = DynamicSection(data, dynamic_section(tables), strings)
 
     new = _new_strings(link, run_path)
     if link.is_short:
@@ -71,14 +71,19 @@ def plan(
     else:
         start, table = names.size, Joined([names, new.text])
         result = _move_strings(tables, dynamic, symbols.link, table, address, offset, link)
-    # Weak, because the import keeps the runtime's symbol version, which a linker would insist on.
-    renamed = _NAME_AND_KIND.pack(start + new.function, _STB_WEAK << 4 | kind & 15)
-    result.edits.append(Edit.overwrite(symbols.offset + number * _SYMBOL.size, renamed))
+    result.edits.append(renaming(symbols, number, start + new.function, kind))
     result.edits.append(dynamic.add(DT_NEEDED, start + new.library))
     if new.run_path is not None:
         tag = DT_RPATH if run_path.is_inherited else DT_RUNPATH
         result.edits.append(dynamic.set(tag, start + new.run_path))
     return result
+
+
+def renaming(symbols: SectionHeader, number: int, name: int, kind: int) -> Edit:
+    """Give an import the string at `name`. `kind` is its type and binding."""
+    # Weak, because the import keeps its old symbol version, which a linker would insist on.
+    renamed = _NAME_AND_KIND.pack(name, _STB_WEAK << 4 | kind & 15)
+    return Edit.overwrite(symbols.offset + number * _SYMBOL.size, renamed)
 
 
 def _new_strings(link: Link, run_path: RunPath) -> _NewStrings:
@@ -102,6 +107,10 @@ def _only(tables: ElfHeaders, section_type: int) -> SectionHeader:
     if len(found) != 1:
         raise KpackError("it is not linked dynamically")
     return found[0]
+
+
+def dynamic_section(tables: ElfHeaders) -> SectionHeader:
+    return _only(tables, SHT_DYNAMIC)
 
 
 def symbol_tables(tables: ElfHeaders) -> tuple[SectionHeader, SectionHeader]:
@@ -144,7 +153,7 @@ def _move_strings(
     against the last section before it, and does not align it. So the table takes the padding too,
     and is whole pages long if there is room: patchelf may move it away before strip runs.
     """
-    old, page = tables.sections[index], _largest_page(tables)
+    old, page = tables.sections[index], largest_page(tables)
     whole_pages = align_up(table.size + _SECTION_PADDING, page)
     edits, skipped, size = [], 0, table.size
     for number, row in enumerate(tables.sections):
@@ -168,7 +177,7 @@ def _move_strings(
     return Redirection(edits, content, span(old.offset, old.size), skipped, whole_pages)
 
 
-def _largest_page(tables: ElfHeaders) -> int:
+def largest_page(tables: ElfHeaders) -> int:
     """Return the size of the largest page of a system on which the file can be loaded."""
     if tables.file.machine == EM_X86_64:
         return PAGE

@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 
 from kpack import limits
-from kpack.binary.image import PAGE, POINTER, Image, Link, Pointer, Redirection, Section
+from kpack.binary.image import PAGE, POINTER, REGISTER, Image, Link, Pointer, Redirection, Section
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe import redirect as pe_redirect
@@ -107,9 +107,9 @@ class Pe(Image):
     def address_for(self, size: int, keep_old: bool) -> int:
         if row := self._reusable_section(size, keep_old):
             return row.address
-        return self._next_address(self.headers.rows[-1])
+        return self.next_address(self.headers.rows[-1])
 
-    def _next_address(self, row: PeSection) -> int:
+    def next_address(self, row: PeSection) -> int:
         return align_up(row.address + (row.memory_size or row.file_size), self._section_alignment)
 
     def _sections_end(self) -> int:
@@ -127,10 +127,7 @@ class Pe(Image):
             rows[index] = old._replace(name=CODE_NAME, memory_size=size, file_size=file_size)
             return self._finish(rows, Edit(old.offset, old.file_size, content), index, edits)
 
-        free = headers.table + len(rows) * pe.SECTION.size
-        fits = free + pe.SECTION.size <= headers.field(pe.HEADERS_SIZE)
-        if not fits or not self.data.slice(free, pe.SECTION.size).is_zero():
-            raise KpackError("its section table has no room for one more section")
+        self.free_section_row()
         address, end = self.address_for(code.size, keep_old), self._sections_end()
         limits.enforce(
             "its size in memory, without --compress,", address + code.size, _LARGEST_IMAGE
@@ -138,8 +135,16 @@ class Pe(Image):
         rows.append(
             PeSection(CODE_NAME, code.size, address, file_size, end, bytes(12), READ_ONLY_DATA)
         )
-        edits = [*edits, self._set(pe.IMAGE_SIZE, self._next_address(rows[-1]))]
+        edits = [*edits, self._set(pe.IMAGE_SIZE, self.next_address(rows[-1]))]
         return self._finish(rows, Edit(end, 0, content), len(rows) - 1, edits)
+
+    def free_section_row(self) -> int:
+        """Return the file offset for one more section header. Raise if there is no room."""
+        free = self.headers.table + len(self.headers.rows) * pe.SECTION.size
+        fits = free + pe.SECTION.size <= self.headers.field(pe.HEADERS_SIZE)
+        if not fits or not self.data.slice(free, pe.SECTION.size).is_zero():
+            raise KpackError("its section table has no room for one more section")
+        return free
 
     def _set(self, field: int, value: int) -> Edit:
         return Edit.overwrite(self.headers.start + field, U32.pack(value))
@@ -182,7 +187,13 @@ class Pe(Image):
         return edited(data, [Edit.overwrite(field, U32.pack(pe.checksum(data, field)))])
 
     def plan_redirect(self, address: int, offset: int, link: Link) -> Redirection:
-        return pe_redirect.plan(self, self.headers, address, link.library, link.function)
+        if len(pe_redirect.read_imports(self, self.headers)[1].get(REGISTER, ())) != 1:
+            raise KpackError(f"it does not import {REGISTER} by name when it is loaded")
+        renames = {REGISTER: link.function}
+        return pe_redirect.plan(self, self.headers, address, link.library, renames)
+
+    def imports(self, function: str) -> bool:
+        return function in pe_redirect.read_imports(self, self.headers)[1]
 
     def offset_fields(self) -> list[int]:
         # Each entry of the debug directory says where in the file its data is.
@@ -216,10 +227,10 @@ class Pe(Image):
             yield "two sections overlap in the file"
         if stored and stored[-1][1] > self.data.size:
             yield "a section runs past the end of the file"
-        if any(self._next_address(first) != second.address for first, second in pairwise(rows)):
+        if any(self.next_address(first) != second.address for first, second in pairwise(rows)):
             yield "its sections do not follow each other in memory"
         image_size = align_up(self.headers.field(pe.IMAGE_SIZE), self._section_alignment)
-        if self._next_address(rows[-1]) > image_size:
+        if self.next_address(rows[-1]) > image_size:
             yield "its image size is too small"
         if self.base >= 1 << 63 or self.data.size >= 1 << 32:
             yield "its image base or its size is impossible"

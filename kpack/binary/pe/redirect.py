@@ -1,14 +1,14 @@
-"""Have Windows fill a PE file's slot for `__hipRegisterFatBinary` from another DLL.
+"""Have Windows fill some of a PE file's slots for imports from another DLL.
 
-Windows works through the import table in order. So the table gains a last row, which names the
-same slot. The runtime's own row stays, and tells the loader which runtime the binary uses.
+Windows works through the import table in order. So the table gains a last row for each, which
+names the same slot. The old rows stay, and tell the loader which HIP runtime the binary uses.
 """
 
+from collections.abc import Mapping
 from struct import Struct
 
-from kpack.binary.image import POINTER, REGISTER, Image, Redirection, read_string
+from kpack.binary.image import POINTER, Image, Redirection, read_string
 from kpack.binary.pe import headers as pe
-from kpack.errors import KpackError
 from kpack.io.data import Edit, Memory
 
 # The addresses of the imports' names, of the DLL's name, and of the slots.
@@ -18,21 +18,32 @@ _BY_ORDINAL = 1 << 63
 
 
 def plan(
-    image: Image, headers: pe.PeHeaders, address: int, library: str, function: str
+    image: Image, headers: pe.PeHeaders, address: int, library: str, renames: Mapping[str, str]
 ) -> Redirection:
-    """Plan the changes to `image`, with the new tables at `address`."""
-    rows, slot = _read_imports(image, headers)
-    # The list of imported names comes first, aligned like a pointer: one entry, then a zero.
+    """Plan the changes to `image`, with the new tables at `address`.
+
+    `renames` has the name in `library` of each function that it is to supply.
+    """
+    rows, slots = read_imports(image, headers)
+    wanted = [(slot, new) for old, new in renames.items() for slot in slots.get(old, ())]
+    names = [bytes(_HINT_BYTES) + new.encode() + b"\0" for _, new in wanted]
+    # The lists of imported names come first, aligned like a pointer: one entry each, then a zero.
     padding = -address % POINTER.size
-    names_at = address + padding
-    rows_at = names_at + 2 * POINTER.size
-    rows_size = len(rows) + 2 * _IMPORT_ROW.size
-    function_at = rows_at + rows_size
-    function_name = bytes(_HINT_BYTES) + function.encode() + b"\0"
+    lists_at = address + padding
+    rows_at = lists_at + 2 * POINTER.size * len(wanted)
+    rows_size = len(rows) + (len(wanted) + 1) * _IMPORT_ROW.size
+    name_at = rows_at + rows_size
+    library_at = name_at + sum(map(len, names))
+    lists = b""
+    for (slot, _), name in zip(wanted, names, strict=True):
+        rows += _IMPORT_ROW.pack(lists_at + len(lists), library_at, slot)
+        lists += POINTER.pack(name_at) + POINTER.pack(0)
+        name_at += len(name)
     tables = [
-        bytes(padding) + POINTER.pack(function_at) + POINTER.pack(0),
-        rows + _IMPORT_ROW.pack(names_at, function_at + len(function_name), slot),
-        bytes(_IMPORT_ROW.size) + function_name + library.encode() + b"\0",
+        bytes(padding) + lists,
+        rows + bytes(_IMPORT_ROW.size),
+        *names,
+        library.encode() + b"\0",
         bytes(POINTER.size - padding),  # so that the size does not depend on the address
     ]
     directory = headers.directory_offset(pe.IMPORTS)
@@ -40,10 +51,10 @@ def plan(
     return Redirection([edit], Memory(b"".join(tables)), range(0))
 
 
-def _read_imports(image: Image, headers: pe.PeHeaders) -> tuple[bytes, int]:
-    """Return the rows of the import table, and the address of the slot for `REGISTER`."""
+def read_imports(image: Image, headers: pe.PeHeaders) -> tuple[bytes, dict[str, list[int]]]:
+    """Return the rows of the import table, and the addresses of each function's slots."""
     address, _ = headers.directory(pe.IMPORTS)
-    rows, slots = b"", []
+    rows, slots = b"", dict[str, list[int]]()
     while address:
         row = image.view(address + len(rows)).read(0, _IMPORT_ROW.size)
         names, dll_name, first_slot = _IMPORT_ROW.unpack(row)
@@ -52,9 +63,8 @@ def _read_imports(image: Image, headers: pe.PeHeaders) -> tuple[bytes, int]:
         rows += row
         position = 0
         while names and (name := image.view(names).unpack(POINTER, position)[0]):
-            if name < _BY_ORDINAL and read_string(image.view(name + _HINT_BYTES)) == REGISTER:
-                slots.append(first_slot + position)
+            if name < _BY_ORDINAL:
+                function = read_string(image.view(name + _HINT_BYTES))
+                slots.setdefault(function, []).append(first_slot + position)
             position += POINTER.size
-    if len(slots) != 1:
-        raise KpackError(f"it does not import {REGISTER} by name when it is loaded")
-    return rows, slots[0]
+    return rows, slots

@@ -11,8 +11,10 @@ from kpack.commands.inspect.results import Estimate
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.io.scratch import Scratch
 from kpack.io.session import Session
 from kpack.loaders.compression import compression_support
+from kpack.loaders.native.databases import movable_databases
 from kpack.release.layout import Processors, Rules, device_download, measure_and_plan
 from kpack.release.sampling import compressed_sizes
 from kpack.results import Layout
@@ -78,7 +80,7 @@ def estimate(
     if not code.shares and not inventory.databases:
         return (), None
     saving = _host_saving(wheel, _libraries(inventory), contents, shares)
-    by_target, by_default, alone = _after_split(inventory, code, saving)
+    by_target, by_default, alone = _after_split(inventory, code, saving, session.scratch)
     estimates = tuple(
         Estimate(
             gpu,
@@ -96,7 +98,7 @@ def _libraries(inventory: Inventory[Wheel]) -> dict[str, FatBinary]:
 
 
 def _after_split(
-    inventory: Inventory[Wheel], code: _Code, host_saving: float
+    inventory: Inventory[Wheel], code: _Code, host_saving: float, scratch: Scratch
 ) -> tuple[dict[str, float], dict[str, float], dict[str, float]]:
     """Estimate each GPU's download with `--by target` and with no flag.
 
@@ -112,7 +114,9 @@ def _after_split(
         return {pack: round(sizes[pack] + code.now(plain, pack)) for pack in packs}
 
     binaries, _ = movable_code(inventory, None)
-    sizes = wheel_sizes(inventory, binaries, inventory.databases, inventory.gpus)
+    _, staying = movable_databases(inventory, (), scratch)
+    leaving = {name: db for name, db in inventory.databases.items() if db.library not in staying}
+    sizes = wheel_sizes(inventory, binaries, leaving, inventory.gpus)
     rules = Rules(inventory.registry)
     default, sizes = measure_and_plan(sizes, measure, rules, Layout())
     by_target, sizes = measure_and_plan(sizes, measure, replace(rules, by="target"), Layout())

@@ -50,6 +50,6 @@ def _device_requirements(wheels: WheelSet) -> list[tuple[str, str]]:
         bringing = [extra for extra, brought in wheels.extras.brings.items() if project in brought]
         for own_extra, requirement in device.metadata.requirements():
             is_host = canonicalize_name(requirement.name) == wheels.host.name.project
-            if own_extra is None and not (is_host or wheels.extras.is_device_wheel(requirement)):
+            if own_extra is None and not (is_host or wheels.extras.is_of_the_release(requirement)):
                 fields += [under_extra(str(requirement), extra) for extra in bringing]
     return fields

@@ -18,6 +18,8 @@ from kpack.loaders.lookup import (
     support_files,
     unused_entries,
 )
+from kpack.loaders.native.additions import HostLinks
+from kpack.loaders.native.readers import LinkedReader, linked_readers
 from kpack.release.wheel_sets import WheelSet
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
@@ -37,6 +39,7 @@ class MergePlan:
         gpus: The GPUs that the merged wheel supports.
         partial: Whether other GPUs' code is missing: left out by `split`, or in wheels not given.
         binaries: The kernels that go back into each split binary.
+        readers: The libraries whose database goes back to its place.
         dropped: The packs and the loader, which the merged wheel does not need.
     """
 
@@ -44,6 +47,7 @@ class MergePlan:
     gpus: tuple[str, ...]
     partial: bool
     binaries: Mapping[str, KernelsByWrapper]
+    readers: Mapping[str, LinkedReader]
     dropped: frozenset[str]
     notices: tuple[Notice, ...]
 
@@ -92,8 +96,9 @@ def plan_merge(
         without = counted(len(missing), "device wheel")
         notices.append(notice("partial", f"without {without}, it serves only {', '.join(gpus)}"))
     partial = bool(missing) or bool(manifest and manifest.partial)
-    dropped = frozenset({*packs, *support_files(split)})
-    return MergePlan(wheels, gpus, partial, binaries, dropped, tuple(notices))
+    readers = linked_readers(host, scratch)
+    dropped = frozenset({*packs, *support_files(split), *HostLinks.of({}, readers).loaders})
+    return MergePlan(wheels, gpus, partial, binaries, readers, dropped, tuple(notices))
 
 
 def _open_packs(

@@ -16,6 +16,7 @@ from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders import loader_of_binary
 from kpack.loaders.native import additions
+from kpack.loaders.native.readers import fat_names, unlinked
 from kpack.output.writer import Draft, PendingMember, Writer, renamed
 from kpack.scan.inventory import Inventory
 from kpack.wheels import entry_points
@@ -40,12 +41,17 @@ def draft_merged(
     bundles = build_bundles(wanted, level, host.registry, session)
     writer.workers.begin(f"packing {name.distribution}", sum(b.size for b in bundles.values()))
     pending = {binary: _start(binary, host, bundles, writer) for binary in plan.binaries}
+    for reader in plan.readers.keys() - pending.keys():
+        with located(wheel.members[reader].place):
+            restored = unlinked(plan.readers[reader].image)
+        pending[reader] = writer.start(reader, wheel.members[reader].stamp, restored)
 
     dropped = {*plan.dropped, wheel.dist_info + manifest.FILE_NAME}
     if plan.wheels.extras.has_added_variant:
         dropped.add(wheel.dist_info + variant.FILE_NAME)
     files = {"METADATA": merged_metadata(plan.wheels).encode()}
-    if additions.markers_with_additions({name: host.binaries[name] for name in plan.binaries}):
+    links = additions.HostLinks.of({n: host.binaries[n] for n in plan.binaries}, plan.readers)
+    if links.markers:
         own = additions.own_entry_points(wheel)
         dropped.update(name for name in wheel.members if additions.is_addition(name, wheel))
         if own is not None:
@@ -57,6 +63,8 @@ def draft_merged(
         for member in device.wheel.payload:
             if member.name not in dropped:
                 items.append(renamed(carried[member.name], under_distribution(member.name, name)))
+    old_names = fat_names((item.member.name for item in items), links.readers.values())
+    items = [renamed(item, old_names.get(item.member.name, item.member.name)) for item in items]
     if plan.partial:
         files[manifest.FILE_NAME] = Manifest("thinned", plan.gpus, partial=True).encode()
     members = writer.finish(items, wheel.dist_info, files, wheel.new_stamp)

@@ -30,6 +30,7 @@ from kpack.loaders.interface import (
 from kpack.loaders.native.faults import release_faults
 from kpack.loaders.native.library import link_of
 from kpack.loaders.native.listings import packs_opened
+from kpack.loaders.native.readers import unlinked
 from kpack.loaders.native.splitter import FinishedPacks, NativeSplitter
 from kpack.output.writer import Writer
 
@@ -103,6 +104,7 @@ class NativeLoader(Loader[NativeMarker]):
 
     def detached(self, binary: FatBinary) -> FatBinary:
         marker, address = _only_marker(binary)
+        binary = _with_bytes(binary, unlinked(binary.image))
         room = span(address + len(marker.text()), marker.room)
         link = link_of(marker)
         restored = _with_bytes(binary, redirect.restored(binary.image, room, link))

@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator
 
 from kpack import limits
+from kpack.binary.image import Image
 from kpack.formats.manifest import Manifest
 from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, parse_target_id
@@ -15,26 +16,29 @@ from kpack.loaders.native.library import is_released, loader_path_of
 from kpack.loaders.native.listings import majors_of, users_by_processor
 from kpack.wheels.members import Member
 from kpack.wheels.names import installed_folder, installed_like, relative_path
+from kpack.wheels.reader import Wheel
 
 
 def release_faults(marker: NativeMarker, split: SplitBinary) -> Iterator[str]:
-    host = split.host.wheel
+    yield from link_faults(marker, split.name, split.binary.image, split.host.wheel)
+    if manifest := split.host.manifest:
+        yield from _gpu_faults(marker, split, manifest.gpus)
+
+
+def link_faults(marker: NativeMarker, name: str, image: Image, host: Wheel) -> Iterator[str]:
+    """Check what a split binary's marker and a reader's have in common."""
     if (marker.project, marker.version) != (host.name.project, host.name.version):
         yield "its marker names another release"
     is_normal = marker.folder_from_site == posixpath.normpath(marker.folder_from_site).lstrip("/")
-    if not is_normal or marker.folder_from_binary != relative_path(
-        marker.folder_from_site, split.name
-    ):
+    if not is_normal or marker.folder_from_binary != relative_path(marker.folder_from_site, name):
         yield "its marker names two different folders for its packs"
-    loader = installed_like(loader_path_of(split.name, marker), split.name)
+    loader = installed_like(loader_path_of(name, marker), name)
     if loader not in host.members or host.members[loader].is_link:
         yield f"its loader, {loader}, is missing"
-    elif not is_released(_content(host.members[loader]), split.binary.image, marker):
+    elif not is_released(_content(host.members[loader]), image, marker):
         yield f"{loader} is not a loader that this kpack or an earlier one writes"
     if host.manifest and not marker.is_first_generation:
         yield from _advice_faults(marker, host.manifest)
-    if host.manifest:
-        yield from _gpu_faults(marker, split, host.manifest.gpus)
 
 
 def _content(loader: Member) -> bytes:
@@ -46,7 +50,8 @@ def _advice_faults(marker: NativeMarker, manifest: Manifest) -> Iterator[str]:
     if marker.index_url != manifest.index_url:
         yield "its marker names another package index"
     served = set(marker.release_gpus.served)
-    with_packs = {gpu for listing in marker.packs for gpu in listing.gpus}
+    # A database, whose files have no identity, may be for a GPU that no library has code for.
+    with_packs = {gpu for listing in marker.packs if listing.identity for gpu in listing.gpus}
     if served and not with_packs <= served <= set(manifest.gpus):
         yield "its marker is wrong about the GPUs that the release serves"
 

@@ -1,4 +1,4 @@
-"""The PyInstaller hook of a host, which brings the installed packs into a frozen program.
+"""The PyInstaller hook of a host, which brings its packs and databases into a frozen program.
 
 PyInstaller runs only one hook for each module, so a hook for the project's package would displace
 the project's own, or the one that PyInstaller has for it. The hook therefore belongs to a new
@@ -8,7 +8,6 @@ at that package when it meets one of the project's.
 
 from collections.abc import Collection, Iterable
 
-from kpack.formats.pack import SUFFIX
 from kpack.wheels.entry_points import EntryPoint
 from kpack.wheels.names import escaped, installed_path
 
@@ -47,8 +46,8 @@ import sys
 
 from {name} import PACKAGES
 
-FOLDER = {folder!a}
-PACKS = {pattern!a}
+# Folders below site-packages, each with a pattern for its files.
+GPU_CODE = {collected!a}
 
 
 def hook(api):
@@ -56,11 +55,13 @@ def hook(api):
     for package in filter(None, map(graph.find_node, PACKAGES)):
         graph.add_edge(package, api.module)
     # Like the loader, look beside the host first. Device wheels may be installed elsewhere.
-    packs = {{}}
+    files = {{}}
     for site in [os.path.dirname(os.path.dirname(api.__file__))] + sys.path:
-        for path in sorted(glob.glob(os.path.join(glob.escape(os.path.join(site, FOLDER)), PACKS))):
-            packs.setdefault(os.path.basename(path), os.path.abspath(path))
-    api.add_datas([(path, FOLDER) for path in packs.values()])
+        for folder, pattern in GPU_CODE:
+            start = glob.escape(os.path.join(site, folder))
+            for path in filter(os.path.isfile, glob.glob(start + "/" + pattern, recursive=True)):
+                files.setdefault(os.path.relpath(path, site or "."), os.path.abspath(path))
+    api.add_datas([(files[name], os.path.dirname(name)) for name in sorted(files)])
 """
 _TRIGGER = """\
 import importlib
@@ -80,27 +81,35 @@ def hook_package(project: str) -> str:
     return _PREFIX + escaped(project)
 
 
+def collector_name(project: str) -> str:
+    """Return the member name of the hook's part that lists the GPU code."""
+    return f"{hook_package(project)}/hook-{hook_package(project)}.py"
+
+
 def hook_entry_point(project: str) -> EntryPoint:
     return EntryPoint("pyinstaller40", "hook-dirs", f"{hook_package(project)}:hook_dirs")
 
 
 def hook_files(
-    project: str, members: Collection[str], split: Collection[str], folder: str, own_hook_dirs: str
+    project: str,
+    members: Collection[str],
+    linked: Collection[str],
+    collected: list[tuple[str, str]],
+    own_hook_dirs: str,
 ) -> dict[str, bytes]:
     """Return the hook's files, by member name.
 
     Args:
         members: The host's other files.
-        split: Those that are split binaries.
-        folder: Where the packs are, below site-packages.
+        linked: Those that use kpack's loader.
+        collected: The folders of GPU code, below site-packages, each with a pattern for its files.
         own_hook_dirs: The entry point that the hook's displaces, or "".
     """
     name = hook_package(project)
-    packages = _top_level_names([*split, *(m for m in members if m.endswith(_MODULE_SUFFIXES))])
-    pattern = f"{escaped(project)}_*{SUFFIX}"
+    packages = _top_level_names([*linked, *(m for m in members if m.endswith(_MODULE_SUFFIXES))])
     texts = {
         "__init__.py": _PACKAGE.format(packages=packages, own=own_hook_dirs),
-        f"hook-{name}.py": _COLLECTOR.format(name=name, folder=folder, pattern=pattern),
+        f"hook-{name}.py": _COLLECTOR.format(name=name, collected=collected),
     }
     own = {"/".join(member.split("/")[-2:]) for member in members if "/hook-" in member}
     for package in packages:

@@ -2,23 +2,18 @@
 
 import hashlib
 import posixpath
-import re
-from base64 import b32encode
 from functools import cache
 from pathlib import Path
 
-from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import Image, Link
-from kpack.binary.rewrite import keeps_its_end
 from kpack.formats.marker import ENTRY_POINT, NativeMarker
-from kpack.wheels.names import escaped, install_scheme, installed_folder
+from kpack.wheels.names import installed_folder
 
-# Not a hidden folder: many tools that copy a package leave those behind.
-PACK_FOLDER = "_kpack"
+# For kpack's files inside a package. Not hidden: many tools that copy a package leave those behind.
+OWN_FOLDER = "_kpack"
 # In the name of a loader that is linked by its path.
-_BY_PATH = ".at."
-_LONGEST_FILE_NAME = 255
-_LINUX_NAME = re.compile(r"libkpack\d+_.*\.so\.1|\w{4}\.(so|at)\.kpack\d+")
+BY_PATH = ".at."
+LONGEST_FILE_NAME = 255
 # The SHA-256 of each binary that an earlier release had, as it was built, by its generation.
 EARLIER_GENERATIONS: dict[str, tuple[str, ...]] = {
     "kpack1": (
@@ -47,11 +42,11 @@ def loader_for(image: Image, file_name: str) -> bytes | None:
 
 def _blank_soname(generation: str) -> bytes:
     """Return the SONAME that the Linux binaries are built with."""
-    return f"lib{generation}".ljust(_LONGEST_FILE_NAME, "_").encode()
+    return f"lib{generation}".ljust(LONGEST_FILE_NAME, "_").encode()
 
 
 def _soname(file_name: str) -> bytes:
-    return file_name.encode()[:_LONGEST_FILE_NAME].ljust(_LONGEST_FILE_NAME, b"\0")
+    return file_name.encode()[:LONGEST_FILE_NAME].ljust(LONGEST_FILE_NAME, b"\0")
 
 
 @cache
@@ -70,47 +65,6 @@ def is_released(content: bytes, image: Image, marker: NativeMarker) -> bool:
     return blank not in content and digest in EARLIER_GENERATIONS.get(marker.generation, ())
 
 
-def loader_names(name: str, binary: FatBinary, project: str) -> list[str]:
-    """List the possible file names of the loader of the member `name`, best first.
-
-    Each depends on the project, so two projects that share a folder never own one file.
-    """
-    image, owner = binary.image, _owner(name, binary, project)
-    if image.is_windows:
-        return [f"{ENTRY_POINT}-{owner}.dll"]
-    # Freezers would take a name that ends in ".so" for a Python module.
-    usual = f"lib{ENTRY_POINT}_{owner}.so.1"
-    # With this name, the binary's string table need not move to the end of its device code.
-    short = f"{_code(owner)}.so.{ENTRY_POINT}"
-    if keeps_its_end(binary) or len(usual) > _LONGEST_FILE_NAME:
-        return [short]
-    # Once that table has moved, patchelf 0.14 and then strip break a program with a fixed address.
-    return [short, usual] if image.has_fixed_address else [usual, short]
-
-
-def name_for_link_by_path(name: str, binary: FatBinary, project: str) -> str:
-    """Return the loader's file name for an ELF file that cannot find it through its run path.
-
-    With `$ORIGIN/`, it fits in place of the import's name. Freezers do not follow such a link.
-    """
-    return f"{_code(_owner(name, binary, project))}{_BY_PATH}{ENTRY_POINT}"
-
-
-def _owner(name: str, binary: FatBinary, project: str) -> str:
-    is_arm = binary.image.platform == "linux-aarch64"
-    parts = (escaped(project), install_scheme(name), "aarch64" if is_arm else "")
-    return "-".join(filter(None, parts))
-
-
-def _code(owner: str) -> str:
-    return b32encode(hashlib.sha256(owner.encode()).digest())[:4].decode().lower()
-
-
-def is_loader_name(file_name: str) -> bool:
-    """Whether this is what some project's loader is called on Linux."""
-    return bool(_LINUX_NAME.fullmatch(file_name))
-
-
 def loader_path_of(binary: str, marker: NativeMarker) -> str:
     """Return the path, below site-packages, of the loader that the member `binary` uses."""
     return posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
@@ -118,5 +72,5 @@ def loader_path_of(binary: str, marker: NativeMarker) -> str:
 
 def link_of(marker: NativeMarker) -> Link:
     """Return how the binary with this marker is linked to its loader."""
-    is_by_path = marker.loader_path.endswith(_BY_PATH + marker.generation)
+    is_by_path = marker.loader_path.endswith(BY_PATH + marker.generation)
     return Link(marker.loader_path, marker.generation, is_by_path or marker.is_first_generation)

@@ -3,7 +3,6 @@
 import posixpath
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import product
 
 from kpack.binary import redirect, rewrite
 from kpack.binary.fatbin import FatBinary, read_image
@@ -12,22 +11,21 @@ from kpack.errors import KpackError, located
 from kpack.formats.marker import NativeMarker, PackListing
 from kpack.io.data import Data, Memory
 from kpack.io.streams import sha256
-from kpack.loaders.interface import MovingBundles, SplitRequest
-from kpack.loaders.native.additions import added_files, entry_points_of, is_addition
+from kpack.loaders.interface import MovedDatabase, MovingBundles, SplitRequest
+from kpack.loaders.native.additions import HostLinks, added_files, entry_points_of, is_addition
 from kpack.loaders.native.library import (
-    PACK_FOLDER,
+    OWN_FOLDER,
     link_of,
     loader_for,
-    loader_names,
     loader_path_of,
-    name_for_link_by_path,
 )
 from kpack.loaders.native.listings import release_gpus
 from kpack.loaders.native.places import LoaderPlaces
+from kpack.loaders.native.readers import linked, moved_name, reader_note
 from kpack.output.writer import PendingMember, Writer
 from kpack.version import __version__
 from kpack.wheels import entry_points
-from kpack.wheels.names import installed_like, installed_path, relative_path
+from kpack.wheels.names import escaped, installed_like, installed_path, relative_path
 
 Listings = tuple[PackListing, ...]
 
@@ -38,8 +36,13 @@ class Linker:
     def __init__(self, request: SplitRequest) -> None:
         self._request, self._inventory = request, request.inventory
         self._wheel = request.inventory.wheel
-        self._folder = posixpath.join(request.root, PACK_FOLDER)
-        self._places = LoaderPlaces(request.inventory)
+        # Outside the package, so that what device wheels leave behind cannot be imported.
+        self._folder = f"{escaped(self._wheel.name.project)}.kpack"
+        if request.root is not None:
+            self._folder = posixpath.join(request.root, OWN_FOLDER)
+        # The new name of each member of a moved database, once `start_host_files` has run.
+        self.new_names: dict[str, str] = {}
+        self._places = LoaderPlaces(self._wheel)
         self._gpus = request.chosen or self._inventory.gpus
         self._release = release_gpus(self._inventory.targets, self._gpus, self._inventory.registry)
         # For each binary that can be split, its marker, with a stand-in for the list of packs.
@@ -53,40 +56,47 @@ class Linker:
         try:
             if loader_for(binary.image, "") is None:
                 return "kpack's loader is not built for its platform; --loader rocm splits it"
-            folders = self._places.folders_for(name)
+            places = self._places.for_split(name, binary)
         except KpackError as error:
             return error.lines[0]
         reason = "no folder can hold kpack's loader without exposing another library to it"
-        project = self._wheel.name.project
-        places = list(product(loader_names(name, binary, project), folders))
         # Any other binary can stay whole, which works with every tool.
         if name in self._wheel.joined_binaries and not binary.image.is_windows:
-            places.append((name_for_link_by_path(name, binary, project), "."))
-        for attempt, (file_name, folder) in enumerate(places):
-            marker = self._marker(name, moving, posixpath.normpath(f"{folder}/{file_name}"))
+            places.append(self._places.by_path(name, binary.image))
+        for attempt, place in enumerate(places):
+            marker = self._split_marker(name, moving, place)
             try:
                 fitting = _with_room(binary, moving, replace(marker, packs=most_listings))
                 problem = "it has no room for the marker"
             except KpackError as error:
                 fitting, problem = None, f"{error.lines[0]}; --loader rocm may split it"
             reason = reason if attempt else problem
-            loader = loader_for(binary.image, file_name) or b""
+            loader = loader_for(binary.image, posixpath.basename(place)) or b""
             # Binaries for two CPU architectures may share a folder, but need different loaders.
             if fitting and self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
                 self._markers[name] = fitting
                 return None
         return reason
 
-    def _marker(self, name: str, moving: MovingBundles, loader_path: str) -> NativeMarker:
-        built_for = self._inventory.registry.gpus_running(
-            t for one in moving if one for t in one.code_objects
+    def _split_marker(self, name: str, moving: MovingBundles, loader_path: str) -> NativeMarker:
+        entries = {
+            (t, entry.id) for bundle in moving if bundle for t, entry in bundle.code_objects.items()
+        }
+        built_for = self._inventory.registry.gpus_running(target for target, _ in entries)
+        kept = self._request.kept_processors()
+        return replace(
+            self._marker(name, self._folder, loader_path),
+            dropped_gpus=tuple(gpu for gpu in built_for if gpu not in self._gpus),
+            entry_ids=tuple(sorted({id for target, id in entries if target.processor in kept})),
         )
+
+    def _marker(self, name: str, folder: str, loader_path: str) -> NativeMarker:
         return NativeMarker(
             project=self._wheel.name.project,
             version=self._wheel.name.version,
-            folder_from_binary=relative_path(self._folder, name),
-            folder_from_site=self._folder,
-            dropped_gpus=tuple(gpu for gpu in built_for if gpu not in self._gpus),
+            folder_from_binary=relative_path(folder, name),
+            folder_from_site=folder,
+            dropped_gpus=(),
             loader_path=loader_path,
             room=0,
             packs=(),
@@ -100,41 +110,62 @@ class Linker:
         listings: Mapping[str, Listings],
         writer: Writer,
     ) -> dict[str, PendingMember]:
-        """Start compressing the rewritten `binaries`, and the files that the host gains."""
-        files, added, markers = {}, {}, {}
+        """Start compressing the rewritten binaries, and the files that the host gains."""
+        contents, markers, notes = {}, {}, {}
         for name, moving in binaries.items():
-            binary, member = self._inventory.binaries[name], self._wheel.members[name]
-            marker = markers[name] = replace(self._markers[name], packs=listings[name])
-            with located(member.place):
-                files[name] = writer.start(name, member.stamp, _rewritten(binary, moving, marker))
-            path = loader_path_of(name, marker)
-            added[self._new_member(path, name)] = self._loaders[path]
-        if markers:
-            added |= self._additions(markers, added)
-        for name, content in added.items():
+            markers[name] = replace(self._markers[name], packs=listings[name])
+            with located(self._wheel.members[name].place):
+                contents[name] = _rewritten(self._inventory.binaries[name], moving, markers[name])
+        for moved in self._request.databases:
+            folder = self._move(moved)
+            for name, reader in moved.readers.items():
+                image = read_image(contents[name]) if name in contents else reader.image
+                assert image is not None
+                place = markers[name].loader_path if name in markers else reader.loader_path
+                marker = self._marker(name, folder, place)
+                notes[name] = reader_note(name, moved, marker, self._inventory, self._gpus)
+                with located(self._wheel.members[name].place):
+                    contents[name] = linked(image, notes[name])
+                loader = loader_for(image, posixpath.basename(place)) or b""
+                self._loaders.setdefault(loader_path_of(name, marker), loader)
+        if contents:
+            added = self._additions(HostLinks(markers, notes))
+            contents |= {name: Memory(content) for name, content in added.items()}
+        files = {}
+        for name, content in contents.items():
             replaced = self._wheel.members.get(name)
             stamp = replaced.stamp if replaced else self._wheel.new_stamp
-            files[name] = writer.start(name, stamp, Memory(content))
+            files[name] = writer.start(name, stamp, content)
         return files
 
-    def _additions(
-        self, markers: Mapping[str, NativeMarker], loaders: Mapping[str, bytes]
-    ) -> dict[str, bytes]:
+    def _move(self, moved: MovedDatabase) -> str:
+        """Give the database's files their new names, and return their folder."""
+        hashes = self._inventory.sha256
+        content = sha256(name.encode() + b"\0" + hashes[name] for name in sorted(moved.files))
+        folder = f"{self._folder}/{self._request.release_tag([content.hex()])}"
+        for name in moved.files:
+            self.new_names[name] = self._unless_taken(moved_name(name, folder))
+        return folder
+
+    def _additions(self, links: HostLinks) -> dict[str, bytes]:
         wheel = self._wheel
         for name, member in wheel.members.items():
             is_extended = name == wheel.dist_info + entry_points.FILE_NAME and not member.is_link
             if is_addition(installed_path(name) or name, wheel) and not is_extended:
                 raise self._taken(name)
+        loaders = {}
+        for name, marker in links.markers.items():
+            path = loader_path_of(name, marker)
+            loaders[self._unless_taken(installed_like(path, name))] = self._loaders[path]
         hashes = {name: sha256([content]) for name, content in loaders.items()}
-        return added_files(self._inventory, markers, entry_points_of(wheel), hashes, __version__)
+        own_entry_points = entry_points_of(wheel)
+        return loaders | added_files(self._inventory, links, own_entry_points, hashes, __version__)
 
     def pack_member(self, file_name: str, binary: str) -> str:
         """Return the member name for a pack of `binary`. Raise if it is taken."""
-        return self._new_member(posixpath.join(self._folder, file_name), binary)
+        return self._unless_taken(installed_like(f"{self._folder}/{file_name}", binary))
 
-    def _new_member(self, path: str, binary: str) -> str:
-        """Return a member name that installs to `path` as `binary` does. Raise if it is taken."""
-        member = installed_like(path, binary)
+    def _unless_taken(self, member: str) -> str:
         if member in self._wheel.members:
             raise self._taken(member)
         return member

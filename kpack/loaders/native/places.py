@@ -1,102 +1,110 @@
-"""Choose the folder for a binary's loader, so that it finds every other library as before.
+"""Choose the folder and the file name of a binary's loader.
 
-The loader belongs beside the binary. If the run path lacks that folder, adding it also lets the
-dynamic linker find the other libraries there, ahead of the system's. Where that could happen, the
-loader goes into a folder that is searched already, or into one without other libraries.
+The binary must find every other library as before. So its run path gains only a folder that holds
+nothing but kpack's files. With any other, the dynamic linker could pick up a neighbour there, from
+this wheel or another, in place of the intended library.
 """
 
+import hashlib
 import posixpath
 import re
+from base64 import b32encode
 from collections import defaultdict
-from dataclasses import dataclass, field
 
 from kpack.binary.elf.image import Elf
-from kpack.loaders.native.library import PACK_FOLDER, is_loader_name
-from kpack.scan.inventory import Inventory
-from kpack.wheels.names import installed_folder, installed_like, installed_path
+from kpack.binary.fatbin import FatBinary
+from kpack.binary.image import Image
+from kpack.binary.rewrite import keeps_its_end
+from kpack.formats.marker import ENTRY_POINT
+from kpack.loaders.native.library import BY_PATH, LONGEST_FILE_NAME, OWN_FOLDER
+from kpack.wheels.names import escaped, install_scheme, installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
-_LIBRARY = re.compile(r".*\.so(\..*)?", re.DOTALL)
-# Python opens these by their paths.
-_TAGGED_MODULE = re.compile(r".*\.(abi3t?|(cpython|pypy|graalpy)[^.]*)\.so", re.DOTALL)
-# glibc also looks in such folders, below each one that it searches.
-_FOR_A_PROCESSOR = re.compile(
-    r"(^|/)(glibc-hwcaps/[^/]+|tls|x86_64|haswell|xeon_phi|avx512_1|aarch64|atomics)$"
-)
-
-
-@dataclass
-class _Folder:
-    """The names that the dynamic linker could find in a folder.
-
-    Attributes:
-        libraries: Those of shared libraries.
-        stand_ins: The libraries without GPU code, which may be copies of the system's.
-    """
-
-    files: set[str] = field(default_factory=set)
-    libraries: set[str] = field(default_factory=set)
-    stand_ins: set[str] = field(default_factory=set)
+_LOADER_NAME = re.compile(r"libkpack\d+_.*\.so\.1|(\w{4}\.)?so\.kpack\d+")
 
 
 class LoaderPlaces:
-    """The folders of one wheel, as places for the loader."""
+    """The places for the loader in one fat wheel. Each is a path from the binary's folder.
 
-    def __init__(self, inventory: Inventory[Wheel]) -> None:
-        self._inventory = inventory
-        self._folders: defaultdict[str, _Folder] = defaultdict(_Folder)
-        for member in inventory.wheel.payload:
+    Each depends on the project, so two projects that share a folder never own one file.
+    """
+
+    def __init__(self, wheel: Wheel) -> None:
+        self._project = escaped(wheel.name.project)
+        # For each folder with files other than kpack's, the schemes that install them.
+        self._schemes: defaultdict[str, set[str]] = defaultdict(set)
+        for member in wheel.payload:
             folder, name = posixpath.split(installed_path(member.name) or member.name)
-            if is_loader_name(name):
-                continue
-            self._add(folder, name, member.name)
-            while below := _FOR_A_PROCESSOR.search(folder):
-                folder = folder[: below.start()]
-                self._add(folder, name, member.name)
+            if not _LOADER_NAME.fullmatch(name) and not name.endswith(".kpack"):
+                self._schemes[folder].add(install_scheme(member.name))
 
-    def _add(self, folder: str, name: str, member: str) -> None:
-        found = self._folders[folder]
-        found.files.add(name)
-        if _LIBRARY.fullmatch(name) and not _TAGGED_MODULE.fullmatch(name):
-            found.libraries.add(name)
-            if member not in self._inventory.binaries:
-                found.stand_ins.add(name)
-
-    def folders_for(self, name: str) -> list[str]:
-        """List the folders that can hold the loader of the member `name`, best first.
-
-        They are relative to that member's folder.
-        """
-        image = self._inventory.binaries[name].image
+    def usual(self, name: str, image: Image) -> list[str]:
+        """List the places for the member `name`, best first, if its string table may grow."""
+        owner = self._owner(name, image)
         if not isinstance(image, Elf):
-            return ["."]  # Windows looks beside the importing DLL anyway.
-        nearby = image.run_path().nearby_folders
-        shipped = [one for one in nearby if self._is_shipped(one, name)]
-        choices = dict.fromkeys([".", *shipped, PACK_FOLDER])
-        return [one for one in choices if not self.exposes_a_library(one, name, image)]
+            return [f"{ENTRY_POINT}-{owner}.dll"]  # Windows looks beside the importing DLL anyway.
+        # Freezers would take a name that ends in ".so" for a Python module.
+        file_name = f"lib{ENTRY_POINT}_{owner}.so.1"
+        if len(file_name) > LONGEST_FILE_NAME:
+            file_name = f"lib{ENTRY_POINT}_{_code(owner)}.so.1"
+        return [_normal(folder, file_name) for folder in self._folders(name, image)]
 
-    def _is_shipped(self, folder: str, name: str) -> bool:
-        """Whether the wheel installs libraries in `folder`, by the same scheme as `name`."""
-        path = _joined(name, folder)
-        files = self._folders[path].libraries if folder == posixpath.normpath(folder) else ()
-        members = self._inventory.wheel.members
-        return any(installed_like(posixpath.join(path, one), name) in members for one in files)
+    def for_split(self, name: str, binary: FatBinary) -> list[str]:
+        """List the places for the member `name`, best first, if the link has to fit into it."""
+        image = binary.image
+        if not isinstance(image, Elf):
+            return self.usual(name, image)
+        # These fit in place of the import's name, so that the string table need not move.
+        code = _code(self._owner(name, image))
+        short = [_normal(one, f"{code}.so.{ENTRY_POINT}") for one in self._folders(name, image)]
+        if self._is_free(code, name):
+            short.append(f"{code}/so.{ENTRY_POINT}")
+        if keeps_its_end(binary):
+            return short
+        # Once that table has moved, patchelf 0.14 and then strip break a program with a fixed
+        # address.
+        usual = self.usual(name, image)
+        return [*short, *usual] if image.has_fixed_address else [*usual, *short]
 
-    def exposes_a_library(self, folder: str, name: str, image: Elf) -> bool:
-        """Whether `image`, the member `name`, may find another library if it searches `folder`."""
-        path, run_path = _joined(name, folder), image.run_path()
-        if any(_joined(name, one) == path for one in run_path.nearby_folders):
-            return False
-        found = self._folders[path]
-        if not found.files.isdisjoint(image.needed_libraries()):
-            return True
-        if run_path.is_inherited and found.stand_ins:
-            return True  # The libraries that it loads may need anything.
-        has_others = len(found.libraries) > (posixpath.basename(name) in found.libraries)
-        return has_others and (image.imports("dlopen") or image.imports("dlmopen"))
+    def by_path(self, name: str, image: Image) -> str:
+        """Return the place for an ELF file that cannot find the loader through its run path.
+
+        With `$ORIGIN/`, it fits in place of the import's name. Freezers do not follow such a link.
+        """
+        return f"{_code(self._owner(name, image))}{BY_PATH}{ENTRY_POINT}"
+
+    def exposes_other_files(self, folder: str, name: str, image: Elf) -> bool:
+        """Whether `image`, the member `name`, could find another library if it searched there."""
+        return folder not in image.run_path().nearby_folders and not self._is_free(folder, name)
+
+    def _folders(self, name: str, image: Elf) -> list[str]:
+        searched = image.run_path().nearby_folders
+        folders = ["."] if "." in searched else []
+        if not self.exposes_other_files(OWN_FOLDER, name, image):
+            folders.append(OWN_FOLDER)
+        for folder in searched:
+            is_shipped = install_scheme(name) in self._schemes[_below_site(folder, name)]
+            if is_shipped and folder == posixpath.normpath(folder):
+                folders.append(folder)
+        return list(dict.fromkeys(folders))
+
+    def _is_free(self, folder: str, name: str) -> bool:
+        return not self._schemes[_below_site(folder, name)]
+
+    def _owner(self, name: str, image: Image) -> str:
+        processor = "aarch64" if image.platform == "linux-aarch64" else ""
+        return "-".join(filter(None, (self._project, install_scheme(name), processor)))
 
 
-def _joined(member: str, folder: str) -> str:
+def _code(owner: str) -> str:
+    return b32encode(hashlib.sha256(owner.encode()).digest())[:4].decode().lower()
+
+
+def _normal(folder: str, file_name: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, file_name))
+
+
+def _below_site(folder: str, member: str) -> str:
     """Return the path, below site-packages, of a folder that is relative to `member`."""
-    path = posixpath.normpath(posixpath.join(installed_folder(member), folder))
+    path = _normal(installed_folder(member), folder)
     return "" if path == "." else path

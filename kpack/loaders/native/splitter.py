@@ -111,7 +111,7 @@ class NativeSplitter(Splitter):
             # In a compressed pack, one processor's code may account for nearly all the bytes.
             share = item.member.stored.size // (len(users) if contents.is_plain else 1)
             packs.setdefault(item.member.name, PackFile(item, key, users, share))
-        return SplitCode(files, FinishedPacks(list(packs.values())))
+        return SplitCode(files, FinishedPacks(list(packs.values())), self._linker.new_names)
 
     def _users(self, moving: MovingBundles) -> dict[str, set[str]]:
         """Map each processor whose code is kept to the GPUs that need that code."""

@@ -7,6 +7,8 @@ releases. Together, they keep a host from ever loading another build's kernels.
 
 import hashlib
 import posixpath
+import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -21,7 +23,9 @@ from kpack.gpus.target_id import TargetId
 from kpack.io.streams import Chunk, sha256, tapped
 from kpack.io.workers import Workers
 from kpack.loaders.interface import MovingBundles, PackKeys, SplitCode, SplitRequest, Splitter
+from kpack.scan.inventory import Inventory
 from kpack.wheels.names import escaped, installed_path, relative_path
+from kpack.wheels.reader import Wheel
 
 _KERNEL_NAME_DIGITS = 32
 
@@ -57,7 +61,8 @@ class RocmSplitter(Splitter):
         # Hosts that share their packs must all name the same files.
         tag = request.release_tag(() if request.is_shared else self._kernel_names.values())
         file_name = f"{project}_{tag}_{PLACEHOLDER}{SUFFIX}"
-        self._pack_path = posixpath.join(request.root, ".kpack", file_name)
+        root = _main_package(request.inventory) if request.root is None else request.root
+        self._pack_path = posixpath.join(root, ".kpack", file_name)
 
     def measure(
         self, binaries: Mapping[str, MovingBundles], packs: Collection[frozenset[str]]
@@ -148,3 +153,19 @@ def _kernel_names(binaries: Mapping[str, FatBinary], workers: Workers) -> dict[s
         in_order = [digests[bundle] for bundle in binary.bundle_of_each_wrapper]
         names[name] = sha256(in_order).hex()[:_KERNEL_NAME_DIGITS]
     return names
+
+
+def _main_package(inventory: Inventory[Wheel]) -> str:
+    """Return the package with the most device code, which gets the packs."""
+    members = inventory.wheel.members
+    total: Counter[str] = Counter()
+    device: Counter[str] = Counter()
+    for name, member in members.items():
+        top, slash, _ = (installed_path(name) or "").partition("/")
+        if slash:
+            total[top] += member.size + 1
+        if slash and name in inventory.binaries:
+            device[top] += member.size
+    # auditwheel's NAME.libs is used only if there is no real package.
+    packages = [top for top in total if re.fullmatch(r"\w+(\.libs)?", top)]
+    return max(packages, key=lambda top: ("." not in top, device[top], total[top]), default="")

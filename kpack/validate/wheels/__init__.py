@@ -24,6 +24,7 @@ from kpack.validate.wheels.files import check_files
 from kpack.validate.wheels.host_metadata import check_host_metadata
 from kpack.validate.wheels.kernels import UnusedEntries, check_kernels, check_pack_entries
 from kpack.validate.wheels.manifests import check_host_manifest
+from kpack.validate.wheels.readers import check_readers
 from kpack.validate.wheels.release import check_auto, check_hosts_agree, pair_with_originals
 from kpack.validate.wheels.subject import Subject, read_subject, sharers_by_host
 from kpack.wheels.reader import Wheel, open_wheel
@@ -125,6 +126,7 @@ def _examine(subject: Subject, unused: UnusedEntries, workers: Workers, report: 
     check_auto(subject, report)
     check_files(subject, report)
     check_binaries(subject, report)
+    check_readers(subject, report)
     check_pack_entries(subject, unused, report)
     check_kernels(subject, workers, report)
     warn_of_gpu_code(subject, report)

@@ -25,6 +25,8 @@ def check_binaries(subject: Subject, report: Report) -> None:
         before = original.libraries.get(name) if original else None
         if original and original.sha256.get(name) == host.sha256[name]:
             continue  # whatever is wrong with it was wrong before
+        if name in subject.readers and name not in subject.split:
+            continue  # `check_readers` undoes its only change
         if before or name in subject.split or not (binary.obstacle or binary.is_split):
             report.add_each("binary", place, _binary_faults(binary))
         if name in subject.split and subject.manifest:

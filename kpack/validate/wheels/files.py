@@ -20,17 +20,19 @@ def check_files(subject: Subject, report: Report) -> None:
         under_distribution(member.name, host_name): member for member in original.wheel.payload
     }
     unserved = _unserved_gpus(subject)
+    new_names = {old: new for new, old in subject.fat_names.items() if old in before}
+    explained = {new_names.get(path, path) for path in before}
     for path, member in before.items():
         readers = _readers(member, original, subject)
-        if owned := subject.files.get(path):
-            _compare(member, owned, original, report)
+        if owned := subject.files.get(new_names.get(path, path)):
+            _compare(member, owned, original, path in subject.readers, report)
             without = [gpu for gpu in unserved[owned.owner] if readers is None or gpu in readers]
             if without:
                 message = f"the extra for {without[0]} does not bring {member.name}"
                 report.add("missing-file", subject.name, message)
         elif not (subject.manifest and subject.manifest.partial and readers == []):
             report.add("missing-file", subject.name, f"{member.name} is in none of the wheels")
-    explained = {*before, *subject.pack_names, *subject.support_files, *added_members(subject)}
+    explained |= {*subject.pack_names, *subject.support_files, *added_members(subject)}
     for path, owned in subject.files.items():
         if path not in explained:
             report.add("changed-file", owned.member.place, "the original does not have it")
@@ -53,14 +55,16 @@ def _readers(member: Member, original: Inventory[Wheel], subject: Subject) -> li
     return [gpu for gpu in database.gpus if gpu in subject.gpus and gpu in original.gpus]
 
 
-def _compare(old: Member, owned: OwnedMember, original: Inventory[Wheel], report: Report) -> None:
+def _compare(
+    old: Member, owned: OwnedMember, original: Inventory[Wheel], is_reader: bool, report: Report
+) -> None:
     new = owned.member
     if old.installed_mode != new.installed_mode:
         message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"
         report.add("changed-file", new.place, message)
     is_same = original.sha256[old.name] == owned.owner.sha256[new.name]
-    # `check_binaries` checks a library that changed within the host.
+    # Other passes check a library that changed within the host.
     is_in_host = owned.owner.wheel.name.project == original.wheel.name.project
     is_library = old.name in original.libraries and old.name in owned.owner.binaries
-    if not is_same and not (is_in_host and is_library):
+    if not is_same and not (is_in_host and (is_library or is_reader)):
         report.add("changed-file", new.place, "it differs from the original")

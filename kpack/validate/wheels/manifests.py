@@ -39,6 +39,7 @@ def _true_host(subject: Subject, found: Manifest) -> Manifest:
     """Correct `found` where the wheels can tell. The METADATA checks cover its other fields."""
     name = subject.wheels.host.name
     hashed = {*subject.split, *subject.pack_names, *subject.support_files, *_rewritten(subject)}
+    hashed.update(subject.readers)
     # A missing file is reported elsewhere.
     hashed.update(listed for listed in found.sha256 if listed not in subject.files)
     expected = replace(

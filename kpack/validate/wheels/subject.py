@@ -14,6 +14,8 @@ from kpack.io.session import Session
 from kpack.loaders import loader_of_pack, read_pack
 from kpack.loaders.interface import Pack
 from kpack.loaders.lookup import pack_content, pack_targets, support_files
+from kpack.loaders.native.additions import HostLinks, is_addition
+from kpack.loaders.native.readers import LinkedReader, fat_names, linked_readers
 from kpack.release.wheel_sets import WheelSet
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_invalid_targets
@@ -40,7 +42,8 @@ class Subject:
         original: The fat wheel's inventory, if it was given.
         sharers: The given hosts that use these device wheels, this one included, sorted by name.
         split: The host's own split libraries.
-        pack_names: The members that their markers point to, named as they would be in the host.
+        readers: The host's libraries whose database has moved.
+        pack_names: The members that the markers point to, named as they would be in the host.
         packs: The packs among those members that could be read.
     """
 
@@ -49,6 +52,7 @@ class Subject:
     original: Inventory[Wheel] | None
     sharers: Sequence[Wheel]
     split: Mapping[str, FatBinary]
+    readers: Mapping[str, LinkedReader]
     pack_names: frozenset[str]
     packs: Mapping[str, Pack]
 
@@ -113,7 +117,17 @@ class Subject:
     @cached_property
     def support_files(self) -> set[str]:
         """The members that the split added to the host, for its libraries' loader."""
-        return support_files(self.split)
+        return support_files(self.split) | self.links.loaders.keys()
+
+    @cached_property
+    def links(self) -> HostLinks:
+        return HostLinks.of(self.split, self.readers)
+
+    @cached_property
+    def fat_names(self) -> dict[str, str]:
+        """The old name of each of `files` that is in a moved database."""
+        own = (name for name in self.files if not is_addition(name, self.wheels.host))
+        return fat_names(own, self.links.readers.values())
 
     def installed_for(self, gpu: str) -> list[Inventory[Wheel]]:
         """Return the wheels that the extra for `gpu` installs, the host first."""
@@ -173,6 +187,7 @@ def read_subject(
         original=original,
         sharers=sharers,
         split=split,
+        readers=linked_readers(host, session.scratch),
         pack_names=frozenset(names),
         packs=packs,
     )
