@@ -18,7 +18,7 @@ struct assembly {
   char *placeholders;
   decoder *decode;      /* only for a runtime that cannot read compressed bundles */
   struct bundle *parts; /* room for one from each pack */
-  char *key;            /* all that the bundles depend on */
+  const char *key;      /* for a file in the cache: all that the bundles depend on */
   uint64_t *offsets;    /* of each wrapper's joined bundle, or 0 */
   uint64_t *ends;       /* likewise */
   uint64_t size;
@@ -138,10 +138,30 @@ static bool write_draft(const void *assembly, struct draft *draft) {
   return put_all(&(struct output){.draft = draft}, assembly);
 }
 
-static const unsigned char *join_in_cache(const struct assembly *assembly) {
-  const unsigned char *joined = map_from_cache(&(struct cache_entry){
-      assembly->choice->marker->project, assembly->key, assembly->size, has_right_tables,
-      write_draft, assembly});
+static char *make_key(const struct assembly *assembly) {
+  const struct choice *choice = assembly->choice;
+  char *key = new_text("%s %s %s", NAME_OF(ENTRY_POINT), assembly->decode ? "decoded" : "stored",
+                       assembly->placeholders);
+  for (size_t i = 0; key && i < choice->marker->pack_count; i++)
+    if (choice->packs[i].file.size) append(&key, " %s", choice->marker->packs[i].identity);
+  for (size_t i = 0; key && i < choice->marker->pack_count; i++)
+    if (choice->packs[i].file.size) append_source(&key, choice->pack_paths[i]);
+  return key;
+}
+
+static const unsigned char *join_in_cache(struct assembly *assembly) {
+  const unsigned char *joined = NULL;
+  char *key = make_key(assembly);
+  if (key) {
+    assembly->key = key;
+    lay_out(assembly);
+    joined = map_from_cache(&(struct cache_entry){assembly->choice->marker->project, key,
+                                                  assembly->size, has_right_tables, write_draft,
+                                                  assembly});
+  }
+  assembly->key = "";
+  free(key);
+  if (!joined) lay_out(assembly);
   if (!joined) explain("cannot write to the user's cache, so joins the code in memory");
   return joined;
 }
@@ -168,23 +188,11 @@ static decoder *choose_decoder(const struct assembly *assembly) {
   return decode;
 }
 
-static char *make_key(const struct assembly *assembly) {
-  const struct choice *choice = assembly->choice;
-  char *key = new_text("%s %s %s", NAME_OF(ENTRY_POINT), assembly->decode ? "decoded" : "stored",
-                       assembly->placeholders);
-  for (size_t i = 0; key && i < choice->marker->pack_count; i++)
-    if (choice->packs[i].file.size) append(&key, " %s", choice->marker->packs[i].identity);
-  for (size_t i = 0; key && i < choice->marker->pack_count; i++)
-    if (choice->packs[i].file.size) append_source(&key, choice->pack_paths[i]);
-  return key;
-}
-
 static bool find_or_join(struct assembly *assembly) {
   if (!assembly->placeholders || !assembly->parts || !assembly->offsets || !assembly->ends)
     return false;
   /* The runtime then gets no code, which is better than the wrong code. */
   if (needs_decoder(assembly) && !(assembly->decode = choose_decoder(assembly))) return true;
-  if (!(assembly->key = make_key(assembly))) return false;
   if (!lay_out(assembly)) return true;
   const unsigned char *joined = NULL;
   if (assembly->size > MOST_PRIVATE_BYTES && assembly->choice->machine.knowledge != NO_GPU)
@@ -200,6 +208,7 @@ void assemble(const struct choice *choice, const void **bundles, size_t count) {
       .choice = choice,
       .bundles = bundles,
       .count = count,
+      .key = "",
       .placeholders = choose_placeholders(choice),
       .parts = calloc(choice->marker->pack_count + 1, sizeof *assembly.parts),
       .offsets = calloc(count + 1, sizeof *assembly.offsets),
@@ -213,5 +222,4 @@ void assemble(const struct choice *choice, const void **bundles, size_t count) {
   free(assembly.parts);
   free(assembly.offsets);
   free(assembly.ends);
-  free(assembly.key);
 }

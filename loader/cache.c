@@ -120,12 +120,13 @@ static const unsigned char *map_or_write(const struct cache_entry *entry, const 
   for (int pauses = 0; pauses < MOST_PAUSES; pauses++) {
     intptr_t lock = try_to_lock(folder);
     const unsigned char *start = map_entry(entry, path);
-    if (lock != -1) {
+    if (lock != LOCKED_BY_ANOTHER) {
       if (start) visit_folder(folder, remove_if_needless, &(struct tidying){folder, true});
       else start = write_entry(entry, folder, path);
-      unlock(lock);
+      if (lock != NO_LOCK) unlock(lock);
+      return start;
     }
-    if (start || lock != -1) return start;
+    if (start) return start;
     sleep_milliseconds(PAUSE_MILLISECONDS);
   }
   return NULL;

@@ -156,13 +156,13 @@ char *make_temporary_folder(void) {
   return NULL;
 }
 
-/* Where a file system has no locks, this succeeds: each process has a draft of its own. */
 intptr_t try_to_lock(const char *folder) {
   int descriptor = open(folder, O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0 || !flock(descriptor, LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK)
-    return descriptor;
+  if (descriptor < 0) return NO_LOCK;
+  if (!flock(descriptor, LOCK_EX | LOCK_NB)) return descriptor;
+  bool is_taken = errno == EWOULDBLOCK;
   close(descriptor);
-  return -1;
+  return is_taken ? LOCKED_BY_ANOTHER : NO_LOCK;
 }
 
 /* Closing alone would leave the lock to a child that another thread has forked. */

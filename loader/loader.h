@@ -330,7 +330,8 @@ char *make_cache_folder(void);
 /* On Linux, the same in the folder for temporary files. */
 char *make_temporary_folder(void);
 /* Keeps this machine's other processes from locking the folder, until it is unlocked or this one
-   ends. Returns -1 if another process has the lock. */
+   ends. Where there are no locks, a process goes on without: its draft is its own in any case. */
+enum { NO_LOCK = -1, LOCKED_BY_ANOTHER = -2 };
 intptr_t try_to_lock(const char *folder);
 void unlock(intptr_t lock);
 void sleep_milliseconds(unsigned count);

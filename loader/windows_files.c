@@ -122,7 +122,7 @@ intptr_t try_to_lock(const char *folder) {
   DWORD outcome = mutex ? WaitForSingleObject(mutex, 0) : WAIT_FAILED;
   if (outcome == WAIT_OBJECT_0 || outcome == WAIT_ABANDONED) return (intptr_t)mutex;
   if (mutex) CloseHandle(mutex);
-  return -1;
+  return outcome == WAIT_TIMEOUT ? LOCKED_BY_ANOTHER : NO_LOCK;
 }
 
 void unlock(intptr_t lock) {

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, notice
@@ -67,11 +68,9 @@ def choose_gpus(gpus: TargetList, registry: Registry) -> GpuChoice:
     detected_gpus = find_gpus(registry)
     keys = _keys(_replace_auto(words, detected_gpus), registry)
     detected = tuple(key for key in keys if key not in named)
-    visible = {one.target for one in detected_gpus if not one.hidden}
+    visible = {gpu.target for gpu in detected_gpus if not gpu.hidden}
     hidden = tuple(key for key in detected if key not in visible)
-    notices: list[Notice] = []
-    for one in detected_gpus:
-        notices += one.notices
+    notices = chain.from_iterable(gpu.notices for gpu in detected_gpus)
     return GpuChoice(keys, detected, hidden, tuple(dict.fromkeys(notices)))
 
 
@@ -165,7 +164,7 @@ def override_value(gpu: str) -> str | None:
 
 def _replace_auto(entries: list[str], detected_gpus: list[DetectedGpu]) -> list[str]:
     position = entries.index("auto")
-    found = [one.target for one in detected_gpus]
+    found = [gpu.target for gpu in detected_gpus]
     return entries[:position] + found + entries[position + 1 :]
 
 

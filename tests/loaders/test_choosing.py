@@ -13,6 +13,7 @@ from kpack.gpus.registry_file import load_registry
 from kpack.io.data import Memory
 from kpack.loaders.native.listings import packs_opened
 from tests.bundles import bundle, library
+from tests.gpus.samples import unique_id
 from tests.loaders.recording import (
     fat_bundles,
     installed,
@@ -165,6 +166,20 @@ def test_a_container_gets_advice_for_the_gpu_that_it_can_open(tmp_path):
     for setting in ({}, {"HIP_VISIBLE_DEVICES": "0"}):
         (said,) = messages(path, tmp_path, "gfx90a", "gfx1100", closed=[0], **setting)
         assert "demo[device-gfx1100]" in said
+
+
+@pytest.mark.parametrize("variable", ["HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
+@pytest.mark.parametrize("order", [[1], [1, 0], [0, 1]])
+def test_uuids_do_what_numbers_do(tmp_path, variable, order):
+    path, machine = divided(tmp_path, "gfx1100"), topology(tmp_path, "gfx90a", "gfx1100")
+    by_number, by_uuid = (
+        record_library(path, **machine, **{variable: ",".join(words)})
+        for words in (map(str, order), [f"GPU-{unique_id(number):016x}" for number in order])
+    )
+    assert by_uuid == by_number
+    # The gfx90a is named only if it is visible, and has a placeholder only if it comes first.
+    assert len(by_uuid.messages) == (0 in order)
+    assert ("gfx90a" in by_uuid.bundles[0]) == (order[0] == 0)
 
 
 REMEDY = " To run {}'s code on the {}, set HSA_OVERRIDE_GFX_VERSION={}"
