@@ -156,8 +156,8 @@ class NativeMarker:
             fields += [self.index_url, *lists]
         elif not self.is_first_generation:
             lists.append(_join_rows(stand_ins))
-            fields += [self.index_url, *lists, _checksum([*lists, *self.entry_ids])]
-            fields += [*self.entry_ids, ""]
+            checksum = _checksum([*self.dropped_gpus, *lists, *self.entry_ids])
+            fields += [self.index_url, *lists, checksum, *self.entry_ids, ""]
         return "".join(f"{field}\0" for field in fields).encode()
 
     def encode(self) -> bytes:
@@ -178,7 +178,7 @@ class NativeMarker:
             while file_name := next(fields):
                 packs.append(PackListing(file_name, next(fields), items(), items()))
             index_url = "" if generation == _FIRST_GENERATION else next(fields)
-            gpus, ids = _read_lists(fields, generation)
+            gpus, ids = _read_lists(fields, generation, dropped)
             if not 0 <= room <= limits.GIB:
                 raise ValueError(room)
         except (ValueError, StopIteration):
@@ -187,7 +187,9 @@ class NativeMarker:
         return cls(project, version, *places, room, tuple(packs), generation, index_url, gpus, ids)
 
 
-def _read_lists(fields: Iterator[str], generation: str) -> tuple[ReleaseGpus, tuple[str, ...]]:
+def _read_lists(
+    fields: Iterator[str], generation: str, dropped: Sequence[str]
+) -> tuple[ReleaseGpus, tuple[str, ...]]:
     """Read the lists of GPUs and the entries' ids, as far as `generation` has them."""
     if generation == _FIRST_GENERATION:
         return ReleaseGpus(), ()
@@ -197,7 +199,7 @@ def _read_lists(fields: Iterator[str], generation: str) -> tuple[ReleaseGpus, tu
         while entry_id := next(fields):
             ids.append(entry_id)
         # The lists come from the registry of their day, so nothing else can vouch for them.
-        if checksum != _checksum([*lists, *ids]):
+        if checksum != _checksum([*dropped, *lists, *ids]):
             raise KpackError("damaged marker: its lists of GPUs do not match their checksum")
     served, related, built_in, stand_ins = lists
     gpus = ReleaseGpus(

@@ -122,12 +122,23 @@ def test_the_marker_knows_which_gpus_the_fat_binary_served(tmp_path, out):
     assert served == ["gfx90a", "gfx1100", "gfx1201"]
 
 
-@pytest.mark.parametrize("claim", [b"gfx908,gfx1201", b"gfx90a,,,,,,,,"])
+@pytest.mark.parametrize(
+    "listed", [b"gfx90a,gfx1201", b"gfx1102,gfx1100"], ids=["dropped", "related"]
+)
+def test_verify_finds_a_flipped_bit_in_a_list_of_gpus(tmp_path, out, listed):
+    (host,) = paths(kpack.split(wheel_of(tmp_path), out, gpus="gfx1100"), "host")
+    rewrite_wheel(host, replace_in(LIBRARY, listed, listed[:-1] + bytes([listed[-1] ^ 1])))
+    assert any("checksum" in finding.message for finding in kpack.verify(out).findings)
+
+
+@pytest.mark.parametrize("claim", [("gfx908", "gfx1201"), ("gfx90a", "gfx1200")])
 def test_verify_holds_the_dropped_gpus_to_the_fat_binary(tmp_path, out, claim):
     fat = wheel_of(tmp_path)
-    (host,) = paths(kpack.split(fat, out, gpus="gfx1100"), "host")
+    result = kpack.split(fat, out, gpus="gfx1100")
     assert kpack.verify(out, against=fat).ok
-    rewrite_wheel(host, replace_in(LIBRARY, b"gfx90a,gfx1201", claim))
+    (host,), marker = paths(result, "host"), marker_of(result)
+    wrong = replace(marker, dropped_gpus=claim)
+    rewrite_wheel(host, replace_in(LIBRARY, marker.text(), wrong.text()))
     findings = kpack.verify(out, against=fat).findings
     assert any("GPUs that were left out" in finding.message for finding in findings)
 
