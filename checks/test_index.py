@@ -8,16 +8,18 @@ import re
 import shutil
 import sys
 import tomllib
+from types import SimpleNamespace
 
 import pytest
 
 import kpack
 from checks.indexes import INSTALLERS, block, static_index, uploaded_index
+from checks.projects import Project
 from checks.runtime.support import install, loaded, rebuilt
 from fixtures.wheels import binary
 from tests.bundles import files_of, kernels
 from tests.releases import WINDOWS, release_of
-from tests.support import KPACK, LIBRARY, Environment, run, wheel_of
+from tests.support import KPACK, LIBRARY, ROOT, Environment, run, wheel_of
 
 MINOR = sys.version_info.minor
 HERE, NEXT = (f"cp3{n}-cp3{n}-manylinux_2_17_x86_64" for n in (MINOR, MINOR + 1))
@@ -254,14 +256,79 @@ def test_an_explicit_index_as_the_manual_sets_it_up(index, tmp_path):
         assert "/simple/demo-device" in pypi.log.read_text()
 
 
+def test_poetry_as_the_manual_sets_it_up(index, tmp_path):
+    fat = publish(index, "1.0")
+    with static_index(tmp_path / "stands-in-for-pypi") as pypi:
+        sources = block("publishing.md", "toml", "poetry").replace("https://example.org", index.url)
+        sources = sources.replace('"PyPI"', f'"stand-in"\nurl = "{pypi.simple}"')
+        project = Project(tmp_path, "any", index)
+        project.declare("demo[device-gfx1100]", sources)
+        project.shell("poetry install")
+        assert pypi.log.read_text() == ""
+    assert served(Environment(project.prefix), fat) == {"gfx1100"}
+
+
+def test_pixi_as_the_manual_sets_it_up(index, tmp_path):
+    pixi = ROOT / "build/pixi/bin/pixi"
+    if not pixi.exists():
+        run("micromamba", "create", "-y", "-q", "-p", pixi.parents[1], "-c", "conda-forge", "pixi")
+    fat = publish(index, "1.0")
+    with static_index(tmp_path / "stands-in-for-pypi") as pypi:
+        tables = block("publishing.md", "toml", "pypi-options")
+        tables = tables.replace("https://example.org", index.url)
+        tables = tables.replace("options]", f'options]\nindex-url = "{pypi.simple}"')
+        # With a map of its own, pixi does not download the one from conda's names to PyPI's.
+        (tmp_path / "names.json").write_text("{}")
+        (tmp_path / "pixi.toml").write_text(
+            '[workspace]\nchannels = ["conda-forge"]\nplatforms = ["linux-64"]\n'
+            'conda-pypi-map = { conda-forge = "names.json" }\n'
+            f'[dependencies]\npython = "3.{MINOR}.*"\n{tables}'
+        )
+        run(pixi, "install", cwd=tmp_path, env=os.environ | {"PIXI_CACHE_DIR": str(tmp_path / "c")})
+        assert pypi.log.read_text() == ""
+    site = tmp_path / f".pixi/envs/default/lib/python3.{MINOR}/site-packages"
+    files = {p.relative_to(site).as_posix(): p.read_bytes() for p in site.rglob("*") if p.is_file()}
+    assert served(SimpleNamespace(files=lambda: files), fat) == {"gfx1100"}
+
+
+@each_installer
+def test_a_release_that_is_yanked_as_the_manual_says(index, installer):
+    old, fat = publish(index, "1.0"), publish(index, "2.0")
+    page = index.folder / "site/simple/demo/index.html"
+    text, count = re.subn(r'(href="[^"]*demo-2\.0-)', r'data-yanked="" \1', page.read_text())
+    page.write_text(text)
+    assert count == len(GPUS)
+    assert served(index.install(installer, "latest", "demo"), old) == EVERY_GPU
+    assert served(index.install(installer, "pinned", "demo==2.0"), fat) == EVERY_GPU
+    narrow = index.install(installer, "narrow", "demo[device-gfx1100]==2.0")
+    assert served(narrow, fat) == {"gfx1100"}
+    assert kpack.verify("demo==2.0", index_url=index.simple).ok
+
+
+def test_one_more_python_keeps_a_lock_valid(index):
+    job = index.job()
+    (first,) = release_of(job / "wheelhouse", {HERE: GPUS[HERE]})
+    index.publish(job)
+    project, uv = locked_project(index, depending_on("demo"))
+    later = index.job()
+    release_of(later / "wheelhouse", {HERE: GPUS[HERE], NEXT: GPUS[HERE]})
+    index.publish(later, f"--previous {job}/release.json")
+    shutil.rmtree(index.folder / "uv")
+    uv("sync", "--frozen")
+    assert served(Environment(project / ".venv"), files_of(first)) == EVERY_GPU
+    verdict = kpack.verify("demo==1.0", index_url=index.simple)
+    assert verdict.ok and f"demo-1.0-{NEXT}.whl" in verdict.checked
+
+
 def test_the_workflow_publishes_with_the_hosts_last(tmp_path):
     steps = re.findall(r"- run: (.*)", block("publishing.md", "yaml", "twine upload"))
     recipe = "\n".join(step for step in steps if not step.startswith("pipx "))
+    assert "kpack verify --index-url" in recipe.splitlines()[-1]
     with uploaded_index(tmp_path, recipe) as index:
         earlier = release_of(tmp_path / "earlier", GPUS, version="0.9")
         last = run(*KPACK, "split", *earlier, "--dry-run", "--json")
         (tmp_path / "previous.json").write_text(last)
-        index.recipe = f"cp ../previous.json .\n{recipe}"
+        index.recipe = f"cp ../previous.json .; INDEX={index.simple}\n{recipe}"
         fat = publish(index, "1.0", "--variant-label amd")
         assert served(index.install("uv", "user", "demo"), fat) == EVERY_GPU
     uploaded = sorted((tmp_path / "packages").iterdir(), key=lambda path: path.stat().st_mtime_ns)

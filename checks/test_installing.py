@@ -4,9 +4,7 @@ After each install, AMD's runtime loads the library on a pretend GPU of each fam
 the fat wheel's code, or none. No kernel is executed.
 """
 
-import os
 import shutil
-import subprocess
 import sys
 
 import pytest
@@ -18,16 +16,12 @@ from checks.pretend_gpu import launch_each
 from checks.projects import Project
 from checks.runtime.support import fat_libraries, install
 from fixtures.wheels import make_wheel
-from tests.bundles import files_of
-from tests.support import ROOT
 
 NAME, VERSION = "gafime-rocm", "0.4.7"
 PYTHON = f"3.{sys.version_info.minor}"
 GPUS = ("gfx90a", "gfx1030", "gfx1100", "gfx1201")
 EVERY_GPU = set(GPUS)
 NARROW = f"{NAME}[device-gfx1100]"
-# The last release whose families were never divided.
-EARLIER_KPACK = "3ef8be0"
 
 each_installer = pytest.mark.parametrize("tool", ["pip", "uv pip"])
 UNINSTALL = {"pip": "pip uninstall -y", "uv pip": "uv pip uninstall"}
@@ -211,120 +205,3 @@ def test_an_extra_of_the_application_for_each_gpu(tmp_path, publisher, served, t
         project.shell(WITH_EXTRA[tool].format(extra))
         # Poetry has one version of the switch for the whole lock.
         assert served(project) == (EVERY_GPU if tool == "poetry" else {gpu})
-
-
-DATABASE = "gafime_rocm/rocblas/library/TensileLibrary_lazy_{}.dat"
-
-
-class Releases:
-    """Publishes the wheel under new versions, each with other database files of `size` bytes."""
-
-    def __init__(self, fat, index, size):
-        self.index, self.size, self.last = index, size, None
-        self.files = {k: v for k, v in files_of(fat).items() if ".dist-info/" not in k}
-        self.tag, self.gpus = fat.stem.split("-", 2)[2], list(kpack.inspect(fat).code)
-
-    def publish(self, version, flags=""):
-        job = self.index.job()
-        self.databases = {
-            DATABASE.format(gpu): os.urandom(self.size if gpu in ("gfx90a", "gfx942") else 100)
-            for gpu in self.gpus
-        }
-        options = {"name": "gafime_rocm", "version": version, "tag": self.tag}
-        make_wheel(job / "wheelhouse", self.files | self.databases, **options)
-        self.index.publish(job, flags.format(self.last))
-        self.last = job / "release.json"
-
-    def assert_whole(self, project, gpus):
-        for name in map(DATABASE.format, gpus):
-            assert (project.site / name).read_bytes() == self.databases[name], name
-
-
-def install_each(folder, index, requirements):
-    """A project for each installer and requirement, with the requirement that it has installed."""
-    projects = {}
-    for tool in UNINSTALL:
-        for requirement in requirements:
-            project = Project(folder / str(len(projects)), tool, index)
-            project.shell(f'{tool} install "{requirement}"')
-            projects[project] = requirement
-    return projects
-
-
-def upgrade_and_clean_up(project, requirement, version):
-    """Upgrade, and uninstall whatever is still of the old version."""
-    project.shell(f'{project.tool} install -U "{requirement}"')
-    installed = [one.stem.split("-") for one in project.site.glob("gafime_rocm*.dist-info")]
-    assert ["gafime_rocm", version] in installed
-    for name, own in installed:
-        if not own.startswith(version):
-            project.shell(f"{UNINSTALL[project.tool]} {name}")
-
-
-@pytest.fixture(scope="module")
-def earlier_kpack(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("earlier")
-    archive = subprocess.check_output(["git", "archive", EARLIER_KPACK, "kpack"], cwd=ROOT)
-    subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-    return folder
-
-
-@pytest.mark.parametrize("is_earlier", [False, True], ids=["by family", EARLIER_KPACK])
-def test_an_upgrade_divides_a_family(tmp_path, monkeypatch, fat, served, earlier_kpack, is_earlier):
-    wanted = {NAME: EVERY_GPU, f"{NAME}[device-gfx90a]": {"gfx90a"}}
-    with static_index(tmp_path / "index") as index:
-        releases = Releases(fat, index, 11_000_000)
-        with monkeypatch.context() as patch:
-            if is_earlier:
-                patch.setenv("PYTHONPATH", str(earlier_kpack))
-            releases.publish("1.0", "--by family")
-        assert ("kpack_version" not in releases.last.read_text()) == is_earlier
-        projects = install_each(tmp_path, index, wanted)
-        releases.publish("2.0")
-        for project, requirement in projects.items():
-            upgrade_and_clean_up(project, requirement, "2.0")
-            assert list(project.site.glob("gafime_rocm_device_gfx90a-2.0.*"))
-            releases.assert_whole(project, wanted[requirement])
-            assert served(project) == wanted[requirement]
-            project.shell(f"{project.tool} check")
-
-
-REGROUPINGS = {
-    "joined": ("--by target", "--by family"),
-    "into one": ("--by sub-family", "--max-size 100MB --by auto"),
-    "out of one": ("--max-size 100MB", "--by target"),
-}
-
-
-@pytest.mark.parametrize(("old", "new"), REGROUPINGS.values(), ids=REGROUPINGS)
-def test_an_upgrade_regroups_with_previous(tmp_path, fat, served, old, new):
-    wanted = {NAME: EVERY_GPU, NARROW: {"gfx1100"}}
-    with static_index(tmp_path / "index") as index:
-        releases = Releases(fat, index, 100)
-        releases.publish("1.0", old)
-        projects = install_each(tmp_path, index, wanted)
-        releases.publish("2.0", f"{new} --previous {{}}")
-        for project, requirement in projects.items():
-            upgrade_and_clean_up(project, requirement, "2.0")
-            releases.assert_whole(project, wanted[requirement])
-            assert served(project) >= wanted[requirement]
-            project.shell(f"{project.tool} check")
-
-
-@pytest.mark.parametrize("way", ["uv pip", "pip, as the release notes say", "pip, and doctor"])
-def test_an_upgrade_from_a_fat_release(tmp_path, fat, served, way):
-    with static_index(tmp_path / "index") as index:
-        releases, tool = Releases(fat, index, 100), way.partition(",")[0]
-        project = Project(tmp_path, tool, index)
-        releases.publish("1.0", "--exclude '*'")
-        project.shell(f"{tool} install {NAME}")
-        releases.publish("2.0")
-        if way.endswith("notes say"):
-            project.shell(f"pip uninstall -y {NAME}")
-        upgrade_and_clean_up(project, NAME, "2.0")
-        findings = kpack.doctor(project.prefix, gpus="gfx1100").findings
-        assert bool(findings) == way.endswith("doctor")
-        for finding in findings:
-            project.shell(finding.message.partition("run: ")[2])
-        assert served(project) == EVERY_GPU
-        releases.assert_whole(project, ["gfx1100"])

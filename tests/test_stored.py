@@ -69,10 +69,10 @@ def test_what_a_later_format_stored_still_opens(tmp_path, out, monkeypatch, vers
 
 def test_the_json_of_format_4_is_read(tmp_path):
     stored = BIN.parent / "stored/4"
+    options = {"dry_run": True, "previous": stored / "release.json", "databases": "miopen"}
     with pytest.raises(kpack.KpackError, match="with other bytes"):
-        kpack.split(stored / "fat", dry_run=True, previous=stored / "release.json")
+        kpack.split(stored / "fat", **options)
     fat = with_build_tag(stored / "fat", tmp_path)
-    options = {"previous": stored / "release.json", "allow": "owner-changed"}
-    (release,) = kpack.split(fat, dry_run=True, **options).releases
+    (release,) = kpack.split(fat, **options).releases
     assert release.previous.new_projects == ()
     assert "demo-device-gfx1100" in [project.name for project in release.projects]

@@ -109,7 +109,10 @@ def _add_contents(parser: ArgumentParser) -> None:
         action="store_true",
         help="compress the packs even without evidence that the runtime is ROCm 6.2 or later",
     )
-    add("--overlay-root", metavar="DIR", help="the package folder that gets the packs")
+    help_text = "move only this kernel database, even if it must keep its path; may be repeated"
+    add("--databases", action="append", metavar="NAME", help=help_text)
+    help_text = "the package folder that gets the device files (default: NAME.kpack, beside it)"
+    add("--overlay-root", metavar="DIR", help=help_text)
     add(
         "--compression-level",
         type=int,

@@ -27,9 +27,10 @@ def split(
         max_size: Write as few device wheels as fit this size, in bytes or as in `100MB`.
         max_host_size: The size limit for the host wheel. By default, `max_size`.
         prefix: The start of the device wheels' names. By default, `NAME-device`.
-        overlay_root: The package folder that gets the packs.
+        overlay_root: The package folder that gets the device files. By default, `NAME.kpack`.
         device_requires: Requirements to add for each GPU. `@GFXARCH@` stands for its target.
-        databases: The kernel databases to move. By default, all that kpack knows.
+        databases: The kernel databases to move, even at fixed paths. By default, all whose
+            library can be shown their new place.
         compression_level: The zstd level for packs, up to 22; 0 for none.
         variant_label: Also write each host as a variant wheel (PEP 825) with this label.
         unpacked: Write each wheel as a folder.

@@ -127,8 +127,9 @@ def owner_notices(owners: Mapping[str, str], previous: PreviousRelease) -> Itera
     ]
     if changes:
         message = f"database files would pass to another project: {some_of(changes)}"
-        outcome = "upgrading or uninstalling the old one would delete them; keep the last grouping"
-        yield notice("owner-changed", f"{message}. As their paths are fixed, {outcome}")
+        outcome = "their paths are fixed, so pip would delete them along with the old one"
+        remedy = "Keep the last grouping and prefix, and name what it moved with --databases"
+        yield notice("owner-changed", f"{message}; {outcome}. {remedy}")
 
 
 def published_files(name: str, version: str, options: SplitOptions) -> Mapping[str, str | None]:
