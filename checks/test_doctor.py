@@ -10,6 +10,7 @@ import pytest
 import kpack
 from checks.indexes import static_index
 from checks.projects import Project
+from fixtures.wheels import binary
 from tests.support import KPACK, wheel_of
 
 TOOLS = ("uv", "poetry", "pdm")
@@ -25,6 +26,7 @@ def indexes(tmp_path_factory):
         for index in (publisher, mirror):
             job = index.job()
             files = {DATABASE.format(gpu): gpu.encode() for gpu in ("gfx90a", "gfx1100", "gfx1201")}
+            files["demo/librocblas.so"] = binary("readers/bfd.so")
             wheel_of(job / "wheelhouse", files=files, headers="Provides-Extra: plots\n")
             index.publish(job, f"--index-url {publisher.simple}")
         for name in ("gfx9", "gfx12"):
@@ -88,7 +90,7 @@ def test_an_extra_in_a_group_that_is_not_installed(tmp_path, indexes, tool, tabl
 @pytest.mark.parametrize("tool", ["pip", "uv pip", *TOOLS])
 def test_damaged_and_lost_files(tmp_path, indexes, tool):
     project = Application(tmp_path, tool, indexes[0])
-    (pack,) = project.site.glob("demo/_kpack/*.kpack")
+    (pack,) = project.site.glob("demo.kpack/*.kpack")
     with pack.open("r+b") as file:  # in place, so through any hard link into a cache
         file.write(b"damage")
     project.mend("gfx1100")
@@ -99,10 +101,12 @@ def test_damaged_and_lost_files(tmp_path, indexes, tool):
 
 
 @pytest.mark.parametrize("tool", ["pip", "uv pip", *TOOLS])
-def test_a_wheel_of_an_older_release_that_owns_the_same_files(tmp_path, indexes, tool):
+def test_a_wheel_of_an_older_release_does_no_harm(tmp_path, indexes, tool):
     project = Application(tmp_path, tool, indexes[0])
     old = wheel_of(tmp_path / "old", files={DATABASE.format("gfx1100"): b"old"}, version="0.9")
-    kpack.split(old, tmp_path / "old/dist", by="target", allow="missing-database")
+    kpack.split(
+        old, tmp_path / "old/dist", by="target", databases="rocblas", allow="missing-database"
+    )
     project.shell(f"uv pip install --no-deps {tmp_path}/old/dist/demo_device_gfx1100-*.whl")
-    project.mend("gfx1100")
-    assert not list(project.site.glob("*-0.9.dist-info"))
+    project.shell("uv pip uninstall demo-device-gfx1100")
+    assert project.findings("gfx1100") == []

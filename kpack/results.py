@@ -119,6 +119,7 @@ class Record:
         files: The SHA-256 of each file to publish, by its name. None for an unpacked wheel.
         owners: For database files that keep their fat wheel's paths, by `LIBRARY/KEY`, the project
             that has them.
+        requirements: A hash of what the hosts' extras require, or "" if they are not split.
     """
 
     choices: Mapping[str, str | int | bool]
@@ -127,6 +128,7 @@ class Record:
     plain_download: int | None
     files: Mapping[str, str | None]
     owners: Mapping[str, str]
+    requirements: str
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ Files are handled by *key*: the GPU, generic target or group of the registry tha
 """
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -299,7 +300,7 @@ class _Grouper:
     def _kept_parts(self, wheels: Sequence[_Wheel], node: str) -> list[_Wheel]:
         """Rebuild from `wheels` the last release's numbered parts of `node` that still fit."""
         kept, members = self._layout.wheels, dict[str, list[_Wheel]]()
-        parts = sorted(name for name in kept if name.startswith(f"{node}-part"))
+        parts = sorted(name for name in kept if re.fullmatch(rf"{node}-part[0-9]+", name))
         for wheel in wheels:
             holding = [part for part in parts if set(wheel.keys).intersection(kept[part])]
             if holding and wheel.name not in kept:

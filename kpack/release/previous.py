@@ -34,11 +34,12 @@ LASTING_CHOICES: Mapping[str, type] = {
 
 @dataclass(frozen=True)
 class PreviousRelease:
-    """The last release of one project."""
+    """The last release of one project. That of a dry run cannot have been published."""
 
     name: str
     version: str
     record: Record
+    is_published: bool
 
     @property
     def projects(self) -> set[str]:
@@ -66,9 +67,7 @@ def read_previous(path: Path, registry: Registry) -> tuple[PreviousRelease, ...]
         if isinstance(stored, dict) and "error" in stored:
             raise KpackError("it is from a run that failed, and describes no release", _EXPECTED)
         try:
-            releases = tuple(
-                _release(release, stored["wheels"], registry) for release in stored["releases"]
-            )
+            releases = tuple(_release(release, stored, registry) for release in stored["releases"])
         except (LookupError, TypeError, ValueError, AttributeError):
             releases = ()
         if not releases:
@@ -76,13 +75,14 @@ def read_previous(path: Path, registry: Registry) -> tuple[PreviousRelease, ...]
         return releases
 
 
-def _release(stored: Any, results: Any, registry: Registry) -> PreviousRelease:
+def _release(stored: Any, result: Any, registry: Registry) -> PreviousRelease:
     if "record" in stored:
         record = _stored_record(stored["record"], registry)
     else:
-        record = _inferred_record(stored, results, registry)
+        record = _inferred_record(stored, result["wheels"], registry)
     host, *_ = map(parse_wheel_name, record.downloads)
-    return PreviousRelease(host.project, str(Version(stored["version"])), record)
+    version = str(Version(stored["version"]))
+    return PreviousRelease(host.project, version, record, is_published=not result["dry_run"])
 
 
 def _stored_record(stored: Any, registry: Registry) -> Record:
@@ -104,6 +104,7 @@ def _stored_record(stored: Any, registry: Registry) -> Record:
         plain_download=_checked(stored["plain_download"], int | None),
         files={name: _checked(digest, str | None) for name, digest in stored["files"].items()},
         owners={files: _checked(project, str) for files, project in stored["owners"].items()},
+        requirements=_checked(stored["requirements"], str),
     )
 
 
@@ -147,6 +148,7 @@ def _inferred_record(stored: Any, results: Any, registry: Registry) -> Record:
         plain_download=max(plain, default=None),
         files={_file_name(output): _checked(output["sha256"], str | None) for output in outputs},
         owners=owners,
+        requirements="unknown" if gpus_by_wheel else "",
     )
 
 

@@ -7,7 +7,7 @@ from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.release.previous import PreviousRelease, previous_of
 from kpack.release.versions import newest_build
-from kpack.results import Change, Comparison, Record, Release
+from kpack.results import Change, Comparison, Record
 from kpack.sizes import some_of
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel, by_release
@@ -32,7 +32,7 @@ def refuse_losses(prepared: Sequence[PreparedWheel], options: SplitOptions) -> N
 def is_continued(previous: PreviousRelease, hosts: Iterable[WheelName]) -> bool:
     """Whether `hosts` add to the last release, whose wheels then stay on the index beside them."""
     new, old = newest_build(hosts), newest_build(previous.gpus_by_host)
-    return (new.release, new.build) == (old.release, old.build)
+    return previous.is_published and (new.release, new.build) == (old.release, old.build)
 
 
 def _refuse_dropped_gpus(
@@ -132,32 +132,43 @@ def owner_notices(owners: Mapping[str, str], previous: PreviousRelease) -> Itera
         yield notice("owner-changed", f"{message}; {outcome}. {remedy}")
 
 
-def published_files(name: str, version: str, options: SplitOptions) -> Mapping[str, str | None]:
-    """Return the hash of each file that the index already has for this version of a project."""
-    for previous in options.previous:
-        if (previous.name, canonical_version(previous.version)) == (
-            name,
-            canonical_version(version),
-        ):
-            return previous.record.files
+def published_files(host: WheelName, options: SplitOptions) -> Mapping[str, str | None]:
+    """Return the hash of each file that the index already has for the version of `host`."""
+    previous = previous_of(host, options.previous)
+    if (
+        previous
+        and previous.is_published
+        and canonical_version(previous.version) == host.release[1]
+    ):
+        return previous.record.files
     return {}
 
 
-def refuse_changed_files(releases: Iterable[Release], options: SplitOptions) -> None:
-    """Raise if an output has the name of a published file, but another hash."""
-    for release in releases:
-        published = published_files(release.name, release.version, options)
-        files = release.record.files if release.record else {}
-        changed = [
-            name for name, old in published.items() if old and files[name] not in (old, None)
-        ]
-        if changed:
-            raise KpackError(
-                f"the last release has {some_of(changed)}, with other bytes; nothing was written",
-                "an index never lets a file be replaced: build with a new version or a build tag",
-                "to add a Python or a platform, give only its fat wheel, with the same GPUs",
-                kind="already-published",
-            )
+def refuse_changes(hosts: Sequence[WheelName], record: Record, options: SplitOptions) -> None:
+    """Raise if `record` does not fit the files that are published under the same version."""
+    published, previous = (
+        published_files(hosts[0], options),
+        previous_of(hosts[0], options.previous),
+    )
+    changed = [
+        name for name, old in published.items() if old and record.files[name] not in (old, None)
+    ]
+    if changed:
+        cause = f"the last release has {some_of(changed)}, with other bytes"
+    elif (
+        previous
+        and is_continued(previous, hosts)
+        and previous.record.requirements != record.requirements
+    ):
+        cause = "the published wheels of this version require other device wheels than these would"
+    else:
+        return
+    raise KpackError(
+        f"{cause}, so nothing was written",
+        "an index never lets a file be replaced: build with a new version or a build tag",
+        "a Python can be added to a published version only if its wheel has the same GPUs",
+        kind="already-published",
+    )
 
 
 def compare(wheels: Sequence[PreparedWheel], record: Record, options: SplitOptions) -> Comparison:

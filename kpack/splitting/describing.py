@@ -1,11 +1,13 @@
 """Describe what a split wrote, as its result."""
 
+import json
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, in_report_order
 from kpack.gpus.registry import Registry
+from kpack.io.streams import sha256
 from kpack.release.metadata import extra_name
 from kpack.release.previous import previous_of
 from kpack.results import (
@@ -19,7 +21,7 @@ from kpack.results import (
     WheelResult,
 )
 from kpack.splitting.advice import better_flags, pypi_objections
-from kpack.splitting.comparing import compare, is_continued, published_files
+from kpack.splitting.comparing import compare, is_continued, published_files, refuse_changes
 from kpack.splitting.downloads import Downloads
 from kpack.splitting.drafts import DraftedRelease
 from kpack.splitting.options import SplitOptions
@@ -74,8 +76,9 @@ def _describe_release(
     outputs = list(dict.fromkeys(output for own in results.values() for output in own.outputs))
     uploads = [output for role in _UPLOAD_ORDER for output in outputs if output.role == role]
     host = next(iter(results)).wheel.name
-    published = published_files(host.project, host.version, options)
+    published = published_files(host, options)
     record = _record(plan, results, {**published, **_hashes(uploads)}, options)
+    refuse_changes([fat.wheel.name for fat in results], record, options)
     return Release(
         name=host.project,
         version=host.version,
@@ -122,7 +125,10 @@ def _record(
         earlier = previous.record
         downloads, owners = {**earlier.downloads, **downloads}, {**earlier.owners, **owners}
         layout = replace(layout, wheels={**earlier.layout.wheels, **layout.wheels})
-    return Record(options.choices, layout, downloads, max(plain, default=None), files, owners)
+    extras = json.dumps([options.default, plan.extras]).encode()
+    requirements = sha256([extras]).hex() if plan.extras else ""
+    largest_plain = max(plain, default=None)
+    return Record(options.choices, layout, downloads, largest_plain, files, owners, requirements)
 
 
 def _divided_families(

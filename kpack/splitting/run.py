@@ -8,7 +8,7 @@ from kpack.io.session import Session
 from kpack.output.delivery import Delivery
 from kpack.results import Output, Result, StrPath
 from kpack.splitting.advice import release_notices
-from kpack.splitting.comparing import refuse_changed_files, refuse_losses
+from kpack.splitting.comparing import refuse_losses
 from kpack.splitting.describing import describe
 from kpack.splitting.drafts import DraftedRelease, draft_release
 from kpack.splitting.inputs import Inputs
@@ -35,8 +35,8 @@ def make_releases(inputs: Inputs, out: StrPath | None, options: SplitOptions) ->
         options.gate.refuse(chain(*(about(fat.path.name, notices[fat]) for fat in prepared)))
         with delivery.open(to_check=options.verify, tmp_dir=options.resources.tmp_dir):
             outputs = write_outputs(releases, delivery, session)
+            # This also refuses to change a published file, which only its hash can show.
             result = describe(inputs.in_given_order(prepared), releases, outputs, notices, options)
-            refuse_changed_files(result.releases, options)
             if options.verify:
                 _verify(chain(*outputs.values()), inputs, delivery, options)
         return result

@@ -215,7 +215,7 @@ def test_a_dropped_python_or_platform_must_be_named(tmp_path, cli, old, new, sug
 
 def test_other_kernels_need_a_new_version_or_a_build_tag(tmp_path, out, cli):
     tags = {LINUX_311: ["gfx1100"]}
-    first = cli("split", *release_of(tmp_path, tags), "--dry-run", "--json")
+    first = cli("split", *release_of(tmp_path, tags), "-o", tmp_path / "first", "--json")
     options = {"previous": saved_as(tmp_path / "old.json", first), "out": out}
     with pytest.raises(kpack.KpackError, match="new version or a build tag") as refusal:
         kpack.split(release_of(tmp_path, tags, salt=1), **options)
@@ -241,6 +241,21 @@ def test_one_more_python_gives_only_new_files(tmp_path, out, cli, flags, with_th
     later = wheel_of(tmp_path, content, tag=LINUX_312, version="2.0")
     with pytest.raises(kpack.KpackError, match="--allow-drop cp311"):
         kpack.split(later, dry_run=True, previous=second)
+
+
+@pytest.mark.parametrize(("tag", "gpus"), [(MACOS, []), (LINUX_312, ["gfx90a", "gfx1100"])])
+def test_a_wheel_that_would_disagree_with_the_published_hosts_is_refused(tmp_path, cli, tag, gpus):
+    flags = ["-o", tmp_path / "first", "--json", "--default", "none"]
+    first = cli("split", *release_of(tmp_path, {LINUX_311: ["gfx1100"]}), *flags)
+    last = saved_as(tmp_path / "old.json", first)
+    with pytest.raises(kpack.KpackError, match="require other device wheels"):
+        kpack.split(release_of(tmp_path, {tag: gpus}), dry_run=True, previous=last)
+
+
+def test_a_dry_run_has_published_nothing(tmp_path, out, cli):
+    last = saved_as(tmp_path / "old.json", cli("split", wheel_of(tmp_path), "--dry-run", "--json"))
+    (release,) = kpack.split(wheel_of(tmp_path), out, previous=last).releases
+    assert {file for project in release.projects for file in project.files} == set(out.iterdir())
 
 
 def test_a_fixed_path_may_not_pass_to_another_project(release, tmp_path):
