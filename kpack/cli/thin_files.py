@@ -26,7 +26,7 @@ def report_lines(result: kpack.Result, options: Namespace) -> Iterator[str]:
     lock = fetched.lock if fetched else None
     for wheel in wheels:
         if not wheel.outputs:
-            yield from _planned_lines(wheel)
+            yield from _planned_lines(wheel, show_url=options.verbose or not lock)
         elif lock and wheel.outputs[0].path in lock.up_to_date:
             yield f"{wheel.outputs[0].path.name}: up to date"
         else:
@@ -42,13 +42,14 @@ def report_lines(result: kpack.Result, options: Namespace) -> Iterator[str]:
     yield from last_lines(wheels)
 
 
-def _planned_lines(wheel: "kpack.ThinResult") -> Iterator[str]:
+def _planned_lines(wheel: "kpack.ThinResult", show_url: bool) -> Iterator[str]:
     assert wheel.fetch is not None
     if wheel.fetch.planned_bytes is None:
         yield f"{wheel.source.name}: would download all of it; the server does not tell its size"
     else:
         yield f"{wheel.source.name}: would download {_share(wheel.fetch.planned_bytes, wheel.size)}"
-    yield f"  from:    {wheel.fetch.url}"
+    if show_url:
+        yield f"  from:    {wheel.fetch.url}"
 
 
 def _fetch_lines(wheel: "kpack.ThinResult") -> Iterator[str]:

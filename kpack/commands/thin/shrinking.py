@@ -30,6 +30,8 @@ from kpack.wheels.reader import Wheel
 
 # Libraries are unpacked together up to this size, which keeps all threads busy on small wheels.
 SMALLEST_BATCH = 128 * MIB
+# No program with GPU code is smaller, but most scripts and many data files are.
+_SMALLEST_PROGRAM = 12 * 1024
 
 
 class Shrinker:
@@ -123,9 +125,12 @@ class Shrinker:
 def may_be_binary(member: Member) -> bool:
     """Whether `member` may be a library or a program, judging by its name and its mode."""
     file_name = member.name.rpartition("/")[2]
-    has_no_suffix = "." not in file_name and ".dist-info/" not in member.name
-    is_program = member.installed_mode[1] or has_no_suffix or file_name.endswith(".exe")
-    return is_program or ".so." in file_name or bool(LIBRARY_NAME.search(file_name))
+    if LIBRARY_NAME.search(file_name) or ".so." in file_name or file_name.endswith(".exe"):
+        return True
+    is_program = "." not in file_name or (
+        member.installed_mode[1] and not file_name.endswith(".py")
+    )
+    return is_program and member.size >= _SMALLEST_PROGRAM and ".dist-info/" not in member.name
 
 
 def unpacked_bytes(member: Member) -> int:

@@ -24,6 +24,7 @@ from kpack.errors import KpackError
 from kpack.scan.coverage import gpus_with_code
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_invalid_targets
+from kpack.sizes import some_of
 from kpack.thinning.results import ThinResult
 from kpack.wheels.reader import Wheel
 
@@ -226,4 +227,4 @@ def _doubts(candidates: Sequence[Locked]) -> list[str]:
     for wheel in (locked.wheel for locked in candidates):
         if wheel.download and wheel.listing and not wheel.listing.databases:
             names.append(wheel.name.project)
-    return [f"whether there is GPU code in {', '.join(names)}"] if names else []
+    return [f"whether there is GPU code in {some_of(names)}"] if names else []
