@@ -285,12 +285,12 @@ def edited(data: Data, edits: Iterable[Edit]) -> Data:
 def first_difference(ours: Data, theirs: Data) -> int | None:
     """Return the offset of the first difference between two `Data` of equal size, or None."""
     position = 0
-    for one, other in zip(
+    for chunk, other in zip(
         ours.chunks(COMPARED_AT_ONCE), theirs.chunks(COMPARED_AT_ONCE), strict=True
     ):
-        if one != other:
-            return position + next(at for at in range(len(one)) if one[at] != other[at])
-        position += len(one)
+        if chunk != other:
+            return position + next(at for at in range(len(chunk)) if chunk[at] != other[at])
+        position += len(chunk)
     return None
 
 

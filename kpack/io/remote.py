@@ -75,7 +75,7 @@ class RemoteFile(OnDemand):
         self.load([range(self.size)], advance)
 
     def _missing(self, wanted: Iterable[range]) -> list[range]:
-        return [part for one in wanted for part in self._journal.missing(one)]
+        return [part for span in wanted for part in self._journal.missing(span)]
 
     def _request(self, batch: Sequence[range], advance: Advance) -> None:
         """Make one request for what is missing of `batch`. Raise if it leads nowhere."""
@@ -104,7 +104,7 @@ def _read_once(served: ServedFile, wanted: range) -> bytes:
 
 def merged(ranges: Iterable[range]) -> list[range]:
     """Join disjoint `ranges` across as many of the smallest gaps as `SPARE` allows."""
-    ordered = sorted(filter(None, ranges), key=lambda one: one.start)
+    ordered = sorted(filter(None, ranges), key=lambda span: span.start)
     gaps = sorted((after.start - before.stop, after.start) for before, after in pairwise(ordered))
     spare, bridged = sum(map(len, ordered)) * SPARE, set()
     for size, end in gaps:
@@ -112,6 +112,6 @@ def merged(ranges: Iterable[range]) -> list[range]:
         if spare >= 0:
             bridged.add(end)
     joined: list[range] = []
-    for one in ordered:
-        joined.append(range(joined.pop().start, one.stop) if one.start in bridged else one)
+    for span in ordered:
+        joined.append(range(joined.pop().start, span.stop) if span.start in bridged else span)
     return joined

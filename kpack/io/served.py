@@ -77,7 +77,9 @@ class ServedFile:
         self.requests += 1
         headers = {"Accept-Encoding": "identity"}
         if ranges:
-            headers["Range"] = "bytes=" + ",".join(f"{one.start}-{one.stop - 1}" for one in ranges)
+            headers["Range"] = "bytes=" + ",".join(
+                f"{span.start}-{span.stop - 1}" for span in ranges
+            )
         return headers
 
     def read(self, ranges: Sequence[range]) -> Iterator[Piece]:

@@ -46,8 +46,8 @@ class ReadyOutput(Generic[R]):
 
 def notices_of(ready: Iterable[ReadyOutput[R]]) -> Iterator[Notice]:
     """List the warnings about all inputs, each starting with its input's name."""
-    for one in ready:
-        yield from about(one.result.source.name, one.result.notices)
+    for output in ready:
+        yield from about(output.result.source.name, output.result.notices)
 
 
 class Delivery:
