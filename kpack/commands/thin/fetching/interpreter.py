@@ -41,13 +41,13 @@ class Python(NamedTuple):
     """A Python on some platform.
 
     Attributes:
-        program: One that runs here. It is the same Python, unless a version or platform was named.
+        program: The one that was asked. None if only a version was named.
         environment: The values of the environment markers.
         tags: The wheel tags that it accepts, the best first.
         uv_flags: How to describe it to uv.
     """
 
-    program: str
+    program: str | None
     environment: dict[str, str]
     tags: list[tags.Tag]
     uv_flags: list[str]
@@ -60,7 +60,7 @@ def find_python(named: StrPath | None, platform: str | None) -> Python:
     `platform` is a wheel's platform tag, for another machine than this one.
     """
     if named is not None and re.fullmatch(r"3\.\d{1,2}(\.\d{1,3})?", os.fspath(named)):
-        return _cpython(_active_program(), os.fspath(named), platform)
+        return _cpython(None, os.fspath(named), platform)
     python = _ask(_active_program() if named is None else _program_at(os.fspath(named)))
     if platform is None:
         return python
@@ -105,7 +105,7 @@ def _ask(program: str) -> Python:
     return Python(program, environment, best_first, [f"--python={program}"])
 
 
-def _cpython(program: str, version: str, platform: str | None) -> Python:
+def _cpython(program: str | None, version: str, platform: str | None) -> Python:
     """Describe a version of CPython that need not be installed."""
     minor = int(version.split(".")[1])
     full = version if version.count(".") == 2 else f"{version}.0"
@@ -147,7 +147,9 @@ def default_index(python: Python) -> str:
             return url
     settings = {}
     with suppress(OSError, subprocess.TimeoutExpired):
-        for line in _output(python.program, "-m", "pip", "config", "list").splitlines():
+        for line in _output(
+            python.program or _active_program(), "-m", "pip", "config", "list"
+        ).splitlines():
             name, _, value = line.partition("=")
             settings[name] = value
     quoted = settings.get("install.index-url") or settings.get("global.index-url")

@@ -66,6 +66,10 @@ def versions(folder):
     return {name: package["version"] for name, package in packages(folder).items()}
 
 
+def device_wheels(installed):
+    return {name.partition("-")[0] for name in installed if name.startswith("torch_device_")}
+
+
 def install(tmp_path, installer, *arguments):
     """Install, with no index, into the test's environment. Return all of its files."""
     environment = Environment(tmp_path / "env")

@@ -12,6 +12,7 @@ from tests.commands.thin.fetching.support import (
     OTHER,
     OWN,
     THIS_PYTHON,
+    device_wheels,
     flipping,
     install,
     lock,
@@ -222,15 +223,14 @@ def test_source_distributions_and_folders_are_resolved(server, fat, tmp_path, ou
 
 
 def test_a_locked_split_release_gets_its_device_wheels(server, tmp_path, out, each_loader):
-    split = kpack.split(torch(tmp_path / "in"), tmp_path / "split", default="none")
+    split = kpack.split(torch(tmp_path / "in"), tmp_path / "split", default="none", by="family")
     urls = {wheel: server.add(wheel) for wheel in paths(split)}
     (host,) = paths(split, "host")
     wheel = {"url": urls[host], "hashes": {"sha256": sha256(host)}}
     text = pylock({"name": "torch", "index": server.index, "wheels": [wheel]})
     lock(server, out, requirements=write(tmp_path / "pylock.toml", text), index_url=None)
     installed = install(tmp_path, "uv", "-r", out / "pylock.toml")
-    assert any(name.endswith(OWN) for name in installed)
-    assert not any("gfx942" in name for name in installed)
+    assert device_wheels(installed) == {"torch_device_gfx11"}
 
 
 def test_a_lock_gets_the_login_of_the_index(server, fat, out, hashed):

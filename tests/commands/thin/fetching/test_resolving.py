@@ -15,6 +15,7 @@ from tests.commands.thin.fetching.support import (
     OTHER,
     OWN,
     THIS_PYTHON,
+    device_wheels,
     install,
     lock,
     noise,
@@ -194,15 +195,14 @@ def test_no_login_and_no_token_is_written(server, pytorch, tmp_path, out, cli):
 
 @pytest.mark.parametrize(("default", "installer"), [("all", "pip"), ("none", "uv"), ("auto", "uv")])
 def test_a_split_release_gets_the_extra(server, tmp_path, out, each_loader, default, installer):
-    split = kpack.split(torch(tmp_path / "in"), tmp_path / "split", default=default)
+    split = kpack.split(torch(tmp_path / "in"), tmp_path / "split", default=default, by="family")
     for wheel in paths(split):
         server.add(wheel)
     result = lock(server, out, "torch", gpus="RX 7900 XTX")
     assert (result.wheels, result.lock.extras) == ((), ("torch[device-gfx1100]",))
     assert server.sent < 100_000
     installed = install(tmp_path, installer, "-r", out / "pylock.toml")
-    assert any(name.endswith(OWN) for name in installed)
-    assert not any("gfx942" in name for name in installed)
+    assert device_wheels(installed) == {"torch_device_gfx11"}
     with pytest.raises(
         kpack.KpackError, match=r"no code for gfx803; it has an extra for: .*gfx1100"
     ):
