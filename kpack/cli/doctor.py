@@ -13,7 +13,12 @@ def register(add_parser: AddParser) -> None:
     doctor = command(add_parser, "doctor", _doctor, "find out why a GPU finds no kernel")
     add = doctor.add_argument
     add("paths", nargs="*", type=path, metavar="PATH", help="any folder, or a single binary")
-    add("--env", type=path, metavar="DIR", help="the environment (default: the active one)")
+    add(
+        "--env",
+        type=path,
+        metavar="DIR",
+        help="the environment (default: the active one, or .venv)",
+    )
     add("--gpus", action="append", metavar="LIST", help="the GPUs (default: this machine's)")
     add_jobs(doctor)
 
@@ -30,7 +35,10 @@ def _doctor(options: Namespace) -> int:
         say(*_system_lines(verdict.system))
     examined = counted(len(verdict.checked), "place" if options.paths else "package")
     lookups = counted(verdict.lookups, "kernel lookup")
-    summary = f"{examined} with GPU code, {lookups}, the files that these GPUs need"
+    gpus, environment = ", ".join(verdict.system.judged_gpus), verdict.system.environment
+    summary = f"{examined} with GPU code, {lookups}, the files for {gpus}"
+    if environment:
+        summary += f" in {environment}"
     return report_verdict(verdict, summary, options)
 
 

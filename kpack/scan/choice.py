@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
+from kpack.gpus import detection, kfd
 from kpack.gpus.detection import OVERRIDE, GpuChoice, override_value
 from kpack.gpus.registry import Registry
 from kpack.scan.coverage import gpus_with_code, runnable_gpus
@@ -56,6 +57,23 @@ def match_gpus(
             advice = "hide it with HIP_VISIBLE_DEVICES, or it can keep the others from their code"
             notices.append(notice("unserved-gpu", f"there is no code for your {key}; {advice}"))
     return ChosenGpus(registry.ordered(gpus), tuple(notices))
+
+
+def meant_keys(choice: GpuChoice, registry: Registry) -> list[str]:
+    """Return the chosen keys, except detected GPUs that are hidden, or built in beside another."""
+    visible = [key for key in choice.keys if key not in choice.hidden]
+    idle = [key for key in choice.detected if registry.nodes[key].built_in]
+    return [key for key in visible if key not in idle] or visible
+
+
+def hardware_gpus(registry: Registry) -> dict[str, str]:
+    """Map what each of this machine's GPUs really is to what any override makes it pass for."""
+    devices = kfd.forced_devices() or kfd.sysfs_devices(detection.SYSFS)
+    passing_for = {}
+    for device, overridden in zip(devices, kfd.with_override(devices), strict=False):
+        if (gpu := device.hardware or device.targets[0]) in registry.gpus:
+            passing_for[gpu] = overridden.targets[0]
+    return passing_for
 
 
 def override_advice(gpu: str, available: Collection[str], registry: Registry) -> list[str]:

@@ -27,6 +27,11 @@ def _without_optional_files(inventory: Inventory[object]) -> Inventory[object]:
     return inventory.without(optional) if optional else inventory
 
 
+def obeys_overrides(inventory: Inventory[object]) -> bool:
+    """Whether HSA_OVERRIDE_GFX_VERSION affects `inventory`. HIP on Windows does not read it."""
+    return not any(binary.image.is_windows for binary in inventory.binaries.values())
+
+
 def offers(binary: FatBinary) -> set[frozenset[str]]:
     """Return the distinct sets of processors that the binary's bundles have code for."""
     return {

@@ -5,13 +5,13 @@ from functools import cached_property
 
 from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError
-from kpack.gpus import detection, kfd
 from kpack.gpus.detection import GpuChoice, choose_gpus, under_override
 from kpack.gpus.lists import TargetList, split_list
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.results import Effort
+from kpack.scan.choice import hardware_gpus, meant_keys
 from kpack.wheels.compression import levels_of
 
 
@@ -59,11 +59,7 @@ class ThinOptions:
 
     @cached_property
     def meant_keys(self) -> list[str]:
-        """The chosen keys, except detected GPUs that are hidden, or built in beside another."""
-        choice, nodes = self.choice, self.registry.nodes
-        visible = [key for key in choice.keys if key not in choice.hidden]
-        meant = [key for key in visible if not (key in choice.detected and nodes[key].built_in)]
-        return meant or visible
+        return meant_keys(self.choice, self.registry)
 
     def identities(self, gpu: str) -> tuple[str, ...]:
         """Return the GPUs whose code stays for `gpu`: itself, and then its usual override."""
@@ -103,7 +99,7 @@ def thin_options(
         registry=known,
         choice=choice,
         exact=exact,
-        hardware=_hardware(known) if "auto" in split_list(gpus) and not exact else (),
+        hardware=tuple(hardware_gpus(known)) if "auto" in split_list(gpus) and not exact else (),
         keeps_every_gpu=keeps_every_gpu,
         resources=resources,
         effort=effort,
@@ -114,9 +110,3 @@ def thin_options(
         dry_run=dry_run,
         local_version=local_version,
     )
-
-
-def _hardware(registry: Registry) -> tuple[str, ...]:
-    devices = kfd.forced_devices() or kfd.sysfs_devices(detection.SYSFS)
-    names = {device.hardware or device.targets[0] for device in devices}
-    return tuple(gpu for gpu in registry.gpus if gpu in names)

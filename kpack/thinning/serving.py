@@ -7,12 +7,13 @@ from typing import NamedTuple
 from kpack.diagnostics.notices import Notice, in_report_order, notice
 from kpack.gpus.kfd import OVERRIDE
 from kpack.gpus.target_id import SPIRV, override_version
-from kpack.scan.choice import ChosenGpus, match_gpus
+from kpack.scan.choice import ChosenGpus, match_gpus, meant_keys
 from kpack.scan.coverage import (
     Kernels,
     gpus_with_code,
     kernels_of,
     no_setting_serves,
+    obeys_overrides,
     places_lacking,
     runnable_gpus,
     serving_most,
@@ -66,7 +67,7 @@ class Serving:
             return chosen
         wanted = {other for gpu in options.chosen_gpus for other in self._candidates(gpu)}
         kernels: set[Kernels] = set()
-        for inventory in filter(_obeys_override, inventories):
+        for inventory in filter(obeys_overrides, inventories):
             kernels.update(kernels_of(inventory, wanted))
         self._kernels |= kernels
         self._with_code.update(with_code)
@@ -112,7 +113,7 @@ class Serving:
         for inventory in inventories:
             with_code = set(runnable_gpus(inventory))
             runnable |= with_code
-            if _obeys_override(inventory):
+            if obeys_overrides(inventory):
                 for gpu in self._options.chosen_gpus:
                     if with_code.intersection(self._options.identities(gpu), self._candidates(gpu)):
                         runnable.add(gpu)
@@ -121,7 +122,7 @@ class Serving:
     def _gpus_to_advise(self) -> tuple[str, ...]:
         """Return the chosen GPUs that are meant to run. Of a group, those that have code."""
         gpus: set[str] = set()
-        for key in self._options.meant_keys:
+        for key in meant_keys(self._options.choice, self._registry):
             members = self._registry.members(key)
             gpus.update(self._with_code.intersection(members) or members)
         return self._registry.ordered(gpus)
@@ -143,7 +144,7 @@ class Serving:
         counts = (inventory.target_counts[name] for name in inventory.fat_libraries)
         libraries = [{target.processor for target in count} for count in counts if count]
         notices = []
-        for gpu in self._options.meant_keys:
+        for gpu in meant_keys(self._options.choice, self._registry):
             if gpu not in loading or not built_for.isdisjoint((*self._kept(gpu), SPIRV)):
                 continue
             served = sum(self._registry.can_run(gpu, library) for library in libraries)
@@ -152,8 +153,3 @@ class Serving:
                 message = f"it was not built for {gpu}, which can run {share}"
                 notices.append(notice("few-kernels", message))
         return notices
-
-
-def _obeys_override(inventory: Inventory[object]) -> bool:
-    """Whether HSA_OVERRIDE_GFX_VERSION affects `inventory`. HIP on Windows does not read it."""
-    return not any(binary.image.is_windows for binary in inventory.binaries.values())

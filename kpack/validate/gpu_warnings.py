@@ -12,6 +12,7 @@ from kpack.diagnostics.notices import Notice, notice
 from kpack.formats.marker import pack_paths
 from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.loaders import loader_of
 from kpack.loaders.lookup import packs_sought, search_folder
 from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.scan.coverage import offers
@@ -31,6 +32,8 @@ _TENSILE_PLACES = (
     "../../Tensile/library",
     "library",
 )
+# The generic targets of the GPUs without the matrix instructions that hipBLASLt is made for.
+_WITHOUT_MATRIX_UNITS = ("gfx9-generic", "gfx10-1-generic", "gfx10-3-generic")
 _COPIED = "the wheel was copied unchanged"
 NO_DEVICE_CODE = notice("unchanged", f"{_COPIED}: it has no device code that kpack can take out")
 
@@ -82,20 +85,27 @@ def _tensile_users(inventory: Inventory[object]) -> dict[tuple[str, str], str]:
 def _finds_tensile_folder(inventory: Inventory[object], name: str, library: str) -> bool:
     """Whether the binary `name`, a build of `library`, has a Tensile folder with kernels."""
     if inventory.folder:
-        path = Path(inventory.location(name))
-        if os.path.isdir(os.environ.get(f"{library.upper()}_TENSILE_LIBPATH", "")):
+        is_named = os.path.isdir(os.environ.get(f"{library.upper()}_TENSILE_LIBPATH", ""))
+        if is_named or tensile_folders_beside(Path(inventory.location(name)), library):
             return True
-        for folder in (path.parent, Path(os.path.realpath(path)).parent):
-            for place in _TENSILE_PLACES:
-                files = glob.iglob(f"{place.format(library)}/*", root_dir=folder)
-                if any(is_tensile_file(os.path.basename(file)) for file in files):
-                    return True
         if isinstance(inventory.source, Path):
             return False
     # A Python package can keep the folder anywhere, and set *_TENSILE_LIBPATH on import.
     inside = re.compile(rf"(?:^|/)(?:{library}(?:/[\d.]+)?|torch/lib)/library/(.+)")
     matches = (inside.search(file) for file in inventory.files if "library/" in file)
     return any(match and is_tensile_file(match[1]) for match in matches)
+
+
+def tensile_folders_beside(path: Path, library: str) -> list[Path]:
+    """Find the folders with kernels in which the file `path`, a build of `library`, looks."""
+    folders = []
+    for own_folder in (path.parent, Path(os.path.realpath(path)).parent):
+        for place in _TENSILE_PLACES:
+            for file in glob.iglob(f"{place.format(library)}/*", root_dir=own_folder):
+                if is_tensile_file(os.path.basename(file)):
+                    folders.append(own_folder / os.path.dirname(file))
+                    break
+    return folders
 
 
 def _has_packs(inventory: Inventory[object], name: str) -> bool:
@@ -121,8 +131,14 @@ def missing_tensile_files(
     registry = inventory.registry
     with_kernels = registry.gpus_running([*inventory.targets, *in_packs])
     asked = [gpu for gpu in gpus if gpu in with_kernels]
+    gaps = tensile_gaps(inventory.files, inventory.databases, asked, registry)
+    return gap_warnings(gaps, inventory)
+
+
+def gap_warnings(gaps: Iterable[TensileGap], inventory: Inventory[object]) -> list[Notice]:
+    """Warn of `gaps` in the databases of the libraries in `inventory`."""
     lacking: dict[tuple[str, str, bool], list[str]] = {}
-    for gap in tensile_gaps(inventory.files, inventory.databases, asked, registry):
+    for gap in gaps:
         place = gap.folder, gap.library, _is_by_design(gap, inventory)
         lacking.setdefault(place, []).append(gap.gpu)
     notices = []
@@ -142,15 +158,19 @@ def _is_by_design(gap: TensileGap, inventory: Inventory[object]) -> bool:
 
     hipBLASLt and hipSPARSELt support only some GPUs. On the others, PyTorch does without them.
     """
-    if gap.library == "rocblas":
+    registry = inventory.registry
+    rule = registry.layouts[gap.library].reader
+    if gap.library == "rocblas" or rule is None:
         return False
-    own_counts = []
-    for name in inventory.fat_libraries:
-        stem = posixpath.basename(name).removeprefix("lib")
-        if stem.startswith((f"{gap.library}.", f"{gap.library}-")):
-            own_counts.append(inventory.target_counts[name])
-    built_for = inventory.registry.gpus_running(target for one in own_counts for target in one)
-    return bool(own_counts) and gap.gpu not in built_for
+    own = [name for name in inventory.libraries if rule.is_reader(name)]
+    if not own:
+        # Some builds have all their kernels in the database.
+        is_shipped = any(map(rule.is_reader, inventory.files))
+        return is_shipped and registry.nodes[gap.gpu].generic in _WITHOUT_MATRIX_UNITS
+    built_for = registry.gpus_running(t for name in own for t in inventory.target_counts[name])
+    markers = [marker for name in own for marker in inventory.libraries[name].markers]
+    in_packs = any(loader_of(marker).was_built_for(marker, gap.gpu) for marker in markers)
+    return not in_packs and gap.gpu not in built_for
 
 
 def missing_kernels(inventory: Inventory[object], gpus: Iterable[str]) -> list[Notice]:

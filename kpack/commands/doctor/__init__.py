@@ -4,13 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from kpack.commands.doctor.coverage import check_coverage, gpus_to_examine
-from kpack.commands.doctor.databases import check_libraries
+from kpack.commands.doctor.databases import Databases
 from kpack.commands.doctor.device_wheels import check_device_wheels, warn_of_leftovers
-from kpack.commands.doctor.files import check_files, check_finished, check_metadata
-from kpack.commands.doctor.hip import check_hip_runtime, check_loader_variables
+from kpack.commands.doctor.files import check_files, check_finished, check_joins, check_metadata
+from kpack.commands.doctor.frameworks import check_for_rocm_code
+from kpack.commands.doctor.hip import check_entry_ids, check_hip_runtime, check_loader_variables
 from kpack.commands.doctor.kernels import check_kernels, check_pack_paths
 from kpack.commands.doctor.machine import Machine, check_gpus_together, read_machine
-from kpack.commands.doctor.subjects import Subject, find_subjects
+from kpack.commands.doctor.overrides import Overrides
+from kpack.commands.doctor.subjects import Subject, find_subjects, usual_environment
 from kpack.commands.doctor.system import System, describe_system
 from kpack.diagnostics.gate import Gate
 from kpack.errors import os_errors_explained
@@ -21,7 +23,7 @@ from kpack.loaders.disk_lookup import DiskLookup
 from kpack.results import StrPath, Verdict
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.validate.report import Report
-from kpack.wheels.installed import active_prefix, real_prefix
+from kpack.wheels.installed import real_prefix
 from kpack.wheels.paths import as_paths
 
 __all__ = ["Diagnosis", "System", "doctor"]
@@ -46,7 +48,8 @@ def doctor(
     """Check that GPUs find their kernels, and that the files they need are unchanged.
 
     Args:
-        env: A Python environment. If neither this nor `paths` is given, the active one is used.
+        env: A Python environment. If neither this nor `paths` is given, it is the active one.
+            With none active, it is kpack's own or, if that has no GPU code, `./.venv`.
         gpus: Targets, groups or products; or `auto`, for the GPUs that the runtime lists here.
         registry: TOML files that add to the target registry.
         jobs: The most threads to use. By default, one for each core.
@@ -54,21 +57,31 @@ def doctor(
     """
     known = load_registry(registry)
     if env is None and paths is None:
-        env = active_prefix()
+        env = usual_environment(known)
     prefix, report = None if env is None else real_prefix(env), Report()
-    found = find_subjects(prefix, [] if paths is None else as_paths(paths), known, report)
+    places = [] if paths is None else as_paths(paths)
+    found = find_subjects(prefix, places, known, report)
     machine = read_machine(gpus, known, report)
     runtimes = RuntimeSearch([subject.inventory for subject in found])
+    overrides = Overrides(machine, known)
     with Workers(jobs) as workers:
         for subject in found:
-            _examine(subject, machine, runtimes, workers, report)
+            _examine(subject, machine, runtimes, overrides, workers, report)
+    overrides.judge(report)
+    check_joins(found, report)
+    check_for_rocm_code(found, ", ".join(map(str, filter(None, [prefix, *places]))), report)
     _close_report(found, report)
-    system = describe_system(prefix, found, runtimes, known)
+    system = describe_system(prefix, machine, found, runtimes, known)
     return Diagnosis(**vars(report.verdict(Gate())), system=system)
 
 
 def _examine(
-    subject: Subject, machine: Machine, runtimes: RuntimeSearch, workers: Workers, report: Report
+    subject: Subject,
+    machine: Machine,
+    runtimes: RuntimeSearch,
+    overrides: Overrides,
+    workers: Workers,
+    report: Report,
 ) -> None:
     """Run the checks in order. Each skips the GPUs whose problem an earlier one has reported."""
     if subject.has_gpu_code and not check_finished(subject, report):
@@ -81,12 +94,16 @@ def _examine(
     warn_of_leftovers(subject, report)
     check_loader_variables(subject, report)
     check_hip_runtime(subject, runtimes, report)
-    if not check_files(subject, gpus, lookups, workers, report):
+    databases = Databases(subject)
+    databases.warn_of_unread_files(report)
+    if not check_files(subject, gpus, lookups, databases, workers, report):
         return
     gpus = check_pack_paths(subject, gpus, lookups, report)
     gpus = check_coverage(subject, gpus, machine, lookups, report)
     check_kernels(subject, gpus, lookups, report)
-    check_libraries(subject, gpus, report)
+    check_entry_ids(subject, gpus, lookups, runtimes, report)
+    overrides.add(subject, lookups, databases)
+    databases.check(gpus, report)
     check_gpus_together(subject, machine, lookups, runtimes, report)
 
 
@@ -94,8 +111,6 @@ def _close_report(subjects: Sequence[Subject], report: Report) -> None:
     """Add to the report what was examined, and what `doctor` can never check."""
     examined = [subject for subject in subjects if subject.has_gpu_code]
     report.checked += [subject.name for subject in examined if not subject.is_device_wheel]
-    if not examined:
-        report.warn("no-gpu-code", "found no HIP library and no kernel database")
     if any(subject.package for subject in examined):
         report.skip("changes that RECORD was rewritten to match, unless kpack.json lists the file")
     if any(subject.package is None for subject in examined):

@@ -8,7 +8,6 @@ from kpack.commands.doctor.subjects import Subject
 from kpack.diagnostics.notices import Finding
 from kpack.gpus.unknown import UnknownKeys
 from kpack.loaders.disk_lookup import DiskLookup
-from kpack.scan.choice import override_advice
 from kpack.scan.coverage import gpus_with_code
 from kpack.scan.refusals import collect_unknown_keys
 from kpack.validate.report import Report
@@ -19,7 +18,7 @@ def gpus_to_examine(subject: Subject, machine: Machine) -> list[str]:
 
     If the subject was built for some members of a group, only those are included.
     """
-    offered = _offered(subject)
+    offered = offered_gpus(subject)
     gpus: list[str] = []
     for key in machine.keys:
         members = subject.inventory.registry.members(key)
@@ -27,7 +26,7 @@ def gpus_to_examine(subject: Subject, machine: Machine) -> list[str]:
     return list(dict.fromkeys(gpus))
 
 
-def _offered(subject: Subject) -> tuple[str, ...]:
+def offered_gpus(subject: Subject) -> tuple[str, ...]:
     """Return the GPUs that the subject has code for, or whose device wheels it names."""
     inventory = subject.inventory
     if subject.manifest and subject.manifest.partial:
@@ -40,7 +39,7 @@ def check_coverage(
     subject: Subject, gpus: Sequence[str], machine: Machine, lookups: DiskLookup, report: Report
 ) -> list[str]:
     """Report each of `gpus` that gets no code from the subject, and return the others."""
-    if subject.is_device_wheel or not (lookups.libraries or _offered(subject)):
+    if subject.is_device_wheel or not (lookups.libraries or offered_gpus(subject)):
         return []
     _warn_of_unknown_keys(subject, report)
     with_code = [gpu for gpu in gpus if _has_code(subject, gpu, lookups)]
@@ -71,18 +70,18 @@ def _has_code(subject: Subject, gpu: str, lookups: DiskLookup) -> bool:
     if lookups.libraries:
         return any(lookups.serves(name, gpu) for name in lookups.libraries)
     databases = subject.inventory.databases.values()
-    return gpu in _offered(subject) or any(gpu in database.gpus for database in databases)
+    readers = (database.gpus for database in databases if not database.is_optional)
+    return gpu in offered_gpus(subject) or any(gpu in gpus for gpus in readers)
 
 
 def _why_no_code(subject: Subject, gpu: str) -> Finding:
-    manifest, offered = subject.manifest, _offered(subject)
-    tips = "".join(f"; {tip}" for tip in override_advice(gpu, offered, subject.inventory.registry))
+    manifest, offered = subject.manifest, offered_gpus(subject)
     if manifest and gpu in manifest.never_served:
-        return Finding("no-code", subject.name, f"it has no code for {gpu}, and never had{tips}")
+        return Finding("no-code", subject.name, f"it has no code for {gpu}, and never had")
     if subject.package and manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
-        mend = advice.reinstall(subject, [subject.package])
-        message = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}{tips}"
-        return Finding("other-gpu", subject.name, f"{message}; for the fat wheel {mend}")
+        fact = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}"
+        mend = advice.install_fat_wheel(subject)
+        return Finding("other-gpu", subject.name, f"{fact}; for the fat wheel {mend}")
     split = subject.inventory.split_libraries
     by_extras = subject.device_wheels.extras.gpus(subject.inventory.registry)
     if split and not manifest and (gpu in by_extras or not offered):
@@ -90,6 +89,6 @@ def _why_no_code(subject: Subject, gpu: str) -> Finding:
         sought = ", ".join(binary.markers[0].search_paths)
         return Finding("missing-pack", subject.name, f"{name} finds no pack for {gpu} at {sought}")
     if offered and gpu not in offered:
-        message = f"it has no code for {gpu}, only for {', '.join(offered)}{tips}"
+        message = f"it has no code for {gpu}, only for {', '.join(offered)}"
         return Finding("no-code", subject.name, message)
     return Finding("no-code", subject.name, f"none of its libraries has code for {gpu}")

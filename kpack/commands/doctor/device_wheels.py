@@ -58,7 +58,8 @@ def _report_stale(
 ) -> None:
     device_wheels = subject.device_wheels
     needed = device_wheels.extras.needed_by(gpu)
-    is_upgrade = any(device.version != host.version for device in stale)
+    version = device_wheels.extras.device_version
+    is_upgrade = any(device.version != version for device in stale)
     if is_upgrade:
         cause = f"it is from another release than {advice.label(host)}: an upgrade without the"
         cause += " extra leaves the old device wheels in place"
@@ -70,7 +71,7 @@ def _report_stale(
     else:
         # pip replaces a wheel that has the same name and a new version. Uninstall the others first:
         # doing so afterwards would delete the database files that they share with the new wheels.
-        leaving = [d for d in stale if d.project not in needed or d.version == host.version]
+        leaving = [d for d in stale if d.project not in needed or d.version == version]
         mend = advice.install(subject, gpu, gpus, after_removing=leaving)
     for device in stale:
         report.add("other-build", advice.label(device), f"{cause}; {mend}")

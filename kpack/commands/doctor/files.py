@@ -1,18 +1,22 @@
 """Check that each file that the GPUs need exists and matches its recorded hash."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import filterfalse
 from pathlib import Path
 
 from kpack.commands.doctor import advice
+from kpack.commands.doctor.databases import Databases
 from kpack.commands.doctor.device_wheels import removal_advice
 from kpack.commands.doctor.needs import NeededFile, needed_files
-from kpack.commands.doctor.subjects import Subject
+from kpack.commands.doctor.subjects import Subject, is_moved
 from kpack.formats.manifest import FILE_NAME
+from kpack.gpus import detection, kfd
 from kpack.gpus.databases import find_databases
 from kpack.io.workers import Workers
 from kpack.loaders.disk_lookup import DiskLookup
 from kpack.loaders.lookup import distinct_code
+from kpack.loaders.native.joins import damaged_joins
 from kpack.scan.files import UNFINISHED
 from kpack.validate.comparison import damaged_pack, decode_kernels
 from kpack.validate.gpu_warnings import misspelled_hashes
@@ -72,15 +76,27 @@ def _altered(package: Package, workers: Workers) -> str | None:
 
 
 def check_files(
-    subject: Subject, gpus: Sequence[str], lookups: DiskLookup, workers: Workers, report: Report
+    subject: Subject,
+    gpus: Sequence[str],
+    lookups: DiskLookup,
+    databases: Databases,
+    workers: Workers,
+    report: Report,
 ) -> bool:
     """Check the files that `gpus` need, and return whether all of them are intact."""
     findings_before = len(report.findings)
-    needs = needed_files(subject, gpus, lookups, workers)
+    users_own = databases.users_own(gpus)
+    for library in sorted(users_own):
+        report.skip(f"the bytes of {library}'s database, which you supply")
+    needs = needed_files(subject, gpus, lookups, users_own, workers)
     states = workers.map(
         lambda need: state_of(need.path, need.row, need.sha256, workers), needs, _size
     )
     for need, state in states.items():
+        if state in _FAULTS and _is_replaced_for_wsl(need):
+            message = f"{need.name} {_FAULTS[state][1]}, as after AMD's steps for WSL"
+            report.warn("system-runtime", f"{subject.name}: {message}, where the system's is used")
+            continue
         if state in _FAULTS:
             _report_fault(subject, need, state, workers, report)
             continue
@@ -91,7 +107,7 @@ def check_files(
             report.add("unreadable", subject.name, f"{message}; {_mend(subject, None)}")
         if need.is_pack:
             _check_pack(need, lookups, workers, report)
-    _check_stale_files(subject, gpus, needs, report)
+    _check_stale_files(subject, gpus, needs, databases.moved, report)
     for name in subject.inventory.databases:
         if subject.package and subject.package.location(name) is None:
             report.skip_one("database file", "{} outside the environment")
@@ -102,6 +118,23 @@ def check_files(
     if not is_sound:
         report.skip(f"the kernel lookups of {subject.name}")
     return is_sound
+
+
+def _is_replaced_for_wsl(need: NeededFile) -> bool:
+    """Whether this is a wheel's HSA runtime, which cannot work without AMD's Linux driver."""
+    is_hsa_runtime = os.path.basename(need.path).startswith("libhsa-runtime64.so")
+    return is_hsa_runtime and not (detection.SYSFS / kfd.NODES).is_dir()
+
+
+def check_joins(subjects: Sequence[Subject], report: Report) -> None:
+    """Check the files in which kpack's loader has joined several of the subjects' packs."""
+    split = [subject for subject in subjects if subject.inventory.split_libraries]
+    folders = {
+        folder for subject in split for folder in (subject.inventory.folder, *subject.sys_path)
+    }
+    for path in damaged_joins(filter(None, folders)):
+        message = "it differs from the packs that it was made from, so wrong code loads; delete it"
+        report.add("damaged-join", str(path), message)
 
 
 def _size(need: NeededFile) -> int:
@@ -152,10 +185,10 @@ def _mend(subject: Subject, owner: Package | None) -> str:
     package = owner or subject.package
     if package is None:
         return "restore it"
-    mend = advice.reinstall(subject, [package])
     if package.manifest and package.manifest.role == "thinned":
+        mend = advice.install_fat_wheel(subject)
         return f"install the thinned wheel again or, for the fat one, {mend}"
-    return mend
+    return advice.reinstall(subject, [package])
 
 
 def _check_pack(need: NeededFile, lookups: DiskLookup, workers: Workers, report: Report) -> None:
@@ -169,13 +202,20 @@ def _check_pack(need: NeededFile, lookups: DiskLookup, workers: Workers, report:
 
 
 def _check_stale_files(
-    subject: Subject, gpus: Sequence[str], needs: Sequence[NeededFile], report: Report
+    subject: Subject,
+    gpus: Sequence[str],
+    needs: Sequence[NeededFile],
+    moved: Container[str],
+    report: Report,
 ) -> None:
     """Report files that would be read, but that only a stale device wheel owns."""
     current = {need.path for need in needs if need.owner or need.sha256}
     opened_packs = {need.path for need in needs if need.is_pack}
     for device in subject.device_wheels.stale:
-        databases = find_databases(device.rows_by_path, subject.inventory.registry)
+        # A library never looks in another release's own folder, nor where it has moved from.
+        at_old_paths = filterfalse(is_moved, device.rows_by_path)
+        found = find_databases(at_old_paths, subject.inventory.registry)
+        databases = {name: found[name] for name in found if found[name].library not in moved}
         mend = removal_advice(subject, device)
         if device.record_problem:
             message = f"{device.record_problem}, and may list files that are read; {mend}"

@@ -1,15 +1,51 @@
-"""Check that the HIP runtime can read the packs of each library that is in AMD's format."""
+"""Check that the HIP runtime can read each library's bundles, or its packs in AMD's format."""
 
 import os
+import re
 from collections.abc import Sequence
 
 from kpack.commands.doctor.subjects import Subject
+from kpack.commands.doctor.system import version_of
 from kpack.errors import KpackError
 from kpack.loaders import loader_of_binary, needing_runtime_support
+from kpack.loaders.disk_lookup import DiskLookup
 from kpack.loaders.rocm import FIRST_WITH_PACKS
 from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.validate.report import Report
+
+# Newer compilers can also name the GPU in the triple, as in amdgpu9.42-amd-amdhsa.
+_READABLE_TRIPLES = ("amdgcn-", "spirv64-")
+_LAST_KNOWN_RUNTIME = [7, 14]
+
+
+def check_entry_ids(
+    subject: Subject,
+    gpus: Sequence[str],
+    lookups: DiskLookup,
+    search: RuntimeSearch,
+    report: Report,
+) -> None:
+    """Report each library in which one of `gpus` needs an entry that the runtime cannot read."""
+    for name in lookups.libraries:
+        codes = (code for gpu in gpus for code in lookups.codes(name, lookups.devices(gpu)[0]))
+        ids = {code[1].id for code in codes if isinstance(code, tuple)}
+        unread = [text for text in ids if not text.partition("-")[2].startswith(_READABLE_TRIPLES)]
+        if not unread:
+            continue
+        paths = search.candidates(subject.inventory, name, subject.inventory.binaries[name])
+        if paths and all(map(_is_newer_than_known, paths)):
+            report.skip(f"whether this HIP runtime reads ids such as {min(unread)}")
+        else:
+            fact = f"{name} names its code {min(unread)}, which HIP 7.14 and earlier do not read"
+            report.add(
+                "unreadable-id", subject.name, f"{fact}; use the ROCm that it was built with"
+            )
+
+
+def _is_newer_than_known(runtime: str) -> bool:
+    numbers = re.findall(r"\d+", version_of(os.path.realpath(runtime)) or "")
+    return list(map(int, numbers[:2])) > _LAST_KNOWN_RUNTIME
 
 
 def check_hip_runtime(subject: Subject, search: RuntimeSearch, report: Report) -> None:

@@ -1,9 +1,11 @@
 """The commands with which pip, uv, Poetry and PDM mend an install."""
 
+import sys
 from collections.abc import Collection, Sequence
 
 from kpack.commands.doctor import shell
 from kpack.commands.doctor.projects import Project, find_project, installer_of
+from kpack.commands.doctor.pythons import interpreter_of, is_active
 from kpack.commands.doctor.shell import Command, Word
 from kpack.wheels.installed import Package
 
@@ -11,12 +13,16 @@ from kpack.wheels.installed import Package
 class Pip:
     """pip's commands for the release of `host`. Other tools' classes override what differs.
 
+    A method returns no command if the tool has none that is sure to work.
+
     Attributes:
         project: The project that manages the environment, if any.
+        manner: How to install there, for advice in words.
     """
 
     project: Project | None = None
-    _program, _index_flag = "pip", "--index-url"
+    manner = ""
+    _index_flag = "--index-url"
     _reinstall, _uninstall = "install --force-reinstall --no-deps", "uninstall -y"
 
     def __init__(self, host: Package, index_url: str) -> None:
@@ -26,17 +32,23 @@ class Pip:
     def add(self, extra: str, others: Collection[str]) -> list[Command]:
         """Install the device wheels of one extra of the host. The user may add `others` next."""
         wanted = shell.requirement(self.host.project, self.host.version, [extra])
-        return [[self._program, "install", *self._index(self.index_url), wanted]]
+        return self._pip("install", *self._index(self.index_url), wanted)
 
-    def reinstall(self, packages: Sequence[Package], version: str) -> list[Command]:
-        """Restore the files of `packages`, as they are in `version`."""
-        pins = [shell.requirement(package.project, version) for package in packages]
-        locked = self.project.locked_from.get(packages[0].project, "") if self.project else ""
-        index = locked if shell.url(locked) else self.index_url
-        return [[self._program, self._reinstall, *self._index(index), *pins]]
+    def repair(self, packages: Sequence[Package], wanted: Sequence[Word]) -> list[Command]:
+        """Restore the damaged files of `packages`, by installing the pins or wheels `wanted`."""
+        return self.replace(wanted, self.index_of(packages[0]))
+
+    def replace(self, wanted: Sequence[Word], index_url: str) -> list[Command]:
+        """Install the pins or wheels `wanted`, even if their versions are installed."""
+        return self._pip(self._reinstall, *self._index(index_url), *wanted)
 
     def uninstall(self, packages: Sequence[Package]) -> list[Command]:
-        return [[self._program, self._uninstall, *(shell.name(one.project) for one in packages)]]
+        return self._pip(self._uninstall, *(shell.name(package.project) for package in packages))
+
+    def index_of(self, package: Package) -> str:
+        """Return the index that `package` came from, or "" if that is not known."""
+        locked = self.project.locked_from.get(package.project, "") if self.project else ""
+        return locked if shell.url(locked) else self.index_url
 
     def select(self, group: str, is_extra: bool) -> list[Command]:
         """Install one of the project's extras or dependency groups, and remove nothing."""
@@ -46,6 +58,20 @@ class Pip:
         """Say what to do before `add` that no command does. None if that cannot be put in words."""
         return ""
 
+    def _pip(self, *words: Word) -> list[Command]:
+        python = self._inactive_python()
+        if python is None:
+            return [["pip", *words]]
+        # PowerShell does not run a program whose path is quoted.
+        if (self.host.site / "pip").is_dir() and sys.platform != "win32":
+            return [[shell.path(python), "-m pip", *words]]
+        return [["pip --python", shell.path(python), *words]]
+
+    def _inactive_python(self) -> str | None:
+        """Return the host's Python, if a plain command would change another environment."""
+        python = None if is_active(self.host.prefix) else interpreter_of(self.host.prefix)
+        return python.as_posix() if python else None
+
     def _index(self, url: str) -> list[Word]:
         return [self._index_flag, shell.url(url)] if url else []
 
@@ -53,13 +79,28 @@ class Pip:
 class UvPip(Pip):
     """uv's environments have no pip, so `pip` would change another Python."""
 
-    _program, _index_flag, _uninstall = "uv pip", "--index", "uninstall"
+    _index_flag, _uninstall = "--index", "uninstall"
     _reinstall = "install --reinstall --no-deps"
 
-    def reinstall(self, packages: Sequence[Package], version: str) -> list[Command]:
+    def repair(self, packages: Sequence[Package], wanted: Sequence[Word]) -> list[Command]:
         # An installed file is a hard link into uv's cache, which may therefore be damaged too.
         clean = ["uv cache clean", *(shell.name(package.project) for package in packages)]
-        return [clean, *super().reinstall(packages, version)]
+        return [clean, *super().repair(packages, wanted)]
+
+    def _pip(self, *words: Word) -> list[Command]:
+        python = self._inactive_python()
+        return [["uv pip", *words, *(["--python", shell.path(python)] if python else [])]]
+
+
+class Unknown(Pip):
+    """For an install that pip's commands would miss, or that its own tool would change back."""
+
+    def __init__(self, host: Package, index_url: str, manner: str) -> None:
+        super().__init__(host, index_url)
+        self.manner = manner
+
+    def _pip(self, *words: Word) -> list[Command]:
+        return []
 
 
 class _ProjectTool(Pip):
@@ -90,8 +131,9 @@ class Uv(_ProjectTool, UvPip):
 
 
 class Poetry(_ProjectTool):
-    # Poetry cannot reinstall one package, but lends its own pip to any environment.
-    _program = "poetry run pip"
+    def _pip(self, *words: Word) -> list[Command]:
+        # Poetry cannot reinstall one package, but lends its own pip to any environment.
+        return [["poetry run pip", *words]]
 
     def add(self, extra: str, others: Collection[str]) -> list[Command]:
         commands: list[Command] = []
@@ -111,8 +153,11 @@ class Pdm(_ProjectTool):
     def add(self, extra: str, others: Collection[str]) -> list[Command]:
         return [["pdm add", self._with_named_extras({extra, *others})]]
 
-    def reinstall(self, packages: Sequence[Package], version: str) -> list[Command]:
+    def repair(self, packages: Sequence[Package], wanted: Sequence[Word]) -> list[Command]:
         return [["pdm sync --reinstall"]]
+
+    def replace(self, wanted: Sequence[Word], index_url: str) -> list[Command]:
+        return []
 
     def uninstall(self, packages: Sequence[Package]) -> list[Command]:
         return [["pdm sync --clean"]]
@@ -138,4 +183,11 @@ def installer_for(host: Package, index_url: str) -> Pip:
     """Return the commands of the tool that manages `host`."""
     if project := find_project(host):
         return _PROJECT_TOOLS[project.tool](host, index_url, project)
-    return (UvPip if installer_of(host) == "uv" else Pip)(host, index_url)
+    tool = installer_of(host)
+    if "pixi" in tool or (host.prefix / "conda-meta/pixi").exists():
+        return Unknown(host, index_url, " with pixi")
+    if host.site == host.prefix:
+        return Unknown(host, index_url, ", in a new --target folder that replaces this one")
+    if tool not in ("", "pip", "uv"):
+        return Unknown(host, index_url, f" with {shell.name(tool) or 'the tool that installed it'}")
+    return (UvPip if tool == "uv" else Pip)(host, index_url)

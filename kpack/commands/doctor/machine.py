@@ -1,18 +1,19 @@
 """Find the GPUs to examine, and the problems that arise only when a machine has several."""
 
 import mmap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
 from kpack.formats.code_objects import Code
-from kpack.gpus.detection import choose_gpus, under_override, visible_gpus
+from kpack.gpus.detection import GpuChoice, choose_gpus, under_override, visible_gpus
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry import Registry
 from kpack.loaders import needing_runtime_support
 from kpack.loaders.disk_lookup import DiskLookup
+from kpack.scan.choice import hardware_gpus, meant_keys
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.validate.report import Report
 
@@ -28,11 +29,13 @@ class Machine:
         keys: The targets and groups to examine.
         detected: The targets that `auto` found, and that the user did not name.
         listed: Each kind of GPU that the HIP runtime lists here, in its order.
+        passing_for: For each GPU that is meant to run, what any override makes it pass for now.
     """
 
     keys: tuple[str, ...]
     detected: tuple[str, ...]
     listed: tuple[str, ...]
+    passing_for: Mapping[str, str]
 
 
 def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machine:
@@ -52,7 +55,21 @@ def read_machine(gpus: TargetList, registry: Registry, report: Report) -> Machin
         report.skip(f"{hidden}, hidden from the runtime")
     report.notices += choice.notices
     detected = () if choice.overridden else choice.detected
-    return Machine(keys, detected, tuple(dict.fromkeys(visible_gpus(registry))))
+    listed = tuple(dict.fromkeys(visible_gpus(registry)))
+    return Machine(keys, detected, listed, _passing_for(choice, registry))
+
+
+def _passing_for(choice: GpuChoice, registry: Registry) -> dict[str, str]:
+    meant = [key for key in meant_keys(choice, registry) if key in registry.gpus]
+    if choice.overridden:
+        # The user named the hardware, and the override's GPU was added last.
+        return {key: choice.keys[-1] for key in meant if key in choice.overridden}
+    hardware = hardware_gpus(registry) if choice.detected else {}
+    passing_for = {}
+    for key in meant:
+        real = [gpu for gpu in hardware if hardware[gpu] == key and key in choice.detected]
+        passing_for[min(real, key=lambda gpu: registry.nodes[gpu].built_in, default=key)] = key
+    return passing_for
 
 
 def check_gpus_together(

@@ -53,9 +53,16 @@ class NeededFile:
 
 
 def needed_files(
-    subject: Subject, gpus: Sequence[str], lookups: DiskLookup, workers: Workers
+    subject: Subject,
+    gpus: Sequence[str],
+    lookups: DiskLookup,
+    users_own: Container[str],
+    workers: Workers,
 ) -> list[NeededFile]:
-    """Return the subject's libraries, and the packs and database files that `gpus` read."""
+    """Return the subject's libraries, and the packs and database files that `gpus` read.
+
+    The databases `users_own` are left out.
+    """
     listed = _listed_files(subject)
     packs = _needed_packs(subject, gpus, listed, lookups)
     registry = subject.inventory.registry
@@ -68,7 +75,8 @@ def needed_files(
     needs += [listed.get(path) or NeededFile(path, path) for path in sorted(loaders)]
     for path, need in listed.items():
         name = need.name
-        if path in packs or path in loaders:
+        database = databases.get(name) or shared_folders.get(posixpath.dirname(name))
+        if path in packs or path in loaders or (database and database.library in users_own):
             continue
         if name in databases:
             is_needed = not set(databases[name].gpus).isdisjoint(gpus)

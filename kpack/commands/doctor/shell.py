@@ -16,6 +16,7 @@ _NAME = re.compile(r"[a-z0-9](?:[a-z0-9._-]*[a-z0-9])?", re.ASCII | re.IGNORECAS
 _VERSION = re.compile(VERSION_PATTERN, re.ASCII | re.IGNORECASE | re.VERBOSE)
 # Between double quotes, none of these means anything to a POSIX shell or to PowerShell.
 _URL = re.compile(r"(?:https?|file)://[\w.~:/?#\[\]@&()*+,;=%-]+", re.ASCII | re.IGNORECASE)
+_PATH = re.compile(r"(?:/|[a-z]:/)[\w .~:/@&()+,=-]+", re.IGNORECASE)
 # No wheel can have a longer name or version: its file name would be too long.
 _LONGEST = 255
 _LONGEST_URL = 2048
@@ -32,6 +33,10 @@ def version(text: str) -> Word:
 
 def url(text: str) -> Word:
     return f'"{text}"' if len(text) <= _LONGEST_URL and _URL.fullmatch(text) else None
+
+
+def path(text: str) -> Word:
+    return f'"{text}"' if len(text) <= _LONGEST_URL and _PATH.fullmatch(text) else None
 
 
 def requirement(project: str, pin: str | None, extras: Collection[str] = ()) -> Word:

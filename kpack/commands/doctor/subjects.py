@@ -8,7 +8,12 @@ from functools import cached_property
 from pathlib import Path
 
 from kpack.commands.doctor.installers import Pip, installer_for
-from kpack.commands.doctor.pythons import frozen_folder, search_path, variable_search_path
+from kpack.commands.doctor.pythons import (
+    frozen_folder,
+    is_active,
+    search_path,
+    variable_search_path,
+)
 from kpack.errors import KpackError, os_errors_explained
 from kpack.formats.manifest import FILE_NAME, Manifest
 from kpack.formats.marker import NativeMarker
@@ -21,7 +26,7 @@ from kpack.scan.files import list_folder, scan_file
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 from kpack.validate.report import Report
-from kpack.wheels.installed import Package, read_package, real_prefix
+from kpack.wheels.installed import Package, active_prefix, read_package, real_prefix
 
 _SOURCES = (".py", ".pyc", ".pyi", ".h", ".hpp", ".cuh", ".inc")
 _RECORD = ".dist-info/RECORD"
@@ -65,6 +70,12 @@ class Subject:
         return any(map(self.inventory.registry.find, self.package.project.split("-")))
 
     @cached_property
+    def file_names(self) -> list[str]:
+        """The subject's files, and those of its device wheels."""
+        in_devices = (name for device in self.device_wheels.current for name in device.rows_by_path)
+        return [*self.inventory.files, *in_devices]
+
+    @cached_property
     def has_gpu_code(self) -> bool:
         inventory = self.inventory
         if inventory.binaries or inventory.databases or self.manifest or inventory.problems:
@@ -91,6 +102,15 @@ class Subject:
     def was_made_without(self, gpu: str) -> bool:
         """Whether kpack wrote nothing for `gpu`, though shared device wheels may support it."""
         return self.manifest is not None and gpu not in self.manifest.gpus
+
+
+def usual_environment(registry: Registry) -> Path:
+    """Return the active environment. With none, that is kpack's own or else the project's."""
+    prefix, project = real_prefix(active_prefix()), Path(".venv")
+    if is_active(prefix) or not project.is_dir():
+        return prefix
+    packages = scan_environment(prefix, registry).packages
+    return prefix if any(Subject(package).has_gpu_code for package in packages) else project
 
 
 def find_subjects(
@@ -182,13 +202,19 @@ def _with_device_wheels(subject: Subject, elsewhere: Sequence[Package]) -> Subje
         if not (manifest and package.manifest and package.manifest.build == manifest.build):
             continue
         if package.project in set(manifest.wheels) - {one.project for one in current}:
-            # Only kpack's loader searches sys.path, and only for packs.
-            files = [one for one in package.rows_by_path if ".dist-info/" not in one]
-            is_found = all(name.endswith(SUFFIX) for name in files)
+            # Only kpack's loader searches sys.path: for packs and, on Linux, for moved databases.
+            is_linux = "win" not in manifest.tag.rpartition("-")[2]
+            files = [name for name in package.rows_by_path if ".dist-info/" not in name]
+            is_found = all(name.endswith(SUFFIX) or (is_linux and is_moved(name)) for name in files)
             is_found = is_found and not needing_runtime_support(subject.inventory.split_libraries)
             (current if is_found else misplaced).append(package)
     device_wheels = replace(subject.device_wheels, current=current)
     return replace(subject, device_wheels=device_wheels, misplaced=misplaced)
+
+
+def is_moved(name: str) -> bool:
+    """Whether a device wheel's file lies in its release's own folder, such as `NAME.kpack/TAG`."""
+    return bool(re.search(r"[._]kpack/[^/]+/", name))
 
 
 def _without_sources(package: Package) -> Package:

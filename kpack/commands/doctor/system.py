@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kpack.binary.hip_runtime import linked_runtime, runtime_version
+from kpack.commands.doctor.machine import Machine
 from kpack.commands.doctor.pythons import python_version
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
@@ -25,15 +26,19 @@ class System:
     """What a bug report needs to say about where `doctor` ran.
 
     Attributes:
+        environment: The Python environment that was examined, if one was.
+        judged_gpus: The targets and groups that it was examined for.
         gpus: The target of each GPU that the HIP runtime lists here.
         hidden_gpus: The target of each other GPU of this machine.
-        variables: The environment variables that are set, of those that choose GPUs or packs.
+        variables: The environment variables that are set, of those that choose GPUs or kernels.
         hip_runtimes: The path of each HIP runtime that the examined libraries would load, or else
             of the system's. With it goes as much of its version as the file shows.
         python: The version of the environment's Python, if one was examined and it is known.
         kpack: The version of kpack.
     """
 
+    environment: Path | None
+    judged_gpus: tuple[str, ...]
     gpus: tuple[str, ...]
     hidden_gpus: tuple[str, ...]
     variables: Mapping[str, str]
@@ -43,19 +48,28 @@ class System:
 
 
 def describe_system(
-    prefix: Path | None, subjects: Sequence[Subject], search: RuntimeSearch, registry: Registry
+    prefix: Path | None,
+    machine: Machine,
+    subjects: Sequence[Subject],
+    search: RuntimeSearch,
+    registry: Registry,
 ) -> System:
     gpus: list[DetectedGpu] = []
     with suppress(KpackError, OSError):  # With --gpus, the machine need not have any.
         gpus = find_gpus(registry)
     runtimes = [*_loaded_runtimes(subjects, search)] or search.of_system(prefix)
+    rules = filter(None, (layout.reader for layout in registry.layouts.values()))
+    of_databases = {name for rule in rules for name in rule.variables}
+    variables = [name for name in os.environ if _VARIABLE.fullmatch(name) or name in of_databases]
     return System(
+        environment=prefix,
+        judged_gpus=machine.keys,
         gpus=tuple(gpu.target for gpu in gpus if not gpu.hidden),
         hidden_gpus=tuple(gpu.target for gpu in gpus if gpu.hidden),
-        variables={
-            name: os.environ[name] for name in sorted(filter(_VARIABLE.fullmatch, os.environ))
+        variables={name: os.environ[name] for name in sorted(variables)},
+        hip_runtimes={
+            path: version_of(path) for path in sorted({*map(os.path.realpath, runtimes)})
         },
-        hip_runtimes={path: _version(path) for path in sorted({*map(os.path.realpath, runtimes)})},
         python=python_version(prefix) if prefix else None,
         kpack=__version__,
     )
@@ -72,7 +86,8 @@ def _loaded_runtimes(subjects: Sequence[Subject], search: RuntimeSearch) -> Iter
             yield from search.candidates(inventory, name, inventory.libraries[name])
 
 
-def _version(path: str) -> str | None:
+def version_of(path: str) -> str | None:
+    """Return as much of a HIP runtime's version as its file shows."""
     with suppress(KpackError, OSError):
         return runtime_version(Path(path).name, FileAt(Path(path)))
     return None

@@ -3,9 +3,10 @@
 import csv
 import io
 import json
-import shlex
+import os
 import sys
 import zipfile
+from pathlib import Path
 
 import kpack
 from fixtures.wheels import record
@@ -67,17 +68,21 @@ def mend_record(site, name):
 
 
 def follow_advice(environment, message, links):
-    """Run the commands that `message` ends with, through the environment's installer."""
-    for command in message.rpartition("run: ")[2].split(" && "):
-        words = shlex.split(command)
-        if words[:2] == ["uv", "cache"]:
-            run(sys.executable, "-m", *words, "--cache-dir", environment.cache)
-            continue
-        verb, *arguments = words[words.index("pip") + 1 :]
-        if verb == "install":
-            environment.install(*arguments, links=links)
-        else:
-            environment._run(verb, *arguments)
+    """Run the commands that `message` ends with, as printed. Only `links` has packages."""
+    settings = {
+        "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(links),
+        "UV_NO_CONFIG": "1",
+        "UV_OFFLINE": "1",
+        "UV_FIND_LINKS": str(links),
+        "UV_CACHE_DIR": str(environment.cache),
+        "HOME": os.environ["HOME"],
+    }
+    command = message.rpartition("run: ")[2]
+    assert str(environment.prefix) in command  # It is not the active one.
+    run("sh", "-c", command, env=settings)
 
 
 def name_index(site, url):

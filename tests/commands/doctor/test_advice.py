@@ -29,7 +29,7 @@ def test_invalid_text_is_in_no_command(tmp_path, out, cli, text, field, changed)
     result = kpack.split(wheel_of(tmp_path), out)
     site = unpack(tmp_path / "env", *paths(result, "host"), *out.glob("*gfx11*"))
     rewrite_metadata(site, changed, field, text)
-    for lost in (None, *site.glob("demo/_kpack/*"), site / LIBRARY):
+    for lost in (None, *site.glob("demo.kpack/*"), site / LIBRARY):
         if lost:
             lost.unlink()
         verdict = examine(site, "gfx1100,gfx90a")
@@ -74,7 +74,7 @@ def project(tmp_path, out, monkeypatch):
 
 
 def without_pack(site):
-    (pack,) = site.glob("demo/_kpack/*.kpack")
+    (pack,) = site.glob("demo.kpack/*.kpack")
     pack.unlink()
     return site
 

@@ -13,7 +13,7 @@ DROPPED = "demo/rocblas/library/Kernels.so-000-gfx1100.hsaco"
 def release(tmp_path, version, by="family", files=(), content="plain.so", out="out"):
     files = {DATABASE: version.encode(), **dict(files)}
     fat = wheel_of(tmp_path / f"fat-{out}", content, files=files, version=version)
-    return kpack.split(fat, tmp_path / out, by=by, default="none")
+    return kpack.split(fat, tmp_path / out, by=by, default="none", databases="rocblas")
 
 
 def mended_by(environment, message, links):
@@ -101,4 +101,4 @@ def test_another_gpus_stale_wheel_is_only_a_warning(tmp_path, out):
 
 def test_a_device_wheel_without_its_host(tmp_path):
     verdict = examine(unpack(tmp_path / "env", *paths(release(tmp_path, "1.0"), "device")))
-    assert verdict.ok and verdict.checked == () and warned(verdict, "unused-wheel")
+    assert kinds(verdict) == {"no-rocm"} and warned(verdict, "unused-wheel")

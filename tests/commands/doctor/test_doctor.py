@@ -29,7 +29,7 @@ def test_doctor_names_the_pip_line_for_a_missing_pack(split, cli):
     well = cli("doctor", "--env", split.prefix, "--gpus", "gfx1100")
     assert (well.status, well.out.splitlines()[-1]) == (
         0,
-        "ok: 1 package with GPU code, 2 kernel lookups, the files that these GPUs need."
+        f"ok: 1 package with GPU code, 2 kernel lookups, the files for gfx1100 in {split.prefix}."
         " Not checked: changes that RECORD was rewritten to match, unless"
         " kpack.json lists the file; files that hold no code for these GPUs",
     )
@@ -43,7 +43,7 @@ def test_doctor_names_the_pip_line_for_a_missing_pack(split, cli):
 
 @pytest.mark.parametrize("offset", [0, 200, -5, None])
 def test_doctor_finds_a_damaged_pack(each_loader, split, offset):
-    (pack,) = split.site.glob("demo/[._]kpack/*_gfx11*.kpack")
+    (pack,) = split.site.glob("**/*kpack/*_gfx11*.kpack")
     content = bytearray(pack.read_bytes())
     pack.unlink()
     if offset is not None:

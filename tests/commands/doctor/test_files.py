@@ -36,6 +36,11 @@ def site(wheels, tmp_path):
     return unpack(tmp_path / "env", *wheels)
 
 
+def installed_name(site, name):
+    """A split moves the databases."""
+    return next(site.glob(f"**/{name}")).relative_to(site).as_posix()
+
+
 def only_finding(site):
     (finding,) = examine(site, "gfx90a").findings
     return finding
@@ -48,9 +53,11 @@ def test_a_healthy_install_passes_with_a_warning_for_a_library_never_built(site,
 
 
 def test_a_deleted_tensile_folder(site):
-    shutil.rmtree(site / TENSILE)
+    folder = installed_name(site, OWN).rpartition("/")[0]
+    shutil.rmtree(site / folder)
     verdict = examine(site, "gfx90a")
-    named = {finding.message.split()[0] for finding in verdict.findings}
+    named = {finding.message.split()[0].replace(folder, TENSILE) for finding in verdict.findings}
+    named.discard(f"{TENSILE}/kpack-torch.txt")
     assert kinds(verdict) == {"missing-file"}
     index = f"{TENSILE}/TensileLibrary_lazy_gfx90a.dat"
     assert named == {OWN, SHARED, index, f"{TENSILE}/TensileManifest.txt"}
@@ -70,10 +77,11 @@ def test_a_deleted_tensile_folder(site):
     ],
 )
 def test_a_lost_or_changed_file_is_named(site, name, change, kind):
+    name = installed_name(site, name)
     change(site / name)
     finding = only_finding(site)
     assert finding.kind == kind and finding.message.startswith(name)
-    assert 'pip install --force-reinstall --no-deps "torch' in finding.message
+    assert 'pip install --force-reinstall --no-deps "' in finding.message
 
 
 def test_files_that_this_gpu_never_reads_may_change(site):
@@ -87,7 +95,7 @@ def test_files_that_this_gpu_never_reads_may_change(site):
 @pytest.mark.parametrize("content", [b"other", None])
 def test_the_manifest_tells_when_record_was_mended(tmp_path, out, form, content):
     site = unpack(tmp_path / "env", *wheels_for(wheel_of(tmp_path), form, "gfx90a", out))
-    for path in (site / LIBRARY, *site.glob("demo/_kpack/*gfx90a.kpack")):
+    for path in (site / LIBRARY, *site.glob("demo.kpack/*gfx90a.kpack")):
         name, original = path.relative_to(site).as_posix(), path.read_bytes()
         records = {record: record.read_bytes() for record in site.glob("*/RECORD")}
         path.write_bytes(original + content) if content else path.unlink()

@@ -69,7 +69,7 @@ def test_any_other_symlink_farm(tmp_path, split, store):
 
 
 def test_links_that_do_no_harm(tmp_path, each_loader, split):
-    (pack,) = split.glob("demo/[._]kpack/*gfx11*.kpack")
+    (pack,) = split.glob("**/*kpack/*gfx11*.kpack")
     pack.symlink_to(pack.rename(tmp_path / "pack"))
     (split / "demo").symlink_to((split / "demo").rename(tmp_path / "moved"))
     verdict = examine(split)
@@ -85,7 +85,7 @@ def test_kpacks_loader_needs_no_real_files(tmp_path, out):
 
 
 def test_a_lost_loader(split):
-    (loader,) = split.glob("demo/libkpack*")
+    (loader,) = split.glob("demo/**/libkpack*")
     loader.unlink()
     assert loader.name in found(examine(split), "missing-file")
 
@@ -98,7 +98,7 @@ def test_a_fat_package_may_be_links(tmp_path):
 
 @with_amds_loader
 def test_the_placeholder_is_not_filled_in_the_variable(split, monkeypatch):
-    (pack,) = split.glob("demo/[._]kpack/*gfx1100.kpack")
+    (pack,) = split.glob("**/*kpack/*gfx1100.kpack")
     monkeypatch.setenv("ROCM_KPACK_PATH", str(pack))
     assert examine(split).ok
     monkeypatch.setenv("ROCM_KPACK_PATH", str(pack).replace("gfx1100", "@GFXARCH@"))
@@ -110,7 +110,7 @@ def test_the_placeholder_is_not_filled_in_the_variable(split, monkeypatch):
 def test_a_pack_in_the_prefix_variable_hides_the_right_one(tmp_path, split, monkeypatch):
     result = kpack.split(wheel_of(tmp_path / "b", "mixed-targets.so"), tmp_path / "b/out")
     other = unpack(tmp_path / "other", *paths(result))
-    packs = os.pathsep.join(map(str, other.glob("demo/[._]kpack/*")))
+    packs = os.pathsep.join(map(str, other.glob("**/*kpack/*")))
     monkeypatch.setenv("ROCM_KPACK_PATH_PREFIX", packs)
     (finding,) = examine(split).findings
     assert finding.kind == "missing-pack" and "ROCM_KPACK_PATH_PREFIX" in finding.message
@@ -120,7 +120,7 @@ def split_files(tmp_path, fixture, name):
     """A split library and its packs, as another project would vendor them."""
     fat = make_wheel(tmp_path / name, {f"demo/{name}/lib.so": binary(fixture)}, name=name)
     files = files_of(*paths(kpack.split(fat, tmp_path / name / "out")))
-    return {path: content for path, content in files.items() if path.startswith("demo/")}
+    return {path: content for path, content in files.items() if ".dist-info/" not in path}
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -134,7 +134,7 @@ def test_a_vendored_split_library(tmp_path, out, form, with_packs, each_loader):
     assert kinds(verdict) == (set() if with_packs else {"split-without-packs"})
     assert verdict.lookups == (4 if with_packs else 2)
     assert ("demo/vendor/lib.so" in warned(verdict, "missing-kernels")) != with_packs
-    for pack in site.glob("demo/[._]kpack/vendor*gfx11*.kpack"):
+    for pack in site.glob("**/*kpack/vendor*gfx11*.kpack"):
         pack.unlink()
         assert kinds(examine(site)) == {"missing-file"}
 
@@ -178,7 +178,7 @@ def test_packs_from_a_package_that_the_host_does_not_name(tmp_path, each_loader)
     site = unpack(tmp_path / "env", host)
     assert kinds(examine(site)) == {"missing-pack"}
     assert examine(unpack(tmp_path / "env", make_wheel(tmp_path, files, name="packs"))).ok
-    (pack,) = site.glob("demo/[._]kpack/*gfx11*.kpack")
+    (pack,) = site.glob("**/*kpack/*gfx11*.kpack")
     pack.write_bytes(pack.read_bytes()[:-1])
     assert kinds(examine(site)) == {"damaged-pack"}
 
@@ -197,6 +197,8 @@ def test_database_files_from_a_package_that_the_host_does_not_name(tmp_path):
 @pytest.mark.parametrize("form", FORMS)
 def test_a_package_that_has_only_databases(tmp_path, out, form):
     files = {f"aiter_meta/hsa/{gpu}/a.co": code(gpu) for gpu in ("gfx942", "gfx950")}
-    site = unpack(tmp_path / "env", *wheels_for(make_wheel(tmp_path, files), form, "gfx942", out))
+    options = {"databases": "aiter"} if form == "split" else {}
+    wheels = wheels_for(make_wheel(tmp_path, files), form, "gfx942", out, **options)
+    site = unpack(tmp_path / "env", *wheels)
     assert examine(site, "gfx942").ok
     assert kinds(examine(site, "gfx1100")) == {"other-gpu" if form == "thinned" else "no-code"}

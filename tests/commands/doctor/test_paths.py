@@ -17,7 +17,9 @@ def examine(*given, gpus="gfx1100"):
 @pytest.fixture
 def tree(tmp_path, out):
     """A split library and its packs, which no package owns."""
-    site = unpack(tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path), out)))
+    site = unpack(
+        tmp_path / "env", *paths(kpack.split(wheel_of(tmp_path), out, overlay_root="demo"))
+    )
     return (site / "demo").rename(tmp_path / "rocm")
 
 
@@ -84,7 +86,7 @@ def test_wrong_input(tmp_path):
         kpack.doctor(tmp_path, gpus="gfx1100")
     (tmp_path / "python").mkdir()
     (tmp_path / "python/pip-24.0-py3-none-any.whl").touch()
-    assert [notice.kind for notice in examine(tmp_path / "python").notices] == ["no-gpu-code"]
+    assert kinds(examine(tmp_path / "python")) == {"no-rocm"}
 
 
 def test_a_folder_of_wheels_is_never_ok(tmp_path, out):

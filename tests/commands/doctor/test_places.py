@@ -19,9 +19,15 @@ def _no_folders_from_outside(monkeypatch, tmp_path):
     monkeypatch.setenv("PYTHONUSERBASE", str(tmp_path / "user"))
 
 
-def apart(tmp_path, other="other", settings="include-system-site-packages = false", **options):
+def apart(
+    tmp_path,
+    other="other",
+    settings="include-system-site-packages = false",
+    databases=None,
+    **options,
+):
     """The host in one environment and gfx11's wheel in another. Returns both site-packages."""
-    result = kpack.split(wheel_of(tmp_path, **options), tmp_path / "out")
+    result = kpack.split(wheel_of(tmp_path, **options), tmp_path / "out", databases=databases)
     site = unpack(tmp_path / "env", *paths(result, "host"))
     (tmp_path / "env/pyvenv.cfg").write_text(f"home = {tmp_path}/base/bin\n{settings}\n")
     return site, unpack(tmp_path / other, *(tmp_path / "out").glob("*gfx11*"))
@@ -42,7 +48,7 @@ def test_a_device_wheel_in_another_folder_on_sys_path(tmp_path, monkeypatch, way
         (site / "more.pth").write_text(f"# more\nimport os\n{line}\r\n")
     verdict = examine(site)
     assert (verdict.findings, verdict.notices, verdict.lookups) == ((), (), 2)
-    (pack,) = other.glob("demo/_kpack/*")
+    (pack,) = other.glob("demo.kpack/*")
     pack.write_bytes(pack.read_bytes()[:-1] + b"x")
     assert "demo-device-gfx11" in found(examine(site), "damaged-pack")
     pack.unlink()
@@ -70,8 +76,9 @@ def test_another_builds_wheel_on_sys_path_does_not_count(tmp_path, monkeypatch):
     assert kinds(examine(site)) == {"missing-pack"}
 
 
-def test_databases_are_not_found_on_sys_path(tmp_path, monkeypatch):
-    site, other = apart(tmp_path, files={"demo/rocblas/library/TensileLibrary_gfx1100.dat": b"a"})
+def test_databases_at_their_old_paths_are_not_found_on_sys_path(tmp_path, monkeypatch):
+    files = {"demo/rocblas/library/TensileLibrary_gfx1100.dat": b"a"}
+    site, other = apart(tmp_path, databases="rocblas", files=files)
     monkeypatch.setenv("PYTHONPATH", str(other))
     assert "install both in one folder" in found(examine(site), "missing-pack")
 

@@ -67,7 +67,7 @@ def test_an_auto_choice_that_was_made_for_another_gpu(tmp_path, out, monkeypatch
     (finding,) = examine(environment.site, "auto").findings
     assert finding.kind == "missing-pack"
     assert "demo-device chose for gfx90a: pip and uv cache" in finding.message
-    assert finding.message.endswith('run: uv pip install "demo[device-gfx1100]==1.0"')
+    assert 'run: uv pip install "demo[device-gfx1100]==1.0" --python' in finding.message
     follow_advice(environment, finding.message, out)
     assert examine(environment.site, "auto").ok
 

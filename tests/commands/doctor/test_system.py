@@ -33,6 +33,8 @@ def test_the_report_starts_with_the_system(tmp_path, cli, monkeypatch):
         f"kpack        {kpack.__version__}",
     ]
     assert json.loads(cli("doctor", "--env", tmp_path / "env", "--json").out)["system"] == {
+        "environment": str(tmp_path / "env"),
+        "judged_gpus": ["gfx1100"],
         "gpus": ["gfx1100"],
         "hidden_gpus": ["gfx1036"],
         "variables": {"HIP_VISIBLE_DEVICES": "1"},
