@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from struct import Struct
 from typing import NamedTuple
 
@@ -67,11 +68,12 @@ class FatBinary:
     obstacle: str | None
     references: tuple[int, ...] = ()
 
-    @property
+    @cached_property
     def markers(self) -> list[Marker]:
         """The distinct markers that its wrappers point to."""
-        found = [w.content for w in self.wrappers if isinstance(w.content, Marker)]
-        return list(dict.fromkeys(found))
+        # A marker is slow to hash, and wrappers that point to the same one share the object.
+        found = {id(w.content): w.content for w in self.wrappers if isinstance(w.content, Marker)}
+        return list(dict.fromkeys(found.values()))
 
     @property
     def is_split(self) -> bool:
