@@ -3,7 +3,7 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: demo test lint fuzz runtime index corpus trees combine conformance loader loader-checks registry ship bench scale bench-torch bench-fetch bench-trees bench-combine tools fixtures lock compiled
+.PHONY: demo test lint manual c-tests fuzz gpu runtime index corpus trees combine conformance loader loader-checks registry ship bench scale bench-torch bench-fetch bench-trees bench-combine tools fixtures lock compiled
 
 demo: $(READY)
 	$(BIN)/kpack split "$$($(BIN)/python -m fixtures.wheels build)" -o out --verify
@@ -18,17 +18,25 @@ lint: $(READY)
 	$(BIN)/mypy --strict kpack
 	$(BIN)/mypy --strict kpack --platform win32
 
+manual: $(READY)
+	$(BIN)/pytest -q -n auto --maxprocesses 4 checks/test_docs.py
+
+c-tests: $(READY)
+	$(BIN)/pytest -q checks/test_c.py
+
 fuzz: $(READY)
 	KPACK_FUZZ_ROUNDS=20000 $(BIN)/pytest -q tests/test_fuzz.py tests/output/test_deflating.py tests/commands/*/test_mutations.py
 
 # The targets below need a package index or `make tools`: see docs/architecture.md.
 
+gpu: $(READY)
+	$(BIN)/pytest -q -rs checks/gpu
+
 runtime: $(READY)
 	$(BIN)/pytest -q checks/runtime
 
 index: $(READY)
-	$(BIN)/pytest -q -n auto --maxprocesses 4 $(addprefix checks/test_,index.py installing.py doctor.py lasting.py) \
-		tests/commands/split/test_previous.py
+	$(BIN)/pytest -q -n auto --maxprocesses 4 $(addprefix checks/test_,index.py installing.py doctor.py lasting.py histories.py)
 
 corpus: $(READY)
 	$(BIN)/pytest -q -s $(addprefix checks/test_,corpus.py installed.py public_index.py)
@@ -40,13 +48,13 @@ combine: $(READY)
 	$(BIN)/pytest -q checks/test_combine.py
 
 conformance: $(READY) build/hip build/windows-python
-	$(BIN)/pytest -q -rs $(addprefix checks/test_,conformance.py release_tools.py windows.py caps.py docs.py)
+	$(BIN)/pytest -q -rs $(addprefix checks/test_,conformance.py release_tools.py windows.py caps.py)
 
 loader: build/zig
 	build/zig/bin/python -m loader.build
 
 loader-checks: $(READY) build/zig
-	$(BIN)/pytest -q -s $(addprefix checks/test_,loader.py loader_costs.py moving.py)
+	$(BIN)/pytest -q -s $(addprefix checks/test_,loader.py loader_costs.py moving.py readers.py)
 
 registry: $(READY)
 	$(BIN)/pytest -q checks/test_registry.py
@@ -78,7 +86,7 @@ compiled: $(READY)
 
 tools:
 	apt-get update
-	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 llvm-22-dev libclang-rt-22-dev patchelf jq \
+	apt-get install -y clang-22 clang-tools-22 lld-22 llvm-22 llvm-22-dev libclang-rt-22-dev patchelf jq strace \
 		gcc-aarch64-linux-gnu mingw-w64 qemu-user wine wine64 buildah mmdebstrap
 
 fixtures: $(READY)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
 
@@ -29,14 +28,6 @@ def test_the_binaries_are_rebuilt_byte_for_byte(tmp_path):
     assert build.fingerprints(tmp_path) == build.fingerprints()
 
 
-def test_the_parts(tmp_path):
-    sources = "tests/test_parts.c", "marker.c", "pack.c", "report.c", "text.c", "linux_files.c"
-    program = compiled(tmp_path / "parts", "address,undefined", *sources)
-    done = subprocess.run(program, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert sorted(done.stderr.splitlines()) == sorted(f"kpack: warning {n}?" for n in range(200))
-
-
 def test_the_pack_reader_is_fuzzed(tmp_path):
     sources = "tests/fuzz_pack.c", "pack.c", "join.c", "text.c"
     program = compiled(tmp_path / "fuzz", "fuzzer,address,undefined", *sources)
@@ -60,7 +51,7 @@ def assert_both_forms_give_the_same(tmp_path, name, member, start):
     before, after = (parse(output).bundles for output in outputs)
     assert before == after and all(before)
     # With no packs there is no code, so it really came from them.
-    for pack in sites[1].glob("demo/_kpack/*.kpack"):
+    for pack in sites[1].glob("demo.kpack/*.kpack"):
         pack.unlink()
     assert parse(start(sites[1] / member)).bundles == [{}] * len(before)
 

@@ -18,7 +18,9 @@ from elftools.elf.elffile import ELFFile
 import kpack
 from fixtures.wheels import BIN, binary, make_wheel
 from tests.bundles import files_of
+from tests.loaders.reading import files_in, parse_places, run_reader
 from tests.loaders.recording import fat_bundles, record, record_library, topology, unpack
+from tests.loaders.test_readers import database_of, rocblas_wheel
 from tests.support import KPACK, ROOT, Environment, brought, paths, run, warnings_of
 
 GPU = "gfx1100"
@@ -194,6 +196,19 @@ def test_pyinstaller_takes_the_packs_of_the_projects_that_a_program_imports(
     assert_kernels_load(record(tmp_path / "dist/app/app", **machine))
 
 
+def test_pyinstaller_takes_a_moved_database(tools, package, tmp_path):
+    (tmp_path / "libdemo.so").write_bytes(binary("readers/bfd.so"))
+    module = module_linking(tmp_path / "libdemo.so", tmp_path, "$ORIGIN/lib")
+    files = {MODULE: module.replace(b"libdemo.so", b"rocblas.so")}
+    files["demo/__init__.py"] = package["demo/__init__.py"]
+    fat = rocblas_wheel(tmp_path, more=files, path="demo/lib/rocblas.so")
+    result = kpack.split(fat, tmp_path / "out")
+    freeze(tools, brought(result, f"device-{GPU}"), tmp_path, "PyInstaller", "app.py")
+    own_path = Path(parse_places(run_reader(tmp_path / "dist/app/app").stdout).answers["dladdr"])
+    assert own_path.is_relative_to(tmp_path / "dist")
+    assert files_in(own_path.with_name("rocblas") / "library") == database_of(fat, GPU)
+
+
 def test_pyinstaller_finds_a_device_wheel_in_another_folder(tools, package, tmp_path, machine):
     host, *devices = wheels_of(package, "split", tmp_path)
     layer = str(unpack(devices, tmp_path / "layer"))
@@ -203,14 +218,23 @@ def test_pyinstaller_finds_a_device_wheel_in_another_folder(tools, package, tmp_
 
 
 @both_forms
-def test_cx_freeze(tools, wheels, tmp_path, machine):
-    freeze(tools, wheels, tmp_path, "cx_Freeze", "--script", "app.py", "--target-dir", "dist")
+def test_cx_freeze(tools, wheels, tmp_path, machine, form):
+    flags = ["--script", "app.py", "--target-dir", "dist"]
+    if form == "split":
+        freeze(tools, wheels, tmp_path, "cx_Freeze", *flags)
+        message = record(tmp_path / "dist/app", **machine).messages[-1]
+        assert f"demo.kpack from site-packages to {tmp_path}/dist/lib/demo.kpack" in message
+        include = f'include_files = [["{tools.site}/demo.kpack", "lib/demo.kpack"]]'
+        (tmp_path / "pyproject.toml").write_text(f"[tool.cxfreeze.build_exe]\n{include}\n")
+    freeze(tools, wheels, tmp_path, "cx_Freeze", *flags)
     assert_kernels_load(record(tmp_path / "dist/app", **machine))
 
 
 @both_forms
-def test_nuitka(tools, wheels, tmp_path, machine):
-    flags = ["--standalone", "--include-package-data=demo", "--lto=no", "--jobs=1"]
+def test_nuitka(tools, wheels, tmp_path, machine, form):
+    flags = ["--standalone", "--lto=no", "--jobs=1"]
+    if form == "split":
+        flags.append(f"--include-raw-dir={tools.site}/demo.kpack=demo.kpack")
     freeze(tools, wheels, tmp_path, "nuitka", *flags, "app.py", CCFLAGS="-O0")
     assert_kernels_load(record(tmp_path / "app.dist/app.bin", **machine))
 
@@ -221,17 +245,21 @@ def test_the_libraries_alone_in_another_folder(site, tmp_path, machine, form, pu
     (elsewhere := tmp_path / "elsewhere").mkdir()
     for path in site.glob("demo/lib/*.so*"):
         put(path, elsewhere / path.name)
+    if form == "split":  # The loader has to come too.
+        shutil.copytree(site / "demo/lib/_kpack", elsewhere / "_kpack", copy_function=put)
     seen = record_library(elsewhere / "libdemo.so", **machine)
     if (form, put) == ("split", shutil.copy):
         assert_packs_are_missed(seen)
-        assert "its packs are missing" in seen.messages[-1]
+        assert "copied without its GPU code" in seen.messages[-1]
     else:
         assert_kernels_load(seen)
 
 
 @both_forms
-def test_vendored_by_setuptools(tools, site, tmp_path, machine):
-    project = tmp_path / "project"
+def test_vendored_by_setuptools(tools, package, tmp_path, machine, form):
+    project, fat = tmp_path / "project", make_wheel(tmp_path, package)
+    split = paths(kpack.split(fat, tmp_path / "out", overlay_root="demo"))
+    site = unpack([fat] if form == "fat" else split, tmp_path / "site")
     shutil.copytree(site / "demo", project / "outer/_vendor/demo")
     (project / "outer/__init__.py").touch()
     (project / "pyproject.toml").write_text(
@@ -286,11 +314,11 @@ def assert_segments_are_aligned(path):
 def test_patchelf_and_strip(package, tmp_path, machine, form, name, version, order):
     site = unpack(wheels_of(package | {LIBRARY: binary(name)}, form, tmp_path), tmp_path / "site")
     steps = [
-        [PATCHELFS[version], "--set-rpath", "$ORIGIN:/opt/rocm/lib:/opt/rocm/lib64"],
+        [PATCHELFS[version], "--set-rpath", "$ORIGIN/_kpack:/opt/rocm/lib:/opt/rocm/lib64"],
         ["strip"],
     ]
     for step in steps[::order]:
-        for path in site.glob("demo/lib/*.so*"):
+        for path in site.glob("demo/lib/**/*.so*"):
             run(*step, path)
     assert_segments_are_aligned(site / LIBRARY)
     assert_kernels_load(run_app(site, **machine), name)

@@ -58,10 +58,48 @@ static void rocrand(void) {
   CALL(rocrand_generate_uniform, (void *, void *, size_t), generator, a, N);
 }
 
+/* This looks the convolution up in the database of tuned solutions. */
+static void miopen(void) {
+  void *handle, *image, *filter, *convolution;
+  size_t count;
+  CALL(miopenCreate, (void **), &handle);
+  CALL(miopenCreateTensorDescriptor, (void **), &image);
+  CALL(miopenCreateTensorDescriptor, (void **), &filter);
+  CALL(miopenSet4dTensorDescriptor, (void *, int, int, int, int, int), image, 1, 1, 8, 8, 8);
+  CALL(miopenSet4dTensorDescriptor, (void *, int, int, int, int, int), filter, 1, 8, 8, 1, 1);
+  CALL(miopenCreateConvolutionDescriptor, (void **), &convolution);
+  CALL(miopenConvolutionForwardGetSolutionCount, (void *, void *, void *, void *, void *, size_t *), handle, filter,
+       image, convolution, image, &count);
+}
+
+/* The plan's kernels are sought in the database, and then compiled by the helper program. */
+static void rocfft(void) {
+  void *plan;
+  size_t length = 8;
+  setenv("ROCFFT_RTC_PROCESS", "1", 1);
+  CALL(rocfft_setup, (void));
+  CALL(rocfft_plan_create, (void **, int, int, int, size_t, size_t *, size_t, void *), &plan, 0, 0, 0, 1, &length, 1,
+       NULL);
+}
+
+static void hipsparselt(void) {
+  enum { COLUMN_MAJOR = 0, SPARSE_COMPUTE_FLOAT = 2, HIP_NO_TRANSPOSE = 0 };
+  static _Alignas(16) char handle[16384], sparse[16384], dense[16384], product[16384], algorithm[16384];
+  CALL(hipsparseLtInit, (void *), handle);
+  CALL(hipsparseLtStructuredDescriptorInit, (void *, void *, int64_t, int64_t, int64_t, int, int, int, int), handle,
+       sparse, N, N, N, 16, HALF, COLUMN_MAJOR, 0);
+  CALL(hipsparseLtDenseDescriptorInit, (void *, void *, int64_t, int64_t, int64_t, int, int, int), handle, dense, N,
+       N, N, 16, HALF, COLUMN_MAJOR);
+  CALL(hipsparseLtMatmulDescriptorInit, (void *, void *, int, int, void *, void *, void *, void *, int), handle,
+       product, HIP_NO_TRANSPOSE, HIP_NO_TRANSPOSE, sparse, dense, dense, dense, SPARSE_COMPUTE_FLOAT);
+  CALL(hipsparseLtMatmulAlgSelectionInit, (void *, void *, void *, int), handle, algorithm, product, 0);
+}
+
 int main(int argc, char **argv) {
   static const struct { const char *name; void (*call)(void); } calls[] = {
       {"rocblas", rocblas},     {"hipblaslt", hipblaslt}, {"rocsolver", rocsolver},
-      {"rocsparse", rocsparse}, {"rocrand", rocrand},
+      {"rocsparse", rocsparse}, {"rocrand", rocrand},     {"MIOpen", miopen},
+      {"rocfft", rocfft},       {"hipsparselt", hipsparselt},
   };
   if (argc != 3) return 2;
   library = dlopen(argv[2], RTLD_LAZY | RTLD_GLOBAL);

@@ -4,6 +4,7 @@ import hashlib
 import os
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,10 +33,17 @@ def build(folder: Path) -> Path:
     return folder / "calls"
 
 
-def call(program: Path, folder: Path, library: str, gpu: str) -> Call:
-    """Call `library`, which lies in `folder` with its runtime, on a pretend `gpu`."""
+def call(
+    program: Path,
+    folder: Path,
+    library: str,
+    gpu: str,
+    system: Path | None = None,
+    under: Sequence[str | Path] = (),
+) -> Call:
+    """Call `library`, which lies in `folder`, on a pretend `gpu`. `system` has what it needs."""
     # Debian sid's libraries need its C library.
-    system = debian.tree() / debian.LIB
+    system = system or debian.tree() / debian.LIB
     linker = system / "ld-linux-x86-64.so.2", "--library-path", f"{folder}:{system}"
     settings = {
         **os.environ,
@@ -46,8 +54,9 @@ def call(program: Path, folder: Path, library: str, gpu: str) -> Call:
         "AMD_COMGR_CACHE_DIR": str(debian.CACHE / "comgr"),
     }
     with tempfile.TemporaryDirectory(prefix="real-calls-") as name:
+        settings["HOME"] = name  # MIOpen keeps a cache there.
         write_topology(Path(name, "topology"), parse_gpus(gpu))
-        command = [*linker, program, library, debian.soname(folder, library)]
+        command = [*under, *linker, program, library, debian.soname(folder, library)]
         done = subprocess.run(
             command, cwd=name, env=settings, capture_output=True, text=True, timeout=300
         )

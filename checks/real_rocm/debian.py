@@ -43,6 +43,13 @@ def stable_runtime() -> Path:
     return _unpacked("trixie", request, suites=("trixie",))
 
 
+def with_dependencies(package: str) -> Path:
+    """One more package and all that it depends on, unpacked. Some are only in experimental."""
+    is_experimental = package == "libhipsparselt0"
+    request = ["install", "-yd", "--no-install-recommends", package]
+    return _unpacked(package, [*request, *(["-t", "experimental"] if is_experimental else [])])
+
+
 def _unpacked(name: str, request: list[str], suites: tuple[str, ...] = _SUITES) -> Path:
     root = CACHE / name
     if not root.exists():

@@ -8,11 +8,11 @@ from checks.real_rocm import calls, debian
 from checks.test_trees import size_of
 
 
-def assert_needs_its_database(program, folder, gpu):
+def assert_needs_its_database(program, folder, gpu, databases=None):
     """Take away each library's index for `gpu`, then its code objects: the call must fail."""
     for library in ("rocblas", "hipblaslt"):
         for pattern in (f"TensileLibrary_lazy_{gpu}.dat", f"TensileLibrary_*{gpu}.co"):
-            files = list((folder / library).rglob(pattern))
+            files = list((databases or folder).glob(f"**/{library}/**/{pattern}"))
             assert files
             for file in files:
                 file.rename(file.with_name(file.name + ".gone"))

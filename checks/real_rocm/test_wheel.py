@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -10,19 +11,29 @@ import kpack
 from checks.pretend_gpu import launch
 from checks.real_rocm import calls, debian
 from checks.real_rocm.test_tree import assert_needs_its_database
+from fixtures.wheels import make_wheel
 from tests.support import KPACK, Environment, run
 
 GPU = "gfx1100"
 
 
+def older_fat_release(folder):
+    """It has the wheel's paths, each with other content."""
+    with zipfile.ZipFile(debian.torch_wheel()) as wheel:
+        names = [name for name in wheel.namelist() if name.startswith("torch/")]
+    return make_wheel(folder, dict.fromkeys(names, b"old"), name="torch", version="2.9.0")
+
+
 @pytest.fixture(scope="module")
 def installs():
-    """A plain install of the split wheel, and one for `GPU`."""
+    """A plain install of the split wheel, and one for `GPU` that upgrades a fat release."""
     work = Path(tempfile.mkdtemp(dir=debian.tree().parent, prefix="work-"))
     run(*KPACK, "split", debian.torch_wheel(), "-o", work / "out")
+    # pip installs the device wheels first, and then deletes all that the fat release had.
+    narrowed = Environment(work / "narrowed", "pip").install(older_fat_release(work))
     yield {
-        name: Environment(work / name).install(requirement, links=work / "out")
-        for name, requirement in {"plain": "torch", "narrowed": f"torch[device-{GPU}]"}.items()
+        "plain": Environment(work / "plain").install("torch", links=work / "out"),
+        "narrowed": narrowed.install("--upgrade", f"torch[device-{GPU}]", links=work / "out"),
     }
     shutil.rmtree(work)
 
@@ -37,7 +48,7 @@ def test_real_calls_load_the_same_code(installs, program, fat_code):
         assert done[:2] == (0, fat_code(library, GPU)), done.messages
     assert calls.call(program, lib, "rocrand", "gfx90a").status != 0
     assert kpack.doctor(environment.prefix, gpus=GPU).findings == ()
-    assert_needs_its_database(program, lib, GPU)
+    assert_needs_its_database(program, lib, GPU, environment.site / "torch.kpack")
 
 
 @pytest.mark.parametrize("library", debian.LARGE_LIBRARIES)

@@ -44,21 +44,19 @@ def plan(
     page = redirect.largest_page(headers)
     owner = link.function.encode() + b"\0"
     record = _NOTE.pack(len(owner), len(note), 1) + _padded(owner) + _padded(note)
-    address, offset = layout.address_for_code(headers), align_up(image.data.size, page)
-    address = align_up(address, page)
-    # The program headers follow, and need an alignment of eight.
-    strings_at = align_up(len(record), 8)
-    edits, strings = _relink(image, link, renames, address + strings_at, page)
+    # The program headers need an alignment of eight, and strip closes gaps. An empty note pads.
+    record += bytes(_NOTE.size if len(record) % 8 else 0)
+    address = align_up(layout.address_for_code(headers), page)
+    offset = align_up(image.data.size, page)
+    edits, strings = _relink(image, link, renames, address + len(record), page)
 
     load = Segment(PT_LOAD, PF_R, offset, address, address, 0, 0, page)
-    load = load.placed(offset, address, strings_at + strings.size)
+    load = load.placed(offset, address, len(record) + strings.size)
     notes = load.placed(offset, address, len(record))._replace(
         type=PT_NOTE, alignment=_NOTE_ALIGNMENT
     )
-    file_header, tables = _header_tables(headers, load, notes, strings_at)
-    annex = Joined(
-        [Zeros(offset - image.data.size), record.ljust(strings_at, b"\0"), strings, tables]
-    )
+    file_header, tables = _header_tables(headers, load, notes)
+    annex = Joined([Zeros(offset - image.data.size), record, strings, tables])
     return [*edits, Edit.overwrite(0, file_header)], annex
 
 
@@ -98,12 +96,10 @@ def _relink(
     return [*edits, dynamic.set(DT_STRTAB, address), dynamic.set(DT_STRSZ, table.size)], table
 
 
-def _header_tables(
-    headers: ElfHeaders, load: Segment, notes: Segment, strings_at: int
-) -> tuple[bytes, Data]:
+def _header_tables(headers: ElfHeaders, load: Segment, notes: Segment) -> tuple[bytes, Data]:
     """Return the new file header, and the program and section headers that follow `load`."""
     kept = [row for row in layout.without_table_segment(headers) if row.type != PT_PHDR]
-    end = load.file_size
+    strings_at, end = notes.file_size, load.file_size
     table = layout.table_segment(
         replace(headers, segments=kept), load, load.address + end, load.offset + end
     )
