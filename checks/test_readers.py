@@ -100,7 +100,10 @@ def test_binutils_and_llvm_find_nothing_wrong(tmp_path):
         name = "demo/lib/rocblas.dll" if reader in DLLS else ROCBLAS
         folder = tmp_path / reader
         site = installed(rocblas_wheel(folder, reader, path=name), folder)
-        tools = [["llvm-readobj-22", "--all", "--coff-imports"], *([] if reader in DLLS else [["readelf", "-aW"]])]
+        tools = [
+            ["llvm-readobj-22", "--all", "--coff-imports"],
+            *([] if reader in DLLS else [["readelf", "-aW"]]),
+        ]
         for tool in tools:
             listing = run("sh", "-c", '"$@" 2>&1', "sh", *tool, site / name)
             assert "kpack3_getenv" in listing and "arning" not in listing

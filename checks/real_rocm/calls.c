@@ -83,7 +83,7 @@ static void rocfft(void) {
 }
 
 static void hipsparselt(void) {
-  enum { COLUMN_MAJOR = 0, SPARSE_COMPUTE_FLOAT = 2, HIP_NO_TRANSPOSE = 0 };
+  enum { COLUMN_MAJOR = 1, SPARSE_COMPUTE_FLOAT = 2, HIP_NO_TRANSPOSE = 0 };
   static _Alignas(16) char handle[16384], sparse[16384], dense[16384], product[16384], algorithm[16384];
   CALL(hipsparseLtInit, (void *), handle);
   CALL(hipsparseLtStructuredDescriptorInit, (void *, void *, int64_t, int64_t, int64_t, int, int, int, int), handle,
