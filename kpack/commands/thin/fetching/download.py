@@ -3,7 +3,7 @@
 import io
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -37,10 +37,6 @@ class Download:
     @property
     def is_complete(self) -> bool:
         return bool(self.file.size) and self.file.has(range(self.file.size))
-
-    @property
-    def can_be_listed(self) -> bool:
-        return self.file.served.has_ranges or self.is_complete
 
     @cached_property
     def wheel(self) -> Wheel:
@@ -91,11 +87,24 @@ class Download:
             raise
 
 
+def source_key(hashes: Mapping[str, str], download: Download | None) -> str | None:
+    """Tell a wheel's bytes from any others: by a hash, or else by what its server says of it."""
+    if hashes:
+        algorithm = "sha256" if "sha256" in hashes else min(hashes)
+        return f"{algorithm}:{hashes[algorithm]}"
+    return download.file.key.hex() if download else None
+
+
 class Downloads:
-    """The downloads of one run. What is read of a wheel to resolve is not read again to thin it."""
+    """The downloads of one run. What is read of a wheel to resolve is not read again to thin it.
+
+    Attributes:
+        known_metadata: What an earlier run has noted of some wheels' metadata, by `source_key`.
+    """
 
     def __init__(self, client: Client, parts: Parts, run: ThinRun) -> None:
         self.client, self._parts, self._run = client, parts, run
+        self.known_metadata: dict[str | None, str] = {}
         self._opened: dict[str, Download] = {}
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -104,15 +113,24 @@ class Downloads:
         return sum(download.file.served.received for download in list(self._opened.values()))
 
     def open(self, url: Url) -> Download:
-        """Open the wheel at `url`. Without ranges, download it, unless this is a dry run."""
+        """Ask the server about the wheel at `url`."""
         with self._turns[url.address]:
             if url.address not in self._opened:
-                download = Download(url, self.client, self._parts, self._run.lasting)
-                if not download.can_be_listed and not self._run.options.dry_run:
-                    with self._run.options.resources.workers() as workers:
-                        download.load_all(workers)
-                self._opened[url.address] = download
+                self._opened[url.address] = Download(
+                    url, self.client, self._parts, self._run.lasting
+                )
             return self._opened[url.address]
+
+    def wheel_at(self, url: Url) -> Wheel | None:
+        """Read its list of files. Without ranges that takes all of it, which a dry run skips."""
+        download = self.open(url)
+        with self._turns[url.address]:
+            if not (download.file.served.has_ranges or download.is_complete):
+                if self._run.options.dry_run:
+                    return None
+                with self._run.options.resources.workers() as workers:
+                    download.load_all(workers)
+            return download.wheel
 
     def metadata_of(self, file: IndexFile) -> bytes:
         if isinstance(file.place, Path):
@@ -120,8 +138,11 @@ class Downloads:
         if metadata := served_metadata(self.client, file):
             return metadata
         download = self.open(file.place)
-        if download.can_be_listed or not self._run.options.dry_run:
-            return download.wheel.read_dist_info("METADATA")
-        # The dry run goes on without its dependencies, and says so.
+        known = self.known_metadata.get(source_key(file.hashes, download), "")
+        if not known and (wheel := self.wheel_at(file.place)):
+            return wheel.read_dist_info("METADATA")
+        # If nothing is known, a dry run goes on without the dependencies, and says so.
         name = download.name
-        return f"Metadata-Version: 2.1\nName: {name.project}\nVersion: {name.version}\n".encode()
+        return (
+            known or f"Metadata-Version: 2.1\nName: {name.project}\nVersion: {name.version}\n"
+        ).encode()

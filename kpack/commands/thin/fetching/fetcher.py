@@ -1,6 +1,6 @@
 """The steps that fetching takes, whether or not it writes a lock."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
@@ -79,14 +79,13 @@ class Fetcher:
         shown = str(parse_url(index, "the lock's index")) if index.startswith("http") else None
         return Input(entry.place, given, entry.hashes, shown, (), self.options.trust_server)
 
+    def connect(self, wheels: Iterable[Input]) -> None:
+        _for_each(wheels, lambda wheel: wheel.connect(self.downloads))
+
     def open(self, inputs: Iterable[Input]) -> None:
         """Read the lists of files."""
         wheels = list(inputs)
-        pool = ThreadPoolExecutor(_LISTED_AT_ONCE)
-        try:
-            list(pool.map(lambda wheel: wheel.open(self.downloads, self.run), wheels))
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
+        _for_each(wheels, lambda wheel: wheel.open(self.downloads, self.run))
         for wheel in wheels:
             if wheel.listing and self.run.options.local_version:
                 self.run.pins.add(wheel.listing.wheel)
@@ -107,3 +106,11 @@ class Fetcher:
             announce_hashing(costs, self.options.announce)
         if not self.run.options.dry_run:
             require_room(costs, self.run)
+
+
+def _for_each(wheels: Iterable[Input], ask: Callable[[Input], None]) -> None:
+    pool = ThreadPoolExecutor(_LISTED_AT_ONCE)
+    try:
+        list(pool.map(ask, wheels))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from kpack.commands.thin.fetching.inputs import Input
 from kpack.commands.thin.fetching.interpreter import Python
 from kpack.commands.thin.fetching.locked import Locked, Note
 from kpack.commands.thin.fetching.locks import Entry, Lock, requirements_lines
@@ -20,6 +21,15 @@ from kpack.thinning.results import ThinResult
 from kpack.wheels.names import parse_wheel_name, project_of_file
 
 _PYLOCK, _REQUIREMENTS = "pylock.toml", "requirements.txt"
+# The fields of METADATA that a resolver reads.
+_RESOLVER_FIELDS = (
+    "Metadata-Version",
+    "Name",
+    "Version",
+    "Requires-Python",
+    "Requires-Dist",
+    "Provides-Extra",
+)
 _HEADER = "# Written by kpack, for a pip that cannot read pylock.toml."
 
 
@@ -37,15 +47,19 @@ class Folder:
             self._earlier = _read_notes(self._path)
             run.replaceable.update(note.output for note in self._earlier.values())
 
+    @property
+    def known_metadata(self) -> dict[str | None, str]:
+        return {note.source: note.metadata for note in self._earlier.values()}
+
     def recognise(self, locked: Locked) -> None:
         """Give `locked` the earlier run's note on it, if all that the note says still holds."""
         wheel, options = locked.wheel, self._run.options
-        if isinstance(wheel.place, Path) and not wheel.hashes:
+        if isinstance(wheel.place, Path):
             self._run.delivery.protect(wheel.place)
             with options.resources.workers() as workers:
                 wheel.hash_all(workers)
         note = self._earlier.get(str(wheel.name))
-        if locked.note or note is None or note.source != locked.source_key:
+        if note is None or note.source != locked.source_key:
             return
         wheel.hashes = wheel.hashes or note.hashes
         is_checked = not wheel.must_be_hashed and (note.verified or not options.verify)
@@ -93,11 +107,11 @@ class Folder:
 
     def _note(self, locked: Locked, result: ThinResult | None) -> Note:
         wheel, output = locked.wheel, locked.output
-        if locked.note and locked.is_up_to_date:
-            return locked.note
+        if locked.note and locked.note.output == (output.path.name if output else ""):
+            return replace(locked.note, hashes=dict(wheel.hashes))
         # A wheel that lacks the GPUs may have code for the next run's.
         source = "none" if locked.lacks_gpus else locked.source_key
-        note = Note(source or "none", dict(wheel.hashes), locked.is_split)
+        note = Note(source or "none", dict(wheel.hashes), locked.is_split, _costly_metadata(wheel))
         if output:
             note = replace(note, output=output.path.name, sha256=output.sha256 or "")
         if output and result:
@@ -138,6 +152,15 @@ class Folder:
             removed=tuple(removed),
             unlisted=tuple(unlisted),
         )
+
+
+def _costly_metadata(wheel: Input) -> str:
+    if not (wheel.listing and wheel.download) or wheel.download.file.served.has_ranges:
+        return ""
+    metadata = wheel.listing.wheel.metadata
+    return "".join(
+        f"{name}: {value}\n" for name in _RESOLVER_FIELDS for value in metadata.all(name)
+    )
 
 
 def _names(entries: Sequence[Entry]) -> tuple[str, ...]:

@@ -75,14 +75,18 @@ class Input:
         is_proven = all(matches(self.hashes, allowed) for allowed in self.given)
         return not (is_proven or self.is_trusted)
 
-    def open(self, downloads: Downloads, run: ThinRun) -> None:
-        """Read its list of files."""
+    def connect(self, downloads: Downloads) -> None:
         if isinstance(self.place, Url):
             self.download = downloads.open(self.place)
-            if self.download.can_be_listed or not run.options.dry_run:
-                self.listing = list_wheel(self.download.wheel, run.options.registry)
-        else:
-            self.listing = list_wheel(open_wheel(self.place, run.lasting), run.options.registry)
+
+    def open(self, downloads: Downloads, run: ThinRun) -> None:
+        """Read its list of files."""
+        self.connect(downloads)
+        place = self.place
+        wheel = (
+            downloads.wheel_at(place) if isinstance(place, Url) else open_wheel(place, run.lasting)
+        )
+        self.listing = list_wheel(wheel, run.options.registry) if wheel else None
 
     def possible_binaries(self) -> set[str]:
         assert self.listing is not None

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from kpack.commands.thin.fetching.download import source_key
 from kpack.commands.thin.fetching.inputs import Input
 from kpack.commands.thin.fetching.locks import Entry, is_proven
 from kpack.commands.thin.run import ThinRun
@@ -23,6 +24,7 @@ class Note:
         source: The wheel's hash or, if its page gives none, a key for the server's version of it.
         hashes: The hashes that kpack took of the whole wheel, if it had all of it.
         is_split: Whether it belongs to a split release.
+        metadata: What the resolver needs of it, if its server would send all of it to tell that.
         output: The name of the file that was made of it, if one was.
         sha256: That file's hash.
         gpus: The GPUs that it was thinned for.
@@ -35,6 +37,7 @@ class Note:
     source: str
     hashes: dict[str, str] = field(default_factory=dict)
     is_split: bool = False
+    metadata: str = ""
     output: str = ""
     sha256: str = ""
     gpus: list[str] = field(default_factory=list)
@@ -74,12 +77,9 @@ class Locked:
 
     @property
     def source_key(self) -> str | None:
-        """Tells these bytes from any others. Without a hash, the wheel must be open for that."""
         wheel = self.wheel
-        if hashes := wheel.listed or (isinstance(wheel.place, Path) and wheel.hashes):
-            algorithm = "sha256" if "sha256" in hashes else min(hashes)
-            return f"{algorithm}:{hashes[algorithm]}"
-        return wheel.download.file.key.hex() if wheel.download else None
+        own = wheel.hashes if isinstance(wheel.place, Path) else {}
+        return source_key(wheel.listed or own, wheel.download)
 
     @property
     def is_up_to_date(self) -> bool:

@@ -47,6 +47,7 @@ def thin_together(sources: Sequence[Source], local: Drafts, fetcher: Fetcher) ->
     """Thin what `sources` and the requirements files need. `local` has the other inputs."""
     run, options = fetcher.run, fetcher.run.options
     folder = Folder(run, fetcher.options.registry_files)
+    fetcher.downloads.known_metadata.update(folder.known_metadata)
     choice = _choose(sources, folder, fetcher)
     candidates = [locked for locked in choice.wheels if locked.may_need_thinning]
     costs = _look_ahead(choice, candidates, fetcher)
@@ -144,12 +145,12 @@ def _select(
             )
         if entry.is_wheel:
             wheels.append(Locked(entry, fetcher.input_for(entry, given)))
+    fetcher.connect(locked.wheel for locked in wheels if not locked.wheel.listed)
     for locked in wheels:
         folder.recognise(locked)
     fetcher.open(locked.wheel for locked in wheels if locked.must_be_listed(fetcher.run.options))
     hosts = []
     for locked in wheels:
-        folder.recognise(locked)  # A wheel that has no hash is known only by its last bytes.
         if listing := locked.wheel.listing:
             locked.is_split = bool(listing.manifest and listing.manifest.role != "thinned")
             if (host := SplitHost(listing.wheel, fetcher.run.options)).projects:

@@ -9,6 +9,7 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary
+from tests.bundles import files_of
 from tests.commands.thin.fetching.server import Server
 from tests.commands.thin.fetching.support import (
     NAME,
@@ -271,6 +272,26 @@ def test_a_rerun_fetches_nothing_that_is_still_right(server, pytorch, out, cli):
     vision.write_bytes(before[vision][:-1])
     assert lock(server, out, "torch", "torchvision").lock.up_to_date == (paths(first)[0],)
     assert vision.read_bytes() == before[vision] and not server.sent_of("torch-")
+
+
+@pytest.mark.parametrize("has_hashes", [True, False])
+def test_a_rerun_from_a_server_without_ranges(server, pytorch, out, has_hashes):
+    server.ranges = "none"
+    server.links = [(name, digest * has_hashes, *rest) for name, digest, *rest in server.links]
+    first = lock(server, out, "torch")
+    assert first.fetched_bytes < 1.2 * first.wheels[0].size
+    before = (out / "pylock.toml").read_bytes()
+    for _ in range(2):
+        assert lock(server, out, "torch").fetched_bytes == 0
+        assert (out / "pylock.toml").read_bytes() == before
+
+
+def test_a_file_without_a_hash_is_replaced_on_the_server(server, tmp_path, out):
+    server.add(torch(tmp_path / "in"), sha256="")
+    lock(server, out, "torch")
+    server.files[NAME] = torch(tmp_path / "new", {"torch/new.py": b""})
+    lock(server, out, "torch")
+    assert "torch/new.py" in files_of(out / NAME)
 
 
 def test_a_rerun_repeats_the_override(server, fat, out):
