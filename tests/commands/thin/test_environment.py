@@ -81,7 +81,9 @@ def test_a_kill_at_any_step_leaves_the_environment_working(tmp_path, torch):
         shutil.copytree(pristine, torch.site)
         status = thin_and_die(torch.prefix, step)
         files = torch.files()
-        for name in (name for name in original if "torch/lib/lib" in name and "gfx" not in name):
+        for name in (
+            name for name in original if name.endswith(("_hip.so", "blas.so.5", "tensor.so"))
+        ):
             assert kernels(files, name, "gfx1100") == kernels(original, name, "gfx1100")
         assert_records_are_true(torch.site)
         kpack.thin_env(torch.prefix, gpus="gfx1100")

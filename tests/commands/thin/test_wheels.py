@@ -213,7 +213,11 @@ def test_a_kpack_file_that_no_marker_leads_to(tmp_path, out):
 
 @pytest.mark.parametrize("with_packs", [True, False])
 def test_a_vendored_split_library_stays_as_it_is(tmp_path, out, with_packs):
-    split = files_of(*paths(kpack.split(wheel_of(tmp_path, name="inner"), tmp_path / "split")))
+    split = files_of(
+        *paths(
+            kpack.split(wheel_of(tmp_path, name="inner"), tmp_path / "split", overlay_root="demo")
+        )
+    )
     vendored = {
         name.replace("demo/", "demo/vendor/"): content
         for name, content in split.items()
