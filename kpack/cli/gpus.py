@@ -128,6 +128,10 @@ def _key(key: "Key") -> list[str]:
         ("features", features),
         ("generic", key.generic or "none"),
     ]
+    if key.runs_code_of:
+        rows.append(("can run", f"the code of {' '.join(key.runs_code_of)}"))
+    if key.usual_override:
+        rows.append(("override", f"{key.usual_override} is usual"))
     if key.products:
         rows.append(("known as", ", ".join(key.products)))
     return [f"{key.key} ({key.level})", *table(rows, "<<")]

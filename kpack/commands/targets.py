@@ -7,6 +7,7 @@ from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.lists import resolve_keys, split_list
 from kpack.gpus.registry import Level, Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
+from kpack.gpus.target_id import override_version
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,9 @@ class Key:
         disputed_features: Features that some compilers accept and others refuse.
         generic: The generic target that runs on every member, if any.
         products: The product and architecture names that stand for it.
+        runs_code_of: For a GPU, the others whose code it can run, the best first.
+        usual_override: For a GPU, the HSA_OVERRIDE_GFX_VERSION that its owners set, if any.
+        built_in: Whether it is a GPU inside a processor.
     """
 
     key: str
@@ -34,6 +38,9 @@ class Key:
     disputed_features: tuple[str, ...]
     generic: str | None
     products: tuple[str, ...]
+    runs_code_of: tuple[str, ...]
+    usual_override: str | None
+    built_in: bool
 
 
 @dataclass(frozen=True)
@@ -120,4 +127,7 @@ def _describe(key: str, registry: Registry) -> Key:
         disputed_features=node.disputed_features,
         generic=None if node.level == "generic" else registry.generic_of(key),
         products=registry.products.names_of(key),
+        runs_code_of=node.runs_code_of,
+        usual_override=override_version(node.usual_override or ""),
+        built_in=node.built_in,
     )

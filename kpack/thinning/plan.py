@@ -59,6 +59,8 @@ class ThinPlan:
         hashes = {name: digest.hex() for name, digest in sha256.items()}
         lacking = self.options.kept_gpus.difference(self.inventory.servable_gpus)
         never_served = self.options.registry.ordered(lacking)
+        if self.options.keeps_every_gpu:
+            origin = Origin()  # Nobody needs the way back, and such a wheel is often published.
         if earlier := self.inventory.manifest:
             # The input is thin already: a GPU may lack code because that run took it out.
             never_served, origin = (
