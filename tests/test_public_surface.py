@@ -156,7 +156,8 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     assert shape(result("check", "gfx90a")) == "ok targets dropped notices"
     assert (
         shape(result("targets")[0])
-        == "key level chain aliases members features disputed_features generic products"
+        == "key level chain aliases members features disputed_features generic products "
+        "runs_code_of usual_override built_in"
     )
     assert shape(result("targets", "--component", "tensile")) == "name lists"
     (found,) = result("caps", "gfx90a", "--compiler", shutil.which("true"))
