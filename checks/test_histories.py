@@ -35,14 +35,23 @@ class FromIndex:
 
     def __init__(self, folder, tool, index):
         self.project, self.tool, self.index = Project(folder, tool, index), tool, index
-        self.site = self.project.site
+        self.site, self.must_reinstall = self.project.site, False
 
     def publish(self, release):
         shutil.copytree(release.folder, self.index.folder / "site/files", dirs_exist_ok=True)
+        if self.tool == "poetry" and list(release.folder.glob(f"demo-{release.version}-1-*")):
+            for host in self.index.folder.glob(f"site/files/demo-{release.version}-py3-*"):
+                host.unlink()  # as the manual says of a rebuild
+            self.project.shell("rm -f poetry.lock")
+            shutil.rmtree(self.project.folder.parent / ".cache", ignore_errors=True)
+            self.must_reinstall = True
         recipe = self.index.recipe[self.index.recipe.index("for wheel in") :]
         run("bash", "-ec", recipe, cwd=self.index.folder)
 
     def install(self, *arguments):
+        if self.must_reinstall:
+            self.must_reinstall = False
+            self.uninstall("demo")
         if self.tool != "poetry":
             self.project.shell(f"{self.tool} install " + " ".join(map(repr, arguments)))
         elif "--upgrade" in arguments:

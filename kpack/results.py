@@ -172,7 +172,7 @@ class Release:
         shareable_bytes: About how many bytes `share=True` would save; 0 if it was used.
         variants: The variant wheels. PyPI does not accept them, so `projects` leaves them out.
         pypi_objections: Why PyPI would refuse the release, if it would.
-        advice: One sentence for each option that would give a better result.
+        advice: One sentence for each option or step that would give a better result.
         left_out: The GPUs that the fat wheels had code for, and that `gpus` dropped.
         divided_families: The families that were divided because that pays.
         moves_databases: Whether kernel databases went from the hosts into device wheels.

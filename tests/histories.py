@@ -16,7 +16,7 @@ from tests.loaders.reading import files_in, places_seen
 from tests.support import LIBRARY, Environment, wheel_of
 
 GPUS = ("gfx90a", "gfx1100", "gfx1101", "gfx1201")
-SWITCH = "demo-device"
+SWITCH, BUILD = "demo-device", "demo/build.txt"
 # Each stand-in for a reader, with its database's folder, and the variable that overrides that.
 READERS = {
     "demo/lib/librocblas.so": ("demo/lib/rocblas/library", "ROCBLAS_TENSILE_LIBPATH"),
@@ -41,6 +41,7 @@ class Release:
 def fat_wheel(folder, version, build="", salt=""):
     salt = f"{version}-{build}{salt}"
     files = {name: f"{salt} {name}".encode() for name in DATABASES}
+    files[BUILD] = salt.encode()
     files |= dict.fromkeys(READERS, binary("readers/bfd.so"))
     content = library(bundle(list(GPUS), salt=salt))
     return wheel_of(folder, content, files=files, version=version, build=build)
@@ -90,15 +91,13 @@ class User:
 
     def __init__(self, installer, releases):
         self.installer, self.releases, self.site = installer, releases, installer.site
-        self.current, self.steps = None, []
-        self.published = {}  # the latest build of each version
+        self.steps = []
         for name in releases:
             if name != "rebuilt":
                 self.publish(name)
 
     def publish(self, name):
         self.installer.publish(self.releases[name])
-        self.published[self.releases[name].version] = self.releases[name]
 
     def installed(self):
         """The version of each project."""
@@ -109,21 +108,26 @@ class User:
         """Upgrade or roll back to a release, plainly or with the extra for `gpu`."""
         version, before = self.releases[name].version, self.installed()
         self.steps.append(f"install {name} for {gpu}")
-        is_fat = not list(self.published[version].folder.glob("demo_device*"))
+        is_fat = not list(self.releases[name].folder.glob("demo_device*"))
         extra = f"[device-{gpu}]" if gpu and not is_fat else ""
         self.installer.install(f"demo{extra}=={version}")
-        if before.get("demo") != version:
-            self.current = self.published[version]
         assert self.installed()["demo"] == version, self.steps
         switch = self.installed().get(SWITCH, "")
         # As the manual says, a plain install keeps the narrower switch of an earlier one.
         stays_narrow = not is_fat and switch == before.get(SWITCH) and ".4.1." in switch
         self.expect([gpu] if gpu else [] if stays_narrow else GPUS)
 
+    @property
+    def current(self):
+        """The release whose host is installed, if any is."""
+        version, build = self.installed().get("demo"), self.site / BUILD
+        installed = (version, build.read_bytes() if build.exists() else None)
+        found = (r for r in self.releases.values() if (r.version, r.fat.get(BUILD)) == installed)
+        return next(found, None)
+
     def uninstall(self):
         self.steps.append("uninstall")
         self.installer.uninstall("demo")
-        self.current = None
         assert not list(self.site.glob("demo/**/*.so")), self.steps
 
     def leftovers(self):

@@ -82,7 +82,6 @@ def test_previous_objects_to_no_database_that_format_4_moved_and_today_redirects
 def test_a_host_alone_reads_no_old_file_and_says_what_is_missing(user, tmp_path):
     user.install("by family")
     user.installer.install("--no-deps", "demo==4.0")
-    user.current = user.releases["by target"]
     assert user.served() == set()
     messages = places_seen(
         user.site / "demo/lib/librocblas.so", **topology(tmp_path, "gfx1100")

@@ -6,7 +6,7 @@ from kpack.diagnostics.notices import Notice, messages, notice
 from kpack.release import pypi
 from kpack.release.previous import previous_of
 from kpack.sizes import format_size
-from kpack.splitting.comparing import owner_notices
+from kpack.splitting.comparing import is_continued, owner_notices, published_files
 from kpack.splitting.downloads import Downloads
 from kpack.splitting.drafts import DraftedRelease
 from kpack.splitting.options import SplitOptions
@@ -55,8 +55,12 @@ def _pypi_notices(
             yield from pypi.file_notices(*upload)
 
 
-def better_flags(release: DraftedRelease, options: SplitOptions) -> Iterator[str]:
-    """Yield a sentence for each flag that would improve the release."""
+def advice_for(release: DraftedRelease, options: SplitOptions) -> Iterator[str]:
+    """Yield a sentence for each flag that would improve the release, and each step it needs."""
+    hosts = [fat.wheel.name for fat in release.plan.wheels]
+    previous = previous_of(hosts[0], options.previous)
+    if previous and published_files(hosts[0], options) and not is_continued(previous, hosts):
+        yield "Delete the earlier build's hosts from the index, or Poetry mixes the two builds."
     if release.downloads and not options.unpacked:
         yield from _smaller_downloads(release.downloads, options)
     if saving := release.plan.shareable_bytes:

@@ -20,7 +20,7 @@ from kpack.results import (
     Result,
     WheelResult,
 )
-from kpack.splitting.advice import better_flags, pypi_objections
+from kpack.splitting.advice import advice_for, pypi_objections
 from kpack.splitting.comparing import compare, is_continued, published_files, refuse_changes
 from kpack.splitting.downloads import Downloads
 from kpack.splitting.drafts import DraftedRelease
@@ -87,7 +87,7 @@ def _describe_release(
         shareable_bytes=plan.shareable_bytes,
         variants=tuple(output.path for output in outputs if output.role == "variant"),
         pypi_objections=pypi_objections(release, options),
-        advice=tuple(better_flags(release, options)),
+        advice=tuple(advice_for(release, options)),
         left_out=options.registry.ordered({gpu for fat in results for gpu in fat.left_out}),
         divided_families=tuple(_divided_families(plan.layout, results, options.registry)),
         moves_databases=any(devices.moves_databases for devices in plan.sets),

@@ -143,10 +143,13 @@ def _check_release(
             outcome = "so uv may install no kernels; delete it, and split all wheels in one run"
             report.add("hosts-disagree", str(host.name), f"{cause}, {outcome}")
     for host in split:
-        # A yanked host still installs if it is pinned. One that was rebuilt does not.
-        if host.name == newest_build(name for name in files if name.tags == host.name.tags):
+        latest = newest_build(name for name in files if name.tags == host.name.tags)
+        if host.name == latest:  # even if it is yanked, since a pin still installs it
             faults = [*_device_faults(host, index, report), *_switch_faults(host, index, report)]
             report.add_each("missing-wheel", str(host.name), faults)
+        elif not files[host.name].is_yanked:
+            message = f"Poetry may install {latest} with this build's device wheels; delete it"
+            report.add("hosts-disagree", str(host.name), message)
 
 
 def _device_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:

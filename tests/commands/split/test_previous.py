@@ -222,6 +222,7 @@ def test_other_kernels_need_a_new_version_or_a_build_tag(tmp_path, out, cli):
     assert refusal.value.kind == "already-published" and not out.exists()
     (rebuild,) = kpack.split(release_of(tmp_path, tags, salt=1, build="1"), **options).releases
     assert all(project.files for project in rebuild.projects)
+    assert rebuild.advice[0].startswith("Delete the earlier build's hosts")
 
 
 @pytest.mark.parametrize("flags", [[], ["--by", "target"], SMALL, ["--default", "auto"]])

@@ -65,10 +65,12 @@ def test_hosts_of_two_runs_are_found(tmp_path):
     assert "hosts-disagree" in found and "is of another split" in found
 
 
-def test_a_rebuild_beside_its_first_build_is_ok(tmp_path, out):
+def test_a_rebuild_is_ok_once_the_first_builds_hosts_are_gone(tmp_path, out):
     for build in ("", "1"):
         kpack.split(release_of(tmp_path, HOSTS, salt=build, build=build), out / f"b{build}")
-    assert findings(out.glob("*/*.whl")) == []
+    files, first = set(out.glob("*/*.whl")), set(out.glob("b/demo-*"))
+    assert ["Poetry" in line for line in findings(files)] == [True] * len(HOSTS)
+    assert findings(files - first) == findings(files, yanked=first) == []
 
 
 def test_what_is_not_there_or_not_split_is_not_ok(tmp_path):
