@@ -1,5 +1,6 @@
 """Say which GPUs something has code for, and under which override it serves a GPU best."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -9,6 +10,9 @@ from kpack.gpus.kfd import OVERRIDE
 from kpack.gpus.target_id import override_version
 from kpack.scan.inventory import Inventory
 from kpack.sizes import some_of
+
+# These libraries support only some GPUs. On the others, PyTorch does without them.
+_DISPENSABLE = re.compile("hipblaslt|hipsparselt|aotriton", re.IGNORECASE)
 
 
 def gpus_with_code(inventory: Inventory[object]) -> tuple[str, ...]:
@@ -64,16 +68,23 @@ def kernels_of(inventory: Inventory[object], gpus: Collection[str]) -> Iterator[
         yield Kernels(title, frozenset(served))
 
 
-def serving_most(kernels: Iterable[Kernels], candidates: Sequence[str]) -> str | None:
+def essential(kernels: Iterable[Kernels]) -> set[Kernels]:
+    """Return the `kernels` that programs cannot do without."""
+    return {group for group in kernels if not _DISPENSABLE.search(group.place)}
+
+
+def serving_most(kernels: Collection[Kernels], candidates: Sequence[str]) -> str | None:
     """Return the first candidate that gets all the `kernels` that any candidate gets, if any does.
 
     The candidates are what one GPU can pass for: itself, or another GPU under an override.
+    If none gets all, one that gets all the essential kernels will do.
     """
-    best = list(candidates)
-    for group in kernels:
-        if not group.gpus.isdisjoint(candidates):
-            best = [gpu for gpu in best if gpu in group.gpus]
-    return best[0] if best else None
+    for wanted in (kernels, essential(kernels)):
+        reachable = [group for group in wanted if not group.gpus.isdisjoint(candidates)]
+        for gpu in candidates:
+            if all(gpu in group.gpus for group in reachable):
+                return gpu
+    return None
 
 
 def places_lacking(kernels: Iterable[Kernels], gpu: str, others: Collection[str]) -> str:

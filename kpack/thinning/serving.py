@@ -10,6 +10,7 @@ from kpack.gpus.target_id import SPIRV, override_version
 from kpack.scan.choice import ChosenGpus, match_gpus, meant_keys
 from kpack.scan.coverage import (
     Kernels,
+    essential,
     gpus_with_code,
     kernels_of,
     no_setting_serves,
@@ -44,6 +45,8 @@ class Serving:
         self._options, self._registry = options, options.registry
         self._kernels: set[Kernels] = set()
         self._with_code: set[str] = set()
+        self._meant_keys = meant_keys(options.choice, options.registry)
+        self._meant = {gpu for key in self._meant_keys for gpu in options.registry.members(key)}
 
     def serves(self, inventory: Inventory[object]) -> bool:
         """Whether any chosen GPU can run `inventory`, with its usual override or without."""
@@ -76,13 +79,13 @@ class Serving:
 
     def advice(self) -> Advice:
         """Choose one override for each GPU that needs one, or warn that none will do."""
-        overrides, notices = {}, []
+        overrides, notices, needed = {}, [], essential(self._kernels)
         for gpu in self._gpus_to_advise():
-            best, kept = serving_most(self._kernels, self._candidates(gpu)), self._kept(gpu)
+            best, kept = serving_most(needed, self._candidates(gpu)), self._kept(gpu)
             if best and best not in kept:
                 notices.append(self._needs_override(gpu, best))
             elif not (best := serving_most(self._kernels, kept)):
-                message = no_setting_serves(self._kernels, kept)
+                message = no_setting_serves(needed, kept)
                 notices.append(notice("override-conflict", message))
             elif best != gpu and (version := override_version(best)):
                 overrides[gpu] = version
@@ -114,7 +117,7 @@ class Serving:
             with_code = set(runnable_gpus(inventory))
             runnable |= with_code
             if obeys_overrides(inventory):
-                for gpu in self._options.chosen_gpus:
+                for gpu in self._meant:
                     if with_code.intersection(self._options.identities(gpu), self._candidates(gpu)):
                         runnable.add(gpu)
         return runnable
@@ -122,7 +125,7 @@ class Serving:
     def _gpus_to_advise(self) -> tuple[str, ...]:
         """Return the chosen GPUs that are meant to run. Of a group, those that have code."""
         gpus: set[str] = set()
-        for key in meant_keys(self._options.choice, self._registry):
+        for key in self._meant_keys:
             members = self._registry.members(key)
             gpus.update(self._with_code.intersection(members) or members)
         return self._registry.ordered(gpus)
@@ -144,7 +147,7 @@ class Serving:
         counts = (inventory.target_counts[name] for name in inventory.fat_libraries)
         libraries = [{target.processor for target in count} for count in counts if count]
         notices = []
-        for gpu in meant_keys(self._options.choice, self._registry):
+        for gpu in self._meant_keys:
             if gpu not in loading or not built_for.isdisjoint((*self._kept(gpu), SPIRV)):
                 continue
             served = sum(self._registry.can_run(gpu, library) for library in libraries)

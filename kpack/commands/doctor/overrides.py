@@ -1,6 +1,5 @@
 """Find the one value of HSA_OVERRIDE_GFX_VERSION under which a GPU runs all that is installed."""
 
-import re
 from collections.abc import Iterator
 
 from kpack.commands.doctor.coverage import offered_gpus
@@ -14,6 +13,7 @@ from kpack.gpus.target_id import override_version
 from kpack.loaders.disk_lookup import DiskLookup
 from kpack.scan.coverage import (
     Kernels,
+    essential,
     kernels_of,
     no_setting_serves,
     obeys_overrides,
@@ -22,8 +22,6 @@ from kpack.scan.coverage import (
 )
 from kpack.validate.report import Report
 
-# These support only some GPUs. On the others, PyTorch does without them.
-_OPTIONAL = re.compile("hipblaslt|hipsparselt|aotriton", re.IGNORECASE)
 _LACKS = {"no-code", "other-gpu", "missing-database"}
 
 
@@ -63,10 +61,10 @@ class Overrides:
         """Report each GPU that another setting serves better, or that no one setting serves."""
         if not obeys_override():
             return
-        needed = {kernels for kernels in self._kernels if not _OPTIONAL.search(kernels.place)}
+        needed = essential(self._kernels)
         for gpu, candidates in self._candidates.items():
             now = candidates[0]
-            best = serving_most(self._kernels, candidates) or serving_most(needed, candidates)
+            best = serving_most(self._kernels, candidates)
             if best is None:
                 message = no_setting_serves(needed, list(dict.fromkeys([gpu, *candidates])))
                 # A package may have one library for each GPU, and load only the right one.

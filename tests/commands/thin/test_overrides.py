@@ -97,6 +97,12 @@ def test_the_code_of_a_needed_override_is_not_deleted(tmp_path, thin, gpu, other
     assert done.status == 1 and "needs-override" in done.err and remedy in done.err
 
 
+def test_a_library_that_programs_do_without_needs_no_override(tmp_path, thin):
+    files = {"a/aotriton.images/amd-gfx1201/a.aks2": code(1)}
+    done = thin([wheel(tmp_path, "a", ["gfx1200", "gfx1201"], files=files)], "--gpus", "gfx1200")
+    assert done.status == 0 and targets_in(done.files["a/lib0.so"]) == {"gfx1200"}
+
+
 def test_no_one_setting_serves_all(tmp_path, thin):
     fat = [wheel(tmp_path, "a", ["gfx1030"]), wheel(tmp_path, "b", ["gfx1031"])]
     done = thin(fat, "--gpus", "gfx1031")
@@ -109,6 +115,7 @@ def test_no_override_is_advised_for_a_built_in_gpu_beside_another(tmp_path, thin
     done = thin([wheel(tmp_path, "a", ["gfx1030", "gfx1201"])], "--gpus", "auto")
     assert targets_in(done.files["a/lib0.so"]) == {"gfx1030", "gfx1201"}
     assert "HSA_OVERRIDE_GFX_VERSION=" not in done.out and "--exact would save" in done.out
+    assert "there is no code for your gfx1036; hide it" in done.err
 
 
 def test_a_tuning_file_is_not_code(tmp_path, thin, cli):
