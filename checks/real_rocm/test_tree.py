@@ -68,7 +68,7 @@ def test_debians_runtime_still_finds_a_neighbours_code(work, program):
     before = loaded()
     assert any(code_objects for _, code_objects in before)
     result = kpack.thin_tree(tree, gpus="gfx1031,gfx1100")
-    assert any("gfx1030" in one.gpus for one in result.leftovers) and loaded() == before
+    assert "gfx1030" in result.gpus and loaded() == before
 
 
 def test_four_commands_agree_on_each_file(work):

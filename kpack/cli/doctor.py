@@ -46,7 +46,9 @@ def _system_lines(system: "kpack.System") -> list[str]:
     gpus = [*system.gpus, *(f"{gpu} (hidden)" for gpu in system.hidden_gpus)]
     rows = [("GPUs", ", ".join(gpus) or "none found")]
     rows += [("variable", f"{name}={value}") for name, value in system.variables.items()]
-    runtimes = [f"{path} ({one})" if one else path for path, one in system.hip_runtimes.items()]
+    runtimes = [
+        f"{path} ({version})" if version else path for path, version in system.hip_runtimes.items()
+    ]
     rows += [("HIP runtime", runtime) for runtime in runtimes or ["none found"]]
     if system.python:
         rows.append(("Python", system.python))

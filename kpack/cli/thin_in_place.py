@@ -29,10 +29,16 @@ def thin_environment(options: Namespace) -> None:
         )
     warn(messages(result.notices), options)
     rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
-    for one in result.packages:
-        sizes = (one.size_before, one.size_before - one.saved_bytes, one.saved_bytes)
+    for package in result.packages:
+        sizes = (
+            package.size_before,
+            package.size_before - package.saved_bytes,
+            package.saved_bytes,
+        )
         before, after, saved = map(format_size, sizes)
-        rows.append((one.package, one.version, before, after, saved, " ".join(one.gpus)))
+        rows.append(
+            (package.package, package.version, before, after, saved, " ".join(package.gpus))
+        )
     lines = ["No installed package has GPU code."]
     if result.packages:
         lines = table(rows, "<<>>><", indent="")

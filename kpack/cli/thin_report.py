@@ -10,34 +10,41 @@ _LEFTOVERS_SHOWN = 5
 _LEFTOVER_KINDS = {"library": "code for", "database": "database for", "named": "files named for"}
 
 
-def file_lines(one: "kpack.ThinResult", fetch_lines: Iterable[str], verbose: bool) -> Iterator[str]:
-    (output,) = one.outputs
+def file_lines(
+    result: "kpack.ThinResult", fetch_lines: Iterable[str], verbose: bool
+) -> Iterator[str]:
+    (output,) = result.outputs
     if output.role == "copy":
-        yield f"{one.source.name} ({format_size(one.size)}): copied unchanged"
+        yield f"{result.source.name} ({format_size(result.size)}): copied unchanged"
     else:
-        yield f"{one.source.name}: thinned for {' '.join(output.gpus)}"
+        yield f"{result.source.name}: thinned for {' '.join(output.gpus)}"
         if output.path.suffix == ".whl":
-            yield f"  wheel:   {before_and_after(one.size, output.size)}"
-        yield f"  on disk: {before_and_after(one.installed_before, one.installed_after)}"
+            yield f"  wheel:   {before_and_after(result.size, output.size)}"
+        yield f"  on disk: {before_and_after(result.installed_before, result.installed_after)}"
     yield from fetch_lines
-    if one.runtime:
-        yield f"  It needs {one.runtime} or later."
-    if one.size_with_compress:
-        size = format_size(one.size_with_compress)
+    if result.runtime:
+        yield f"  It needs {result.runtime} or later."
+    if result.size_with_compress:
+        size = format_size(result.size_with_compress)
         what = "wheel" if output.path.suffix == ".whl" else "file"
         yield f"  With --compress, for ROCm 6.2 and later, the {what} would be about {size}."
-    yield from leftover_lines(one.leftovers, verbose)
+    yield from leftover_lines(result.leftovers, verbose)
     if verbose:
-        yield f"  Scratch space: {format_size(one.scratch_bytes)}"
+        yield f"  Scratch space: {format_size(result.scratch_bytes)}"
 
 
 def leftover_lines(leftovers: Sequence["kpack.Leftover"], verbose: bool) -> Iterator[str]:
     if not leftovers:
         return
-    yield f"  Still there for other GPUs: {format_size(sum(one.size for one in leftovers))}"
+    total = sum(leftover.size for leftover in leftovers)
+    yield f"  Still there for other GPUs: {format_size(total)}"
     rows = [
-        (format_size(one.size), one.path, f"{_LEFTOVER_KINDS[one.kind]} {some_of(one.gpus)}")
-        for one in leftovers
+        (
+            format_size(leftover.size),
+            leftover.path,
+            f"{_LEFTOVER_KINDS[leftover.kind]} {some_of(leftover.gpus)}",
+        )
+        for leftover in leftovers
     ]
     yield from short_table(rows, "><<", verbose, _LEFTOVERS_SHOWN, indent="    ")
 

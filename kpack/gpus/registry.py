@@ -197,7 +197,7 @@ class Registry:
 
     def can_run(self, gpu: str, processors: Container[str]) -> bool:
         """Whether `gpu` can run the code for any of `processors`."""
-        return any(one in processors for one in (gpu, self.nodes[gpu].generic or gpu, SPIRV))
+        return any(code in processors for code in (gpu, self.nodes[gpu].generic or gpu, SPIRV))
 
     def gpus_running(self, targets: Iterable[TargetId]) -> tuple[str, ...]:
         """Return the GPUs that have their own or generic code among `targets`."""

@@ -11,7 +11,7 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.results import Effort
-from kpack.scan.choice import hardware_gpus, meant_keys
+from kpack.scan.choice import hardware_gpus
 from kpack.wheels.compression import levels_of
 
 
@@ -56,10 +56,6 @@ class ThinOptions:
         """The GPUs whose code and files stay, in every input."""
         gpus = (*self.chosen_gpus, *self.hardware)
         return frozenset(identity for gpu in gpus for identity in self.identities(gpu))
-
-    @cached_property
-    def meant_keys(self) -> list[str]:
-        return meant_keys(self.choice, self.registry)
 
     def identities(self, gpu: str) -> tuple[str, ...]:
         """Return the GPUs whose code stays for `gpu`: itself, and then its usual override."""

@@ -118,8 +118,10 @@ class Comparison:
             names = entry_names(after.content, after.index)
             for pack, name in product(self._packs_of(after.content), names):
                 code = next(iter(pack.kernels.get(name, {}).values()), None)
+                if not isinstance(code, tuple):
+                    continue  # AMD's packs hold code objects, without a table.
                 remaining = (entry.id for entry in before.content.entries)
-                for entry in code[0].entries[1:] if isinstance(code, tuple) else ():
+                for entry in code[0].entries[1:]:
                     if entry.id not in remaining:
                         yield f"wrapper {number} has an entry that is new or moved: {entry.id}"
 

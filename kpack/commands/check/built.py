@@ -48,7 +48,9 @@ def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId]
     for message in () if packed else unread:
         notices.append(notice("not-checked", f"{message}; give its device wheels too"))
     order = [*registry.nodes, SPIRV]
-    return sorted(targets | packed, key=lambda one: (order.index(one.processor), one)), notices
+    return sorted(
+        targets | packed, key=lambda target: (order.index(target.processor), target)
+    ), notices
 
 
 def _scan(path: Path, registry: Registry) -> Iterator[tuple[Inventory[object], dict[str, Pack]]]:
@@ -56,13 +58,15 @@ def _scan(path: Path, registry: Registry) -> Iterator[tuple[Inventory[object], d
     if path.suffix == ".whl" or is_unpacked_wheel(path):
         with Resources().session() as session:
             wheel = open_wheel(path, session.scratch)
-            members = (one for one in wheel.payload if one.name.endswith(SUFFIX))
-            contents = {one.place: pack_content(one, session.scratch) for one in members}
+            members = (member for member in wheel.payload if member.name.endswith(SUFFIX))
+            contents = {member.place: pack_content(member, session.scratch) for member in members}
             yield scan_wheel(wheel, registry, session), _packs(contents)
     elif path.is_dir():
         disk = scan_tree(real_folder(path), registry)
         inventories = disk.inventories
-        if problems := [f"{one.name}: {line}" for one in inventories for line in one.problems]:
+        if problems := [
+            f"{found.name}: {line}" for found in inventories for line in found.problems
+        ]:
             raise KpackError(*problems)
         for inventory in inventories:
             names = (name for name in inventory.files if name.endswith(SUFFIX))

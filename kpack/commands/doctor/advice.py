@@ -32,7 +32,8 @@ def install(
         installer.add(offered.extra_for(gpu) or "", others),
         installer.preparation(),
     )
-    for mention in installer.project.mentions if installer.project else ():
+    mentions = installer.project.mentions if installer.project else ()
+    for mention in mentions:
         brought = set[str]().union(*(offered.brings.get(extra, ()) for extra in mention.extras))
         if mention.group and offered.needed_by(gpu) <= brought:
             commands, preparation = installer.select(mention.group, mention.is_extra), ""

@@ -123,5 +123,5 @@ def _warn_of_generic_packs(subject: Subject, gpu: str, lookups: DiskLookup, repo
         return
     for name in subject.inventory.split_libraries:
         found = lookups.found(name, lookups.devices(gpu)[0])
-        if any(one.target.processor == generic for one in found):
+        if any(code.target.processor == generic for code in found):
             report.notices += about(subject.name, [generic_only(generic, [gpu])])

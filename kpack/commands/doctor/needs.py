@@ -105,7 +105,7 @@ def _loader_files(subject: Subject, name: str, listed: Container[str]) -> Iterat
         names = list(filter(pattern.fullmatch, binary.image.needed_libraries()))
         folders = [*own_folders(location, binary), *listed_folders("LD_LIBRARY_PATH")]
         folders += map(str, filter(None, [frozen_folder(Path(location).parent)]))
-        places = (os.path.normpath(os.path.join(*one)) for one in product(folders, names))
+        places = (os.path.normpath(os.path.join(*parts)) for parts in product(folders, names))
         yield next(filter(os.path.exists, places), usual)
 
 

@@ -53,7 +53,7 @@ class Project:
     locked_from: Mapping[str, str] = field(default_factory=dict)
 
     def names_index(self, url: str) -> bool:
-        return url.rstrip("/") in (one.rstrip("/") for one in self.indexes)
+        return url.rstrip("/") in (index.rstrip("/") for index in self.indexes)
 
 
 def installer_of(package: Package) -> str:
@@ -82,7 +82,7 @@ def find_project(package: Package) -> Project | None:
 
 def is_current(folder: Path) -> bool:
     """Whether a tool that is started here finds the project in `folder`."""
-    projects = (one for one in _current_folders() if os.path.isfile(one / "pyproject.toml"))
+    projects = (place for place in _current_folders() if os.path.isfile(place / "pyproject.toml"))
     return next(projects, None) == folder
 
 

@@ -45,8 +45,8 @@ def search_path(site: Path) -> list[Path]:
     prefix = _prefix_of(site)
     sites = _sites(prefix) if prefix else []
     folders = [*variable_search_path()]
-    for one in (*(sites if site in sites else [site]), *_inherited_sites(prefix, site)):
-        folders += [one, *_added_by_pth_files(one)]
+    for folder in (*(sites if site in sites else [site]), *_inherited_sites(prefix, site)):
+        folders += [folder, *_added_by_pth_files(folder)]
     if prefix and _is_running(prefix):
         # A .pth file may run code that adds more. The first entry is only this program's folder.
         folders += map(Path, sys.path[1:])
@@ -60,10 +60,10 @@ def variable_search_path() -> list[Path]:
 
 def frozen_folder(folder: Path) -> Path | None:
     """Return the folder with a frozen program's modules, if `folder` is it or lies below it."""
-    for one in (folder, *folder.parents):
-        has_library = any(os.path.isfile(one / name) for name in _FROZEN_LIBRARIES)
-        if has_library or one.suffix in _NUITKA_SUFFIXES:
-            return one
+    for outer in (folder, *folder.parents):
+        has_library = any(os.path.isfile(outer / name) for name in _FROZEN_LIBRARIES)
+        if has_library or outer.suffix in _NUITKA_SUFFIXES:
+            return outer
     return None
 
 
@@ -75,7 +75,7 @@ def _prefix_of(site: Path) -> Path | None:
     """Return the environment that `site` belongs to. What `pip install --target` fills has none."""
     if not site.name.endswith("-packages"):
         return None
-    return next((one for one in site.parents[1:3] if site in _sites(one)), None)
+    return next((folder for folder in site.parents[1:3] if site in _sites(folder)), None)
 
 
 def _sites(prefix: Path) -> list[Path]:
@@ -96,7 +96,7 @@ def _inherited_sites(prefix: Path | None, site: Path) -> list[Path]:
         roots += [Path(home), Path(home).parent]  # On Windows, Python is not in a folder `bin`.
     # Debian's own packages are in lib/python3, for every version.
     versions = (site.parent.name, "python3")
-    return [one for root in roots for one in _sites(root) if one.parent.name in versions]
+    return [folder for root in roots for folder in _sites(root) if folder.parent.name in versions]
 
 
 def _added_by_pth_files(site: Path) -> Iterator[Path]:
@@ -119,4 +119,4 @@ def _lines(path: Path) -> list[str]:
 
 
 def _existing(folders: list[Path]) -> list[Path]:
-    return list(dict.fromkeys(real_prefix(one) for one in folders if os.path.isdir(one)))
+    return list(dict.fromkeys(real_prefix(folder) for folder in folders if os.path.isdir(folder)))

@@ -87,8 +87,10 @@ class Subject:
         """The commands of the tool that manages `package`."""
         assert self.package is not None
         # The markers repeat the publisher's index, which helps if the manifest is damaged.
-        markers = [one for binary in self.inventory.libraries.values() for one in binary.markers]
-        urls = [one.index_url for one in markers if isinstance(one, NativeMarker)]
+        markers = [
+            marker for binary in self.inventory.libraries.values() for marker in binary.markers
+        ]
+        urls = [marker.index_url for marker in markers if isinstance(marker, NativeMarker)]
         index_url = self.manifest.index_url if self.manifest else next(iter(urls), "")
         return installer_for(self.package, index_url)
 
@@ -163,17 +165,19 @@ def _package_subjects(inventories: Sequence[Inventory[Package]], report: Report)
         by_folder.setdefault(package.site, {})[_without_sources(package)] = inventory
     paths = {folder: search_path(folder) for folder in by_folder}
     for folder, path in list(paths.items()):
-        for other in (one for one in path if one not in by_folder):
+        for other in (place for place in path if place not in by_folder):
             by_folder[other], paths[other] = _scan_releases(other, by_folder[folder]), path
     subjects, hostless = [], []
     for folder, scanned in by_folder.items():
         site = Site(list(scanned))
-        elsewhere = [one for other in paths[folder] if other != folder for one in by_folder[other]]
+        elsewhere = [
+            package for other in paths[folder] if other != folder for package in by_folder[other]
+        ]
         for package, device_wheels in site.by_host().items():
             subject = Subject(scanned[package], package, site, device_wheels, paths[folder])
             subjects.append(_with_device_wheels(subject, elsewhere))
         hostless += site.hostless
-    in_use = {one for subject in subjects for one in subject.device_wheels.current}
+    in_use = {device for subject in subjects for device in subject.device_wheels.current}
     for package in hostless:
         if package not in in_use:
             message = f"{package.name} is installed, but no installed host wheel uses it"
@@ -201,7 +205,7 @@ def _with_device_wheels(subject: Subject, elsewhere: Sequence[Package]) -> Subje
     for package in elsewhere:
         if not (manifest and package.manifest and package.manifest.build == manifest.build):
             continue
-        if package.project in set(manifest.wheels) - {one.project for one in current}:
+        if package.project in set(manifest.wheels) - {device.project for device in current}:
             # Only kpack's loader searches sys.path: for packs and, on Linux, for moved databases.
             is_linux = "win" not in manifest.tag.rpartition("-")[2]
             files = [name for name in package.rows_by_path if ".dist-info/" not in name]

@@ -121,7 +121,7 @@ def _thin_in_place(disk: Disk, stage: Stage | None, options: ThinOptions) -> Out
     """Thin the files of `disk`. Without a `stage`, only work out what would change."""
     disk_plan = plan_disk(disk, options)
     # Making the new files can take minutes, so first stop on the warnings that are already known.
-    options.gate.refuse(one for one in disk_plan.notices if one.severity == "refused")
+    options.gate.refuse(warning for warning in disk_plan.notices if warning.severity == "refused")
     changes, changed_meanwhile = prepare_changes(disk_plan, stage, options)
     notices = [*disk_plan.notices, *changed_meanwhile]
     for change in changes:

@@ -122,10 +122,12 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
 
 def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
     """Return the owners whose GPU files can be thinned safely. Add the rest to `left_alone`."""
-    owner_counts = Counter(path for one in disk.packages for path in set(one.paths.values()))
+    owner_counts = Counter(
+        path for scanned in disk.packages for path in set(scanned.paths.values())
+    )
     # Any file beside a damaged RECORD may be one that it was meant to list.
-    doubtful = {one.source.site for one in disk.packages if one.source.record_problem}
-    for package in (one.source for one in disk.packages):
+    doubtful = {scanned.source.site for scanned in disk.packages if scanned.source.record_problem}
+    for package in (scanned.source for scanned in disk.packages):
         # What a system's package manager installed has no RECORD at all.
         if package.record_problem and os.path.lexists(package.dist_info / "RECORD"):
             reason = f"{package.name}: {package.record_problem}"
@@ -212,8 +214,10 @@ def _with_emptied_folders(owner: OwnerPlan, root: Path, listing: Listing) -> Own
             candidates.add(folder)
             folder = posixpath.dirname(folder)
     folders = {}
-    for name, one in per_gpu_folders(root, sorted(candidates), plan.inventory.registry).items():
-        if one.gpus and plan.options.kept_gpus.isdisjoint(one.gpus):
+    for name, database in per_gpu_folders(
+        root, sorted(candidates), plan.inventory.registry
+    ).items():
+        if database.gpus and plan.options.kept_gpus.isdisjoint(database.gpus):
             folders[name] = root / name
     return OwnerPlan(replace(plan, dropped=plan.dropped.union(folders)), {**owner.paths, **folders})
 

@@ -129,7 +129,9 @@ def _add_package(
         updates.after.manifests[path] = text
         if package.manifest:
             # An earlier run's manifest lists GPUs and hashes that are about to become wrong.
-            lasting = {n: one for n, one in change.sha256.items() if n not in change.new_files}
+            lasting = {
+                n: digest for n, digest in change.sha256.items() if n not in change.new_files
+            }
             updates.during.manifests[path] = plan.manifest(lasting, origin)
     elif tuple(after) == package.rows:
         return

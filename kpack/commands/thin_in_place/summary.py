@@ -123,9 +123,9 @@ def _leftovers(disk_plan: DiskPlan, changes: Sequence[Change]) -> tuple[Leftover
     root, found = disk_plan.disk.root, []
     for change in changes:
         folder = change.owner.package.site if change.owner.package else root
-        for one in find_leftovers(change.owner.plan, partial(_size_in, folder)):
-            path = Path(os.path.relpath(folder / one.path, root)).as_posix()
-            found.append(replace(one, path=path))
+        for leftover in find_leftovers(change.owner.plan, partial(_size_in, folder)):
+            path = Path(os.path.relpath(folder / leftover.path, root)).as_posix()
+            found.append(replace(leftover, path=path))
     return largest_first(found)
 
 
