@@ -58,7 +58,7 @@ static void rocrand(void) {
   CALL(rocrand_generate_uniform, (void *, void *, size_t), generator, a, N);
 }
 
-/* This looks the convolution up in the database of tuned solutions. */
+/* To choose among the solutions, this opens a model in the database. */
 static void miopen(void) {
   void *handle, *image, *filter, *convolution;
   size_t count;

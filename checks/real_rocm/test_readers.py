@@ -20,8 +20,7 @@ GPU = "gfx942"
 
 
 def miopen_files(lib):
-    names = [f"{gpu}{units}.HIP.fdb.txt" for gpu, units in (("gfx942", "130"), ("gfx90a", "68"))]
-    return {f"share/miopen/db/{name}": b"" for name in names}
+    return {f"share/miopen/db/{gpu}_metadata.tn.model": b"" for gpu in (GPU, "gfx90a")}
 
 
 def rocfft_files(lib):
@@ -39,7 +38,7 @@ def hipsparselt_files(lib):
 
 
 READERS = {
-    "MIOpen": ("libmiopen1", miopen_files, {"gfx942130.HIP.fdb.txt"}),
+    "MIOpen": ("libmiopen1", miopen_files, {"gfx942_metadata.tn.model"}),
     "rocfft": ("librocfft0", rocfft_files, {"rocfft_kernel_cache.db", "rocfft_rtc_helper"}),
     "hipsparselt": ("libhipsparselt0", hipsparselt_files, {"TensileLibrary_lazy_gfx942.dat"}),
 }
