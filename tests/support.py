@@ -64,6 +64,16 @@ def wheel_of(folder, content="plain.so", path=LIBRARY, files=(), **options):
     return make_wheel(folder, {"demo/__init__.py": b"", path: content, **dict(files)}, **options)
 
 
+def reader(library="rocblas"):
+    """A stand-in for the library that reads a database, without which that stays in the host."""
+    return {f"demo/lib{library}.so": binary("readers/bfd.so")}
+
+
+def at_old_paths(files):
+    """`files`, with those of moved databases under their names in the fat wheel."""
+    return {re.sub(r"^\w+\.kpack/[0-9a-f]{12}/", "", name): files[name] for name in files}
+
+
 def paths(result, role=None):
     return [o.path for wheel in result.wheels for o in wheel.outputs if role in (None, o.role)]
 

@@ -47,7 +47,9 @@ def with_dependencies(package: str) -> Path:
     """One more package and all that it depends on, unpacked. Some are only in experimental."""
     is_experimental = package == "libhipsparselt0"
     request = ["install", "-yd", "--no-install-recommends", package]
-    return _unpacked(package, [*request, *(["-t", "experimental"] if is_experimental else [])])
+    # A library takes any path with its name in it for its own.
+    folder = hashlib.sha256(package.encode()).hexdigest()[:8]
+    return _unpacked(folder, [*request, *(["-t", "experimental"] if is_experimental else [])])
 
 
 def _unpacked(name: str, request: list[str], suites: tuple[str, ...] = _SUITES) -> Path:

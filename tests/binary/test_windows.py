@@ -37,7 +37,7 @@ def test_windows_headers_stay_right(tmp_path, out, name, each_loader):
         bytes(e.payload) for e in before.debug
     ]
     assert [symbol.name for symbol in after.symbols] == [symbol.name for symbol in before.symbols]
-    assert re.search(rb"\.\./[._]kpack[/\0]", content)
+    assert re.search(rb"\.\./(demo)?\.kpack[/\0]", content)
 
 
 def test_a_signature_is_dropped_and_trailing_debug_data_is_followed(tmp_path, out):

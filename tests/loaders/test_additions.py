@@ -63,7 +63,7 @@ def test_a_folders_name_stays_text_in_the_hook(tmp_path, out):
     hook = files_of(*paths(result, "host"))[f"{HOOKS}/hook-{HOOKS}.py"].decode()
     values = {}
     exec(hook.replace(f"from {HOOKS} import", "#"), values)
-    assert values["FOLDER"] == f"{folder}/_kpack"
+    assert values["GPU_CODE"] == [(f"{folder}/_kpack", "demo_*.kpack")]
 
 
 def test_the_sbom_names_each_loader(tmp_path, out):
@@ -72,9 +72,9 @@ def test_the_sbom_names_each_loader(tmp_path, out):
     sbom = json.loads(host[SBOM])
     assert sbom["metadata"]["component"]["purl"] == "pkg:pypi/demo@1.0"
     assert sbom["metadata"]["tools"] == [{"name": "kpack", "version": kpack.__version__}]
-    loaders = ["demo/kpack3-demo.dll", "demo/libkpack3_demo.so.1"]
+    loaders = ["demo/_kpack/libkpack3_demo.so.1", "demo/kpack3-demo.dll"]
     for component, member in zip(sbom["components"], loaders, strict=True):
-        assert (component["name"], component["version"]) == ("kpack-loader", "2")
+        assert (component["name"], component["version"]) == ("kpack-loader", "3")
         assert component["licenses"] == [{"license": {"id": "MIT-0"}}]
         digest = hashlib.sha256(host[member]).hexdigest()
         assert component["hashes"] == [{"alg": "SHA-256", "content": digest}]

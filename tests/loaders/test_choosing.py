@@ -154,7 +154,7 @@ def test_with_no_driver_one_large_pack_is_used_but_none_is_joined(tmp_path):
     path = divided(tmp_path, content=fat, compression_level=0)
     seen = record_library(path, SHOW_MAPPING="1")
     assert {target: len(code) for target, code in seen.bundles[0].items()} == {"gfx90a": 17 << 20}
-    assert seen.mappings == set(map(str, path.parent.glob("_kpack/*gfx9*")))
+    assert seen.mappings == set(map(str, path.parents[1].glob("demo.kpack/*gfx9*")))
 
 
 def messages(path, folder, *gpus, closed=(), **setting):

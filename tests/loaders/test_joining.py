@@ -89,7 +89,7 @@ def test_a_damaged_file_is_made_again(install, damage):
 
 
 def test_reinstalling_a_damaged_pack_mends_the_file(install):
-    (pack,) = install.path.parent.glob("_kpack/*gfx12*")
+    (pack,) = install.path.parents[1].glob("demo.kpack/*gfx12*")
     sound = pack.read_bytes()
     pack.write_bytes(sound.replace(install.code["gfx1201"], bytes(200_000)))
     os.utime(pack, (0, time.time() - 60))
@@ -237,7 +237,7 @@ def test_zstd_is_needed_only_by_an_early_runtime(tmp_path):
 
 def test_code_that_cannot_be_decoded_is_not_handed_over(tmp_path):
     install = Install(tmp_path, level=3)
-    (pack,) = install.path.parent.glob("_kpack/*gfx11*")
+    (pack,) = install.path.parents[1].glob("demo.kpack/*gfx11*")
     start, magic, rest = pack.read_bytes().rpartition(b"\x28\xb5\x2f\xfd")
     pack.write_bytes(start + magic[::-1] + rest)
     setting = install.setting | topology(tmp_path, "gfx1100") | early_runtime(tmp_path)

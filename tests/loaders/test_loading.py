@@ -1,6 +1,7 @@
 """What kpack's loader hands to the runtime, and what it says."""
 
 import os
+import re
 import shlex
 import shutil
 
@@ -104,7 +105,7 @@ def test_advice_is_for_the_gpus_that_the_runtime_will_see(tmp_path, setting, mis
 def test_one_variable_explains_the_choice(library, gfx1100):
     said = "\n".join(record_library(library, KPACK_DEBUG="1", **gfx1100).messages)
     assert "finds GPU 0, a gfx1100" in said
-    assert f"uses {next(library.parent.glob('_kpack/*gfx11.kpack'))}" in said
+    assert f"uses {next(library.parents[1].glob('demo.kpack/*gfx11.kpack'))}" in said
     assert "gfx9.kpack: it is for other GPUs" in said
 
 
@@ -121,7 +122,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("fault", DAMAGE)
 def test_a_damaged_pack_is_named_and_not_used(library, gfx1100, fault):
-    (pack,) = library.parent.glob("_kpack/*gfx11.kpack")
+    (pack,) = library.parents[1].glob("demo.kpack/*gfx11.kpack")
     pack.write_bytes(DAMAGE[fault](pack.read_bytes()))
     seen = record_library(library, **gfx1100)
     assert seen.bundles == [{}, {}]
@@ -138,10 +139,9 @@ def test_every_file_is_a_link(tmp_path, out, gfx1100):
 
 
 def beside_the_library(library, folder, put):
-    """What a tool takes that knows only about libraries."""
-    folder.mkdir(parents=True)
-    for path in library.parent.glob("*.so*"):
-        put(path, folder / path.name)
+    """What a tool takes that knows only about libraries: this one, and its loader."""
+    shutil.copytree(library.parent / "_kpack", folder / "_kpack", copy_function=put)
+    put(library, folder / library.name)
     return folder / library.name
 
 
@@ -155,7 +155,9 @@ def test_a_library_that_left_its_packs_behind_says_where_they_belong(library, tm
     copy = beside_the_library(library, tmp_path / "other", shutil.copy)
     seen = record_library(copy, **gfx1100)
     assert (seen.bundles, seen.messages[0]) == ([{}, {}], ADVICE.format("gfx1100"))
-    source, target = seen.messages[1].partition("packs are missing. Copy ")[2].split(" to ")
+    source, target = re.search(
+        "folder (.*) from site-packages to (.*), as with", seen.messages[1]
+    ).groups()
     shutil.copytree(tmp_path / "site" / source, target)
     seen = record_library(copy, **gfx1100)
     assert (seen.bundles, seen.messages) == (fat_bundles(PLAIN, "gfx1100"), [])

@@ -1,6 +1,7 @@
 """Which packs a split gets with kpack's loader, and what `merge` makes of them."""
 
 import random
+import re
 from dataclasses import replace
 
 import pytest
@@ -23,7 +24,7 @@ from tests.binary.rewrites import parsed
 from tests.binary.samples import EVERY
 from tests.bundles import bundle, code, files_of, form_of, library
 from tests.damage import replace_in
-from tests.support import LIBRARY, packs_in, paths, rewrite_wheel, warnings_of, wheel_of
+from tests.support import LIBRARY, packs_in, paths, reader, rewrite_wheel, warnings_of, wheel_of
 
 
 def packs(result):
@@ -39,10 +40,10 @@ def marker_of(result):
 @pytest.mark.parametrize(
     ("name", "options", "is_compressed"),
     [
-        ("plain.so", {}, False),
-        ("links-hip6.so", {}, False),
+        ("plain.so", {}, True),
+        ("links-hip6.so", {}, True),
         ("windows/links-hip6.dll", {}, False),
-        ("links-hip6.so", {"compress": True}, True),
+        ("windows/links-hip6.dll", {"compress": True}, True),
         ("links-hip7.so", {}, True),
         ("links-hip7.so", {"compression_level": 0}, False),
         ("compressed-v2.so", {}, True),
@@ -101,8 +102,8 @@ def test_binaries_for_three_platforms_in_one_wheel(tmp_path, out):
     files = {"demo/arm.so": binary("aarch64/lld.so"), "demo/a.dll": binary("windows/lld.dll")}
     (host,) = paths(kpack.split(wheel_of(tmp_path, files=files), out, verify=True), "host")
     assert {name for name in files_of(host) if "kpack3" in name} == {
-        "demo/libkpack3_demo.so.1",
-        "demo/libkpack3_demo-aarch64.so.1",
+        "demo/_kpack/libkpack3_demo.so.1",
+        "demo/_kpack/libkpack3_demo-aarch64.so.1",
         "demo/kpack3-demo.dll",
     }
 
@@ -146,7 +147,7 @@ def test_verify_holds_the_dropped_gpus_to_the_fat_binary(tmp_path, out, claim):
 def test_database_files_count_when_a_family_is_held_to_a_budget(tmp_path, out):
     gpus = ("gfx1100", "gfx1151")
     files = {f"demo/rocblas/library/a_{gpu}.co": code(gpu, size=60_000) for gpu in gpus}
-    fat = wheel_of(tmp_path, library(bundle(list(gpus), (3, 1))), files=files)
+    fat = wheel_of(tmp_path, library(bundle(list(gpus), (3, 1))), files=files | reader())
     result = kpack.split(fat, out, max_size="50kB", max_host_size="1MB")
     assert packs(result).keys() == {"gfx110x", "gfx115x"}
 
@@ -179,11 +180,11 @@ def test_a_library_that_cannot_use_the_loader_is_left_whole(tmp_path, out, old, 
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
-        (b"\0demo/_kpack\0", b"\0demo/_kpacK\0", "two different folders"),
+        (b"\0demo.kpack\0", b"\0demo.kpacK\0", "two different folders"),
         (b"\x0011\0gfx1100\0", b"\x0012\0gfx1100\0", "wrong GPUs"),
         (b"\x0011\0gfx1100\0", b"\x0011\0gfx1101\0", "wrong GPUs"),
         (b"kpack3\0demo\0", b"kpack0\0demo\0", "is not a loader that"),
-        (b"$ORIGIN\0", b"$ORIGIM\0", "link to kpack's loader is not as"),
+        (b"$ORIGIN/", b"$ORIGIM/", "link to kpack's loader is not as"),
     ],
 )
 def test_verify_finds_a_marker_that_would_misguide_the_loader(tmp_path, out, old, new, fault):
@@ -201,7 +202,7 @@ def test_a_dll_for_another_processor_is_left_whole(tmp_path, out):
 
 def test_a_program_with_a_fixed_address_keeps_its_string_table_in_place(tmp_path, out):
     # patchelf 0.14 and strip would break it otherwise.
-    assert marker_of(kpack.split(wheel_of(tmp_path, "no-pie"), out)).loader_path == "fklv.so.kpack3"
+    assert marker_of(kpack.split(wheel_of(tmp_path, "no-pie"), out)).loader_path == "fklv/so.kpack3"
 
 
 def test_verify_finds_a_host_without_its_loader(tmp_path, out):
@@ -247,3 +248,15 @@ def test_large_code_objects_are_compressed_together(form):
     assert len(both) < 1.01 * len(large)
     assert zstandard.decompress(both) == large + objects["gfx1101"] + bytes(4096 - 5)
     assert zstandard.decompress(small).rstrip(b"\0") == b"small"
+
+
+@pytest.mark.parametrize("name", ["plain.so", "compressed.so", "windows/lld.dll"])
+@pytest.mark.parametrize("gpus", ["gfx90a,gfx1100,gfx1201", "gfx90a,gfx1201"])
+def test_the_ids_of_the_entries_stay_readable(tmp_path, name, gpus):
+    """aiter searches a library for them, to decide whether to compile."""
+    fat = wheel_of(tmp_path, name)
+    split = paths(kpack.split(fat, tmp_path / "split", gpus=gpus), "host")
+    thinned = paths(kpack.thin(fat, tmp_path / "thin", gpus="gfx90a,gfx1201", compress=True))
+    for wheels, expected in ((split, gpus), (thinned, "gfx90a,gfx1201")):
+        found = re.findall(rb"amdhsa--(gfx[^\0]+)", files_of(*wheels)[LIBRARY])
+        assert set(found) == set(expected.encode().split(b","))

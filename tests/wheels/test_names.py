@@ -36,7 +36,7 @@ def test_build_tag_platform_tags_and_local_version(tmp_path, repack):
     )
     output = repack(fat.rename(fat.with_name(fat.name.replace("+", "%2B"))))
     assert all(
-        path.name.endswith(fat.name.removeprefix("demo"))
+        path.name.endswith(fat.name.partition("rocm7.1")[2])
         for path in output.parent.iterdir()
         if "demo_device-" not in path.name
     )

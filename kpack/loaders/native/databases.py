@@ -20,7 +20,7 @@ from kpack.io.data import Data
 from kpack.io.scratch import Scratch
 from kpack.loaders.interface import MovedDatabase, Reader
 from kpack.loaders.native.library import loader_for
-from kpack.loaders.native.places import LoaderPlaces
+from kpack.loaders.native.places import NO_FOLDER, LoaderPlaces
 from kpack.scan.inventory import Inventory
 from kpack.wheels.names import install_scheme, installed_folder, installed_path
 from kpack.wheels.reader import Wheel
@@ -99,7 +99,7 @@ def _plan_reader(
 
     places = LoaderPlaces(inventory.wheel).usual(name, image)
     if not places:
-        raise KpackError("no folder can hold kpack's loader without exposing another library to it")
+        raise KpackError(NO_FOLDER)
     with_annex(image, b"", Link(places[0], ENTRY_POINT), imports)  # raises if there is no room
     return Reader(image, tuple(imports), tuple(variables.items()), places[0])
 

@@ -20,13 +20,14 @@ from kpack.loaders.native.library import (
     loader_path_of,
 )
 from kpack.loaders.native.listings import release_gpus
-from kpack.loaders.native.places import LoaderPlaces
+from kpack.loaders.native.places import NO_FOLDER, LoaderPlaces
 from kpack.loaders.native.readers import linked, moved_name, reader_note
 from kpack.output.writer import PendingMember, Writer
 from kpack.version import __version__
 from kpack.wheels import entry_points
 from kpack.wheels.names import escaped, installed_like, installed_path, relative_path
 
+_NO_ROOM = "it has no room for the marker"
 Listings = tuple[PackListing, ...]
 
 
@@ -59,24 +60,25 @@ class Linker:
             places = self._places.for_split(name, binary)
         except KpackError as error:
             return error.lines[0]
-        reason = "no folder can hold kpack's loader without exposing another library to it"
         # Any other binary can stay whole, which works with every tool.
         if name in self._wheel.joined_binaries and not binary.image.is_windows:
             places.append(self._places.by_path(name, binary.image))
-        for attempt, place in enumerate(places):
+        problems = []
+        for place in places:
             marker = self._split_marker(name, moving, place)
             try:
                 fitting = _with_room(binary, moving, replace(marker, packs=most_listings))
-                problem = "it has no room for the marker"
+                problem = _NO_ROOM
             except KpackError as error:
                 fitting, problem = None, f"{error.lines[0]}; --loader rocm may split it"
-            reason = reason if attempt else problem
+            problems.append(problem)
             loader = loader_for(binary.image, posixpath.basename(place)) or b""
             # Binaries for two CPU architectures may share a folder, but need different loaders.
             if fitting and self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
                 self._markers[name] = fitting
                 return None
-        return reason
+        # A place that only lacks room for the marker has come furthest.
+        return _NO_ROOM if _NO_ROOM in problems else next(iter(problems), NO_FOLDER)
 
     def _split_marker(self, name: str, moving: MovingBundles, loader_path: str) -> NativeMarker:
         entries = {

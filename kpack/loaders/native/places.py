@@ -20,6 +20,7 @@ from kpack.loaders.native.library import BY_PATH, LONGEST_FILE_NAME, OWN_FOLDER
 from kpack.wheels.names import escaped, install_scheme, installed_folder, installed_path
 from kpack.wheels.reader import Wheel
 
+NO_FOLDER = "no folder can hold kpack's loader without exposing another library to it"
 _LOADER_NAME = re.compile(r"libkpack\d+_.*\.so\.1|(\w{4}\.)?so\.kpack\d+")
 
 

@@ -12,7 +12,15 @@ from kpack.scan import wheel as scan
 from tests.bundles import bundle, files_of, kernels, library
 from tests.commands.combine.builds import build, matrix
 from tests.loaders.recording import record_library, unpack
-from tests.support import LIBRARY, assert_same_kernels, paths, runs_fixtures, snapshot
+from tests.support import (
+    LIBRARY,
+    assert_same_kernels,
+    at_old_paths,
+    paths,
+    reader,
+    runs_fixtures,
+    snapshot,
+)
 
 TENSILE = "demo/rocblas/library/TensileLibrary_lazy_{}.dat"
 
@@ -26,7 +34,7 @@ def refusal(wheels, out, **options):
 
 
 def packs_of(wheel):
-    return {name: content for name, content in files_of(wheel).items() if "/_kpack/" in name}
+    return {name: content for name, content in files_of(wheel).items() if name.endswith(".kpack")}
 
 
 def handmade(folder, label, *bundles):
@@ -56,7 +64,7 @@ def test_plain_and_compressed_builds_join(tmp_path, out, form):
 @runs_fixtures
 def test_a_library_that_no_run_path_suits_is_linked_by_path(tmp_path, out):
     """`split` would leave it whole."""
-    files = dict.fromkeys(["demo/libstub.so", "demo/_kpack/libstub.so"], b"")
+    files = dict.fromkeys(["demo/fklv/libstub.so", "demo/_kpack/libstub.so"], b"")
     builds = [build(tmp_path, gpu, library(bundle([gpu])), files) for gpu in GPUS]
     result = kpack.combine(builds, out, verify=True)
     site = unpack(paths(result), tmp_path / "site")
@@ -175,11 +183,11 @@ def test_a_wrong_take_is_explained(tmp_path, out, take, message):
 
 
 def test_databases_go_to_their_gpus(tmp_path, out):
-    builds = matrix(tmp_path, files=lambda gpu: {TENSILE.format(gpu): gpu.encode()})
+    builds = matrix(tmp_path, files=lambda gpu: {TENSILE.format(gpu): gpu.encode(), **reader()})
     result = kpack.combine(builds, out, by="target", verify=True)
     for gpu in GPUS:
         (wheel,) = (one for one in paths(result, "device") if gpu in one.name)
-        found = {name: one for name, one in files_of(wheel).items() if name.endswith(".dat")}
+        found = {name: one for name, one in at_old_paths(files_of(wheel)).items() if ".dat" in name}
         assert found == {TENSILE.format(gpu): gpu.encode()}
 
 

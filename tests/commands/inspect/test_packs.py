@@ -110,7 +110,9 @@ def test_a_pack_that_no_marker_leads_to_is_an_ordinary_or_database_file(tmp_path
 
 def test_a_fat_wheel_may_vendor_a_split_library(tmp_path, out):
     split = files_of(*paths(kpack.split(wheel_of(tmp_path), out)))
-    vendored = {name: content for name, content in split.items() if name.startswith("demo/")}
+    vendored = {
+        name: content for name, content in split.items() if name.startswith(("demo/", "demo."))
+    }
     found = kpack.inspect(wheel_of(tmp_path / "b", "xnack.so", "demo/own.so", vendored))
     assert (found.state, found.other_code) == ("mixed", ())
     assert code_by_library(found) == {
@@ -122,10 +124,10 @@ def test_a_fat_wheel_may_vendor_a_split_library(tmp_path, out):
 
 def test_a_damaged_pack_is_refused_alone_and_a_warning_in_a_folder(tmp_path, fat, out, each_loader):
     site = unpacked(paths(kpack.split(fat, out, by="target")), tmp_path / "site")
-    (pack,) = site.glob("demo/[._]kpack/*_gfx1100.kpack")
+    (pack,) = site.glob("**/*_gfx1100.kpack")
     pack.write_bytes(pack.read_bytes()[:-9])
     with pytest.raises(kpack.KpackError, match="damaged pack"):
         kpack.inspect(shutil.copy(pack, tmp_path))
     found = kpack.inspect(site)
-    assert messages(found.notices) == (Like(r"demo/[._]kpack/.*_gfx1100\.kpack: damaged pack.*"),)
+    assert messages(found.notices) == (Like(r"demo/?\.kpack/.*_gfx1100\.kpack: damaged pack.*"),)
     assert "gfx90a" in found.code and "gfx1100" not in found.code

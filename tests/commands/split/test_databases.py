@@ -7,6 +7,7 @@ from fixtures.wheels import DATABASES, make_torch, make_wheel
 from tests.bundles import bundle, files_of, kernels, library
 from tests.support import (
     Environment,
+    at_old_paths,
     brought,
     packs_in,
     paths,
@@ -17,7 +18,12 @@ GPUS = ["gfx90a", "gfx942", "gfx1030", "gfx1100", "gfx1151", "gfx1201"]
 
 
 def databases_in(files):
-    return {path for path in DATABASES if f"torch/{path}" in files}
+    return {path for path in DATABASES if f"torch/{path}" in at_old_paths(files)}
+
+
+def needed_by(gpu):
+    """No library in the wheel reads hipDNN's files, so those stay in the host."""
+    return {p for p, users in DATABASES.items() if not users or gpu in users or "engines" in p}
 
 
 @pytest.mark.parametrize("by", ["family", "sub-family", "target"])
@@ -26,8 +32,7 @@ def test_each_gpu_gets_its_databases_and_each_file_is_stored_once(tmp_path, out,
     result = kpack.split(fat, out, by=by, verify=True)
     before = files_of(fat)
     for gpu in GPUS:
-        files = files_of(*brought(result, f"device-{gpu}"))
-        needed = {path for path, users in DATABASES.items() if users is None or gpu in users}
+        files, needed = at_old_paths(files_of(*brought(result, f"device-{gpu}"))), needed_by(gpu)
         assert needed == databases_in(files) if by == "target" else needed <= databases_in(files)
         assert all(files[f"torch/{path}"] == before[f"torch/{path}"] for path in needed)
     assert sum(len(databases_in(files_of(wheel))) for wheel in paths(result)) == len(DATABASES)
@@ -41,9 +46,7 @@ def test_an_installer_brings_what_a_gpu_needs_and_removes_it_again(tmp_path, out
         "torch[device-gfx1100]", links=out
     )
     files, before = environment.files(), files_of(fat)
-    assert databases_in(files) == {
-        p for p, users in DATABASES.items() if users is None or "gfx1100" in users
-    }
+    assert databases_in(files) == needed_by("gfx1100")
     assert packs_in(files).keys() - {"gfx11-generic"} == {"gfx1100"}
     for name in ("torch/lib/libtorch_hip.so", "torch/lib/libhiptensor.so"):
         assert kernels(files, name, "gfx1100") == kernels(before, name, "gfx1100") != [None, None]
@@ -56,7 +59,8 @@ def test_a_wheel_of_only_databases_splits(tmp_path, out):
         "demo/aotriton.images/amd-gfx11xx/a": b"a",
         "demo-1.0.data/data/share/miopen/db/gfx942.kdb": b"b",
     }
-    result = kpack.split(make_wheel(tmp_path, files), out, by="target", verify=True)
+    fat = make_wheel(tmp_path, files)
+    result = kpack.split(fat, out, by="target", verify=True, databases=["aotriton", "miopen"])
     assert "demo/aotriton.images/amd-gfx11xx/a" in files_of(*brought(result, "device-gfx1171"))
     moved = "demo_device_gfx942-1.0.data/data/share/miopen/db/gfx942.kdb"
     assert moved in files_of(*brought(result, "device-gfx942"))

@@ -10,7 +10,15 @@ import kpack
 from fixtures.wheels import binary
 from kpack.release import layout
 from tests.bundles import bundle, files_of, library
-from tests.support import assert_same_kernels, brought, packs_in, paths, wheel_of
+from tests.support import (
+    assert_same_kernels,
+    at_old_paths,
+    brought,
+    packs_in,
+    paths,
+    reader,
+    wheel_of,
+)
 
 GPUS = ["gfx90a", "gfx942", "gfx1100", "gfx1101", "gfx1151", "gfx1201"]
 
@@ -33,7 +41,7 @@ def groups(result):
 )
 def test_the_saving_must_pass_10_mb_and_a_tenth(tmp_path, other_gpu, host, is_divided):
     files = {database("gfx90a"): b"", database("gfx942"): bytes(other_gpu), "demo/a": bytes(host)}
-    fat = wheel_of(tmp_path, files=files, method=0)
+    fat = wheel_of(tmp_path, files=files | reader(), method=0)
     result = kpack.split(fat, dry_run=True)
     assert [one.family for one in result.releases[0].divided_families] == ["gfx9"] * is_divided
     assert ("gfx942" in groups(result)) == is_divided
@@ -43,7 +51,8 @@ def test_the_saving_must_pass_10_mb_and_a_tenth(tmp_path, other_gpu, host, is_di
 def large(tmp_path, monkeypatch):
     monkeypatch.setattr(layout, "WORTHWHILE_BYTES", 20_000)
     content = library(bundle({gpu: noise(gpu, 30_000) for gpu in GPUS}))
-    return wheel_of(tmp_path, content, files={database(gpu): noise(gpu * 2, 9000) for gpu in GPUS})
+    files = {database(gpu): noise(gpu * 2, 9000) for gpu in GPUS}
+    return wheel_of(tmp_path, content, files=files | reader())
 
 
 def test_packs_are_divided_to_compatible_gpus_and_databases_to_targets(large, out, cli):
@@ -52,7 +61,7 @@ def test_packs_are_divided_to_compatible_gpus_and_databases_to_targets(large, ou
     for gpu, pack in [("gfx942", "gfx942"), ("gfx1101", "gfx110x"), ("gfx1201", "gfx12")]:
         files = files_of(*brought(result, f"device-{gpu}"))
         assert list(packs_in(files)) == [pack]
-        assert [name for name in files if "rocblas" in name] == [database(gpu)]
+        assert [name for name in at_old_paths(files) if ".dat" in name] == [database(gpu)]
     assert set(packs_in(files_of(*brought(result, "device-gfx9")))) == {"gfx90a", "gfx942"}
     gfx9, gfx11 = result.releases[0].divided_families
     assert (gfx9.family, gfx11.family) == ("gfx9", "gfx11") and gfx9.by_gpu[
@@ -144,7 +153,8 @@ def test_a_shipped_runtime_without_a_version_in_its_name_decides(tmp_path, out, 
         ("roc-6.2.0", False, True),
         ("roc-10.0.0", False, True),
         ("roc-6.1.2", False, False),
-        ("Debian 6.4", False, False),
+        ("Debian 6.4", False, True),
+        ("Debian 6.4", True, False),
         ("roc-6.3.3", True, False),
     ],
 )

@@ -7,7 +7,17 @@ import pytest
 import kpack
 from tests.bundles import bundle, code, files_of, kernels, library, pack_contents
 from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of
-from tests.support import LIBRARY, metadata, pack_of, paths, warnings_of, wheel_of, with_amds_loader
+from tests.support import (
+    LIBRARY,
+    at_old_paths,
+    metadata,
+    pack_of,
+    paths,
+    reader,
+    warnings_of,
+    wheel_of,
+    with_amds_loader,
+)
 from tests.test_properties import devices, random_library
 
 
@@ -88,13 +98,26 @@ def test_any_mix_of_targets(tmp_path, out, seed, each_loader):
                 assert kernels(after, name, device) == kernels(before, name, device)
 
 
+@pytest.mark.parametrize("other", [b"same", b"other"])
+def test_a_moved_database_is_shared_only_if_all_of_it_is_the_same(tmp_path, out, other):
+    image = "demo/aotriton.images/amd-gfx90a/a"
+    fat = [
+        wheel_of(tmp_path, files={image: content, **reader("aotriton_v2")}, tag=tag)
+        for content, tag in ((b"same", LINUX_311), (other, LINUX_312))
+    ]
+    result = kpack.split(fat, out, share=True, verify=True)
+    assert (image in at_old_paths(files_of(*paths(result, "device")))) == (other == b"same")
+    for source, wheel in zip(fat, result.wheels, strict=True):
+        assert at_old_paths(installed(wheel, "gfx90a"))[image] == files_of(source)[image]
+
+
 def test_database_files_that_differ_stay_in_their_hosts(tmp_path, out):
     same, other, lone = (f"demo/aotriton.images/amd-gfx90a/{n}" for n in ("same", "other", "lone"))
     fat = [
         wheel_of(tmp_path, files={same: b"same", other: b"one", lone: b"lone"}, tag=LINUX_311),
         wheel_of(tmp_path, files={same: b"same", other: b"two"}, tag=LINUX_312),
     ]
-    result = kpack.split(fat, out, share=True, verify=True)
+    result = kpack.split(fat, out, share=True, verify=True, databases="aotriton")
     assert f"{other} and 1 more stayed in the hosts" in warnings_of(result)
     assert not any(same in files_of(host) for host in paths(result, "host"))
     for source, wheel in zip(fat, result.wheels, strict=True):

@@ -12,12 +12,13 @@ from tests.support import (
     assert_same_kernels,
     brought,
     paths,
+    reader,
     warnings_of,
     wheel_of,
     with_amds_loader,
 )
 
-TENSILE = {"demo/rocblas/library/TensileLibrary_lazy_gfx1100.dat": b"for gfx1100"}
+TENSILE = {"demo/rocblas/library/TensileLibrary_lazy_gfx1100.dat": b"for gfx1100", **reader()}
 RELATIVES = ["gfx1100", "gfx1101", "gfx1102", "gfx1103"]
 SERIOUS = {
     "missing-database": {"content": library(bundle(["gfx1100", "gfx1101"])), "files": TENSILE},
@@ -95,11 +96,12 @@ def test_miopens_models_go_to_every_gpu_that_reads_them(tmp_path, out):
     shared = ["gfx908.tn.model", "gfx908_metadata.tn.model"]
     borrowed, own = "gfx942_ConvHip_encoder.ktn.model", "gfx942130.db.txt"
     files = {f"demo/share/miopen/db/{name}": b"model" for name in (*shared, borrowed, own)}
+    files["demo/lib/libMIOpen.so"] = binary("readers/bfd.so")
     fat = wheel_of(tmp_path, library(bundle(["gfx942", "gfx950", "gfx1100"])), files=files)
 
     def installed(result, gpu):
         names = files_of(*brought(result, f"device-{gpu}"))
-        return {name.rpartition("/")[2] for name in names if "/miopen/" in name}
+        return {name.rpartition("/")[2] for name in names if "/miopen/db/gfx" in name}
 
     result = kpack.split(fat, out, by="target", verify=True)
     assert installed(result, "gfx1100") == {*shared}
@@ -120,7 +122,11 @@ def test_the_strict_gpu_gets_aotritons_folder(tmp_path, out):
 def test_a_vendored_split_library_stays_as_it_is(tmp_path, out, with_packs):
     theirs = wheel_of(tmp_path, "mixed-targets.so", "vendor/lib.so", name="vendor")
     vendored = files_of(*paths(kpack.split(theirs, tmp_path / "v"), None if with_packs else "host"))
-    vendored = {name: content for name, content in vendored.items() if name.startswith("vendor/")}
+    vendored = {
+        name: content
+        for name, content in vendored.items()
+        if name.startswith(("vendor/", "vendor."))
+    }
     fat = wheel_of(tmp_path, files=vendored)
     result = kpack.split(fat, out, verify=True, strict=with_packs)
     assert kinds(result) == ["split-without-packs"] * (not with_packs) + ["already-split"]
@@ -137,7 +143,7 @@ def test_a_vendored_split_library_stays_as_it_is(tmp_path, out, with_packs):
 def test_a_pack_that_no_marker_leads_to_is_an_ordinary_or_database_file(tmp_path, out):
     ordinary, database = "demo/data/x.kpack", "demo/engines/arch_content/rocke/gfx90a/y.kpack"
     fat = wheel_of(tmp_path, files={ordinary: b"no pack", database: b"KPAK of another kind"})
-    result = kpack.split(fat, out, verify=True)
+    result = kpack.split(fat, out, verify=True, databases="hipkernelprovider")
     assert ordinary in files_of(*paths(result, "host"))
     assert database in files_of(*brought(result, "device-gfx90a"))
     assert database not in files_of(*brought(result, "device-gfx1100"))
@@ -163,6 +169,7 @@ def test_an_optional_library_may_lack_a_gpu_by_design(tmp_path, name, file, buil
         f"demo/{name}/library/TensileLibrary_lazy_gfx1100.dat": b"1",
     }
     fat = wheel_of(tmp_path, library(bundle(["gfx1030", "gfx1100"])), files=files)
-    (notice,) = kpack.split(fat, dry_run=True).wheels[0].notices
+    notices = kpack.split(fat, dry_run=True).wheels[0].notices
+    (notice,) = (notice for notice in notices if notice.kind != "database-kept")
     assert (notice.kind, notice.serious) == ("missing-database", is_serious)
     assert "has no file for gfx1030" in notice.message

@@ -79,7 +79,7 @@ def shorten_last_frame(files):
     edit_toc(lambda toc: toc.update(zstd_size=toc["zstd_size"] - 4))(files)
 
 
-LOADER = "demo/libkpack3_demo.so.1"
+LOADER = "demo/_kpack/libkpack3_demo.so.1"
 DAMAGE = {
     "unmeetable requirement": (
         HOST,
@@ -117,7 +117,7 @@ DAMAGE = {
     "loader lost": (HOST, lambda files: files.pop(LOADER), "binary"),
     "marker's GPUs": (HOST, replace_in(LIBRARY, b"\0gfx1100\0", b"\0gfx1101\0"), "binary"),
     "marker's majors": (HOST, replace_in(LIBRARY, b"\x0011\0gfx", b"\x0012\0gfx"), "binary"),
-    "loader's path": (HOST, replace_in(LIBRARY, b"$ORIGIN\0", b"$ORIGIM\0"), "host-code"),
+    "loader's path": (HOST, replace_in(LIBRARY, b"$ORIGIN/", b"$ORIGIM/"), "host-code"),
 }
 
 ONLY_IN = {

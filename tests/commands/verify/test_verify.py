@@ -142,7 +142,7 @@ DAMAGE = {
 @pytest.mark.parametrize("name", DAMAGE)
 def test_damage_is_caught_and_named_although_record_is_right(fat, out, name, each_loader):
     pattern, damage, with_fat, alone = DAMAGE[name]
-    kpack.split(fat, out)
+    kpack.split(fat, out, databases="miopen")
     rewrite_wheel(next(out.glob(pattern)), lambda files: None)
     assert kinds(out, fat) == kinds(out) == set()
     rewrite_wheel(next(out.glob(pattern)), damage)
