@@ -161,7 +161,8 @@ def _with_readable_table(chunks: Iterator[Chunk], size: int, level: int) -> Iter
     Programs search a library's bytes for the entries' ids, to learn which GPUs it has code for.
     """
     first = bytes(next(chunks))
-    table = first[:_TABLE_BYTES].rstrip(b"\0")
+    # With one of the zeros after it, which ends the last id.
+    table = first[: len(first[:_TABLE_BYTES].rstrip(b"\0")) + 1]
     window_log = min(max(size.bit_length(), _SMALLEST_WINDOW_LOG), _WRITE_WINDOW_LOG)
     window = (window_log - _SMALLEST_WINDOW_LOG) << 3
     yield _FRAME_START.pack(zstandard.FRAME_HEADER, _STATES_ITS_SIZE, window, size)

@@ -105,7 +105,7 @@ def test_advice_is_for_the_gpus_that_the_runtime_will_see(tmp_path, setting, mis
 def test_one_variable_explains_the_choice(library, gfx1100):
     said = "\n".join(record_library(library, KPACK_DEBUG="1", **gfx1100).messages)
     assert "finds GPU 0, a gfx1100" in said
-    assert f"uses {next(library.parents[1].glob('demo.kpack/*gfx11.kpack'))}" in said
+    assert f"uses {next(library.parent.glob('../demo.kpack/*gfx11.kpack'))}" in said
     assert "gfx9.kpack: it is for other GPUs" in said
 
 
@@ -122,7 +122,7 @@ DAMAGE = {
 
 @pytest.mark.parametrize("fault", DAMAGE)
 def test_a_damaged_pack_is_named_and_not_used(library, gfx1100, fault):
-    (pack,) = library.parents[1].glob("demo.kpack/*gfx11.kpack")
+    (pack,) = library.parent.glob("../demo.kpack/*gfx11.kpack")
     pack.write_bytes(DAMAGE[fault](pack.read_bytes()))
     seen = record_library(library, **gfx1100)
     assert seen.bundles == [{}, {}]

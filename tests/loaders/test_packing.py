@@ -250,13 +250,18 @@ def test_large_code_objects_are_compressed_together(form):
     assert zstandard.decompress(small).rstrip(b"\0") == b"small"
 
 
-@pytest.mark.parametrize("name", ["plain.so", "compressed.so", "windows/lld.dll"])
-@pytest.mark.parametrize("gpus", ["gfx90a,gfx1100,gfx1201", "gfx90a,gfx1201"])
-def test_the_ids_of_the_entries_stay_readable(tmp_path, name, gpus):
+@pytest.mark.parametrize("form", [None, (3, 1)])
+@pytest.mark.parametrize("windows", [False, True])
+def test_the_ids_of_the_entries_stay_readable(tmp_path, form, windows):
     """aiter searches a library for them, to decide whether to compile."""
-    fat = wheel_of(tmp_path, name)
-    split = paths(kpack.split(fat, tmp_path / "split", gpus=gpus), "host")
-    thinned = paths(kpack.thin(fat, tmp_path / "thin", gpus="gfx90a,gfx1201", compress=True))
-    for wheels, expected in ((split, gpus), (thinned, "gfx90a,gfx1201")):
-        found = re.findall(rb"amdhsa--(gfx[^\0]+)", files_of(*wheels)[LIBRARY])
-        assert set(found) == set(expected.encode().split(b","))
+    gpus = ["gfx90a", "gfx1100", "gfx1201"]
+    content = bundle({gpu: code(gpu, size=9000) for gpu in gpus}, form)
+    fat = wheel_of(tmp_path, library(content, windows=windows))
+
+    def found(wheel):
+        return set(re.findall("amdhsa--(gfx[^\0]+)", files_of(wheel)[LIBRARY].decode("latin-1")))
+
+    assert found(*paths(kpack.split(fat, tmp_path / "all"), "host")) == set(gpus)
+    assert found(*paths(kpack.split(fat, tmp_path / "two", gpus=gpus[1:]), "host")) == set(gpus[1:])
+    thinned = kpack.thin(fat, tmp_path / "thin", gpus=gpus[1:], compress=True)
+    assert found(*paths(thinned, "thinned")) == set(gpus[1:])

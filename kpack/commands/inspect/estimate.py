@@ -28,7 +28,7 @@ from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.reader import Wheel
 
 # What a split adds: a device wheel's metadata, the switch, and the host's loader and new metadata.
-_METADATA_BYTES = 27_000
+_METADATA_BYTES = 36_000
 _HOST_SAMPLES, _HOST_SAMPLE_BYTES = 8, 256 * 1024
 # Host code that deflates to less than this fraction of its current size was weakly compressed.
 _WEAK = 0.95
