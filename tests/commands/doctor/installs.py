@@ -67,7 +67,7 @@ def mend_record(site, name):
         path.write_bytes(text.getvalue().encode())
 
 
-def follow_advice(environment, message, links):
+def follow_advice(environment, message, links, **variables):
     """Run the commands that `message` ends with, as printed. Only `links` has packages."""
     settings = {
         "PATH": f"{Path(sys.executable).parent}:/usr/bin:/bin",
@@ -82,7 +82,7 @@ def follow_advice(environment, message, links):
     }
     command = message.rpartition("run: ")[2]
     assert str(environment.prefix) in command  # It is not the active one.
-    run("sh", "-c", command, env=settings)
+    run("sh", "-c", command, env=settings | variables)
 
 
 def name_index(site, url):
