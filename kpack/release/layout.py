@@ -109,10 +109,14 @@ def measure_and_plan(
 
 def plan_layout(sets: Sequence[Sizes], rules: Rules, kept: Layout) -> Layout:
     """Plan one layout for all `sets`. What `kept` has settled stays, unless it no longer fits."""
-    registry = rules.registry
     users = {gpu for sizes in sets for gpus in sizes.users.values() for gpu in gpus}
-    layout = _divide_by_choice(sets, rules, kept)
-    layout = replace(layout, gpus=registry.ordered({*kept.gpus, *users}))
+    layout = _arrange(sets, _divide_by_choice(sets, rules, kept), rules)
+    return replace(layout, gpus=rules.registry.ordered({*kept.gpus, *users}))
+
+
+def _arrange(sets: Sequence[Sizes], layout: Layout, rules: Rules) -> Layout:
+    """Put the code into packs, and the packs and files into wheels, as `layout` divides them."""
+    registry = rules.registry
     processors = registry.ordered({processor for sizes in sets for processor in sizes.code})
     while True:
         packs = _pack_keys(processors, layout, rules)
@@ -126,8 +130,9 @@ def plan_layout(sets: Sequence[Sizes], rules: Rules, kept: Layout) -> Layout:
 
 def device_download(gpu: str, layout: Layout, sizes: Sizes) -> int:
     """Count the bytes of the files in the device wheels that `gpu` needs."""
-    needed = {key for key, users in sizes.users.items() if gpu in users}
-    needed = {*needed.intersection(sizes.files), *(layout.packs[k] for k in needed & {*sizes.code})}
+    own = [key for key, users in sizes.users.items() if gpu in users]
+    needed = {key for key in own if key in sizes.files}
+    needed.update(layout.packs[key] for key in own if key in sizes.code)
     by_key, wheels = sizes.by_key(layout.packs), layout.wheels.values()
     return sum(by_key[key] for keys in wheels if needed.intersection(keys) for key in keys)
 
@@ -178,21 +183,17 @@ def _with_divided_family(layout: Layout, family: str, registry: Registry) -> Lay
 
 def _pays(family: str, sizes: Sizes, rules: Rules) -> bool:
     """Whether dividing `family` makes the download of one of its GPUs clearly smaller."""
-    members = set(rules.registry.members(family))
+    if sum([*sizes.files.values(), *sizes.packs.values()]) <= WORTHWHILE_BYTES:
+        return False
     whole = Layout(divided=(ALL,))
     divided = _with_divided_family(whole, family, rules.registry)
-    before = _download(members, sizes, _pack_keys(sizes.code, whole, rules))
-    pack_keys = _pack_keys(sizes.code, divided, rules)
-    served = members.intersection(gpu for gpus in sizes.users.values() for gpu in gpus)
-    after = min((_download({gpu}, sizes, pack_keys) for gpu in served), default=before)
-    return before - after > max(WORTHWHILE_BYTES, (sizes.host + before) * WORTHWHILE_SHARE)
-
-
-def _download(gpus: set[str], sizes: Sizes, pack_keys: Mapping[str, str]) -> int:
-    """Count the bytes of the files and packs that any of `gpus` needs."""
-    needed = {key for key, users in sizes.users.items() if gpus.intersection(users)}
-    packs = [pack for pack in packs_of(pack_keys).values() if pack & needed]
-    return sum(sizes.files.get(key, 0) for key in needed) + sum(map(sizes.of_pack, packs))
+    layouts = [_arrange([sizes], layout, rules) for layout in (whole, divided)]
+    served = {gpu for gpus in sizes.users.values() for gpu in gpus}
+    for gpu in served.intersection(rules.registry.members(family)):
+        before, after = (device_download(gpu, layout, sizes) for layout in layouts)
+        if before - after > max(WORTHWHILE_BYTES, (sizes.host + before) * WORTHWHILE_SHARE):
+            return True
+    return False
 
 
 def _pack_keys(processors: Collection[str], layout: Layout, rules: Rules) -> dict[str, str]:
