@@ -5,9 +5,10 @@ another release, fat or split, can own. A database can move only if each library
 *reader*, can be shown the way.
 """
 
+import fnmatch
+import glob
 import posixpath
 from collections.abc import Collection, Iterable
-from fnmatch import fnmatchcase
 
 from kpack.binary.annex import note_in, with_annex
 from kpack.binary.fatbin import read_image
@@ -38,17 +39,25 @@ def movable_databases(
     inventory: Inventory[Wheel], excluded: Collection[str], scratch: Scratch
 ) -> tuple[list[MovedDatabase], dict[str, str]]:
     """Return the databases that can move, and for each other library, why its database cannot."""
-    moved, reasons = [], {}
+    moved: list[MovedDatabase] = []
+    reasons: dict[str, str] = {}
+    if not inventory.databases:
+        return moved, reasons
+    places = LoaderPlaces(inventory.wheel)
     for library in dict.fromkeys(database.library for database in inventory.databases.values()):
         try:
-            moved.append(_plan_move(library, inventory, excluded, scratch))
+            moved.append(_plan_move(library, inventory, excluded, places, scratch))
         except KpackError as error:
             reasons[library] = error.lines[0]
     return moved, reasons
 
 
 def _plan_move(
-    library: str, inventory: Inventory[Wheel], excluded: Collection[str], scratch: Scratch
+    library: str,
+    inventory: Inventory[Wheel],
+    excluded: Collection[str],
+    places: LoaderPlaces,
+    scratch: Scratch,
 ) -> MovedDatabase:
     wheel, rule = inventory.wheel, inventory.registry.layouts[library].reader
     if rule is None:
@@ -68,7 +77,7 @@ def _plan_move(
     planned = {}
     for name in readers:
         with located(name):
-            planned[name] = _plan_reader(name, rule, files, inventory, scratch)
+            planned[name] = _plan_reader(name, rule, files, inventory, places, scratch)
     paths = tuple(installed_path(f"{folder}/.") or "" for folder in folders)
     return MovedDatabase(library, files, tuple(map(posixpath.normpath, paths)), planned)
 
@@ -78,6 +87,7 @@ def _plan_reader(
     rule: ReaderRule,
     files: Collection[str],
     inventory: Inventory[Wheel],
+    places: LoaderPlaces,
     scratch: Scratch,
 ) -> Reader:
     image = member_image(name, inventory, scratch)
@@ -97,11 +107,11 @@ def _plan_reader(
                 raise KpackError(f"it does not look in {installed_folder(file)} by itself")
     _refuse_lost_dependencies(name, image, files, inventory)
 
-    places = LoaderPlaces(inventory.wheel).usual(name, image)
-    if not places:
+    loader_path = next(iter(places.usual(name, image)), None)
+    if loader_path is None:
         raise KpackError(NO_FOLDER)
-    with_annex(image, b"", Link(places[0], ENTRY_POINT), imports)  # raises if there is no room
-    return Reader(image, tuple(imports), tuple(variables.items()), places[0])
+    with_annex(image, b"", Link(loader_path, ENTRY_POINT), imports)  # raises if there is no room
+    return Reader(image, tuple(imports), tuple(variables.items()), loader_path)
 
 
 def member_image(name: str, inventory: Inventory[Wheel], scratch: Scratch) -> Image | None:
@@ -123,19 +133,18 @@ def _variables(
     name: str, image: Image, rule: ReaderRule, files: Iterable[str], wheel: Wheel
 ) -> dict[str, str]:
     """Map each of the reader's variables to the path that it gets if that is not set, or to ""."""
+    variables = dict.fromkeys(rule.variables, "")
+    if not any(rule.variables.values()):
+        return variables
     present = {installed_path(member.name) or "" for member in wheel.payload}
     present.update(map(installed_folder, files))
-    variables = dict.fromkeys(rule.variables, "")
+    folder = glob.escape(installed_folder(name))
     for variable, places in rule.variables.items():
-        for place in places:
-            pattern = posixpath.normpath(posixpath.join(installed_folder(name), place))
-            ending = pattern.rpartition("*")[2]
-            found = [path for path in present if path.endswith(ending)]
-            found = [path for path in found if path == pattern or fnmatchcase(path, pattern)]
-            if found and not variables[variable]:
-                variables[variable] = min(found)
-        if variables[variable] and not _mentions(image, variable):
+        patterns = [posixpath.normpath(posixpath.join(folder, place)) for place in places]
+        found = [path for pattern in patterns for path in sorted(fnmatch.filter(present, pattern))]
+        if found and not _mentions(image, variable):
             raise KpackError(f"it does not read {variable}")
+        variables[variable] = found[0] if found else ""
     return variables
 
 
