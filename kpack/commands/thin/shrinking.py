@@ -153,4 +153,11 @@ def batches(members: Sequence[Member]) -> list[list[Member]]:
         index = fitting[0] if size else number % len(groups)
         groups[index].append(member)
         free[index] -= size
-    return groups
+    # A library that hardly deflates has compressed bundles, and to decode them takes the most
+    # memory. That goes first, before the compressors have left freed memory behind.
+    return sorted(groups, key=_incompressible_bytes, reverse=True)
+
+
+def _incompressible_bytes(members: Iterable[Member]) -> int:
+    libraries = (member for member in members if unpacked_bytes(member))
+    return sum(member.size for member in libraries if member.stored.size * 2 > member.size)
