@@ -1,7 +1,6 @@
 """Look up every wrapper's code for every GPU, as the runtime would, and compare the content."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import product
 from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, Wrapper
@@ -115,8 +114,7 @@ class Comparison:
         for number, (before, after) in enumerate(zip(old.wrappers, new.wrappers, strict=True)):
             if not isinstance(before.content, Bundle) or not isinstance(after.content, Marker):
                 continue
-            names = entry_names(after.content, after.index)
-            for pack, name in product(self._packs_of(after.content), names):
+            for pack, name in self._places(after.content, after.index):
                 code = next(iter(pack.kernels.get(name, {}).values()), None)
                 if not isinstance(code, tuple):
                     continue  # AMD's packs hold code objects, without a table.
@@ -168,13 +166,16 @@ class Comparison:
                 (target, (content, entry)) for target, entry in content.code_objects.items()
             )
         elif content is not None:
-            for pack, name in product(self._packs_of(content), entry_names(content, wrapper.index)):
+            for pack, name in self._places(content, wrapper.index):
                 for target, kernel in pack.kernels.get(name, {}).items():
                     if target in pack.targets:
                         yield parse_target_id(target), kernel
 
-    def _packs_of(self, marker: Marker) -> list[Pack]:
-        return [pack for name in marker.code_names for pack in self._packs_by_name.get(name, ())]
+    def _places(self, marker: Marker, index: int) -> Iterator[tuple[Pack, str]]:
+        """Yield each pack that may hold a wrapper's code, with the name of its entry there."""
+        for name in entry_names(marker, index):
+            for pack in self._packs_by_name.get(code_name_of(name), ()):
+                yield pack, name
 
     def _without_copies(self, lookups: Sequence[_Lookup]) -> list[_Lookup]:
         """Drop the lookups whose kernel equals the code in a plain bundle, byte for byte.
