@@ -138,7 +138,7 @@ def large_sites(folder, compiler, member):
     (folder / "large.c").write_text(LARGE_LIBRARY)
     run(*compiler, "large.c", "-shared", "-fuse-ld=lld", "-lstub", "-o", "large.out", cwd=folder)
     wheel = wheel_of(folder, (folder / "large.out").read_bytes(), member)
-    return unpack([wheel], folder / "fat"), installed(wheel, folder)
+    return unpack([wheel], folder / "fat"), installed(wheel, folder, compression_level=0)
 
 
 def assert_joining_takes_no_private_memory(start, sites, cache):

@@ -110,7 +110,7 @@ def test_each_wheel_in_a_folder_of_its_own(tmp_path):
 @pytest.mark.parametrize("content", [FIXTURE, "lld.so", "gold.so", "last-section.so"])
 @pytest.mark.parametrize(
     "tool",
-    [["strip"], ["llvm-strip-22"], ["patchelf", "--set-rpath", "$ORIGIN:" + "/a/long/way" * 20]],
+    [["strip"], ["llvm-strip-22"], ["patchelf", "--add-rpath", "/a/long/way" * 20]],
     ids=lambda tool: tool[0],
 )
 def test_a_host_that_another_tool_has_edited(tmp_path, content, tool):

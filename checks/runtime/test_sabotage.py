@@ -12,6 +12,7 @@ from tests.bundles import files_of, kernels
 from tests.support import LIBRARY, rewrite_wheel, wheel_of
 
 GPU, TWIN = "gfx1100", "demo/libtwin.so"
+PLAIN = ("--compression-level", "0")  # so that code objects can be found in the packs
 
 
 @pytest.fixture
@@ -59,7 +60,7 @@ def swap_bundles(wheels):
 def differences_after_swapping(fat, folder, first, second):
     libraries, gpus = [LIBRARY, TWIN], [GPU, "gfx1201"]
     expected = observe(install([fat], folder / "fat"), libraries, gpus)
-    wheels = write("split", fat, folder / "split")
+    wheels = write("split", fat, folder / "split", *PLAIN)
     assert not differences(expected, observe(install(wheels, folder / "good"), libraries, gpus))
     swap(wheels, first, second)
     return differences(expected, observe(install(wheels, folder / "bad"), libraries, gpus))
@@ -97,4 +98,4 @@ def test_the_whole_check_fails_after_a_swap(fat, tmp_path, monkeypatch, what):
     with pytest.raises(
         AssertionError, match=r"the split form, installed by pip, differs.*(digest|failed)"
     ):
-        assert_forms_agree(fat, tmp_path, [[GPU]])
+        assert_forms_agree(fat, tmp_path, [[GPU]], split_options=PLAIN)
