@@ -256,6 +256,9 @@ def assert_runs_on_every_runtime(wheel, folder, gpus, *, python="3.12", split_op
     def compare(runtime):
         fat = observe(fat_site, libraries, machine, runtime)
         loadable = [key[0] for key, result in fat.items() if loads(key, result)]
+        if runtime == "6.3.3":
+            # It goes on past a GPU without code only in compressed bundles: see docs/loader.md.
+            loadable = [name for name in loadable if not fat[name, machine[0]].gpus[0].failed]
         for site in sites if loadable else ():
             found = observe(site, loadable, machine, runtime)
             assert_same(fat, found, f"on {runtime}, the split form, installed by {site.name},")

@@ -54,7 +54,7 @@ CANNOT_LOAD = {
     "runtime-with-loader.so": NO_KERNEL,
 }
 # Folders, with the files for other systems and more stubs of the runtime.
-FOLDERS = {"aarch64", "windows", "hip", "recorders"}
+FOLDERS = {"aarch64", "windows", "hip", "readers", "recorders"}
 LOADABLE = sorted({path.name for path in BIN.iterdir()} - set(CANNOT_LOAD) - FOLDERS)
 
 
