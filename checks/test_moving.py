@@ -191,7 +191,7 @@ def test_pyinstaller_takes_the_packs_of_the_projects_that_a_program_imports(
         wheels += wheels_of(files, "split", tmp_path / name, name=name)
     app = "from shared import one, two; print('answer', one.answer())"
     freeze(tools, wheels, tmp_path, "PyInstaller", "app.py", app=app)
-    packs = (tmp_path / "dist").rglob("*.kpack")
+    packs = (tmp_path / "dist").rglob("*_*.kpack")
     assert sorted(pack.name.partition("_")[0] for pack in packs) == ["one", "two"]
     assert_kernels_load(record(tmp_path / "dist/app/app", **machine))
 
@@ -399,7 +399,7 @@ def test_doctor_agrees_with_the_loader_on_a_frozen_program(tools, wheels, tmp_pa
     verdict = doctor(folder)
     assert (verdict["findings"], verdict["lookups"] > 0) == ([], True)
     if form == "split":
-        next(folder.rglob("*.kpack")).unlink()
+        next(folder.rglob("*_*.kpack")).unlink()
         assert_packs_are_missed(record(folder / "app", **machine))
         assert doctor(folder)["findings"]
 
