@@ -51,6 +51,8 @@ class Sizes:
         packs: The bytes of each pack that has been tried.
         host: The bytes of the host wheel, which every user downloads too.
         empty_wheel: The bytes of a device wheel without files.
+        deflate_rate: If no pack is compressed, the fraction of its size that the code took in the
+            fat wheel. Otherwise 0.
     """
 
     files: Mapping[str, int]
@@ -59,11 +61,18 @@ class Sizes:
     packs: Mapping[Processors, int] = field(default_factory=dict)
     host: int = 0
     empty_wheel: int = 0
+    deflate_rate: float = 0
 
     def of_pack(self, pack: Processors) -> int:
         """Return a pack's size or, if it has not been tried, the least that it is likely to be."""
         if pack in self.packs:
             return self.packs[pack]
+        if self.deflate_rate:
+            # The wheel's deflate finds nothing that GPUs have in common, so the sizes add up.
+            related = [tried for tried in self.packs if tried & pack]
+            unpacked = sum(map(self._unpacked, related))
+            rate = sum(self.packs[tried] for tried in related) / unpacked if unpacked else 0
+            return int(self._unpacked(pack) * (rate or self.deflate_rate))
         bounds = [size for tried, size in self.packs.items() if tried < pack]
         for tried, size in self.packs.items():
             if tried > pack:
@@ -183,7 +192,7 @@ def _with_divided_family(layout: Layout, family: str, registry: Registry) -> Lay
 
 def _pays(family: str, sizes: Sizes, rules: Rules) -> bool:
     """Whether dividing `family` makes the download of one of its GPUs clearly smaller."""
-    if sum([*sizes.files.values(), *sizes.packs.values()]) <= WORTHWHILE_BYTES:
+    if sum([*sizes.files.values(), *sizes.code.values()]) <= WORTHWHILE_BYTES:
         return False
     whole = Layout(divided=(ALL,))
     divided = _with_divided_family(whole, family, rules.registry)

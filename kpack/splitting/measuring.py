@@ -19,6 +19,7 @@ def wheel_sizes(
     binaries: Mapping[str, MovingBundles],
     databases: Mapping[str, Database],
     gpus: Sequence[str],
+    has_plain_packs: bool = False,
 ) -> Sizes:
     """Count the code of `binaries` and the `databases` that `gpus` need. No pack is tried yet."""
     wheel, registry = inventory.wheel, inventory.registry
@@ -40,14 +41,15 @@ def wheel_sizes(
             files[key] += size
             users.setdefault(key, set()).update(readers)
 
-    moving_bytes = by_database.total() + sum(_stored_code(name, inventory) for name in binaries)
+    stored_code = sum(_stored_code(name, inventory) for name in binaries)
     licences = sum(member.stored.size for member in wheel.dist_info_members.values())
     return Sizes(
         files=files,
         users=users,
         code=code,
-        host=max(wheel.size - moving_bytes, 0),
+        host=max(wheel.size - by_database.total() - stored_code, 0),
         empty_wheel=_METADATA_BYTES + licences,
+        deflate_rate=stored_code / max(code.total(), 1) if has_plain_packs else 0,
     )
 
 

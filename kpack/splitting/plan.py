@@ -91,7 +91,8 @@ def plan_split(
 
     size = sum(inventory.binaries[name].unpacked_size for name in binaries)
     writer.workers.begin(f"packing {inventory.wheel.name.distribution}", size)
-    sizes = wheel_sizes(inventory, binaries, databases.leaving(inventory), gpus)
+    is_plain = not (request.level and any(name in request.compressed for name in binaries))
+    sizes = wheel_sizes(inventory, binaries, databases.leaving(inventory), gpus, is_plain)
     processors = request.kept_processors()
     sizes = replace(sizes, code={name: n for name, n in sizes.code.items() if name in processors})
     measure = partial(splitter.measure, binaries)

@@ -46,3 +46,22 @@ def test_only_real_sizes_divide_a_family(together, apart, is_divided, rounds):
     sizes = Sizes({}, {gpu: [gpu] for gpu in gpus}, dict.fromkeys(gpus, 100 * MB))
     layout, _ = measure_and_plan(sizes, measure, Rules(REGISTRY), Layout())
     assert list(layout.wheels) == (gpus if is_divided else ["gfx9"]) and len(asked) == rounds
+
+
+@pytest.mark.parametrize(
+    ("guess", "real", "is_divided", "rounds"),
+    [(0.3, 0.2, True, 1), (0.3, 0.05, False, 2), (0.05, 0.2, True, 2), (0.02, 0.05, False, 1)],
+)
+def test_uncompressed_packs_are_built_once_if_the_fat_wheel_shows_their_size(
+    guess, real, is_divided, rounds
+):
+    gpus, asked = ["gfx90a", "gfx942"], []
+
+    def measure(packs):
+        asked.append(packs)
+        return {pack: int(len(pack) * real * 100 * MB) for pack in packs}
+
+    code = dict.fromkeys(gpus, 100 * MB)
+    sizes = Sizes({}, {gpu: [gpu] for gpu in gpus}, code, deflate_rate=guess)
+    layout, _ = measure_and_plan(sizes, measure, Rules(REGISTRY), Layout())
+    assert list(layout.wheels) == (gpus if is_divided else ["gfx9"]) and len(asked) == rounds
