@@ -73,7 +73,7 @@ class Extras:
         is_own = name in self.manifest.wheels if self.manifest else _is_named_for_a_gpu(name)
         return is_own and pins(requirement, self.device_version)
 
-    @property
+    @cached_property
     def switch(self) -> Switch | None:
         return Switch.recorded_in(self.manifest)
 

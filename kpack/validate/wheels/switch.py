@@ -1,6 +1,7 @@
 """Check that a host's switch is present, and that each of its versions brings the right wheels."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -29,7 +30,7 @@ def check_switch(subject: Subject, report: Report) -> None:
     if is_alone and switch.base != base_version(host.name):
         report.add("manifest", subject.name, "its switch is for another version")
     given = {str(wheel.name): wheel for wheel in subject.wheels.switches}
-    brought = {}
+    brought, gained = {}, _gained_by_extras(subject, found)
     for version in switch.wheel_versions:
         name = str(switch.wheel_name(version))
         if name not in given:
@@ -41,7 +42,9 @@ def check_switch(subject: Subject, report: Report) -> None:
             report.add_each("zip", name, zip_faults(wheel.archive))
         report.add_each("metadata", name, _file_faults(wheel, switch, version, host, found))
         choices = [keys] if switch.is_emptiable else _with_kernels(keys, subject)
-        faults = [list(_requirement_faults(wheel, choice, subject, found)) for choice in choices]
+        faults = [
+            list(_requirement_faults(wheel, choice, gained, extras, found)) for choice in choices
+        ]
         report.add_each("extras", name, faults[0] if all(faults) else [])
         brought[version] = _wheels_brought(wheel, extras)
     if len(brought) == len(switch.wheel_versions):
@@ -85,35 +88,55 @@ def _file_faults(
             yield f"{name} is not what kpack writes for this host"
 
 
-def _requirement_faults(
-    wheel: Wheel, keys: Sequence[str], subject: Subject, found: Manifest
-) -> Iterator[str]:
-    """Yield a fault unless `wheel` requires for this host just what the extras `keys` gained."""
+class _Gained(NamedTuple):
+    """The requirements, without markers, that the split gave a host's extras.
+
+    Attributes:
+        by_extra: Those that apply to this host.
+        of_any_host: All of them, with those for the release's other hosts.
+        templates: Those that come from `--device-requires`.
+        lines: Every requirement of the host, with its marker.
+    """
+
+    by_extra: Mapping[str, set[str]]
+    of_any_host: set[str]
+    templates: set[str]
+    lines: set[str]
+
+
+def _gained_by_extras(subject: Subject, found: Manifest) -> _Gained:
     extras, templates = subject.wheels.extras, template_requirements(subject, found)
-    gained: dict[str, set[str]] = {}
-    for extra, requirement in extras.metadata.requirements():
+    requirements, by_extra = extras.metadata.requirements(), dict[str, set[str]]()
+    for extra, requirement in requirements:
         is_pin = extras.is_of_the_release(requirement) and not extras.is_switch(requirement)
         if extra and (is_pin or _base(requirement) in templates):
-            here = gained.setdefault(extra, set())
+            here = by_extra.setdefault(extra, set())
             if extras.may_apply(requirement, extra):
                 here.add(_base(requirement))
-    expected = {base for key in keys for base in gained.get(extra_name(key), ())}
-    of_any_host = {_base(line) for extra, line in extras.metadata.requirements() if extra in gained}
+    of_any_host = {_base(line) for extra, line in requirements if extra in by_extra}
+    return _Gained(by_extra, of_any_host, templates, {str(line) for _, line in requirements})
+
+
+def _requirement_faults(
+    wheel: Wheel, keys: Sequence[str], gained: _Gained, extras: Extras, found: Manifest
+) -> Iterator[str]:
+    """Yield a fault unless `wheel` requires for this host just what the extras `keys` gained."""
+    expected = {base for key in keys for base in gained.by_extra.get(extra_name(key), ())}
     is_alone, required = found.speaks_for_release, set()
     for line in wheel.metadata.all("Requires-Dist"):
         if (parsed := parse_requirement(line)) is None or extras.is_switch(parsed):
             yield f"it requires '{line}', which no extra does"
             continue
         requirement = parsed
-        if is_alone and not _is_a_line_of(line, keys, extras):
+        if is_alone and not _is_a_line_of(line, keys, gained.lines):
             yield f"it requires '{line}', which the extras for {', '.join(keys)} do not"
         elif extras.may_apply(requirement, ""):
             # Only a requirement with a marker of its own may hold in part of the host's scope.
-            if extras.applies(requirement, "") or _base(requirement) in templates:
+            if extras.applies(requirement, "") or _base(requirement) in gained.templates:
                 required.add(_base(requirement))
             if _base(requirement) not in expected:
                 yield f"it requires '{line}', which the extras for {', '.join(keys)} do not"
-        elif _base(requirement) not in of_any_host:
+        elif _base(requirement) not in gained.of_any_host:
             yield f"it requires '{line}', which no extra does"
     for base in sorted(expected - required):
         yield f"an install that gets it does not bring {base}"
@@ -123,8 +146,7 @@ def _base(requirement: Requirement) -> str:
     return str(without_marker(str(requirement)))
 
 
-def _is_a_line_of(line: str, keys: Sequence[str], extras: Extras) -> bool:
-    in_host = {str(requirement) for _, requirement in extras.metadata.requirements()}
+def _is_a_line_of(line: str, keys: Sequence[str], in_host: set[str]) -> bool:
     return any(normalized(under_extra(line, extra_name(key)))[1] in in_host for key in keys)
 
 
