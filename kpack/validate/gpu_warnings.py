@@ -44,7 +44,11 @@ def input_faults(inventory: Inventory[object]) -> list[Notice]:
     for name, binary in inventory.libraries.items():
         if fault := binary.image.mapping_fault():
             notices.append(notice("broken-library", f"{name}: {fault}, so it cannot be loaded"))
+    kept = inventory.manifest.gpus if inventory.manifest and inventory.manifest.partial else ()
     for (_, library), name in _tensile_users(inventory).items():
+        gaps = [TensileGap("", library, gpu) for gpu in inventory.registry.ordered(kept)]
+        if gaps and all(_is_by_design(gap, inventory) for gap in gaps):
+            continue  # It supports none of the GPUs that were kept, so all its kernels are gone.
         if not _finds_tensile_folder(inventory, name, library):
             outcome = "abort" if library == "rocblas" else "fail"
             message = f"{name}: no {library}/library folder has its kernels, so it will {outcome}"

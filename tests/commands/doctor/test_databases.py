@@ -6,11 +6,12 @@ import pytest
 
 import kpack
 from fixtures.wheels import binary
+from tests.bundles import bundle, library
 from tests.commands.doctor.installs import FORMS, examine, found, kinds, unpack, warned, wheels_for
 from tests.commands.thin.support import state, tree_of
 from tests.loaders.reading import database_read_by
 from tests.loaders.test_readers import FOLDER, MIOPEN, ROCBLAS, rocblas_wheel
-from tests.support import brought, paths, runs_fixtures
+from tests.support import brought, paths, runs_fixtures, wheel_of
 
 VARIABLE = "ROCBLAS_TENSILE_LIBPATH"
 INDEX = "TensileLibrary_lazy_{}.dat"
@@ -132,3 +133,16 @@ def test_a_library_that_can_do_without_its_database(tmp_path, monkeypatch):
     monkeypatch.setenv("MIOPEN_SYSTEM_DB_PATH", str(tmp_path / "nothing"))
     verdict = examine(site)
     assert verdict.ok and "MIOPEN_SYSTEM_DB_PATH names" in warned(verdict, "missing-database")
+
+
+@pytest.mark.parametrize("shared", [[], ["hipblasltTransform.hsaco"]])
+def test_hipblaslt_may_lose_all_its_kernels_to_thinning(tmp_path, out, shared):
+    """It supports no RDNA2 GPU, and some builds have no code outside the database."""
+    names = [INDEX.format("gfx90a"), INDEX.format("gfx1100"), *shared]
+    files = {f"demo/hipblaslt/library/{name}": b"1" for name in names}
+    files["demo/libhipblaslt.so.1"] = binary("readers/bfd.so")
+    fat = wheel_of(tmp_path, library(bundle(["gfx90a", "gfx1030", "gfx1201"])), files=files)
+    for gpu, is_ok in (("gfx1030", True), ("gfx1201", False)):
+        thinned = paths(kpack.thin(fat, out / gpu, gpus=gpu, strict=is_ok, verify=is_ok))
+        assert examine(unpack(tmp_path / gpu, *thinned), gpu).ok == is_ok
+        assert examine(unpack(tmp_path / "fat", fat), gpu).ok == is_ok
