@@ -153,10 +153,16 @@ def _assemble(plan: ThinPlan, shrinker: Shrinker, label: str, origin: Origin) ->
     moved = {name: wheel.moved_to(new.name, new.dist_info, name) for name in items if label}
     hashes = {moved.get(name, name): items[name].sha256 for name in plan.staying_binaries}
     files = {"METADATA": new.metadata.encode()} if label else {}
-    files[manifest.FILE_NAME] = plan.manifest(hashes, origin)
-    carried = (renamed(item, moved.get(name, name)) for name, item in items.items())
-    members = writer.finish(carried, new.dist_info, files, wheel.new_stamp)
-    return Draft(new.name, "thinned", plan.gpus, members)
+    carried = [renamed(item, moved.get(name, name)) for name, item in items.items()]
+
+    def naming(recorded: Origin) -> Draft:
+        added = {**files, manifest.FILE_NAME: plan.manifest(hashes, recorded)}
+        members = writer.finish(carried, new.dist_info, added, wheel.new_stamp)
+        return Draft(new.name, "thinned", plan.gpus, members)
+
+    # Whether a wheel shrinks must not depend on the length of the path or URL that it came from.
+    draft = naming(origin)
+    return draft if label or _growth(draft, wheel) <= 0 else naming(Origin())
 
 
 def _growth(draft: Draft, wheel: Wheel) -> int:

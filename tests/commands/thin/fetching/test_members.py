@@ -88,6 +88,15 @@ def test_a_wheel_that_would_grow_is_fetched_whole_and_copied(server, tmp_path, o
     assert_as_from_disk(out, fat)
 
 
+def test_a_long_path_does_not_keep_a_wheel_from_shrinking(tmp_path, out):
+    files = {"demo/share/miopen/db/gfx900_56.db.txt": noise("a", 700)}
+    files |= {"demo/share/miopen/db/gfx110060.db.txt": noise("b", 5000)}
+    folder = tmp_path.joinpath(*(noise(str(number), 100).hex() for number in range(12)))
+    fat = make_wheel(folder, files, tag=ANY)
+    (output,) = kpack.thin(fat, out, gpus="gfx1100").wheels[0].outputs
+    assert output.role == "thinned" and output.size <= fat.stat().st_size
+
+
 def test_zip64(server, tmp_path, out):
     """Over 4 GiB and 65,535 members. Most of the file is a hole, which is another GPU's."""
     small, fat = torch(tmp_path / "small"), tmp_path / NAME
