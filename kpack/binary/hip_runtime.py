@@ -76,8 +76,10 @@ def runtime_version(path: str, runtime: Data) -> str | None:
 def _name_tables(runtime: Data) -> list[bytes]:
     try:
         image = read_image(runtime)
-        tables = [one for one in image.sections if one.name in _NAME_TABLES] if image else []
-        return [image.content(one).head(_LARGEST_NAME_TABLE) for one in tables if image]
+        tables = (
+            [section for section in image.sections if section.name in _NAME_TABLES] if image else []
+        )
+        return [image.content(table).head(_LARGEST_NAME_TABLE) for table in tables if image]
     except KpackError:
         return []
 
@@ -89,7 +91,7 @@ def built_with_rocm(binary: FatBinary) -> tuple[int, int] | None:
     code object is enough, and the smallest is the quickest to search.
     """
     plain = [bundle for bundle in binary.bundles.values() if not bundle.envelope]
-    code = [one.stored(entry) for one in plain for entry in one.entries if entry.size]
+    code = [bundle.stored(entry) for bundle in plain for entry in bundle.entries if entry.size]
     for code_object in sorted(code, key=lambda data: data.size)[:_CODE_OBJECTS_TRIED]:
         if match := _COMPILER.search(_comment(code_object)):
             return int(match[1]), int(match[2])

@@ -60,7 +60,10 @@ def _pe_mappings(data: Data) -> list[_Mapping] | None:
     binary = _parse_pe(data.head(data.size if data.size <= _WHOLE_FILE_BYTES else _PE_HEADER_BYTES))
     if binary is None:
         return None
-    return [_Mapping(one.virtual_address, one.offset, one.size) for one in binary.sections]
+    return [
+        _Mapping(section.virtual_address, section.offset, section.size)
+        for section in binary.sections
+    ]
 
 
 def _elf_mappings(data: Data) -> list[_Mapping] | None:

@@ -138,11 +138,11 @@ def _other_code(found: Sequence["OtherGpuCode"], verbose: bool) -> Iterator[str]
     sizes: Counter[tuple[str, str]] = Counter()
     counts: Counter[tuple[str, str]] = Counter()
     by_file: Counter[str] = Counter()
-    for one in found:
-        group = (one.kind, " ".join(one.targets) or "GPU not stated")
-        sizes[group] += one.size
-        counts[group] += one.count
-        by_file[one.file] += one.size
+    for other_code in found:
+        group = (other_code.kind, " ".join(other_code.targets) or "GPU not stated")
+        sizes[group] += other_code.size
+        counts[group] += other_code.count
+        by_file[other_code.file] += other_code.size
     rows = []
     for (kind, gpus), size in sizes.most_common():
         count = counted(counts[kind, gpus], "item" if kind == "archive" else "code object")

@@ -25,9 +25,9 @@ def wheel_lines(wheel: WheelResult, show_scratch: bool, verbose: bool = False) -
     yield f"{wheel.source.name} ({format_size(wheel.size)})"
     switch = [] if verbose else [output for output in wheel.outputs if output.role == "switch"]
     rows = [
-        (one.role, format_size(one.size), one.path.name)
-        for one in wheel.outputs
-        if one not in switch
+        (output.role, format_size(output.size), output.path.name)
+        for output in wheel.outputs
+        if output not in switch
     ]
     if switch:
         project = switch[0].path.name.partition("-")[0]
@@ -64,7 +64,7 @@ def report_verdict(
     if verdict.unchecked:
         summary += f". Not checked: {'; '.join(verdict.unchecked)}"
     # A fault that --allow accepted still fails at run time, so it is never reported as "ok".
-    has_fault = any(one.serious and KINDS[one.kind].is_fault for one in verdict.notices)
+    has_fault = any(notice.serious and KINDS[notice.kind].is_fault for notice in verdict.notices)
     word = "checked" if not verdict.ok else "accepted" if has_fault else "ok"
     lines.append(f"{word}: {summary}")
     if verdict.ok:

@@ -26,19 +26,19 @@ class Gate:
     def refuse(self, notices: Iterable[Notice]) -> None:
         """Raise if any of `notices` forbids writing the output."""
         stopping = []
-        for one in filter(self._counts, in_report_order(notices)):
-            if one.severity == "refused" or self._strict:
-                stopping.append(one)
+        for notice in filter(self._counts, in_report_order(notices)):
+            if notice.severity == "refused" or self._strict:
+                stopping.append(notice)
         if not stopping:
             return
-        stopping.sort(key=lambda one: one.severity != "refused")
+        stopping.sort(key=lambda notice: notice.severity != "refused")
         headline = "--strict refuses these warnings"
         if stopping[0].severity == "refused":
             headline = "the output would fail, or lose something, where the input works"
-        flags = " ".join(dict.fromkeys(f"--allow {one.kind}" for one in stopping))
+        flags = " ".join(dict.fromkeys(f"--allow {notice.kind}" for notice in stopping))
         raise KpackError(
             f"{headline}, so nothing was written",
-            *(f"{one.kind}: {one.message}" for one in stopping),
+            *(f"{notice.kind}: {notice.message}" for notice in stopping),
             f"to accept that, pass {flags}",
             kind=stopping[0].kind,
         )
@@ -46,15 +46,15 @@ class Gate:
     def judge(self, notices: Iterable[Notice]) -> tuple[list[Finding], tuple[Notice, ...]]:
         """Divide the notices of `verify` or `doctor` into findings and warnings."""
         findings, warnings = [], []
-        for one in in_report_order(notices):
-            if self._counts(one) and KINDS[one.kind].is_fault:
-                place, _, message = one.message.partition(": ")
-                findings.append(Finding(one.kind, place, message))
+        for notice in in_report_order(notices):
+            if self._counts(notice) and KINDS[notice.kind].is_fault:
+                place, _, message = notice.message.partition(": ")
+                findings.append(Finding(notice.kind, place, message))
                 continue
-            warnings.append(one)
-            if self._counts(one) and self._strict:
-                findings.append(Finding(one.kind, "--strict", one.message))
+            warnings.append(notice)
+            if self._counts(notice) and self._strict:
+                findings.append(Finding(notice.kind, "--strict", notice.message))
         return findings, tuple(warnings)
 
-    def _counts(self, one: Notice) -> bool:
-        return one.serious and one.kind not in self._allowed
+    def _counts(self, notice: Notice) -> bool:
+        return notice.serious and notice.kind not in self._allowed

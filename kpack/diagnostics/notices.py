@@ -54,13 +54,13 @@ def notice(kind: str, message: str, harmless: bool = False) -> Notice:
 
 def in_report_order(notices: Iterable[Notice]) -> tuple[Notice, ...]:
     """Drop duplicates, and put the serious notices first."""
-    return tuple(sorted(dict.fromkeys(notices), key=lambda one: not one.serious))
+    return tuple(sorted(dict.fromkeys(notices), key=lambda notice: not notice.serious))
 
 
 def messages(notices: Iterable[Notice]) -> tuple[str, ...]:
-    return tuple(one.message for one in notices)
+    return tuple(notice.message for notice in notices)
 
 
 def about(subject: str, notices: Iterable[Notice]) -> list[Notice]:
     """Prefix each message with `subject`, the wheel or package that it is about."""
-    return [replace(one, message=f"{subject}: {one.message}") for one in notices]
+    return [replace(notice, message=f"{subject}: {notice.message}") for notice in notices]

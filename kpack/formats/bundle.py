@@ -185,7 +185,9 @@ def write_bundle(code_objects: Sequence[tuple[str, Data]]) -> Data:
 
 def encode_table(entries: Sequence[Entry]) -> bytes:
     """Return the start of a plain bundle: its header, and its table of `entries`."""
-    rows = [_ENTRY.pack(*one[1:], len(one.id)) + one.id.encode("latin-1") for one in entries]
+    rows = [
+        _ENTRY.pack(*entry[1:], len(entry.id)) + entry.id.encode("latin-1") for entry in entries
+    ]
     return b"".join([_HEADER.pack(MAGIC, len(entries)), *rows])
 
 

@@ -85,12 +85,12 @@ def lay_out(entries: Sequence[Entry]) -> BundleLayout:
     table_size = len(encode_table([host, *entries]))
     limits.enforce("the size of a bundle's entry table", table_size, _LARGEST_TABLE)
     start = end = _padded(table_size)
-    sources = dict(sorted(((one.offset, one.size), one) for one in entries if one.size))
+    sources = dict(sorted(((entry.offset, entry.size), entry) for entry in entries if entry.size))
     offsets = {}
     for offset, size in sources:
         offsets[offset, size] = end
         end += align_up(size, ALIGNMENT)
-    moved = [one._replace(offset=offsets.get(one[1:], start)) for one in (host, *entries)]
+    moved = [entry._replace(offset=offsets.get(entry[1:], start)) for entry in (host, *entries)]
     return BundleLayout(encode_table(moved), tuple(sources.values()), end - start)
 
 
@@ -189,7 +189,7 @@ def read_bundle_pack(data: Data, place: str) -> BundlePack:
         for index, row in enumerate(_ROW.iter_unpack(table)):
             if any(row) and row not in bundles:
                 bundle = _read_bundle(data.slice(*row[:2]), row[2], row[3], place)
-                bundles[row] = {str(t): (bundle, one) for t, one in bundle.code_objects.items()}
+                bundles[row] = {str(t): (bundle, entry) for t, entry in bundle.code_objects.items()}
             kernels[entry_name(identity, index)] = bundles.get(row, {})
     targets = dict.fromkeys(target for by_target in bundles.values() for target in by_target)
     return BundlePack(identity, tuple(targets), kernels)
@@ -237,7 +237,7 @@ def pack_faults(data: Data, pack: BundlePack) -> Iterator[str]:
             yield f"the bundle at offset {start:#x} is not where kpack puts it"
             return
         padding = [data.slice(end, start - end), *_padding_of(bundle, head_size)]
-        if not all(one.is_zero() for one in padding):
+        if not all(gap.is_zero() for gap in padding):
             yield f"the padding of the bundle at offset {start:#x} is not zero"
         if bundle.envelope and bundle.envelope.digest != _digest(bundle, bundle.envelope.body):
             yield f"the bundle at offset {start:#x} has the wrong digest in its header"
@@ -248,7 +248,7 @@ def pack_faults(data: Data, pack: BundlePack) -> Iterator[str]:
 
 def _padding_of(bundle: Bundle, head_size: int) -> Iterator[Data]:
     if bundle.envelope is None:
-        ends = {head_size, *(one.offset + one.size for one in bundle.entries if one.size)}
+        ends = {head_size, *(entry.offset + entry.size for entry in bundle.entries if entry.size)}
         for end in ends:
             stop = _padded(end) if end == head_size else align_up(end, ALIGNMENT)
             yield bundle.data.slice(end, stop - end)

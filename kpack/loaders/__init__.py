@@ -38,7 +38,11 @@ def by_loader(binaries: Mapping[str, FatBinary]) -> dict[AnyLoader, dict[str, Fa
 
 def needing_runtime_support(binaries: Mapping[str, FatBinary]) -> dict[str, FatBinary]:
     """Return the split `binaries` whose packs the HIP runtime itself has to read."""
-    return {name: one for name, one in binaries.items() if loader_of_binary(one).is_part_of_runtime}
+    return {
+        name: binary
+        for name, binary in binaries.items()
+        if loader_of_binary(binary).is_part_of_runtime
+    }
 
 
 def loader_of_pack(data: Data) -> AnyLoader:

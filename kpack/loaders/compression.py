@@ -66,13 +66,15 @@ def compression_support(binary: FatBinary, inventory: Inventory[object]) -> Supp
     major = runtime_major(linked)
     if (major or 0) > _FIRST[0]:
         return Support("yes", linked, on_linux)
-    shipped = {name: one for name, one in inventory.runtimes.items() if _may_be(name, linked)}
+    shipped = {
+        name: runtime for name, runtime in inventory.runtimes.items() if _may_be(name, linked)
+    }
     for name in shipped:
-        beside = (posixpath.join(posixpath.dirname(name), one) for one in _FAULTY_DECODER)
-        if all(one in inventory.files for one in beside):
+        beside = (posixpath.join(posixpath.dirname(name), file) for file in _FAULTY_DECODER)
+        if all(path in inventory.files for path in beside):
             return Support("wrongly", name, on_linux)
     forms = (bundle.envelope.form for bundle in binary.bundles.values() if bundle.envelope)
-    if any(one.method == ZSTD and one.version >= WIDELY_READ.version for one in forms):
+    if any(form.method == ZSTD and form.version >= WIDELY_READ.version for form in forms):
         return Support("yes", linked, on_linux)
     answers = {name: _reads(name, runtime) for name, runtime in shipped.items()}
     if too_old := [name for name, answer in answers.items() if answer is False]:

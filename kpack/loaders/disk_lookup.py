@@ -70,7 +70,7 @@ class DiskLookup:
         """Return the code objects that `device` gets from the library `name`, with targets."""
         folder, wrappers = self.real_folder(name), self._binaries[name].wrappers
         runtime = self._runtime(name)
-        return [one for wrapper in wrappers if (one := runtime.find(wrapper, folder, device))]
+        return [code for wrapper in wrappers if (code := runtime.find(wrapper, folder, device))]
 
     def was_built_for(self, name: str, gpu: str) -> bool:
         """Whether the library `name` is split, and may have had code for `gpu` before that."""
@@ -109,7 +109,7 @@ class DiskLookup:
     def _list_pack_places(self, name: str) -> dict[str, tuple[str, list[str]]]:
         """Give each pack of kpack's loader its identity, and its places as in loader/places.c."""
         binary, opened, places = self._binaries[name], self._inventory.location(name), {}
-        for marker in (one for one in binary.markers if isinstance(one, NativeMarker)):
+        for marker in (marker for marker in binary.markers if isinstance(marker, NativeMarker)):
             files = [opened, os.path.realpath(opened)]
             if marker.is_first_generation:
                 files = [files[1] if _is_program(binary) else opened]

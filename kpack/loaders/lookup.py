@@ -57,7 +57,7 @@ class RuntimeModel:
         question = (id(content), folder, device)
         if question not in self._finders:
             opened = {
-                one: self._open_pack(one) for one in self.paths_tried(content, folder, device)
+                path: self._open_pack(path) for path in self.paths_tried(content, folder, device)
             }
             packs = {path: pack for path, pack in opened.items() if pack}
             search = PackSearch(folder, device, self._registry, self._environment)

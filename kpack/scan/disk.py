@@ -159,7 +159,9 @@ def databases_below(folder: Path, names: Iterable[str], registry: Registry) -> d
         return replace(database, tensile_folder=database.tensile_folder.removeprefix(start))
 
     found = find_databases((start + name for name in names), registry)
-    return {path.removeprefix(start): seen_from_folder(one) for path, one in found.items()}
+    return {
+        path.removeprefix(start): seen_from_folder(database) for path, database in found.items()
+    }
 
 
 def per_gpu_folders(root: Path, names: Iterable[str], registry: Registry) -> dict[str, Database]:

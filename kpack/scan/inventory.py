@@ -73,17 +73,19 @@ class Inventory(Generic[Source]):
     @cached_property
     def libraries(self) -> dict[str, FatBinary]:
         """The binaries, except database files: those are only ever moved or kept whole."""
-        return {name: one for name, one in self.binaries.items() if name not in self.databases}
+        return {
+            name: binary for name, binary in self.binaries.items() if name not in self.databases
+        }
 
     @cached_property
     def fat_libraries(self) -> dict[str, FatBinary]:
         """The libraries that hold their own device code."""
-        return {name: one for name, one in self.libraries.items() if not one.is_split}
+        return {name: binary for name, binary in self.libraries.items() if not binary.is_split}
 
     @cached_property
     def split_libraries(self) -> dict[str, FatBinary]:
         """The libraries that look for their device code in packs."""
-        return {name: one for name, one in self.libraries.items() if one.is_split}
+        return {name: binary for name, binary in self.libraries.items() if binary.is_split}
 
     @cached_property
     def target_counts(self) -> dict[str, Counter[TargetId]]:
@@ -130,9 +132,11 @@ class Inventory(Generic[Source]):
         """Return a copy that treats the files `names` as ordinary files, without GPU code."""
         return replace(
             self,
-            binaries={name: one for name, one in self.binaries.items() if name not in names},
-            databases={name: one for name, one in self.databases.items() if name not in names},
-            paths={name: one for name, one in self.paths.items() if name not in names},
+            binaries={name: binary for name, binary in self.binaries.items() if name not in names},
+            databases={
+                name: database for name, database in self.databases.items() if name not in names
+            },
+            paths={name: path for name, path in self.paths.items() if name not in names},
         )
 
     def _not_left_out(self, gpus: Iterable[str]) -> tuple[str, ...]:

@@ -87,7 +87,11 @@ def link_targets(
         # Seen through the symlink, another GPU's file may have a path that belongs to a kept GPU.
         aliases = {f"{link}/{path.removeprefix(start)}": path for path in below}
         databases = find_databases(aliases, registry)
-        return [aliases[alias] for alias, one in databases.items() if set(gpus) & set(one.gpus)]
+        return [
+            aliases[alias]
+            for alias, database in databases.items()
+            if set(gpus) & set(database.gpus)
+        ]
 
     spared: set[str] = set()
     staying = [link for link in links if link not in dropped]

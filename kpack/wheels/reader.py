@@ -88,7 +88,9 @@ class Wheel:
     @cached_property
     def dist_info_members(self) -> dict[str, Member]:
         """The members in its own `.dist-info`, by their names below that folder."""
-        inside = (one for one in self.members.values() if one.name.startswith(self.dist_info))
+        inside = (
+            member for member in self.members.values() if member.name.startswith(self.dist_info)
+        )
         return {member.name.removeprefix(self.dist_info): member for member in inside}
 
     @property

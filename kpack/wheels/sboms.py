@@ -34,21 +34,21 @@ def write_sbom(wheel: WheelName, libraries: Sequence[AddedLibrary], kpack_versio
     purl = f"pkg:pypi/{wheel.project}@{quote(wheel.version, safe='')}"
     project = {"name": wheel.project, "version": wheel.version, "purl": purl}
     components = []
-    for one in libraries:
-        own = f"pkg:generic/{one.name}@{one.version}"
+    for library in libraries:
+        own = f"pkg:generic/{library.name}@{library.version}"
         components.append(
             {
                 "type": "library",
-                "bom-ref": f"{own}#{quote(one.member)}",
-                "name": one.name,
-                "version": one.version,
+                "bom-ref": f"{own}#{quote(library.member)}",
+                "name": library.name,
+                "version": library.version,
                 "purl": own,
-                "hashes": [{"alg": "SHA-256", "content": one.sha256.hex()}],
-                "licenses": [{"license": {"id": one.licence}}],
-                "properties": [{"name": "kpack:path", "value": one.member}],
+                "hashes": [{"alg": "SHA-256", "content": library.sha256.hex()}],
+                "licenses": [{"license": {"id": library.licence}}],
+                "properties": [{"name": "kpack:path", "value": library.member}],
             }
         )
-    references = [one["bom-ref"] for one in components]
+    references = [component["bom-ref"] for component in components]
     document = {
         "bomFormat": "CycloneDX",
         "specVersion": "1.4",
@@ -82,10 +82,14 @@ def _hashed(wheel: Wheel, members: Iterable[str]) -> dict[str, list[str]]:
     }
     listed = {sbom: set(_HEX.findall(text)) for sbom, text in texts.items()}
     named = {name for text in texts.values() for name in _ALGORITHM.findall(text)}
-    algorithms = {re.sub(r"(?<=sha)[-_]", "", one.decode()).replace("-", "_") for one in named}
+    algorithms = {
+        re.sub(r"(?<=sha)[-_]", "", spelled.decode()).replace("-", "_") for spelled in named
+    }
     algorithms &= hashlib.algorithms_guaranteed
+    if not algorithms or not any(listed.values()):
+        return {}
     found: dict[str, list[str]] = {}
-    for member in members if algorithms and any(listed.values()) else ():
+    for member in members:
         digests = [hashlib.new(name, usedforsecurity=False) for name in algorithms]
         for chunk in wheel.members[member].chunks():
             for digest in digests:

@@ -97,7 +97,9 @@ class Elf(Image):
         claims = [range(headers.file.ehsize), headers.segment_table, headers.section_table]
         claims += [span(row.offset, row.file_size) for row in headers.segments]
         claims += [span(row.offset, row.file_size) for row in headers.sections]
-        return len([one for one in claims if one and one.start < end and code.offset < one.stop])
+        return len(
+            [claim for claim in claims if claim and claim.start < end and code.offset < claim.stop]
+        )
 
     def shrink(self, code: Section, size: int, as_marker: bool, edits: list[Edit]) -> Data:
         return elf_layout.shrink(self.data, self.headers, code, size, as_marker, edits)

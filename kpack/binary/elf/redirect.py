@@ -54,7 +54,7 @@ def plan(
     table, since strip and patchelf keep only the strings that are inside the table.
     """
     symbols, strings = symbol_tables(tables)
-    rows, names = (data.slice(one.offset, one.size) for one in (symbols, strings))
+    rows, names = (data.slice(table.offset, table.size) for table in (symbols, strings))
     found = imports_named(rows, names, REGISTER)
     if len(found) != 1:
         raise KpackError(f"it does not import {REGISTER}")

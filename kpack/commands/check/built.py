@@ -45,8 +45,8 @@ def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId]
         if not has_code:
             notices.append(notice("not-checked", f"found no bundle or kernel database in {path}"))
     refusals.raise_if_any()
-    for message in () if packed else unread:
-        notices.append(notice("not-checked", f"{message}; give its device wheels too"))
+    if not packed:
+        notices += [notice("not-checked", f"{text}; give its device wheels too") for text in unread]
     order = [*registry.nodes, SPIRV]
     return sorted(
         targets | packed, key=lambda target: (order.index(target.processor), target)

@@ -53,14 +53,14 @@ def merge(
     delivery = Delivery(out, paths, dry_run)
     with resources.session() as session:
         sets = _sort([open_wheel(path, session.scratch) for path in paths])
-        for one in sets:
-            delivery.claim(_merged_name(one), one.host.path)
+        for wheel_set in sets:
+            delivery.claim(_merged_name(wheel_set), wheel_set.host.path)
         session.scratch.has_one_input = len(sets) == 1
         writer = Writer(session, effort)
-        merged = [_merge(one, known, compress, resources, writer) for one in sets]
+        merged = [_merge(wheel_set, known, compress, resources, writer) for wheel_set in sets]
         gate.refuse(notices_of(merged))
         with delivery.open():
-            results = tuple(delivery.write_ready(one, session.workers) for one in merged)
+            results = tuple(delivery.write_ready(output, session.workers) for output in merged)
     return Result(results, dry_run, verified=False)
 
 
@@ -69,9 +69,11 @@ def _sort(wheels: Sequence[Wheel]) -> list[WheelSet]:
     if strays:
         raise KpackError("these wheels do not belong together", *map(str, strays))
     # A variant wheel that `split` added duplicates its host, so skip it if the host is given too.
-    given = {one.host.name for one in sets}
+    given = {wheel_set.host.name for wheel_set in sets}
     return [
-        one for one in sets if _merged_name(one) == one.host.name or _merged_name(one) not in given
+        wheel_set
+        for wheel_set in sets
+        if _merged_name(wheel_set) == wheel_set.host.name or _merged_name(wheel_set) not in given
     ]
 
 
@@ -92,7 +94,7 @@ def _merge(
     with resources.scratch() as scratch:
         session = Session(writer.workers, scratch)
         inventories = [
-            scan_wheel(one, registry, session, excluded=wheels.excluded) for one in wheels.all
+            scan_wheel(wheel, registry, session, excluded=wheels.excluded) for wheel in wheels.all
         ]
         plan = plan_merge(wheels, inventories, scratch)
         draft = draft_merged(_merged_name(wheels), plan, inventories, compress, session, writer)

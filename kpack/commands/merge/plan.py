@@ -67,7 +67,9 @@ def plan_merge(
     packs = _open_packs(wheels, split, scratch)
     targets = pack_targets(packs, host.registry)
     holders = _packs_by_entry(packs)
-    binaries = {name: _kernels(name, one, packs, holders, host.name) for name, one in split.items()}
+    binaries = {
+        name: _kernels(name, binary, packs, holders, host.name) for name, binary in split.items()
+    }
     if not (manifest and manifest.shared_by):
         _refuse_foreign_keys(packs, split, host.name)
     empty = {name for name, keys in binaries.items() if not any(keys.values())}
@@ -141,7 +143,9 @@ def _kernels(
     found: KernelsByWrapper = {}
     takers: dict[tuple[int, TargetId], str] = {}
     for marker in binary.markers:
-        wrappers = {n: one for n, one in enumerate(binary.wrappers) if one.content == marker}
+        wrappers = {
+            n: wrapper for n, wrapper in enumerate(binary.wrappers) if wrapper.content == marker
+        }
         found |= {number: {} for number in wrappers}
         held_by: dict[str, list[tuple[int, str]]] = {}
         for number, wrapper in wrappers.items():

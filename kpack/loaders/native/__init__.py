@@ -126,7 +126,9 @@ class NativeLoader(Loader[NativeMarker]):
 
 def _only_marker(binary: FatBinary) -> tuple[NativeMarker, int]:
     """Return the binary's marker and its address. Raise if it has more than one."""
-    addresses = {one.pointer.target for one in binary.wrappers if one.content in binary.markers}
+    addresses = {
+        wrapper.pointer.target for wrapper in binary.wrappers if wrapper.content in binary.markers
+    }
     marker, address = binary.markers[0], addresses.pop()
     if addresses or address is None or not isinstance(marker, NativeMarker):
         raise KpackError("it has more than one marker")

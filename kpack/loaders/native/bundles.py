@@ -58,7 +58,7 @@ def _plain(
     stored = {}
     for part, layout in layouts.items():
         bundle = part[0]
-        code = [unpacked.get((bundle, one)) or bundle.stored(one) for one in layout.sources]
+        code = [unpacked.get((bundle, entry)) or bundle.stored(entry) for entry in layout.sources]
         stored[part] = plain_bundle(layout, code)
     return stored
 
@@ -125,12 +125,14 @@ def _fill(bundle: Bundle, sinks: Sequence[_Sink], buffers: Buffers, workers: Wor
             for add in own:
                 add(chunk)
 
-    bundle.extract([one for layout, _ in sinks for one in layout.sources], feed, buffers)
+    bundle.extract([entry for layout, _ in sinks for entry in layout.sources], feed, buffers)
 
 
 def _window_log(layout: BundleLayout) -> int:
     """Choose a zstd window in which each code object can refer to all of the previous one."""
-    reachable = (one.size for one in layout.sources[:-1] if one.size < 1 << _LARGEST_WINDOW_LOG)
+    reachable = (
+        entry.size for entry in layout.sources[:-1] if entry.size < 1 << _LARGEST_WINDOW_LOG
+    )
     longest = max(reachable, default=0)
     if longest < _LARGE_OBJECT_BYTES:
         return USUAL_WINDOW_LOG

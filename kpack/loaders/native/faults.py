@@ -76,7 +76,10 @@ def _gpu_faults(marker: NativeMarker, split: SplitBinary, gpus: tuple[str, ...])
         pairs = zip(split.original.wrappers, split.binary.wrappers, strict=False)
         moved = {old.content for old, new in pairs if new.content == marker}
         targets = [
-            t for one in split.original.bundles.values() if one in moved for t in one.code_objects
+            t
+            for bundle in split.original.bundles.values()
+            if bundle in moved
+            for t in bundle.code_objects
         ]
         # A later registry may know more GPUs that run the generic code.
         most = set(registry.gpus_running(targets)).difference(gpus)

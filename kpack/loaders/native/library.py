@@ -34,7 +34,9 @@ def loader_for(image: Image, file_name: str) -> bytes | None:
     if image.is_windows:
         return _read(f"{image.platform}.dll") if image.platform else None
     # The loader is linked against glibc, which a musllinux wheel must not need.
-    is_for_musl = any(one == "libc.so" or "musl" in one for one in image.needed_libraries())
+    is_for_musl = any(
+        needed == "libc.so" or "musl" in needed for needed in image.needed_libraries()
+    )
     if is_for_musl or not image.platform:
         return None
     return _read(f"{image.platform}.so").replace(_blank_soname(ENTRY_POINT), _soname(file_name))

@@ -57,7 +57,9 @@ class LoaderPlaces:
             return self.usual(name, image)
         # These fit in place of the import's name, so that the string table need not move.
         code = _code(self._owner(name, image))
-        short = [_normal(one, f"{code}.so.{ENTRY_POINT}") for one in self._folders(name, image)]
+        short = [
+            _normal(folder, f"{code}.so.{ENTRY_POINT}") for folder in self._folders(name, image)
+        ]
         if self._is_free(code, name):
             short.append(f"{code}/so.{ENTRY_POINT}")
         if keeps_its_end(binary):

@@ -84,11 +84,12 @@ def unlinked(image: Image) -> Data:
 
 def linked_readers(host: Inventory[Wheel], scratch: Scratch) -> dict[str, LinkedReader]:
     """Find the readers among the files that a split has rewritten."""
-    readers = {}
     manifest, members = host.manifest, host.wheel.members
-    for name in manifest.sha256 if manifest and manifest.role == "host" else ():
-        image = member_image(name, host, scratch) if name in members else None
-        if image:
+    if manifest is None or manifest.role != "host":
+        return {}
+    readers = {}
+    for name in filter(members.__contains__, manifest.sha256):
+        if image := member_image(name, host, scratch):
             with located(members[name].place):
                 if note := note_of(image):
                     readers[name] = LinkedReader(image, note)

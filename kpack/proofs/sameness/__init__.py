@@ -73,8 +73,9 @@ def host_differences(first: Host, others: Sequence[Host]) -> list[list[str]]:
     strays = Strays(program, list(moves.values()), _bundle_addresses(first))
     if moves:
         program.find_references(references)
-        for place, target in program.pointers() if strays.matter else ():
-            strays.note_pointer(place, target)
+        if strays.matter:
+            for place, target in program.pointers():
+                strays.note_pointer(place, target)
         _find_code_references(program, references, strays)
     results = []
     for number, host in enumerate(others):

@@ -100,7 +100,7 @@ class ElfProgram(Program):
         self._data, self._renamed, self._tables = image.data, renamed, image.headers
         # With -fgpu-rdc, the cuids decide which kind of relocation fills each wrapper's pointer.
         # The scan has followed them all to their bundles, so they are left out here.
-        self._wrappers = {one.address + POINTER_OFFSET: one for one in wrappers}
+        self._wrappers = {wrapper.address + POINTER_OFFSET: wrapper for wrapper in wrappers}
         self._functions: array[int] | None = None
         loaded = [row for row in self._tables.sections if row.is_mapped]
         self._rows = sorted(loaded, key=lambda row: row.address)
@@ -196,7 +196,10 @@ class ElfProgram(Program):
     def functions(self) -> Iterator[range]:
         if self._functions is None:
             self._functions = self._read_frames(None)
-        return (range(one >> 32, (one >> 32) + (one & 0xFFFFFFFF)) for one in self._functions)
+        return (
+            range(packed >> 32, (packed >> 32) + (packed & 0xFFFFFFFF))
+            for packed in self._functions
+        )
 
     def find_references(self, references: References) -> None:
         for slot, info, _ in self._rows_of_relocations():
@@ -310,7 +313,9 @@ class ElfProgram(Program):
         """The relocations that may name a symbol. Linkers sort them by its number."""
         places, found = array("I", bytes(4 * len(self._sorted_symbols))), []
         # Names that differ only in their cuid, and stand for one address, share a place.
-        for place, (_, aliases) in enumerate(groupby(self._sorted_symbols, lambda one: one[:-4])):
+        for place, (_, aliases) in enumerate(
+            groupby(self._sorted_symbols, lambda symbol: symbol[:-4])
+        ):
             for alias in aliases:
                 places[_SORTED_SYMBOL.unpack(alias)[2]] = place
         for slot, info, addend in self._rows_of_relocations():

@@ -135,8 +135,10 @@ class _Search:
                 elif not (owner := references.part_at(case)) or owner.role is not SectionRole.CODE:
                     break
                 cases.append(case)
+            if not certain:
+                continue
             # After the last case in the function may come cases that GCC moved out of it.
-            for number, case in enumerate(cases if certain else ()):
+            for number, case in enumerate(cases):
                 references.distance(table + 4 * number, case, may_stay=number >= certain)
 
 

@@ -31,11 +31,19 @@ class Strays:
         self._program, self._places = program, list[int]()
         homes = program.homes_of_variables()
         self.matter = homes is not None and not all(map(self._moved_together, builds))
-        self._edges = _edges([range(one.start - _NEAR, one.stop + _NEAR) for one in homes or ()])
+        self._edges = _edges([range(home.start - _NEAR, home.stop + _NEAR) for home in homes or ()])
         # The linker has names for the file's header and for the ends of sections.
-        self._named = {0, *bundles, *(at for one in program.parts for at in (one.address, one.end))}
+        self._named = {
+            0,
+            *bundles,
+            *(at for part in program.parts for at in (part.address, part.end)),
+        }
         self._code = _edges(
-            [range(one.address, one.end) for one in program.parts if one.role is SectionRole.CODE]
+            [
+                range(part.address, part.end)
+                for part in program.parts
+                if part.role is SectionRole.CODE
+            ]
         )
         self._functions: array[int] | None = None
 

@@ -94,7 +94,9 @@ def _handlers(
     cursor: _Cursor, encoding: int, references: References, readers: dict[int, SectionReader]
 ) -> Iterator[tuple[int, int]]:
     """Yield the reference to a function's exception table, and the references in that table."""
-    for place, table in cursor.distance(encoding) if cursor.leb128() else ():
+    if not cursor.leb128():
+        return
+    for place, table in cursor.distance(encoding):
         yield place, table
         if part := references.part_at(table):
             yield from _caught_types(readers.setdefault(part.address, SectionReader(part)), table)

@@ -29,13 +29,15 @@ def describe(first: Program, other: Program, found: Sequence[str | int]) -> list
         ours, theirs = first.symbols(True), other.symbols(True)
     # Whatever changed its size has moved all that follows it, which then differs too.
     names = [*_private_names(first, other), *_resized(ours, theirs)]
-    addresses = [one for one in found if isinstance(one, int)]
+    addresses = [offset for offset in found if isinstance(offset, int)]
     for function, counterpart in zip(first.functions(), other.functions(), strict=False):
         if len(function) != len(counterpart):
             addresses.insert(0, function.start)
             break
     names += _names_at(first, ours, addresses)
-    return list(dict.fromkeys([*names, *(one for one in found if isinstance(one, str))]))
+    return list(
+        dict.fromkeys([*names, *(message for message in found if isinstance(message, str))])
+    )
 
 
 def describe_strays(first: Program, places: list[int], names: Sequence[str]) -> list[str]:
@@ -50,7 +52,10 @@ def _private_names(*programs: Program) -> list[str]:
     def names_in(program: Program) -> set[bytes]:
         data = (part.content for part in program.parts if part.role is SectionRole.DATA)
         return {
-            name for one in data for chunk in one.chunks() for name in _PRIVATE_NAME.findall(chunk)
+            name
+            for content in data
+            for chunk in content.chunks()
+            for name in _PRIVATE_NAME.findall(chunk)
         }
 
     ours, theirs = map(names_in, programs)

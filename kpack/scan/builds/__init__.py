@@ -102,9 +102,9 @@ def _fat_inventory(
 
     members = {
         n: m._replace(name=n)
-        for n, m in renamed_rows(sources, lambda one: one.wheel.members).items()
+        for n, m in renamed_rows(sources, lambda inventory: inventory.wheel.members).items()
     }
-    hashes = renamed_rows(sources, lambda one: one.sha256)
+    hashes = renamed_rows(sources, lambda inventory: inventory.sha256)
 
     def add(file: str, content: bytes) -> None:
         path, old = dist_info + file, first.members.get(first.dist_info + file)
@@ -128,9 +128,9 @@ def _fat_inventory(
         source=wheel,
         name=str(name),
         files=members,
-        binaries=renamed_rows(sources, lambda one: one.binaries) | joined,
-        databases=renamed_rows(sources, lambda one: one.databases),
-        runtimes=renamed_rows(sources, lambda one: one.runtimes),
+        binaries=renamed_rows(sources, lambda inventory: inventory.binaries) | joined,
+        databases=renamed_rows(sources, lambda inventory: inventory.databases),
+        runtimes=renamed_rows(sources, lambda inventory: inventory.runtimes),
         sha256=hashes,
         registry=builds[0].inventory.registry,
     )

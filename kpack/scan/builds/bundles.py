@@ -22,7 +22,7 @@ def join_binaries(binaries: Mapping[str, FatBinary], workers: Workers) -> FatBin
     The caller must have proved that their host code is the same, so that the wrappers correspond.
     """
     labels, (first, *_) = list(binaries), binaries.values()
-    rows = list(zip(*(one.bundle_of_each_wrapper for one in binaries.values()), strict=True))
+    rows = list(zip(*(binary.bundle_of_each_wrapper for binary in binaries.values()), strict=True))
     if len(set(rows)) != len(first.bundles):
         raise KpackError("its wrappers do not share their bundles in the same way in every build")
     _refuse_rival_code(labels, rows, workers)
@@ -86,8 +86,13 @@ def _join(bundles: Sequence[Bundle]) -> Bundle:
     for part in parts:
         starts[part] = size
         size += part.envelope.raw_size if part.envelope else part.data.size
-    entries = tuple(Entry(one.id, starts[part] + one.offset, one.size) for part, one in code)
-    data, window = Joined(part.data for part in parts), max(one.window for one in envelopes)
+    entries = tuple(
+        Entry(entry.id, starts[part] + entry.offset, entry.size) for part, entry in code
+    )
+    data, window = (
+        Joined(part.data for part in parts),
+        max(envelope.window for envelope in envelopes),
+    )
     envelope = _Series(envelopes[0].form, data, data.size, size, b"", window, tuple(parts))
     return Bundle(first.place, data, entries, envelope)
 

@@ -45,7 +45,7 @@ def choose_files(builds: Sequence[Build], take: ChooseBuild, session: Session) -
         is_database = name in holders[0].inventory.databases
         ours = holders[0].content_of(key)
         unlike = [
-            one for one in (holders if is_database else builds) if one.content_of(key) != ours
+            build for build in (holders if is_database else builds) if build.content_of(key) != ours
         ]
         files.owners[key] = holders[0]
         if not unlike:
@@ -54,7 +54,9 @@ def choose_files(builds: Sequence[Build], take: ChooseBuild, session: Session) -
             faults = [_plain_fault(key, holders[0], unlike[0])]
         elif not (faults := _prove(key, builds, files, session)):
             continue
-        chosen = take({one: one.files[key].name if one in holders else None for one in builds})
+        chosen = take(
+            {build: build.files[key].name if build in holders else None for build in builds}
+        )
         if is_database or _has_device_code(key, holders, session):
             faults += ["--take does not apply to a file with device code"] if chosen else []
         elif chosen:
@@ -112,7 +114,7 @@ def _prove(key: str, builds: Sequence[Build], files: ChosenFiles, session: Sessi
                 shown = ", ".join(names[:_NAMES_SHOWN]) + more
                 faults.append(f"{first.label} and {other.label} differ in {shown}")
     except KpackError as error:
-        other = next(one for one in others if one.content_of(key) != first.content_of(key))
+        other = next(build for build in others if build.content_of(key) != first.content_of(key))
         fault = _plain_fault(key, first, other)
         return [f"{fault}, and kpack cannot prove them the same program: {error.lines[0]}"]
     binaries = {b.label: host.binary for b, host in zip(builds, hosts, strict=True) if host.binary}

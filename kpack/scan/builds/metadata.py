@@ -88,7 +88,7 @@ def _agreed(
         lines = sorted(first.symmetric_difference(map(normalized, copy.fields())))
         if not lines and copy.body == copies[0].body:
             continue
-        if chosen := take({one: one.wheel.dist_info + file for one in builds}):
+        if chosen := take({build: build.wheel.dist_info + file for build in builds}):
             return copies[builds.index(chosen)]
         what = f"'{': '.join(lines[0])}'" if lines else "the description"
         faults.append(f"{file}: {builds[0].label} and {build.label} differ in {what}")

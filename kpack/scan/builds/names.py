@@ -45,9 +45,9 @@ def release_name(builds: Sequence[Wheel], project: str | None, version: str | No
     """Return the user's name and version, or else those the builds share apart from GPU names."""
     own = [without_gpus(wheel.metadata.first("Name"), wheel.version) for wheel in builds]
     if project is None:
-        project = _agreed([one.project for one in own], canonicalize_name, "name")
+        project = _agreed([name.project for name in own], canonicalize_name, "name")
     if version is None:
-        version = _agreed([one.version for one in own], canonical_version, "version")
+        version = _agreed([name.version for name in own], canonical_version, "version")
     try:
         canonicalize_name(project, validate=True)
         if not project.isprintable():

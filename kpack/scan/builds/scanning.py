@@ -72,10 +72,10 @@ def _scan(
 ) -> Inventory[Wheel]:
     """Scan `wheel`, reusing the results for members in `seen`, and add its other members there."""
 
-    def looks_of(one: Member) -> object:
+    def looks_of(member: Member) -> object:
         # Everything that the scan of a member depends on, except its bytes.
-        facts = one.size, one.crc, one.method, one.is_link, one.name in excluded
-        return posixpath.basename(one.name), *facts
+        facts = member.size, member.crc, member.method, member.is_link, member.name in excluded
+        return posixpath.basename(member.name), *facts
 
     sources: dict[str, Source] = {}
     for name, member in wheel.members.items():
@@ -91,8 +91,8 @@ def _scan(
         own,
         source=wheel,
         files=wheel.members,
-        binaries=renamed_rows(sources, lambda one: one.binaries),
+        binaries=renamed_rows(sources, lambda inventory: inventory.binaries),
         databases=find_databases(included, registry, databases),
-        runtimes=renamed_rows(sources, lambda one: one.runtimes),
-        sha256=renamed_rows(sources, lambda one: one.sha256),
+        runtimes=renamed_rows(sources, lambda inventory: inventory.runtimes),
+        sha256=renamed_rows(sources, lambda inventory: inventory.sha256),
     )
