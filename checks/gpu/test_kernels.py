@@ -143,4 +143,6 @@ def test_a_changed_byte_in_a_pack_is_noticed(machine, project, tmp_path, form):
         constant, frame = content.find(b"\1\0\xed\x5e"), content.rfind(b"\x28\xb5\x2f\xfd")
         content[constant if form == "uncompressed" else frame] ^= 4
         pack.write_bytes(content)
-    assert results_of(machine.start("units", site / "demo/plain.so")) != expected(machine.gpu)
+    # The runtime's own cache may hold the sound code, decompressed.
+    done = machine.start("units", site / "demo/plain.so", XDG_CACHE_HOME=tmp_path)
+    assert results_of(done) != expected(machine.gpu)

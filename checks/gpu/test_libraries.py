@@ -37,6 +37,8 @@ def work():
 
 @pytest.fixture(scope="module")
 def fat_wheel(machine, work):
+    if not any((debian.tree() / debian.LIB / "rocblas").rglob(f"*{machine.gpu}*")):
+        pytest.skip(f"Debian does not build its libraries for {machine.gpu}")
     return debian.small_torch_wheel(work, (machine.gpu, "gfx90a"))
 
 
