@@ -177,6 +177,7 @@ class Release:
         divided_families: The families that were divided because that pays.
         moves_databases: Whether kernel databases went from the hosts into device wheels.
         index_url: The package index that the release names, or "".
+        find_links: The flat page of links that it names instead, or "".
         previous: With `previous`, how it differs from the last release.
         record: What the next release needs to know of it.
     """
@@ -195,6 +196,7 @@ class Release:
     index_url: str = ""
     previous: Comparison | None = None
     record: Record | None = None
+    find_links: str = ""
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,14 @@
 
 #include "loader.h"
 
+#define FLAT "flat+" /* before the URL of a page of links */
 #define OVERRIDE "HSA_OVERRIDE_GFX_VERSION"
 
 /* The command will be pasted into a shell. What one reads between double quotes is %-encoded. */
 static void append_index(char **text, const char *url) {
-  append(text, "--index-url \"");
+  bool is_flat = !strncmp(url, FLAT, strlen(FLAT));
+  append(text, is_flat ? "--find-links \"" : "--index-url \"");
+  if (is_flat) url += strlen(FLAT);
   for (const unsigned char *next = (const void *)url; *next; next++)
     append(text, *next <= ' ' || *next > '~' || strchr("\"$`\\!", *next) ? "%%%02X" : "%c", *next);
   append(text, "\" ");

@@ -39,7 +39,8 @@ FLAGS = {
     "split": f"{WRITING} --by --gpus --max-size --max-host-size --prefix "
     "--overlay-root --device-requires "
     "--compression-level --variant-label --no-share --verify --default --share --exclude "
-    "--strict --allow --loader --compress --previous --allow-drop --index-url",
+    "--strict --allow --loader --compress --previous --allow-drop --index-url "
+    "--find-links --databases",
     "thin": f"{WRITING} --env --gpus --verify --tree --compress --strict --allow --local-version "
     "--index-url --python --hash --exact --requirement --constraint --extra-index-url "
     "--find-links --no-index --no-deps --pre --platform --trust-server --timeout",
@@ -72,7 +73,7 @@ def test_the_arguments(name):
 def test_the_keywords_of_split_and_combine():
     keywords = f"""by gpus max_size max_host_size prefix overlay_root device_requires databases
     compression_level variant_label unpacked effort verify dry_run {RESOURCES} default share exclude
-    strict allow loader compress previous allow_drop index_url"""
+    strict allow loader compress previous allow_drop index_url find_links"""
     assert sorted(SplitKeywords.__annotations__) == sorted(keywords.split())
     assert all(f"        {name}: " in kpack.split.__doc__ for name in keywords.split())
     with pytest.raises(TypeError, match="'gate'"):
@@ -118,7 +119,7 @@ def test_the_json_shapes(tmp_path, out, cli, monkeypatch):
     assert (
         shape(split["releases"][0])
         == "name version default projects shareable_bytes variants pypi_objections advice "
-        "left_out divided_families moves_databases index_url previous record"
+        "left_out divided_families moves_databases index_url previous record find_links"
     )
     assert shape(split["releases"][0]["projects"][0]) == "name files"
     environment = Environment(tmp_path / "env").install(fat).prefix

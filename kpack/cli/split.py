@@ -71,6 +71,7 @@ def _add_installs(parser: ArgumentParser) -> None:
     )
     add("--prefix", metavar="NAME", help="start of the device wheels' names (default: NAME-device)")
     add("--index-url", metavar="URL", help="your package index, for the advice that users get")
+    add("--find-links", metavar="URL", help="the same, for a flat page of links")
     add("--variant-label", metavar="LABEL", help="also write the host as a variant wheel (PEP 825)")
 
 

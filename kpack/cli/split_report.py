@@ -135,6 +135,8 @@ def _install_commands(release: Release) -> Iterator[tuple[str, str]]:
     # Between double quotes, bash would treat the "!" of a version epoch as history expansion.
     quote = "'" if "!" in release.version else '"'
     index = f" --index-url {release.index_url}" if release.index_url else ""
+    if release.find_links:
+        index = f" --find-links {release.find_links}"
 
     def install(extra: str = "") -> str:
         return f"pip install {quote}{release.name}{extra}=={release.version}{quote}{index}"

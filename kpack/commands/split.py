@@ -55,6 +55,7 @@ def split(
         allow_drop: The GPUs, Pythons (`cp311`) or platforms (`macosx`) that the last release
             served, and that this one need not.
         index_url: The package index that will have the release, for the advice that users get.
+        find_links: The same, for a flat page of links.
     """
     options = parse_options(keywords)
     return make_releases(FatWheels(wheels), out, options)

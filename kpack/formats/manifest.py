@@ -9,6 +9,8 @@ from kpack.errors import KpackError
 
 FILE_NAME = "kpack.json"
 FORMAT = 5
+# In `index_url`, this comes before the URL of a flat page of links, which is no index.
+FLAT = "flat+"
 
 Role = Literal["host", "device", "thinned", "switch", "auto"]
 

@@ -23,6 +23,7 @@ LASTING_CHOICES: Mapping[str, type] = {
     "default": str,
     "prefix": str,
     "index_url": str,
+    "find_links": str,
     "loader": str,
     "overlay_root": str,
     "share": bool,

@@ -56,6 +56,7 @@ class SplitKeywords(TypedDict, total=False):
     previous: StrPath | None
     allow_drop: TargetList | None
     index_url: str | None
+    find_links: str | None
 
 
 def parse_options(keywords: SplitKeywords) -> SplitOptions:
@@ -80,7 +81,8 @@ def parse_options(keywords: SplitKeywords) -> SplitOptions:
         "default": lambda typed: _parse_default(typed, registry),
         "exclude": several,
         "allow_drop": lambda typed: _parse_droppable(typed, registry),
-        "index_url": _parse_index_url,
+        "index_url": lambda typed: _parse_url(typed, "--index-url"),
+        "find_links": lambda typed: _parse_url(typed, "--find-links"),
     }
     given.update({name: parse(given[name]) for name, parse in parsers.items() if name in given})
     choices = {name: given[name] for name in LASTING_CHOICES if name in given}
@@ -101,6 +103,8 @@ def parse_options(keywords: SplitKeywords) -> SplitOptions:
 def _kept_choices(previous: Sequence[PreviousRelease], given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the last release's choices that no keyword replaces. `by` replaces its limits too."""
     replaced = {*given, "max_size", "max_host_size"} if "by" in given else set(given)
+    if replaced & {"index_url", "find_links"}:
+        replaced |= {"index_url", "find_links"}
     choices = previous[0].record.choices if previous else {}
     return {name: value for name, value in choices.items() if name not in replaced}
 
@@ -141,12 +145,12 @@ def _parse_default(typed: TargetList, registry: Registry) -> str:
     return ",".join(choose_gpus(given, registry).keys)
 
 
-def _parse_index_url(typed: str) -> str:
+def _parse_url(typed: str, flag: str) -> str:
     url = typed.strip()
     if len(url) > _LONGEST_URL or not _INDEX_URL.fullmatch(url):
         # The message does not repeat the URL, which may hold a password.
         raise KpackError(
-            "--index-url must be a plain URL, such as https://example.org/simple/",
+            f"{flag} must be a plain URL, such as https://example.org/simple/",
             "every user will see it, so it may have no user name, password or query",
         )
     return url

@@ -92,6 +92,7 @@ def _describe_release(
         divided_families=tuple(_divided_families(plan.layout, results, options.registry)),
         moves_databases=any(devices.moves_databases for devices in plan.sets),
         index_url=options.index_url,
+        find_links=options.find_links,
         previous=compare(plan.wheels, record, options) if options.previous else None,
         record=record,
     )

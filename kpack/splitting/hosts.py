@@ -79,7 +79,7 @@ def draft_hosts(
         switch_base=switch.base if switch else "",
         kpack_version=__version__,
         source_sha256=host.source_sha256,
-        index_url=options.index_url,
+        index_url=options.published_at,
         switch_sets=switch.sets if switch else (),
     )
     new_files = {"METADATA": metadata.encode(), manifest.FILE_NAME: record.encode()}

@@ -8,6 +8,7 @@ from packaging.utils import InvalidName, canonicalize_name
 
 from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError
+from kpack.formats.manifest import FLAT
 from kpack.formats.marker import PLACEHOLDER
 from kpack.gpus.databases import chosen_layouts
 from kpack.gpus.detection import GpuChoice
@@ -69,8 +70,11 @@ class SplitOptions:
     share: bool = False
     exclude: tuple[str, ...] = ()
     index_url: str = ""
+    find_links: str = ""
 
     def __post_init__(self) -> None:
+        if self.index_url and self.find_links:
+            raise KpackError("give --index-url or --find-links, not both", kind="usage")
         if self.allow_drop and not self.previous:
             raise KpackError("--allow-drop means nothing without --previous", kind="usage")
         if self.by not in get_args(Grouping):
@@ -116,6 +120,11 @@ class SplitOptions:
         """Return the layout of the release before that of `host`, if it is to be kept."""
         previous = previous_of(host, self.previous)
         return previous.record.layout if previous and self.keeps_layout else Layout()
+
+    @property
+    def published_at(self) -> str:
+        """The URL that a host stores for its advice, or ""."""
+        return FLAT + self.find_links if self.find_links else self.index_url
 
     def writer(self, session: Session) -> Writer:
         return Writer(session, self.effort, deflate=not self.unpacked)

@@ -137,7 +137,7 @@ def _request(
         level=writer.zstd_level if level is None else level,
         compressed=compressed,
         is_shared=options.share,
-        index_url=options.index_url,
+        index_url=options.published_at,
     )
 
 

@@ -263,3 +263,18 @@ def test_the_advice_repairs_a_rebuild_of_the_same_version(tmp_path, gfx1100, mem
     )
     seen = record_library(environment.site / member, **gfx1100)
     assert (seen.bundles, seen.messages) == (fat_bundles(builds[1], "gfx1100"), [])
+
+
+def test_a_flat_page_of_links_is_advised_as_such(tmp_path, out, gfx1100, cli):
+    """The report's, the loader's and doctor's commands, of which the loader's is run."""
+    flag = f"--find-links {out.as_uri()}"
+    fat = wheel_of(tmp_path)
+    assert f'"demo==1.0" {flag}' in cli("split", fat, "-o", out, *flag.split()).out
+    environment = Environment(tmp_path / "env", "pip").install("--no-deps", *out.glob("demo-*"))
+    quoted = f'--find-links "{out.as_uri()}"'
+    assert quoted in kpack.doctor(environment.prefix, gpus="gfx1100").findings[0].message
+    (message,) = record_library(environment.site / LIBRARY, **gfx1100).messages
+    assert quoted in message
+    environment.install(*shlex.split(message.partition("pip install ")[2]))
+    seen = record_library(environment.site / LIBRARY, **gfx1100)
+    assert (seen.bundles, seen.messages) == (fat_bundles(PLAIN, "gfx1100"), [])

@@ -7,6 +7,7 @@ from kpack.commands.doctor import shell
 from kpack.commands.doctor.projects import Project, find_project, installer_of
 from kpack.commands.doctor.pythons import interpreter_of, is_active
 from kpack.commands.doctor.shell import Command, Word
+from kpack.formats.manifest import FLAT
 from kpack.wheels.installed import Package
 
 
@@ -73,7 +74,8 @@ class Pip:
         return python.as_posix() if python else None
 
     def _index(self, url: str) -> list[Word]:
-        return [self._index_flag, shell.url(url)] if url else []
+        flag = "--find-links" if url.startswith(FLAT) else self._index_flag
+        return [flag, shell.url(url.removeprefix(FLAT))] if url else []
 
 
 class UvPip(Pip):
@@ -182,7 +184,9 @@ _PROJECT_TOOLS = {"uv": Uv, "poetry": Poetry, "pdm": Pdm}
 def installer_for(host: Package, index_url: str) -> Pip:
     """Return the commands of the tool that manages `host`."""
     if project := find_project(host):
-        return _PROJECT_TOOLS[project.tool](host, index_url, project)
+        # None has a command that adds a flat page. The project must have it, to have the host.
+        own_url = "" if index_url.startswith(FLAT) else index_url
+        return _PROJECT_TOOLS[project.tool](host, own_url, project)
     tool = installer_of(host)
     if "pixi" in tool or (host.prefix / "conda-meta/pixi").exists():
         return Unknown(host, index_url, " with pixi")
