@@ -11,9 +11,9 @@ import pytest
 
 import kpack
 from checks.indexes import block
-from fixtures.wheels import BIN, DATABASES, make_torch
+from fixtures.wheels import BIN, make_torch
 from tests.bundles import files_of, kernels
-from tests.commands.split.test_databases import GPUS, databases_in
+from tests.commands.split.test_databases import GPUS, databases_in, needed_by
 from tests.support import (
     KPACK,
     LIBRARY,
@@ -38,12 +38,10 @@ def test_every_gpu_installs_its_share_and_no_more(tmp_path, out, installer, by):
         level = ["target", "sub-family", "family"].index(by)
         relatives = set(kpack.targets(kpack.targets(gpu)[0].chain[level])[0].members)
         files = environment.install(f"torch[device-{gpu}]==2.9.0", links=out).files()
-        assert databases_in(files) == {
-            p for p, users in DATABASES.items() if users is None or users & relatives
-        }
+        assert databases_in(files) == set().union(*map(needed_by, relatives))
         own = kpack.targets(gpu)[0]
         assert packs_in(files).keys() <= {own.chain[level], own.generic}
-        for name in (name for name in before if before[name].startswith(b"\x7fELF")):
+        for name in (name for name in before if b".hip_fatbin" in before[name]):
             for device in (gpu, f"{gpu}:xnack+"):
                 assert kernels(files, name, device) == kernels(before, name, device)
         environment.uninstall_all()
@@ -69,7 +67,7 @@ def test_after_auditwheel(tmp_path, out):
     assert kpack.verify(out, against=repaired).findings == ()
     site = Environment(tmp_path / "env").install("demo[device-gfx90a]", links=out).site
     handed = load(site / LIBRARY, LD_LIBRARY_PATH="")
-    assert [start[:8] for _, _, start in handed] == [b"__CLANG_"] * 2
+    assert [start[:4] for _, _, start in handed] == [b"CCOB"] * 2
 
 
 @pytest.mark.parametrize("name", ["plain.so", "last-section.so", "aarch64/lld.so"])
