@@ -7,8 +7,9 @@ import pytest
 import kpack
 from fixtures.wheels import BIN
 from tests.bundles import files_of, kernels
+from tests.loaders.reading import database_read_by
 from tests.releases import with_build_tag
-from tests.support import LIBRARY, Environment, paths
+from tests.support import LIBRARY, Environment, paths, runs_fixtures
 
 # The stored fat wheels have a rocBLAS folder for only some of their GPUs.
 verify = partial(kpack.verify, allow="missing-database")
@@ -45,7 +46,8 @@ def test_format_1_is_inspected_under_its_libraries_names():
 
 
 @pytest.mark.parametrize(
-    ("version", "single"), [(2, "single"), (3, "rocm"), (4, "rocm"), (4, "divided")]
+    ("version", "single"),
+    [(2, "single"), (3, "rocm"), (4, "rocm"), (4, "divided"), (5, "rocm"), (5, "divided")],
 )
 def test_what_a_later_format_stored_still_opens(tmp_path, out, monkeypatch, version, single):
     """A release for several platforms, with shared device wheels and `auto`; and a single wheel."""
@@ -76,3 +78,19 @@ def test_the_json_of_format_4_is_read(tmp_path):
     (release,) = kpack.split(fat, **options).releases
     assert release.previous.new_projects == ()
     assert "demo-device-gfx1100" in [project.name for project in release.projects]
+
+
+@runs_fixtures
+def test_format_5_still_finds_its_databases_and_its_json_is_read(tmp_path):
+    stored = BIN.parent / "stored/5"
+    site = (
+        Environment(tmp_path / "env").install("demo[device-gfx90a]", links=stored / "divided").site
+    )
+    files = {"TensileLibrary_lazy_gfx90a.dat": b"gfx90a", "X_fallback.dat": b"shared"}
+    assert database_read_by(site / "demo/lib/librocblas.so.4") == files
+    fat = [wheel for wheel in with_build_tag(stored / "fat", tmp_path) if "abi3" in wheel.name]
+    (release,) = kpack.split(fat, dry_run=True, previous=stored / "release.json").releases
+    assert (release.previous.new_projects, release.find_links) == (
+        (),
+        "https://example.org/wheels/",
+    )
