@@ -25,7 +25,6 @@ from kpack.io.data import FileAt
 from kpack.io.http import Client, MissingError
 from kpack.wheels.index import JSON_PAGE, IndexFile, Place, linked_files, project_files
 
-_STAND_IN_HASHES = {"sha256": "0" * 64}
 _DEPENDENCY = re.compile(rb"^Requires-Dist:.*\n(?:[ \t].*\n)*", re.IGNORECASE | re.MULTILINE)
 
 
@@ -82,10 +81,12 @@ class Relay(ThreadingHTTPServer):
                 self.files.append(Offer(file, index))
             is_wheel = file.name.endswith(".whl")
             needs_stand_in = is_wheel and file not in self.downloaded
+            # uv takes two files with one hash for the same file, so each stand-in is different.
+            stand_in = {"sha256": f"{number:064x}"} if needs_stand_in else {}
             row = {
                 "filename": file.name,
                 "url": f"{self.url}/files/{number}/{quote(file.name)}",
-                "hashes": file.hashes or (_STAND_IN_HASHES if needs_stand_in else {}),
+                "hashes": file.hashes or stand_in,
                 "requires-python": file.requires_python or None,
                 "yanked": file.is_yanked,
                 "core-metadata": is_wheel,

@@ -248,3 +248,11 @@ def test_locks_that_are_refused(server, tmp_path, refused_lock):
     for text in ("[project]\nname = 'a'", "a = "):
         refused_lock("is no valid pylock.toml", requirements=write(file, text))
     assert not server.log
+
+
+def test_wheels_without_hashes_keep_their_own_dependencies(server, fat, tmp_path, out):
+    for name in "abc":
+        server.add(small(tmp_path, name, needs=f"Requires-Dist: for{name}\n"), sha256="")
+        server.add(small(tmp_path, f"for{name}"), sha256="")
+    lock(server, out, "torch", *"abc")
+    assert versions(out).keys() == {"torch", *"abc", "fora", "forb", "forc"}
