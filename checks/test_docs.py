@@ -36,11 +36,12 @@ def test_commands(tmp_path, page):
         (tmp_path / library).write_bytes(binary("plain.so"))
     lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
     lines += re.findall(r"- run: (.*)", "".join(blocks(page, "yaml")))
+    variables = os.environ | SETTINGS | {"VIRTUAL_ENV": str(tmp_path / "venv")}
     for command in (line for line in lines if line.startswith("kpack ")):
         if "example.org" in command:
             continue  # tests/commands/thin/fetching has these forms, with a server of its own.
         here = command.replace("/opt/rocm", "rocm")
-        run("bash", "-c", here, cwd=tmp_path, env=os.environ | SETTINGS)
+        run("bash", "-c", here, cwd=tmp_path, env=variables)
     assert any(line.startswith("kpack ") for line in lines)
 
 
