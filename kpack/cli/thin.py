@@ -14,6 +14,7 @@ from kpack.cli.options import (
     command,
     path,
     positive,
+    thin_keywords,
 )
 from kpack.cli.reports import warn_of
 from kpack.cli.terminal import complain, progress_bar, report, warn
@@ -104,22 +105,12 @@ def _thin_files(options: Namespace) -> None:
         result = kpack.thin(
             options.wheels,
             options.out,
-            gpus=options.gpus,
-            effort=options.effort,
-            verify=options.verify,
-            dry_run=options.dry_run,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
             progress=progress,
-            compress=options.compress,
-            strict=options.strict,
-            allow=options.allow,
+            **thin_keywords(options),
             local_version=options.local_version,
             index_url=options.index_url,
             python=options.python,
             hashes=options.hash,
-            exact=options.exact,
             requirements=options.requirement,
             constraints=options.constraint,
             extra_index_urls=options.extra_index_url,

@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 
 import kpack
+from kpack.cli.options import thin_keywords
 from kpack.cli.terminal import progress_bar, report, table, warn
 from kpack.cli.thin_report import before_and_after, last_lines, leftover_lines
 from kpack.diagnostics.notices import messages
@@ -12,21 +13,7 @@ from kpack.sizes import counted, format_size
 
 def thin_environment(options: Namespace) -> None:
     with progress_bar(options) as progress:
-        result = kpack.thin_env(
-            options.env,
-            gpus=options.gpus,
-            effort=options.effort,
-            verify=options.verify,
-            dry_run=options.dry_run,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
-            progress=progress,
-            compress=options.compress,
-            strict=options.strict,
-            allow=options.allow,
-            exact=options.exact,
-        )
+        result = kpack.thin_env(options.env, progress=progress, **thin_keywords(options))
     warn(messages(result.notices), options)
     rows = [("package", "version", "GPU files", "after", "saving", "GPUs")]
     for package in result.packages:
@@ -49,21 +36,7 @@ def thin_environment(options: Namespace) -> None:
 
 def thin_tree(options: Namespace) -> None:
     with progress_bar(options) as progress:
-        result = kpack.thin_tree(
-            options.tree,
-            gpus=options.gpus,
-            effort=options.effort,
-            verify=options.verify,
-            dry_run=options.dry_run,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
-            progress=progress,
-            compress=options.compress,
-            strict=options.strict,
-            allow=options.allow,
-            exact=options.exact,
-        )
+        result = kpack.thin_tree(options.tree, progress=progress, **thin_keywords(options))
     warn(messages(result.notices), options)
     lines = [f"{result.tree} has no GPU code that kpack can take out."]
     if result.gpus:
