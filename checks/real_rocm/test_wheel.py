@@ -41,7 +41,7 @@ def installs():
 def test_real_calls_load_the_same_code(installs, program, fat_code):
     environment = installs["narrowed"]
     groups = {one.name.split("-")[0][13:] for one in environment.site.glob("*_gfx*.dist-info")}
-    assert groups == {"gfx11", "gfx11_generic", "gfx110x", GPU}
+    assert groups == {"gfx11_generic", "gfx110x", GPU}
     lib = environment.site / "torch/lib"
     for library in debian.LIBRARIES:
         done = calls.call(program, lib, library, GPU)
