@@ -112,7 +112,7 @@ def test_address_sanitizer_accepts_the_rewrite(tmp_path):
         assert_handed(load(path, LD_PRELOAD=runtime), magic)
 
 
-RPATH = ["--set-rpath", "$ORIGIN:/" + "long/" * 40]
+RPATH = ["--add-rpath", "/" + "long/" * 40]
 PATCHELF = ["/usr/bin/patchelf", *RPATH]
 NEWER_PATCHELF = [Path(sys.executable).with_name("patchelf"), *RPATH]
 AFTERWARDS = {
