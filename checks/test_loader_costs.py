@@ -107,7 +107,9 @@ def test_a_warning_into_a_broken_pipe(tmp_path, opener):
 def test_three_thousand_libraries(tmp_path, opener):
     """The dynamic linker's own work grows faster than their number, with fat libraries too."""
     wheel = wheel_of(tmp_path)
-    fat, split = unpack([wheel], tmp_path / "fat"), installed(wheel, tmp_path)
+    # Plain, as the fat code is: for a runtime that gives no version, the loader would decompress.
+    split = installed(wheel, tmp_path, compression_level=0)
+    fat = unpack([wheel], tmp_path / "fat")
     (loader,) = split.rglob(f"*{ENTRY_POINT}*")
     # The libraries link a runtime that reads next to nothing. The recorder only shows the GPU.
     (tmp_path / "machine.so").write_bytes(RECORDER.read_bytes().replace(b"__hip", b"__not"))
