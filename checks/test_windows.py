@@ -7,6 +7,7 @@ import kpack
 from checks.test_conformance import WINE
 from fixtures.wheels import make_torch
 from tests.bundles import files_of
+from tests.commands.thin.fetching.support import without_origin
 from tests.support import ROOT, paths, wheel_of
 
 
@@ -32,7 +33,10 @@ def test_every_command_gives_what_it_gives_on_linux(tmp_path):
         "merged": kpack.merge(tmp_path / "split", tmp_path / "linux/merged"),
     }
     for folder, result in expected.items():
-        assert files_of(*sorted((tmp_path / folder).iterdir())) == files_of(*sorted(paths(result)))
+        # A thinned wheel records its fat one's path, which each system spells in its own way.
+        read = without_origin if folder == "thin" else files_of
+        written = sorted((tmp_path / folder).iterdir())
+        assert list(map(read, written)) == list(map(read, sorted(paths(result))))
     said = on_windows(
         tmp_path,
         "verify",
