@@ -96,12 +96,13 @@ def thin_wheel(
     if not plan.gpus:
         draft, notices = _copy(inventory, writer), [gpu_warnings.copied_unchanged(inventory)]
     else:
-        draft, growth = _assemble(plan, shrinker, label, origin)
+        draft = _assemble(plan, shrinker, label, origin)
         takes_out = bool(shrinker.libraries or plan.dropped)
         for harder in _EFFORTS[_EFFORTS.index(run.options.effort) + 1 :]:
-            if takes_out and growth > 0:
+            if takes_out and _growth(draft, wheel) > 0:
                 shrinker = shrinker.again(harder)
-                draft, growth = _assemble(plan, shrinker, label, origin)
+                draft = _assemble(plan, shrinker, label, origin)
+        growth = _growth(draft, wheel)
         if growth <= 0 or label:
             notices, needs_compression = shrinker.notices, shrinker.needs_compression
         else:
@@ -144,11 +145,8 @@ def _label(plan: ThinPlan, options: ThinOptions) -> str:
     return local_label(keys, registry)
 
 
-def _assemble(plan: ThinPlan, shrinker: Shrinker, label: str, origin: Origin) -> tuple[Draft, int]:
-    """Draft a wheel of the thinned libraries, and the other files that `plan` keeps.
-
-    Also return how many bytes larger than the input it is, apart from the record of its origin.
-    """
+def _assemble(plan: ThinPlan, shrinker: Shrinker, label: str, origin: Origin) -> Draft:
+    """Draft a wheel of the thinned libraries, and the other files that `plan` keeps."""
     wheel, writer = shrinker.inventory.wheel, shrinker.writer
     items = writer.carry(shrinker.inventory, shrinker.libraries, plan.dropped)
     new = with_label(wheel, label) if label else wheel
@@ -164,8 +162,7 @@ def _assemble(plan: ThinPlan, shrinker: Shrinker, label: str, origin: Origin) ->
 
     # Whether a wheel shrinks must not depend on the length of the path or URL that it came from.
     draft = naming(origin)
-    growth = _growth(draft, wheel)
-    return draft, _growth(naming(Origin()), wheel) if growth > 0 else growth
+    return draft if label or _growth(draft, wheel) <= 0 else naming(Origin())
 
 
 def _growth(draft: Draft, wheel: Wheel) -> int:

@@ -1,6 +1,7 @@
 """`doctor` judges an environment as a whole, and each command that it gives works there."""
 
 import json
+import random
 import sys
 from pathlib import Path
 
@@ -128,7 +129,10 @@ def test_an_id_that_the_runtime_does_not_read(tmp_path, out, form):
 @pytest.mark.parametrize("installer", ["pip", "uv"])
 @pytest.mark.parametrize("way", ["wheel", "labelled wheel", "in place"])
 def test_the_way_back_to_the_fat_wheel(tmp_path, out, installer, way):
-    fat = wheel_of(tmp_path / "my wheels", version="1.0+rocm7.1")
+    # The record of the way back has to fit into what thinning saves, however long the path is.
+    tuning = {"demo/share/miopen/db/gfx110060.db.txt": random.Random(0).randbytes(5000)}
+    files = {LIBRARY: binary("plain.so"), **tuning}
+    fat = make_wheel(tmp_path / "my wheels", files, version="1.0+rocm7.1")
     environment = Environment(tmp_path / "env", installer)
     if way == "in place":
         kpack.thin_env(environment.install(fat).prefix, gpus="gfx90a")
