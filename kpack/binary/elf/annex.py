@@ -14,7 +14,6 @@ from kpack.binary.elf.headers import (
     PT_LOAD,
     PT_NOTE,
     PT_PHDR,
-    SHF_ALLOC,
     SHT_NOTE,
     ElfHeaders,
     Segment,
@@ -111,16 +110,7 @@ def _header_tables(headers: ElfHeaders, load: Segment, notes: Segment) -> tuple[
     sections[index] = sections[index]._replace(
         address=load.address + strings_at, offset=load.offset + strings_at, size=end - strings_at
     )
-    sections.append(
-        sections[0]._replace(
-            type=SHT_NOTE,
-            flags=SHF_ALLOC,
-            address=notes.address,
-            offset=notes.offset,
-            size=notes.file_size,
-            alignment=_NOTE_ALIGNMENT,
-        )
-    )
+    sections.append(layout.section_for(headers, notes, SHT_NOTE, _NOTE_ALIGNMENT))
     sections_at = table.offset + table.file_size
     names_at = sections_at + len(encode_sections(sections))
     names = layout.rename(headers, sections, {len(sections) - 1: _NOTE_NAME}, names_at)

@@ -207,6 +207,18 @@ def _page(loads: list[Segment]) -> int:
     return max([PAGE, *(load.alignment for load in loads)])
 
 
+def section_for(headers: ElfHeaders, segment: Segment, kind: int, alignment: int) -> SectionHeader:
+    """Return the header of a read-only section that fills `segment`. It has no name yet."""
+    return headers.sections[0]._replace(
+        type=kind,
+        flags=SHF_ALLOC,
+        address=segment.address,
+        offset=segment.offset,
+        size=segment.file_size,
+        alignment=alignment,
+    )
+
+
 def rename(
     headers: ElfHeaders, sections: list[SectionHeader], names: dict[int, str], offset: int
 ) -> bytes:
@@ -269,14 +281,6 @@ def _with_code_section(
         if headers.name_of(row) in (CODE_NAME, MARKER_NAME):
             new_names[index] = RETIRED_NAME
     new_names[len(sections)] = CODE_NAME
-    code = sections[0]._replace(
-        type=SHT_PROGBITS,
-        flags=SHF_ALLOC,
-        address=load.address,
-        offset=load.offset,
-        size=load.file_size,
-        alignment=PAGE,
-    )
-    sections.append(code)
+    sections.append(section_for(headers, load, SHT_PROGBITS, PAGE))
     names_offset = table_offset + len(sections) * SECTION.size
     return sections, rename(headers, sections, new_names, names_offset)

@@ -39,27 +39,23 @@ def fat(server, tmp_path):
     return wheel
 
 
-@pytest.fixture
-def refused(server, out):
-    """Checks that fetching fails and leaves nothing, and returns the error."""
+def refusal_by(command, server, out):
+    """Checks that `command` fails and leaves nothing, and returns the error."""
 
     def check(message, *arguments, **options):
         with pytest.raises(kpack.KpackError, match=message) as caught:
-            fetch(server, out, *arguments, **options)
+            command(server, out, *arguments, **options)
         assert not out.exists()
         return caught.value
 
     return check
+
+
+@pytest.fixture
+def refused(server, out):
+    return refusal_by(fetch, server, out)
 
 
 @pytest.fixture
 def refused_lock(server, out):
-    """The same, for a run that would write a lock."""
-
-    def check(message, *sources, **options):
-        with pytest.raises(kpack.KpackError, match=message) as caught:
-            lock(server, out, *sources, **options)
-        assert not out.exists()
-        return caught.value
-
-    return check
+    return refusal_by(lock, server, out)
