@@ -1,4 +1,4 @@
-/* The loader's one exported function, and what it remembers about each binary. */
+/* The function through which a binary registers its GPU code, and what is remembered of each. */
 #include <stdlib.h>
 #include <string.h>
 
