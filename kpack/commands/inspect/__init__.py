@@ -4,14 +4,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from kpack.binary.other_code import OtherGpuCode
-from kpack.commands.inspect.download import break_down, code_shares, is_downloadable
+from kpack.commands.inspect.download import break_down, code_shares
 from kpack.commands.inspect.estimate import estimate
-from kpack.commands.inspect.folder import passed_over_if_unreadable, read_file, read_folder
+from kpack.commands.inspect.examine import passed_over_if_unreadable
+from kpack.commands.inspect.folder import read_file, read_folder
 from kpack.commands.inspect.results import Download, Estimate, Inspection, Library
 from kpack.commands.inspect.tally import Tally
 from kpack.commands.inspect.wheel import read_wheel
 from kpack.errors import os_errors_explained
-from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.results import Progress, StrPath
@@ -40,45 +40,38 @@ def inspect(
         progress: Called with the current step's name, its bytes done and its total bytes.
     """
     path = as_path(path)
-    known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
+    tally, resources = Tally(load_registry(registry)), Resources(jobs, tmp_dir, progress)
     if path.is_dir():
-        return _inspect_folder(path, known, resources)
+        return _inspect_folder(path, tally, resources)
     if path.suffix == ".whl" and path.is_file():
-        return _inspect_wheel(path, known, resources)
-    return _inspect_file(path, known)
+        return _inspect_wheel(path, tally, resources)
+    tally.add(read_file(path, tally.registry))
+    return tally.result(path, path.stat().st_size)
 
 
-def _inspect_wheel(path: Path, registry: Registry, resources: Resources) -> Inspection:
-    tally = Tally(registry)
+def _inspect_wheel(path: Path, tally: Tally, resources: Resources) -> Inspection:
     with resources.session() as session:
         wheel = open_wheel(path, session.scratch)
-        contents = read_wheel(wheel, registry, session)
+        contents = read_wheel(wheel, tally.registry, session)
         tally.add(contents)
-        if not is_downloadable(wheel):
-            return tally.result(path, wheel.size)
+        found = tally.result(path, wheel.size)
+        # A member has no CRC if it uses bzip2 or LZMA, which package indexes refuse.
+        if any(member.crc is None for member in wheel.members.values()):
+            return found
         shares = code_shares(contents)
-        download = break_down(wheel, contents, shares)
-        estimates, compressed = estimate(wheel, contents, shares, session)
-    found = tally.result(path, wheel.size)
+        estimates, compressed = estimate(contents, shares, session)
+    download = break_down(contents, shares)
     return replace(found, download=download, estimates=estimates, size_with_compress=compressed)
 
 
-def _inspect_folder(folder: Path, registry: Registry, resources: Resources) -> Inspection:
-    tally = Tally(registry)
-    with resources.session() as session:
-        contents = read_folder(folder, registry, session.workers)
+def _inspect_folder(folder: Path, tally: Tally, resources: Resources) -> Inspection:
+    with resources.workers() as workers:
+        contents = read_folder(folder, tally.registry, workers)
     tally.add(contents)
     for name in contents.sizes:
         if name.endswith(".whl"):
             # A session for each wheel frees its scratch space before the next is read.
             with resources.session() as session, passed_over_if_unreadable(tally.unread):
                 wheel = open_wheel(folder / name, session.scratch)
-                tally.add(read_wheel(wheel, registry, session))
+                tally.add(read_wheel(wheel, tally.registry, session))
     return tally.result(folder, sum(contents.sizes.values()))
-
-
-def _inspect_file(path: Path, registry: Registry) -> Inspection:
-    tally = Tally(registry)
-    contents = read_file(path, registry)
-    tally.add(contents)
-    return tally.result(path, contents.sizes[path.name])

@@ -9,6 +9,7 @@ from itertools import chain
 from typing import IO, cast
 
 from kpack import limits
+from kpack.binary.fatbin import read_fat_binary
 from kpack.binary.other_code import OtherGpuCode
 from kpack.commands.inspect.examine import START_BYTES, examine, may_hold_code
 from kpack.errors import KpackError
@@ -69,7 +70,7 @@ def _code_in(
     if not may_hold_code(chunk):
         return
     with scratch.spooled(chain([chunk], iter(lambda: file.read(limits.MIB), b""))) as content:
-        found = examine(path, content, path)
+        found = examine(path, content, read_fat_binary(content, path))
         for other in found.other_code:
             yield other.targets, other.size, other.count
         if found.binary is None:

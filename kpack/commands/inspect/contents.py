@@ -1,76 +1,60 @@
 """What `inspect` reads from one wheel, folder or file."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Generic, NamedTuple, TypeVar
 
-from kpack.binary.other_code import OtherGpuCode
-from kpack.commands.inspect.examine import FileCode, binaries_among
+from kpack.commands.inspect.examine import FileCode
 from kpack.diagnostics.notices import Notice
+from kpack.formats import pack
 from kpack.formats.manifest import Manifest
-from kpack.gpus.databases import Database
-from kpack.gpus.registry import Registry
 from kpack.loaders.interface import Pack
+from kpack.loaders.lookup import packs_sought
 from kpack.scan.inventory import Inventory
-from kpack.wheels.deflate.inflation import Checkpoint
+
+Source = TypeVar("Source", covariant=True)
 
 
-@dataclass(frozen=True)
-class Origin:
-    """A wheel or an installed package that was split or thinned.
-
-    Attributes:
-        manifest: What kpack recorded. The device wheels of AMD's splitter have none.
-    """
+class Processed(NamedTuple):
+    """A wheel or an installed package that was split or thinned."""
 
     files: Collection[str]
-    manifest: Manifest | None
+    manifest: Manifest | None  # The device wheels of AMD's splitter have none.
     is_device: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class Contents:
-    """An inventory, with the extra details that only `inspect` needs.
+@dataclass(frozen=True)
+class Contents(Generic[Source]):
+    """The files of `listed`, and the GPU code in them. Its readers fill it in.
 
     Attributes:
+        listed: What the names of the files tell.
         sizes: The unpacked size of each file.
+        examined: What was found in each file that may hold GPU code.
         packs: The packs that a binary looks for or a device wheel holds, by file name.
-        other_code: The GPU code that is in no library's bundles, pack or database, by file name.
-        checkpoints: For each host binary of a wheel, positions in its deflate stream, in order.
-        origins: The packages among the files that were split or thinned.
         notices: Warnings about the files that could not be read.
     """
 
-    inventory: Inventory[object]
+    listed: Inventory[Source]
     sizes: Mapping[str, int]
-    packs: Mapping[str, Pack]
-    other_code: Mapping[str, Sequence[OtherGpuCode]]
-    checkpoints: Mapping[str, Sequence[Checkpoint]] = field(default_factory=dict)
-    origins: Sequence[Origin] = ()
-    notices: Sequence[Notice] = ()
+    examined: dict[str, FileCode] = field(default_factory=dict)
+    packs: dict[str, Pack] = field(default_factory=dict)
+    processed: list[Processed] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
 
+    def add_examined(self, examined: Mapping[str, FileCode | None]) -> None:
+        self.examined.update((name, found) for name, found in examined.items() if found)
 
-def gather(
-    name: str,
-    sizes: Mapping[str, int],
-    examined: Mapping[str, FileCode],
-    packs: Mapping[str, Pack],
-    databases: Mapping[str, Database],
-    registry: Registry,
-    manifest: Manifest | None = None,
-) -> Contents:
-    """Build the `Contents` of `name`. A pack is not also counted as a database or as other code."""
-    inventory = Inventory(
-        source=None,
-        name=name,
-        files=sizes,
-        binaries=binaries_among(examined),
-        databases={file: database for file, database in databases.items() if file not in packs},
-        manifest=manifest,
-        registry=registry,
-    )
-    other_code = {
-        file: found.other_code
-        for file, found in examined.items()
-        if found.other_code and file not in packs
-    }
-    return Contents(inventory=inventory, sizes=sizes, packs=packs, other_code=other_code)
+    def pack_names(self) -> list[str]:
+        """Tell which files are packs, once all have been examined."""
+        names = set(packs_sought(self.inventory.binaries, self.sizes))
+        for package in self.processed:
+            if package.is_device:
+                names.update(name for name in package.files if name.endswith(pack.SUFFIX))
+        return [name for name in self.sizes if name in names]
+
+    @property
+    def inventory(self) -> Inventory[Source]:
+        """The binaries and the database files. A pack does not count as either."""
+        binaries = {name: found.binary for name, found in self.examined.items() if found.binary}
+        return replace(self.listed, binaries=binaries).without(self.packs)

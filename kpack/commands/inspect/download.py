@@ -6,27 +6,22 @@ stream show how much of that is GPU code.
 
 from bisect import bisect_right
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from kpack.binary.fatbin import FatBinary
 from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.results import Download
 from kpack.commands.inspect.tally import in_gpu_order
-from kpack.formats.code_objects import CodeObject
-from kpack.loaders.interface import Pack
+from kpack.formats.bundle import Bundle
+from kpack.gpus.target_id import TargetId
 from kpack.loaders.lookup import processors_of
 from kpack.wheels.deflate.inflation import Checkpoint
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip import layout as zip_layout
 
-# The bytes of the download that each code object accounts for.
-Shares = Mapping[CodeObject, float]
-
-
-def is_downloadable(wheel: Wheel) -> bool:
-    """Whether the wheel has no bzip2 or LZMA members, which package indexes refuse."""
-    return all(member.crc is not None for member in wheel.members.values())
+# For each bundle, the bytes of the download that each target's code accounts for.
+Shares = Mapping[Bundle, Mapping[TargetId, float]]
 
 
 def archived_size(member: Member) -> int:
@@ -35,38 +30,47 @@ def archived_size(member: Member) -> int:
     return member.stored.size + headers
 
 
-def code_shares(contents: Contents) -> Shares:
+def code_shares(contents: Contents[Wheel]) -> Shares:
     """Estimate the bytes of the download that each code object in the libraries takes."""
-    shares = {}
+    shares: dict[Bundle, Mapping[TargetId, float]] = {}
     for name, binary in contents.inventory.fat_libraries.items():
-        shares.update(_shares_in(binary, contents.checkpoints[name]))
+        shares.update(_shares_in(binary, contents.examined[name].checkpoints))
     return shares
 
 
-def _shares_in(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> dict[CodeObject, float]:
+def _shares_in(binary: FatBinary, checkpoints: Sequence[Checkpoint]) -> Shares:
     section = binary.code
     if section is None:
         return {}
-    weights = {}
+    shares: dict[Bundle, dict[TargetId, float]] = {}
     for address, bundle in binary.bundles.items():
-        start = section.offset_of(address)
-        entries = [entry for entry in bundle.code_objects.values() if entry.size]
-        code_size = sum(entry.size for entry in entries)
-        for entry in entries:
+        start, own = section.offset_of(address), shares.setdefault(bundle, {})
+        code_size = sum(entry.size for entry in bundle.code_objects.values())
+        for target, entry in bundle.code_objects.items():
             if bundle.envelope:
                 # The entries are compressed together, so divide the bundle in proportion to size.
-                weights[bundle, entry] = bundle.data.size * entry.size / code_size
+                own[target] = bundle.data.size * entry.size / (code_size or 1)
             else:
-                weights[bundle, entry] = packed_size(checkpoints, start + entry.offset, entry.size)
+                own[target] = packed_size(checkpoints, start + entry.offset, entry.size)
     # Measured one by one, small code objects would lose bytes to the padding between them.
     total = packed_size(checkpoints, section.offset, section.size)
     for kept in binary.pinned:
         if kept.start not in binary.bundles:
             total -= packed_size(checkpoints, section.offset_of(kept.start), len(kept))
-    total_weight = sum(weights.values())
-    if not total_weight:
-        return dict.fromkeys(weights, 0.0)
-    return {code: total * weight / total_weight for code, weight in weights.items()}
+    measured = sum(by_processor(shares, shares).values())
+    for own in shares.values():
+        for target in own:
+            own[target] *= total / (measured or 1)
+    return shares
+
+
+def by_processor(bundles: Iterable[Bundle], shares: Shares) -> dict[str, float]:
+    """Return the bytes of the download that the code in `bundles` takes, by processor."""
+    sums: dict[str, float] = {}
+    for bundle in bundles:
+        for target, share in shares.get(bundle, {}).items():
+            sums[target.processor] = sums.get(target.processor, 0) + share
+    return sums
 
 
 def packed_size(checkpoints: Sequence[Checkpoint], offset: int, size: int) -> float:
@@ -84,26 +88,32 @@ def _packed_offset(checkpoints: Sequence[Checkpoint], offset: int) -> float:
     return before.packed + fraction * (after.packed - before.packed)
 
 
-def break_down(wheel: Wheel, contents: Contents, shares: Shares) -> Download:
+def break_down(contents: Contents[Wheel], shares: Shares) -> Download:
     """Divide the wheel's size into parts that add up to it."""
-    inventory = contents.inventory
+    inventory, wheel = contents.inventory, contents.listed.wheel
     code: Counter[str] = Counter()
     databases: Counter[str] = Counter()
     host_code = other_code = 0
     for name, member in wheel.members.items():
+        left, unpacked = archived_size(member), member.size
         if name in contents.packs:
-            code.update(_divided(archived_size(member), contents.packs[name]))
+            # Its processors' code is compressed together, so each gets an even part.
+            processors = processors_of(contents.packs[name])
+            code.update({processor: left // len(processors) for processor in processors})
         elif name in inventory.databases:
-            databases[inventory.databases[name].key] += archived_size(member)
-        elif name in contents.checkpoints:
-            own_code = by_processor(inventory.libraries.get(name), shares)
-            code.update(own_code)
-            left = archived_size(member) - own_code.total()
-            embedded = _embedded_share(name, contents, left)
-            other_code += embedded
-            host_code += left - embedded
-        elif name in contents.other_code:
-            other_code += _embedded_share(name, contents, archived_size(member))
+            databases[inventory.databases[name].key] += left
+        elif found := contents.examined.get(name):
+            if found.binary and found.binary.code:
+                unpacked -= found.binary.code.size
+                for processor, size in by_processor(found.binary.bundles.values(), shares).items():
+                    code[processor] += int(size)
+                    left -= int(size)
+            # Other GPU code is assumed to compress as well as the rest of its file.
+            embedded = sum(other.size for other in found.other_code)
+            embedded_share = left * embedded // max(unpacked, embedded, 1)
+            other_code += embedded_share
+            if found.checkpoints:
+                host_code += left - embedded_share
     return Download(
         host_code=host_code,
         code=in_gpu_order(code, inventory.registry),
@@ -111,30 +121,3 @@ def break_down(wheel: Wheel, contents: Contents, shares: Shares) -> Download:
         other_code=other_code,
         rest=wheel.size - host_code - code.total() - databases.total() - other_code,
     )
-
-
-def _divided(size: int, pack: Pack) -> dict[str, int]:
-    """Divide `size` evenly among the pack's processors, whose code is compressed together."""
-    processors = processors_of(pack)
-    return {processor: size // len(processors) for processor in processors}
-
-
-def by_processor(binary: FatBinary | None, shares: Shares) -> Counter[str]:
-    """Return the bytes of the download that `binary`'s code objects take, by processor."""
-    if binary is None:
-        return Counter()
-    sums: dict[str, float] = {}
-    for bundle in binary.bundles.values():
-        for target, entry in bundle.code_objects.items():
-            sums[target.processor] = sums.get(target.processor, 0) + shares.get((bundle, entry), 0)
-    return Counter({processor: int(size) for processor, size in sums.items()})
-
-
-def _embedded_share(name: str, contents: Contents, packed: int) -> int:
-    """Estimate how much of `packed` is the file's other GPU code, assuming even compression."""
-    embedded = sum(found.size for found in contents.other_code.get(name, ()))
-    size = contents.sizes[name]
-    binary = contents.inventory.libraries.get(name)
-    if binary and binary.code:
-        size -= binary.code.size
-    return packed * embedded // max(size, embedded, 1)

@@ -1,16 +1,19 @@
 """Find all the GPU code in one file, including what `split` and `thin` cannot take out."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from kpack.binary.fatbin import FatBinary, read_fat_binary
+from kpack.binary.fatbin import FatBinary
 from kpack.binary.gpu_objects import OFFLOAD_MAGIC
 from kpack.binary.other_code import OtherGpuCode, find_other_code
-from kpack.errors import KpackError
+from kpack.diagnostics.notices import Notice, notice
+from kpack.errors import KpackError, os_errors_explained
 from kpack.formats import bundle, compressed
 from kpack.io.data import Data
 from kpack.loaders import PACK_MAGICS, read_pack
 from kpack.loaders.lookup import distinct_code, processors_of
+from kpack.wheels.deflate.inflation import Checkpoint
 
 _ELF_MAGIC, _PE_MAGIC, _ARCHIVE_MAGIC = b"\x7fELF", b"MZ", b"!<arch>\n"
 _STARTS = (
@@ -30,6 +33,7 @@ class FileCode(NamedTuple):
 
     binary: FatBinary | None  # if it has wrappers or a device-code section
     other_code: list[OtherGpuCode]
+    checkpoints: Sequence[Checkpoint] = ()  # in the deflate stream, if it is a wheel's host binary
 
 
 def may_hold_code(start: bytes) -> bool:
@@ -37,12 +41,7 @@ def may_hold_code(start: bytes) -> bool:
     return start.startswith(_STARTS)
 
 
-def examine(name: str, content: Data, place: str) -> FileCode:
-    """Find the GPU code in the file `name`. `place` names the file in error messages."""
-    return examine_besides(name, content, read_fat_binary(content, place))
-
-
-def examine_besides(name: str, content: Data, binary: FatBinary | None) -> FileCode:
+def examine(name: str, content: Data, binary: FatBinary | None) -> FileCode:
     """Search the file `name` for the GPU code that is not in the bundles of `binary`."""
     if content.head(START_BYTES).startswith(PACK_MAGICS):
         return FileCode(None, _as_stray_pack(name, content))
@@ -59,5 +58,15 @@ def _as_stray_pack(name: str, content: Data) -> list[OtherGpuCode]:
     return [OtherGpuCode(name, "pack", content.size, count, processors_of(found))]
 
 
-def binaries_among(examined: Mapping[str, FileCode]) -> dict[str, FatBinary]:
-    return {name: found.binary for name, found in examined.items() if found.binary}
+def unreadable(message: str) -> Notice:
+    return notice("unreadable", message, harmless=True)
+
+
+@contextmanager
+def passed_over_if_unreadable(notices: list[Notice]) -> Iterator[None]:
+    """Catch a read error in the block, and append it to `notices` as a warning."""
+    try:
+        with os_errors_explained():
+            yield
+    except KpackError as error:
+        notices.append(unreadable(error.lines[0]))

@@ -48,7 +48,7 @@ class Tally:
     def __init__(self, registry: Registry) -> None:
         self.unread: list[Notice] = []
         self._notices: list[Notice] = []
-        self._registry = registry
+        self.registry = registry
         self._binaries: defaultdict[str, _Binary] = defaultdict(_Binary)
         # The bytes in packs, by kernel name and then by processor.
         self._packed: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -57,9 +57,10 @@ class Tally:
         self._states: set[State] = set()
         self._thinned_for: set[str] = set()
 
-    def add(self, contents: Contents) -> None:
+    def add(self, contents: Contents[object]) -> None:
         inventory = contents.inventory
-        self.unread += contents.notices
+        # Threads have added them in any order.
+        self.unread += sorted(contents.notices, key=lambda warning: warning.message)
         self._add_states(contents)
         for name, database in inventory.databases.items():
             self._databases[database.key] += contents.sizes[name]
@@ -67,17 +68,18 @@ class Tally:
             self._add_binary(name, binary)
         for pack in contents.packs.values():
             self._add_pack(pack)
-        for found in contents.other_code.values():
-            self._other_code += found
+        for name, found in contents.examined.items():
+            if name not in contents.packs:
+                self._other_code += found.other_code
 
-    def _add_states(self, contents: Contents) -> None:
+    def _add_states(self, contents: Contents[object]) -> None:
         inventory = contents.inventory
         processed: set[str] = set()
-        for origin in contents.origins:
-            processed.update(origin.files)
-            if origin.manifest and origin.manifest.role == "thinned":
+        for files, manifest, _ in contents.processed:
+            processed.update(files)
+            if manifest and manifest.role == "thinned":
                 self._states.add("thinned")
-                self._thinned_for.update(origin.manifest.gpus)
+                self._thinned_for.update(manifest.gpus)
             else:
                 self._states.add("split")
         if contents.packs or inventory.split_libraries:
@@ -111,7 +113,7 @@ class Tally:
 
     def result(self, path: Path, size: int) -> Inspection:
         """Return the totals as the inspection of `path`, whose size is `size` bytes."""
-        registry = self._registry
+        registry = self.registry
         code: Counter[str] = Counter()
         for binary in self._binaries.values():
             code.update(binary.code)
@@ -166,8 +168,8 @@ class Tally:
                 name=name,
                 size=binary.size,
                 wrappers=binary.wrappers,
-                code=in_gpu_order(counts, self._registry),
-                lacks=tuple(gpu for gpu in gpus if not self._registry.can_run(gpu, counts)),
+                code=in_gpu_order(counts, self.registry),
+                lacks=tuple(gpu for gpu in gpus if not self.registry.can_run(gpu, counts)),
                 is_split=binary.is_split,
                 is_named=not (name in unseen and _HASH.fullmatch(name)),
                 shares_code_with=tuple(sorted(sharing - {name})),

@@ -18,7 +18,7 @@ from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import some_of
 from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.checking import refuse_faulty_binary
-from kpack.thinning.compression import disk_saving_with_compress
+from kpack.thinning.compression import is_worth_saying, saving_with_compress
 from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan
@@ -76,7 +76,7 @@ def _thin_library(
         draft = Draft(path.name, "thinned", plan.gpus, (), content)
         if options.verify:
             refuse_faulty_binary(plan, path.name, content, session.workers)
-    saving = disk_saving_with_compress([plan], draft.size, session.workers)
+    saving = saving_with_compress([plan], draft.size, session.workers)
     result = ThinResult(
         source=path,
         size=old.size,
@@ -88,7 +88,7 @@ def _thin_library(
         installed_before=old.size,
         installed_after=draft.size,
         leftovers=largest_first(find_leftovers(plan, lambda _: old.size)),
-        size_with_compress=draft.size - saving if saving else None,
+        size_with_compress=draft.size - saving if is_worth_saying(saving, draft.size) else None,
         saving_with_exact=saving_with_exact(plan, lambda _: old.size),
     )
     return ReadyOutput(result, lambda: draft, [old])

@@ -23,7 +23,7 @@ from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_invalid_targets
 from kpack.scan.wheel import scan_members
 from kpack.thinning.binaries import rebuild_binaries
-from kpack.thinning.compression import wheel_saving_with_compress
+from kpack.thinning.compression import saving_with_compress
 from kpack.thinning.plan import ThinPlan, kept_entries
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.reader import Wheel
@@ -119,7 +119,7 @@ class Shrinker:
                 size += self.libraries[member.name]().member.stored.size  # This waits for it.
             elif member.name not in self.inventory.databases:
                 size += member.stored.size
-        self.saving_with_compress += wheel_saving_with_compress(plan, size, session.workers)
+        self.saving_with_compress += saving_with_compress([plan], size, session.workers, True)
 
 
 def may_be_binary(member: Member) -> bool:

@@ -18,7 +18,7 @@ from kpack.scan.links import link_target_notes, link_targets
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import list_wheel
 from kpack.sizes import counted
-from kpack.thinning.compression import size_after
+from kpack.thinning.compression import is_worth_saying
 from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.origin import Origin, origin_of_file
@@ -107,7 +107,8 @@ def thin_wheel(
             notices, needs_compression = shrinker.notices, shrinker.needs_compression
         else:
             draft, notices = _copy(inventory, writer), [_not_smaller(plan, growth, takes_out)]
-        size_with_compress = size_after(shrinker.saving_with_compress, draft.size)
+        if is_worth_saying(shrinker.saving_with_compress, draft.size):
+            size_with_compress = draft.size - shrinker.saving_with_compress
     if label:
         run.labelled.append(wheel.name)
     notices = [*record_notes(inventory, draft.role == "copy"), *plan.notices, *notices]

@@ -13,7 +13,7 @@ from kpack.commands.thin_in_place.commit import distinct_new_files
 from kpack.commands.thin_in_place.plan import DiskPlan
 from kpack.diagnostics.notices import Notice
 from kpack.output.replacing import FileIdentity
-from kpack.thinning.compression import disk_saving_with_compress
+from kpack.thinning.compression import is_worth_saying, saving_with_compress
 from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.results import EnvironmentResult, Leftover, Saving, TreeResult
@@ -53,7 +53,8 @@ def further_savings(
         with_exact += saving_with_exact(plans[-1], partial(_size_in, folder))
     sizes = _sizes(changes)
     with options.resources.workers() as workers:
-        return disk_saving_with_compress(plans, sizes.before - sizes.saved, workers), with_exact
+        saving = saving_with_compress(plans, sizes.before - sizes.saved, workers)
+    return saving if is_worth_saying(saving, sizes.before - sizes.saved) else None, with_exact
 
 
 def environment_result(outcome: Outcome, options: ThinOptions) -> EnvironmentResult:
