@@ -8,14 +8,14 @@ from pathlib import Path
 from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError, os_errors_explained
-from kpack.formats.bundle_pack import BundlePack
+from kpack.formats.bundle_pack import BundlePack, has_its_identity
 from kpack.formats.code_objects import Code
 from kpack.formats.marker import NativeMarker, pack_paths
 from kpack.gpus.target_id import TargetId, modes
 from kpack.io.data import Data, FileAt
-from kpack.loaders import loader_of, loader_of_pack
-from kpack.loaders.interface import FoundCode, Pack
-from kpack.loaders.lookup import RuntimeModel, search_folder
+from kpack.loaders import read_pack
+from kpack.loaders.interface import Pack
+from kpack.loaders.lookup import FoundCode, RuntimeModel, search_folder, was_built_for
 from kpack.scan.inventory import Inventory
 
 
@@ -74,8 +74,7 @@ class DiskLookup:
 
     def was_built_for(self, name: str, gpu: str) -> bool:
         """Whether the library `name` is split, and may have had code for `gpu` before that."""
-        markers = self._binaries[name].markers
-        return any(loader_of(marker).was_built_for(marker, gpu) for marker in markers)
+        return was_built_for(self._binaries[name], gpu)
 
     def serves(self, name: str, gpu: str) -> bool:
         """Whether `gpu` gets any code from the library `name`, in any mode."""
@@ -139,9 +138,8 @@ class DiskLookup:
 
 
 def _intact_pack(content: Data, path: str) -> Pack:
-    loader = loader_of_pack(content)
-    pack = loader.read_pack(content, path)
-    if not loader.is_intact(content, pack):
+    pack = read_pack(content, path)
+    if isinstance(pack, BundlePack) and not has_its_identity(content, pack):
         raise KpackError(f"{path}: damaged pack: its content does not have the hash in its header")
     return pack
 

@@ -1,39 +1,32 @@
-"""The interface of a loader: the code that reads a split binary's kernels from packs."""
+"""How a split writes for a loader: the code that reads a split binary's kernels from packs.
+
+`lookup.py` has how each loader finds them again.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Generic, NamedTuple, Protocol, TypeVar
+from typing import ClassVar, NamedTuple, Protocol
 
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import Image
 from kpack.diagnostics.notices import Notice
 from kpack.formats.bundle import Bundle
-from kpack.formats.code_objects import Code
+from kpack.formats.bundle_pack import BundlePack
+from kpack.formats.marker import Marker, RocmMarker
+from kpack.formats.pack import RocmPack
 from kpack.gpus.registry import Registry
-from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.output.writer import PendingMember, ReadyMember, Writer
 from kpack.scan.inventory import Inventory
 from kpack.wheels.reader import Wheel
 
-M = TypeVar("M")
+# Each has `targets`, and `kernels` by entry name and then by target.
+Pack = BundlePack | RocmPack
 # For each wrapper of a binary, the bundle that goes into packs. None if it stays in the binary.
 MovingBundles = Sequence[Bundle | None]
 # For each processor whose code is kept, the key of its pack.
 PackKeys = Mapping[str, str]
-
-
-class Pack(Protocol):
-    """A pack of either format."""
-
-    @property
-    def targets(self) -> tuple[str, ...]:
-        """The targets that the pack lists."""
-
-    @property
-    def kernels(self) -> Mapping[str, Mapping[str, Code]]:
-        """The code objects, by entry name and then by target."""
 
 
 class Reader(NamedTuple):
@@ -175,44 +168,11 @@ class PackSet:
     registry: Registry
 
 
-class PackSearch(NamedTuple):
-    """One search: a binary in `folder` looks for the code of the GPU `device`."""
-
-    folder: str
-    device: TargetId
-    registry: Registry
-    environment: Mapping[str, str]
-
-
-class FoundCode(NamedTuple):
-    """The code that a GPU gets, and the target under which it was stored."""
-
-    target: TargetId
-    code: Code
-
-
-class SplitBinary(NamedTuple):
-    """A split binary and its release, for `verify` to check.
-
-    Attributes:
-        name: The binary's member name in the host.
-        packs: The release's packs, by their paths below site-packages.
-        original: The fat binary, if it was given.
-    """
-
-    name: str
-    binary: FatBinary
-    host: Inventory[Wheel]
-    packs: Mapping[str, Pack]
-    original: FatBinary | None
-
-
-class Loader(ABC, Generic[M]):
-    """Writes and reads one format of packs, whose markers are of the type `M`.
+class Loader(ABC):
+    """Writes binaries and packs for one loader.
 
     Attributes:
         name: The value of `--loader`.
-        pack_magic: The first bytes of its packs.
         is_part_of_runtime: Whether it is built into the HIP runtime. Such a loader resolves
             symlinks before it looks for packs, and gives all GPUs the same code object.
         oldest_runtime: The first release of ROCm that has it, if it is part of the runtime.
@@ -220,8 +180,8 @@ class Loader(ABC, Generic[M]):
 
     name: ClassVar[str]
     pack_magic: ClassVar[bytes]
-    is_part_of_runtime: ClassVar[bool]
-    oldest_runtime: ClassVar[str | None]
+    is_part_of_runtime: ClassVar[bool] = False
+    oldest_runtime: ClassVar[str | None] = None
 
     @abstractmethod
     def splitter(self, request: SplitRequest, writer: Writer) -> Splitter:
@@ -233,50 +193,13 @@ class Loader(ABC, Generic[M]):
     ) -> list[PackFile]:
         """Write the packs for `codes`, which this loader's splitters made."""
 
-    @abstractmethod
-    def read_pack(self, data: Data, place: str) -> Pack:
-        """Read a pack, and raise if the loader would refuse it. `place` names it in errors."""
-
-    @abstractmethod
-    def pack_faults(self, data: Data, pack: Pack, project: str) -> Iterator[str]:
-        """Yield each way in which a pack of `project` differs from what kpack writes."""
-
-    @abstractmethod
-    def paths_tried(self, marker: M, search: PackSearch) -> list[str]:
-        """List the files that the loader tries to open, the most relevant first."""
-
-    @abstractmethod
-    def select(
-        self, marker: M, packs: Mapping[str, Pack], search: PackSearch
-    ) -> Callable[[int], FoundCode | None]:
-        """Return a function from a wrapper's index to its code, given the `packs` that opened."""
-
     def runtime_warnings(
         self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data]
     ) -> list[Notice]:
         """Warn if a runtime that `binaries` link, or one of `runtimes`, cannot use their packs."""
         return []
 
-    def is_intact(self, data: Data, pack: Pack) -> bool:
-        """Whether the pack's content matches the hash in its header, if it has one."""
-        return True
-
-    def was_built_for(self, marker: M, gpu: str) -> bool:
-        """Whether the fat binary may have had code for `gpu`."""
-        return True
-
-    def support_files(self, marker: M) -> list[str]:
-        """List the files that the binary needs in order to load, relative to its folder."""
-        return []
-
-    def release_faults(self, marker: M, split: SplitBinary) -> Iterator[str]:
-        """Yield each way in which the marker or the support files disagree with the release."""
-        return iter(())
-
-    def detached(self, binary: FatBinary) -> FatBinary:
-        """Return `binary` without its dependency on this loader. Wrappers and marker stay."""
-        return binary
-
-    def cleared(self, binary: FatBinary) -> FatBinary:
-        """Return `binary` ready for `merge` to put its bundles back."""
-        return binary
+    def was_built_for(self, marker: Marker, gpu: str) -> bool:
+        if isinstance(marker, RocmMarker):
+            return True
+        return gpu in marker.dropped_gpus or any(gpu in listing.gpus for listing in marker.packs)

@@ -1,25 +1,48 @@
 """Work out which code object a GPU gets. This is the only model of the runtime and loaders."""
 
 import os
-import posixpath
 import re
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from pathlib import Path
+from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, Wrapper
 from kpack.errors import located
 from kpack.formats.bundle import Bundle
+from kpack.formats.bundle_pack import BundlePack
 from kpack.formats.code_objects import Code
-from kpack.formats.marker import PLACEHOLDER, Marker, code_name_of, entry_names, pack_paths
+from kpack.formats.marker import (
+    PLACEHOLDER,
+    Marker,
+    NativeMarker,
+    code_name_of,
+    entry_name,
+    entry_names,
+    pack_paths,
+)
+from kpack.formats.pack import RocmPack
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.gpus.unknown import UnknownKeys
 from kpack.io.data import Data
 from kpack.io.scratch import Scratch
-from kpack.loaders import loader_of, loader_of_binary, read_pack
-from kpack.loaders.interface import FoundCode, Pack, PackSearch
+from kpack.loaders import loader_of_binary, read_pack
+from kpack.loaders.interface import Pack
+from kpack.loaders.native.library import loader_path_of
+from kpack.loaders.native.listings import packs_opened
+from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.names import installed_folder, installed_like, installed_path
+
+# Where a loader looks for a GPU's code, in order: a pack, the binary's name there, and a target.
+_Search = list[tuple[Pack, str, TargetId]]
+
+
+class FoundCode(NamedTuple):
+    """The code that a GPU gets, and the target under which it was stored."""
+
+    target: TargetId
+    code: Code
 
 
 class RuntimeModel:
@@ -37,8 +60,8 @@ class RuntimeModel:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self._registry, self._open_pack = registry, open_pack
-        self._environment = environment or {}
-        self._finders: dict[tuple[int, str, TargetId], tuple[Marker, _Finder]] = {}
+        self._settings = LoaderSettings.of(environment or {})
+        self._searches: dict[tuple[int, str, TargetId], tuple[Marker, _Search]] = {}
 
     def load(self, wrapper: Wrapper, folder: str, device: TargetId) -> Code | None:
         """Return the code that `device` gets from `wrapper`, searching for packs from `folder`."""
@@ -55,22 +78,67 @@ class RuntimeModel:
             return None
         # A marker is slow to hash, and all wrappers of a binary hold the same object.
         question = (id(content), folder, device)
-        if question not in self._finders:
-            opened = {
-                path: self._open_pack(path) for path in self.paths_tried(content, folder, device)
-            }
-            packs = {path: pack for path, pack in opened.items() if pack}
-            search = PackSearch(folder, device, self._registry, self._environment)
-            self._finders[question] = (content, loader_of(content).select(content, packs, search))
-        return self._finders[question][1](wrapper.index)
+        if question not in self._searches:
+            self._searches[question] = (content, self._search(content, folder, device))
+        for pack, name, target in self._searches[question][1]:
+            if code := pack.kernels.get(entry_name(name, wrapper.index), {}).get(str(target)):
+                return FoundCode(target, code)
+        return None
 
     def paths_tried(self, marker: Marker, folder: str, device: TargetId) -> list[str]:
         """List the files that the marker's loader tries to open, the most relevant first."""
-        search = PackSearch(folder, device, self._registry, self._environment)
-        return loader_of(marker).paths_tried(marker, search)
+        if isinstance(marker, NativeMarker):
+            paths = dict(zip(marker.packs, pack_paths(marker, folder), strict=True))
+            return [paths[pack] for pack in packs_opened(marker, device.processor)]
+        # AMD's loader fills in the GPU placeholder only in the marker's paths, not the variables'.
+        own = pack_paths(marker, folder, self._registry.candidates(device))
+        return list(self._settings.instead) or [*self._settings.first, *own]
+
+    def _search(self, marker: Marker, folder: str, device: TargetId) -> _Search:
+        opened = {path: self._open_pack(path) for path in self.paths_tried(marker, folder, device)}
+        packs: list[tuple[Pack, str]] = []
+        if isinstance(marker, NativeMarker):
+            for listing, path in zip(marker.packs, pack_paths(marker, folder), strict=True):
+                pack = opened.get(path)
+                if isinstance(pack, BundlePack) and pack.identity == listing.identity:
+                    packs.append((pack, pack.identity))
+        else:
+            packs += [(p, marker.kernel_name) for p in opened.values() if isinstance(p, RocmPack)]
+        search: _Search = []
+        for target in self._registry.candidates(device):
+            search += [(pack, name, target) for pack, name in packs if str(target) in pack.targets]
+        # AMD's loader stops at the first target that a pack lists, even if an entry is missing.
+        return search if isinstance(marker, NativeMarker) else search[:1]
 
 
-_Finder = Callable[[int], FoundCode | None]
+class PackIndex:
+    """Finds all that `packs` hold for a wrapper, whichever GPU it is for, without trying each."""
+
+    def __init__(self, packs: Mapping[str, Pack]) -> None:
+        self._holders: dict[str, list[tuple[str, Pack]]] = {}
+        for path, pack in packs.items():
+            for name in set(map(code_name_of, pack.kernels)):
+                self._holders.setdefault(name, []).append((path, pack))
+
+    def entries(self, wrapper: Wrapper) -> Iterator[tuple[str, dict[TargetId, Code]]]:
+        """Yield the path of each pack with an entry for `wrapper`, and that entry's code."""
+        if not isinstance(wrapper.content, Marker):
+            return
+        for name in entry_names(wrapper.content, wrapper.index):
+            for path, pack in self._holders.get(code_name_of(name), ()):
+                if name in pack.kernels:
+                    entry = pack.kernels[name].items()
+                    yield path, {parse_target_id(t): code for t, code in entry if t in pack.targets}
+
+
+def was_built_for(binary: FatBinary, gpu: str) -> bool:
+    """Whether `binary` is split, and may have had code for `gpu`. AMD's markers do not say."""
+    for marker in binary.markers:
+        if not isinstance(marker, NativeMarker) or gpu in marker.dropped_gpus:
+            return True
+        if any(gpu in listing.gpus for listing in marker.packs):
+            return True
+    return False
 
 
 def search_folder(binary: FatBinary, path: str | Path) -> str:
@@ -129,9 +197,8 @@ def support_files(binaries: Mapping[str, FatBinary]) -> set[str]:
     members = set()
     for name, binary in binaries.items():
         for marker in binary.markers:
-            for path in loader_of(marker).support_files(marker):
-                place = posixpath.normpath(posixpath.join(installed_folder(name), path))
-                members.add(installed_like(place, name))
+            if isinstance(marker, NativeMarker):
+                members.add(installed_like(loader_path_of(name, marker), name))
     return members
 
 

@@ -1,28 +1,26 @@
 """Sort wheels into sets: a host and its device wheels, whether kpack or AMD's tool split them."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from packaging.requirements import Requirement
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
-from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Finding
 from kpack.formats import variant
 from kpack.formats.manifest import Manifest
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.registry import Registry, spelling
-from kpack.loaders.lookup import packs_sought
 from kpack.release.metadata import extra_name
 from kpack.release.switch import Switch
-from kpack.scan.inventory import Inventory
 from kpack.wheels.install_scope import InstallScope
+from kpack.wheels.installed import Package
 from kpack.wheels.metadata import Headers, holds, without_marker
-from kpack.wheels.names import canonical_version, installed_path, under_distribution
+from kpack.wheels.names import canonical_version
 from kpack.wheels.reader import Wheel
 
 # AMD's splitter has named its extras both ways.
@@ -163,56 +161,6 @@ class WheelSet:
         """The members that the split left alone, whatever they hold."""
         return frozenset(self.host.manifest.excluded if self.host.manifest else ())
 
-    def mismatches(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
-        """Yield a finding for each sign that these wheels do not belong together."""
-        seen: set[str] = set()
-        for device in self.devices:
-            name = device.path.name
-            if build_of(device.manifest) != build_of(self.host.manifest):
-                message = f"it is from another build than {self.host.path.name}"
-                yield Finding("other-build", name, message)
-            if device.name.project in seen:
-                yield Finding("ownership", name, "two device wheels of this name fit the host")
-            seen.add(device.name.project)
-        yield from self._foreign_files(inventories)
-
-    def _foreign_files(self, inventories: Sequence[Inventory[Wheel]]) -> Iterator[Finding]:
-        recorded = self.host.manifest.sha256 if self.host.manifest else {}
-        owners: dict[str, Wheel] = {}
-        for inventory in inventories:
-            for member in inventory.wheel.payload:
-                name = member.name
-                digest = recorded.get(under_distribution(name, self.host.name))
-                if digest is not None and digest != inventory.sha256[name].hex():
-                    message = "it is not the file that kpack wrote for this host"
-                    yield Finding("altered", member.place, message)
-                path = installed_path(name) or under_distribution(name, self.host.name)
-                if path in owners:
-                    message = f"{owners[path].path.name} has this file too"
-                    yield Finding("ownership", member.place, message)
-                owners.setdefault(path, inventory.wheel)
-
-    def packs_in(self, wheel: Wheel, split: Mapping[str, FatBinary]) -> list[str]:
-        """List the members of `wheel` that are packs of `split`, the host's own libraries."""
-        names = packs_sought(split, wheel.members)
-        # A shared wheel may also hold packs that only another of its hosts looks for.
-        recorded = self.host.manifest.sha256 if self.host.manifest else {}
-        if wheel is not self.host:
-            host_name = self.host.name
-            names += [
-                name for name in wheel.members if under_distribution(name, host_name) in recorded
-            ]
-        return [name for name in dict.fromkeys(names) if not wheel.members[name].is_link]
-
-    def own_split_libraries(self, host: Inventory[Wheel]) -> list[str]:
-        """List the host's split libraries, except any that were already split in the fat wheel."""
-        manifest = self.host.manifest
-        if manifest is None:
-            return list(host.split_libraries)
-        if manifest.role != "host":
-            return []
-        return [name for name in host.split_libraries if name in manifest.sha256]
-
 
 def is_device_wheel(metadata: Headers, manifest: Manifest | None, files: Iterable[str]) -> bool:
     """Whether a wheel or an installed package with `files` is a device wheel."""
@@ -255,17 +203,7 @@ def host_of(metadata: Headers, manifest: Manifest | None) -> str | None:
     return recorded or next(iter(pinned_projects(metadata)), None)
 
 
-class Distribution(Protocol):
-    """A wheel, or an installed package."""
-
-    @property
-    def metadata(self) -> Headers: ...
-
-    @property
-    def manifest(self) -> Manifest | None: ...
-
-
-D = TypeVar("D", bound=Distribution)
+D = TypeVar("D", Wheel, Package)
 
 
 def pair_with_hosts(
@@ -314,18 +252,22 @@ def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Findin
             if hosts:
                 reason = f"its {why_not_its_host(device, hosts[0])} from {hosts[0].path.name}'s"
             strays.append(Finding("stray-wheel", device.path.name, reason))
-    sets = [WheelSet(host, tuple(own), _own(switches, host)) for host, own in devices_of.items()]
-    in_use = {switch for wheel_set in sets for switch in wheel_set.switches}
+    sets, in_use = [], set[Wheel]()
+    for host, devices in devices_of.items():
+        switch = Switch.recorded_in(host.manifest)
+        names = switch.file_names if switch else ()
+        own = tuple(wheel for wheel, name in switches.items() if name in names)
+        sets.append(WheelSet(host, tuple(devices), own))
+        in_use.update(own)
     for wheel in switches:
         if wheel not in in_use:
             strays.append(Finding("stray-wheel", wheel.path.name, "no host wheel here asks for it"))
     return sets, strays
 
 
-def _own(switches: Mapping[Wheel, str], host: Wheel) -> tuple[Wheel, ...]:
-    switch = Switch.recorded_in(host.manifest)
-    names = switch.file_names if switch else ()
-    return tuple(wheel for wheel, name in switches.items() if name in names)
+def is_among(host: Wheel, sharers: Sequence[str]) -> bool:
+    """Whether the file names `sharers` have `host`, or the host of which it is a variant."""
+    return str(host.name) in sharers or str(host.name.without_variant()) in sharers
 
 
 def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
@@ -334,9 +276,7 @@ def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
     if device.name.release[1] != canonical_version(wanted):
         return "version differs"
     if device.manifest and device.manifest.shared_by:
-        is_listed = {str(host.name), str(host.name.without_variant())} & {
-            *device.manifest.shared_by
-        }
+        is_listed = is_among(host, device.manifest.shared_by)
         ours, theirs = ({tag.platform for tag in wheel.name.tags} for wheel in (device, host))
         is_for_any_python = device.name.tag.startswith("py3-none-")
         return None if is_listed and is_for_any_python and ours >= theirs else "tags differ"

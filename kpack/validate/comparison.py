@@ -9,13 +9,12 @@ from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.formats.bundle_pack import PackedBundle
 from kpack.formats.code_objects import Code, CodeObject, map_code_objects
-from kpack.formats.marker import Marker, code_name_of, entry_names
 from kpack.formats.pack import PackedCodeObject
-from kpack.gpus.target_id import SPIRV, TargetId, parse_target_id
+from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.loaders.interface import Pack
-from kpack.loaders.lookup import RuntimeModel, distinct_code
+from kpack.loaders.lookup import PackIndex, RuntimeModel, distinct_code
 from kpack.sizes import counted
 
 # Bounds the bookkeeping for a library with thousands of wrappers.
@@ -68,13 +67,10 @@ class Comparison:
         reference: RuntimeModel,
         runtimes: Mapping[TargetId, RuntimeModel],
         workers: Workers,
-        packs: Collection[Pack] = (),
+        packs: Mapping[str, Pack] = {},
     ) -> None:
         self._reference, self._runtimes, self._workers = reference, runtimes, workers
-        self._packs_by_name: dict[str, list[Pack]] = {}
-        for pack in packs:
-            for name in {code_name_of(entry) for entry in pack.kernels}:
-                self._packs_by_name.setdefault(name, []).append(pack)
+        self._packs, self._index = packs, PackIndex(packs)
         self._decoded: set[Code] = set()
         self._damage: dict[Finding, None] = {}
         self.lookups = 0
@@ -112,10 +108,10 @@ class Comparison:
         and takes entries in their order.
         """
         for number, (before, after) in enumerate(zip(old.wrappers, new.wrappers, strict=True)):
-            if not isinstance(before.content, Bundle) or not isinstance(after.content, Marker):
+            if not isinstance(before.content, Bundle):
                 continue
-            for pack, name in self._places(after.content, after.index):
-                code = next(iter(pack.kernels.get(name, {}).values()), None)
+            for _, by_target in self._index.entries(after):
+                code = next(iter(by_target.values()), None)
                 if not isinstance(code, tuple):
                     continue  # AMD's packs hold code objects, without a table.
                 remaining = (entry.id for entry in before.content.entries)
@@ -123,9 +119,9 @@ class Comparison:
                     if entry.id not in remaining:
                         yield f"wrapper {number} has an entry that is new or moved: {entry.id}"
 
-    def damage(self, packs: Iterable[Pack]) -> Iterator[Finding]:
-        """Yield findings for code in `packs` that does not decode, even if no lookup used it."""
-        for pack in packs:
+    def damage(self) -> Iterator[Finding]:
+        """Yield findings for code in the packs that does not decode, even if no lookup used it."""
+        for pack in self._packs.values():
             self._digests(list(distinct_code(pack) - self._decoded))
         yield from self._damage
 
@@ -162,20 +158,10 @@ class Comparison:
     def _stored(self, wrapper: Wrapper) -> Iterator[tuple[TargetId, Code]]:
         content = wrapper.content
         if isinstance(content, Bundle):
-            yield from (
-                (target, (content, entry)) for target, entry in content.code_objects.items()
-            )
-        elif content is not None:
-            for pack, name in self._places(content, wrapper.index):
-                for target, kernel in pack.kernels.get(name, {}).items():
-                    if target in pack.targets:
-                        yield parse_target_id(target), kernel
-
-    def _places(self, marker: Marker, index: int) -> Iterator[tuple[Pack, str]]:
-        """Yield each pack that may hold a wrapper's code, with the name of its entry there."""
-        for name in entry_names(marker, index):
-            for pack in self._packs_by_name.get(code_name_of(name), ()):
-                yield pack, name
+            for target, entry in content.code_objects.items():
+                yield target, (content, entry)
+        for _, by_target in self._index.entries(wrapper):
+            yield from by_target.items()
 
     def _without_copies(self, lookups: Sequence[_Lookup]) -> list[_Lookup]:
         """Drop the lookups whose kernel equals the code in a plain bundle, byte for byte.

@@ -158,13 +158,17 @@ def _device_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
         for extra, line in host.device_pins
         if host.needs(line, extra)
     }
-    for project, version in sorted(needed):
-        wheels = index.wheels(project, version)
-        fitting = [file for name, file in wheels.items() if _installs_with(name, host.name)]
+    published = {pin: index.wheels(*pin) for pin in sorted(needed)}
+    # A Python that was added later has wheels of its own, and cannot use the shared ones.
+    has_own = any(name.tags == host.name.tags for wheels in published.values() for name in wheels)
+    for (project, version), wheels in published.items():
+        fitting = [file for name, file in wheels.items() if _fits(name, host.name, has_own)]
         yield from _file_faults(f"its device wheel {project} {version}", fitting, report)
 
 
-def _installs_with(device: WheelName, host: WheelName) -> bool:
+def _fits(device: WheelName, host: WheelName, exactly: bool) -> bool:
+    if exactly:
+        return device.tags == host.tags
     platforms = {tag.platform for tag in device.tags if tag.interpreter == "py3"}
     return all(tag in device.tags or tag.platform in platforms for tag in host.tags)
 

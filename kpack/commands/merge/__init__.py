@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from kpack.commands.merge.metadata import merged_name
 from kpack.commands.merge.plan import plan_merge
 from kpack.commands.merge.write import draft_merged
 from kpack.diagnostics.gate import Gate
@@ -14,8 +15,9 @@ from kpack.output.delivery import Delivery, ReadyOutput, notices_of, record_note
 from kpack.output.writer import Writer
 from kpack.release.wheel_sets import WheelSet, sort_into_sets
 from kpack.results import Effort, Progress, Result, StrPath, WheelResult
-from kpack.scan.wheel import scan_wheel
-from kpack.wheels.names import WheelName
+from kpack.scan.wheel import scan_wheel as scan_wheel
+from kpack.validate.contents import Contents
+from kpack.wheels.names import WheelName as WheelName
 from kpack.wheels.paths import wheel_paths
 from kpack.wheels.reader import Wheel, open_wheel
 
@@ -54,7 +56,7 @@ def merge(
     with resources.session() as session:
         sets = _sort([open_wheel(path, session.scratch) for path in paths])
         for wheel_set in sets:
-            delivery.claim(_merged_name(wheel_set), wheel_set.host.path)
+            delivery.claim(merged_name(wheel_set), wheel_set.host.path)
         session.scratch.has_one_input = len(sets) == 1
         writer = Writer(session, effort)
         merged = [_merge(wheel_set, known, compress, resources, writer) for wheel_set in sets]
@@ -73,33 +75,22 @@ def _sort(wheels: Sequence[Wheel]) -> list[WheelSet]:
     return [
         wheel_set
         for wheel_set in sets
-        if _merged_name(wheel_set) == wheel_set.host.name or _merged_name(wheel_set) not in given
+        if merged_name(wheel_set) == wheel_set.host.name or merged_name(wheel_set) not in given
     ]
 
 
-def _merged_name(wheels: WheelSet) -> WheelName:
-    name = wheels.host.name
-    return name.without_variant() if wheels.extras.has_added_variant else name
-
-
 def _merge(
-    wheels: WheelSet,
-    registry: Registry,
-    compress: bool,
-    resources: Resources,
-    writer: Writer,
+    wheels: WheelSet, registry: Registry, compress: bool, resources: Resources, writer: Writer
 ) -> ReadyOutput[WheelResult]:
     kept = writer.scratch
     used_before = kept.used()
     with resources.scratch() as scratch:
         session = Session(writer.workers, scratch)
-        inventories = [
-            scan_wheel(wheel, registry, session, excluded=wheels.excluded) for wheel in wheels.all
-        ]
-        plan = plan_merge(wheels, inventories, scratch)
-        draft = draft_merged(_merged_name(wheels), plan, inventories, compress, session, writer)
+        contents = Contents(wheels, registry, session)
+        plan = plan_merge(contents, scratch)
+        draft = draft_merged(contents, plan, compress, session, writer)
         scratch_bytes = scratch.used() + kept.used() - used_before
-    notices = [notice for inventory in inventories for notice in record_notes(inventory)]
+    notices = [notice for inventory in contents.inventories for notice in record_notes(inventory)]
     result = WheelResult(
         source=wheels.host.path,
         size=sum(wheel.size for wheel in wheels.all),

@@ -1,4 +1,4 @@
-"""Remove from a host's METADATA what `split` added."""
+"""Remove from a host's name and METADATA what `split` added."""
 
 from dataclasses import replace
 
@@ -7,6 +7,12 @@ from packaging.utils import canonicalize_name
 from kpack.formats import variant
 from kpack.release.wheel_sets import WheelSet
 from kpack.wheels.metadata import Headers, extra_of, under_extra, without_marker
+from kpack.wheels.names import WheelName
+
+
+def merged_name(wheels: WheelSet) -> WheelName:
+    name = wheels.host.name
+    return name.without_variant() if wheels.extras.has_added_variant else name
 
 
 def merged_metadata(wheels: WheelSet) -> Headers:

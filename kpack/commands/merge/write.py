@@ -1,10 +1,10 @@
 """Carry out a merge: rewrite the binaries, and draft the fat wheel."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from kpack.binary import rewrite
 from kpack.commands.merge.bundles import build_bundles
-from kpack.commands.merge.metadata import merged_metadata
+from kpack.commands.merge.metadata import merged_metadata, merged_name
 from kpack.commands.merge.plan import MergePlan
 from kpack.errors import located
 from kpack.formats import manifest, variant
@@ -14,26 +14,21 @@ from kpack.formats.marker import Marker
 from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.io.session import Session
-from kpack.loaders import loader_of_binary
-from kpack.loaders.native import additions
-from kpack.loaders.native.readers import fat_names, unlinked
+from kpack.loaders.native.additions import own_entry_points
+from kpack.loaders.native.readers import unlinked
+from kpack.loaders.native.undoing import detached
 from kpack.output.writer import Draft, PendingMember, Writer, renamed
 from kpack.scan.inventory import Inventory
+from kpack.validate.contents import Contents
 from kpack.wheels import entry_points
-from kpack.wheels.names import WheelName, under_distribution
 from kpack.wheels.reader import Wheel
 
 
 def draft_merged(
-    name: WheelName,
-    plan: MergePlan,
-    inventories: Sequence[Inventory[Wheel]],
-    compress: bool,
-    session: Session,
-    writer: Writer,
+    contents: Contents, plan: MergePlan, compress: bool, session: Session, writer: Writer
 ) -> Draft:
     """Draft the fat wheel. Bundles go to `session`'s scratch space, which the draft outlives."""
-    host, wheel = inventories[0], inventories[0].wheel
+    host, wheel, name = contents.host, contents.wheels.host, merged_name(contents.wheels)
     wanted: dict[tuple[str, int], Mapping[TargetId, Code]] = {}
     for binary, by_wrapper in plan.binaries.items():
         wanted |= {(binary, number): kernels for number, kernels in by_wrapper.items()}
@@ -41,33 +36,28 @@ def draft_merged(
     bundles = build_bundles(wanted, level, host.registry, session)
     writer.workers.begin(f"packing {name.distribution}", sum(b.size for b in bundles.values()))
     pending = {binary: _start(binary, host, bundles, writer) for binary in plan.binaries}
-    for reader in plan.readers.keys() - pending.keys():
+    for reader in contents.readers.keys() - pending.keys():
         with located(wheel.members[reader].place):
-            restored = unlinked(plan.readers[reader].image)
+            restored = unlinked(contents.readers[reader].image)
         pending[reader] = writer.start(reader, wheel.members[reader].stamp, restored)
 
     dropped = {*plan.dropped, wheel.dist_info + manifest.FILE_NAME}
-    if plan.wheels.extras.has_added_variant:
+    if contents.extras.has_added_variant:
         dropped.add(wheel.dist_info + variant.FILE_NAME)
-    files = {"METADATA": merged_metadata(plan.wheels).encode()}
-    links = additions.HostLinks.of({n: host.binaries[n] for n in plan.binaries}, plan.readers)
-    if links.markers:
-        own = additions.own_entry_points(wheel)
-        dropped.update(name for name in wheel.members if additions.is_addition(name, wheel))
-        if own is not None:
-            dropped.remove(wheel.dist_info + entry_points.FILE_NAME)
-            files[entry_points.FILE_NAME] = own
-    items = list(writer.carry(host, pending, dropped).values())
-    for device in inventories[1:]:
+    files = {"METADATA": merged_metadata(contents.wheels).encode()}
+    if contents.additions and (own := own_entry_points(wheel)) is not None:
+        dropped.remove(wheel.dist_info + entry_points.FILE_NAME)
+        files[entry_points.FILE_NAME] = own
+    items = list(writer.carry(host, pending, dropped).items())
+    for device in contents.inventories[1:]:
         carried = writer.carry(device, {}, dropped)
         for member in device.wheel.payload:
             if member.name not in dropped:
-                items.append(renamed(carried[member.name], under_distribution(member.name, name)))
-    old_names = fat_names((item.member.name for item in items), links.readers.values())
-    items = [renamed(item, old_names.get(item.member.name, item.member.name)) for item in items]
+                items.append((contents.name_in_host(member), carried[member.name]))
+    in_old_places = [renamed(item, contents.fat_names.get(path, path)) for path, item in items]
     if plan.partial:
         files[manifest.FILE_NAME] = Manifest("thinned", plan.gpus, partial=True).encode()
-    members = writer.finish(items, wheel.dist_info, files, wheel.new_stamp)
+    members = writer.finish(in_old_places, wheel.dist_info, files, wheel.new_stamp)
     return Draft(name, "merged", plan.gpus, members)
 
 
@@ -82,5 +72,5 @@ def _start(
         elif wrapper.content:
             payloads.append(wrapper.content.data)
     with located(member.place):
-        cleared = loader_of_binary(binary).cleared(binary)
+        cleared = detached(binary, keep_marker=False)
         return writer.start(name, member.stamp, rewrite.extended(cleared, payloads))

@@ -1,7 +1,6 @@
 """Write one pack for each processor, in AMD's format."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator
 
 from kpack.errors import located
 from kpack.formats.marker import PLACEHOLDER
@@ -13,17 +12,13 @@ from kpack.loaders.rocm.splitter import Kernels
 from kpack.output.writer import Writer
 from kpack.wheels.names import escaped
 
-
-class _PlannedPack(NamedTuple):
-    pack: RocmPack
-    gpus: tuple[str, ...]
+# For each entry name, the code object of each target.
+_Offers = dict[str, dict[TargetId, PackedCodeObject]]
 
 
 def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) -> list[PackFile]:
     """Implement `Loader.write_packs`. A pack stores each distinct code object once."""
-    offers: dict[
-        str, dict[str, dict[TargetId, PackedCodeObject]]
-    ] = {}  # by pack path, then entry name
+    offers: dict[str, _Offers] = {}  # by pack path
     kernels: dict[bytes, PackedCodeObject] = {}
     for code in codes:
         assert isinstance(code, Kernels)
@@ -47,14 +42,11 @@ def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) ->
 
 
 def _plan_packs(
-    offers: Mapping[str, Mapping[TargetId, PackedCodeObject]],
-    gpus: Collection[str],
-    registry: Registry,
-) -> list[_PlannedPack]:
-    """Plan a pack for each processor that `gpus` need. `offers` is by entry name, then target."""
+    offers: _Offers, gpus: Collection[str], registry: Registry
+) -> Iterator[tuple[RocmPack, list[str]]]:
+    """Yield a pack for each processor that `gpus` need, with those of them that open it."""
     present = {target for offer in offers.values() for target in offer}
     processors = registry.ordered({target.processor for target in present})
-    planned = []
     for processor in processors:
         members, users = registry.members(processor), []
         for gpu in members:
@@ -63,16 +55,10 @@ def _plan_packs(
                 users.append(gpu)
         # A generic pack that no GPU opens still holds code that `merge` has to give back.
         if users or not members or set(members).issubset(gpus):
-            planned.append(_PlannedPack(_pack(processor, present, offers, registry), tuple(users)))
-    return planned
+            yield _pack(processor, present, offers, registry), users
 
 
-def _pack(
-    processor: str,
-    present: Iterable[TargetId],
-    offers: Mapping[str, Mapping[TargetId, PackedCodeObject]],
-    registry: Registry,
-) -> RocmPack:
+def _pack(processor: str, present: set[TargetId], offers: _Offers, registry: Registry) -> RocmPack:
     """Build the pack for `processor`.
 
     The loader stops at the first target that a pack lists, even if an entry is missing there. So

@@ -50,13 +50,13 @@ class Kernels:
 
 
 class RocmSplitter(Splitter):
-    def __init__(self, request: SplitRequest, workers: Workers) -> None:
+    def __init__(self, request: SplitRequest) -> None:
         self._request, self._inventory, self._writer = request, request.inventory, request.writer
         self._hashes: dict[CodeObject, bytes] = {}
         self._kernels: dict[bytes, PackedCodeObject] = {}
         libraries = request.inventory.fat_libraries
         usable = {name: binary for name, binary in libraries.items() if not binary.obstacle}
-        self._kernel_names = _kernel_names(usable, workers)
+        self._kernel_names = _kernel_names(usable, self._writer.workers)
         project = escaped(request.inventory.wheel.name.project)
         # Hosts that share their packs must all name the same files.
         tag = request.release_tag(() if request.is_shared else self._kernel_names.values())

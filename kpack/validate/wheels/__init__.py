@@ -17,16 +17,18 @@ from kpack.scan.wheel import scan_wheel
 from kpack.validate.report import Report
 from kpack.validate.wheels.archive import check_archives
 from kpack.validate.wheels.binaries import check_binaries, warn_of_gpu_code
-from kpack.validate.wheels.builds import check_build_requirements, find_builds, scan_as_one
+from kpack.validate.wheels.builds import scan_as_one
 from kpack.validate.wheels.device_wheels import check_device_wheels
 from kpack.validate.wheels.extras import check_extras
 from kpack.validate.wheels.files import check_files
 from kpack.validate.wheels.host_metadata import check_host_metadata
 from kpack.validate.wheels.kernels import UnusedEntries, check_kernels, check_pack_entries
+from kpack.validate.wheels.links import check_additions, check_readers
 from kpack.validate.wheels.manifests import check_host_manifest
-from kpack.validate.wheels.readers import check_readers
-from kpack.validate.wheels.release import check_auto, check_hosts_agree, pair_with_originals
-from kpack.validate.wheels.subject import Subject, read_subject, sharers_by_host
+from kpack.validate.wheels.originals import pair_with_originals
+from kpack.validate.wheels.release import check_hosts_agree
+from kpack.validate.wheels.subject import Subject
+from kpack.validate.wheels.switch import check_auto, check_switch
 from kpack.wheels.reader import Wheel, open_wheel
 
 
@@ -68,29 +70,22 @@ def verify_wheels(
         ]
         sets, strays = sort_into_sets(_open_readable(paths, scratch, report))
         report.findings += strays
-        builds_of, original_of = find_builds(sets, originals, are_builds), {}
-        fats = [fat for fat in originals if all(fat not in own for own in builds_of.values())]
-        others = [wheels for wheels in sets if wheels.host not in builds_of]
-        if fats or not builds_of:
-            original_of = pair_with_originals(others, fats, report)
-        else:
-            for wheels in others:
-                report.add("no-original", wheels.host.path.name, "none of the builds is for it")
-        sharers = sharers_by_host(sets)
+        hosts = [wheels.host for wheels in sets]
+        by_name = {str(host.name): host for host in hosts}
+        made_from = pair_with_originals(hosts, originals, are_builds, report)
         check_hosts_agree(sets, report)
         for wheels in sets:
             report.checked += [wheel.path.name for wheel in wheels.all]
             with resources.session() as session:
                 # A fault in the fat wheel raises: findings are only about the checked wheels.
-                original, fat = None, original_of.get(wheels.host)
-                if fat:
+                original, fat = None, made_from.get(wheels.host)
+                if isinstance(fat, list):
+                    original = scan_as_one(fat, wheels, registry, session, report)
+                elif fat:
                     original = scan_wheel(fat, registry, session, excluded=wheels.excluded)
-                elif builds := builds_of.get(wheels.host):
-                    original = scan_as_one(builds, wheels, registry, session, report)
                 try:
-                    own = sharers[wheels.host]
-                    subject = read_subject(wheels, original, own, registry, session, report)
-                    _examine(subject, unused, session.workers, report)
+                    subject = Subject(wheels, original, by_name, registry, session, report)
+                    _examine(subject, unused, session.workers)
                 except UnknownKeyError:
                     raise
                 except KpackError as error:
@@ -114,19 +109,20 @@ def _unreadable(path: Path, error: KpackError) -> Finding:
     return Finding("unreadable", path.name, "; ".join(error.lines).removeprefix(f"{path.name}: "))
 
 
-def _examine(subject: Subject, unused: UnusedEntries, workers: Workers, report: Report) -> None:
+def _examine(subject: Subject, unused: UnusedEntries, workers: Workers) -> None:
     """Check one host and its device wheels."""
-    check_archives(subject, workers, report)
-    report.findings += subject.wheels.mismatches(subject.inventories)
-    check_host_manifest(subject, report)
-    check_extras(subject, report)
-    check_host_metadata(subject, report)
-    check_build_requirements(subject, report)
-    check_device_wheels(subject, report)
-    check_auto(subject, report)
-    check_files(subject, report)
-    check_binaries(subject, report)
-    check_readers(subject, report)
-    check_pack_entries(subject, unused, report)
-    check_kernels(subject, workers, report)
-    warn_of_gpu_code(subject, report)
+    check_archives(subject, workers)
+    subject.report.findings += subject.mismatches()
+    check_host_manifest(subject)
+    check_switch(subject)
+    check_extras(subject)
+    check_additions(subject)
+    check_host_metadata(subject)
+    check_device_wheels(subject)
+    check_auto(subject)
+    check_files(subject)
+    check_binaries(subject)
+    check_readers(subject)
+    check_pack_entries(subject, unused)
+    check_kernels(subject, workers)
+    warn_of_gpu_code(subject)

@@ -14,7 +14,6 @@ from kpack.io.streams import CHUNK
 from kpack.io.workers import Workers
 from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import record_faults
-from kpack.validate.report import Report
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.reader import Wheel
 from kpack.wheels.zip.rules import zip_faults
@@ -32,8 +31,8 @@ _REFUSALS = (
 )
 
 
-def check_archives(subject: Subject, workers: Workers, report: Report) -> None:
-    findings: list[Finding] = []
+def check_archives(subject: Subject, workers: Workers) -> None:
+    findings, report = list[Finding](), subject.report
     for inventory in subject.inventories:
         with inventory.wheel.held():
             findings += _archive_faults(inventory)
@@ -59,9 +58,8 @@ def _archive_faults(inventory: Inventory[Wheel]) -> Iterator[Finding]:
     for path in record_faults(inventory):
         yield Finding("record", name, f"RECORD is wrong about {path}")
     if not wheel.agrees_with_its_name:
-        yield Finding(
-            "metadata", name, "METADATA and the file name disagree on the name or version"
-        )
+        message = "METADATA and the file name disagree on the name or version"
+        yield Finding("metadata", name, message)
     if wheel.manifest and wheel.manifest.role == "device" and not _tags_agree(wheel):
         yield Finding("tags", name, "WHEEL and the file name disagree on the tags")
 

@@ -8,18 +8,17 @@ from kpack.binary.second_parser import disagreements
 from kpack.diagnostics.notices import about
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database
-from kpack.loaders import by_loader, loader_of, loader_of_binary
-from kpack.loaders.interface import SplitBinary
+from kpack.loaders import LOADERS, needing_runtime_support
 from kpack.loaders.lookup import pack_targets
+from kpack.loaders.native.undoing import detached
 from kpack.proofs.accounting.changes import unexplained_changes
 from kpack.validate import gpu_warnings
-from kpack.validate.report import Report
+from kpack.validate.wheels.links import marker_faults
 from kpack.validate.wheels.subject import Subject
-from kpack.wheels.names import installed_path
 
 
-def check_binaries(subject: Subject, report: Report) -> None:
-    host, original = subject.host, subject.original
+def check_binaries(subject: Subject) -> None:
+    host, original, report = subject.host, subject.original, subject.report
     for name, binary in host.binaries.items():
         place = host.wheel.members[name].place
         before = original.libraries.get(name) if original else None
@@ -30,9 +29,9 @@ def check_binaries(subject: Subject, report: Report) -> None:
         if before or name in subject.split or not (binary.obstacle or binary.is_split):
             report.add_each("binary", place, _binary_faults(binary))
         if name in subject.split and subject.manifest:
-            report.add_each("binary", place, _release_faults(subject, name, before))
+            report.add_each("binary", place, marker_faults(subject, name, before))
             try:
-                binary = loader_of_binary(binary).detached(binary)
+                binary = detached(binary, keep_marker=True)
             except KpackError as error:
                 report.add("host-code" if before else "binary", place, error.lines[0])
                 continue
@@ -46,13 +45,6 @@ def check_binaries(subject: Subject, report: Report) -> None:
             report.add("binary", place, "it is split, but the wheel is thinned")
 
 
-def _release_faults(subject: Subject, name: str, original: FatBinary | None) -> Iterator[str]:
-    packs = {installed_path(member) or member: pack for member, pack in subject.packs.items()}
-    split = SplitBinary(name, subject.split[name], subject.host, packs, original)
-    for marker in split.binary.markers:
-        yield from loader_of(marker).release_faults(marker, split)
-
-
 def _binary_faults(binary: FatBinary) -> Iterator[str]:
     yield from binary.image.faults()
     yield from disagreements(binary.image)
@@ -60,12 +52,12 @@ def _binary_faults(binary: FatBinary) -> Iterator[str]:
         yield "a wrapper leads to neither a bundle nor a marker"
 
 
-def warn_of_gpu_code(subject: Subject, report: Report) -> None:
+def warn_of_gpu_code(subject: Subject) -> None:
     """Warn of what would keep the wheels from running, even if they were written correctly."""
     host, notices = subject.host, []
     gpus = subject.manifest.gpus if subject.manifest else subject.gpus
-    for loader, binaries in by_loader(subject.split).items():
-        notices += loader.runtime_warnings(binaries, host.runtimes)
+    if in_amds_format := needing_runtime_support(subject.split):
+        notices += LOADERS["rocm"].runtime_warnings(in_amds_format, host.runtimes)
     vendored = {name: binary for name, binary in host.binaries.items() if name not in subject.split}
     notices += gpu_warnings.vendored_split_libraries(replace(host, binaries=vendored))
 
@@ -79,4 +71,4 @@ def warn_of_gpu_code(subject: Subject, report: Report) -> None:
     notices += gpu_warnings.untried_generic_code(subject.original or host, gpus)
     if subject.manifest and subject.manifest.partial:
         notices += gpu_warnings.missing_kernels(subject.original or host, gpus)
-    report.notices += about(subject.name, notices)
+    subject.report.notices += about(subject.name, notices)

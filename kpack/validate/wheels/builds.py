@@ -7,29 +7,27 @@ from packaging.utils import canonicalize_name
 from kpack.gpus.registry import Registry
 from kpack.io.session import Session
 from kpack.io.streams import sha256
-from kpack.release.metadata import only_for
 from kpack.release.wheel_sets import WheelSet
-from kpack.scan.builds import CombinedWheel, join_builds
+from kpack.scan.builds import join_builds
 from kpack.scan.builds.build import Build
 from kpack.scan.builds.metadata import is_hosts_own
 from kpack.scan.builds.names import ReleaseName, without_gpus
 from kpack.scan.builds.scanning import scan_builds
 from kpack.scan.inventory import Inventory
 from kpack.validate.report import Report
-from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import canonical_version
 from kpack.wheels.reader import Wheel
 
 
 def find_builds(
-    sets: Sequence[WheelSet], originals: Sequence[Wheel], are_builds: bool
+    hosts: Sequence[Wheel], originals: Sequence[Wheel], are_builds: bool
 ) -> dict[Wheel, list[Wheel]]:
     """Find each combined host's builds from names and files, since no wheel records them."""
-    releases = {wheels.host.name.release for wheels in sets}
-    exact = {(wheels.host.name.release, wheels.host.name.build) for wheels in sets}
+    releases = {host.name.release for host in hosts}
+    exact = {(host.name.release, host.name.build) for host in hosts}
     found = {}
-    for host in (wheels.host for wheels in sets):
+    for host in hosts:
         own, builds = host.name, []
         for fat in originals:
             name, homes = fat.name, {fat.name.release, _plain_release(fat)} & releases
@@ -44,7 +42,7 @@ def find_builds(
         if len(builds) > 1 or has_lost_its_gpu or (builds and are_builds):
             found[host] = builds
     # A Python version with only one build was combined too, if the rest of its release was.
-    for host in (wheels.host for wheels in sets if wheels.host not in found):
+    for host in (host for host in hosts if host not in found):
         siblings = [found[other] for other in found if other.name.release == host.name.release]
         names = {(fat.name.release, fat.name.build) for builds in siblings for fat in builds}
         alike = [fat for fat in originals if fat.name.tags == host.name.tags]
@@ -94,15 +92,3 @@ def _likeness(build: Build, name: str | None, host: Wheel) -> int:
         return len(lines) if lines <= kept and ours.body == theirs.body else -1
     member = host.members.get(in_host)
     return 1 if member and sha256(member.chunks()) == build.inventory.sha256[name] else -1
-
-
-def check_build_requirements(subject: Subject, report: Report) -> None:
-    """Check that the manifest records the requirements that only some builds had.
-
-    Another pass compares METADATA with the manifest.
-    """
-    fat, found = subject.original and subject.original.wheel, subject.host_manifest
-    if isinstance(fat, CombinedWheel) and found:
-        for gpu, text in sorted(fat.requirements):
-            if gpu in found.gpus and only_for(gpu, text) not in found.device_requires:
-                report.add("extras", subject.name, f"{gpu} no longer requires {text}")

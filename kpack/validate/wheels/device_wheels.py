@@ -16,11 +16,9 @@ from kpack.release.metadata import (
     inherited_lines,
 )
 from kpack.scan.inventory import Inventory
-from kpack.validate.report import Report
 from kpack.validate.wheels.manifests import differences
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Headers
-from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel
 
 _OWN_FILES = ("METADATA", "WHEEL", "RECORD", manifest.FILE_NAME)
@@ -34,14 +32,10 @@ def expected_metadata(subject: Subject, gpus: Sequence[str]) -> SplitMetadata | 
         return None
     wheels = [_described(given[project], subject.registry) for project in found.wheels]
     host = subject.sharers[0].metadata
-    extras = subject.wheels.extras
-    switch = extras.switch if _requires_switch(subject) else None
+    require_switch = any(wheel.manifest and wheel.manifest.switch for wheel in given.values())
+    switch = subject.extras.switch if require_switch else None
     templates, version = found.device_requires, found.device_version or host.first("Version")
     return SplitMetadata(host, gpus, wheels, templates, subject.registry, version, switch)
-
-
-def _requires_switch(subject: Subject) -> bool:
-    return any(device.manifest and device.manifest.switch for device in subject.wheels.devices)
 
 
 def _described(device: Wheel, registry: Registry) -> DeviceWheel:
@@ -51,8 +45,8 @@ def _described(device: Wheel, registry: Registry) -> DeviceWheel:
     return DeviceWheel(device.name.project, group, found.keys, found.gpus, found.follows)
 
 
-def check_device_wheels(subject: Subject, report: Report) -> None:
-    found = subject.host_manifest
+def check_device_wheels(subject: Subject) -> None:
+    found, report = subject.host_manifest, subject.report
     if found is None:
         if subject.wheels.devices:
             report.skip("the metadata of device wheels that another splitter wrote")
@@ -78,18 +72,14 @@ def check_device_wheels(subject: Subject, report: Report) -> None:
         if device.manifest.stored_fields != found.stored_fields:
             report.add("manifest", device.name, f"{manifest.FILE_NAME} is not in its host's format")
         report.add_each("manifest", device.name, differences(device.manifest, expected))
-        report.add_each(
-            "metadata", device.name, _metadata_faults(device.wheel, metadata, subject, report)
-        )
+        report.add_each("metadata", device.name, _metadata_faults(device.wheel, metadata, subject))
         report.add_each("metadata", device.name, _file_faults(device, subject))
 
 
 def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> tuple[str, ...]:
     """Correct the manifest's keys: drop those without a file, and add those that have one."""
     registry = subject.registry
-    names = [
-        under_distribution(member.name, subject.wheels.host.name) for member in device.wheel.payload
-    ]
+    names = list(map(subject.name_in_host, device.wheel.payload))
     packs = [processors_of(subject.packs[name]) for name in names if name in subject.packs]
     possible = {key for pack in subject.packs.values() for key in processors_of(pack)}
     needed = set()
@@ -109,9 +99,7 @@ def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> t
     return (*dict.fromkeys(kept), *sorted(needed.difference(found.keys)))
 
 
-def _metadata_faults(
-    device: Wheel, metadata: SplitMetadata, subject: Subject, report: Report
-) -> Iterator[str]:
+def _metadata_faults(device: Wheel, metadata: SplitMetadata, subject: Subject) -> Iterator[str]:
     described, found = _described(device, subject.registry), device.metadata
     inherited = inherited_lines([host.metadata for host in subject.sharers])
     if not subject.has_all_sharers:
@@ -119,7 +107,7 @@ def _metadata_faults(
     if device.manifest and "device_requires" not in device.manifest.stored_fields:
         found = _without_later_requirements(found)
         if found != device.metadata:
-            report.skip("the lines of --device-requires, which format 1 did not record")
+            subject.report.skip("the lines of --device-requires, which format 1 did not record")
     if found != metadata.device_metadata(described, inherited):
         yield "its METADATA is not what kpack writes for this host"
     if device.wheel_file != device_wheel_file(device.name, subject.wheels.host.is_purelib):

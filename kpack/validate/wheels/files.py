@@ -1,41 +1,54 @@
-"""Compare every file outside `.dist-info` with the fat wheel."""
+"""Compare files with the fat wheel's, or with those that kpack writes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from kpack.scan.inventory import Inventory
+from kpack.validate.contents import OwnedMember
 from kpack.validate.report import Report
-from kpack.validate.wheels.additions import added_members
-from kpack.validate.wheels.subject import OwnedMember, Subject
+from kpack.validate.wheels.subject import Subject
 from kpack.wheels.members import Member
-from kpack.wheels.names import under_distribution
 from kpack.wheels.reader import Wheel
 
 
-def check_files(subject: Subject, report: Report) -> None:
+def file_faults(
+    wheel: Wheel, names: Iterable[str], expected: Mapping[str, bytes]
+) -> dict[str, str]:
+    """Compare the members `names` with the files that kpack writes. Return the faults by name."""
+    faults = {}
+    for name in sorted({*names, *expected}):
+        member, content = wheel.members.get(name), expected.get(name)
+        if member is None:
+            faults[name] = f"{name} is missing"
+        elif content is None:
+            faults[name] = f"kpack does not write {name}"
+        elif member.is_link or member.size != len(content) or b"".join(member.chunks()) != content:
+            faults[name] = f"{name} is not as kpack writes it"
+    return faults
+
+
+def check_files(subject: Subject) -> None:
+    """Compare every file outside `.dist-info` with the fat wheel."""
     original = subject.original
     if original is None:
         return
-    host_name = subject.wheels.host.name
-    before = {
-        under_distribution(member.name, host_name): member for member in original.wheel.payload
-    }
+    before = {subject.name_in_host(member): member for member in original.wheel.payload}
     unserved = _unserved_gpus(subject)
     new_names = {old: new for new, old in subject.fat_names.items() if old in before}
     explained = {new_names.get(path, path) for path in before}
     for path, member in before.items():
         readers = _readers(member, original, subject)
         if owned := subject.files.get(new_names.get(path, path)):
-            _compare(member, owned, original, path in subject.readers, report)
+            _compare(member, owned, original, path in subject.readers, subject.report)
             without = [gpu for gpu in unserved[owned.owner] if readers is None or gpu in readers]
             if without:
                 message = f"the extra for {without[0]} does not bring {member.name}"
-                report.add("missing-file", subject.name, message)
+                subject.add("missing-file", message)
         elif not (subject.manifest and subject.manifest.partial and readers == []):
-            report.add("missing-file", subject.name, f"{member.name} is in none of the wheels")
-    explained |= {*subject.pack_names, *subject.support_files, *added_members(subject)}
+            subject.add("missing-file", f"{member.name} is in none of the wheels")
+    explained |= {*subject.pack_files, *subject.loaders, *subject.additions}
     for path, owned in subject.files.items():
         if path not in explained:
-            report.add("changed-file", owned.member.place, "the original does not have it")
+            subject.report.add("changed-file", owned.member.place, "the original does not have it")
 
 
 def _unserved_gpus(subject: Subject) -> Mapping[Inventory[Wheel], Collection[str]]:

@@ -4,47 +4,40 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from packaging.utils import canonicalize_name
-
 from kpack.formats import manifest, variant
 from kpack.formats.manifest import Manifest
+from kpack.release.labels import added_label, label_word
 from kpack.release.metadata import variant_gpus
 from kpack.release.wheel_sets import DEVICE_EXTRA
 from kpack.scan.inventory import Inventory
-from kpack.validate.report import Report
-from kpack.validate.wheels.additions import added_members, check_additions
-from kpack.validate.wheels.device_wheels import expected_metadata
-from kpack.validate.wheels.labels import label_faults
-from kpack.validate.wheels.release_lines import check_release_lines
+from kpack.validate.wheels.extras import check_split_lines
 from kpack.validate.wheels.subject import Subject
 from kpack.wheels.metadata import Field, Headers, extra_in, extra_of, shown
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED
 
 
-def check_host_metadata(subject: Subject, report: Report) -> None:
-    host, original = subject.wheels.host, subject.original
+def check_host_metadata(subject: Subject) -> None:
+    host, original, added = subject.wheels.host, subject.original, None
     if subject.is_copy:
         return
-    check_additions(subject, report)
-    added = None
     if original:
-        report.add_each("metadata", subject.name, _dist_info_faults(subject, original))
-        report.add_each("metadata", subject.name, _lost_lines(original.wheel.metadata, host))
-        report.add_each("metadata", subject.name, label_faults(subject))
+        subject.add_each("metadata", _dist_info_faults(subject, original))
+        subject.add_each("metadata", _lost_lines(original.wheel.metadata, host))
+        subject.add_each("metadata", _label_faults(subject, original.wheel))
         added = _added_fields(original.wheel.metadata, host.metadata)
     if found := subject.host_manifest:
-        _check_split_lines(subject, found, added, report)
-        report.add_each("metadata", subject.name, _variant_file_faults(subject, found))
+        check_split_lines(subject, found, added)
+        subject.add_each("metadata", _variant_file_faults(subject, found))
     elif added:
-        _check_other_lines(subject, added, report)
+        _check_other_lines(subject, added)
 
 
 def _dist_info_faults(subject: Subject, original: Inventory[Wheel]) -> Iterator[str]:
     old, new = (_dist_info_files(wheel) for wheel in (original, subject.host))
     exempt = {"RECORD", "METADATA", manifest.FILE_NAME}
-    exempt |= {name.removeprefix(subject.host.wheel.dist_info) for name in added_members(subject)}
-    if subject.wheels.extras.has_added_variant:
+    exempt |= {name.removeprefix(subject.host.wheel.dist_info) for name in subject.additions}
+    if subject.extras.has_added_variant:
         exempt.add(variant.FILE_NAME)
     if original.wheel.dist_info != subject.host.wheel.dist_info:
         yield f"its {original.wheel.dist_info} has another name"
@@ -91,21 +84,23 @@ def _added_fields(old: Headers, new: Headers) -> list[Field]:
     return list(added.elements())
 
 
-def _check_split_lines(
-    subject: Subject, found: Manifest, added: Sequence[Field] | None, report: Report
-) -> None:
-    """Check the lines that `split` added. Without the fat wheel, `added` is None."""
-    metadata = expected_metadata(subject, found.gpus)
-    if metadata is None:
-        return  # a device wheel is missing, which is reported elsewhere
-    if added is not None:
-        declared = [canonicalize_name(value) for name, value in added if name == "provides-extra"]
-        if sorted(declared) != sorted(found.extras):
-            report.add("extras", subject.name, "its new extras are not those in its manifest")
-    check_release_lines(subject, found, metadata, added, report)
+def _label_faults(subject: Subject, original: Wheel) -> Iterator[str]:
+    """Check that a label from `thin --local-version` names the GPUs. Users pick wheels by it."""
+    before = Headers.parse(original.read_dist_info("METADATA")).first("Version")
+    label = added_label(before, subject.wheels.host.version)
+    if subject.manifest is None or not label:
+        return
+    registry, gpus = subject.registry, set(subject.manifest.gpus)
+    named: dict[str, set[str]] = {}
+    for node in registry.nodes.values():
+        for name in (node.key, *node.aliases):
+            named[label_word(name)] = gpus.intersection(registry.members(node.key))
+    parts = [named.get(part, set()) for part in label.split(".")]
+    if not all(parts) or set[str]().union(*parts) != gpus:
+        yield f"its version's label {label} does not name its GPUs"
 
 
-def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report) -> None:
+def _check_other_lines(subject: Subject, added: Sequence[Field]) -> None:
     """Check the new lines in a wheel that was thinned, merged, or split by another tool."""
     was_thinned = bool(subject.manifest and subject.manifest.sha256)
     # `merge` keeps a device extra only while it requires something.
@@ -114,16 +109,16 @@ def _check_other_lines(subject: Subject, added: Sequence[Field], report: Report)
     for field in added:
         extra = extra_in(field) or ""
         if subject.split:
-            report.skip("the METADATA lines that another splitter added")
+            subject.report.skip("the METADATA lines that another splitter added")
         elif DEVICE_EXTRA.fullmatch(extra) and extra in in_use and not was_thinned:
-            report.skip("what a merged wheel's extras took over from device wheels")
+            subject.report.skip("what a merged wheel's extras took over from device wheels")
         else:
-            report.add("metadata", subject.name, f"METADATA has gained {shown(field)}")
+            subject.add("metadata", f"METADATA has gained {shown(field)}")
 
 
 def _variant_file_faults(subject: Subject, found: Manifest) -> Iterator[str]:
     host = subject.wheels.host
-    if not subject.wheels.extras.has_added_variant:
+    if not subject.extras.has_added_variant:
         is_publishers = subject.original is None or subject.original.wheel.name.variant
         if host.name.variant and not is_publishers:
             yield "it is named as a variant wheel, but has no marker for a device wheel"

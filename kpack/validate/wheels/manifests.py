@@ -5,28 +5,28 @@ from dataclasses import replace
 
 from kpack.formats.manifest import FILE_NAME, Manifest
 from kpack.io.streams import sha256
-from kpack.loaders import LOADERS, by_loader
+from kpack.loaders import LOADERS, loader_of_binary
 from kpack.release.versions import device_version
-from kpack.validate.report import Report
+from kpack.release.wheel_sets import is_among
 from kpack.validate.wheels.subject import Subject
 
 
-def check_host_manifest(subject: Subject, report: Report) -> None:
+def check_host_manifest(subject: Subject) -> None:
     manifest = subject.manifest
     if manifest is None:
         return
     for name in (*manifest.sha256, *manifest.excluded):
         if name not in subject.files:
-            report.add("missing-file", subject.name, f"{name} is in none of the wheels")
+            subject.add("missing-file", f"{name} is in none of the wheels")
     if manifest.source_sha256 and subject.original:
         files = subject.original.wheel.input_files
         if sorted(sha256(file.chunks()).hex() for file in files) != list(manifest.source_sha256):
-            report.skip("the SHA-256 that is recorded for the fat wheel: it is of another file")
+            subject.report.skip(
+                "the SHA-256 that is recorded for the fat wheel: it is of another file"
+            )
     if not subject.is_copy:
         expected = _true_host if manifest.role == "host" else _true_thinned
-        report.add_each(
-            "manifest", subject.name, differences(manifest, expected(subject, manifest))
-        )
+        subject.add_each("manifest", differences(manifest, expected(subject, manifest)))
 
 
 def differences(found: Manifest, expected: Manifest) -> Iterator[str]:
@@ -38,11 +38,14 @@ def differences(found: Manifest, expected: Manifest) -> Iterator[str]:
 def _true_host(subject: Subject, found: Manifest) -> Manifest:
     """Correct `found` where the wheels can tell. The METADATA checks cover its other fields."""
     name = subject.wheels.host.name
-    hashed = {*subject.split, *subject.pack_names, *subject.support_files, *_rewritten(subject)}
-    hashed.update(subject.readers)
+    hashed = {*subject.split, *subject.readers, *subject.pack_files, *subject.loaders}
     # A missing file is reported elsewhere.
-    hashed.update(listed for listed in found.sha256 if listed not in subject.files)
-    expected = replace(
+    hashed.update(_rewritten(subject), found.sha256.keys() - subject.files.keys())
+    is_auto = found.default == "auto"
+    has_switch = found.default != "none" and found.conventions.default_by != "pins"
+    own_version = device_version(name) if name.build else ""
+    loaders = [loader_of_binary(binary).name for binary in subject.split.values()] or list(LOADERS)
+    return replace(
         found,
         gpus=_true_gpus(subject, found),
         sha256={listed: found.sha256.get(listed, "") for listed in hashed},
@@ -51,29 +54,17 @@ def _true_host(subject: Subject, found: Manifest) -> Manifest:
         follows=(),
         never_served=(),
         fat_wheel="",
-    )
-    is_auto = found.default == "auto"
-    has_switch = found.default != "none" and found.conventions.default_by != "pins"
-    is_sharer = {str(name), str(name.without_variant())}.intersection(found.shared_by)
-    own_version = device_version(name) if name.build else ""
-    return replace(
-        expected,
         device_version=found.device_version if found.hosts_differ else own_version,
         tag=name.tag,
         release_tags=tuple(sorted({*found.release_tags, name.tag})),
-        shared_by=found.shared_by if is_sharer else (),
+        shared_by=found.shared_by if is_among(subject.wheels.host, found.shared_by) else (),
         auto=found.auto if is_auto and not has_switch else "",
         auto_sha256=found.auto_sha256 if is_auto else "",
         switch=(found.switch or "missing") if has_switch else "",
         switch_base=found.switch_base if has_switch else "",
         switch_sets=found.switch_sets if has_switch else (),
-        loader=_true_loader(subject, found),
+        loader=found.loader if found.loader in loaders else loaders[0],
     )
-
-
-def _true_loader(subject: Subject, found: Manifest) -> str:
-    names = [loader.name for loader in by_loader(subject.split)] or list(LOADERS)
-    return found.loader if found.loader in names else names[0]
 
 
 def _true_thinned(subject: Subject, found: Manifest) -> Manifest:

@@ -1,100 +1,78 @@
 """One host and its device wheels, read for `verify`."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
 
-from kpack.binary.fatbin import FatBinary
 from kpack.errors import KpackError
-from kpack.formats.manifest import Manifest
+from kpack.formats import bundle_pack
+from kpack.formats.pack_faults import pack_faults
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
+from kpack.io.scratch import Scratch
 from kpack.io.session import Session
-from kpack.loaders import loader_of_pack, read_pack
+from kpack.loaders import read_pack
 from kpack.loaders.interface import Pack
-from kpack.loaders.lookup import pack_content, pack_targets, support_files
-from kpack.loaders.native.additions import HostLinks, is_addition
-from kpack.loaders.native.readers import LinkedReader, fat_names, linked_readers
+from kpack.loaders.lookup import pack_content, pack_targets
 from kpack.release.wheel_sets import WheelSet
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_invalid_targets
-from kpack.scan.wheel import scan_wheel
 from kpack.validate.comparison import damaged_pack
+from kpack.validate.contents import Contents, OwnedMember
 from kpack.validate.report import Report
 from kpack.wheels.members import Member
-from kpack.wheels.names import under_distribution
+from kpack.wheels.names import escaped, installed_path
 from kpack.wheels.reader import Wheel
 
 
-class OwnedMember(NamedTuple):
-    owner: Inventory[Wheel]
-    member: Member
+class Subject(Contents):
+    """What the passes of `verify` examine, and where they report.
 
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Subject:
-    """What the passes of `verify` examine.
+    Args:
+        hosts: All hosts that were given, by file name.
 
     Attributes:
-        wheels: The host, and those of its device wheels that were given.
-        inventories: The inventories of those wheels, the host's first.
         original: The fat wheel's inventory, if it was given.
+        is_copy: Whether the host has exactly the fat wheel's files.
         sharers: The given hosts that use these device wheels, this one included, sorted by name.
-        split: The host's own split libraries.
-        readers: The host's libraries whose database has moved.
-        pack_names: The members that the markers point to, named as they would be in the host.
+        pack_files: The members that the markers point to.
         packs: The packs among those members that could be read.
     """
 
-    wheels: WheelSet
-    inventories: Sequence[Inventory[Wheel]]
-    original: Inventory[Wheel] | None
-    sharers: Sequence[Wheel]
-    split: Mapping[str, FatBinary]
-    readers: Mapping[str, LinkedReader]
-    pack_names: frozenset[str]
-    packs: Mapping[str, Pack]
-
-    @property
-    def host(self) -> Inventory[Wheel]:
-        return self.inventories[0]
-
-    @property
-    def name(self) -> str:
-        return self.host.name
-
-    @property
-    def registry(self) -> Registry:
-        return self.host.registry
-
-    @property
-    def manifest(self) -> Manifest | None:
-        return self.host.manifest
-
-    @property
-    def host_manifest(self) -> Manifest | None:
-        """The manifest, if kpack split the host."""
-        return self.manifest if self.manifest and self.manifest.role == "host" else None
-
-    @cached_property
-    def is_copy(self) -> bool:
-        """Whether the host has exactly the fat wheel's files."""
-        return self.original is not None and self.original.sha256 == self.host.sha256
-
-    @property
-    def has_all_sharers(self) -> bool:
-        return self.manifest is None or len(self.sharers) >= len(self.manifest.shared_by)
-
-    @cached_property
-    def files(self) -> dict[str, OwnedMember]:
-        """Every file outside `.dist-info`, by the name that it would have in the host."""
-        files: dict[str, OwnedMember] = {}
+    def __init__(
+        self,
+        wheels: WheelSet,
+        original: Inventory[Wheel] | None,
+        hosts: Mapping[str, Wheel],
+        registry: Registry,
+        session: Session,
+        report: Report,
+    ) -> None:
+        super().__init__(wheels, registry, session)
+        self.name, self.original, self.report = self.host.name, original, report
+        self._refuse_unknown_gpus()
+        self.is_copy = original is not None and original.sha256 == self.host.sha256
+        shared_by = self.manifest.shared_by if self.manifest else ()
+        self.sharers = [hosts[name] for name in shared_by if name in hosts] or [wheels.host]
+        self.has_all_sharers = len(self.sharers) >= len(shared_by)
+        if self.manifest is None:
+            for name in filter(self._is_vendored, list(self.split)):
+                del self.split[name]
+        if self.is_copy or not self.host_manifest:
+            self.additions = set()
+        self.pack_files: dict[str, OwnedMember] = {}
+        self.packs: dict[str, Pack] = {}
         for inventory in self.inventories:
-            for member in inventory.wheel.payload:
-                name = under_distribution(member.name, self.wheels.host.name)
-                files.setdefault(name, OwnedMember(inventory, member))
-        return files
+            with inventory.wheel.held():
+                for name, member in self.pack_members(inventory.wheel).items():
+                    self.pack_files[name] = OwnedMember(inventory, member)
+                    self._open_pack(name, member, session.scratch)
+
+    def add(self, kind: str, message: str) -> None:
+        """Report a finding about the host."""
+        self.report.add(kind, self.name, message)
+
+    def add_each(self, kind: str, faults: Iterable[str]) -> None:
+        self.report.add_each(kind, self.name, faults)
 
     @cached_property
     def targets(self) -> set[TargetId]:
@@ -114,104 +92,48 @@ class Subject:
             gpus.update(self.original.gpus)
         return self.registry.ordered(gpus)
 
-    @cached_property
-    def support_files(self) -> set[str]:
-        """The members that the split added to the host, for its libraries' loader."""
-        return support_files(self.split) | self.links.loaders.keys()
-
-    @cached_property
-    def links(self) -> HostLinks:
-        return HostLinks.of(self.split, self.readers)
-
-    @cached_property
-    def fat_names(self) -> dict[str, str]:
-        """The old name of each of `files` that is in a moved database."""
-        own = (name for name in self.files if not is_addition(name, self.wheels.host))
-        return fat_names(own, self.links.readers.values())
-
     def installed_for(self, gpu: str) -> list[Inventory[Wheel]]:
         """Return the wheels that the extra for `gpu` installs, the host first."""
-        brought = self.wheels.extras.needed_by(gpu)
-        devices = [
-            device for device in self.inventories[1:] if device.wheel.name.project in brought
-        ]
-        return [self.host, *devices]
+        brought, (host, *devices) = self.extras.needed_by(gpu), self.inventories
+        return [host, *(device for device in devices if device.wheel.name.project in brought)]
 
+    def packs_in(self, installed: Collection[Inventory[Wheel]]) -> dict[str, Pack]:
+        """Return the packs of the wheels `installed`, by their paths below site-packages."""
+        own = (name for name in self.packs if self.pack_files[name].owner in installed)
+        return {installed_path(name) or name: self.packs[name] for name in own}
 
-def sharers_by_host(sets: Iterable[WheelSet]) -> dict[Wheel, list[Wheel]]:
-    """Work out `Subject.sharers` for each host."""
-    hosts = [wheels.host for wheels in sets]
-    by_name = {str(host.name): host for host in hosts}
-    sharers = {}
-    for host in hosts:
-        names = host.manifest.shared_by if host.manifest else ()
-        sharers[host] = [by_name[name] for name in names if name in by_name] or [host]
-    return sharers
+    @cached_property
+    def all_packs(self) -> dict[str, Pack]:
+        return self.packs_in(self.inventories)
 
+    def _refuse_unknown_gpus(self) -> None:
+        for inventory in filter(None, (self.host, self.original)):
+            refuse_invalid_targets(inventory)
+        for wheel in self.wheels.all:
+            for gpu in wheel.manifest.gpus if wheel.manifest else ():
+                if gpu not in self.registry.gpus:
+                    advice = "pass the --registry that it was made with"
+                    raise KpackError(f"{wheel.path.name} is for {gpu}: {advice}")
 
-def read_subject(
-    wheels: WheelSet,
-    original: Inventory[Wheel] | None,
-    sharers: Sequence[Wheel],
-    registry: Registry,
-    session: Session,
-    report: Report,
-) -> Subject:
-    """Scan the wheels, and open their packs. What is wrong with a pack goes into `report`."""
-    inventories = [
-        scan_wheel(wheel, registry, session, excluded=wheels.excluded) for wheel in wheels.all
-    ]
-    host = inventories[0]
-    for inventory in filter(None, (host, original)):
-        refuse_invalid_targets(inventory)
-    for wheel in wheels.all:
-        _refuse_unknown_gpus(wheel, registry)
-    split = {name: host.binaries[name] for name in wheels.own_split_libraries(host)}
-    if original and not wheels.host.manifest:
-        # A merged wheel has no manifest that would tell a vendored library from its own.
-        vendored = [name for name in split if original.sha256.get(name) == host.sha256[name]]
-        split = {name: binary for name, binary in split.items() if name not in vendored}
-    elif not wheels.host.manifest and host.fat_libraries and not wheels.extras.projects:
-        split = {}
-    names, packs = set(), {}
-    for wheel in wheels.all:
-        with wheel.held():
-            for name in wheels.packs_in(wheel, split):
-                in_host = under_distribution(name, wheels.host.name)
-                names.add(in_host)
-                if pack := _open_pack(wheel.members[name], wheels.host, session, report):
-                    packs[in_host] = pack
-    return Subject(
-        wheels=wheels,
-        inventories=inventories,
-        original=original,
-        sharers=sharers,
-        split=split,
-        readers=linked_readers(host, session.scratch),
-        pack_names=frozenset(names),
-        packs=packs,
-    )
+    def _is_vendored(self, name: str) -> bool:
+        """Whether the fat wheel had this split library. A merged wheel has no manifest to tell."""
+        if self.original:
+            return self.original.sha256.get(name) == self.host.sha256[name]
+        return bool(self.host.fat_libraries) and not self.extras.projects
 
-
-def _refuse_unknown_gpus(wheel: Wheel, registry: Registry) -> None:
-    if wheel.manifest is None:
-        return
-    for gpu in wheel.manifest.gpus:
-        if gpu not in registry.gpus:
-            raise KpackError(
-                f"{wheel.path.name} is for {gpu}: pass the --registry that it was made with"
-            )
-
-
-def _open_pack(member: Member, host: Wheel, session: Session, report: Report) -> Pack | None:
-    try:
-        content = pack_content(member, session.scratch)
-        pack = read_pack(content, member.place)
-    except KpackError as error:
-        report.findings.append(damaged_pack(member.place, error))
-        return None
-    # Another splitter's packs only have to be readable by the loader.
-    if host.manifest:
-        faults = loader_of_pack(content).pack_faults(content, pack, host.name.project)
-        report.add_each("damaged-pack", member.place, faults)
-    return pack
+    def _open_pack(self, name: str, member: Member, scratch: Scratch) -> None:
+        try:
+            content = pack_content(member, scratch)
+            pack = self.packs[name] = read_pack(content, member.place)
+        except KpackError as error:
+            self.report.findings.append(damaged_pack(member.place, error))
+            return
+        if self.manifest is None:
+            return  # another splitter's packs only have to be readable by the loader
+        if isinstance(pack, bundle_pack.BundlePack):
+            faults = list(bundle_pack.pack_faults(content, pack))
+        else:
+            faults = list(pack_faults(content, pack))
+            if pack.group_name != escaped(self.wheels.host.name.project):
+                faults.append(f"its group name is '{pack.group_name}'")
+        self.report.add_each("damaged-pack", member.place, faults)
