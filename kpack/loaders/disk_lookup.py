@@ -1,7 +1,7 @@
 """Find the code that a GPU gets from installed libraries, reading their packs from disk."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
@@ -40,36 +40,41 @@ class DiskLookup:
         self.packs: dict[str, Pack] = {}
         self.errors: dict[str, KpackError] = {}
         self._sys_path = cache(sys_path)
-        self._runtime = cache(lambda name: self._model(name, os.environ))
-        self._plain_runtime = cache(lambda name: self._model(name, {}))
+        self._runtime = cache(self._model)
         self._pack_places = cache(self._list_pack_places)
 
-    def _model(self, name: str, environment: Mapping[str, str]) -> RuntimeModel:
+    def _model(self, name: str, variables: bool) -> RuntimeModel:
         def open_pack(path: str) -> Pack | None:
             return self.open_pack(self.locate_pack(name, path))
 
-        return RuntimeModel(self._registry, open_pack, environment)
+        return RuntimeModel(self._registry, open_pack, os.environ if variables else {})
 
     def devices(self, gpu: str) -> list[TargetId]:
         """Return `gpu` in each of its feature modes."""
         return modes(gpu, self._registry.nodes[gpu].features)
 
-    def codes(self, name: str, device: TargetId) -> list[Code | None]:
-        """Return the code that `device` gets from each wrapper of the library `name`."""
-        return self._load(self._runtime(name), name, self.real_folder(name), device)
+    def codes(
+        self, name: str, device: TargetId, variables: bool = True, links: bool = True
+    ) -> list[Code | None]:
+        """Return the code that `device` gets from each wrapper of the library `name`.
+
+        To find the cause of a fault, the loader can be made to ignore its environment `variables`,
+        or not to resolve `links` to the library.
+        """
+        folder = self.real_folder(name) if links else self.apparent_folder(name)
+        runtime = self._runtime(name, variables)
+        return [runtime.load(wrapper, folder, device) for wrapper in self._binaries[name].wrappers]
 
     def codes_without_variables(self, name: str, device: TargetId) -> list[Code | None]:
-        """Return what `codes` would if none of the loader's environment variables were set."""
-        return self._load(self._plain_runtime(name), name, self.real_folder(name), device)
+        return self.codes(name, device, variables=False)
 
     def codes_without_links(self, name: str, device: TargetId) -> list[Code | None]:
-        """Return what `codes` would if the loader did not resolve symlinks to the library."""
-        return self._load(self._runtime(name), name, self.apparent_folder(name), device)
+        return self.codes(name, device, links=False)
 
     def found(self, name: str, device: TargetId) -> list[FoundCode]:
         """Return the code objects that `device` gets from the library `name`, with targets."""
         folder, wrappers = self.real_folder(name), self._binaries[name].wrappers
-        runtime = self._runtime(name)
+        runtime = self._runtime(name, True)
         return [code for wrapper in wrappers if (code := runtime.find(wrapper, folder, device))]
 
     def was_built_for(self, name: str, gpu: str) -> bool:
@@ -85,7 +90,7 @@ class DiskLookup:
         paths = []
         for marker in self._binaries[name].markers:
             for device in self.devices(gpu):
-                paths += self._runtime(name).paths_tried(marker, folder, device)
+                paths += self._runtime(name, True).paths_tried(marker, folder, device)
         return list(dict.fromkeys(paths))
 
     def real_folder(self, name: str) -> str:
@@ -130,11 +135,6 @@ class DiskLookup:
             except KpackError as error:
                 self.errors[path] = error
         return self.packs.get(path)
-
-    def _load(
-        self, runtime: RuntimeModel, name: str, folder: str, device: TargetId
-    ) -> list[Code | None]:
-        return [runtime.load(wrapper, folder, device) for wrapper in self._binaries[name].wrappers]
 
 
 def _intact_pack(content: Data, path: str) -> Pack:

@@ -184,7 +184,7 @@ class Loader(ABC):
     oldest_runtime: ClassVar[str | None] = None
 
     @abstractmethod
-    def splitter(self, request: SplitRequest, writer: Writer) -> Splitter:
+    def splitter(self, request: SplitRequest, writer: object = None) -> Splitter:
         """Create the splitter for one wheel."""
 
     @abstractmethod

@@ -32,7 +32,7 @@ class NativeLoader(Loader):
     name = "kpack"
     pack_magic = bundle_pack.MAGIC
 
-    def splitter(self, request: SplitRequest, writer: Writer) -> Splitter:
+    def splitter(self, request: SplitRequest, writer: object = None) -> Splitter:
         return NativeSplitter(request)
 
     def write_packs(

@@ -31,7 +31,7 @@ class RocmLoader(Loader):
     is_part_of_runtime = True
     oldest_runtime = FIRST_WITH_PACKS
 
-    def splitter(self, request: SplitRequest, writer: Writer) -> Splitter:
+    def splitter(self, request: SplitRequest, writer: object = None) -> Splitter:
         return RocmSplitter(request)
 
     def write_packs(
@@ -42,17 +42,24 @@ class RocmLoader(Loader):
     def runtime_warnings(
         self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data]
     ) -> list[Notice]:
-        messages = []
-        for name, runtime in runtimes.items():
-            if lacks_pack_loader(runtime):
-                lack = f"it lacks the pack loader of {self.oldest_runtime} and later"
-                messages.append(f"{name}: {lack}, so no kernel would load")
-        linking: dict[str | None, list[str]] = {}
-        for name, binary in binaries.items():
-            major = linked_major(binary.image)
-            if major is not None and major <= _LAST_MAJOR_WITHOUT_PACKS:
-                linking.setdefault(linked_runtime(binary.image), []).append(name)
-        for linked, names in linking.items():
-            outcome = f"so {some_of(names)} will crash at the first launch in AMD's format"
-            messages.append(f"{linked} never reads kernel packs, {outcome}")
-        return [notice("old-runtime", f"{message}. {_OTHER_WAY}") for message in messages]
+        return runtime_warnings(binaries, runtimes)
+
+
+def runtime_warnings(
+    binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data]
+) -> list[Notice]:
+    """Warn if a runtime that `binaries` link, or one of `runtimes`, cannot read AMD's packs."""
+    messages = []
+    for name, runtime in runtimes.items():
+        if lacks_pack_loader(runtime):
+            lack = f"it lacks the pack loader of {FIRST_WITH_PACKS} and later"
+            messages.append(f"{name}: {lack}, so no kernel would load")
+    linking: dict[str | None, list[str]] = {}
+    for name, binary in binaries.items():
+        major = linked_major(binary.image)
+        if major is not None and major <= _LAST_MAJOR_WITHOUT_PACKS:
+            linking.setdefault(linked_runtime(binary.image), []).append(name)
+    for linked, names in linking.items():
+        outcome = f"so {some_of(names)} will crash at the first launch in AMD's format"
+        messages.append(f"{linked} never reads kernel packs, {outcome}")
+    return [notice("old-runtime", f"{message}. {_OTHER_WAY}") for message in messages]

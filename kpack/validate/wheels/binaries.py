@@ -8,9 +8,10 @@ from kpack.binary.second_parser import disagreements
 from kpack.diagnostics.notices import about
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database
-from kpack.loaders import LOADERS, needing_runtime_support
+from kpack.loaders import needing_runtime_support
 from kpack.loaders.lookup import pack_targets
 from kpack.loaders.native.undoing import detached
+from kpack.loaders.rocm import runtime_warnings
 from kpack.proofs.accounting.changes import unexplained_changes
 from kpack.validate import gpu_warnings
 from kpack.validate.wheels.links import marker_faults
@@ -57,7 +58,7 @@ def warn_of_gpu_code(subject: Subject) -> None:
     host, notices = subject.host, []
     gpus = subject.manifest.gpus if subject.manifest else subject.gpus
     if in_amds_format := needing_runtime_support(subject.split):
-        notices += LOADERS["rocm"].runtime_warnings(in_amds_format, host.runtimes)
+        notices += runtime_warnings(in_amds_format, host.runtimes)
     vendored = {name: binary for name, binary in host.binaries.items() if name not in subject.split}
     notices += gpu_warnings.vendored_split_libraries(replace(host, binaries=vendored))
 
