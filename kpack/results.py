@@ -98,6 +98,7 @@ class Layout:
         too_large: The groups that did not fit the size limit.
         packs: For each GPU or generic target with code, the key of its pack.
         wheels: For each device project, by the end of its name, the keys whose files it holds.
+        sharing_tags: The tags of the hosts that use device wheels for every Python.
     """
 
     gpus: tuple[str, ...] = ()
@@ -106,6 +107,7 @@ class Layout:
     too_large: tuple[str, ...] = ()
     packs: Mapping[str, str] = field(default_factory=dict)
     wheels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    sharing_tags: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
