@@ -12,8 +12,7 @@ from kpack.diagnostics.notices import Notice, notice
 from kpack.formats.marker import pack_paths
 from kpack.gpus.databases import TensileGap, is_tensile_file, tensile_gaps
 from kpack.gpus.target_id import SPIRV, TargetId
-from kpack.loaders import loader_of
-from kpack.loaders.lookup import packs_sought, search_folder
+from kpack.loaders.lookup import packs_sought, search_folder, was_built_for
 from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.scan.coverage import offers
 from kpack.scan.inventory import Inventory
@@ -172,8 +171,7 @@ def _is_by_design(gap: TensileGap, inventory: Inventory[object]) -> bool:
         is_shipped = any(map(rule.is_reader, inventory.files))
         return is_shipped and registry.nodes[gap.gpu].generic in _WITHOUT_MATRIX_UNITS
     built_for = registry.gpus_running(t for name in own for t in inventory.target_counts[name])
-    markers = [marker for name in own for marker in inventory.libraries[name].markers]
-    in_packs = any(loader_of(marker).was_built_for(marker, gap.gpu) for marker in markers)
+    in_packs = any(was_built_for(inventory.libraries[name], gap.gpu) for name in own)
     return not in_packs and gap.gpu not in built_for
 
 

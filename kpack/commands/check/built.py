@@ -10,7 +10,7 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.data import Data, FileAt
 from kpack.io.session import Resources
-from kpack.loaders import LOADERS, read_pack
+from kpack.loaders import PACK_MAGICS, read_pack
 from kpack.loaders.interface import Pack
 from kpack.loaders.lookup import pack_content, pack_targets
 from kpack.scan.coverage import gpus_with_code
@@ -84,8 +84,7 @@ def _scan(path: Path, registry: Registry) -> Iterator[tuple[Inventory[object], d
 
 def _packs(contents: Mapping[str, Data]) -> dict[str, Pack]:
     """Read the packs among files that are named like packs."""
-    magics = tuple(loader.pack_magic for loader in LOADERS.values())
-    packs = {place: data for place, data in contents.items() if data.head(8).startswith(magics)}
+    packs = {name: data for name, data in contents.items() if data.head(8).startswith(PACK_MAGICS)}
     return {place: read_pack(data, place) for place, data in packs.items()}
 
 

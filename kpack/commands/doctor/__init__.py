@@ -3,15 +3,14 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from kpack.commands.doctor.coverage import check_coverage, gpus_to_examine
+from kpack.commands.doctor.coverage import check_kernels, gpus_to_examine
 from kpack.commands.doctor.databases import Databases
 from kpack.commands.doctor.device_wheels import check_device_wheels, warn_of_leftovers
 from kpack.commands.doctor.files import check_files, check_finished, check_joins, check_metadata
 from kpack.commands.doctor.frameworks import check_for_rocm_code
-from kpack.commands.doctor.hip import check_entry_ids, check_hip_runtime, check_loader_variables
-from kpack.commands.doctor.kernels import check_kernels, check_pack_paths
-from kpack.commands.doctor.machine import Machine, check_gpus_together, read_machine
-from kpack.commands.doctor.overrides import Overrides
+from kpack.commands.doctor.hip import check_entry_ids, check_gpus_together, check_hip_runtime
+from kpack.commands.doctor.machine import Machine, read_machine
+from kpack.commands.doctor.overrides import judge_overrides, kernels_under_overrides
 from kpack.commands.doctor.subjects import Subject, find_subjects, usual_environment
 from kpack.commands.doctor.system import System, describe_system
 from kpack.diagnostics.gate import Gate
@@ -19,8 +18,8 @@ from kpack.errors import os_errors_explained
 from kpack.gpus.lists import TargetList
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.workers import Workers
-from kpack.loaders.disk_lookup import DiskLookup
 from kpack.results import StrPath, Verdict
+from kpack.scan.coverage import Kernels
 from kpack.scan.hip_runtimes import RuntimeSearch
 from kpack.validate.report import Report
 from kpack.wheels.installed import real_prefix
@@ -63,11 +62,11 @@ def doctor(
     found = find_subjects(prefix, places, known, report)
     machine = read_machine(gpus, known, report)
     runtimes = RuntimeSearch([subject.inventory for subject in found])
-    overrides = Overrides(machine, known)
+    kernels: set[Kernels] = set()
     with Workers(jobs) as workers:
         for subject in found:
-            _examine(subject, machine, runtimes, overrides, workers, report)
-    overrides.judge(report)
+            kernels |= _examine(subject, machine, runtimes, workers)
+    judge_overrides(kernels, machine, report)
     check_joins(found, report)
     check_for_rocm_code(found, ", ".join(map(str, filter(None, [prefix, *places]))), report)
     _close_report(found, report)
@@ -76,35 +75,28 @@ def doctor(
 
 
 def _examine(
-    subject: Subject,
-    machine: Machine,
-    runtimes: RuntimeSearch,
-    overrides: Overrides,
-    workers: Workers,
-    report: Report,
-) -> None:
-    """Run the checks in order. Each skips the GPUs whose problem an earlier one has reported."""
-    if subject.has_gpu_code and not check_finished(subject, report):
-        return
-    if not check_metadata(subject, workers, report):
-        return
-    lookups = DiskLookup(subject.inventory, subject.search_path)
+    subject: Subject, machine: Machine, runtimes: RuntimeSearch, workers: Workers
+) -> set[Kernels]:
+    """Run the checks in order. Each skips the GPUs whose problem an earlier one has reported.
+
+    Return the subject's kernels, unless it is damaged, for `judge_overrides`.
+    """
+    if not (check_finished(subject) and check_metadata(subject, workers)):
+        return set()
     gpus = gpus_to_examine(subject, machine)
-    gpus = check_device_wheels(subject, gpus, report)
-    warn_of_leftovers(subject, report)
-    check_loader_variables(subject, report)
-    check_hip_runtime(subject, runtimes, report)
+    gpus = check_device_wheels(subject, gpus)
+    warn_of_leftovers(subject)
+    check_hip_runtime(subject, runtimes)
     databases = Databases(subject)
-    databases.warn_of_unread_files(report)
-    if not check_files(subject, gpus, lookups, databases, workers, report):
-        return
-    gpus = check_pack_paths(subject, gpus, lookups, report)
-    gpus = check_coverage(subject, gpus, machine, lookups, report)
-    check_kernels(subject, gpus, lookups, report)
-    check_entry_ids(subject, gpus, lookups, runtimes, report)
-    overrides.add(subject, lookups, databases)
-    databases.check(gpus, report)
-    check_gpus_together(subject, machine, lookups, runtimes, report)
+    databases.warn_of_unread_files()
+    if not check_files(subject, gpus, databases, workers):
+        subject.report.skip(f"the kernel lookups of {subject.name}")
+        return set()
+    gpus = check_kernels(subject, gpus, machine)
+    check_entry_ids(subject, gpus, runtimes)
+    databases.check(gpus)
+    check_gpus_together(subject, machine, runtimes)
+    return kernels_under_overrides(subject, databases, machine)
 
 
 def _close_report(subjects: Sequence[Subject], report: Report) -> None:

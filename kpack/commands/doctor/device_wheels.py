@@ -2,42 +2,37 @@
 
 from collections.abc import Sequence
 
-from kpack.commands.doctor import advice
+from kpack.commands.doctor.advice import label
 from kpack.commands.doctor.subjects import Subject
 from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
-from kpack.validate.report import Report
 from kpack.wheels.installed import Package
 
 
-def check_device_wheels(subject: Subject, gpus: Sequence[str], report: Report) -> list[str]:
+def check_device_wheels(subject: Subject, gpus: Sequence[str]) -> list[str]:
     """Report each GPU that lacks a device wheel of the host's own build, and return the others."""
-    host, device_wheels = subject.package, subject.device_wheels
-    if host is None:
-        return list(gpus)
-    installed = {device.project for device in device_wheels.current}
+    installed = {device.project for device in subject.devices}
     supplied = []
     for gpu in gpus:
-        missing = sorted(device_wheels.extras.needed_by(gpu) - installed)
+        missing = sorted(subject.extras.needed_by(gpu) - installed)
         if not missing or subject.was_made_without(gpu):
             supplied.append(gpu)
             continue
         stale = []
-        for device in device_wheels.stale:
-            if device.project in missing or _serves(device, gpu, subject.inventory.registry):
+        for device in subject.stale:
+            if device.project in missing or _serves(device, gpu, subject.registry):
                 stale.append(device)
         if stale:
-            _report_stale(subject, host, gpu, gpus, stale, report)
+            _report_stale(subject, gpu, gpus, stale)
         elif misplaced := [device for device in subject.misplaced if device.project in missing]:
             message = (
-                f"{gpu} needs {misplaced[0].name} beside the host, in {host.site}, since its files"
-                f" are not found in {misplaced[0].site}; install both in one folder"
+                f"{gpu} needs {misplaced[0].name} beside the host, in {subject.inventory.folder},"
+                f" since its files are not found in {misplaced[0].site}; install both in one folder"
             )
-            report.add("missing-pack", subject.name, message)
+            subject.fail("missing-pack", message)
         else:
-            mend = advice.install(subject, gpu, gpus)
-            message = f"{gpu} needs {', '.join(missing)}{_switch_cause(subject, gpu)}; {mend}"
-            report.add("missing-pack", subject.name, message)
+            fact = f"{gpu} needs {', '.join(missing)}{_switch_cause(subject, gpu)}"
+            subject.fail("missing-pack", f"{fact}; {subject.advice.install(gpu, gpus)}")
     return supplied
 
 
@@ -48,50 +43,43 @@ def _serves(device: Package, gpu: str, registry: Registry) -> bool:
     return any(gpu in database.gpus for database in databases.values())
 
 
-def _report_stale(
-    subject: Subject,
-    host: Package,
-    gpu: str,
-    gpus: Sequence[str],
-    stale: Sequence[Package],
-    report: Report,
-) -> None:
-    device_wheels = subject.device_wheels
-    needed = device_wheels.extras.needed_by(gpu)
-    version = device_wheels.extras.device_version
+def _report_stale(subject: Subject, gpu: str, gpus: Sequence[str], stale: list[Package]) -> None:
+    advice, needed = subject.advice, subject.extras.needed_by(gpu)
+    version = subject.extras.device_version
     is_upgrade = any(device.version != version for device in stale)
     if is_upgrade:
-        cause = f"it is from another release than {advice.label(host)}: an upgrade without the"
+        cause = f"it is from another release than {label(advice.host)}: an upgrade without the"
         cause += " extra leaves the old device wheels in place"
     else:
-        cause = f"it is from another build than {advice.label(host)}"
-    absent = needed - {device.project for device in (*stale, *device_wheels.current)}
+        cause = f"it is from another build than {label(advice.host)}"
+    absent = needed - {device.project for device in (*stale, *subject.devices)}
     if not (is_upgrade or absent) and all(device.project in needed for device in stale):
-        mend = advice.reinstall(subject, stale)
+        mend = advice.reinstall(stale)
     else:
         # pip replaces a wheel that has the same name and a new version. Uninstall the others first:
         # doing so afterwards would delete the database files that they share with the new wheels.
         leaving = [d for d in stale if d.project not in needed or d.version == version]
-        mend = advice.install(subject, gpu, gpus, after_removing=leaving)
+        mend = advice.install(gpu, gpus, after_removing=leaving)
     for device in stale:
-        report.add("other-build", advice.label(device), f"{cause}; {mend}")
+        subject.report.add("other-build", label(device), f"{cause}; {mend}")
 
 
 def _switch_cause(subject: Subject, gpu: str) -> str:
     """Return a clause that says why the switch did not install `gpu`'s wheels, if that is known."""
-    device_wheels = subject.device_wheels
-    switch, expected = device_wheels.switch, device_wheels.extras.switch
+    manifest, expected = subject.manifest, subject.extras.switch
+    project = manifest and (manifest.switch or manifest.auto)
+    switch = next((other for other in subject.site.packages if other.project == project), None)
     if switch is None or switch.manifest is None:
         return ""
     if expected and switch.version in expected.narrowed:
         return (
-            f", but {advice.label(switch)} brings only the wheels for"
+            f", but {label(switch)} brings only the wheels for"
             f" {expected.narrowed[switch.version]}: an extra or a lock file chose that version, or"
             " the installer could not get one of the default's device wheels"
         )
-    if expected and switch.version == expected.empty and not device_wheels.current:
+    if expected and switch.version == expected.empty and not subject.devices:
         return (
-            f", but {advice.label(switch)} brings none: an installer falls back on that version"
+            f", but {label(switch)} brings none: an installer falls back on that version"
             " when it cannot install one of the default's device wheels"
         )
     if switch.manifest.role != "auto" or gpu in switch.manifest.gpus:
@@ -102,34 +90,25 @@ def _switch_cause(subject: Subject, gpu: str) -> str:
     )
 
 
-def warn_of_leftovers(subject: Subject, report: Report) -> None:
+def warn_of_leftovers(subject: Subject) -> None:
     """Warn of each device wheel of another build that no finding has named."""
-    host = subject.package
-    if host is None:
-        return
-    named = {finding.place for finding in report.findings} if subject.device_wheels.stale else set()
-    for device in subject.device_wheels.stale:
-        if advice.label(device) in named:
+    for device in subject.stale:
+        if any(finding.place == label(device) for finding in subject.report.findings):
             continue
-        message = f"{advice.label(device)} is left from another build than {advice.label(host)}"
+        message = f"{label(device)} is left from another build than {label(subject.advice.host)}"
         if _sharing_files(subject, device):
             message += ", and uninstalling it alone would delete files that are now in use"
-        report.warn("leftover-wheel", f"{message}; {removal_advice(subject, device)}")
+        subject.report.warn("leftover-wheel", f"{message}; {removal_advice(subject, device)}")
 
 
 def removal_advice(subject: Subject, stale: Package) -> str:
     """Say how to remove a stale device wheel without losing the files that it shares."""
-    owners = _sharing_files(subject, stale)
-    if not owners or subject.package is None:
-        return advice.uninstall(subject, stale)
-    return advice.reinstall(subject, owners, after_removing=[stale])
+    if owners := _sharing_files(subject, stale):
+        return subject.advice.reinstall(owners, after_removing=[stale])
+    return subject.advice.uninstall(stale)
 
 
 def _sharing_files(subject: Subject, stale: Package) -> list[Package]:
     """Return the packages, among the host and its device wheels, that share a file with `stale`."""
-    paths = {row.path for row in stale.rows}
-    owners = []
-    for package in (subject.package, *subject.device_wheels.current):
-        if package and any(row.path in paths for row in package.rows):
-            owners.append(package)
-    return owners
+    packages = filter(None, (subject.package, *subject.devices))
+    return [package for package in packages if package.rows_by_path.keys() & stale.rows_by_path]

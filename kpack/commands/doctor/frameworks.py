@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
 
-from kpack.commands.doctor import advice
+from kpack.commands.doctor.advice import label
 from kpack.commands.doctor.subjects import Subject
 from kpack.validate.report import Report
 
@@ -24,9 +24,9 @@ def check_for_rocm_code(subjects: Sequence[Subject], place: str, report: Report)
             fact = "it has no ROCm code, so it is a build for CUDA or the CPU"
             if all(map(_goes_with_pytorch, with_code)):
                 remedy = "install a ROCm build, from PyTorch's index or AMD's"
-                report.add("no-rocm", advice.label(package), f"{fact}; {remedy}")
+                report.add("no-rocm", label(package), f"{fact}; {remedy}")
                 return
-            report.warn("no-gpu-code", f"{advice.label(package)}: {fact}")
+            report.warn("no-gpu-code", f"{label(package)}: {fact}")
     if not with_code and not report.findings:
         report.add("no-rocm", place, "it has no ROCm code: no HIP library, and no kernel database")
 

@@ -1,10 +1,12 @@
 """Work out which files the GPUs need, and what is recorded about each."""
 
+import hashlib
 import os
 import posixpath
 import re
 from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 from itertools import product
 from pathlib import Path
 
@@ -17,19 +19,27 @@ from kpack.gpus.databases import database_folders, find_databases
 from kpack.io.data import FileAt
 from kpack.io.workers import Workers
 from kpack.limits import MIB
-from kpack.loaders.disk_lookup import DiskLookup
 from kpack.loaders.lookup import support_files
 from kpack.scan.files import LIBRARY_NAME
 from kpack.scan.hip_runtimes import listed_folders, own_folders
 from kpack.wheels.installed import Package
-from kpack.wheels.installed_files import FileState, state_of
 from kpack.wheels.names import installed_path
-from kpack.wheels.record import RecordRow
+from kpack.wheels.record import ALGORITHMS, RecordRow, usual_spelling
 
 # Kernels that a library opens by itself, and that no database rule assigns to a GPU.
 _LOOSE_KERNELS = (".co", ".hsaco", "rocfft_kernel_cache.db")
 # Below this size, hashing a library takes less time than parsing its headers.
 _QUICKER_TO_HASH = 4 * MIB
+
+
+class Fault(StrEnum):
+    """What is wrong with a file, in words that follow its name."""
+
+    MISSING = "is missing"
+    DANGLING = "is a link that points nowhere"
+    UNREADABLE = "cannot be read"
+    CHANGED = "has other bytes than RECORD says"
+    REPLACED = "is not the file that kpack wrote for this build"
 
 
 @dataclass(eq=False)
@@ -51,24 +61,53 @@ class NeededFile:
     sha256: str | None = None
     is_pack: bool = False
 
+    @property
+    def algorithm(self) -> str | None:
+        """The algorithm of its hash in `RECORD`, if it has one that can be trusted."""
+        algorithm, _, digest = (self.row.hash if self.row else "").partition("=")
+        return algorithm if algorithm in ALGORITHMS and digest else None
+
+    def fault(self, workers: Workers) -> Fault | None:
+        """Compare the file with what `kpack.json` and `RECORD` say about it."""
+        if not os.path.isfile(self.path):
+            is_dangling = os.path.islink(self.path) and not os.path.exists(self.path)
+            return Fault.DANGLING if is_dangling else Fault.MISSING
+        try:
+            content = FileAt(Path(self.path))
+            if self.sha256 and _digest(content, "sha256", workers) == self.sha256:
+                return None
+            if self.row and self.algorithm:
+                digest = _digest(content, self.algorithm, workers)
+                actual = self.row._replace(hash=f"{self.algorithm}={digest}")
+                if usual_spelling(actual) != usual_spelling(self.row):
+                    return Fault.CHANGED
+            elif self.row and self.row.size.isdecimal() and self.row.size != str(content.size):
+                return Fault.CHANGED
+        except OSError:
+            return Fault.UNREADABLE
+        return Fault.REPLACED if self.sha256 else None
+
+
+def _digest(content: FileAt, algorithm: str, workers: Workers) -> str:
+    digest = hashlib.new(algorithm)
+    with content.held():
+        for chunk in workers.counted(content.chunks()):
+            digest.update(chunk)
+    return digest.hexdigest()
+
 
 def needed_files(
-    subject: Subject,
-    gpus: Sequence[str],
-    lookups: DiskLookup,
-    users_own: Container[str],
-    workers: Workers,
+    subject: Subject, gpus: Sequence[str], users_own: Container[str], workers: Workers
 ) -> list[NeededFile]:
     """Return the subject's libraries, and the packs and database files that `gpus` read.
 
     The databases `users_own` are left out.
     """
     listed = _listed_files(subject)
-    packs = _needed_packs(subject, gpus, listed, lookups)
-    registry = subject.inventory.registry
+    packs = _needed_packs(subject, gpus, listed)
     names = [need.name for need in listed.values()]
-    databases = {**find_databases(names, registry), **subject.inventory.databases}
-    shared_folders = database_folders(names, registry) if subject.has_gpu_code else {}
+    databases = {**find_databases(names, subject.registry), **subject.inventory.databases}
+    shared_folders = database_folders(names, subject.registry) if subject.has_gpu_code else {}
     needs = list(packs.values())
     split = subject.inventory.split_libraries
     loaders = {path for name in split for path in _loader_files(subject, name, listed)}
@@ -125,7 +164,7 @@ def _listed_files(subject: Subject) -> dict[str, NeededFile]:
         ]
         return {need.path: need for need in loose}
     listed = {}
-    for package in (host, *subject.device_wheels.current):
+    for package in (host, *subject.devices):
         for row in package.rows:
             path = package.location(row.path)
             if path and not _is_folder_entry(row, path):
@@ -144,11 +183,10 @@ def _is_folder_entry(row: RecordRow, path: str) -> bool:
 
 
 def _needed_packs(
-    subject: Subject, gpus: Sequence[str], listed: dict[str, NeededFile], lookups: DiskLookup
+    subject: Subject, gpus: Sequence[str], listed: dict[str, NeededFile]
 ) -> dict[str, NeededFile]:
     """Return the packs that the loader opens, and those that it should find, by path."""
-    needs, stale = {}, subject.device_wheels.stale
-    owners = subject.site.pack_owners if subject.site and gpus else {}
+    needs, lookups = {}, subject.lookups
     for name in subject.inventory.split_libraries:
         for gpu in gpus:
             expects_a_pack = lookups.was_built_for(name, gpu) and not subject.was_made_without(gpu)
@@ -157,9 +195,10 @@ def _needed_packs(
                 need = listed.get(path) or NeededFile(path, path)
                 if usual := listed.get(os.path.normpath(tried)):
                     need.sha256 = usual.sha256
-                if need.owner is None and path in owners and owners[path][0] not in stale:
-                    need.owner, need.row = owners[path]
-                    need.name = need.row.path
+                if need.owner is None and path in subject.site.gpu_files:
+                    owner, row = subject.site.gpu_files[path]
+                    if owner not in subject.stale:
+                        need.name, need.owner, need.row = row.path, owner, row
                 # kpack.json lists every pack of the release, but only the best one must be there.
                 if need.owner or os.path.lexists(path) or (need.sha256 and expects_a_pack):
                     need.is_pack, expects_a_pack = True, False
@@ -185,8 +224,7 @@ def _may_be_damaged_library(subject: Subject, need: NeededFile, workers: Workers
         with content.held():
             if not is_named_so and b"\0" not in content.head(64):
                 return False  # It is a script or other text.
-            is_small = content.size < _QUICKER_TO_HASH
-            if is_small and state_of(need.path, need.row, need.sha256, workers) is FileState.INTACT:
+            if content.size < _QUICKER_TO_HASH and need.algorithm and not need.fault(workers):
                 return False
             image = read_image(content)
             if image is None or image.section((".text",)) is None:

@@ -1,16 +1,15 @@
 """Put text from installed metadata, which anyone may have written, into shell commands.
 
 A word is made only of text that is valid, and so holds nothing that a shell would interpret.
-Other text gives None, and a command with such a word is not suggested.
+Other text becomes `UNSAFE`, and a command that holds that is not suggested.
 """
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from packaging.version import VERSION_PATTERN
 
-Word = str | None
-Command = Sequence[Word]
+UNSAFE = "\0"
 
 _NAME = re.compile(r"[a-z0-9](?:[a-z0-9._-]*[a-z0-9])?", re.ASCII | re.IGNORECASE)
 _VERSION = re.compile(VERSION_PATTERN, re.ASCII | re.IGNORECASE | re.VERBOSE)
@@ -22,35 +21,26 @@ _LONGEST = 255
 _LONGEST_URL = 2048
 
 
-def name(text: str) -> Word:
+def name(text: str) -> str:
     """Return the name of a project, an extra or a group."""
-    return text if len(text) <= _LONGEST and _NAME.fullmatch(text) else None
+    return text if len(text) <= _LONGEST and _NAME.fullmatch(text) else UNSAFE
 
 
-def version(text: str) -> Word:
-    return text if len(text) <= _LONGEST and _VERSION.fullmatch(text) else None
+def version(text: str) -> str:
+    return text if len(text) <= _LONGEST and _VERSION.fullmatch(text) else UNSAFE
 
 
-def url(text: str) -> Word:
-    return f'"{text}"' if len(text) <= _LONGEST_URL and _URL.fullmatch(text) else None
+def url(text: str) -> str:
+    return f'"{text}"' if len(text) <= _LONGEST_URL and _URL.fullmatch(text) else UNSAFE
 
 
-def path(text: str) -> Word:
-    return f'"{text}"' if len(text) <= _LONGEST_URL and _PATH.fullmatch(text) else None
+def path(text: str) -> str:
+    return f'"{text}"' if len(text) <= _LONGEST_URL and _PATH.fullmatch(text) else UNSAFE
 
 
-def requirement(project: str, pin: str | None, extras: Collection[str] = ()) -> Word:
+def requirement(project: str, pin: str | None, extras: Collection[str] = ()) -> str:
     """Return the quoted requirement on `project`. With a `pin`, it asks for just that version."""
-    if not all(map(name, (project, *extras))) or (pin is not None and not version(pin)):
-        return None
-    text = project + (f"[{','.join(sorted(extras))}]" if extras else "")
-    text += "" if pin is None else f"=={pin}"
+    text = name(project) + (f"[{','.join(map(name, sorted(extras)))}]" if extras else "")
+    text += "" if pin is None else f"=={version(pin)}"
     # Between double quotes, bash would treat the "!" of a version epoch as history expansion.
     return f"'{text}'" if "!" in text else f'"{text}"'
-
-
-def line(commands: Sequence[Command]) -> str | None:
-    """Return the line that runs `commands` in turn, or None if any word is not valid."""
-    if not all(map(all, commands)):
-        return None
-    return " && ".join(" ".join(filter(None, command)) for command in commands)

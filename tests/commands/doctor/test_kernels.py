@@ -177,10 +177,13 @@ def test_packs_from_a_package_that_the_host_does_not_name(tmp_path, each_loader)
     host = make_wheel(tmp_path, {n: files.pop(n) for n in list(files) if ".so" in n})
     site = unpack(tmp_path / "env", host)
     assert kinds(examine(site)) == {"missing-pack"}
-    assert examine(unpack(tmp_path / "env", make_wheel(tmp_path, files, name="packs"))).ok
+    packs = make_wheel(tmp_path, files, name="packs", version="7.0")
+    assert examine(unpack(tmp_path / "env", packs)).ok
     (pack,) = site.glob("**/*kpack/*gfx11*.kpack")
     pack.write_bytes(pack.read_bytes()[:-1])
-    assert kinds(examine(site)) == {"damaged-pack"}
+    verdict = examine(site)
+    assert kinds(verdict) == {"damaged-pack"}
+    assert found(verdict, "damaged-pack").endswith('"packs==7.0"')
 
 
 def test_database_files_from_a_package_that_the_host_does_not_name(tmp_path):
