@@ -9,17 +9,18 @@ import pytest
 
 import kpack
 from kpack.splitting.arguments import SplitKeywords
+from kpack.thinning.options import ThinKeywords
 from tests.support import Environment, wheel_of
 
 RESOURCES = "registry jobs tmp_dir progress"
 SIGNATURES = {
     "split": "wheels out keywords *",
     "combine": "wheels out split_options * name version take",
-    "thin": f"wheels out * gpus effort verify dry_run {RESOURCES} compress strict allow "
-    "local_version index_url python hashes exact requirements constraints extra_index_urls "
+    "thin": "wheels out keywords * gpus "
+    "local_version index_url python hashes requirements constraints extra_index_urls "
     "find_links no_index no_deps pre platform trust_server timeout announce",
-    "thin_env": f"env * gpus effort dry_run {RESOURCES} verify compress strict allow exact",
-    "thin_tree": f"tree * gpus effort dry_run {RESOURCES} verify compress strict allow exact",
+    "thin_env": "env keywords * gpus",
+    "thin_tree": "tree keywords * gpus",
     "merge": f"wheels out * compress effort dry_run {RESOURCES} allow",
     "verify": f"paths * against {RESOURCES} strict allow index_url",
     "inspect": f"path * {RESOURCES}",
@@ -78,6 +79,15 @@ def test_the_keywords_of_split_and_combine():
     assert all(f"        {name}: " in kpack.split.__doc__ for name in keywords.split())
     with pytest.raises(TypeError, match="'gate'"):
         kpack.split("demo.whl", gate=None)
+
+
+@pytest.mark.parametrize("name", ["thin", "thin_env", "thin_tree"])
+def test_the_keywords_that_every_form_of_thin_takes(name):
+    keywords = f"effort verify dry_run {RESOURCES} compress strict allow exact".split()
+    assert sorted(ThinKeywords.__annotations__) == sorted(keywords)
+    assert all(f"        {keyword}: " in kpack.thin.__doc__ for keyword in keywords)
+    with pytest.raises(TypeError, match="'in_place'"):
+        getattr(kpack, name)("demo", gpus="gfx90a", in_place=True)
 
 
 @pytest.mark.parametrize("name", FLAGS)

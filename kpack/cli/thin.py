@@ -14,15 +14,19 @@ from kpack.cli.options import (
     command,
     path,
     positive,
-    thin_keywords,
 )
 from kpack.cli.reports import warn_of
 from kpack.cli.terminal import complain, progress_bar, report, warn
 from kpack.cli.thin_files import report_lines
-from kpack.cli.thin_in_place import thin_environment, thin_tree
+from kpack.cli.thin_report import in_place_lines
 from kpack.diagnostics.notices import messages
 
 _SOURCE_HELP = "a wheel, its URL, a folder of wheels, a library or, with -i or -f, a requirement"
+# Every form of `thin` takes these flags, each as the keyword of its name.
+_SHARED_KEYWORDS = (
+    *("gpus", "exact", "compress", "effort", "registry"),
+    *("verify", "dry_run", "strict", "allow", "jobs", "tmp_dir"),
+)
 
 
 def register(add_parser: AddParser) -> None:
@@ -49,29 +53,26 @@ def register(add_parser: AddParser) -> None:
 
 
 def _add_fetching(group: Flags) -> list[Action]:
-    def repeated(*flags: str, metavar: str, help: str) -> Action:
-        return group.add_argument(*flags, action="append", default=[], metavar=metavar, help=help)
-
-    def switch(flag: str, help: str) -> Action:
-        return group.add_argument(flag, action="store_true", help=help)
-
+    """Add the flags for fetching. The `dest` of each is its keyword in `kpack.thin`."""
     add = group.add_argument
+    switch = partial(add, action="store_true")
+    files = partial(add, action="append", default=[], metavar="FILE")
+    urls = partial(files, metavar="URL")
+    hashes = partial(files, dest="hashes", metavar="sha256:HEX")
     return [
-        repeated("-r", "--requirement", metavar="FILE", help="a requirements file or pylock.toml"),
-        repeated("-c", "--constraint", metavar="FILE", help="a file that limits versions"),
-        add("-i", "--index-url", metavar="URL", help="find projects, such as torch, on this index"),
-        repeated("--extra-index-url", metavar="URL", help="find them on this index too"),
-        repeated(
-            "-f", "--find-links", metavar="URL", help="a page of links, or a folder of wheels"
+        files(
+            "-r", "--requirement", dest="requirements", help="a requirements file or pylock.toml"
         ),
+        files("-c", "--constraint", dest="constraints", help="a file that limits versions"),
+        add("-i", "--index-url", metavar="URL", help="find projects, such as torch, on this index"),
+        urls("--extra-index-url", dest="extra_index_urls", help="find them on this index too"),
+        urls("-f", "--find-links", help="a page of links, or a folder of wheels"),
         switch("--no-index", help="look only at --find-links"),
         switch("--no-deps", help="leave out dependencies; without -r, also write no lock"),
         switch("--pre", help="accept pre-releases"),
         add("--python", type=path, help="choose wheels for this Python, environment or version"),
         add("--platform", metavar="TAG", help="choose wheels for, say, manylinux_2_28_x86_64"),
-        repeated(
-            "--hash", metavar="sha256:HEX", help="download all of a wheel, to check this hash"
-        ),
+        hashes("--hash", help="download all of a wheel, to check this hash"),
         switch(
             "--trust-server", help="download only what is kept, and leave your hashes unchecked"
         ),
@@ -82,48 +83,38 @@ def _add_fetching(group: Flags) -> list[Action]:
 
 
 def _thin(options: Namespace) -> int:
+    _check_usage(options)
+    keywords = {name: getattr(options, name) for name in _SHARED_KEYWORDS}
+    result: kpack.EnvironmentResult | kpack.TreeResult | kpack.Result
+    with progress_bar(options) as progress:
+        if options.env:
+            result = kpack.thin_env(options.env, progress=progress, **keywords)
+        elif options.tree:
+            result = kpack.thin_tree(options.tree, progress=progress, **keywords)
+        else:
+            keywords |= {flag.dest: getattr(options, flag.dest) for flag in options.fetching_flags}
+            keywords["local_version"] = options.local_version
+            keywords["announce"] = None if options.quiet else partial(complain, "note")
+            result = kpack.thin(options.wheels, options.out, progress=progress, **keywords)
+    if isinstance(result, kpack.Result):
+        warn_of(result, options)
+        lines = report_lines(result, options)
+    else:
+        lines = in_place_lines(result, options.verbose)
+    # A plain `Result` has warnings only for each wheel.
+    warn(messages(getattr(result, "notices", ())), options)
+    report(result, lines, options)
+    return 0
+
+
+def _check_usage(options: Namespace) -> None:
     if options.env is None and options.tree is None:
-        has_input = options.wheels or options.requirement
+        has_input = options.wheels or options.requirements
         if not has_input or (options.out is None and not options.dry_run):
             options.parser.error("give a SOURCE or -r, and -o DIR; or --env DIR, or --tree DIR")
-        _thin_files(options)
     elif options.env and options.tree:
         options.parser.error("give either --env or --tree")
     elif options.wheels or options.out or options.local_version:
         options.parser.error("--env and --tree take no wheels, -o or --local-version")
     elif given := [flag for flag in options.fetching_flags if getattr(options, flag.dest)]:
         options.parser.error(f"--env and --tree take no {given[0].option_strings[-1]}")
-    elif options.env:
-        thin_environment(options)
-    else:
-        thin_tree(options)
-    return 0
-
-
-def _thin_files(options: Namespace) -> None:
-    with progress_bar(options) as progress:
-        result = kpack.thin(
-            options.wheels,
-            options.out,
-            progress=progress,
-            **thin_keywords(options),
-            local_version=options.local_version,
-            index_url=options.index_url,
-            python=options.python,
-            hashes=options.hash,
-            requirements=options.requirement,
-            constraints=options.constraint,
-            extra_index_urls=options.extra_index_url,
-            find_links=options.find_links,
-            no_index=options.no_index,
-            no_deps=options.no_deps,
-            pre=options.pre,
-            platform=options.platform,
-            trust_server=options.trust_server,
-            timeout=options.timeout,
-            announce=None if options.quiet else partial(complain, "note"),
-        )
-    warn_of(result, options)
-    if isinstance(result, kpack.FetchResult):
-        warn(messages(result.notices), options)
-    report(result, report_lines(result, options), options)

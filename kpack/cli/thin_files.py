@@ -10,7 +10,7 @@ from pathlib import Path
 import kpack
 from kpack.cli.reports import closing_lines
 from kpack.cli.thin_report import file_lines, last_lines
-from kpack.io.urls import parse_url
+from kpack.io.urls import Url, parse_url
 from kpack.sizes import counted, format_size
 
 _CHECKS = {
@@ -36,8 +36,13 @@ def report_lines(result: kpack.Result, options: Namespace) -> Iterator[str]:
     yield from closing_lines(result)
     if not result.dry_run:
         thinned = [wheel for wheel in wheels if wheel.outputs[0].path.suffix == ".whl"]
-        yield from _lock_lines(lock, thinned, options) if lock else _install_lines(thinned, options)
-        if options.index_url and parse_url(options.index_url, "the index's URL").login:
+        index = parse_url(options.index_url, "the index's URL") if options.index_url else None
+        yield from _lock_lines(lock, options.no_deps) if lock else _install_lines(thinned, index)
+        if thinned and not options.local_version:
+            yield "If the same version is installed, fat or for other GPUs, that would stay. Then:"
+            files = _words((wheel.outputs[0].path for wheel in thinned), "WHEEL...")
+            yield f"  pip install --force-reinstall --no-deps {files}"
+        if index and index.login:
             yield "The index's login is left out. pip reads it from ~/.netrc, or asks."
     yield from last_lines(wheels)
 
@@ -56,11 +61,10 @@ def _fetch_lines(wheel: "kpack.ThinResult") -> Iterator[str]:
     fetch, size = wheel.fetch, wheel.size
     if fetch is None:
         return
-    earlier = (
-        f", after {format_size(fetch.reused_bytes)} in an earlier run" if fetch.reused_bytes else ""
-    )
-    requests = counted(fetch.requests, "request")
-    yield f"  fetched: {_share(fetch.fetched_bytes, size)} in {requests}{earlier}"
+    line = f"  fetched: {_share(fetch.fetched_bytes, size)} in {counted(fetch.requests, 'request')}"
+    if fetch.reused_bytes:
+        line += f", after {format_size(fetch.reused_bytes)} in an earlier run"
+    yield line
     yield f"  checked: {_CHECKS[fetch.checked]}"
     if fetch.unrecorded_files:
         yield f"           RECORD has no hash for {counted(fetch.unrecorded_files, 'file')}"
@@ -72,9 +76,8 @@ def _share(part: int, whole: int) -> str:
 
 def _summary_lines(result: "kpack.FetchResult") -> Iterator[str]:
     if lock := result.lock:
-        yield from (
-            f"{extra}: split by its publisher, so it is not thinned" for extra in lock.extras
-        )
+        for extra in lock.extras:
+            yield f"{extra}: split by its publisher, so it is not thinned"
         yield from (f"Removed {path}, which is replaced." for path in lock.removed)
         yield from (f"{path} is no longer in the lock." for path in lock.unlisted)
         packages, size = counted(len(lock.packages), "package"), format_size(result.fetched_bytes)
@@ -86,10 +89,8 @@ def _summary_lines(result: "kpack.FetchResult") -> Iterator[str]:
         yield from (f"Not yet known: {phrase}" for phrase in forecast.unknown)
 
 
-def _lock_lines(
-    lock: "kpack.LockFiles", wheels: Sequence["kpack.ThinResult"], options: Namespace
-) -> Iterator[str]:
-    pylock = f"{'--no-deps ' * options.no_deps}-r {_words([lock.pylock], 'LOCK')}"
+def _lock_lines(lock: "kpack.LockFiles", no_deps: bool) -> Iterator[str]:
+    pylock = f"{'--no-deps ' * no_deps}-r {_words([lock.pylock], 'LOCK')}"
     if lock.is_hashed:
         yield from ("To install, with pip or with uv pip:", f"  pip install {pylock}")
         yield "With a pip before 26.1:"
@@ -97,27 +98,16 @@ def _lock_lines(
         # pip wants a hash for all of a lock's packages, or for none.
         yield from ("To install:", f"  uv pip install {pylock}", "Or, with pip:")
     yield f"  pip install --no-deps -r {_words([lock.requirements], 'FILE')}"
-    if wheels and not options.local_version:
-        yield "If the same version is installed, fat or for other GPUs, that would stay. Then:"
-        files = _words((wheel.outputs[0].path for wheel in wheels), "WHEEL...")
-        yield f"  pip install --force-reinstall --no-deps {files}"
 
 
-def _install_lines(wheels: Sequence["kpack.ThinResult"], options: Namespace) -> Iterator[str]:
-    if not wheels:
-        return
+def _install_lines(wheels: Sequence["kpack.ThinResult"], index: Url | None) -> Iterator[str]:
     names = []
     for wheel in wheels:
         extras = ",".join(wheel.fetch.extras) if wheel.fetch else ""
         names.append(f"{wheel.outputs[0].path}[{extras}]" if extras else wheel.outputs[0].path)
-    files, index = _words(names, "WHEEL..."), ""
-    if options.index_url:
-        index = f" --index-url {_words([str(parse_url(options.index_url, 'the index'))], 'URL')}"
-    yield "To install:"
-    yield f"  pip install {files}{index}"
-    if not options.local_version:
-        yield "If the fat wheel is installed, pip would keep it, as the version is the same. Then:"
-        yield f"  pip install --force-reinstall --no-deps {files}"
+    if names:
+        option = f" --index-url {_words([str(index)], 'URL')}" if index else ""
+        yield from ("To install:", f"  pip install {_words(names, 'WHEEL...')}{option}")
 
 
 def _words(texts: Iterable[Path | str], stand_in: str) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 import kpack
-from kpack.cli.terminal import short_table
-from kpack.sizes import format_size, some_of
+from kpack.cli.terminal import short_table, table
+from kpack.sizes import counted, format_size, some_of
 
 _LEFTOVERS_SHOWN = 5
 _LEFTOVER_KINDS = {"library": "code for", "database": "database for", "named": "files named for"}
@@ -19,8 +19,8 @@ def file_lines(
     else:
         yield f"{result.source.name}: thinned for {' '.join(output.gpus)}"
         if output.path.suffix == ".whl":
-            yield f"  wheel:   {before_and_after(result.size, output.size)}"
-        yield f"  on disk: {before_and_after(result.installed_before, result.installed_after)}"
+            yield f"  wheel:   {_before_and_after(result.size, output.size)}"
+        yield f"  on disk: {_before_and_after(result.installed_before, result.installed_after)}"
     yield from fetch_lines
     if result.runtime:
         yield f"  It needs {result.runtime} or later."
@@ -28,28 +28,74 @@ def file_lines(
         size = format_size(result.size_with_compress)
         what = "wheel" if output.path.suffix == ".whl" else "file"
         yield f"  With --compress, for ROCm 6.2 and later, the {what} would be about {size}."
-    yield from leftover_lines(result.leftovers, verbose)
+    yield from _leftover_lines(result.leftovers, verbose)
     if verbose:
         yield f"  Scratch space: {format_size(result.scratch_bytes)}"
 
 
-def leftover_lines(leftovers: Sequence["kpack.Leftover"], verbose: bool) -> Iterator[str]:
+def in_place_lines(
+    result: "kpack.EnvironmentResult | kpack.TreeResult", verbose: bool
+) -> Iterator[str]:
+    if isinstance(result, kpack.TreeResult):
+        saved = result.saved_bytes
+        yield from _tree_lines(result, verbose)
+    else:
+        saved = sum(package.saved_bytes for package in result.packages)
+        yield from _package_lines(result.packages)
+    yield from _leftover_lines(result.leftovers, verbose)
+    if result.verified:
+        yield "Verified: each new file gives each kept GPU the code objects that the old one did."
+        yield from (f"  But {notice.message}" for notice in result.notices if notice.serious)
+    if result.dry_run:
+        yield f"Dry run: would save {format_size(saved)}; nothing was changed."
+    else:
+        yield f"Saved {format_size(saved)}."
+    if result.linked_bytes:
+        size = format_size(result.linked_bytes)
+        yield f"Other places, such as uv's or conda's cache, keep {size} of the old files."
+    if result.saving_with_compress:
+        size = format_size(result.saving_with_compress)
+        yield f"With --compress, for ROCm 6.2 and later, about {size} more would be saved."
+    yield from last_lines([result])
+
+
+def _package_lines(packages: Sequence["kpack.Saving"]) -> list[str]:
+    if not packages:
+        return ["No installed package has GPU code."]
+    rows = [["package", "version", "GPU files", "after", "saving", "GPUs"]]
+    for package in packages:
+        before, saved = package.size_before, package.saved_bytes
+        sizes = map(format_size, (before, before - saved, saved))
+        rows.append([package.package, package.version, *sizes, " ".join(package.gpus)])
+    return table(rows, "<<>>><", indent="")
+
+
+def _tree_lines(result: "kpack.TreeResult", verbose: bool) -> Iterator[str]:
+    if not result.gpus:
+        yield f"{result.tree} has no GPU code that kpack can take out."
+        return
+    sizes = _before_and_after(result.size_before, result.size_before - result.saved_bytes)
+    yield f"{result.tree}: thinned for {' '.join(result.gpus)}"
+    yield f"  {counted(len(result.rewritten), 'file')} rewritten, {len(result.removed):,} removed"
+    yield f"  GPU files on disk: {sizes}"
+    if verbose:
+        yield from (f"  rewritten: {name}" for name in result.rewritten)
+        yield from (f"  removed: {name}" for name in result.removed)
+
+
+def _leftover_lines(leftovers: Sequence["kpack.Leftover"], verbose: bool) -> Iterator[str]:
     if not leftovers:
         return
     total = sum(leftover.size for leftover in leftovers)
     yield f"  Still there for other GPUs: {format_size(total)}"
-    rows = [
-        (
-            format_size(leftover.size),
-            leftover.path,
-            f"{_LEFTOVER_KINDS[leftover.kind]} {some_of(leftover.gpus)}",
-        )
-        for leftover in leftovers
-    ]
+    rows = []
+    for leftover in leftovers:
+        what = f"{_LEFTOVER_KINDS[leftover.kind]} {some_of(leftover.gpus)}"
+        rows.append((format_size(leftover.size), leftover.path, what))
     yield from short_table(rows, "><<", verbose, _LEFTOVERS_SHOWN, indent="    ")
 
 
-def before_and_after(before: int, after: int) -> str:
+def _before_and_after(before: int, after: int) -> str:
     return f"{format_size(before)} -> {format_size(after)}"
 
 

@@ -15,7 +15,7 @@ from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
 from kpack.output.replacing import FileIdentity
-from kpack.output.staging import WritingThreads, publish, staging_folder, write_file, write_folder
+from kpack.output.staging import publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
 from kpack.results import Output, StrPath, WheelResult
 from kpack.scan.inventory import Inventory
@@ -138,21 +138,21 @@ class Delivery:
             require_space(
                 self._stage.parent, sum(sizes.values()), "free some, or choose another folder"
             )
+
         workers.begin(f"writing {source.name.partition('-')[0]}", sum(sizes.values()))
 
-        writing = WritingThreads()
-
         def write_one(draft: Draft) -> Output:
-            with writing.task(), located(f"cannot write {paths[draft]}"), os_errors_explained():
-                digest = self._write(draft, paths[draft].name, workers, writing)
+            with located(f"cannot write {paths[draft]}"), os_errors_explained():
+                digest = self._write(draft, paths[draft].name, workers, writers)
             return Output(paths[draft], draft.role, sizes[draft], digest, draft.gpus)
 
         self._sources += read
         with ExitStack() as stack:
             for file in read:
                 stack.enter_context(file.held())
-            stack.callback(writing.stop)
-            outputs = tuple(workers.map(write_one, drafts, sizes.__getitem__).values())
+            # These threads end with the block, so none can recreate the stage once it is removed.
+            writers = stack.enter_context(Workers(workers.jobs))
+            outputs = tuple(writers.map(write_one, drafts, sizes.__getitem__).values())
         self._names += [output.path.name for output in reversed(outputs)]
         return outputs
 
@@ -172,15 +172,13 @@ class Delivery:
             return sum(member.size for member in draft.members)
         return draft.size
 
-    def _write(
-        self, draft: Draft, name: str, workers: Workers, writing: WritingThreads
-    ) -> str | None:
+    def _write(self, draft: Draft, name: str, workers: Workers, writers: Workers) -> str | None:
         """Write `draft` to the stage, if any. Returns its SHA-256, or None for a folder."""
         if self._unpacked and isinstance(draft.name, WheelName):
             if self._stage:
-                write_folder(self._stage / name, draft.members, writing)
+                write_folder(self._stage / name, draft.members, writers)
             return None
-        chunks = writing.until_stopped(workers.counted(draft.archive.chunks()))
+        chunks = writers.counted(workers.counted(draft.archive.chunks()))
         if self._stage is None:
             return sha256(chunks).hex()
         return write_file(self._stage / name, chunks, workers).hex()

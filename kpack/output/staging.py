@@ -3,9 +3,7 @@
 import os
 import shutil
 import stat
-import threading
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -36,39 +34,6 @@ def staging_folder(parent: Path) -> Iterator[Path]:
         raise
 
 
-class WritingThreads:
-    """Tracks the threads that write to a stage, so that none recreates it after it is removed."""
-
-    def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._running, self._stopped = 0, False
-
-    @contextmanager
-    def task(self) -> Iterator[None]:
-        with self._changed:
-            if self._stopped:
-                raise CancelledError
-            self._running += 1
-        try:
-            yield
-        finally:
-            with self._changed:
-                self._running -= 1
-                self._changed.notify_all()
-
-    def until_stopped(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        for chunk in chunks:
-            if self._stopped:
-                raise CancelledError
-            yield chunk
-
-    def stop(self) -> None:
-        """Let no more tasks start, and wait for the running ones."""
-        with self._changed:
-            self._stopped = True
-            self._changed.wait_for(lambda: not self._running)
-
-
 def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
     """Write to a `.part` file, which nobody takes for a wheel, then rename. Returns the SHA-256."""
     partial = path.with_name(path.name + ".part")
@@ -79,7 +44,7 @@ def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:
     return digest
 
 
-def write_folder(folder: Path, members: Sequence[Member], writing: WritingThreads) -> None:
+def write_folder(folder: Path, members: Sequence[Member], workers: Workers) -> None:
     """Write `members` below `folder`, as an unpacked wheel."""
     # Symlinks come last, so that nothing is ever written through one.
     for member in sorted(members, key=lambda member: member.is_link):
@@ -92,7 +57,7 @@ def write_folder(folder: Path, members: Sequence[Member], writing: WritingThread
             path.symlink_to(os.fsdecode(target))
             continue
         with path.open("xb") as file:
-            file.writelines(writing.until_stopped(member.chunks()))
+            file.writelines(workers.counted(member.chunks()))
         if mode := stat.S_IMODE(member.stamp.mode) & 0o777:
             path.chmod(mode)
 

@@ -99,16 +99,6 @@ class Writer:
 
         The archive's other members keep their compressed bytes, unless the effort recompresses.
         """
-        recompress = self._levels.recompresses and self._deflates
-        return self._carry(inventory, changed, dropped, recompress)
-
-    def _carry(
-        self,
-        inventory: Inventory[Wheel],
-        changed: Mapping[str, PendingMember],
-        dropped: Container[str],
-        recompress: bool,
-    ) -> dict[str, ReadyMember]:
         items, pending = {}, dict(changed)
         for name, member in inventory.wheel.members.items():
             if name in dropped:
@@ -118,7 +108,7 @@ class Writer:
                 pending[name] = self.start(name, member.stamp, member.stored)
         for name, finish in pending.items():
             items[name] = finish()
-        if recompress:
+        if self._levels.recompresses and self._deflates:
             untouched = [item.member for name, item in items.items() if name not in pending]
             for member in self._deflater.recompressed(untouched):
                 items[member.name] = items[member.name]._replace(member=member)
@@ -151,17 +141,8 @@ class Writer:
         add("RECORD", write_record([*rows, RecordRow(dist_info + "RECORD")]))
         return tuple(by_name[name].member for name in (*order, dist_info + "RECORD"))
 
-    def copy(self, inventory: Inventory[Wheel]) -> Draft:
-        """Draft an unchanged copy of the wheel: byte for byte, if the input is an archive."""
-        wheel = inventory.wheel
-        items = self._carry(inventory, {}, (), recompress=False)
-        members = tuple(item.member for item in items.values())
-        return Draft(wheel.name, "copy", (), members, wheel.archive)
-
 
 def renamed(item: ReadyMember, name: str) -> ReadyMember:
-    return (
-        item
-        if name == item.member.name
-        else ReadyMember(item.member._replace(name=name), item.sha256)
-    )
+    if name == item.member.name:
+        return item
+    return ReadyMember(item.member._replace(name=name), item.sha256)

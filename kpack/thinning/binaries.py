@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kpack.binary import rewrite
 from kpack.diagnostics.notices import Notice
 from kpack.errors import located
-from kpack.formats.bundle import Bundle, Entry, write_bundle
+from kpack.formats.bundle import Bundle, write_bundle
 from kpack.formats.code_objects import map_code_objects
 from kpack.formats.compressed import WIDELY_READ, write_envelope
 from kpack.io.data import Data
@@ -37,10 +37,10 @@ class RebuiltBinaries(NamedTuple):
 
 def rebuild_binaries(plan: ThinPlan, session: Session, zstd_level: int) -> RebuiltBinaries:
     """Rebuild the binaries that `plan` changes. They are readable while `session` is open."""
-    kept: dict[Bundle, tuple[Entry, ...]] = {}
+    kept: KeptEntries = {}
     for changes in plan.binaries.values():
         kept.update(changes)
-    bundles, compressed = _rebuild_bundles(kept, plan.compress, session, zstd_level)
+    bundles, compressed = _rebuild_bundles(kept, plan.options.compress, session, zstd_level)
     contents, notices, needs_compression = {}, [], False
     for name, changes in plan.binaries.items():
         binary = plan.inventory.binaries[name]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from kpack.formats.bundle import Bundle, Entry
 from kpack.io.data import Joined
 from kpack.io.session import Session
 from kpack.io.workers import Workers
 from kpack.loaders.compression import compression_support
 from kpack.release.sampling import PIECE_BYTES, compressed_sizes, deflated_size
+from kpack.thinning.needs import KeptEntries
 from kpack.thinning.plan import ThinPlan
 
 _WORTH_SAYING = 0.1
@@ -48,16 +48,19 @@ def is_worth_saying(saving: int, size: int) -> bool:
     return size * _WORTH_SAYING <= saving < size
 
 
-def _left_plain(plans: Sequence[ThinPlan]) -> dict[Bundle, tuple[Entry, ...]]:
+def _left_plain(plans: Sequence[ThinPlan]) -> KeptEntries:
     """Return what stays of each bundle that `--compress` would compress, where it is allowed."""
     kept = {}
     for plan in plans:
         libraries = plan.inventory.fat_libraries
         supports = (compression_support(binary, plan.inventory) for binary in libraries.values())
-        if plan.compress or not plan.gpus or any(support.is_ruled_out for support in supports):
+        if (
+            plan.options.compress
+            or not plan.gpus
+            or any(support.is_ruled_out for support in supports)
+        ):
             continue
-        for name, binary in libraries.items():
-            for bundle in binary.bundles.values():
-                if not bundle.envelope and not binary.obstacle:
-                    kept[bundle] = plan.binaries.get(name, {}).get(bundle, bundle.entries)
+        for name, bundle, entries in plan.staying_entries():
+            if not bundle.envelope and not libraries[name].obstacle:
+                kept[bundle] = entries
     return kept

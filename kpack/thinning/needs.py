@@ -1,7 +1,7 @@
 """Work out which entries of a bundle, and which database files, a GPU may load."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary
@@ -13,7 +13,7 @@ from kpack.scan.inventory import Inventory
 from kpack.thinning.options import ThinOptions
 
 # The entries to keep in each bundle of a binary.
-KeptEntries = Mapping[Bundle, tuple[Entry, ...]]
+KeptEntries = dict[Bundle, tuple[Entry, ...]]
 
 
 class Demand(NamedTuple):

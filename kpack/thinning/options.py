@@ -1,108 +1,90 @@
 """What one run of `thin` was asked to do."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
+from typing import TypedDict
 
 from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError
 from kpack.gpus.detection import GpuChoice, choose_gpus, under_override
 from kpack.gpus.lists import TargetList, split_list
-from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
-from kpack.results import Effort
+from kpack.results import Effort, Progress, StrPath
 from kpack.scan.choice import hardware_gpus
 from kpack.wheels.compression import levels_of
 
 
-@dataclass(frozen=True, kw_only=True)
+class ThinKeywords(TypedDict, total=False):
+    """The keywords that `thin`, `thin_env` and `thin_tree` share. `thin` describes them."""
+
+    exact: bool
+    compress: bool
+    effort: Effort
+    verify: bool
+    dry_run: bool
+    strict: bool
+    allow: Iterable[str]
+    registry: RegistryFiles
+    jobs: int | None
+    tmp_dir: StrPath | None
+    progress: Progress | None
+
+
 class ThinOptions:
-    """The arguments that every form of `thin` takes.
+    """The arguments of any form of `thin`, checked, and with the GPUs' names resolved.
 
     Attributes:
-        choice: The GPUs that the user chose.
-        exact: Whether only their own code stays, and not that of their usual overrides.
-        hardware: With `auto` and not `exact`, this machine's GPUs without any override.
-        keeps_every_gpu: Whether nothing is taken out, not even code that no known GPU would pick.
-        zstd_level: The level for bundles, which follows from `effort`.
-        compress: Whether plain bundles become compressed ones.
-        verify: Whether to check each new file against the original.
         gate: Decides which warnings stop the run.
-        local_version: Whether a wheel's version gets a label that names the GPUs.
+        zstd_level: The level for bundles, which follows from `effort`.
+        keeps_every_gpu: Whether nothing is taken out, not even code that no known GPU would pick.
+        choice: The GPUs that the user chose.
+        chosen_gpus: The same, with each group replaced by its members.
+        hardware: With `auto` and not `exact`, this machine's GPUs without any override.
+        kept_gpus: The GPUs whose code and files stay, in every input.
     """
 
-    registry: Registry
-    choice: GpuChoice
-    exact: bool
-    hardware: tuple[str, ...]
-    keeps_every_gpu: bool
-    resources: Resources
-    effort: Effort
-    zstd_level: int
-    compress: bool
-    verify: bool
-    gate: Gate
-    dry_run: bool
-    local_version: bool
+    def __init__(
+        self,
+        gpus: TargetList,
+        keywords: ThinKeywords,
+        *,
+        in_place: bool,
+        local_version: bool = False,
+    ) -> None:
+        if unknown := keywords.keys() - ThinKeywords.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument '{min(unknown)}'")
+        self.gate = Gate(keywords.get("strict", False), keywords.get("allow", ()))
+        self.registry = registry = load_registry(keywords.get("registry"))
+        self.resources = Resources(
+            keywords.get("jobs"), keywords.get("tmp_dir"), keywords.get("progress")
+        )
+        self.effort: Effort = keywords.get("effort", "default")
+        self.zstd_level = levels_of(self.effort).zstd
+        self.exact, self.compress = keywords.get("exact", False), keywords.get("compress", False)
+        self.verify, self.dry_run = keywords.get("verify", False), keywords.get("dry_run", False)
+        self.local_version = local_version
 
-    @cached_property
-    def chosen_gpus(self) -> tuple[str, ...]:
-        """The GPUs in `choice`, with each group replaced by its members."""
-        members = {gpu for key in self.choice.keys for gpu in self.registry.members(key)}
-        return self.registry.ordered(members)
-
-    @cached_property
-    def kept_gpus(self) -> frozenset[str]:
-        """The GPUs whose code and files stay, in every input."""
-        gpus = (*self.chosen_gpus, *self.hardware)
-        return frozenset(identity for gpu in gpus for identity in self.identities(gpu))
+        gpus = gpus if isinstance(gpus, str) else list(gpus)
+        self.keeps_every_gpu = "all" in split_list(gpus)
+        if not self.keeps_every_gpu:
+            choice = under_override(choose_gpus(gpus, registry), registry, any_version=in_place)
+        elif not self.compress:
+            advice = "add --compress to keep every GPU in less space, or name your GPUs, or auto"
+            raise KpackError("with 'all', there is nothing to take out", advice)
+        elif local_version:
+            raise KpackError("with 'all', there are no GPUs for --local-version to name")
+        else:
+            # As with a hidden GPU that `auto` finds, nobody is told if the input lacks one of them.
+            choice = GpuChoice(registry.gpus, detected=registry.gpus, hidden=registry.gpus)
+        self.choice = choice
+        members = {gpu for key in choice.keys for gpu in registry.members(key)}
+        self.chosen_gpus = registry.ordered(members)
+        keeps_hardware = "auto" in split_list(gpus) and not self.exact
+        self.hardware = tuple(hardware_gpus(registry)) if keeps_hardware else ()
+        kept = (*self.chosen_gpus, *self.hardware)
+        self.kept_gpus = frozenset(identity for gpu in kept for identity in self.identities(gpu))
 
     def identities(self, gpu: str) -> tuple[str, ...]:
         """Return the GPUs whose code stays for `gpu`: itself, and then its usual override."""
         override = self.registry.nodes[gpu].usual_override
         return (gpu, override) if override and not self.exact else (gpu,)
-
-
-def thin_options(
-    *,
-    gpus: TargetList,
-    registry: RegistryFiles,
-    resources: Resources,
-    gate: Gate,
-    effort: Effort,
-    compress: bool,
-    verify: bool,
-    dry_run: bool,
-    in_place: bool,
-    exact: bool,
-    local_version: bool = False,
-) -> ThinOptions:
-    """Check the arguments of `thin`, `thin_env` or `thin_tree`, and resolve the GPUs' names."""
-    known = load_registry(registry)
-    gpus = gpus if isinstance(gpus, str) else list(gpus)
-    keeps_every_gpu = "all" in split_list(gpus)
-    if not keeps_every_gpu:
-        choice = under_override(choose_gpus(gpus, known), known, any_version=in_place)
-    elif not compress:
-        advice = "add --compress to keep every GPU in less space, or name your GPUs, or auto"
-        raise KpackError("with 'all', there is nothing to take out", advice)
-    elif local_version:
-        raise KpackError("with 'all', there are no GPUs for --local-version to name")
-    else:
-        # As with a hidden GPU that `auto` finds, nobody is told if the input lacks one of these.
-        choice = GpuChoice(known.gpus, detected=known.gpus, hidden=known.gpus)
-    return ThinOptions(
-        registry=known,
-        choice=choice,
-        exact=exact,
-        hardware=tuple(hardware_gpus(known)) if "auto" in split_list(gpus) and not exact else (),
-        keeps_every_gpu=keeps_every_gpu,
-        resources=resources,
-        effort=effort,
-        zstd_level=levels_of(effort).zstd,
-        compress=compress,
-        verify=verify,
-        gate=gate,
-        dry_run=dry_run,
-        local_version=local_version,
-    )

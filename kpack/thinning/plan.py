@@ -1,9 +1,11 @@
 """Plan a thinning: in each bundle, keep what the runtime would pick for the chosen GPUs."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from kpack.diagnostics.notices import Notice
+from kpack.formats.bundle import Bundle, Entry
 from kpack.formats.manifest import Manifest
 from kpack.loaders.lookup import packs_sought
 from kpack.scan.coverage import runnable_gpus
@@ -12,6 +14,7 @@ from kpack.thinning.needs import Demand, KeptEntries, demands_of, needed_entries
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.origin import Origin
 from kpack.validate import gpu_warnings
+from kpack.wheels.installed import Package
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,26 +36,42 @@ class ThinPlan:
     notices: tuple[Notice, ...]
 
     @property
-    def compress(self) -> bool:
-        """Whether plain bundles become compressed ones."""
-        return self.options.compress
+    def package(self) -> Package | None:
+        """The installed package that this thins, if it is one."""
+        source = self.inventory.source
+        return source if isinstance(source, Package) else None
+
+    @property
+    def paths(self) -> Mapping[str, Path]:
+        """On a disk, the path of each binary, database file and dropped folder, by name."""
+        return self.inventory.paths
+
+    @property
+    def dropped_paths(self) -> list[Path]:
+        """On a disk, the files, symlinks and empty folders to delete. Some may be gone already."""
+        return list(dict.fromkeys(path for n, path in self.paths.items() if n in self.dropped))
 
     @property
     def staying_binaries(self) -> list[str]:
         """The binaries with GPU code that are not dropped, whether they change or not."""
         return [name for name in self.inventory.binaries if name not in self.dropped]
 
+    def staying_entries(self) -> Iterator[tuple[str, Bundle, tuple[Entry, ...]]]:
+        """For each bundle, yield its library's name, the bundle, and the entries that stay."""
+        for name, binary in self.inventory.fat_libraries.items():
+            kept = self.binaries.get(name, {})
+            for bundle in binary.bundles.values():
+                yield name, bundle, kept.get(bundle, bundle.entries)
+
     def takes_from(self, gpu: str) -> bool:
         """Whether this removes any code or file that `gpu` may use without an override."""
-        inventory, demand = (
-            self.inventory,
-            [Demand([gpu], self.options.registry.nodes[gpu].runs_code_of)],
-        )
+        inventory = self.inventory
+        demands = [Demand([gpu], inventory.registry.nodes[gpu].runs_code_of)]
         for name, kept in self.binaries.items():
-            needed = needed_entries(inventory.binaries[name], demand, inventory.registry)
+            needed = needed_entries(inventory.binaries[name], demands, inventory.registry)
             if any(set(needed[bundle]) - set(entries) for bundle, entries in kept.items()):
                 return True
-        return not self.dropped.isdisjoint(needed_files(inventory, demand))
+        return not self.dropped.isdisjoint(needed_files(inventory, demands))
 
     def manifest(self, sha256: Mapping[str, bytes], origin: Origin) -> bytes:
         """Return the new `kpack.json`, which lists the binaries in `sha256`."""
@@ -63,10 +82,8 @@ class ThinPlan:
             origin = Origin()  # Nobody needs the way back, and such a wheel is often published.
         if earlier := self.inventory.manifest:
             # The input is thin already: a GPU may lack code because that run took it out.
-            never_served, origin = (
-                earlier.never_served,
-                Origin(earlier.fat_wheel, earlier.index_url),
-            )
+            never_served = earlier.never_served
+            origin = Origin(earlier.fat_wheel, earlier.index_url)
         return Manifest(
             "thinned",
             self.gpus,
@@ -105,33 +122,29 @@ def plan_thin(
     for name, binary in inventory.fat_libraries.items():
         if binary.obstacle:
             notices.append(gpu_warnings.left_whole(name, binary.obstacle))
-    kept = options.kept_gpus.intersection(runnable_gpus(inventory), inventory.servable_gpus)
-    binaries, dropped = {}, set()
-    if kept:
+    served = options.kept_gpus.intersection(runnable_gpus(inventory), inventory.servable_gpus)
+    gpus, binaries, dropped = options.registry.ordered(served), {}, set()
+    if gpus:
         binaries = kept_entries(inventory, options)
         dropped = inventory.databases.keys() - kept_files(inventory, options)
         dropped -= set(packs_sought(inventory.split_libraries, dropped))
-    plan = ThinPlan(
-        inventory,
-        options,
-        options.registry.ordered(kept),
-        binaries,
-        frozenset(dropped),
-        (*notices,),
-    )
+    plan = ThinPlan(inventory, options, gpus, binaries, frozenset(dropped), tuple(notices))
     return _leaving_whole(plan, loading) if leave_whole and not options.keeps_every_gpu else plan
 
 
 def kept_entries(inventory: Inventory[object], options: ThinOptions) -> dict[str, KeptEntries]:
     """Find what stays in each bundle that changes, by library. No library affects another."""
-    binaries, demands = {}, demands_of(inventory, options)
+    binaries: dict[str, KeptEntries] = {}
+    demands = demands_of(inventory, options)
     for name, binary in inventory.fat_libraries.items():
         if options.keeps_every_gpu:
-            kept: KeptEntries = {bundle: bundle.entries for bundle in binary.bundles.values()}
+            kept = {bundle: bundle.entries for bundle in binary.bundles.values()}
         else:
             kept = needed_entries(binary, demands, options.registry)
-        if not binary.obstacle and (changing := _changing(kept, options.compress)):
-            binaries[name] = changing
+        for bundle, entries in kept.items():
+            is_changing = entries != bundle.entries or (options.compress and not bundle.envelope)
+            if is_changing and not binary.obstacle:
+                binaries.setdefault(name, {})[bundle] = entries
     return binaries
 
 
@@ -158,11 +171,3 @@ def _leaving_whole(plan: ThinPlan, loading: Sequence[str]) -> ThinPlan:
     for title in dict.fromkeys(database.title for database in unused.values()):
         notices.append(gpu_warnings.left_whole(title, f"it has no file for {gpus}"))
     return plan.excluding(whole.union(unused)).with_notices(notices)
-
-
-def _changing(kept: KeptEntries, compress: bool) -> KeptEntries:
-    changing = {}
-    for bundle, entries in kept.items():
-        if entries != bundle.entries or (compress and bundle.envelope is None):
-            changing[bundle] = entries
-    return changing

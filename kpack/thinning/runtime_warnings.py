@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.gpus.detection import driver_gpus, visible_gpus
-from kpack.gpus.target_id import parse_target_id
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import ThinPlan
 
@@ -50,11 +49,9 @@ def gpu_order_warnings(plans: Iterable[ThinPlan], visible: Sequence[str]) -> lis
 
 def _loses_code(plan: ThinPlan, gpu: str) -> bool:
     """Whether some bundle keeps code for other GPUs, but none for `gpu`."""
-    for name, binary in plan.inventory.fat_libraries.items():
-        kept = plan.binaries.get(name, {})
-        for bundle in binary.bundles.values():
-            entries = [entry for entry in kept.get(bundle, bundle.entries) if entry.kind != "host"]
-            offered = {parse_target_id(entry.target).processor for entry in entries}
-            if offered and not plan.inventory.registry.can_run(gpu, offered):
-                return True
+    for _, bundle, entries in plan.staying_entries():
+        offer = bundle.code_objects.items()
+        offered = {target.processor for target, entry in offer if entry in entries}
+        if offered and not plan.inventory.registry.can_run(gpu, offered):
+            return True
     return False

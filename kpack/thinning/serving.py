@@ -63,6 +63,9 @@ class Serving:
         Raises if a named GPU can run none of them. Messages call them `name`.
         """
         options, registry = self._options, self._registry
+        inventories = [inventory for inventory in inventories if inventory.has_gpu_code]
+        if not inventories:
+            return ChosenGpus((), ())
         with_code = registry.ordered(set[str]().union(*map(gpus_with_code, inventories)))
         runnable = self._runnable(inventories)
         chosen = match_gpus(name, with_code, runnable, options.choice, registry)

@@ -188,7 +188,7 @@ def test_the_output_folder_is_a_file(tmp_path, out):
 
 def test_ctrl_c_while_another_output_is_being_staged(tmp_path, out, monkeypatch):
     """The stage may go only once no thread writes into it."""
-    started, stopping, stop = threading.Event(), threading.Event(), staging.WritingThreads.stop
+    started, stopping, stop = threading.Event(), threading.Event(), Workers.__exit__
     stage_was_there = []
 
     def write_late(folder, members, writing):
@@ -202,13 +202,17 @@ def test_ctrl_c_while_another_output_is_being_staged(tmp_path, out, monkeypatch)
         started.wait()
         raise KeyboardInterrupt
 
+    def stop_and_tell(workers, *_):
+        stopping.set()
+        stop(workers)
+
     def write(self, *arguments, original=delivery.Delivery.write):
         monkeypatch.setattr(Workers, "map", interrupted_map)
+        monkeypatch.setattr(Workers, "__exit__", stop_and_tell)
         return original(self, *arguments)
 
     monkeypatch.setattr(delivery.Delivery, "write", write)
     monkeypatch.setattr(delivery, "write_folder", write_late)
-    monkeypatch.setattr(staging.WritingThreads, "stop", lambda self: (stopping.set(), stop(self)))
     with pytest.raises(KeyboardInterrupt):
         kpack.split(wheel_of(tmp_path), out, unpacked=True)
     assert stage_was_there == [True] and not out.exists()

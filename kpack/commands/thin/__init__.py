@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Unpack
 
 from kpack.commands.thin.hashes import Digest, checked_hashes, parse_digest
 from kpack.commands.thin.libraries import draft_libraries, is_library
@@ -10,16 +11,13 @@ from kpack.commands.thin.run import FetchOptions, ThinRun
 from kpack.commands.thin.sources import parse_sources
 from kpack.commands.thin.wheels import draft_wheels
 from kpack.commands.thin.writing import Drafts, deliver
-from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.lists import TargetList
-from kpack.gpus.registry_file import RegistryFiles
 from kpack.io.data import FileAt
-from kpack.io.session import Resources
 from kpack.io.urls import parse_url
 from kpack.output.delivery import Delivery
-from kpack.results import Effort, Progress, Result, StrPath
-from kpack.thinning.options import ThinOptions, thin_options
+from kpack.results import Result, StrPath
+from kpack.thinning.options import ThinKeywords, ThinOptions
 from kpack.wheels.paths import as_path
 
 
@@ -29,21 +27,10 @@ def thin(
     out: StrPath | None = None,
     *,
     gpus: TargetList,
-    effort: Effort = "default",
-    verify: bool = False,
-    dry_run: bool = False,
-    registry: RegistryFiles = None,
-    jobs: int | None = None,
-    tmp_dir: StrPath | None = None,
-    progress: Progress | None = None,
-    compress: bool = False,
-    strict: bool = False,
-    allow: Iterable[str] = (),
     local_version: bool = False,
     index_url: str | None = None,
     python: StrPath | None = None,
     hashes: Iterable[str] = (),
-    exact: bool = False,
     requirements: StrPath | Iterable[StrPath] = (),
     constraints: StrPath | Iterable[StrPath] = (),
     extra_index_urls: Iterable[str] = (),
@@ -55,6 +42,7 @@ def thin(
     trust_server: bool = False,
     timeout: float | None = None,
     announce: Callable[[str], None] | None = None,
+    **keywords: Unpack[ThinKeywords],
 ) -> Result:
     """Write each fat wheel or binary to the folder `out`, with only the code that `gpus` need.
 
@@ -97,19 +85,7 @@ def thin(
         timeout: The seconds of silence after which a request is made again. By default, 20.
         announce: Called before the download, with a sentence if hashes make it larger.
     """
-    options = thin_options(
-        gpus=gpus,
-        registry=registry,
-        resources=Resources(jobs, tmp_dir, progress),
-        gate=Gate(strict, allow),
-        effort=effort,
-        compress=compress,
-        verify=verify,
-        dry_run=dry_run,
-        in_place=False,
-        exact=exact,
-        local_version=local_version,
-    )
+    options = ThinOptions(gpus, keywords, in_place=False, local_version=local_version)
     fetching = FetchOptions(
         index=None if index_url is None else parse_url(index_url, "the index's URL"),
         extra_indexes=tuple(parse_url(url, "an index's URL") for url in _texts(extra_index_urls)),
@@ -124,7 +100,7 @@ def thin(
         hashes=tuple(map(parse_digest, _texts(hashes))),
         trust_server=trust_server,
         timeout=timeout,
-        registry_files=tuple(map(Path, _texts(registry or ()))),
+        registry_files=tuple(map(Path, _texts(keywords.get("registry") or ()))),
         announce=announce,
     )
     sources = parse_sources(wheels, fetching.can_resolve)
@@ -135,7 +111,7 @@ def thin(
             "nothing is resolved without --index-url, --find-links or -r", kind="usage"
         )
     paths = [source for source in sources if isinstance(source, Path)]
-    delivery = Delivery(out, [*paths, *fetching.requirements], dry_run)
+    delivery = Delivery(out, [*paths, *fetching.requirements], options.dry_run)
     if fetching.writes_lock:
         paths = [path for path in paths if path.suffix != ".whl"]  # The resolver gets the wheels.
     _refuse_other_hashes(paths, fetching.hashes, options)
@@ -150,7 +126,7 @@ def thin(
 
             return fetch(sources, drafts, run, fetching)
         results = deliver(drafts, {}, run)
-    return Result(tuple(results[path] for path in paths), dry_run, verify)
+    return Result(tuple(results[path] for path in paths), options.dry_run, options.verify)
 
 
 def _texts(given: StrPath | Iterable[StrPath]) -> tuple[str, ...]:

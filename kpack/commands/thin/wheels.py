@@ -22,7 +22,7 @@ from kpack.thinning.compression import is_worth_saying
 from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.origin import Origin, origin_of_file
-from kpack.thinning.plan import ThinPlan, plan_thin
+from kpack.thinning.plan import ThinPlan
 from kpack.thinning.results import ThinResult
 from kpack.validate import gpu_warnings
 from kpack.wheels.reader import Wheel, open_wheel
@@ -52,16 +52,11 @@ def plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan | None:
     if run.refusals.has_unknown_keys(inventory):
         return None
     with run.refusals.collected():
-        plan = _plan_wheel(inventory, run)
-    return None if run.refusals else plan
-
-
-def _plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan:
-    refuse_invalid_targets(inventory)
-    refuse_if_split(inventory)
-    if not inventory.has_gpu_code:
-        return plan_thin(inventory, (), run.options, leave_whole=False)
-    plan = run.plan(inventory, run.serving.admit(inventory), leave_whole=False)
+        refuse_invalid_targets(inventory)
+        refuse_if_split(inventory)
+        plan = run.plan(inventory, run.serving.admit(inventory), leave_whole=False)
+    if run.refusals:
+        return None
     spared = _link_targets(plan, inventory.wheel)
     return plan.excluding(spared).with_notices(link_target_notes(spared))
 
@@ -133,7 +128,8 @@ def _copy(inventory: Inventory[Wheel], writer: Writer) -> Draft:
     wheel = inventory.wheel
     if wheel.archive:
         return Draft(wheel.name, "copy", (), tuple(wheel.members.values()), wheel.archive)
-    return writer.copy(inventory)
+    items = writer.carry(inventory, {}).values()
+    return Draft(wheel.name, "copy", (), tuple(item.member for item in items))
 
 
 def _label(plan: ThinPlan, options: ThinOptions) -> str:

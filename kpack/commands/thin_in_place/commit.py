@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kpack.commands.thin_in_place.changes import Change, NewFile
 from kpack.commands.thin_in_place.plan import DiskPlan
-from kpack.commands.thin_in_place.records import plan_metadata_updates
+from kpack.commands.thin_in_place.records import plan_metadata
 from kpack.errors import KpackError, located, os_errors_explained
 from kpack.output.replacing import FileIdentity, Stage, copy_attributes
 from kpack.scan.files import UNFINISHED
@@ -22,29 +22,32 @@ _MARK_TEXT = "`kpack thin` is at work here, or was stopped. The same command fin
 
 def commit(disk_plan: DiskPlan, changes: Sequence[Change], stage: Stage) -> None:
     """Replace and remove files as `changes` say, and update the packages' metadata."""
-    root, updates = disk_plan.disk.root, plan_metadata_updates(disk_plan, changes)
-    new_files = distinct_new_files(changes)
-    removed = [path for change in changes for path in change.removed]
+    root, metadata = disk_plan.disk.root, plan_metadata(disk_plan, changes)
+    links: dict[NewFile, list[Path]] = {}
+    for change in changes:
+        for path, new_file in change.rewritten.items():
+            links.setdefault(new_file, []).append(path)
+    removed = [path for change in changes for path in change.plan.dropped_paths]
     folders = _folders_that_may_go(changes, root)
-    packages = [change.owner.package for change in changes]
+    packages = [change.plan.package for change in changes]
     marks = {(package.site if package else root) / UNFINISHED for package in packages}
     if disk_plan.disk.unowned:
         marks.update(root / name for name in disk_plan.listing.unfinished)
     # Do everything that can still be refused, or fail to be written, before the first change.
-    for path in (*removed, *updates.after.records, *marks):
+    for path in (*removed, *metadata.after, *marks):
         stage.will_change(path.parent)
-    for new_file in new_files:
-        stage.link(new_file.first_path, new_file.paths)
-    during = _stage_texts(updates.during.records | updates.during.manifests, ".during", stage)
-    after = _stage_texts(updates.after.manifests | updates.after.records, ".after", stage)
+    for new_file, paths in links.items():
+        stage.link(new_file.first_path, paths)
+    during = _stage_texts(metadata.during, ".during", stage)
+    after = _stage_texts(metadata.after, ".after", stage)
 
     with _marked_as_unfinished(marks):
         for place, path in during.items():
             place.replace(path)
-        for new_file in new_files:
-            for path in new_file.paths:
+        for new_file, paths in links.items():
+            for path in paths:
                 new_file.old.refuse_unless_at(path)
-            stage.replace(new_file.paths)
+            stage.replace(paths)
         _remove(removed)
         _remove_if_empty(folders, stage)
         for place, path in after.items():
@@ -73,14 +76,6 @@ def _marked_as_unfinished(marks: Collection[Path]) -> Iterator[None]:
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(_UNFINISHED_ADVICE)
         raise
-
-
-def distinct_new_files(changes: Sequence[Change]) -> list[NewFile]:
-    """Return each new file once, however many hard links it has."""
-    new_files: list[NewFile] = []
-    for change in changes:
-        new_files += change.new_files.values()
-    return list(dict.fromkeys(new_files))
 
 
 def _stage_texts(texts: Mapping[Path, bytes], suffix: str, stage: Stage) -> dict[Path, Path]:
@@ -122,11 +117,11 @@ def _folders_that_may_go(changes: Sequence[Change], root: Path) -> list[Path]:
     """
     folders: set[Path] = set()
     for change in changes:
-        for path in change.removed:
+        for path in change.plan.dropped_paths:
             if os.path.isdir(path) and not path.is_symlink():
                 folders.add(path)
             folder = path.parent
-            while change.owner.package and folder != root and folder not in folders:
+            while change.plan.package and folder != root and folder not in folders:
                 folders.add(folder)
                 folder = folder.parent
     return sorted(folders, key=lambda folder: (-len(folder.parts), folder))

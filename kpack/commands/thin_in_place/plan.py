@@ -11,7 +11,6 @@ from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.output.replacing import FileIdentity
 from kpack.release.wheel_sets import is_device_wheel
-from kpack.scan.choice import ChosenGpus
 from kpack.scan.disk import Disk, per_gpu_folders
 from kpack.scan.files import Listing, list_folder
 from kpack.scan.inventory import Inventory
@@ -32,25 +31,6 @@ from kpack.validate import gpu_warnings
 from kpack.wheels.installed import Package
 
 
-@dataclass(frozen=True, eq=False)
-class OwnerPlan:
-    """The plan for one owner: a package, or all the files that no package owns.
-
-    An owner's files are thinned together, or left alone together.
-
-    Attributes:
-        paths: The path of each binary, database file and dropped folder, by name.
-    """
-
-    plan: ThinPlan
-    paths: Mapping[str, Path]
-
-    @property
-    def package(self) -> Package | None:
-        source = self.plan.inventory.source
-        return source if isinstance(source, Package) else None
-
-
 @dataclass(frozen=True)
 class DiskPlan:
     """The plan for a whole environment or tree.
@@ -58,13 +38,15 @@ class DiskPlan:
     Attributes:
         disk: The result of the scan. Nothing outside its root is changed.
         listing: The files, symlinks and empty folders under that root.
-        notices: The warnings that belong to none of `owners`.
+        plans: One for each owner: a package, or all the files that no package owns. An owner's
+            files are thinned together, or left alone together.
+        notices: The warnings that belong to none of `plans`.
         overrides: The override for each chosen GPU that needs one.
     """
 
     disk: Disk
     listing: Listing
-    owners: Sequence[OwnerPlan]
+    plans: Sequence[ThinPlan]
     notices: Sequence[Notice]
     overrides: Mapping[str, str]
 
@@ -91,23 +73,20 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
     refuse_unknown_keys(disk.inventories, options.registry)
     left_alone = LeftAlone()
     inventories = _fit_to_thin(disk, left_alone)
-    serving, chosen = Serving(options), ChosenGpus((), ())
-    if with_code := [inventory for inventory in inventories if inventory.has_gpu_code]:
-        chosen = serving.admit_together(with_code, str(disk.root))
-    owners = []
+    serving, plans = Serving(options), []
+    chosen = serving.admit_together(inventories, str(disk.root))
     for inventory in inventories:
-        if not serving.serves(inventory):
+        if serving.serves(inventory):
+            plans.append(plan_thin(inventory, chosen.gpus, options, leave_whole=True))
+        else:
             left_alone.add(KpackError(f"{inventory.name} has no code for {', '.join(chosen.gpus)}"))
-            continue
-        plan = plan_thin(inventory, chosen.gpus, options, leave_whole=True)
-        owners.append(OwnerPlan(plan, inventory.paths))
-    left_alone.refuse_unless(bool(owners))
+    left_alone.refuse_unless(bool(plans))
 
     # An environment is walked only now, for what no RECORD lists: symlinks, and old stages.
     listing = disk.listing or list_folder(disk.root)
-    owners = [_with_emptied_folders(owner, disk.root, listing) for owner in owners]
-    owners = _keeping_hard_links(owners, disk)
-    owners, spared = _keeping_link_targets(owners, disk.root, listing, options)
+    plans = [_with_emptied_folders(plan, disk.root, listing) for plan in plans]
+    plans = _keeping_hard_links(plans, disk)
+    plans, spared = _keeping_link_targets(plans, disk.root, listing, options)
     advice = serving.advice()
     notices = [
         *chosen.notices,
@@ -115,9 +94,9 @@ def plan_disk(disk: Disk, options: ThinOptions) -> DiskPlan:
         *left_alone.notices,
         *_scan_warnings(disk),
         *link_target_notes(spared),
-        *own_gpu_warnings([owner.plan for owner in owners], options),
+        *own_gpu_warnings(plans, options),
     ]
-    return DiskPlan(disk, listing, owners, notices, advice.overrides)
+    return DiskPlan(disk, listing, plans, notices, advice.overrides)
 
 
 def _fit_to_thin(disk: Disk, left_alone: LeftAlone) -> list[Inventory[object]]:
@@ -202,11 +181,10 @@ def _scan_warnings(disk: Disk) -> list[Notice]:
     return notices
 
 
-def _with_emptied_folders(owner: OwnerPlan, root: Path, listing: Listing) -> OwnerPlan:
+def _with_emptied_folders(plan: ThinPlan, root: Path, listing: Listing) -> ThinPlan:
     """Also drop other GPUs' folders outside packages, even those that a killed run emptied."""
-    plan = owner.plan
-    if owner.package or not plan.gpus:
-        return owner
+    if plan.package or not plan.gpus:
+        return plan
     candidates = set(listing.empty_folders)
     for name in (*plan.dropped, *listing.empty_folders):
         folder = posixpath.dirname(name)
@@ -214,58 +192,50 @@ def _with_emptied_folders(owner: OwnerPlan, root: Path, listing: Listing) -> Own
             candidates.add(folder)
             folder = posixpath.dirname(folder)
     folders = {}
-    for name, database in per_gpu_folders(
-        root, sorted(candidates), plan.inventory.registry
-    ).items():
+    for name, database in per_gpu_folders(root, sorted(candidates), plan.options.registry).items():
         if database.gpus and plan.options.kept_gpus.isdisjoint(database.gpus):
             folders[name] = root / name
-    return OwnerPlan(replace(plan, dropped=plan.dropped.union(folders)), {**owner.paths, **folders})
+    inventory = replace(plan.inventory, paths={**plan.paths, **folders})
+    return replace(plan, inventory=inventory, dropped=plan.dropped.union(folders))
 
 
-def _keeping_hard_links(owners: Sequence[OwnerPlan], disk: Disk) -> list[OwnerPlan]:
+def _keeping_hard_links(plans: Sequence[ThinPlan], disk: Disk) -> list[ThinPlan]:
     """Exclude from the plans each binary that is hard-linked to a file that stays unchanged."""
-    going: set[Path] = set()
-    for owner in owners:
-        changing = (*owner.plan.binaries, *owner.plan.dropped)
-        going.update(owner.paths[name] for name in changing if name in owner.paths)
+    going = {plan.paths.get(name) for plan in plans for name in (*plan.binaries, *plan.dropped)}
     staying = {}
     for inventory in disk.inventories:
         for name in inventory.binaries.keys() - inventory.links.keys():
             if (path := inventory.paths[name]) not in going:
                 staying[FileIdentity.of(path)] = path
-    kept_linked = []
-    for owner in owners:
+    new_plans = []
+    for plan in plans:
         notices = {}
-        for name in owner.plan.binaries:
-            if other := staying.get(FileIdentity.of(owner.paths[name])):
+        for name in plan.binaries:
+            if other := staying.get(FileIdentity.of(plan.paths[name])):
                 reason = f"it is a hard link to {other}, which stays as it is"
                 notices[name] = gpu_warnings.left_whole(name, reason)
-        plan = owner.plan.excluding(notices).with_notices(notices.values())
-        kept_linked.append(replace(owner, plan=plan))
-    return kept_linked
+        new_plans.append(plan.excluding(notices).with_notices(notices.values()))
+    return new_plans
 
 
 def _keeping_link_targets(
-    owners: list[OwnerPlan], root: Path, listing: Listing, options: ThinOptions
-) -> tuple[list[OwnerPlan], list[str]]:
+    plans: list[ThinPlan], root: Path, listing: Listing, options: ThinOptions
+) -> tuple[list[ThinPlan], list[str]]:
     """Keep the files that symlinks need. Return the new plans, and those paths under `root`."""
-    dropped = [
-        {name: path.as_posix() for name, path in owner.paths.items() if name in owner.plan.dropped}
-        for owner in owners
-    ]
-    if not listing.links or not any(dropped):
-        return owners, []
+    dropped = {path.as_posix() for plan in plans for path in plan.dropped_paths}
+    if not listing.links or not dropped:
+        return plans, []
     start = root.as_posix().removesuffix("/") + "/"
     spared = link_targets(
-        dropped={path for paths in dropped for path in paths.values()},
+        dropped=dropped,
         files=[start + name for name in (*listing.files, *listing.links)],
         links={start + name for name in listing.links},
         readers=[read_link_on_disk, reading_as_an_image(root)],
         gpus=options.kept_gpus,
         registry=options.registry,
     )
-    excluding = []
-    for owner, paths in zip(owners, dropped, strict=True):
-        names = {name for name, path in paths.items() if path in spared}
-        excluding.append(replace(owner, plan=owner.plan.excluding(names)))
-    return excluding, [path.removeprefix(start) for path in spared]
+    new_plans = []
+    for plan in plans:
+        names = {name for name, path in plan.paths.items() if path.as_posix() in spared}
+        new_plans.append(plan.excluding(names & plan.dropped))
+    return new_plans, [path.removeprefix(start) for path in spared]

@@ -3,7 +3,6 @@
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,22 +17,17 @@ from kpack.wheels.installed import Package
 from kpack.wheels.record import RecordRow, sha256_row, write_record
 
 
-@dataclass
-class MetadataFiles:
-    """The contents of `RECORD` and `kpack.json` files, by path."""
+class Metadata(NamedTuple):
+    """The `RECORD` and `kpack.json` files to write, by path, in the order to write them.
 
-    records: dict[Path, bytes] = field(default_factory=dict)
-    manifests: dict[Path, bytes] = field(default_factory=dict)
-
-
-class MetadataUpdates(NamedTuple):
-    """What to write before the first file is replaced, and after the last.
-
-    `during` lists the changing files without hashes, so it is valid for both the old and the new.
+    Attributes:
+        during: Before the first file is replaced. These have no hashes for the changing files, so
+            they are valid for both the old and the new.
+        after: Once the last file is replaced.
     """
 
-    during: MetadataFiles
-    after: MetadataFiles
+    during: dict[Path, bytes]
+    after: dict[Path, bytes]
 
 
 class _FinalBinary(NamedTuple):
@@ -45,14 +39,14 @@ class _FinalBinary(NamedTuple):
     is_new: bool
 
 
-def plan_metadata_updates(disk_plan: DiskPlan, changes: Sequence[Change]) -> MetadataUpdates:
+def plan_metadata(disk_plan: DiskPlan, changes: Sequence[Change]) -> Metadata:
     """Plan new metadata for each package that is thinned, or lists a symlink to a thinned file."""
     outcomes = _final_binaries(changes)
-    by_package = {change.owner.package: change for change in changes}
+    by_package = {change.plan.package: change for change in changes}
     # Only a row with one of these names can be a binary, or a symlink to one.
     file_names = {os.fsencode(path.name) for path in outcomes}
     file_names.update(os.fsencode(posixpath.basename(link)) for link in disk_plan.listing.links)
-    updates = MetadataUpdates(MetadataFiles(), MetadataFiles())
+    updates = Metadata({}, {})
     for inventory in disk_plan.disk.packages:
         package = inventory.source
         is_inside = Path(follow(str(package.dist_info))[-1]).is_relative_to(disk_plan.disk.root)
@@ -66,13 +60,11 @@ def _final_binaries(changes: Sequence[Change]) -> dict[Path, _FinalBinary]:
     outcomes = {}
     for change in changes:
         for name, digest in change.sha256.items():
-            path = change.owner.paths[name]
+            path = change.plan.paths[name]
             size = change.before[path].st_size
             outcomes[path] = _FinalBinary(digest, size, size, is_new=False)
-        for name, new in change.new_files.items():
-            outcomes[change.owner.paths[name]] = _FinalBinary(
-                new.sha256, new.size, new.old.size, True
-            )
+        for path, new in change.rewritten.items():
+            outcomes[path] = _FinalBinary(new.sha256, new.size, new.old.size, is_new=True)
     return outcomes
 
 
@@ -98,14 +90,9 @@ def _final_binaries_by_row(
 
 
 def _add_package(
-    updates: MetadataUpdates,
-    package: Package,
-    change: Change | None,
-    outcomes: Mapping[str, _FinalBinary],
+    updates: Metadata, package: Package, change: Change | None, outcomes: Mapping[str, _FinalBinary]
 ) -> None:
-    dropped = set()
-    if change:
-        dropped = change.owner.paths.keys() & change.owner.plan.dropped
+    dropped = change.plan.paths.keys() & change.plan.dropped if change else ()
     during, after = [], []
     for row in package.rows:
         outcome = outcomes.get(row.path)
@@ -118,25 +105,23 @@ def _add_package(
             during.append(row)
             after.append(row)
 
-    if change and change.owner.plan.gpus:
-        plan, path = change.owner.plan, package.dist_info / manifest.FILE_NAME
+    record, path = package.dist_info / "RECORD", package.dist_info / manifest.FILE_NAME
+    if change and change.plan.gpus:
         name, origin = f"{package.dist_info.name}/{manifest.FILE_NAME}", origin_of_package(package)
-        text = plan.manifest(change.sha256, origin)
-        during = _with_row(during, RecordRow(name))
+        text = change.plan.manifest(change.sha256, origin)
         after = _with_row(after, sha256_row(name, sha256([text]), len(text)))
         if tuple(after) == package.rows and not change.new_files and path.exists():
             return
-        updates.after.manifests[path] = text
+        updates.during[record] = write_record(_with_row(during, RecordRow(name)))
         if package.manifest:
             # An earlier run's manifest lists GPUs and hashes that are about to become wrong.
-            lasting = {
-                n: digest for n, digest in change.sha256.items() if n not in change.new_files
-            }
-            updates.during.manifests[path] = plan.manifest(lasting, origin)
-    elif tuple(after) == package.rows:
-        return
-    updates.during.records[package.dist_info / "RECORD"] = write_record(during)
-    updates.after.records[package.dist_info / "RECORD"] = write_record(after)
+            hashes = change.sha256.items()
+            lasting = {name: digest for name, digest in hashes if name not in change.new_files}
+            updates.during[path] = change.plan.manifest(lasting, origin)
+        updates.after[path] = text
+        updates.after[record] = write_record(after)
+    elif tuple(after) != package.rows:
+        updates.during[record], updates.after[record] = write_record(during), write_record(after)
 
 
 def _with_row(rows: list[RecordRow], new: RecordRow) -> list[RecordRow]:

@@ -2,31 +2,21 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kpack.commands.thin_in_place.changes import Change
-from kpack.commands.thin_in_place.commit import distinct_new_files
 from kpack.commands.thin_in_place.plan import DiskPlan
-from kpack.diagnostics.notices import Notice
+from kpack.diagnostics.notices import Notice, in_report_order
+from kpack.gpus.registry import Registry
 from kpack.output.replacing import FileIdentity
 from kpack.thinning.compression import is_worth_saying, saving_with_compress
 from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
-from kpack.thinning.results import EnvironmentResult, Leftover, Saving, TreeResult
-
-
-class Outcome(NamedTuple):
-    """What a run in place did, or would do."""
-
-    disk_plan: DiskPlan
-    changes: Sequence[Change]
-    notices: tuple[Notice, ...]
-    saving_with_compress: int | None
-    saving_with_exact: int
+from kpack.thinning.results import EnvironmentResult, Saving, TreeResult
 
 
 class _Sizes(NamedTuple):
@@ -37,97 +27,76 @@ class _Sizes(NamedTuple):
     linked: int
 
 
-def further_savings(
-    changes: Sequence[Change], root: Path, options: ThinOptions
-) -> tuple[int | None, int]:
-    """Estimate how much more `--compress` would save, if that is worth saying, and `--exact`."""
-    plans, seen, with_exact = [], set(), 0
-    for owner in (change.owner for change in changes):
+def shared_fields(
+    disk_plan: DiskPlan, changes: Sequence[Change], notices: Sequence[Notice], options: ThinOptions
+) -> dict[str, Any]:
+    """Work out the fields that `EnvironmentResult` and `TreeResult` both have."""
+    root, leftovers, with_exact = disk_plan.disk.root, [], 0
+    # In the savings, a library counts only under the first of its hard links.
+    distinct, seen = [], set()
+    for plan in (change.plan for change in changes):
+        folder = plan.package.site if plan.package else root
+        for leftover in find_leftovers(plan, partial(_size_in, folder)):
+            path = Path(os.path.relpath(folder / leftover.path, root)).as_posix()
+            leftovers.append(replace(leftover, path=path))
         other_names = set()
-        for name in owner.plan.inventory.fat_libraries:
-            if (file := FileIdentity.of(owner.paths[name])) in seen:
+        for name in plan.inventory.fat_libraries:
+            if (file := FileIdentity.of(plan.paths[name])) in seen:
                 other_names.add(name)
             seen.add(file)
-        plans.append(replace(owner.plan, inventory=owner.plan.inventory.without(other_names)))
-        folder = owner.package.site if owner.package else root
-        with_exact += saving_with_exact(plans[-1], partial(_size_in, folder))
+        distinct.append(replace(plan, inventory=plan.inventory.without(other_names)))
+        with_exact += saving_with_exact(distinct[-1], partial(_size_in, folder))
     sizes = _sizes(changes)
+    left = sizes.before - sizes.saved
     with options.resources.workers() as workers:
-        saving = saving_with_compress(plans, sizes.before - sizes.saved, workers)
-    return saving if is_worth_saying(saving, sizes.before - sizes.saved) else None, with_exact
+        with_compress = saving_with_compress(distinct, left, workers)
+    return {
+        "dry_run": options.dry_run,
+        "verified": options.verify,
+        "notices": in_report_order(notices),
+        "linked_bytes": sizes.linked,
+        "leftovers": largest_first(leftovers),
+        "overrides": disk_plan.overrides,
+        "saving_with_compress": with_compress if is_worth_saying(with_compress, left) else None,
+        "saving_with_exact": with_exact,
+    }
 
 
-def environment_result(outcome: Outcome, options: ThinOptions) -> EnvironmentResult:
-    disk_plan, changes = outcome.disk_plan, outcome.changes
-    savings, saved_so_far = [], 0
+def environment_result(changes: Sequence[Change], shared: dict[str, Any]) -> EnvironmentResult:
+    savings: list[Saving] = []
     for count, change in enumerate(changes, 1):
+        assert change.plan.package is not None
         # Use a running total, so that a file that several packages share counts once.
-        package, saved = change.owner.package, _sizes(changes[:count]).saved - saved_so_far
-        saved_so_far += saved
-        assert package is not None
+        saved_so_far = sum(saving.saved_bytes for saving in savings)
         saving = Saving(
-            package=package.name,
-            version=package.version,
-            gpus=change.owner.plan.gpus,
-            saved_bytes=saved,
+            package=change.plan.package.name,
+            version=change.plan.package.version,
+            gpus=change.plan.gpus,
+            saved_bytes=_sizes(changes[:count]).saved - saved_so_far,
             rewritten_files=len(change.new_files),
-            removed_files=len(_really_removed(change)),
+            removed_files=len(change.removed),
             size_before=_sizes([change]).before,
         )
         savings.append(saving)
-    linked = _sizes(changes).linked
-    return EnvironmentResult(
-        tuple(savings),
-        options.dry_run,
-        outcome.notices,
-        options.verify,
-        linked,
-        _leftovers(disk_plan, changes),
-        outcome.saving_with_compress,
-        disk_plan.overrides,
-        outcome.saving_with_exact,
-    )
+    return EnvironmentResult(tuple(savings), **shared)
 
 
-def tree_result(outcome: Outcome, options: ThinOptions) -> TreeResult:
-    disk_plan, changes = outcome.disk_plan, outcome.changes
+def tree_result(
+    root: Path, changes: Sequence[Change], registry: Registry, shared: dict[str, Any]
+) -> TreeResult:
+    def names(paths: Iterable[Path]) -> tuple[str, ...]:
+        return tuple(sorted({path.relative_to(root).as_posix() for path in paths}))
 
-    def names(paths: list[Path]) -> tuple[str, ...]:
-        return tuple(sorted({path.relative_to(disk_plan.disk.root).as_posix() for path in paths}))
-
-    rewritten, removed, gpus = [], [], set[str]()
-    for change in changes:
-        rewritten += [change.owner.paths[name] for name in change.new_files]
-        removed += _really_removed(change)
-        gpus.update(change.owner.plan.gpus)
     sizes = _sizes(changes)
     return TreeResult(
-        tree=disk_plan.disk.root,
-        gpus=options.registry.ordered(gpus),
+        tree=root,
+        gpus=registry.ordered({gpu for change in changes for gpu in change.plan.gpus}),
         size_before=sizes.before,
         saved_bytes=sizes.saved,
-        linked_bytes=sizes.linked,
-        rewritten=names(rewritten),
-        removed=names(removed),
-        dry_run=options.dry_run,
-        verified=options.verify,
-        notices=outcome.notices,
-        leftovers=_leftovers(disk_plan, changes),
-        saving_with_compress=outcome.saving_with_compress,
-        overrides=disk_plan.overrides,
-        saving_with_exact=outcome.saving_with_exact,
+        rewritten=names(path for change in changes for path in change.rewritten),
+        removed=names(path for change in changes for path in change.removed),
+        **shared,
     )
-
-
-def _leftovers(disk_plan: DiskPlan, changes: Sequence[Change]) -> tuple[Leftover, ...]:
-    """Find the code and files that remain for other GPUs, with paths relative to the root."""
-    root, found = disk_plan.disk.root, []
-    for change in changes:
-        folder = change.owner.package.site if change.owner.package else root
-        for leftover in find_leftovers(change.owner.plan, partial(_size_in, folder)):
-            path = Path(os.path.relpath(folder / leftover.path, root)).as_posix()
-            found.append(replace(leftover, path=path))
-    return largest_first(found)
 
 
 def _size_in(folder: Path, name: str) -> int:
@@ -137,17 +106,13 @@ def _size_in(folder: Path, name: str) -> int:
         return 0
 
 
-def _really_removed(change: Change) -> list[Path]:
-    return [path for path in change.removed if path in change.before]
-
-
 def _sizes(changes: Sequence[Change]) -> _Sizes:
     statuses: dict[object, os.stat_result] = {}
     staying = set()
     names_going = Counter[object]()
     for change in changes:
-        going = {*change.removed, *(change.owner.paths[name] for name in change.new_files)}
-        links = {change.owner.paths.get(name) for name in change.owner.plan.inventory.links}
+        going = {*change.removed, *change.rewritten}
+        links = {change.plan.paths.get(name) for name in change.plan.inventory.links}
         for path, status in change.before.items():
             file: object = (status.st_dev, status.st_ino or path)
             statuses[file] = status
@@ -162,5 +127,6 @@ def _sizes(changes: Sequence[Change]) -> _Sizes:
             freed += statuses[file].st_size
             if count < statuses[file].st_nlink:
                 linked += statuses[file].st_size
-    added = sum(new_file.size for new_file in distinct_new_files(changes))
+    new_files = {new_file for change in changes for new_file in change.new_files.values()}
+    added = sum(new_file.size for new_file in new_files)
     return _Sizes(sum(status.st_size for status in statuses.values()), freed - added, linked)
