@@ -8,7 +8,6 @@ from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
 from kpack.results import Progress, StrPath, Verdict
-from kpack.validate.report import Report
 from kpack.validate.wheels import verify_wheels
 from kpack.wheels.paths import wheel_paths
 
@@ -42,15 +41,17 @@ def verify(
             metadata are read.
     """
     known, resources = load_registry(registry), Resources(jobs, tmp_dir, progress)
-    if index_url is not None:
-        if against is not None:
-            raise KpackError("--against needs the wheels themselves, not --index-url", kind="usage")
+    gate = Gate(strict, allow)
+    if index_url is None:
+        given, fat_paths = wheel_paths(paths), [] if against is None else wheel_paths(against)
+        report = verify_wheels(given, fat_paths, known, resources)
+    elif against is None:
         # Imported here, so that only this check loads the HTTP library.
         from kpack.validate.published import check_published
 
-        releases, report = [paths] if isinstance(paths, str | PathLike) else paths, Report()
-        with resources.scratch() as scratch:
-            check_published(list(map(str, releases)), index_url, known, scratch, report)
-        return report.verdict(Gate(strict, allow))
-    given, fat_paths = wheel_paths(paths), [] if against is None else wheel_paths(against)
-    return verify_wheels(given, fat_paths, known, Gate(strict, allow), resources)
+        releases = [paths] if isinstance(paths, str | PathLike) else paths
+        report = check_published(map(str, releases), index_url, known, resources)
+    else:
+        raise KpackError("--against needs the wheels themselves, not --index-url", kind="usage")
+    report.checked = list(dict.fromkeys(report.checked))  # hosts may share wheels
+    return report.verdict(gate)

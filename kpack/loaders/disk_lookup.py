@@ -113,7 +113,9 @@ class DiskLookup:
     def _list_pack_places(self, name: str) -> dict[str, tuple[str, list[str]]]:
         """Give each pack of kpack's loader its identity, and its places as in loader/places.c."""
         binary, opened, places = self._binaries[name], self._inventory.location(name), {}
-        for marker in (marker for marker in binary.markers if isinstance(marker, NativeMarker)):
+        for marker in binary.markers:
+            if not isinstance(marker, NativeMarker):
+                continue
             files = [opened, os.path.realpath(opened)]
             if marker.is_first_generation:
                 files = [files[1] if _is_program(binary) else opened]

@@ -1,6 +1,6 @@
 """Look up every wrapper's code for every GPU, as the runtime would, and compare the content."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kpack.binary.fatbin import FatBinary, Wrapper
@@ -80,20 +80,19 @@ class Comparison:
 
         Both binaries must have the same number of wrappers. They are in `folder`.
         """
-        wrong: list[tuple[int, TargetId]] = []
-        missing: list[tuple[int, TargetId]] = []
+        wrong: list[_Lookup] = []
+        missing: list[_Lookup] = []
         for start in range(0, len(old.wrappers), _WRAPPERS_AT_ONCE):
-            numbers = range(start, min(start + _WRAPPERS_AT_ONCE, len(old.wrappers)))
-            lookups = self._look_up(numbers, folder, old, new)
-            self.lookups += len([lookup for lookup in lookups if lookup.found is not None])
-            lookups += self._entries(numbers, old, new, set(lookups))
+            lookups = []
+            for number in range(start, min(start + _WRAPPERS_AT_ONCE, len(old.wrappers))):
+                lookups += self._look_up(number, old.wrappers[number], new.wrappers[number], folder)
             lookups = self._without_copies(lookups)
             codes = [lookup.expected for lookup in lookups] + [lookup.found for lookup in lookups]
             digests = self._digests(codes)
             for lookup in lookups:
                 if digests.get(lookup.expected) != digests.get(lookup.found):
                     faults = wrong if lookup.found else missing
-                    faults.append((lookup.wrapper, lookup.device))
+                    faults.append(lookup)
         if wrong:
             yield _finding("wrong-kernel", place, "gets a wrong kernel", wrong)
         if missing:
@@ -125,35 +124,22 @@ class Comparison:
             self._digests(list(distinct_code(pack) - self._decoded))
         yield from self._damage
 
-    def _look_up(
-        self, numbers: range, folder: str, old: FatBinary, new: FatBinary
-    ) -> list[_Lookup]:
+    def _look_up(self, number: int, old: Wrapper, new: Wrapper, folder: str) -> list[_Lookup]:
         lookups = []
         for device, runtime in self._runtimes.items():
-            for number in numbers:
-                expected = self._reference.load(old.wrappers[number], folder, device)
-                found = runtime.load(new.wrappers[number], folder, device)
-                lookups.append(_Lookup(number, device, expected, found))
-        return lookups
-
-    def _entries(
-        self, numbers: range, old: FatBinary, new: FatBinary, done: Collection[_Lookup]
-    ) -> list[_Lookup]:
-        """Pair all code that `new` stores with the old binary's, even code that no GPU loads."""
-        lookups = []
-        for number in numbers:
-            before = old.wrappers[number]
-            if not isinstance(before.content, Bundle):
-                continue
-            for target, code in self._stored(new.wrappers[number]):
-                expected: Code | None = None
-                if entry := before.content.code_objects.get(target):
-                    expected = (before.content, entry)
+            expected = self._reference.load(old, folder, device)
+            lookups.append(_Lookup(number, device, expected, runtime.load(new, folder, device)))
+        self.lookups += len([lookup for lookup in lookups if lookup.found])
+        if isinstance(old.content, Bundle):
+            # All that is stored is compared, even code that no GPU loads.
+            for target, code in self._stored(new):
+                expected = None
+                if entry := old.content.code_objects.get(target):
+                    expected = (old.content, entry)
                 elif target.processor != SPIRV:
-                    expected = self._reference.load(before, "", target)
-                if (lookup := _Lookup(number, target, expected, code)) not in done:
-                    lookups.append(lookup)
-        return lookups
+                    expected = self._reference.load(old, "", target)
+                lookups.append(_Lookup(number, target, expected, code))
+        return list(dict.fromkeys(lookups))
 
     def _stored(self, wrapper: Wrapper) -> Iterator[tuple[TargetId, Code]]:
         content = wrapper.content
@@ -205,7 +191,7 @@ class Comparison:
         return dict([*decoded.digests.items(), *hashed.items()])
 
 
-def _finding(kind: str, place: str, what: str, faults: list[tuple[int, TargetId]]) -> Finding:
-    wrapper, device = faults[0]
+def _finding(kind: str, place: str, what: str, faults: list[_Lookup]) -> Finding:
+    wrapper, device, _, _ = faults[0]
     total = counted(len(faults), "lookup")
     return Finding(kind, place, f"wrapper {wrapper} on {device} {what} ({total} in all)")

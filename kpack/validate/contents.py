@@ -23,6 +23,10 @@ class OwnedMember(NamedTuple):
     owner: Inventory[Wheel]
     member: Member
 
+    @property
+    def sha256(self) -> bytes:
+        return self.owner.sha256[self.member.name]
+
 
 class Contents:
     """A host and those of its device wheels that were given, scanned.
@@ -59,13 +63,16 @@ class Contents:
     def name_in_host(self, member: Member) -> str:
         return under_distribution(member.name, self.wheels.host.name)
 
-    def pack_members(self, wheel: Wheel) -> dict[str, Member]:
-        """Return the members of `wheel` that are packs of the host's own libraries."""
-        members = [wheel.members[name] for name in packs_sought(self.split, wheel.members)]
-        # A shared wheel may also hold packs that only another of its hosts looks for.
-        if wheel is not self.wheels.host:
-            members += [m for m in wheel.members.values() if self.name_in_host(m) in self._recorded]
-        return {self.name_in_host(member): member for member in members if not member.is_link}
+    @cached_property
+    def pack_files(self) -> dict[str, OwnedMember]:
+        """Those of `files` that are packs of the host's own libraries."""
+        sought, packs = set(packs_sought(self.split, self.files)), {}
+        for name, file in self.files.items():
+            # A shared wheel may also hold packs that only another of its hosts looks for.
+            is_recorded = file.owner is not self.host and name in self._recorded
+            if (name in sought or is_recorded) and not file.member.is_link:
+                packs[name] = file
+        return packs
 
     @cached_property
     def links(self) -> HostLinks:

@@ -1,9 +1,8 @@
 """Check a release as an index serves it, from the lists of files and the metadata alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -12,6 +11,7 @@ from kpack.errors import KpackError
 from kpack.gpus.registry import Registry
 from kpack.io.http import Client, MissingError
 from kpack.io.scratch import Scratch
+from kpack.io.session import Resources
 from kpack.release.metadata import group_of
 from kpack.release.switch import Switch
 from kpack.release.versions import base_version, device_version, newest_build
@@ -52,63 +52,53 @@ class _Index:
         return wheels
 
 
-@dataclass(frozen=True)
 class _Host:
     """A published wheel of the project, which may or may not be a host.
 
     Attributes:
-        builds: Its own name, and that of any later build, whose versions it has if they were split
-            together.
+        device_pins: The requirements of its extras on device wheels, each with its extra.
+        release_lines: What it requires of its release, without versions, which a rebuild changes.
     """
 
-    name: WheelName
-    metadata: Headers
-    builds: Sequence[WheelName]
-    registry: Registry
+    def __init__(
+        self, name: WheelName, metadata: Headers, names: Iterable[WheelName], registry: Registry
+    ) -> None:
+        self.name, self.lines, self._registry = name, metadata.requirements(), registry
+        # It has the versions of a later build among `names`, if they were split together.
+        self._builds = [other for other in names if other.build_order >= name.build_order]
+        self.device_pins = [(e, line) for e, line in self.lines if e and self.device_pin(line)]
+        self.switch = self._switch()
+        self.release_lines = {f"{line.name}; {line.marker}" for _, line in self.device_pins}
+        if self.switch:
+            self.release_lines.add(self.switch.project)
 
     def device_pin(self, requirement: Requirement) -> str | None:
         """Return the version that `requirement` pins, if it is on one of the device wheels."""
-        if not group_of(canonicalize_name(requirement.name), self.registry):
+        if not group_of(canonicalize_name(requirement.name), self._registry):
             return None
-        versions = (self.name.version, *map(device_version, self.builds))
+        versions = (self.name.version, *map(device_version, self._builds))
         return next((version for version in versions if pins(requirement, version)), None)
 
-    @cached_property
-    def device_pins(self) -> list[tuple[str, Requirement]]:
-        """The requirements of its extras on device wheels, each with its extra."""
-        lines = self.metadata.requirements()
-        return [(extra, line) for extra, line in lines if extra and self.device_pin(line)]
-
-    @cached_property
-    def switch(self) -> Switch | None:
-        for extra, requirement in self.metadata.requirements():
+    def _switch(self) -> Switch | None:
+        for extra, requirement in self.lines:
             project, specifier = canonicalize_name(requirement.name), str(requirement.specifier)
-            for base in map(base_version, self.builds):
+            for base in map(base_version, self._builds):
                 if extra is None and project.endswith("-device") and f"={base}." in specifier:
                     return Switch(project, base, suffix=".dev0" if ".dev0" in specifier else "")
         return None
 
-    def release_lines(self) -> set[str]:
-        """Return what it requires of its release, without the versions, which a rebuild changes."""
-        lines = {f"{line.name}; {line.marker}" for _, line in self.device_pins}
-        return lines | {self.switch.project} if self.switch else lines
-
-    def needs(self, requirement: Requirement, extra: str) -> bool:
-        machines = InstallScope.of(self.name.tags).machines()
-        return any(holds(requirement, machine | {"extra": extra}) for machine in machines)
-
 
 def check_published(
-    releases: Sequence[str], url: str, registry: Registry, scratch: Scratch, report: Report
-) -> None:
+    releases: Iterable[str], url: str, registry: Registry, resources: Resources
+) -> Report:
     """Check each of `releases`, which are written as `NAME==VERSION`, on the index at `url`."""
-    wanted = [_parse_release(text) for text in releases]
-    with closing(Client()) as client:
+    wanted, report = [_parse_release(text) for text in releases], Report()
+    with resources.scratch() as scratch, closing(Client()) as client:
         index = _Index(client, url, scratch)
         for project, version in wanted:
             _check_release(project, version, index, registry, report)
-    report.checked = list(dict.fromkeys(report.checked))
     report.skip("what the wheels hold")
+    return report
 
 
 def _parse_release(text: str) -> tuple[str, str]:
@@ -126,17 +116,14 @@ def _check_release(
     if not files:
         report.add("missing-wheel", place, "the index has no wheel of this version")
         return
-    hosts = []
-    for name, file in files.items():
-        builds = [other for other in files if other.build_order >= name.build_order]
-        hosts.append(_Host(name, index.metadata(file), builds, registry))
-        report.checked.append(str(name))
+    hosts = [_Host(name, index.metadata(file), files, registry) for name, file in files.items()]
+    report.checked += map(str, files)
     split = [host for host in hosts if host.device_pins]
     if not split:
         report.add("missing-wheel", place, "none of its wheels is split")
         return
     for host in hosts:
-        if differing := sorted(host.release_lines() ^ split[-1].release_lines()):
+        if differing := sorted(host.release_lines ^ split[-1].release_lines):
             cause = f"it and {split[-1].name} differ in '{differing[0]}'"
             if not host.device_pins:
                 cause = f"it is not split, and {split[-1].name} is"
@@ -153,11 +140,10 @@ def _check_release(
 
 
 def _device_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
-    needed = {
-        (line.name, host.device_pin(line) or "")
-        for extra, line in host.device_pins
-        if host.needs(line, extra)
-    }
+    machines, needed = InstallScope.of(host.name.tags).machines(), set()
+    for extra, line in host.device_pins:
+        if any(holds(line, machine | {"extra": extra}) for machine in machines):
+            needed.add((line.name, host.device_pin(line) or ""))
     published = {pin: index.wheels(*pin) for pin in sorted(needed)}
     # A Python that was added later has wheels of its own, and cannot use the shared ones.
     has_own = any(name.tags == host.name.tags for wheels in published.values() for name in wheels)
@@ -177,7 +163,7 @@ def _switch_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
     if (switch := host.switch) is None:
         return
     versions = {switch.lowest, switch.default}
-    for extra, requirement in host.metadata.requirements():
+    for extra, requirement in host.lines:
         if extra and canonicalize_name(requirement.name) == switch.project:
             versions.update(clause.version for clause in requirement.specifier)
     own = {line.name for _, line in host.device_pins}

@@ -1,8 +1,6 @@
 """Build offload bundles from the kernels in packs."""
 
-import hashlib
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from kpack import limits
 from kpack.formats.bundle import ALIGNMENT, HOST_ID, table_size, write_bundle
@@ -10,17 +8,8 @@ from kpack.formats.code_objects import Code, map_code_objects, size_of
 from kpack.formats.compressed import WIDELY_READ, write_envelope
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import TargetId
-from kpack.io.data import Data, Zeros
+from kpack.io.data import Data, Zeros, are_equal
 from kpack.io.session import Session
-from kpack.io.streams import Chunk, tapped
-
-# A bundle's entries: each one's id, and its code object.
-_Entries = tuple[tuple[str, Data], ...]
-
-
-class _Unpacked(NamedTuple):
-    content: Data
-    sha256: bytes
 
 
 def build_bundles(
@@ -36,30 +25,24 @@ def build_bundles(
     scratch.require(total)
     workers.begin("unpacking kernels", total)
 
-    def decode(chunks: Iterator[Chunk], size: int) -> _Unpacked:
-        digest = hashlib.sha256()
-        content = scratch.store(tapped(chunks, digest.update))
-        return _Unpacked(content, digest.digest())
+    decoded = map_code_objects(kernels, lambda chunks, _: scratch.store(chunks), workers)
 
-    def build(listed: _Entries) -> Data:
-        with_host = [(HOST_ID, Zeros(0)), *listed]
-        limits.enforce("the size of a bundle's entry table", table_size(with_host), ALIGNMENT)
-        raw = write_bundle(with_host)
+    def build(offer: frozenset[tuple[TargetId, Code]]) -> Data:
+        code = {target: decoded[kernel] for target, kernel in offer}
+        entries = [(HOST_ID, Zeros(0)), *_entries(code, registry)]
+        limits.enforce("the size of a bundle's entry table", table_size(entries), ALIGNMENT)
+        raw = write_bundle(entries)
         if zstd_level is None:
             return raw
         return write_envelope(raw, WIDELY_READ, zstd_level, scratch.store)
 
-    decoded = map_code_objects(kernels, decode, workers)
-    entries = {}
-    for where, by_target in wanted.items():
-        code = {target: decoded[kernel] for target, kernel in by_target.items()}
-        entries[where] = _entries(code, registry)
     # Wrappers that shared a bundle have the same kernels, and share one again.
-    built = workers.map(build, entries.values(), lambda listed: sum(c.size for _, c in listed))
-    return {where: built[listed] for where, listed in entries.items()}
+    offers = {where: frozenset(code.items()) for where, code in wanted.items()}
+    built = workers.map(build, offers.values(), lambda offer: sum(size_of(c) for _, c in offer))
+    return {where: built[offer] for where, offer in offers.items()}
 
 
-def _entries(code: Mapping[TargetId, _Unpacked], registry: Registry) -> _Entries:
+def _entries(code: Mapping[TargetId, Data], registry: Registry) -> list[tuple[str, Data]]:
     """Return a bundle's entries, omitting code that equals the runtime's fallback for it.
 
     A pack repeats such code only to be complete.
@@ -71,16 +54,14 @@ def _entries(code: Mapping[TargetId, _Unpacked], registry: Registry) -> _Entries
     def specific_first(target: TargetId) -> tuple[object, ...]:
         return target.processor not in registry.gpus, -len(target.flags), target
 
-    kept: dict[TargetId, _Unpacked] = {}
+    kept: dict[TargetId, Data] = {}
     for target in sorted(code, key=general_first):
         fallbacks = [kept[other] for other in registry.candidates(target) if other in kept]
-        if not fallbacks or fallbacks[0].sha256 != code[target].sha256:
+        if not fallbacks or not are_equal(fallbacks[0], code[target]):
             kept[target] = code[target]
     # Some runtimes take the first entry that fits.
     order = sorted(kept, key=specific_first)
-    return tuple(
-        (_entry_id(target, kept[target].content), kept[target].content) for target in order
-    )
+    return [(_entry_id(target, kept[target]), kept[target]) for target in order]
 
 
 def _entry_id(target: TargetId, content: Data) -> str:

@@ -22,8 +22,8 @@ from kpack.validate import gpu_warnings
 from kpack.validate.contents import Contents
 from kpack.wheels.names import installed_folder, installed_path
 
-# For each split wrapper, by its position in the binary's wrapper table, its code objects by target.
-KernelsByWrapper = dict[int, dict[TargetId, Code]]
+# The code objects of each split wrapper, by its binary and its position in the wrapper table.
+Kernels = dict[tuple[str, int], dict[TargetId, Code]]
 
 
 @dataclass(frozen=True)
@@ -33,14 +33,12 @@ class MergePlan:
     Attributes:
         gpus: The GPUs that the merged wheel supports.
         partial: Whether other GPUs' code is missing: left out by `split`, or in wheels not given.
-        binaries: The kernels that go back into each split binary.
-        dropped: The packs, the loader and what came with it, which the merged wheel does not need.
+        kernels: What goes back into the split binaries.
     """
 
     gpus: tuple[str, ...]
     partial: bool
-    binaries: Mapping[str, KernelsByWrapper]
-    dropped: frozenset[str]
+    kernels: Kernels
     notices: tuple[Notice, ...]
 
 
@@ -52,13 +50,12 @@ def plan_merge(contents: Contents, scratch: Scratch) -> MergePlan:
     if mismatch := next(contents.mismatches(), None):
         raise KpackError(f"these wheels do not belong together: {mismatch}")
 
-    members = [member for wheel in wheels.all for member in contents.pack_members(wheel).values()]
-    packs = {member.name: open_packed(member, scratch) for member in members}
-    targets, index = pack_targets(packs, host.registry), PackIndex(packs)
-    binaries = {name: _kernels(name, contents, packs, index) for name in split}
+    files = contents.pack_files
+    packs = {name: open_packed(file.member, scratch) for name, file in files.items()}
+    targets, kernels = pack_targets(packs, host.registry), _kernels(contents, packs)
     if not (manifest and manifest.shared_by):
         _refuse_foreign_keys(packs, contents)
-    empty = {name for name, keys in binaries.items() if not any(keys.values())}
+    empty = split.keys() - {name for (name, _), code in kernels.items() if code}
     if not wheels.devices and len(empty) == len(split) and (split or extras.projects):
         sought = [f"{n} looks for {', '.join(b.markers[0].search_paths)}" for n, b in split.items()]
         raise KpackError(
@@ -74,6 +71,8 @@ def plan_merge(contents: Contents, scratch: Scratch) -> MergePlan:
             f"no GPU has all of its device wheels for {host.name}",
             f"not given: {', '.join(missing)}",
         )
+    if manifest and not missing and (lost := manifest.sha256.keys() - contents.files.keys()):
+        raise KpackError(f"{host.name} needs {min(lost)}, which is in none of the wheels")
     notices = []
     for name, binary in split.items():
         notices += gpu_warnings.rewrite_notes(name, binary)
@@ -84,8 +83,7 @@ def plan_merge(contents: Contents, scratch: Scratch) -> MergePlan:
         without = counted(len(missing), "device wheel")
         notices.append(notice("partial", f"without {without}, it serves only {', '.join(gpus)}"))
     partial = bool(missing) or bool(manifest and manifest.partial)
-    dropped = frozenset({*packs, *contents.loaders, *contents.additions})
-    return MergePlan(gpus, partial, binaries, dropped, tuple(notices))
+    return MergePlan(gpus, partial, kernels, tuple(notices))
 
 
 def _refuse_foreign_keys(packs: Mapping[str, Pack], contents: Contents) -> None:
@@ -96,26 +94,30 @@ def _refuse_foreign_keys(packs: Mapping[str, Pack], contents: Contents) -> None:
             raise KpackError(f"{name} is from another build: {host} has no wrapper {min(unused)}")
 
 
-def _kernels(
-    name: str, contents: Contents, packs: Mapping[str, Pack], index: PackIndex
-) -> KernelsByWrapper:
-    binary, place = contents.split[name], f"{contents.host.name}: {name}"
-    if binary.obstacle:
-        raise KpackError(f"{place} cannot be rewritten: {binary.obstacle}")
-    found: KernelsByWrapper = {}
-    holders: dict[tuple[int, str], Marker] = {}
-    for number, wrapper in enumerate(binary.wrappers):
-        if not isinstance(wrapper.content, Marker):
-            continue
-        found[number] = {}
-        for path, by_target in index.entries(wrapper):
-            holders[id(wrapper.content), path] = wrapper.content  # a marker is slow to hash
-            for target, code in by_target.items():
-                if found[number].setdefault(target, code) is not code:
-                    raise KpackError(f"{place} has code for {target} in two packs; one is {path}")
-    for (_, path), marker in holders.items():
-        for target in map(parse_target_id, packs[path].targets):
-            tried = pack_paths(marker, installed_folder(name), (target, target.processor))
-            if (installed_path(path) or path) not in tried:
-                raise KpackError(f"{place} would not look for its kernels in {path}")
-    return found
+def _kernels(contents: Contents, packs: Mapping[str, Pack]) -> Kernels:
+    # Equal libraries in two install schemes have a copy each of the same pack.
+    copies: dict[bytes, set[str]] = {}
+    for path, file in contents.pack_files.items():
+        copies.setdefault(file.sha256, set()).add(installed_path(path) or path)
+    distinct = {file.sha256: path for path, file in contents.pack_files.items()}
+    index = PackIndex({path: packs[path] for path in distinct.values()})
+    kernels: Kernels = {}
+    for name, binary in contents.split.items():
+        place, holders = f"{contents.host.name}: {name}", {}
+        if binary.obstacle:
+            raise KpackError(f"{place} cannot be rewritten: {binary.obstacle}")
+        for number, wrapper in enumerate(binary.wrappers):
+            if not isinstance(wrapper.content, Marker):
+                continue
+            found = kernels[name, number] = {}
+            for path, by_target in index.entries(wrapper):
+                holders[id(wrapper.content), path] = wrapper.content  # a marker is slow to hash
+                if twice := found.keys() & by_target.keys():
+                    raise KpackError(f"{place} has {min(twice)} in two packs; one is {path}")
+                found |= by_target
+        for (_, path), marker in holders.items():
+            for target in map(parse_target_id, packs[path].targets):
+                tried = pack_paths(marker, installed_folder(name), (target, target.processor))
+                if copies[contents.pack_files[path].sha256].isdisjoint(tried):
+                    raise KpackError(f"{place} would not look for its kernels in {path}")
+    return kernels

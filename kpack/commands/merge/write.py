@@ -8,10 +8,8 @@ from kpack.commands.merge.metadata import merged_metadata, merged_name
 from kpack.commands.merge.plan import MergePlan
 from kpack.errors import located
 from kpack.formats import manifest, variant
-from kpack.formats.code_objects import Code
 from kpack.formats.manifest import Manifest
 from kpack.formats.marker import Marker
-from kpack.gpus.target_id import TargetId
 from kpack.io.data import Data
 from kpack.io.session import Session
 from kpack.loaders.native.additions import own_entry_points
@@ -29,19 +27,17 @@ def draft_merged(
 ) -> Draft:
     """Draft the fat wheel. Bundles go to `session`'s scratch space, which the draft outlives."""
     host, wheel, name = contents.host, contents.wheels.host, merged_name(contents.wheels)
-    wanted: dict[tuple[str, int], Mapping[TargetId, Code]] = {}
-    for binary, by_wrapper in plan.binaries.items():
-        wanted |= {(binary, number): kernels for number, kernels in by_wrapper.items()}
     level = writer.zstd_level if compress else None
-    bundles = build_bundles(wanted, level, host.registry, session)
+    bundles = build_bundles(plan.kernels, level, host.registry, session)
     writer.workers.begin(f"packing {name.distribution}", sum(b.size for b in bundles.values()))
-    pending = {binary: _start(binary, host, bundles, writer) for binary in plan.binaries}
+    pending = {binary: _start(binary, host, bundles, writer) for binary in contents.split}
     for reader in contents.readers.keys() - pending.keys():
         with located(wheel.members[reader].place):
             restored = unlinked(contents.readers[reader].image)
         pending[reader] = writer.start(reader, wheel.members[reader].stamp, restored)
 
-    dropped = {*plan.dropped, wheel.dist_info + manifest.FILE_NAME}
+    dropped = {*contents.pack_files, *contents.loaders, *contents.additions}
+    dropped.add(wheel.dist_info + manifest.FILE_NAME)
     if contents.extras.has_added_variant:
         dropped.add(wheel.dist_info + variant.FILE_NAME)
     files = {"METADATA": merged_metadata(contents.wheels).encode()}
@@ -50,10 +46,9 @@ def draft_merged(
         files[entry_points.FILE_NAME] = own
     items = list(writer.carry(host, pending, dropped).items())
     for device in contents.inventories[1:]:
-        carried = writer.carry(device, {}, dropped)
-        for member in device.wheel.payload:
-            if member.name not in dropped:
-                items.append((contents.name_in_host(member), carried[member.name]))
+        paths = {member.name: contents.name_in_host(member) for member in device.wheel.payload}
+        unwanted = {old for old in device.files if old not in paths or paths[old] in dropped}
+        items += [(paths[old], item) for old, item in writer.carry(device, {}, unwanted).items()]
     in_old_places = [renamed(item, contents.fat_names.get(path, path)) for path, item in items]
     if plan.partial:
         files[manifest.FILE_NAME] = Manifest("thinned", plan.gpus, partial=True).encode()

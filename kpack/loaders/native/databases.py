@@ -17,7 +17,6 @@ from kpack.errors import KpackError, located
 from kpack.formats.marker import ENTRY_POINT
 from kpack.gpus.databases import whole_database
 from kpack.gpus.layouts import ReaderRule
-from kpack.io.data import Data
 from kpack.io.scratch import Scratch
 from kpack.loaders.interface import MovedDatabase, Reader
 from kpack.loaders.native.library import loader_for
@@ -149,16 +148,14 @@ def _variables(
 
 
 def _mentions(image: Image, text: str) -> bool:
-    sections = [section for section in image.sections if section.name in _CONSTANTS]
-    return any(_contains(image.content(section), text.encode()) for section in sections)
-
-
-def _contains(data: Data, wanted: bytes) -> bool:
-    seen = b""
-    for chunk in data.chunks():
-        seen = seen[-len(wanted) :] + chunk
-        if wanted in seen:
-            return True
+    wanted = text.encode()
+    constants = [section for section in image.sections if section.name in _CONSTANTS]
+    for section in constants:
+        seen = b""
+        for chunk in image.content(section).chunks():
+            seen = seen[-len(wanted) :] + chunk
+            if wanted in seen:
+                return True
     return False
 
 

@@ -14,7 +14,7 @@ from struct import Struct
 
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
-from kpack.formats.bundle_pack import BundlePack, has_its_identity, read_bundle_pack
+from kpack.formats.bundle_pack import has_its_identity, read_bundle_pack
 from kpack.formats.compressed import unzstd
 from kpack.formats.marker import ENTRY_POINT, entry_name
 from kpack.io.data import Data, OpenFile
@@ -75,16 +75,13 @@ def _differs(joined: Data, key: bytes, contents: list[OpenFile]) -> bool:
     is_decoded = key.split(b" ")[1] == b"decoded"
     for index in range(max(len(pack.kernels) for pack in packs)):
         (end,) = joined.unpack(_END, len(key) + 1 + index * _END.size)
-        parts = list(_bundles_of(packs, index))
+        parts: list[Bundle] = []
+        for pack in packs:
+            by_target = pack.kernels.get(entry_name(pack.identity, index), {})
+            parts += {bundle for bundle, _ in by_target.values()}
         if end and not _ends_with_code(joined.slice(0, end), parts, is_decoded):
             return all(map(has_its_identity, contents, packs))
     return False
-
-
-def _bundles_of(packs: Iterable[BundlePack], index: int) -> Iterator[Bundle]:
-    for pack in packs:
-        by_target = pack.kernels.get(entry_name(pack.identity, index), {})
-        yield from {bundle for bundle, _ in by_target.values()}
 
 
 def _ends_with_code(joined: Data, parts: Iterable[Bundle], is_decoded: bool) -> bool:

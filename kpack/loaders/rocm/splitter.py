@@ -67,12 +67,11 @@ class RocmSplitter(Splitter):
     def measure(
         self, binaries: Mapping[str, MovingBundles], packs: Collection[frozenset[str]]
     ) -> dict[frozenset[str], int]:
-        code = self._compress(self._wanted_code_objects(binaries))
+        code = self._compress(binaries)
         offered = {pair for offer in code.offers.values() for pair in offer.items()}
+        sizes = code.sizes
         return {
-            pack: sum(
-                self._kernels[digest].stored.size for t, digest in offered if t.processor in pack
-            )
+            pack: sum(sizes[digest] for target, digest in offered if target.processor in pack)
             for pack in packs
         }
 
@@ -95,7 +94,7 @@ class RocmSplitter(Splitter):
                 payloads = self._payloads(name, moving)
                 content = rewrite.shrunk(self._inventory.binaries[name], payloads)
             pending[name] = self._writer.start(name, member.stamp, content)
-        return SplitCode(pending, self._compress(self._wanted_code_objects(binaries)))
+        return SplitCode(pending, self._compress(binaries))
 
     def _refuse_files_in_the_way(self) -> None:
         start, wheel = self._pack_path.rpartition(PLACEHOLDER)[0], self._inventory.name
@@ -103,24 +102,18 @@ class RocmSplitter(Splitter):
             if start in name and (installed_path(name) or "").startswith(start):
                 raise KpackError(f"{wheel} already has a file {name}, where a pack would go")
 
-    def _wanted_code_objects(
-        self, binaries: Mapping[str, MovingBundles]
-    ) -> dict[str, dict[TargetId, CodeObject]]:
-        """Collect the code objects that a kept GPU could load, by entry name and then target."""
+    def _compress(self, binaries: Mapping[str, MovingBundles]) -> Kernels:
+        """Compress the code objects that a kept GPU could load."""
         processors = self._request.kept_processors()
-        wanted = {}
+        wanted: dict[str, dict[TargetId, CodeObject]] = {}
         for name, moving in binaries.items():
             for index, bundle in enumerate(moving):
-                key = entry_name(self._kernel_names[name], index)
                 if bundle:
-                    wanted[key] = {
+                    wanted[entry_name(self._kernel_names[name], index)] = {
                         target: (bundle, entry)
                         for target, entry in bundle.code_objects.items()
                         if target.processor in processors
                     }
-        return wanted
-
-    def _compress(self, wanted: Mapping[str, Mapping[TargetId, CodeObject]]) -> Kernels:
         level, writer, kernels = self._request.level, self._writer, self._kernels
 
         def keep(chunks: Iterator[Chunk], size: int) -> bytes:

@@ -12,7 +12,6 @@ from kpack.io.scratch import Scratch
 from kpack.io.session import Resources
 from kpack.io.workers import Workers
 from kpack.release.wheel_sets import sort_into_sets
-from kpack.results import Verdict
 from kpack.scan.wheel import scan_wheel
 from kpack.validate.report import Report
 from kpack.validate.wheels.archive import check_archives
@@ -41,9 +40,8 @@ def refuse_unless_verified(
 ) -> None:
     """Run `--verify` on the staged outputs before they are renamed, and raise if it fails."""
     # The command's own gate has passed the warnings already.
-    verdict = verify_wheels(
-        staged, fat_paths, registry, Gate(allow=ALLOWABLE), resources, are_builds
-    )
+    report = verify_wheels(staged, fat_paths, registry, resources, are_builds)
+    verdict = report.verdict(Gate(allow=ALLOWABLE))
     if not verdict.ok:
         headline = "the outputs failed their check, so nothing was written"
         raise KpackError(headline, *map(str, verdict.findings), kind=verdict.findings[0].kind)
@@ -53,10 +51,9 @@ def verify_wheels(
     paths: Sequence[Path],
     fat_paths: Sequence[Path | Wheel],
     registry: Registry,
-    gate: Gate,
     resources: Resources,
     are_builds: bool = False,
-) -> Verdict:
+) -> Report:
     """Check the wheels at `paths`, and compare them with those at `fat_paths`, if there are any.
 
     A fat wheel that has no path, because it is on a server, is given already opened.
@@ -65,14 +62,12 @@ def verify_wheels(
     report = Report()
     unused: UnusedEntries = {}
     with resources.scratch() as scratch:
-        originals = [
-            fat if isinstance(fat, Wheel) else open_wheel(fat, scratch) for fat in fat_paths
-        ]
+        fats = [fat if isinstance(fat, Wheel) else open_wheel(fat, scratch) for fat in fat_paths]
         sets, strays = sort_into_sets(_open_readable(paths, scratch, report))
         report.findings += strays
         hosts = [wheels.host for wheels in sets]
         by_name = {str(host.name): host for host in hosts}
-        made_from = pair_with_originals(hosts, originals, are_builds, report)
+        made_from = pair_with_originals(hosts, fats, are_builds, report)
         check_hosts_agree(sets, report)
         for wheels in sets:
             report.checked += [wheel.path.name for wheel in wheels.all]
@@ -90,9 +85,8 @@ def verify_wheels(
                     raise
                 except KpackError as error:
                     report.findings.append(_unreadable(wheels.host.path, error))
-    report.checked = list(dict.fromkeys(report.checked))  # hosts may share wheels
     report.skip("whether the kernels run")
-    return report.verdict(gate)
+    return report
 
 
 def _open_readable(paths: Sequence[Path], scratch: Scratch, report: Report) -> list[Wheel]:

@@ -42,12 +42,12 @@ def find_builds(
         if len(builds) > 1 or has_lost_its_gpu or (builds and are_builds):
             found[host] = builds
     # A Python version with only one build was combined too, if the rest of its release was.
-    for host in (host for host in hosts if host not in found):
+    for host in hosts:
         siblings = [found[other] for other in found if other.name.release == host.name.release]
         names = {(fat.name.release, fat.name.build) for builds in siblings for fat in builds}
         alike = [fat for fat in originals if fat.name.tags == host.name.tags]
         if builds := [fat for fat in alike if (fat.name.release, fat.name.build) in names]:
-            found[host] = builds
+            found.setdefault(host, builds)
     return found
 
 

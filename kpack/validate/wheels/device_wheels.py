@@ -18,7 +18,6 @@ from kpack.release.metadata import (
 from kpack.scan.inventory import Inventory
 from kpack.validate.wheels.manifests import differences
 from kpack.validate.wheels.subject import Subject
-from kpack.wheels.metadata import Headers
 from kpack.wheels.reader import Wheel
 
 _OWN_FILES = ("METADATA", "WHEEL", "RECORD", manifest.FILE_NAME)
@@ -82,21 +81,17 @@ def _true_keys(device: Inventory[Wheel], found: Manifest, subject: Subject) -> t
     names = list(map(subject.name_in_host, device.wheel.payload))
     packs = [processors_of(subject.packs[name]) for name in names if name in subject.packs]
     possible = {key for pack in subject.packs.values() for key in processors_of(pack)}
-    needed = set()
-    for first in (key for processors in packs for key in registry.ordered(processors)[:1]):
-        # A pack is filed under a group of its processors, or under the first of them.
-        groups = groups_above(first, registry)
-        possible.update(groups)
-        if set(found.keys).isdisjoint([first, *groups]):
-            needed.add(first)
+    # For each file, the keys that it may be filed under, its own first. A pack's is its first GPU.
+    firsts = [key for processors in packs for key in registry.ordered(processors)[:1]]
+    homes = {(key, *groups_above(key, registry)) for key in firsts}
     for key in {database.key for database in device.databases.values()} & registry.nodes.keys():
-        possible.update(registry.chain(key))
-        if set(found.keys).isdisjoint(registry.chain(key)):
-            needed.add(key)
+        homes.add((key, *registry.chain(key)))
+    possible.update(*homes)
+    needed = {keys[0] for keys in homes if set(found.keys).isdisjoint(keys)}
     # A file that today's rules do not know may belong to any key.
     is_explained = len(packs) + len(device.databases) >= len(names)
     kept = [key for key in found.keys if key in possible or not is_explained]
-    return (*dict.fromkeys(kept), *sorted(needed.difference(found.keys)))
+    return (*dict.fromkeys(kept), *sorted(needed))
 
 
 def _metadata_faults(device: Wheel, metadata: SplitMetadata, subject: Subject) -> Iterator[str]:
@@ -105,18 +100,14 @@ def _metadata_faults(device: Wheel, metadata: SplitMetadata, subject: Subject) -
     if not subject.has_all_sharers:
         inherited = inherited.keeping(lambda name, value: value in found.all(name))
     if device.manifest and "device_requires" not in device.manifest.stored_fields:
-        found = _without_later_requirements(found)
+        host_pin = found.first("Requires-Dist")
+        found = found.keeping(lambda name, value: name != "requires-dist" or value == host_pin)
         if found != device.metadata:
             subject.report.skip("the lines of --device-requires, which format 1 did not record")
     if found != metadata.device_metadata(described, inherited):
         yield "its METADATA is not what kpack writes for this host"
     if device.wheel_file != device_wheel_file(device.name, subject.wheels.host.is_purelib):
         yield "its WHEEL is not what kpack writes for this host"
-
-
-def _without_later_requirements(metadata: Headers) -> Headers:
-    host_pin = metadata.first("Requires-Dist")
-    return metadata.keeping(lambda name, value: name != "requires-dist" or value == host_pin)
 
 
 def _file_faults(device: Inventory[Wheel], subject: Subject) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Compare files with the fat wheel's, or with those that kpack writes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from kpack.scan.inventory import Inventory
 from kpack.validate.contents import OwnedMember
@@ -32,7 +32,10 @@ def check_files(subject: Subject) -> None:
     if original is None:
         return
     before = {subject.name_in_host(member): member for member in original.wheel.payload}
-    unserved = _unserved_gpus(subject)
+    installed = {gpu: subject.installed_for(gpu) for gpu in subject.gpus}
+    unserved = {}  # for each wheel, the GPUs whose extra does not install it
+    for inventory in subject.inventories:
+        unserved[inventory] = [gpu for gpu in subject.gpus if inventory not in installed[gpu]]
     new_names = {old: new for new, old in subject.fat_names.items() if old in before}
     explained = {new_names.get(path, path) for path in before}
     for path, member in before.items():
@@ -51,15 +54,6 @@ def check_files(subject: Subject) -> None:
             subject.report.add("changed-file", owned.member.place, "the original does not have it")
 
 
-def _unserved_gpus(subject: Subject) -> Mapping[Inventory[Wheel], Collection[str]]:
-    """Map each wheel to the GPUs whose extra does not install it."""
-    installed = {gpu: subject.installed_for(gpu) for gpu in subject.gpus}
-    unserved = {}
-    for inventory in subject.inventories:
-        unserved[inventory] = [gpu for gpu in subject.gpus if inventory not in installed[gpu]]
-    return unserved
-
-
 def _readers(member: Member, original: Inventory[Wheel], subject: Subject) -> list[str] | None:
     """List the supported GPUs that need a database file. Return None for any other file."""
     database = original.databases.get(member.name)
@@ -75,7 +69,7 @@ def _compare(
     if old.installed_mode != new.installed_mode:
         message = f"its mode was {old.stamp.mode:o}, and is {new.stamp.mode:o}"
         report.add("changed-file", new.place, message)
-    is_same = original.sha256[old.name] == owned.owner.sha256[new.name]
+    is_same = original.sha256[old.name] == owned.sha256
     # Other passes check a library that changed within the host.
     is_in_host = owned.owner.wheel.name.project == original.wheel.name.project
     is_library = old.name in original.libraries and old.name in owned.owner.binaries

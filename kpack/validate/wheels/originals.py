@@ -22,7 +22,9 @@ def pair_with_originals(
     by_name = {_identity(fat.name): fat for fat in fats}
     paired: dict[Wheel, Wheel | list[Wheel]] = dict(builds)
     matched = set()
-    for host in (host for host in hosts if host not in builds):
+    for host in hosts:
+        if host in builds:
+            continue
         own, plain = _identity(host.name), _identity(host.name.without_variant())
         if fat := by_name.get(own) or by_name.get(plain):
             paired[host] = fat

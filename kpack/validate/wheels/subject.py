@@ -17,7 +17,7 @@ from kpack.release.wheel_sets import WheelSet
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_invalid_targets
 from kpack.validate.comparison import damaged_pack
-from kpack.validate.contents import Contents, OwnedMember
+from kpack.validate.contents import Contents
 from kpack.validate.report import Report
 from kpack.wheels.members import Member
 from kpack.wheels.names import escaped, installed_path
@@ -34,8 +34,7 @@ class Subject(Contents):
         original: The fat wheel's inventory, if it was given.
         is_copy: Whether the host has exactly the fat wheel's files.
         sharers: The given hosts that use these device wheels, this one included, sorted by name.
-        pack_files: The members that the markers point to.
-        packs: The packs among those members that could be read.
+        packs: Those of `pack_files` that could be read.
     """
 
     def __init__(
@@ -59,13 +58,10 @@ class Subject(Contents):
                 del self.split[name]
         if self.is_copy or not self.host_manifest:
             self.additions = set()
-        self.pack_files: dict[str, OwnedMember] = {}
         self.packs: dict[str, Pack] = {}
-        for inventory in self.inventories:
-            with inventory.wheel.held():
-                for name, member in self.pack_members(inventory.wheel).items():
-                    self.pack_files[name] = OwnedMember(inventory, member)
-                    self._open_pack(name, member, session.scratch)
+        for name, (owner, member) in self.pack_files.items():
+            with owner.wheel.held():
+                self._open_pack(name, member, session.scratch)
 
     def add(self, kind: str, message: str) -> None:
         """Report a finding about the host."""
@@ -110,10 +106,9 @@ class Subject(Contents):
         for inventory in filter(None, (self.host, self.original)):
             refuse_invalid_targets(inventory)
         for wheel in self.wheels.all:
-            for gpu in wheel.manifest.gpus if wheel.manifest else ():
-                if gpu not in self.registry.gpus:
-                    advice = "pass the --registry that it was made with"
-                    raise KpackError(f"{wheel.path.name} is for {gpu}: {advice}")
+            if wheel.manifest and (unknown := set(wheel.manifest.gpus) - set(self.registry.gpus)):
+                advice = "pass the --registry that it was made with"
+                raise KpackError(f"{wheel.path.name} is for {min(unknown)}: {advice}")
 
     def _is_vendored(self, name: str) -> bool:
         """Whether the fat wheel had this split library. A merged wheel has no manifest to tell."""

@@ -7,7 +7,7 @@ import pytest
 import kpack
 from fixtures.wheels import make_torch, make_wheel
 from tests.bundles import bundle, code, files_of, library
-from tests.damage import kinds, swap_kernels
+from tests.damage import kinds, pack_name, swap_kernels
 from tests.support import (
     LIBRARY,
     assert_same_kernels,
@@ -73,6 +73,20 @@ def test_merge_and_verify_refuse_two_names_for_one_installed_file(tmp_path, fat,
     rewrite_wheel(device, lambda files: files.update({twin: b"another"}))
     assert "ownership" in kinds(out, fat)
     with pytest.raises(kpack.KpackError, match="has this file too"):
+        kpack.merge(out, tmp_path / "merged")
+
+
+def test_equal_libraries_in_two_install_schemes(tmp_path, out, each_loader):
+    same = library(bundle(["gfx90a", "gfx1100"]))
+    fat = make_wheel(tmp_path, {"demo/a.so": same, "demo-1.0.data/purelib/other/b.so": same})
+    kpack.merge(paths(kpack.split(fat, tmp_path / "split")), out)
+    assert kinds(out, fat) == set()
+
+
+def test_a_device_wheel_that_has_lost_a_pack_is_refused(tmp_path, fat, out, each_loader):
+    device = paths(kpack.split(fat, out), "device")[0]
+    rewrite_wheel(device, lambda files: files.pop(pack_name(files)))
+    with pytest.raises(kpack.KpackError, match=r"\.kpack, which is in none of the wheels"):
         kpack.merge(out, tmp_path / "merged")
 
 
