@@ -1,6 +1,6 @@
-"""Decide which GPUs share a pack, and which share a device wheel.
+"""Decide which GPUs share a pack or a device wheel, and which hosts share their device wheels.
 
-Every decision about grouping is made here, by `plan_layout`, which reads and writes nothing.
+Every decision about grouping is made here, by functions that read and write nothing.
 Files are handled by *key*: the GPU, generic target or group of the registry that needs them.
 """
 
@@ -14,6 +14,8 @@ from typing import NamedTuple
 from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.results import Grouping, Layout
+from kpack.wheels.install_scope import InstallScope
+from kpack.wheels.names import WheelName
 
 # The root of the registry's tree, above the families.
 ALL = "all"
@@ -135,6 +137,28 @@ def _arrange(sets: Sequence[Sizes], layout: Layout, rules: Rules) -> Layout:
             return replace(layout, packs=packs, wheels=wheels)
         # A group that does not fit needs smaller packs too.
         layout = replace(layout, too_large=_in_order([*layout.too_large, *grouper.too_large]))
+
+
+def sharing_tags(hosts: Iterable[WheelName], published: Iterable[WheelName]) -> tuple[str, ...]:
+    """Choose the `hosts` that `--share` applies to, beside the `published` ones of this version.
+
+    Published wheels cannot take in another host's code. So a host that joins their platform gets
+    device wheels with its own tags, which installers prefer to those for every Python.
+    """
+    taken = {platform for host in published for platform in InstallScope.of(host.tags).platforms}
+    free = (host for host in hosts if not any(map(InstallScope.of(host.tags).runs_on, taken)))
+    return _in_order(host.tag for host in free)
+
+
+def hosts_by_set(hosts: Iterable[WheelName], sharing: Collection[str]) -> list[list[WheelName]]:
+    """Group the hosts that use one set of device wheels. Those with a tag in `sharing` share."""
+    sets: dict[object, list[WheelName]] = {}
+    # Sorted, so that the order of the inputs has no effect on the outputs.
+    for host in sorted(hosts, key=str):
+        # manylinux_2_28 and manylinux_2_34 must share: an installer would take either's py3 wheel.
+        key = InstallScope.of(host.tags).platforms if host.tag in sharing else host
+        sets.setdefault(key, []).append(host)
+    return list(sets.values())
 
 
 def device_download(gpu: str, layout: Layout, sizes: Sizes) -> int:

@@ -100,6 +100,7 @@ def _stored_record(stored: Any, registry: Registry) -> Record:
             divided_families=_texts(layout["divided_families"]),
             too_large=_texts(layout["too_large"]),
             wheels={name: _texts(keys) for name, keys in layout["wheels"].items()},
+            sharing_tags=_texts(layout.get("sharing_tags", [])),
         ),
         downloads={host: _sizes(sizes, registry) for host, sizes in stored["downloads"].items()},
         plain_download=_checked(stored["plain_download"], int | None),

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import product
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
@@ -23,6 +24,7 @@ def refuse_losses(prepared: Sequence[PreparedWheel], options: SplitOptions) -> N
             has_previous = True
             _refuse_dropped_gpus(wheels, previous, options)
             _refuse_dropped_hosts([fat.wheel.name for fat in wheels], previous, options.allow_drop)
+            _refuse_rival_hosts([fat.wheel.name for fat in wheels], previous)
     if options.previous and not has_previous:
         theirs = ", ".join(dict.fromkeys(release.name for release in options.previous))
         ours = ", ".join(dict.fromkeys(fat.wheel.name.project for fat in prepared))
@@ -33,6 +35,39 @@ def is_continued(previous: PreviousRelease, hosts: Iterable[WheelName]) -> bool:
     """Whether `hosts` add to the last release, whose wheels then stay on the index beside them."""
     new, old = newest_build(hosts), newest_build(previous.gpus_by_host)
     return previous.is_published and (new.release, new.build) == (old.release, old.build)
+
+
+def published_hosts(
+    hosts: Sequence[WheelName], options: SplitOptions
+) -> tuple[list[WheelName], tuple[str, ...]]:
+    """Return the hosts that `hosts` join on the index, and the tags of those that share."""
+    previous = previous_of(hosts[0], options.previous)
+    if previous and is_continued(previous, hosts):
+        return list(previous.gpus_by_host), previous.record.layout.sharing_tags
+    return [], ()
+
+
+def _refuse_rival_hosts(hosts: Sequence[WheelName], previous: PreviousRelease) -> None:
+    """Raise if users of a published host that shares its device wheels would get a new host's."""
+    published = previous.gpus_by_host if is_continued(previous, hosts) else {}
+    for new, old in product(hosts, published):
+        is_sharer = published[old] and old.tag in previous.record.layout.sharing_tags
+        if is_sharer and new not in published and _may_be_passed_over(new, old):
+            raise KpackError(
+                f"an installer could pair the published {old} with the device wheels of {new}",
+                "nothing was written. Build the release with a new version or a build tag",
+                kind="already-published",
+            )
+
+
+def _may_be_passed_over(new: WheelName, old: WheelName) -> bool:
+    """Whether an installer that could take `new` may prefer `old`."""
+    new_abi, old_abi = (name.tag.split("-")[1] for name in (new, old))
+    if new_abi != old_abi and not new_abi.startswith(("abi3", "none")):
+        return False  # a wheel for just one Python comes first
+    libraries = ["+".join({tag.platform[:4] for tag in name.tags}) for name in (new, old)]
+    is_other_libc = sorted(libraries) == ["many", "musl"]
+    return not is_other_libc and InstallScope.of(new.tags).overlaps(InstallScope.of(old.tags))
 
 
 def _refuse_dropped_gpus(
@@ -167,6 +202,7 @@ def refuse_changes(hosts: Sequence[WheelName], record: Record, options: SplitOpt
         f"{cause}, so nothing was written",
         "an index never lets a file be replaced: build with a new version or a build tag",
         "a Python can be added to a published version only if its wheel has the same GPUs",
+        "if the published wheels differ in their GPUs or use --share, pass all of them again too",
         kind="already-published",
     )
 

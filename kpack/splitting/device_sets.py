@@ -130,7 +130,7 @@ class _FilesByKey:
 
 
 def gather_device_set(
-    hosts: Sequence[PreparedWheel], options: SplitOptions, writer: Writer
+    hosts: Sequence[PreparedWheel], is_shared: bool, options: SplitOptions, writer: Writer
 ) -> DeviceSet:
     """Write the packs of `hosts`, and sort their database files by the GPUs that read them."""
     registry = options.registry
@@ -138,7 +138,7 @@ def gather_device_set(
     wanted = PackSet(
         host=hosts[0].wheel,
         gpus=gpus if options.gpus else registry.gpus,
-        is_shared=options.share,
+        is_shared=is_shared,
         is_compressed=options.compression_level != 0,
         registry=registry,
     )
@@ -152,8 +152,8 @@ def gather_device_set(
     files = DeviceFiles(shares.files, gathered.licences, frozenset(leaving))
     return DeviceSet(
         hosts=tuple(hosts),
-        name=_shared_name(hosts) if options.share else hosts[0].wheel.name,
-        shared_by=tuple(str(host.wheel.name) for host in hosts) if options.share else (),
+        name=_shared_name(hosts) if is_shared else hosts[0].wheel.name,
+        shared_by=tuple(str(host.wheel.name) for host in hosts) if is_shared else (),
         build=_build_of(hosts),
         gpus=gpus,
         users={key: frozenset(own) for key, own in shares.users.items()},

@@ -24,13 +24,9 @@ from kpack.splitting.exclusion import excluded_in
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.plan import SplitPlan, check_wheel, plan_split
 from kpack.validate import gpu_warnings
-from kpack.wheels.install_scope import InstallScope, Platform
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
 from kpack.wheels.sboms import stale_hash_notes
-
-# Identifies a release and platform. With --share, its wheels have one set of device wheels.
-SharingKey = tuple[tuple[str, str], frozenset[Platform]]
 
 
 class Source(Protocol):
@@ -100,11 +96,6 @@ class PreparedWheel:
     @property
     def path(self) -> Path:
         return self.wheel.path
-
-
-def sharing_key(name: WheelName) -> SharingKey:
-    # manylinux_2_28 and manylinux_2_34 must share: an installer would take either's py3 wheel.
-    return name.release, InstallScope.of(name.tags).platforms
 
 
 def by_release(prepared: Iterable[PreparedWheel]) -> list[list[PreparedWheel]]:

@@ -1,23 +1,22 @@
 """Plan what all wheels of one name and version have in common: the layout and the extras."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kpack.output.writer import Writer
 from kpack.release.host_groups import HostGroup, release_extras
-from kpack.release.layout import plan_layout
+from kpack.release.layout import hosts_by_set, plan_layout, sharing_tags
 from kpack.release.metadata import DeviceWheel, SplitMetadata
 from kpack.release.versions import newest_build
 from kpack.results import Layout
+from kpack.splitting.comparing import published_hosts
 from kpack.splitting.device_sets import DeviceSet, gather_device_set
 from kpack.splitting.device_wheels import metadata_of, set_sizes
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import (
     PreparedWheel,
-    SharingKey,
     by_release,
     settled_layout,
-    sharing_key,
 )
 from kpack.wheels.install_scope import InstallScope
 
@@ -56,12 +55,16 @@ def _plan_release(
 ) -> ReleasePlan:
     if not any(wheel.has_device_files for wheel in wheels):
         return ReleasePlan(wheels)
-    sharers: dict[Hashable, list[PreparedWheel]] = {}
-    # Sorted, so that the order of the inputs has no effect on the outputs.
-    for wheel in sorted(wheels, key=lambda fat: str(fat.wheel.name)):
-        key = sharing_key(wheel.wheel.name) if options.share else wheel
-        sharers.setdefault(key, []).append(wheel)
-    sets = [gather_device_set(hosts, options, writer) for hosts in sharers.values()]
+    by_name = {fat.wheel.name: fat for fat in wheels}
+    published, sharing = published_hosts(list(by_name), options)
+    if options.share:
+        sharing = tuple(sorted({*sharing, *sharing_tags(by_name, published)}))
+    sets = [
+        gather_device_set(
+            [by_name[name] for name in names], names[0].tag in sharing, options, writer
+        )
+        for names in hosts_by_set(by_name, sharing)
+    ]
 
     newest = newest_build(wheel.wheel.name for wheel in wheels)
     sizes = [set_sizes(devices, options, writer) for devices in sets]
@@ -87,7 +90,7 @@ def _plan_release(
     project_of = {key: wheel.project for wheel in planned for key in wheel.keys}
     return ReleasePlan(
         wheels=wheels,
-        layout=replace(layout, packs=packs),
+        layout=replace(layout, packs=packs, sharing_tags=sharing),
         sets=metadata,
         host_groups=groups,
         extras=release_extras(groups),
@@ -121,16 +124,14 @@ def _overlapping(sets: Sequence[DeviceSet]) -> list[list[DeviceSet]]:
 
 def _repeated_bytes(wheels: Sequence[PreparedWheel]) -> int:
     """Count the bytes of code and database files that repeat among wheels of one platform."""
-    by_platform: dict[SharingKey, list[PreparedWheel]] = {}
-    for wheel in wheels:
-        by_platform.setdefault(sharing_key(wheel.wheel.name), []).append(wheel)
+    by_name = {fat.wheel.name: fat for fat in wheels}
     repeated = 0
-    for same_platform in by_platform.values():
+    for same_platform in hosts_by_set(by_name, [name.tag for name in by_name]):
         if len(same_platform) == 1:
             continue
         seen: set[bytes] = set()
-        for wheel in same_platform:
-            contents = wheel.contents()
+        for host in same_platform:
+            contents = by_name[host].contents()
             sizes = dict(contents.code.sizes)
             for name in contents.databases:
                 item = contents.items[name]

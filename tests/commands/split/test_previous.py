@@ -2,15 +2,16 @@
 
 import json
 import re
+import sys
 from pathlib import Path
 
 import pytest
 
 import kpack
 from fixtures.wheels import BIN
-from tests.bundles import bundle, code, files_of, library
+from tests.bundles import bundle, code, files_of, kernels, library
 from tests.releases import LINUX_311, LINUX_312, WINDOWS, release_of, with_build_tag
-from tests.support import LIBRARY, snapshot, wheel_of
+from tests.support import LIBRARY, Environment, snapshot, wheel_of
 
 GPUS = ["gfx90a", "gfx942", "gfx1100", "gfx1101", "gfx1102"]
 SHARED = "demo/aotriton.images/amd-gfx11xx/a.aks2"
@@ -181,6 +182,7 @@ def test_the_choices_of_a_release_without_a_record_are_kept(release):
     assert described(new)["index_url"] == "https://example.org/" and groups(new) == groups(old)
 
 
+LINUX_313 = "cp313-cp313-manylinux_2_28_x86_64"
 MACOS, MUSL = "cp312-cp312-macosx_14_0_arm64", "cp312-cp312-musllinux_1_2_x86_64"
 
 
@@ -225,7 +227,9 @@ def test_other_kernels_need_a_new_version_or_a_build_tag(tmp_path, out, cli):
     assert rebuild.advice[0].startswith("Delete the earlier build's hosts")
 
 
-@pytest.mark.parametrize("flags", [[], ["--by", "target"], SMALL, ["--default", "auto"]])
+@pytest.mark.parametrize(
+    "flags", [[], ["--by", "target"], SMALL, ["--default", "auto"], ["--share"]]
+)
 @pytest.mark.parametrize("with_the_old", [True, False])
 def test_one_more_python_gives_only_new_files(tmp_path, out, cli, flags, with_the_old):
     content = library(bundle({gpu: code(gpu, size=40_000) for gpu in GPUS}))
@@ -242,6 +246,51 @@ def test_one_more_python_gives_only_new_files(tmp_path, out, cli, flags, with_th
     later = wheel_of(tmp_path, content, tag=LINUX_312, version="2.0")
     with pytest.raises(kpack.KpackError, match="--allow-drop cp311"):
         kpack.split(later, dry_run=True, previous=second)
+
+
+@pytest.mark.parametrize("with_the_old", [True, False])
+def test_pythons_are_added_to_a_release_that_shares(tmp_path, out, cli, with_the_old, each_loader):
+    runs = [[LINUX_311, LINUX_312], [LINUX_313, WINDOWS, "cp313-cp313-win_amd64"], [MUSL]]
+    flags, fat, published = ["--share", "--loader", each_loader], [], {}
+    for number, tags in enumerate(runs):
+        new = release_of(tmp_path, dict.fromkeys(tags, ("gfx90a", "gfx1100")), salt=number)
+        fat += new
+        done = cli("split", *(fat if with_the_old else new), "-o", out, "--json", *flags)
+        flags = ["--previous", saved_as(tmp_path / f"{number}.json", done)]
+        uploads = {Path(file) for own in described(flags[1])["projects"] for file in own["files"]}
+        assert snapshot(out).items() >= published.items()
+        assert uploads == snapshot(out).keys() - published.keys()
+        assert kpack.verify(out, against=fat).ok
+        published = snapshot(out)
+    tags = {path.stem.split("-", 2)[2] for path in out.glob("demo_device_gfx9-*")}
+    assert tags == {"py3-none-manylinux_2_28_x86_64", "py3-none-win_amd64", LINUX_313, MUSL}
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+@pytest.mark.parametrize("is_added", [True, False])
+def test_an_added_python_and_a_published_one_get_their_own_kernels(
+    tmp_path, out, cli, installer, is_added
+):
+    here, other = (f"cp3{n}-cp3{n}-linux_x86_64" for n in (sys.version_info.minor, 9))
+    flags, fat = ["--share"], {}
+    for salt, tag in enumerate([other, here] if is_added else [here, other]):
+        (fat[tag],) = release_of(tmp_path, {tag: ["gfx1100"]}, salt=salt)
+        done = cli("split", fat[tag], "-o", out, "--json", *flags)
+        flags = ["--previous", saved_as(tmp_path / f"{salt}.json", done)]
+    installed = Environment(tmp_path / "env", installer).install("demo", links=out).files()
+    found = kernels(installed, LIBRARY, "gfx1100")
+    assert found == kernels(files_of(fat[here]), LIBRARY, "gfx1100") and all(found)
+
+
+@pytest.mark.parametrize(
+    "tag",
+    ["cp310-abi3-manylinux_2_28_x86_64", "cp311-cp311-manylinux2014_x86_64", "py3-none-any"],
+)
+def test_a_host_that_would_take_over_shared_wheels_is_refused(tmp_path, out, cli, tag):
+    old, new = release_of(tmp_path, dict.fromkeys([LINUX_311, tag], ("gfx1100",)))
+    last = saved_as(tmp_path / "old.json", cli("split", old, "-o", out, "--json", "--share"))
+    with pytest.raises(kpack.KpackError, match=f"could pair the published {old.name} with"):
+        kpack.split(new, dry_run=True, previous=last)
 
 
 @pytest.mark.parametrize(("tag", "gpus"), [(MACOS, []), (LINUX_312, ["gfx90a", "gfx1100"])])
