@@ -139,15 +139,17 @@ def _arrange(sets: Sequence[Sizes], layout: Layout, rules: Rules) -> Layout:
         layout = replace(layout, too_large=_in_order([*layout.too_large, *grouper.too_large]))
 
 
-def sharing_tags(hosts: Iterable[WheelName], published: Iterable[WheelName]) -> tuple[str, ...]:
-    """Choose the `hosts` that `--share` applies to, beside the `published` ones of this version.
+def sharing_tags(
+    asking: Iterable[WheelName], published: Iterable[WheelName], theirs: Layout
+) -> tuple[str, ...]:
+    """Add the hosts `asking` to share to those that do among this version's `published` hosts.
 
     Published wheels cannot take in another host's code. So a host that joins their platform gets
-    device wheels with its own tags, which installers prefer to those for every Python.
+    device wheels with its own tags instead, which installers prefer to those for every Python.
     """
     taken = {platform for host in published for platform in InstallScope.of(host.tags).platforms}
-    free = (host for host in hosts if not any(map(InstallScope.of(host.tags).runs_on, taken)))
-    return _in_order(host.tag for host in free)
+    free = [host.tag for host in asking if not any(map(InstallScope.of(host.tags).runs_on, taken))]
+    return _in_order([*theirs.sharing_tags, *free])
 
 
 def hosts_by_set(hosts: Iterable[WheelName], sharing: Collection[str]) -> list[list[WheelName]]:

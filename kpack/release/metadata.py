@@ -78,7 +78,7 @@ class DeviceWheel:
     follows: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SplitMetadata:
     """The metadata of one set of device wheels, and of their host's extras.
 

@@ -43,13 +43,12 @@ class PreviousRelease:
     is_published: bool
 
     @property
-    def projects(self) -> set[str]:
-        """All of its names on the index."""
-        return set(map(project_of_file, self.record.files))
-
-    @property
     def gpus_by_host(self) -> dict[WheelName, set[str]]:
         return {parse_wheel_name(host): set(gpus) for host, gpus in self.record.downloads.items()}
+
+
+# What a project's first release follows.
+NO_RELEASE = PreviousRelease("", "", Record({}, Layout(), {}, None, {}, {}, ""), is_published=False)
 
 
 def read_previous(path: Path, registry: Registry) -> tuple[PreviousRelease, ...]:
@@ -190,8 +189,8 @@ def _group(project: str, registry: Registry) -> str:
     return group
 
 
-def previous_of(host: WheelName, releases: Sequence[PreviousRelease]) -> PreviousRelease | None:
-    """Find the release that the release of `host` follows. None if its project is new."""
+def previous_of(host: WheelName, releases: Sequence[PreviousRelease]) -> PreviousRelease:
+    """Find the release that the release of `host` follows: `NO_RELEASE` if its project is new."""
     own = [release for release in releases if release.name == host.project]
     if len(own) > 1:
         # Labels such as +rocm6.4 and +rocm7.1 mark lines of releases that run side by side.
@@ -204,4 +203,4 @@ def previous_of(host: WheelName, releases: Sequence[PreviousRelease]) -> Previou
                 f"kpack cannot tell which {host.version} follows, so give a file with only one",
             )
         own = alike
-    return own[0] if own else None
+    return own[0] if own else NO_RELEASE

@@ -1,14 +1,14 @@
 """Judge a drafted release: what to warn of, what PyPI would refuse, and which flag would help."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from kpack.diagnostics.notices import Notice, messages, notice
 from kpack.release import pypi
-from kpack.release.previous import previous_of
+from kpack.release.layout import hosts_by_set
+from kpack.release.previous import NO_RELEASE
+from kpack.results import Output
 from kpack.sizes import format_size
-from kpack.splitting.comparing import is_continued, owner_notices, published_files
-from kpack.splitting.downloads import Downloads
-from kpack.splitting.drafts import DraftedRelease
+from kpack.splitting.drafts import Downloads, DraftedRelease
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 
@@ -25,48 +25,54 @@ def release_notices(
 ) -> dict[PreparedWheel, list[Notice]]:
     """Return the warnings about each input."""
     plan = release.plan
-    notices = {
-        fat: list(fat.notices if plan.sets else fat.notices_if_copied) for fat in plan.wheels
-    }
+    notices = {fat: [*(fat.notices if plan.sets else fat.notices_if_copied)] for fat in plan.wheels}
     for devices in plan.sets:
+        of_all = list(devices.sharing_notices())
         for fat in devices.hosts:
-            notices[fat] += [*devices.notices, *_size_notices(fat, release.downloads[fat], options)]
+            notices[fat] += [*of_all, *_size_notices(fat, release.downloads[fat], options)]
     for fat, own in notices.items():
-        own += _pypi_notices(fat, release, options)
-    if previous := previous_of(plan.wheels[0].wheel.name, options.previous):
-        notices[plan.wheels[0]] += owner_notices(plan.owners, previous)
+        own += release.pypi_notices[fat]
+    notices[plan.wheels[0]] += plan.history.owner_notices(plan.owners)
     return notices
 
 
-def pypi_objections(release: DraftedRelease, options: SplitOptions) -> tuple[str, ...]:
+def pypi_objections(release: DraftedRelease) -> tuple[str, ...]:
     objections: list[str] = []
-    for fat in release.uploads:
-        objections += messages(list(_pypi_notices(fat, release, options)))
-        objections += pypi.input_objections(fat.wheel.name, fat.wheel.metadata)
+    for fat, notices in release.pypi_notices.items():
+        objections += [*messages(notices), *pypi.input_objections(fat.name, fat.wheel.metadata)]
     return tuple(dict.fromkeys(objections))
 
 
-def _pypi_notices(
-    fat: PreparedWheel, release: DraftedRelease, options: SplitOptions
-) -> Iterator[Notice]:
-    if not options.unpacked:
-        yield from pypi.version_notices(fat.wheel.name)
-        for upload in release.uploads[fat]:
-            yield from pypi.file_notices(*upload)
+def shareable_bytes(wheels: Sequence[PreparedWheel]) -> int:
+    """Count the bytes of code and database files that repeat among wheels of one platform."""
+    by_name, repeated = {fat.name: fat for fat in wheels}, 0
+    for hosts in hosts_by_set(by_name, sharing=[name.tag for name in by_name]):
+        if len(hosts) == 1:
+            continue
+        seen: set[bytes] = set()
+        for fat in map(by_name.__getitem__, hosts):
+            contents, sizes = fat.contents(), dict(fat.code().sizes)
+            for name in contents.databases:
+                item = contents.items[name]
+                sizes[name.encode() + item.sha256] = item.member.stored.size
+            repeated += sum(size for content, size in sizes.items() if content in seen)
+            seen.update(sizes)
+    return repeated
 
 
-def advice_for(release: DraftedRelease, options: SplitOptions) -> Iterator[str]:
+def advice_for(
+    release: DraftedRelease, outputs: Sequence[Output], shareable: int, options: SplitOptions
+) -> Iterator[str]:
     """Yield a sentence for each flag that would improve the release, and each step it needs."""
-    hosts = [fat.wheel.name for fat in release.plan.wheels]
-    previous = previous_of(hosts[0], options.previous)
-    if previous and published_files(hosts[0], options) and not is_continued(previous, hosts):
+    history = release.plan.history
+    if history.published_files and history.continued is NO_RELEASE:
         yield "Delete the earlier build's hosts from the index, or Poetry mixes the two builds."
     if release.downloads and not options.unpacked:
         yield from _smaller_downloads(release.downloads, options)
-    if saving := release.plan.shareable_bytes:
-        yield f"--share would save about {format_size(saving)} on the index."
-    devices = (upload for _, *own in release.uploads.values() for upload in own)
-    if not options.unpacked and any(upload.size > pypi.FILE_LIMIT for upload in devices):
+    if shareable:
+        yield f"--share would save about {format_size(shareable)} on the index."
+    devices = (output for output in outputs if output.role == "device")
+    if not options.unpacked and any(output.size > pypi.FILE_LIMIT for output in devices):
         yield "--max-size 100MB would divide the device wheels to fit PyPI's limit."
 
 
@@ -106,9 +112,8 @@ def _smaller_downloads(
 ) -> Iterator[str]:
     worst = max((own.by_key[gpu] for fat, own in downloads.items() for gpu in fat.gpus), default=0)
     by_target = max(own.by_target for own in downloads.values())
-    if options.by != "target" and worst - by_target > max(
-        worst * _WORTHWHILE_SAVING, _NEGLIGIBLE_BYTES
-    ):
+    is_worthwhile = worst - by_target > max(worst * _WORTHWHILE_SAVING, _NEGLIGIBLE_BYTES)
+    if options.by != "target" and is_worthwhile:
         yield (
             f"--by target would cut the largest download for one GPU from {format_size(worst)} to"
             f" about {format_size(by_target)}, with more projects to publish."

@@ -11,7 +11,7 @@ from kpack.gpus.lists import TargetList, split_list
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.io.session import Resources
-from kpack.loaders import LOADERS, AnyLoader
+from kpack.loaders import LOADERS
 from kpack.release.previous import LASTING_CHOICES, PreviousRelease, read_previous
 from kpack.results import Effort, Grouping, LoaderName, Progress, StrPath
 from kpack.sizes import parse_size
@@ -86,7 +86,9 @@ def parse_options(keywords: SplitKeywords) -> SplitOptions:
     }
     given.update({name: parse(given[name]) for name, parse in parsers.items() if name in given})
     choices = {name: given[name] for name in LASTING_CHOICES if name in given}
-    given["loader"] = _parse_loader(given.get("loader", "kpack"))
+    if (loader := given.get("loader", "kpack")) not in LOADERS:
+        raise KpackError(f"unknown loader '{loader}'; known: {', '.join(LOADERS)}")
+    given["loader"] = LOADERS[loader]
     given.setdefault("max_host_size", given.get("max_size"))
     resources = Resources(*(given.pop(name, None) for name in ("jobs", "tmp_dir", "progress")))
     gate = Gate(given.pop("strict", False), several(given.pop("allow", ())))
@@ -112,12 +114,6 @@ def _kept_choices(previous: Sequence[PreviousRelease], given: Mapping[str, Any])
 def several(texts: Iterable[str]) -> tuple[str, ...]:
     """Return `texts` as a tuple, treating a single string as one item."""
     return (texts,) if isinstance(texts, str) else tuple(texts)
-
-
-def _parse_loader(name: str) -> AnyLoader:
-    if name not in LOADERS:
-        raise KpackError(f"unknown loader '{name}'; known: {', '.join(LOADERS)}")
-    return LOADERS[name]
 
 
 def _parse_droppable(typed: TargetList, registry: Registry) -> tuple[str, ...]:

@@ -1,10 +1,9 @@
 """Decide where each kernel database of one wheel goes, and say what that costs."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from kpack.diagnostics.notices import Notice, notice
-from kpack.gpus.databases import Database, chosen_layouts
+from kpack.gpus.databases import chosen_layouts
 from kpack.io.scratch import Scratch
 from kpack.loaders.interface import MovedDatabase
 from kpack.loaders.native.databases import movable_databases
@@ -20,7 +19,6 @@ from kpack.wheels.reader import Wheel
 _LONG_PATH = 200
 
 
-@dataclass(frozen=True)
 class DatabasePlan:
     """The fate of each library's database.
 
@@ -28,52 +26,48 @@ class DatabasePlan:
         moved: Those that go into a folder of the release's own.
         at_fixed_paths: The libraries whose files go into device wheels under their old paths.
         staying: For each library whose files stay in the host, the reason.
+        leaving: The files that go into device wheels.
     """
 
-    moved: Sequence[MovedDatabase]
-    at_fixed_paths: frozenset[str]
-    staying: Mapping[str, str]
-
-    def leaving(self, inventory: Inventory[Wheel]) -> dict[str, Database]:
-        """Return the files that go into device wheels."""
+    def __init__(
+        self, inventory: Inventory[Wheel], options: SplitOptions, scratch: Scratch
+    ) -> None:
+        self._inventory, self._has_amds_loader = inventory, options.loader.is_part_of_runtime
+        self.moved: Sequence[MovedDatabase] = ()
+        self.at_fixed_paths = set(inventory.registry.layouts)
+        self.staying: dict[str, str] = {}
+        if not self._has_amds_loader:
+            excluded = excluded_in(inventory.wheel, options.exclude)
+            self.moved, reasons = movable_databases(inventory, excluded, scratch)
+            named = chosen_layouts(options.databases or (), inventory.registry)
+            self.staying = {
+                library: why for library, why in reasons.items() if library not in named
+            }
+            self.at_fixed_paths = reasons.keys() - self.staying.keys()
         files = inventory.databases.items()
-        return {name: found for name, found in files if found.library not in self.staying}
+        self.leaving = {name: found for name, found in files if found.library not in self.staying}
 
-
-def plan_databases(
-    inventory: Inventory[Wheel], options: SplitOptions, scratch: Scratch
-) -> DatabasePlan:
-    if options.loader.is_part_of_runtime:
-        return DatabasePlan((), frozenset(inventory.registry.layouts), {})
-    excluded = excluded_in(inventory.wheel, options.exclude)
-    moved, reasons = movable_databases(inventory, excluded, scratch)
-    named = chosen_layouts(options.databases or (), inventory.registry)
-    staying = {library: reason for library, reason in reasons.items() if library not in named}
-    return DatabasePlan(moved, frozenset(reasons.keys() - staying.keys()), staying)
-
-
-def database_warnings(
-    plan: DatabasePlan, inventory: Inventory[Wheel], gpus: Sequence[str], options: SplitOptions
-) -> Iterator[Notice]:
-    sizes = dict.fromkeys(plan.staying, 0)
-    for name, database in inventory.databases.items():
-        if database.library in sizes and not set(gpus).isdisjoint(database.gpus):
-            sizes[database.library] += inventory.wheel.members[name].stored.size
-    for library, size in sizes.items():
-        if size:
-            cost = f"so each user downloads all {format_size(size)} of it"
-            message = f"{library}'s database stays in the host, {cost}: {plan.staying[library]}"
-            yield notice("database-kept", message)
-    if plan.at_fixed_paths and not options.loader.is_part_of_runtime:
-        yield notice(
-            "fixed-paths",
-            f"--databases moves the files of {', '.join(sorted(plan.at_fixed_paths))} under their"
-            " old paths. Users of a fat release must uninstall it first, or pip deletes them",
-        )
-    for moved in plan.moved:
-        for name, reader in moved.readers.items():
-            if reader.image.signed and name not in inventory.fat_libraries:
-                yield gpu_warnings.signature_dropped(name)
+    def warnings(self, gpus: Sequence[str]) -> Iterator[Notice]:
+        inventory, sizes = self._inventory, dict.fromkeys(self.staying, 0)
+        for name, database in inventory.databases.items():
+            if database.library in sizes and not set(gpus).isdisjoint(database.gpus):
+                sizes[database.library] += inventory.wheel.members[name].stored.size
+        for library, size in sizes.items():
+            if size:
+                cost = f"so each user downloads all {format_size(size)} of it"
+                message = f"{library}'s database stays in the host, {cost}: {self.staying[library]}"
+                yield notice("database-kept", message)
+        if self.at_fixed_paths and not self._has_amds_loader:
+            yield notice(
+                "fixed-paths",
+                f"--databases moves the files of {', '.join(sorted(self.at_fixed_paths))} under"
+                " their old paths. Users of a fat release must uninstall it first, or pip deletes"
+                " them",
+            )
+        for moved in self.moved:
+            for name, reader in moved.readers.items():
+                if reader.image.signed and name not in inventory.fat_libraries:
+                    yield gpu_warnings.signature_dropped(name)
 
 
 def long_path_notes(wheel: Wheel, new_names: Mapping[str, str]) -> list[Notice]:

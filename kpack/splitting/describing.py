@@ -9,7 +9,6 @@ from kpack.diagnostics.notices import Notice, in_report_order
 from kpack.gpus.registry import Registry
 from kpack.io.streams import sha256
 from kpack.release.metadata import extra_name
-from kpack.release.previous import previous_of
 from kpack.results import (
     DividedFamily,
     Layout,
@@ -20,15 +19,14 @@ from kpack.results import (
     Result,
     WheelResult,
 )
-from kpack.splitting.advice import advice_for, pypi_objections
-from kpack.splitting.comparing import compare, is_continued, published_files, refuse_changes
-from kpack.splitting.downloads import Downloads
+from kpack.splitting.advice import advice_for, pypi_objections, shareable_bytes
 from kpack.splitting.drafts import DraftedRelease
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 from kpack.splitting.release import ReleasePlan
 from kpack.wheels.names import project_of_file
 
+_LISTING_ORDER = ("copy", "host", "variant", "device", "switch", "auto")
 # A plain install fails, or gets fewer GPUs, while a host is on the index without the rest.
 _UPLOAD_ORDER = ("device", "switch", "auto", "copy", "host")
 
@@ -40,66 +38,58 @@ def describe(
     notices: Mapping[PreparedWheel, Sequence[Notice]],
     options: SplitOptions,
 ) -> Result:
-    downloads = {fat: own for release in releases for fat, own in release.downloads.items()}
-    results = {
-        wheel: WheelResult(
-            source=wheel.path,
-            size=wheel.size,
-            outputs=tuple(outputs[wheel]),
-            downloads={gpu: downloads[wheel].by_key[gpu] for gpu in wheel.gpus},
-            scratch_bytes=wheel.scratch_bytes,
-            notices=in_report_order(notices[wheel]),
-            runtime=wheel.oldest_runtime,
-            installs=_installs(wheel, downloads.get(wheel)),
-            source_sha256=wheel.source_sha256,
+    """Describe the `prepared` wheels, in their order, and then their releases."""
+    release_of = {fat: release for release in releases for fat in release.plan.wheels}
+    results = {}
+    for fat in prepared:
+        installs, by_gpu = {}, {}
+        if fat.gpus:
+            name, (plain, by_key, _) = fat.name.project, release_of[fat].downloads[fat]
+            installs = {name: plain} | {f"{name}[{extra_name(key)}]": by_key[key] for key in by_key}
+            by_gpu = {gpu: by_key[gpu] for gpu in fat.gpus}
+        results[fat] = WheelResult(
+            source=fat.path,
+            size=fat.size,
+            outputs=tuple(sorted(outputs[fat], key=lambda own: _LISTING_ORDER.index(own.role))),
+            downloads=by_gpu,
+            scratch_bytes=fat.scratch_bytes,
+            notices=in_report_order(notices[fat]),
+            runtime=fat.oldest_runtime,
+            installs=installs,
+            source_sha256=fat.source_sha256,
         )
-        for wheel in prepared
-    }
-    first_given = {fat.wheel.name.release: None for fat in prepared}
-    by_release = {release.plan.wheels[0].wheel.name.release: release for release in releases}
-    described = [_describe_release(by_release[key], results, options) for key in first_given]
-    return Result(tuple(results.values()), options.dry_run, options.verify, tuple(described))
-
-
-def _installs(wheel: PreparedWheel, downloads: Downloads | None) -> dict[str, int]:
-    if downloads is None or not wheel.gpus:
-        return {}
-    name = wheel.wheel.name.project
-    with_extras = {f"{name}[{extra_name(key)}]": size for key, size in downloads.by_key.items()}
-    return {name: downloads.plain, **with_extras}
+    in_order = dict.fromkeys(release_of[fat] for fat in prepared)
+    described = tuple(_describe_release(release, results, options) for release in in_order)
+    return Result(tuple(results.values()), options.dry_run, options.verify, described)
 
 
 def _describe_release(
     release: DraftedRelease, of_all: Mapping[PreparedWheel, WheelResult], options: SplitOptions
 ) -> Release:
-    plan, results = release.plan, {fat: of_all[fat] for fat in release.uploads}
+    plan, history = release.plan, release.plan.history
+    results = {fat: of_all[fat] for fat in plan.hosts}
     outputs = list(dict.fromkeys(output for own in results.values() for output in own.outputs))
     uploads = [output for role in _UPLOAD_ORDER for output in outputs if output.role == role]
-    host = next(iter(results)).wheel.name
-    published = published_files(host, options)
-    record = _record(plan, results, {**published, **_hashes(uploads)}, options)
-    refuse_changes([fat.wheel.name for fat in results], record, options)
+    record = _record(plan, results, uploads, options)
+    history.refuse_changes(record)
+    shareable = 0 if options.share else shareable_bytes(plan.wheels)
     return Release(
-        name=host.project,
-        version=host.version,
+        name=plan.hosts[0].name.project,
+        version=plan.hosts[0].name.version,
         default=options.default if plan.sets else "none",
-        projects=_projects(uploads, published),
-        shareable_bytes=plan.shareable_bytes,
+        projects=_projects(uploads, history.published_files),
+        shareable_bytes=shareable,
         variants=tuple(output.path for output in outputs if output.role == "variant"),
-        pypi_objections=pypi_objections(release, options),
-        advice=tuple(advice_for(release, options)),
+        pypi_objections=pypi_objections(release),
+        advice=tuple(advice_for(release, outputs, shareable, options)),
         left_out=options.registry.ordered({gpu for fat in results for gpu in fat.left_out}),
         divided_families=tuple(_divided_families(plan.layout, results, options.registry)),
         moves_databases=any(devices.moves_databases for devices in plan.sets),
         index_url=options.index_url,
         find_links=options.find_links,
-        previous=compare(plan.wheels, record, options) if options.previous else None,
+        previous=history.compare(record) if options.previous else None,
         record=record,
     )
-
-
-def _hashes(outputs: Sequence[Output]) -> dict[str, str | None]:
-    return {output.path.name: output.sha256 for output in outputs}
 
 
 def _projects(uploads: Sequence[Output], published: Container[str]) -> tuple[Project, ...]:
@@ -114,22 +104,23 @@ def _projects(uploads: Sequence[Output], published: Container[str]) -> tuple[Pro
 def _record(
     plan: ReleasePlan,
     results: Mapping[PreparedWheel, WheelResult],
-    files: Mapping[str, str | None],
+    uploads: Sequence[Output],
     options: SplitOptions,
 ) -> Record:
-    hosts = [fat.wheel.name for fat in results]
-    downloads = {str(fat.wheel.name): result.downloads for fat, result in results.items()}
-    plain = [result.installs[hosts[0].project] for result in results.values() if result.installs]
-    layout, owners = plan.layout, plan.owners
-    previous = previous_of(hosts[0], options.previous)
-    if previous and is_continued(previous, hosts):
-        earlier = previous.record
-        downloads, owners = {**earlier.downloads, **downloads}, {**earlier.owners, **owners}
-        layout = replace(layout, wheels={**earlier.layout.wheels, **layout.wheels})
+    """Record this run, together with any earlier ones for the same version."""
+    earlier, project = plan.history.continued.record, plan.hosts[0].name.project
+    downloads = {str(fat.name): result.downloads for fat, result in results.items()}
+    plain = [result.installs[project] for result in results.values() if result.installs]
     extras = json.dumps([options.default, plan.extras]).encode()
-    requirements = sha256([extras]).hex() if plan.extras else ""
-    largest_plain = max(plain, default=None)
-    return Record(options.choices, layout, downloads, largest_plain, files, owners, requirements)
+    return Record(
+        choices=options.choices,
+        layout=replace(plan.layout, wheels={**earlier.layout.wheels, **plan.layout.wheels}),
+        downloads={**earlier.downloads, **downloads},
+        plain_download=max(plain, default=None),
+        files={**plan.history.published_files, **{own.path.name: own.sha256 for own in uploads}},
+        owners={**earlier.owners, **plan.owners},
+        requirements=sha256([extras]).hex() if plan.extras else "",
+    )
 
 
 def _divided_families(

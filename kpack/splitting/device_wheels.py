@@ -10,7 +10,7 @@ from kpack.release.layout import Sizes
 from kpack.release.metadata import DeviceWheel, SplitMetadata, device_wheel_file, inherited_lines
 from kpack.release.switch import Switch
 from kpack.release.versions import device_version
-from kpack.splitting.device_sets import DeviceFiles, DeviceSet
+from kpack.splitting.device_sets import DeviceSet, FilesByKey
 from kpack.splitting.options import SplitOptions
 from kpack.wheels.names import WheelName, under_distribution
 from kpack.wheels.zip.writer import ZIP64_FROM
@@ -46,19 +46,16 @@ def draft_device_wheel(
     wheel: DeviceWheel,
     metadata: SplitMetadata,
     devices: DeviceSet,
-    files: DeviceFiles,
+    files: FilesByKey,
     writer: Writer,
 ) -> Draft:
     host, name = devices.hosts[0].wheel, devices.name.for_project(wheel.project)
     if metadata.version != host.version:
         name = replace(name, version=metadata.version)
     dist_info = f"{name.stem}.dist-info/"
-    items = []
-    for key in wheel.keys:
-        items += [
-            renamed(item, under_distribution(item.member.name, name)) for item in files.by_key[key]
-        ]
-    items += [renamed(item, dist_info + item.member.name) for item in files.licences]
+    own = (item for key in wheel.keys for item in files.get(key, ()))
+    items = [renamed(item, under_distribution(item.member.name, name)) for item in own]
+    items += [renamed(item, dist_info + item.member.name) for item in devices.licences]
     inherited = inherited_lines([fat.wheel.metadata for fat in devices.hosts])
     record = Manifest(
         "device",

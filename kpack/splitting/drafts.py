@@ -1,153 +1,151 @@
 """Draft every output of a release, and check the sizes, before anything is written."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from kpack.diagnostics.notices import Notice
 from kpack.errors import KpackError
+from kpack.io.data import Memory
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft, Writer
-from kpack.release.versions import device_version, newest_build
+from kpack.release import pypi
+from kpack.release.host_groups import with_markers
+from kpack.release.metadata import SplitMetadata
+from kpack.release.switch_plan import SwitchPlan
 from kpack.sizes import format_size
 from kpack.splitting.device_sets import DeviceSet
 from kpack.splitting.device_wheels import draft_device_wheel
-from kpack.splitting.downloads import Downloads, count_downloads
-from kpack.splitting.hosts import HostLines, draft_hosts
+from kpack.splitting.hosts import draft_hosts
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel
 from kpack.splitting.release import ReleasePlan
-from kpack.splitting.switch import DraftedSwitch, draft_switch
+from kpack.wheels.members import Stamp
 from kpack.wheels.names import WheelName
+from kpack.wheels.paths import SDIST_SUFFIX
+
+# With a fixed time, two runs that agree on the switch write the same bytes.
+_SWITCH_STAMP = Stamp((1980, 1, 1, 0, 0, 0))
+# What a device wheel and the switch take besides the GPU's files.
+_ONE_WHEEL_BYTES = 2500
 
 
-class Upload(NamedTuple):
-    """A drafted wheel, as an index would see it."""
+class Batch(NamedTuple):
+    """Drafts that are written together."""
 
-    name: str
-    size: int
-    unpacked_size: int
-
-
-@dataclass(frozen=True, eq=False)
-class DraftBatch:
-    """Drafts that are written together.
-
-    Attributes:
-        wheels: The input wheels that the drafts come from. Data is copied from the first.
-        drafts: Loads the drafts from scratch space.
-    """
-
-    wheels: tuple[PreparedWheel, ...]
-    names: tuple[WheelName | str, ...]
-    drafts: Callable[[], Sequence[Draft]]
+    wheels: Sequence[PreparedWheel]  # the inputs that they come from; data is copied from the first
+    names: Sequence[WheelName | str]
+    drafts: Callable[[], Sequence[Draft]]  # loads them from scratch space
 
 
-@dataclass(frozen=True, eq=False)
+class Downloads(NamedTuple):
+    """The bytes that the users of one host download."""
+
+    plain: int  # with no extra; under `--default auto`, the most that it can be
+    by_key: dict[str, int]  # with each extra, by its registry key or `all`
+    by_target: int  # the estimated largest download for one GPU under `--by target`
+
+
 class DraftedRelease:
     """Everything that will be written for one name and version.
 
     Attributes:
         batches: The drafts, in upload order: device wheels, the switch, and the hosts last.
-        switch: Its switch, unless the default is `none`.
-        uploads: For each input, the host and the device wheels that were made from it.
+        pypi_notices: For each input, why PyPI would refuse its host or its device wheels.
     """
 
-    plan: ReleasePlan
-    batches: Sequence[DraftBatch]
-    uploads: Mapping[PreparedWheel, Sequence[Upload]]
-    switch: DraftedSwitch | None = None
-    downloads: Mapping[PreparedWheel, Downloads] = field(default_factory=dict)
+    def __init__(self, plan: ReleasePlan, options: SplitOptions, writer: Writer) -> None:
+        self.plan, self._options, self._writer = plan, options, writer
+        self.batches: list[Batch] = []
+        self.downloads: dict[PreparedWheel, Downloads] = {}
+        self.pypi_notices: dict[PreparedWheel, list[Notice]] = {fat: [] for fat in plan.hosts}
+        self._hosts: list[Batch] = []
+        self._switch = self._draft_switch(plan.switch) if plan.switch else {}
+        for devices, metadata in plan.sets.items():
+            self._draft_set(devices, metadata)
+        if self._switch:
+            self.batches.append(self._batch(plan.hosts, list(self._switch.values())))
+        if not plan.sets:
+            for fat in plan.wheels:
+                members = tuple(item.member for item in fat.contents().items.values())
+                self._add_host(fat, [Draft(fat.name, "copy", (), members, fat.wheel.archive)], [])
+        self.batches += self._hosts
 
+    def _batch(self, wheels: Sequence[PreparedWheel], drafts: Sequence[Draft]) -> Batch:
+        return Batch(wheels, [draft.name for draft in drafts], self._writer.scratch.park(drafts))
 
-def draft_release(plan: ReleasePlan, options: SplitOptions, writer: Writer) -> DraftedRelease:
-    """Draft the device wheels, the switch and the hosts, and work out each download."""
+    def _draft_switch(self, plan: SwitchPlan) -> dict[str, Draft]:
+        """Draft the file of each version of the switch."""
+        switch, project, drafts = plan.switch, self.plan.wheels[0].name.project, {}
+        for version, needs in plan.required.items():
+            name, required = switch.wheel_name(version), with_markers(needs, self.plan.host_groups)
+            files = switch.dist_info_files(version, project, required)
+            members = self._writer.finish([], f"{name.stem}.dist-info/", files, _SWITCH_STAMP)
+            drafts[version] = Draft(name, "switch", (), members)
+        if self._options.default == "auto":
+            # Imported here, so that other runs do not pay for tarfile.
+            from kpack.release.auto import auto_sdist
 
-    def batch(wheels: Iterable[PreparedWheel], drafts: Sequence[Draft]) -> DraftBatch:
-        names = tuple(draft.name for draft in drafts)
-        return DraftBatch(tuple(wheels), names, writer.scratch.park(drafts))
+            groups = self.plan.host_groups
+            extras = {key: with_markers(needs, groups) for key, needs in plan.with_kernels.items()}
+            content = Memory(auto_sdist(switch, project, extras, self._options.registry))
+            drafts[switch.auto] = Draft(switch.sdist_stem + SDIST_SUFFIX, "auto", (), (), content)
+        return drafts
 
-    if not plan.sets:
-        copies = {fat: [_copy(fat, options)] for fat in plan.wheels}
-        batches = [batch([fat], drafts) for fat, drafts in copies.items()]
-        return DraftedRelease(plan, batches, {fat: _uploads(copies[fat]) for fat in copies})
-
-    lines, switch = _host_lines(plan, options, writer)
-    device_batches, host_batches, uploads, downloads = [], [], {}, {}
-    for devices, metadata in plan.sets.items():
-        files, wheels = devices.files(), []
+    def _draft_set(self, devices: DeviceSet, metadata: SplitMetadata) -> None:
+        """Draft the device wheels of one set, and its hosts."""
+        files, limit, wheels = devices.files(), self._options.max_size, {}
         for planned in metadata.wheels:
-            wheels.append(draft_device_wheel(planned, metadata, devices, files, writer))
-            _refuse_large_device_wheel(planned.group, wheels[-1], devices, options)
-        device_batches.append(batch(devices.hosts, wheels))
-        projects = [planned.project for planned in metadata.wheels]
-        (group,) = (own for own in plan.host_groups if any(m is metadata for m in own.metadata))
+            wheel = draft_device_wheel(planned, metadata, devices, files, self._writer)
+            what = f"{devices.hosts[0].path.name}: {planned.group} alone"
+            _refuse_if_larger(wheel, limit, what, "Raise --max-size, or try --effort small")
+            wheels[metadata.pin(planned)] = wheel
+        self.batches.append(self._batch(devices.hosts, list(wheels.values())))
+        sdists = [draft.archive for draft in self._switch.values() if draft.role == "auto"]
+        auto_sha256 = sha256(sdists[0].chunks()).hex() if sdists else ""
         for fat in devices.hosts:
-            hosts = draft_hosts(fat, devices, files, projects, lines, options, writer)
-            _refuse_large_host(hosts, options)
-            host_batches.append(batch([fat], hosts))
-            uploads[fat] = _uploads([hosts[0], *wheels])
-            downloads[fat] = count_downloads(hosts[0], wheels, switch, group, metadata, devices)
-    if switch:
-        device_batches.append(batch(uploads, switch.drafts))
-    return DraftedRelease(plan, [*device_batches, *host_batches], uploads, switch, downloads)
+            hosts = draft_hosts(fat, devices, self.plan, auto_sha256, self._options, self._writer)
+            self._add_host(fat, hosts, list(wheels.values()))
+            self.downloads[fat] = self._count_downloads(hosts[0], wheels, devices)
 
+    def _add_host(self, fat: PreparedWheel, hosts: list[Draft], devices: list[Draft]) -> None:
+        """Add the drafts of a host and of any variant, given those of its device wheels."""
+        for host in hosts:
+            advice = "Try --effort small, or give the host its own --max-host-size"
+            limit = self._options.max_host_size
+            _refuse_if_larger(host, limit, f"the host wheel {host.name}", advice)
+        self._hosts.append(self._batch([fat], hosts))
+        if not self._options.unpacked:
+            self.pypi_notices[fat] += pypi.version_notices(fat.name)
+            for wheel in (hosts[0], *devices):
+                unpacked = sum(member.size for member in wheel.members)
+                self.pypi_notices[fat] += pypi.file_notices(str(wheel.name), wheel.size, unpacked)
 
-def _uploads(drafts: Iterable[Draft]) -> list[Upload]:
-    return [
-        Upload(str(draft.name), draft.size, sum(member.size for member in draft.members))
-        for draft in drafts
-    ]
+    def _count_downloads(
+        self, host: Draft, wheels: dict[str, Draft], devices: DeviceSet
+    ) -> Downloads:
+        """Add up what each way of installing `host` downloads. `wheels` are by their pins."""
+        metadata, plan = self.plan.sets[devices], self.plan.switch
 
+        def total(own: Sequence[str], key: str | None) -> int:
+            size, required = host.size, set(own)
+            if plan:
+                version = plan.chosen[key] if key else plan.switch.default
+                size += self._switch[version].size
+                needs = plan.required[version]
+                required.update(line for line, hosts in needs if metadata in hosts.metadata)
+            return size + sum(wheels[pin].size for pin in required if pin in wheels)
 
-def _copy(wheel: PreparedWheel, options: SplitOptions) -> Draft:
-    members = tuple(item.member for item in wheel.contents().items.values())
-    draft = Draft(wheel.wheel.name, "copy", (), members, wheel.wheel.archive)
-    _refuse_large_host([draft], options)
-    return draft
-
-
-def _host_lines(
-    plan: ReleasePlan, options: SplitOptions, writer: Writer
-) -> tuple[HostLines, DraftedSwitch | None]:
-    """Return what each host gains, and the switch."""
-    hosts = [fat.wheel.name for devices in plan.sets for fat in devices.hosts]
-    projects = sorted({wheel.project for own in plan.sets.values() for wheel in own.wheels})
-    drafted = None if options.default == "none" else draft_switch(plan, hosts, options, writer)
-    switch = drafted.plan.switch if drafted else None
-    if hosts[0].project in (*projects, switch and switch.project):
-        raise KpackError(f"with this prefix a device wheel would be named like {hosts[0].project}")
-    digest = sha256(drafted.auto.archive.chunks()).hex() if drafted and drafted.auto else ""
-    newest = newest_build(hosts)
-    version = device_version(newest) if newest.build else ""
-    kinds = {
-        (host.gpus, host.wheel.name.build, *metadata.wheels)
-        for devices, metadata in plan.sets.items()
-        for host in devices.hosts
-    }
-    narrowing = drafted.plan.narrowing if drafted else {}
-    lines = HostLines(plan.extras, projects, version, len(kinds) > 1, switch, narrowing, digest)
-    return lines, drafted
-
-
-def _exceeding(size: int, budget: int) -> str:
-    return f"{format_size(size)} ({size:,} bytes), past the budget of {format_size(budget)}"
-
-
-def _refuse_large_device_wheel(
-    key: str, wheel: Draft, devices: DeviceSet, options: SplitOptions
-) -> None:
-    if options.max_size is not None and wheel.size > options.max_size:
-        source = devices.hosts[0].path.name
-        raise KpackError(
-            f"{source}: {key} alone needs {_exceeding(wheel.size, options.max_size)}",
-            "nothing was written. Raise --max-size, or try --effort small",
+        return Downloads(
+            plain=total([], None),
+            by_key={key: total(required, key) for key, required in metadata.extras().items()},
+            by_target=host.size + _ONE_WHEEL_BYTES + max(devices.own_bytes.values(), default=0),
         )
 
 
-def _refuse_large_host(hosts: Sequence[Draft], options: SplitOptions) -> None:
-    for host in hosts:
-        if options.max_host_size is not None and host.size > options.max_host_size:
-            raise KpackError(
-                f"the host wheel {host.name} needs {_exceeding(host.size, options.max_host_size)}",
-                "nothing was written. Try --effort small, or give the host its own --max-host-size",
-            )
+def _refuse_if_larger(wheel: Draft, limit: int | None, what: str, advice: str) -> None:
+    if limit is not None and wheel.size > limit:
+        needed = f"{format_size(wheel.size)} ({wheel.size:,} bytes)"
+        raise KpackError(
+            f"{what} needs {needed}, past the budget of {format_size(limit)}",
+            f"nothing was written. {advice}",
+        )

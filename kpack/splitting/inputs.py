@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
@@ -14,12 +14,11 @@ from kpack.gpus.registry import Registry
 from kpack.io.session import Session
 from kpack.output.delivery import Delivery
 from kpack.results import StrPath
-from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import scan_wheel
-from kpack.splitting.exclusion import Exclusions, excluded_in
+from kpack.splitting.exclusion import excluded_in, refuse_unmatched
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.plan import given_overlay_root
-from kpack.splitting.preparing import PreparedWheel, Source
+from kpack.splitting.preparing import PreparedWheel, Scan
 from kpack.wheels.paths import as_paths, sdist_paths, wheel_paths
 from kpack.wheels.reader import Wheel, open_wheel
 
@@ -36,8 +35,8 @@ class Inputs(ABC):
         self.paths = wheel_paths(self._given)
 
     @abstractmethod
-    def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Source]:
-        """Yield each fat wheel in turn. First raise for what the names and file lists show."""
+    def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Scan]:
+        """Yield each fat wheel's scan. First raise for what the names and file lists show."""
 
     @abstractmethod
     def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
@@ -55,27 +54,21 @@ class Inputs(ABC):
         ]
 
 
-@dataclass(frozen=True)
-class _FatWheel:
-    wheel: Wheel
-
-    def scan(self, options: SplitOptions, session: Session) -> Inventory[Wheel]:
-        excluded, databases = excluded_in(self.wheel, options.exclude), options.databases
-        return scan_wheel(
-            self.wheel, options.registry, session, databases=databases, excluded=excluded
-        )
-
-
 class FatWheels(Inputs):
-    def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Source]:
+    def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Scan]:
         self._refuse_equal_names()
-        self._check_file_lists(options)
+        if options.exclude or options.overlay_root:
+            refuse_unmatched(options.exclude, self._with_overlay_root(options))
         session.scratch.has_one_input = len(self.paths) == 1
         # The first wheel with a family's code decides its layout, so the largest goes first.
-        for path in sorted(self.paths, key=lambda path: (-file_size(path), path.name)):
+        sizes = {path: path.stat().st_size if path.is_file() else 0 for path in self.paths}
+        for path in sorted(self.paths, key=lambda path: (-sizes[path], path.name)):
             wheel = open_wheel(path, session.scratch)
             delivery.claim(wheel.name, path)
-            yield _FatWheel(wheel)
+            excluded, databases = excluded_in(wheel, options.exclude), options.databases
+            yield partial(
+                scan_wheel, wheel, options.registry, databases=databases, excluded=excluded
+            )
 
     def _refuse_equal_names(self) -> None:
         seen: dict[str, Path] = {}
@@ -84,50 +77,33 @@ class FatWheels(Inputs):
                 clash = f"{seen[path.name]} and {path} would both be written to one file"
                 raise KpackError(clash, _COMBINE, kind="needs-combine")
 
-    def _check_file_lists(self, options: SplitOptions) -> None:
-        """Raise if an option names a file or folder that the wheels lack."""
-        if not (options.exclude or options.overlay_root):
-            return
-        exclusions = Exclusions(options.exclude)
+    def _with_overlay_root(self, options: SplitOptions) -> Iterator[Wheel]:
+        """Open each wheel in turn, and raise if it lacks the folder that `--overlay-root` names."""
         for path in self.paths:
             with options.resources.scratch() as scratch:
                 wheel = open_wheel(path, scratch)
-                exclusions.among(member.name for member in wheel.payload)
-                given_overlay_root(wheel, options.overlay_root or "")
-        exclusions.refuse_unmatched()
+            given_overlay_root(wheel, options.overlay_root or "")
+            yield wheel
 
     def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
-        _refuse_rival_builds(prepared, options.registry)
+        for first, other in combinations(prepared, 2):
+            if _are_rivals(first, other, options.registry):
+                raise KpackError(
+                    f"{first.path.name} and {other.path.name} are builds for different GPUs, and an"
+                    " installer would take the same one for every GPU",
+                    *(f"{fat.path.name}: {' '.join(fat.gpus)}" for fat in (first, other)),
+                    f"{_COMBINE}. To keep them apart, split each into a folder of its own",
+                    kind="needs-combine",
+                )
         return options
 
 
-def file_size(path: Path) -> int:
-    """Return the size of a packed wheel, and 0 for an unpacked first."""
-    return path.stat().st_size if path.is_file() else 0
-
-
-def _refuse_rival_builds(prepared: Sequence[PreparedWheel], registry: Registry) -> None:
-    """Raise if two wheels are builds for different GPUs that an installer cannot tell apart."""
-    for first, other in combinations(prepared, 2):
-        if _are_rivals(first, other, registry):
-            raise KpackError(
-                f"{first.path.name} and {other.path.name} are builds for different GPUs, and an"
-                " installer would take the same one for every GPU",
-                *(f"{fat.path.name}: {' '.join(fat.gpus)}" for fat in (first, other)),
-                f"{_COMBINE}. To keep them apart, split each into a folder of its own",
-                kind="needs-combine",
-            )
-
-
 def _are_rivals(first: PreparedWheel, other: PreparedWheel, registry: Registry) -> bool:
-    ours, theirs = first.wheel.name, other.wheel.name
-    if ours.project != theirs.project or ours.variant != theirs.variant:
-        return False
-    if (
-        first.gpus == other.gpus
-        or not (first.gpus and other.gpus)
-        or ours.tags.isdisjoint(theirs.tags)
-    ):
+    """Whether two wheels are builds for different GPUs that an installer cannot tell apart."""
+    ours, theirs = first.name, other.name
+    is_same_kind = (ours.project, ours.variant) == (theirs.project, theirs.variant)
+    has_other_gpus = first.gpus and other.gpus and first.gpus != other.gpus
+    if not is_same_kind or not has_other_gpus or ours.tags.isdisjoint(theirs.tags):
         return False
     if ours.release == theirs.release:
         return True

@@ -29,6 +29,8 @@ def release_tag(host: WheelName, options: SplitOptions, code_names: Iterable[str
 
 def _plain(value: object) -> object:
     """Turn `value` into what JSON can hold. An option of a new type fails here, and is not lost."""
+    if isinstance(value, Loader):
+        return value.name
     if is_dataclass(value):
         values = (getattr(value, field.name) for field in fields(value) if field.compare)
         return [list(part.items()) if isinstance(part, Mapping) else part for part in values]
@@ -40,6 +42,4 @@ def _plain(value: object) -> object:
         return [value.files, value.shared, list(value.fixed.items()), value.borrowed]
     if isinstance(value, Glob):
         return value.text
-    if isinstance(value, Loader):
-        return value.name
     raise TypeError(type(value))

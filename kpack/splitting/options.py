@@ -14,7 +14,7 @@ from kpack.gpus.databases import chosen_layouts
 from kpack.gpus.detection import GpuChoice
 from kpack.gpus.registry import Registry
 from kpack.io.session import Resources, Session
-from kpack.loaders import AnyLoader
+from kpack.loaders.interface import Loader
 from kpack.output.writer import Writer
 from kpack.release.layout import Rules
 from kpack.release.previous import PreviousRelease, previous_of
@@ -53,7 +53,7 @@ class SplitOptions:
     dry_run: bool = field(default=False, compare=False)
     unpacked: bool = field(default=False, compare=False)
     registry: Registry
-    loader: AnyLoader
+    loader: Loader
     compress: bool = False
     by: Grouping = "auto"
     gpus: GpuChoice | None = None
@@ -118,8 +118,7 @@ class SplitOptions:
 
     def kept_layout(self, host: WheelName) -> Layout:
         """Return the layout of the release before that of `host`, if it is to be kept."""
-        previous = previous_of(host, self.previous)
-        return previous.record.layout if previous and self.keeps_layout else Layout()
+        return previous_of(host, self.previous).record.layout if self.keeps_layout else Layout()
 
     @property
     def published_at(self) -> str:

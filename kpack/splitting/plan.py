@@ -1,12 +1,10 @@
 """Plan one wheel's split: which wrappers get a marker, and which bundles go into packs."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
-from kpack.binary.fatbin import FatBinary
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
@@ -14,19 +12,19 @@ from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.loaders.compression import (
     FIRST_WITH_COMPRESSION,
-    Support,
     compression_support,
     compression_warnings,
 )
-from kpack.loaders.interface import MovingBundles, SplitRequest, Splitter
+from kpack.loaders.interface import MovingBundles, SplitRequest
+from kpack.loaders.rocm import runtime_warnings
 from kpack.output.writer import Writer
 from kpack.release.layout import measure_and_plan
 from kpack.results import Layout
-from kpack.scan.choice import match_choice
+from kpack.scan.choice import ChosenGpus, match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import counted
-from kpack.splitting.databases import DatabasePlan, database_warnings, plan_databases
+from kpack.splitting.databases import DatabasePlan
 from kpack.splitting.measuring import wheel_sizes
 from kpack.splitting.naming import release_tag
 from kpack.splitting.options import SplitOptions
@@ -35,110 +33,135 @@ from kpack.wheels.names import installed_path
 from kpack.wheels.reader import Wheel
 
 _SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
+_DATA_REASON = "the installer decides where it goes, so no search path could lead to the packs"
 
 
-class Choice(NamedTuple):
-    """The GPUs of one wheel that `--gpus` keeps, or None for all, and the warnings about them."""
+def check_wheel(inventory: Inventory[Wheel], options: SplitOptions) -> ChosenGpus | None:
+    """Raise if the wheel cannot be split. Otherwise, match `--gpus`, if given, with its code."""
+    refuse_invalid_targets(inventory)
+    refuse_if_split(inventory)
+    return (
+        match_choice(inventory, options.gpus) if options.gpus and inventory.has_gpu_code else None
+    )
 
-    gpus: tuple[str, ...] | None
-    notices: tuple[Notice, ...]
 
-
-@dataclass(frozen=True)
 class SplitPlan:
-    """What will happen to one fat wheel.
+    """What will happen to one fat wheel. `kept` is what its release has settled.
 
     Attributes:
         gpus: The GPUs that its outputs support.
         chosen: The GPUs that the user chose, if any. The code of other GPUs is then dropped.
         binaries: For each binary that changes, the bundles that go into packs.
-        left_whole: Why each of the other binaries cannot be split.
         databases: Where its kernel databases go.
         layout: Which of its GPUs share a pack, with all else that is settled for its release.
-        oldest_runtime: The oldest ROCm that loads the outputs, if the input takes an older one.
     """
 
-    gpus: tuple[str, ...]
-    chosen: tuple[str, ...] | None
-    binaries: Mapping[str, MovingBundles]
-    left_whole: Mapping[str, str]
-    databases: DatabasePlan
-    layout: Layout
-    oldest_runtime: str | None
-    splitter: Splitter
-    notices: tuple[Notice, ...]
+    def __init__(
+        self,
+        inventory: Inventory[Wheel],
+        choice: ChosenGpus | None,
+        kept: Layout,
+        options: SplitOptions,
+        writer: Writer,
+    ) -> None:
+        self._inventory, self._choice, self._options = inventory, choice, options
+        self.chosen = choice.gpus if choice else None
+        self.gpus = self.chosen or inventory.gpus
+        self.databases = DatabasePlan(inventory, options, writer.scratch)
+        libraries = inventory.fat_libraries
+        self._support = {
+            name: compression_support(libraries[name], inventory) for name in libraries
+        }
+        request = self._request(writer)
+        self.splitter = options.loader.splitter(request)
+        self.binaries, self._left_whole = movable_code(inventory, self.chosen)
+        self.layout = self._plan_packs(request, kept)
+        for name, moving in list(self.binaries.items()):
+            if obstacle := self.splitter.obstacle(name, moving, self.layout.packs):
+                self._left_whole[name] = obstacle
+                del self.binaries[name]
+        if self.binaries or inventory.databases:
+            _refuse_unusable_name(inventory.wheel, options)
+        self._refuse_lost_code()
 
+    def _request(self, writer: Writer) -> SplitRequest:
+        options, wheel = self._options, self._inventory.wheel
+        level, root = options.compression_level, options.overlay_root
+        return SplitRequest(
+            inventory=self._inventory,
+            writer=writer,
+            root=root and given_overlay_root(wheel, root),
+            databases=self.databases.moved,
+            release_tag=partial(release_tag, wheel.name, options),
+            chosen=self.chosen,
+            level=writer.zstd_level if level is None else level,
+            compressed={
+                name for name, own in self._support.items() if options.compress or own.is_safe
+            },
+            is_shared=options.share,
+            index_url=options.published_at,
+        )
 
-def check_wheel(inventory: Inventory[Wheel], options: SplitOptions) -> Choice:
-    """Raise if the wheel cannot be split. Otherwise, match `--gpus` with the code that it has."""
-    refuse_invalid_targets(inventory)
-    refuse_if_split(inventory)
-    if not (options.gpus and inventory.has_gpu_code):
-        return Choice(None, ())
-    chosen, notices = match_choice(inventory, options.gpus)
-    return Choice(chosen, (*notices, *gpu_warnings.missing_kernels(inventory, chosen)))
+    def _plan_packs(self, request: SplitRequest, kept: Layout) -> Layout:
+        inventory, binaries = self._inventory, self.binaries
+        size = sum(inventory.binaries[name].unpacked_size for name in binaries)
+        request.writer.workers.begin(f"packing {inventory.wheel.name.distribution}", size)
+        is_plain = not (request.level and any(name in request.compressed for name in binaries))
+        sizes = wheel_sizes(inventory, binaries, self.databases.leaving, self.gpus, is_plain)
+        processors = request.kept_processors()
+        sizes = replace(sizes, code={key: n for key, n in sizes.code.items() if key in processors})
+        measure = partial(self.splitter.measure, binaries)
+        return measure_and_plan(sizes, measure, self._options.layout_rules, kept)[0]
 
+    def _refuse_lost_code(self) -> None:
+        """Raise if a binary of `combine` stays whole: it would have only one build's code."""
+        lines = []
+        for name in self._inventory.wheel.joined_binaries:
+            if name not in self.binaries:
+                lines.append(f"{name} cannot be split, so it cannot be combined")
+                if reason := self._left_whole.get(name):
+                    lines.append(f"{name} was left whole: {reason}")
+        if lines:
+            raise KpackError(*lines)
 
-def plan_split(
-    inventory: Inventory[Wheel], choice: Choice, kept: Layout, options: SplitOptions, writer: Writer
-) -> SplitPlan:
-    """Choose the binaries to split, and their packs. `kept` is what the release has settled."""
-    gpus = choice.gpus or inventory.gpus
-    databases = plan_databases(inventory, options, writer.scratch)
-    request = _request(inventory, choice, databases, options, writer)
-    splitter = options.loader.splitter(request, writer)
-    binaries, left_whole = movable_code(inventory, choice.gpus)
+    def _compressed_without_evidence(self) -> list[str]:
+        """List the binaries whose packs only `--compress` compresses."""
+        if not self._options.compress or self._options.loader.is_part_of_runtime:
+            return []  # AMD's loader decompresses its packs itself
+        return [name for name in self.binaries if not self._support[name].is_safe]
 
-    size = sum(inventory.binaries[name].unpacked_size for name in binaries)
-    writer.workers.begin(f"packing {inventory.wheel.name.distribution}", size)
-    is_plain = not (request.level and any(name in request.compressed for name in binaries))
-    sizes = wheel_sizes(inventory, binaries, databases.leaving(inventory), gpus, is_plain)
-    processors = request.kept_processors()
-    sizes = replace(sizes, code={name: n for name, n in sizes.code.items() if name in processors})
-    measure = partial(splitter.measure, binaries)
-    layout, _ = measure_and_plan(sizes, measure, options.layout_rules, kept)
+    @property
+    def oldest_runtime(self) -> str | None:
+        """The oldest ROCm that loads the outputs, if the input takes an older one."""
+        if any(self._support[name].may_be_too_old for name in self._compressed_without_evidence()):
+            return FIRST_WITH_COMPRESSION
+        return self._options.loader.oldest_runtime if self.binaries else None
 
-    for name, moving in list(binaries.items()):
-        if obstacle := splitter.obstacle(name, moving, layout.packs):
-            left_whole[name] = obstacle
-            del binaries[name]
-    if binaries or inventory.databases:
-        _refuse_unusable_name(inventory.wheel, options)
-    forced = _compressed_without_evidence(inventory, binaries, options)
-    oldest_runtime = options.loader.oldest_runtime if binaries else None
-    if any(support.may_be_too_old for support in forced.values()):
-        oldest_runtime = FIRST_WITH_COMPRESSION
-    plan = SplitPlan(
-        gpus, choice.gpus, binaries, left_whole, databases, layout, oldest_runtime, splitter, ()
-    )
-    return replace(plan, notices=(*choice.notices, *_warnings(inventory, plan, forced, options)))
-
-
-def _request(
-    inventory: Inventory[Wheel],
-    choice: Choice,
-    databases: DatabasePlan,
-    options: SplitOptions,
-    writer: Writer,
-) -> SplitRequest:
-    compressed = {
-        name
-        for name, binary in inventory.fat_libraries.items()
-        if options.compress or compression_support(binary, inventory).is_safe
-    }
-    level, root = options.compression_level, options.overlay_root
-    return SplitRequest(
-        inventory=inventory,
-        writer=writer,
-        root=root and given_overlay_root(inventory.wheel, root),
-        databases=databases.moved,
-        release_tag=partial(release_tag, inventory.wheel.name, options),
-        chosen=choice.gpus,
-        level=writer.zstd_level if level is None else level,
-        compressed=compressed,
-        is_shared=options.share,
-        index_url=options.published_at,
-    )
+    def warnings(self) -> Iterator[Notice]:
+        inventory = self._inventory
+        if self._choice:
+            yield from self._choice.notices
+            yield from gpu_warnings.missing_kernels(inventory, self.gpus)
+        for name, binary in inventory.fat_libraries.items():
+            if name in self._left_whole:
+                yield gpu_warnings.left_whole(name, self._left_whole[name])
+                continue
+            yield from gpu_warnings.rewrite_notes(name, binary)
+            if staying := self.binaries[name].count(None):
+                wrappers = counted(staying, "wrapper")
+                yield notice("code-kept", f"{name}: {wrappers} stayed in the host: {_SPIRV_REASON}")
+        if self.binaries or inventory.databases:
+            yield from gpu_warnings.missing_tensile_files(inventory, self.gpus)
+        yield from self.databases.warnings(self.gpus)
+        for name in self._compressed_without_evidence():
+            yield from compression_warnings(name, self._support[name])
+        if self.binaries and self._options.loader.is_part_of_runtime:
+            split = {name: inventory.binaries[name] for name in self.binaries}
+            yield from runtime_warnings(split, inventory.runtimes)
+        if self.binaries:
+            yield from gpu_warnings.untried_generic_code(inventory, self.gpus)
+        yield from gpu_warnings.vendored_split_libraries(inventory)
+        yield from gpu_warnings.input_faults(inventory)
 
 
 def movable_code(
@@ -152,55 +175,15 @@ def movable_code(
             None if _needs_spirv(bundle, chosen, inventory.registry) else bundle
             for bundle in binary.bundle_of_each_wrapper
         ]
-        if obstacle := _obstacle(name, binary, moving):
-            left_whole[name] = obstacle
+        if binary.obstacle:
+            left_whole[name] = binary.obstacle
+        elif installed_path(name) is None:
+            left_whole[name] = _DATA_REASON
+        elif not any(moving):
+            left_whole[name] = _SPIRV_REASON
         else:
             binaries[name] = moving
     return binaries, left_whole
-
-
-def _compressed_without_evidence(
-    inventory: Inventory[Wheel], binaries: Iterable[str], options: SplitOptions
-) -> dict[str, Support]:
-    """Find the `binaries` whose packs only `--compress` compresses."""
-    if not options.compress or options.loader.is_part_of_runtime:
-        return {}  # AMD's loader decompresses its packs itself
-    found = {name: compression_support(inventory.binaries[name], inventory) for name in binaries}
-    return {name: support for name, support in found.items() if not support.is_safe}
-
-
-def _warnings(
-    inventory: Inventory[Wheel],
-    plan: SplitPlan,
-    forced: Mapping[str, Support],
-    options: SplitOptions,
-) -> Iterator[Notice]:
-    for name, binary in inventory.fat_libraries.items():
-        if name in plan.left_whole:
-            yield gpu_warnings.left_whole(name, plan.left_whole[name])
-        else:
-            yield from gpu_warnings.rewrite_notes(name, binary)
-            yield from _spirv_notes(name, plan.binaries[name])
-    if plan.binaries or inventory.databases:
-        yield from gpu_warnings.missing_tensile_files(inventory, plan.gpus)
-    yield from database_warnings(plan.databases, inventory, plan.gpus, options)
-    for name, support in forced.items():
-        yield from compression_warnings(name, support)
-    if plan.binaries:
-        split = {name: inventory.binaries[name] for name in plan.binaries}
-        yield from options.loader.runtime_warnings(split, inventory.runtimes)
-        yield from gpu_warnings.untried_generic_code(inventory, plan.gpus)
-    yield from gpu_warnings.vendored_split_libraries(inventory)
-    yield from gpu_warnings.input_faults(inventory)
-
-
-def _obstacle(name: str, binary: FatBinary, moving: MovingBundles) -> str | None:
-    """Return why no loader can split the binary `name`, or None if one may."""
-    if binary.obstacle:
-        return binary.obstacle
-    if installed_path(name) is None:
-        return "the installer decides where it goes, so no search path could lead to the packs"
-    return None if any(moving) else _SPIRV_REASON
 
 
 def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Registry) -> bool:
@@ -209,14 +192,6 @@ def _needs_spirv(bundle: Bundle, chosen: tuple[str, ...] | None, registry: Regis
     if spirv not in offer or chosen is None:
         return spirv in offer
     return any(spirv in registry.picks(gpu, offer) for gpu in chosen)
-
-
-def _spirv_notes(name: str, moving: MovingBundles) -> list[Notice]:
-    staying = [bundle for bundle in moving if bundle is None]
-    if not staying:
-        return []
-    wrappers = counted(len(staying), "wrapper")
-    return [notice("code-kept", f"{name}: {wrappers} stayed in the host: {_SPIRV_REASON}")]
 
 
 def _refuse_unusable_name(wheel: Wheel, options: SplitOptions) -> None:

@@ -6,14 +6,14 @@ The wheels' metadata depends on the whole release, so it is written later, from 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
 from kpack.diagnostics.notices import Notice
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database
 from kpack.io.session import Session
 from kpack.io.streams import sha256
-from kpack.loaders.interface import PackedCode, SplitCode
+from kpack.loaders.interface import PackedCode
 from kpack.output.delivery import record_notes
 from kpack.output.writer import ReadyMember, Writer, renamed
 from kpack.results import Layout
@@ -22,36 +22,21 @@ from kpack.scan.refusals import Refusals
 from kpack.splitting.databases import long_path_notes
 from kpack.splitting.exclusion import excluded_in
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.plan import SplitPlan, check_wheel, plan_split
+from kpack.splitting.plan import SplitPlan, check_wheel
 from kpack.validate import gpu_warnings
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
 from kpack.wheels.sboms import stale_hash_notes
 
-
-class Source(Protocol):
-    """A fat wheel that is ready to be scanned."""
-
-    def scan(self, options: SplitOptions, session: Session) -> Inventory[Wheel]:
-        """Read it. Its binaries stay readable until `session` closes."""
+# Scans one fat wheel. Its binaries stay readable until the session closes.
+Scan = Callable[[Session], Inventory[Wheel]]
 
 
-@dataclass(frozen=True)
-class PreparedFiles:
-    """The bulky part of a prepared wheel.
+class PreparedFiles(NamedTuple):
+    """The bulky part of a prepared wheel."""
 
-    Attributes:
-        items: Every member, compressed, with the binaries rewritten.
-        databases: The members that are kernel database files for device wheels.
-        at_fixed_paths: The libraries whose database files keep their paths there.
-        staying: The kinds of database file that stay in the host.
-    """
-
-    items: Mapping[str, ReadyMember]
-    databases: Mapping[str, Database]
-    at_fixed_paths: Collection[str]
-    staying: Collection[Database]
-    code: PackedCode
+    items: Mapping[str, ReadyMember]  # every member, compressed, with the binaries rewritten
+    databases: Mapping[str, Database]  # the members that are database files for device wheels
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -67,10 +52,12 @@ class PreparedWheel:
         partial: Whether other GPUs' code is left out on purpose.
         build: A hash of its files, whatever their order, dates or metadata.
         source_sha256: The hash of its file, or of each of its builds.
-        left_whole: Why each binary that keeps its device code could not be split.
         oldest_runtime: The oldest ROCm that loads the outputs, if the input took an older one.
         rewritten: The binaries that now have a marker, and any new files that they need.
         excluded: The members that --exclude matched.
+        at_fixed_paths: The libraries whose database files keep their paths in device wheels.
+        staying: The kinds of database file that stay in the host.
+        code: Loads its compressed device code from scratch space.
         contents: Loads the `PreparedFiles` from scratch space.
         notices_if_copied: The warnings that replace `notices` if it is copied unchanged.
     """
@@ -84,37 +71,35 @@ class PreparedWheel:
     partial: bool
     build: str
     source_sha256: tuple[str, ...]
-    left_whole: Mapping[str, str]
     oldest_runtime: str | None
     rewritten: tuple[str, ...]
     excluded: tuple[str, ...]
+    at_fixed_paths: Collection[str]
+    staying: Collection[Database]
+    code: Callable[[], PackedCode]
     contents: Callable[[], PreparedFiles]
-    scratch_bytes: int
     notices: tuple[Notice, ...]
     notices_if_copied: tuple[Notice, ...]
+    scratch_bytes: int = 0
 
     @property
     def path(self) -> Path:
         return self.wheel.path
 
-
-def by_release(prepared: Iterable[PreparedWheel]) -> list[list[PreparedWheel]]:
-    """Group the wheels by name and version."""
-    releases: dict[tuple[str, str], list[PreparedWheel]] = {}
-    for wheel in prepared:
-        releases.setdefault(wheel.wheel.name.release, []).append(wheel)
-    return list(releases.values())
+    @property
+    def name(self) -> WheelName:
+        return self.wheel.name
 
 
 def prepare_wheels(
-    sources: Iterable[Source], options: SplitOptions, writer: Writer
+    scans: Iterable[Scan], options: SplitOptions, writer: Writer
 ) -> list[PreparedWheel]:
-    """Prepare the wheels one by one. If any is refused, raise one error with all the reasons."""
+    """Prepare the wheels one by one. After a refusal, only check the rest, to give all reasons."""
     refusals, prepared, differences = Refusals(options.registry), list[PreparedWheel](), list[str]()
-    for source in sources:
+    for scan in scans:
         try:
-            if wheel := _read_and_prepare(source, prepared, refusals, options, writer):
-                prepared.append(wheel)
+            if fat := _read_and_prepare(scan, prepared, refusals, options, writer):
+                prepared.append(fat)
         except KpackError as error:
             if error.kind != "builds-differ":
                 raise
@@ -131,25 +116,23 @@ def settled_layout(
     """Return what the last release, and the `prepared` hosts of this one, have decided."""
     kept = options.kept_layout(host)
     for fat in reversed(prepared):
-        if fat.wheel.name.release == host.release:
+        if fat.name.release == host.release:
             # Which wheels fit a size limit can be told only once all hosts are packed.
             return replace(fat.layout, wheels=kept.wheels)
     return kept
 
 
 def _read_and_prepare(
-    source: Source,
+    scan: Scan,
     earlier: Sequence[PreparedWheel],
     refusals: Refusals,
     options: SplitOptions,
     writer: Writer,
 ) -> PreparedWheel | None:
-    """Once any wheel has been refused, only look for more problems, and return None."""
     used_before = writer.scratch.used()
     with options.resources.scratch() as own:
         # --unpacked writes straight from the unpacked binaries, so they must outlive this call.
-        reading = Session(writer.workers, writer.scratch if options.unpacked else own)
-        inventory = source.scan(options, reading)
+        inventory = scan(Session(writer.workers, writer.scratch if options.unpacked else own))
         if refusals.has_unknown_keys(inventory):
             return None
         with inventory.wheel.held():
@@ -157,28 +140,35 @@ def _read_and_prepare(
                 choice = check_wheel(inventory, options)
                 if not refusals:
                     kept = settled_layout(inventory.wheel.name, earlier, options)
-                    plan = plan_split(inventory, choice, kept, options, writer)
+                    plan = SplitPlan(inventory, choice, kept, options, writer)
             if refusals:
                 return None
-            wheel = _prepare(inventory, plan, options, writer)
-        return replace(wheel, scratch_bytes=own.used() + writer.scratch.used() - used_before)
+            fat = _prepare(inventory, plan, options, writer)
+        return replace(fat, scratch_bytes=own.used() + writer.scratch.used() - used_before)
 
 
 def _prepare(
     inventory: Inventory[Wheel], plan: SplitPlan, options: SplitOptions, writer: Writer
 ) -> PreparedWheel:
     """Rewrite and compress the wheel as `plan` says."""
-    wheel, workers = inventory.wheel, writer.workers
-    digests = [workers.submit(sha256, file.chunks()) for file in wheel.input_files]
+    wheel, leaving, warnings = inventory.wheel, plan.databases.leaving, list(plan.warnings())
+    digests = [writer.workers.submit(sha256, file.chunks()) for file in wheel.input_files]
     split = plan.splitter.split(plan.binaries, plan.layout.packs)
-    contents = _compressed_files(inventory, plan, split, writer)
+    staying = {name: found for name, found in inventory.databases.items() if name not in leaving}
+    chosen = set(plan.chosen or ())
+    dropped = {name for name, found in staying.items() if chosen and chosen.isdisjoint(found.gpus)}
+    items = {}
+    for name, item in writer.carry(inventory, split.files, dropped).items():
+        name = split.new_names.get(name, name)
+        items[name] = renamed(item, name)
+    databases = {split.new_names.get(name, name): found for name, found in leaving.items()}
 
-    has_lost_files = any(name not in contents.items for name in inventory.databases)
-    has_device_files = bool(plan.binaries or contents.databases or has_lost_files)
+    has_device_files = bool(plan.binaries or leaving or dropped)
     if_copied = []
     if not has_device_files:
         if_copied = [*record_notes(inventory, True), gpu_warnings.copied_unchanged(inventory)]
     rewritten = [*plan.binaries, *(name for db in plan.databases.moved for name in db.readers)]
+    payload = sorted(member.name for member in wheel.payload)
     stamp_file = wheel.dist_info + "WHEEL"
     return PreparedWheel(
         wheel=replace(wheel, members={stamp_file: wheel.members[stamp_file]}),
@@ -188,42 +178,20 @@ def _prepare(
         left_out=tuple(gpu for gpu in inventory.gpus if gpu not in plan.gpus),
         layout=plan.layout,
         partial=bool(plan.chosen or inventory.manifest),
-        build=_build_id(inventory),
+        build=sha256(name.encode() + b"\0" + inventory.sha256[name] for name in payload).hex(),
         source_sha256=tuple(sorted(digest.result().hex() for digest in digests)),
-        left_whole=plan.left_whole,
         oldest_runtime=plan.oldest_runtime,
         rewritten=tuple(split.files),
         excluded=tuple(sorted(excluded_in(wheel, options.exclude))),
-        contents=writer.scratch.park(contents),
-        scratch_bytes=0,
+        at_fixed_paths=plan.databases.at_fixed_paths,
+        staying=set(staying.values()),
+        code=writer.scratch.park(split.code),
+        contents=writer.scratch.park(PreparedFiles(items, databases)),
         notices=(
             *record_notes(inventory),
-            *plan.notices,
+            *warnings,
             *long_path_notes(wheel, split.new_names),
             *stale_hash_notes(wheel, rewritten),
         ),
-        notices_if_copied=(*if_copied, *plan.notices),
+        notices_if_copied=(*if_copied, *warnings),
     )
-
-
-def _compressed_files(
-    inventory: Inventory[Wheel], plan: SplitPlan, split: SplitCode, writer: Writer
-) -> PreparedFiles:
-    leaving, staying, dropped = plan.databases.leaving(inventory), set(), set()
-    for name, database in inventory.databases.items():
-        if name in leaving:
-            continue
-        staying.add(database)
-        if plan.chosen and set(plan.chosen).isdisjoint(database.gpus):
-            dropped.add(name)
-    items = {}
-    for name, item in writer.carry(inventory, split.files, dropped).items():
-        name = split.new_names.get(name, name)
-        items[name] = renamed(item, name)
-    databases = {split.new_names.get(name, name): found for name, found in leaving.items()}
-    return PreparedFiles(items, databases, plan.databases.at_fixed_paths, staying, split.code)
-
-
-def _build_id(inventory: Inventory[Wheel]) -> str:
-    names = sorted(member.name for member in inventory.wheel.payload)
-    return sha256(name.encode() + b"\0" + inventory.sha256[name] for name in names).hex()

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from kpack.errors import KpackError
 from kpack.scan.builds.build import Build
-from kpack.splitting.exclusion import Exclusions
+from kpack.splitting.exclusion import matching
 from kpack.wheels.reader import Wheel
 
 
@@ -18,23 +18,23 @@ class Takes:
     """
 
     def __init__(self, given: Iterable[str], wheels: Sequence[Wheel]) -> None:
-        self._choices: list[tuple[str, Exclusions, list[Wheel]]] = []
+        self._choices: list[tuple[str, str, list[Wheel]]] = []
         for text in given:
             pattern, _, build = text.partition("=")
             if not pattern or not build:
                 raise KpackError(f"cannot read --take '{text}'", "write it like version.py=WHEEL")
-            files, chosen = Exclusions([pattern]), [fat for fat in wheels if _is_named(fat, build)]
+            chosen = [fat for fat in wheels if _is_named(fat, build)]
             if not chosen:
                 raise KpackError(f"--take '{text}': {build} is none of the builds")
-            if not any(files.among(wheel.members) for wheel in wheels):
+            if not any(matching(pattern, wheel.members) for wheel in wheels):
                 raise KpackError(f"--take '{text}': no build has such a file")
-            self._choices.append((text, files, chosen))
+            self._choices.append((text, pattern, chosen))
 
     def __call__(self, names: Mapping[Build, str | None]) -> Build | None:
         """Return the build to take a file from, given its name in each. The first match wins."""
-        for text, files, wheels in self._choices:
+        for text, pattern, wheels in self._choices:
             builds = [build for build in names if build.wheel in wheels]
-            if builds and files.among(filter(None, names.values())):
+            if builds and matching(pattern, filter(None, names.values())):
                 if len(builds) > 1:
                     labels = " and ".join(build.label for build in builds)
                     raise KpackError(f"--take '{text}' could mean {labels}")
