@@ -2,9 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from struct import Struct
-from typing import NamedTuple
 
 from kpack import limits
 from kpack.binary.elf import headers as elf_headers
@@ -16,7 +14,7 @@ from kpack.errors import KpackError, located
 from kpack.formats.bundle import HIP_KINDS, Bundle, read_bundle
 from kpack.formats.marker import MARKER_TYPES, Marker
 from kpack.gpus.target_id import SPIRV
-from kpack.io.data import Data
+from kpack.io.data import Data, Zeros
 
 # The magic number of a wrapper that points to a bundle. Each kind of marker has its own.
 HIPF = 0x48495046
@@ -55,6 +53,7 @@ class FatBinary:
         code: Its device-code section; None if a split has left only a marker.
         wrappers: Its wrappers, in the order of their table.
         bundles: The bundles that the wrappers point to, by address.
+        markers: The distinct markers that the wrappers point to.
         pinned: Addresses in `code` that host code may use without a wrapper. Their bytes stay.
         obstacle: Why it cannot be rewritten safely, if it cannot.
         references: The addresses in `code` that other pointers and exported names refer to.
@@ -64,16 +63,10 @@ class FatBinary:
     code: Section | None
     wrappers: tuple[Wrapper, ...]
     bundles: Mapping[int, Bundle]
+    markers: list[Marker]
     pinned: tuple[range, ...]
     obstacle: str | None
-    references: tuple[int, ...] = ()
-
-    @cached_property
-    def markers(self) -> list[Marker]:
-        """The distinct markers that its wrappers point to."""
-        # A marker is slow to hash, and wrappers that point to the same one share the object.
-        found = {id(w.content): w.content for w in self.wrappers if isinstance(w.content, Marker)}
-        return list(dict.fromkeys(found.values()))
+    references: Sequence[int] = ()
 
     @property
     def is_split(self) -> bool:
@@ -92,14 +85,6 @@ class FatBinary:
             if bundle.envelope:
                 size += bundle.envelope.raw_size - bundle.data.size
         return size
-
-
-class _Row(NamedTuple):
-    """A wrapper's position in its table, and the fields that need no relocation."""
-
-    position: int
-    magic: int
-    key_index: int
 
 
 def may_be_host_binary(start: bytes) -> bool:
@@ -121,8 +106,8 @@ def read_image(data: Data, mentioning: bytes = b"") -> Image | None:
         if start.startswith(b"MZ"):
             pe = pe_headers.read_headers(data)
             return Pe(pe) if pe else None
-        elf = elf_headers.read_if_loadable(data, mentioning)
-        return Elf(data, elf) if elf else None
+        is_loadable = elf_headers.is_loadable(data, mentioning)
+        return Elf(elf_headers.read_headers(data)) if is_loadable else None
     except KpackError:
         return None  # wheels carry test data, and files that only start like a binary
 
@@ -144,68 +129,57 @@ def read_fat_binary(data: Data, place: str) -> FatBinary | None:
     if table is None:
         if code is None:
             return None
-        return FatBinary(image, code, (), {}, (), "it has no wrapper table")
+        return FatBinary(image, code, (), {}, [], (), "it has no wrapper table")
     with located(place):
         rows, is_clean = _wrapper_rows(image.content(table))
-        slots = [table.address + row.position + POINTER_OFFSET for row in rows]
+        slots = [table.address + position + POINTER_OFFSET for position, _, _ in rows]
         pointers, references = image.pointers(slots, code)
-    contents = _Contents(image, code, place)
+        code_bytes = image.content(code) if code else Zeros(0)
+    # Each is read once, however many wrappers point to it.
+    bundles: dict[int, Bundle] = {}
+    markers: dict[int, Marker] = {}
     wrappers = []
-    for row, pointer in zip(rows, pointers, strict=True):
-        address, offset = table.address + row.position, table.offset + row.position
-        content = contents.at(pointer.target, row.magic)
-        wrappers.append(Wrapper(address, offset, pointer, row.key_index, content))
+    for (position, magic, index), pointer in zip(rows, pointers, strict=True):
+        target = pointer.target
+        content: Bundle | Marker | None = None
+        if magic != HIPF:
+            with located(place):
+                content = _marker_at(image, target, magic, markers)
+        elif target is not None and code and code.holds(target):
+            if target not in bundles:
+                where = f"{place}: damaged bundle at offset {code.offset_of(target):#x}"
+                bundles[target] = read_bundle(code_bytes.slice(target - code.address), where)
+            content = bundles[target]
+        address, offset = table.address + position, table.offset + position
+        wrappers.append(Wrapper(address, offset, pointer, index, content))
 
-    bundles = contents.bundles
     obstacle = _obstacle(image, code, wrappers, is_clean)
     pinned: tuple[range, ...] = ()
-    if code and not obstacle and not contents.markers:
+    if code and not obstacle and not markers:
         pinned = _pinned(image, code, bundles, references)
-    return FatBinary(image, code, tuple(wrappers), bundles, pinned, obstacle, tuple(references))
+    distinct = list(dict.fromkeys(markers.values()))
+    return FatBinary(image, code, tuple(wrappers), bundles, distinct, pinned, obstacle, references)
 
 
-class _Contents:
-    """Reads what wrappers point to, once for each address."""
-
-    def __init__(self, image: Image, code: Section | None, place: str) -> None:
-        self._image, self._code, self._place = image, code, place
-        self.bundles: dict[int, Bundle] = {}
-        self.markers: dict[int, Marker] = {}
-        if code:
-            with located(place):
-                self._code_bytes = image.content(code)
-
-    def at(self, target: int | None, magic: int) -> Bundle | Marker | None:
-        if magic != HIPF:
-            with located(self._place):
-                return self._marker(target, magic)
-        code = self._code
-        if target is None or code is None or not code.holds(target):
-            return None
-        if target not in self.bundles:
-            where = f"{self._place}: damaged bundle at offset {code.offset_of(target):#x}"
-            self.bundles[target] = read_bundle(self._code_bytes.slice(target - code.address), where)
-        return self.bundles[target]
-
-    def _marker(self, target: int | None, magic: int) -> Marker:
-        if target is None:
-            raise KpackError("damaged: a split wrapper does not lead to a marker")
-        if target not in self.markers:
-            self.markers[target] = MARKER_TYPES[magic].read(self._image.view(target))
-        if magic != self.markers[target].WRAPPER_MAGIC:
-            raise KpackError("damaged: wrappers of two kinds lead to one marker")
-        return self.markers[target]
+def _marker_at(image: Image, target: int | None, magic: int, known: dict[int, Marker]) -> Marker:
+    if target is None:
+        raise KpackError("damaged: a split wrapper does not lead to a marker")
+    if target not in known:
+        known[target] = MARKER_TYPES[magic].read(image.view(target))
+    if magic != known[target].WRAPPER_MAGIC:
+        raise KpackError("damaged: wrappers of two kinds lead to one marker")
+    return known[target]
 
 
-def _wrapper_rows(table: Data) -> tuple[list[_Row], bool]:
-    """Return the wrappers in `table`, and whether it holds nothing else."""
+def _wrapper_rows(table: Data) -> tuple[list[tuple[int, int, int]], bool]:
+    """Return each wrapper's position, magic and index, and whether `table` holds nothing else."""
     limits.enforce("the size of its wrapper table", table.size, limits.HEADER_TABLE_BYTES)
     content = table.head(table.size)
     rows, position, is_clean = [], 0, True
     while position + WRAPPER.size <= len(content):
         magic, version, _, index = WRAPPER.unpack_from(content, position)
         if magic == HIPF or magic in MARKER_TYPES:
-            rows.append(_Row(position, magic, index))
+            rows.append((position, magic, index))
             if version != 1 or (magic == HIPF and index != 0):
                 is_clean = False
             position += WRAPPER.size

@@ -5,12 +5,11 @@ are not AMD GPU code, and raises KpackError if they are damaged.
 """
 
 import re
-from itertools import starmap
 from struct import Struct
 from typing import NamedTuple
 
 from kpack import limits
-from kpack.binary.elf.headers import EM_AMDGPU, HEADER, SEGMENT, FileHeader, Segment, read_headers
+from kpack.binary.elf.headers import EM_AMDGPU, HEADER, FileHeader, read_headers
 from kpack.binary.image import read_string
 from kpack.formats.bundle import MAGIC, Entry, read_bundle
 from kpack.io.data import Data
@@ -109,15 +108,7 @@ def is_code_object(data: Data) -> bool:
 def read_code_object(data: Data) -> FoundGpuCode | None:
     if not is_code_object(data):
         return None
-    header = FileHeader(*data.unpack(HEADER))
-    ends = [HEADER.size]
-    if header.shnum:
-        ends.append(read_headers(data).content_end)
-    else:
-        table = data.read(header.phoff, header.phnum * SEGMENT.size)
-        for segment in starmap(Segment, SEGMENT.iter_unpack(table)):
-            ends.append(segment.offset + segment.file_size)
-    content = data.slice(0, max(ends))
+    content = data.slice(0, max(HEADER.size, read_headers(data).content_end))
     return FoundGpuCode(content.size, (processor_of(content),))
 
 
@@ -173,6 +164,6 @@ def read_bundled_sections(object_file: Data) -> FoundGpuCode | None:
         entry_id = tables.name_of(section).removeprefix(MAGIC.decode())
         processor = _amd_processor(entry_id)
         if processor is not None:
-            size += object_file.slice(section.offset, section.size).size
+            size += tables.content(section).size
             processors.append(processor)
     return FoundGpuCode(size, tuple(processors)) if processors else None

@@ -3,8 +3,10 @@
 import re
 
 from kpack.binary.elf.headers import read_headers
+from kpack.binary.elf.image import Elf
 from kpack.binary.fatbin import FatBinary, read_image
 from kpack.binary.image import REGISTER, Image
+from kpack.binary.pe.image import Pe
 from kpack.errors import KpackError
 from kpack.io.data import Data
 from kpack.limits import MIB
@@ -33,7 +35,16 @@ def is_hip_runtime(path: str) -> bool:
 def lacks_pack_loader(runtime: Data) -> bool:
     """Whether the HIP runtime whose bytes are `runtime` is known not to read kernel packs."""
     image = read_image(runtime)
-    return image is not None and not image.links_pack_loader()
+    if isinstance(image, Pe):
+        try:
+            imported = image.import_slots() | image.import_slots(delayed=True)
+        except KpackError:
+            return True  # Windows could not load it either.
+        return "kpack_load_code_object" not in imported
+    if image is None:
+        return False
+    # Only the start is fixed: auditwheel adds a hash to the name.
+    return not any(name.startswith("librocm_kpack") for name in image.needed_libraries())
 
 
 def linked_runtime(image: Image) -> str | None:
@@ -74,12 +85,12 @@ def runtime_version(path: str, runtime: Data) -> str | None:
 
 
 def _name_tables(runtime: Data) -> list[bytes]:
+    image = read_image(runtime)
+    if image is None:
+        return []
+    tables = [section for section in image.sections if section.name in _NAME_TABLES]
     try:
-        image = read_image(runtime)
-        tables = (
-            [section for section in image.sections if section.name in _NAME_TABLES] if image else []
-        )
-        return [image.content(table).head(_LARGEST_NAME_TABLE) for table in tables if image]
+        return [image.content(table).head(_LARGEST_NAME_TABLE) for table in tables]
     except KpackError:
         return []
 
@@ -105,7 +116,7 @@ def _comment(code_object: Data) -> bytes:
         tables = read_headers(code_object)
         for section in tables.sections:
             if tables.name_of(section) == ".comment":
-                return code_object.slice(section.offset, section.size).head(_LONGEST_COMMENT)
+                return tables.content(section).head(_LONGEST_COMMENT)
     except KpackError:
         pass
     return b""
@@ -124,6 +135,7 @@ def runtime_major(name: str) -> int | None:
 def library_search_paths(image: Image) -> list[str]:
     """Return the folders in the RUNPATH of `image`, or else its RPATH. `$ORIGIN` is left as is."""
     try:
-        return image.search_paths()
+        run_path = image.run_path().text if isinstance(image, Elf) else ""
     except KpackError:
         return []
+    return [folder for folder in run_path.split(":") if folder]

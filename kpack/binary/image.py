@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
@@ -154,12 +154,12 @@ class Image(ABC):
     def content(self, section: Section) -> Data:
         return self.data.slice(section.offset, section.size)
 
-    def view(self, address: int) -> Data:
-        """Return the bytes from `address` to the end of its section."""
+    def view(self, address: int, size: int | None = None) -> Data:
+        """Return `size` bytes at `address`, or all of them up to the end of its section."""
         section = self.section_at(address)
         if section is None:
             raise KpackError(f"address {address:#x} is not backed by the file")
-        return self.content(section).slice(address - section.address)
+        return self.content(section).slice(address - section.address, size)
 
     def slot_targets(self, slots: Iterable[int]) -> Iterator[int]:
         """Yield the address in each slot that is in the file. Fast for slots in rising order."""
@@ -176,6 +176,10 @@ class Image(ABC):
     def offset_fields(self) -> list[int]:
         """Return where mapped sections hold 32-bit file offsets, which a rewrite has to fix."""
         return []
+
+    def relocation_edits(self, pointer: Pointer, target: int) -> list[Edit]:
+        """Return what else must change when the slot of `pointer` gets the address `target`."""
+        return []  # In PE, the slot keeps its address, so its base relocation stays right.
 
     def mapping_fault(self) -> str | None:
         """Return why the system cannot even map the file into memory, or None if it can."""
@@ -202,10 +206,6 @@ class Image(ABC):
         """
 
     @abstractmethod
-    def repoint(self, offset: int, pointer: Pointer, target: int) -> list[Edit]:
-        """Return edits that make the pointer at file `offset` point to `target`."""
-
-    @abstractmethod
     def obstacle(self, code: Section | None) -> str | None:
         """Return why the file cannot be rewritten safely, or None. A split file may lack `code`."""
 
@@ -217,12 +217,8 @@ class Image(ABC):
         """
 
     @abstractmethod
-    def address_for(self, size: int, keep_old: bool) -> int:
-        """Return the address at which `extend` will map a device-code section of `size` bytes."""
-
-    @abstractmethod
-    def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
-        """Return the file with `edits` applied and `code` as its device-code section.
+    def extend(self, code: Data, keep_old: bool, edits_for: Callable[[int], list[Edit]]) -> Data:
+        """Return the file with `code` as its device-code section, and `edits_for` its address.
 
         With `keep_old`, the bytes of the former device-code section stay where they are.
         """
@@ -234,14 +230,6 @@ class Image(ABC):
     @abstractmethod
     def needed_libraries(self) -> list[str]:
         """Return the names of the libraries that the system loads for this binary."""
-
-    @abstractmethod
-    def search_paths(self) -> list[str]:
-        """Return the folders in which the binary asks the system to look for those libraries."""
-
-    @abstractmethod
-    def links_pack_loader(self) -> bool:
-        """Whether this HIP runtime can read kernel packs."""
 
     @abstractmethod
     def faults(self) -> list[str]:

@@ -1,19 +1,15 @@
 """Give each wrapper of a binary something new to point to: a bundle or a marker."""
 
 from collections.abc import Sequence
-from itertools import pairwise
-from struct import Struct
 
-from kpack.binary.fatbin import HIPF, POINTER_OFFSET, FatBinary
+from kpack.binary.fatbin import HIPF, WRAPPER, FatBinary
+from kpack.binary.ranges import subtract
 from kpack.formats.bundle import ALIGNMENT, Bundle
 from kpack.formats.marker import Marker
 from kpack.io.data import Data, Edit, Joined, Memory, Zeros, align_up, edited
 
 # What each wrapper will point to. Wrappers that are given the same payload share it.
 Payloads = Sequence[Data | Marker]
-
-_U32, _U64 = Struct("<I"), Struct("<Q")
-_INDEX_OFFSET = 16
 
 
 def with_marker(binary: FatBinary, moving: Sequence[Bundle | None], marker: Marker) -> Payloads:
@@ -62,10 +58,12 @@ def shrunk(binary: FatBinary, payloads: Payloads) -> Data:
 def extended(binary: FatBinary, payloads: Payloads) -> Data:
     """Return the split `binary` with `payloads` added, growing the file to hold them."""
     content, offsets = _lay_out(payloads, 0, ALIGNMENT)
-    keep_old = _has_pinned_bytes(binary)
-    start = binary.image.address_for(content.size, keep_old)
-    addresses = {payload: start + offset for payload, offset in offsets.items()}
-    return binary.image.extend(content, keep_old, _wrapper_edits(binary, payloads, addresses))
+
+    def edits_for(start: int) -> list[Edit]:
+        addresses = {payload: start + offset for payload, offset in offsets.items()}
+        return _wrapper_edits(binary, payloads, addresses)
+
+    return binary.image.extend(content, _has_pinned_bytes(binary), edits_for)
 
 
 def _has_pinned_bytes(binary: FatBinary) -> bool:
@@ -90,8 +88,7 @@ def _free_runs(binary: FatBinary) -> list[range]:
     """Return the address ranges of the device-code section that are not pinned."""
     assert binary.code is not None
     start, end = binary.code.address, binary.code.end
-    fences = [range(start, start), *binary.pinned, range(end, end)]
-    return [range(before.stop, after.start) for before, after in pairwise(fences)]
+    return subtract(range(start, end), binary.pinned) or [range(start, start)]
 
 
 def _room(binary: FatBinary) -> range:
@@ -135,10 +132,8 @@ def _wrapper_edits(
             magic, index = payload.WRAPPER_MAGIC, number
         else:
             magic, index = HIPF, 0
-        slot = wrapper.offset + POINTER_OFFSET
-        edits += [
-            Edit.overwrite(wrapper.offset, _U32.pack(magic)),
-            *binary.image.repoint(slot, wrapper.pointer, addresses[payload]),
-            Edit.overwrite(wrapper.offset + _INDEX_OFFSET, _U64.pack(index)),
-        ]
+        image, address = binary.image, addresses[payload]
+        record = WRAPPER.pack(magic, 1, image.base + address, index)
+        edits.append(Edit.overwrite(wrapper.offset, record))
+        edits += image.relocation_edits(wrapper.pointer, address)
     return edits

@@ -1,6 +1,6 @@
 """Second parsers: pyelftools for ELF, and lief for PE. Each is slow to import, so that waits."""
 
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, NamedTuple, cast
 
 from kpack import limits
 from kpack.binary.image import Image, Section
@@ -23,26 +23,6 @@ class _Mapping(NamedTuple):
         return inside and section.offset_of(self.address) == self.offset
 
 
-def _parse_pe(content: bytes) -> Any:
-    import lief
-
-    lief.logging.disable()
-    config = lief.PE.ParserConfig()
-    config.parse_exports = config.parse_reloc = config.parse_rsrc = config.parse_signature = False
-    return lief.PE.parse(content, config)
-
-
-def imported_functions(pe_file: Data) -> set[str]:
-    """Return the names of the functions that a DLL imports, including delay-loaded ones."""
-    limits.enforce("the size of a HIP runtime", pe_file.size, 256 * limits.MIB)
-    binary = _parse_pe(pe_file.head(pe_file.size))
-    names: set[str] = set()
-    if binary:
-        for library in [*binary.imports, *binary.delay_imports]:
-            names.update(entry.name for entry in library.entries)
-    return names
-
-
 def disagreements(image: Image) -> list[str]:
     """Return a message for each section that the second parser does not find where kpack does."""
     parser, read = ("lief", _pe_mappings) if image.is_windows else ("pyelftools", _elf_mappings)
@@ -57,7 +37,13 @@ def disagreements(image: Image) -> list[str]:
 
 
 def _pe_mappings(data: Data) -> list[_Mapping] | None:
-    binary = _parse_pe(data.head(data.size if data.size <= _WHOLE_FILE_BYTES else _PE_HEADER_BYTES))
+    import lief
+
+    lief.logging.disable()
+    config = lief.PE.ParserConfig()
+    config.parse_exports = config.parse_reloc = config.parse_rsrc = config.parse_signature = False
+    size = data.size if data.size <= _WHOLE_FILE_BYTES else _PE_HEADER_BYTES
+    binary = lief.PE.parse(data.head(size), config)
     if binary is None:
         return None
     return [

@@ -28,13 +28,7 @@ from kpack.formats.bundle import (
     quick_hash,
     read_entries,
 )
-from kpack.formats.compressed import (
-    BLOCK_HEADER_BYTES,
-    WIDELY_READ,
-    Envelope,
-    require_one_frame,
-    unzstd,
-)
+from kpack.formats.compressed import BLOCK_HEADER_BYTES, WIDELY_READ, Envelope
 from kpack.formats.marker import entry_name
 from kpack.io.buffers import Buffers
 from kpack.io.data import Data, Joined, Memory, Zeros, align_up
@@ -148,14 +142,10 @@ class _TwoFrames(Envelope):
     """The envelope of a `PackedBundle`. Its `body` is the frame with the code."""
 
     def decode(self, buffers: Buffers) -> Iterator[Chunk]:
-        require_one_frame(self.body)
-        left = compressed.frame_header(self.body).content_size
-        yield bytes(self.raw_size - left)  # stands for the table, which has been read
-        for chunk in unzstd(self.body):
-            left -= len(chunk)
-            yield chunk
-        if left:
-            raise KpackError("it does not hold the bytes that its header states")
+        compressed.require_one_frame(self.body)
+        code_size = compressed.frame_header(self.body).content_size
+        yield bytes(self.raw_size - code_size)  # stands for the table, which has been read
+        yield from compressed.of_size(compressed.unzstd(self.body), code_size)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from struct import Struct
+from typing import Any
 
 import zstandard
 
@@ -15,7 +16,7 @@ from kpack import limits
 from kpack.errors import KpackError
 from kpack.io.buffers import Buffers
 from kpack.io.data import Cursor, Data, Joined
-from kpack.io.streams import CHUNK, Chunk, tapped
+from kpack.io.streams import CHUNK, C, Chunk, tapped
 
 MAGIC = b"CCOB"
 ZLIB, ZSTD = 0, 1
@@ -91,19 +92,12 @@ class Envelope:
         """Yield the raw bundle in chunks. Its size and hash are checked after the last chunk."""
         if self.form.method == ZSTD:
             require_one_frame(self.body)
-        size, digest = 0, hashlib.md5(usedforsecurity=False)
+        digest = hashlib.md5(usedforsecurity=False)
         chunks: Iterator[Chunk] = self._stream(CHUNK)
         # Clang's window is the whole bundle, so decoding in pieces would save no memory.
         if self.window == self.raw_size:
             chunks = _unzstd_whole(self.body, self.raw_size, buffers)
-        for chunk in chunks:
-            size += len(chunk)
-            if size > self.raw_size:
-                break
-            digest.update(chunk)
-            yield chunk
-        if size != self.raw_size:
-            raise KpackError(f"it does not hold the {self.raw_size:,} bytes that its header states")
+        yield from tapped(of_size(chunks, self.raw_size), digest.update)
         if digest.digest()[:8] != self.digest:
             raise KpackError("its content does not match the hash in its header")
 
@@ -128,7 +122,7 @@ def read_envelope(data: Data) -> Envelope:
         if not total and method == ZSTD:
             body = body.slice(0, _zstd_size(body))
         elif not total:
-            body = body.slice(0, _zlib_size(body, raw_size))
+            body = body.slice(0, zlib_size(body, raw_size))
     form = CompressionForm(version, method)
     return Envelope(form, body, start + body.size, raw_size, digest, min(window, raw_size))
 
@@ -140,7 +134,7 @@ def write_envelope(raw: Data, form: CompressionForm, level: int, store: Store) -
     digest = hashlib.md5(usedforsecurity=False)
     chunks = tapped(raw.chunks(), digest.update)
     if form.method == ZLIB:
-        body = store(_deflated(chunks, min(level + 3, 9)))
+        body = store(streamed(chunks, zlib.compressobj(min(level + 3, 9))))
     else:
         body = store(_with_readable_table(chunks, raw.size, level))
     fields = _FIELDS[form.version]
@@ -149,8 +143,8 @@ def write_envelope(raw: Data, form: CompressionForm, level: int, store: Store) -
     return Joined([prefix, fields.pack(*total, raw.size, digest.digest()[:8]), body])
 
 
-def _deflated(chunks: Iterator[Chunk], level: int) -> Iterator[bytes]:
-    compressor = zlib.compressobj(level)
+def streamed(chunks: Iterable[Chunk], compressor: Any) -> Iterator[bytes]:
+    """Compress `chunks` with the `compressobj` of zlib or zstd."""
     yield from map(compressor.compress, chunks)
     yield compressor.flush()
 
@@ -172,15 +166,9 @@ def _with_readable_table(chunks: Iterator[Chunk], size: int, level: int) -> Iter
     parameters = zstandard.ZstdCompressionParameters.from_level(
         level, source_size=size, window_log=window_log, enable_ldm=1
     )
-    compressor = zstandard.ZstdCompressor(compression_params=parameters).compressobj(
-        size - len(table)
-    )
-
-    def frame() -> Iterator[bytes]:
-        yield from map(compressor.compress, chain([first[len(table) :]], chunks))
-        yield compressor.flush()
-
-    pieces = filter(None, frame())
+    compressor = zstandard.ZstdCompressor(compression_params=parameters)
+    rest = chain([first[len(table) :]], chunks)
+    pieces = filter(None, streamed(rest, compressor.compressobj(size - len(table))))
     start = next(pieces)
     yield start[zstandard.frame_header_size(start) :]
     yield from pieces
@@ -236,6 +224,18 @@ def unzstd(frame: Data, step: int = CHUNK) -> Iterator[bytes]:
             yield chunk
 
 
+def of_size(chunks: Iterable[C], size: int) -> Iterator[C]:
+    """Yield `chunks`, but never more than `size` bytes. Raise unless they have exactly that."""
+    left = size
+    for chunk in chunks:
+        left -= len(chunk)
+        if left < 0:
+            break
+        yield chunk
+    if left:
+        raise KpackError(f"it does not have its {size:,} bytes")
+
+
 def require_one_frame(data: Data) -> None:
     """Raise unless `data` is exactly one zstd frame."""
     # A streaming decoder would accept other input, but AMD's decoder does not.
@@ -270,7 +270,7 @@ def _inflate(body: Data, step: int) -> Iterator[bytes]:
     raise KpackError("its zlib stream is cut short")
 
 
-def _zlib_size(body: Data, raw_size: int) -> int:
+def zlib_size(body: Data, raw_size: int) -> int:
     """Return the size of the zlib stream that starts `body`. Only decoding it can tell."""
     inflater, fed = zlib.decompressobj(), 0
     for chunk in body.chunks(4096):

@@ -10,8 +10,15 @@ import msgpack
 from kpack import limits
 from kpack.errors import KpackError, located
 from kpack.formats.bundle import CODE_OBJECT_CHUNK
-from kpack.formats.compressed import USUAL_WINDOW_LOG, code_compressor, require_one_frame, unzstd
-from kpack.formats.pack_contents import KERNEL_TYPE, PackTable, TableEntry, read_contents
+from kpack.formats.compressed import (
+    USUAL_WINDOW_LOG,
+    code_compressor,
+    of_size,
+    require_one_frame,
+    streamed,
+    unzstd,
+)
+from kpack.formats.pack_contents import KERNEL_TYPE, PackTable, TableEntry
 from kpack.io.data import Data, Joined, Memory
 from kpack.io.streams import CHUNK, Chunk
 
@@ -22,6 +29,7 @@ HEADER = Struct("<4sIQ48x")
 ZSTD_SCHEME = "zstd-per-kernel"
 
 _PLAIN_SCHEME = "none"
+_OWN_FIELDS = {_PLAIN_SCHEME: ["blobs"], ZSTD_SCHEME: ["zstd_offset", "zstd_size"]}
 _VERSION = 1
 _U32 = Struct("<I")
 
@@ -37,20 +45,14 @@ class PackedCodeObject:
 
     def decode(self) -> Iterator[bytes]:
         """Yield the code object in chunks. It is known to be complete only after the last chunk."""
-        size, stored = 0, self.stored
+        stored = self.stored
         with located(f"{self.place}: damaged pack: a kernel"):
             if stored.size <= CHUNK:
                 # A frame is read in many small pieces, and each would open the wheel anew.
                 stored = Memory(stored.head(stored.size))
             if self.compressed:
                 require_one_frame(stored)
-            for chunk in unzstd(stored) if self.compressed else stored.chunks():
-                size += len(chunk)
-                if size > self.size:
-                    break
-                yield chunk
-            if size != self.size:
-                raise KpackError(f"it does not have its {self.size:,} bytes")
+            yield from of_size(unzstd(stored) if self.compressed else stored.chunks(), self.size)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,11 +72,8 @@ def compress_kernel(chunks: Iterable[Chunk], size: int, level: int) -> Iterator[
             # In one call, zstd needs no copy of its own.
             pieces = list(chunks)
             yield compressor.compress(pieces[0] if len(pieces) == 1 else b"".join(pieces))
-            return
-        stream = compressor.compressobj(size)
-        for chunk in chunks:
-            yield stream.compress(chunk)
-        yield stream.flush()
+        else:
+            yield from streamed(chunks, compressor.compressobj(size))
 
 
 def write_pack(pack: RocmPack, group_name: str, compressed: bool) -> Data:
@@ -127,14 +126,14 @@ def read_pack(data: Data, place: str) -> RocmPack:
     """Read the pack in `data`; raise if AMD's loader would refuse it. `place` goes into errors."""
     with located(f"{place}: damaged pack"):
         layout = read_layout(data)
-        contents = layout.contents
-        compressed = contents.texts["compression_scheme"] == ZSTD_SCHEME
+        fields = layout.contents.fields
+        compressed = fields["compression_scheme"] == ZSTD_SCHEME
         shared: dict[TableEntry, PackedCodeObject] = {}
         kernels: dict[str, dict[str, PackedCodeObject]] = {}
         # Drop each listing once it is used, so that it and `kernels` are not both in memory.
-        for key in list(contents.listings):
+        for key in list(fields["toc"]):
             kernels[key] = {}
-            for target, listing in contents.listings.pop(key).items():
+            for target, listing in fields["toc"].pop(key).items():
                 if listing.ordinal >= len(layout.kernels):
                     raise KpackError(f"'{key}' refers to kernel {listing.ordinal}, which it lacks")
                 limits.enforce("a kernel's size", listing.size, limits.BUNDLE_BYTES)
@@ -142,9 +141,8 @@ def read_pack(data: Data, place: str) -> RocmPack:
                     layout.kernels[listing.ordinal], listing.size, compressed, place
                 )
                 kernels[key][target] = shared.setdefault(listing, kernel)
-    texts = contents.texts
-    targets = tuple(contents.targets)
-    return RocmPack(texts["gfx_arch_family"], targets, kernels, texts.get("group_name", ""))
+    targets = tuple(fields["gfx_arches"])
+    return RocmPack(fields["gfx_arch_family"], targets, kernels, fields.get("group_name", ""))
 
 
 class PackLayout(NamedTuple):
@@ -153,7 +151,7 @@ class PackLayout(NamedTuple):
     table_offset: int
     contents: PackTable
     kernels: Sequence[Data]  # as stored, by ordinal
-    extents: Sequence[tuple[int, int]]  # the start and end of each run of bytes that they take
+    extents: Sequence[tuple[int, int]]  # the offset and size of each run of bytes that they take
 
 
 def read_layout(data: Data) -> PackLayout:
@@ -163,35 +161,33 @@ def read_layout(data: Data) -> PackLayout:
         raise KpackError("it is not a kernel pack of version 1")
     table = data.slice(table_offset)
     limits.enforce("the size of its table of contents", table.size, limits.PACK_TOC_BYTES)
-    contents = read_contents(table.head(table.size))
-    if (version := contents.numbers.get("format_version", _VERSION)) != _VERSION:
+    contents = PackTable(table.head(table.size))
+    fields = contents.fields
+    if (version := fields.get("format_version", _VERSION)) != _VERSION:
         raise KpackError(f"its table of contents is of version {version}, not 1")
-    _require(contents, "compression_scheme", "gfx_arch_family", "gfx_arches", "toc")
-    scheme = contents.texts["compression_scheme"]
+    scheme = fields.get("compression_scheme", "")
+    for name in needed_fields(scheme):
+        if name not in fields:
+            raise KpackError(f"its table of contents is malformed: it lacks '{name}'")
     if scheme == _PLAIN_SCHEME:
-        _require(contents, "blobs")
-        kernels = [data.slice(offset, size) for offset, size in contents.blobs]
-        extents = [(offset, offset + size) for offset, size in contents.blobs]
+        extents = fields["blobs"]
+        kernels = [data.slice(offset, size) for offset, size in extents]
     elif scheme == ZSTD_SCHEME:
-        _require(contents, "zstd_offset", "zstd_size")
-        start, size = contents.numbers["zstd_offset"], contents.numbers["zstd_size"]
-        kernels, used = _frames(data.slice(start, size))
-        if used != size:
-            raise KpackError(f"its kernels take {used:,} bytes, not the {size:,} that it states")
-        extents = [(start, start + size)]
+        extents = [(fields["zstd_offset"], fields["zstd_size"])]
+        kernels = _frames(data.slice(*extents[0]))
     else:
         raise KpackError(f"its compression scheme '{scheme}' is unknown")
     return PackLayout(table_offset, contents, kernels, extents)
 
 
-def _require(contents: PackTable, *names: str) -> None:
-    for name in names:
-        if name not in contents.names:
-            raise KpackError(f"its table of contents is malformed: it lacks '{name}'")
+def needed_fields(scheme: str) -> list[str]:
+    """Return the fields of the table of contents without which AMD's loader refuses a pack."""
+    common = ["compression_scheme", "gfx_arch_family", "gfx_arches", "toc"]
+    return common + _OWN_FIELDS.get(scheme, [])
 
 
-def _frames(part: Data) -> tuple[list[Data], int]:
-    """Return the zstd frames in `part`, and the offset at which the last one ends."""
+def _frames(part: Data) -> list[Data]:
+    """Return the zstd frames that fill `part`."""
     (count,) = part.unpack(_U32)
     limits.enforce("the size of its kernels", part.size, limits.PACK_KERNEL_BYTES)
     limits.enforce("its kernel count", count, limits.PACK_KERNELS)
@@ -200,4 +196,6 @@ def _frames(part: Data) -> tuple[list[Data], int]:
         (size,) = part.unpack(_U32, position)
         frames.append(part.slice(position + _U32.size, size))
         position += _U32.size + size
-    return frames, position
+    if position != part.size:
+        raise KpackError(f"its kernels take {position:,} bytes, not {part.size:,} as it states")
+    return frames

@@ -1,9 +1,8 @@
 """Read a pack's table of contents value by value, so memory use stays proportional to its size."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
 from sys import intern
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgpack
 
@@ -12,12 +11,14 @@ from kpack.errors import KpackError
 
 KERNEL_TYPE = "hsaco"
 
-_TEXT_FIELDS = ("group_name", "gfx_arch_family", "compression_scheme")
-_NUMBER_FIELDS = ("format_version", "zstd_offset", "zstd_size")
 # The first bytes of MessagePack's maps and arrays.
 _CONTAINERS = frozenset([*range(0x80, 0xA0), *range(0xDC, 0xE0)])
 # No record in a table has this many fields.
 _MOST_FIELDS = 64
+
+T = TypeVar("T")
+# How to read each field that the format defines for a record.
+_Fields = Mapping[str, Callable[[], object]]
 
 
 class TableEntry(NamedTuple):
@@ -28,101 +29,68 @@ class TableEntry(NamedTuple):
     type: str | None
 
 
-class Blob(NamedTuple):
-    """Where an uncompressed pack holds a kernel, from the start of the file."""
-
-    offset: int
-    size: int
-
-
-@dataclass
 class PackTable:
-    """A table of contents. A field that the table lacks is absent from `names`."""
+    """Parses `table`, which must hold one MessagePack map and nothing else.
 
-    names: list[str] = field(default_factory=list)  # of the top-level fields
-    texts: dict[str, str] = field(default_factory=dict)  # those that hold a string
-    numbers: dict[str, int] = field(default_factory=dict)  # those that hold a number
-    targets: list[str] = field(default_factory=list)  # gfx_arches
-    blobs: list[Blob] = field(default_factory=list)
-    # By entry name, then by target.
-    listings: dict[str, dict[str, TableEntry]] = field(default_factory=dict)
-    # The first field of a blob or a listing that the format does not define.
-    unknown_inner_field: str | None = None
+    Attributes:
+        fields: The top-level fields; None for one that the format does not define. `toc` has a
+            `TableEntry` for each entry name and target, and `blobs` each kernel's offset and size.
+        unknown_inner_field: The first field of a blob or an entry that the format does not define.
+    """
 
-
-def read_contents(table: bytes) -> PackTable:
-    """Parse `table`, which must hold one MessagePack map and nothing else."""
-    try:
-        return _Reader(table).read()
-    except (ValueError, LookupError, msgpack.UnpackException):
-        raise KpackError("its table of contents is malformed") from None
-
-
-class _Reader:
     def __init__(self, table: bytes) -> None:
         self._table = table
         self._unpacker = msgpack.Unpacker(max_buffer_size=len(table))
         self._unpacker.feed(table)
-        self._contents = PackTable()
-
-    def read(self) -> PackTable:
-        contents = self._contents
-        for name in self._keys("number of fields", _MOST_FIELDS):
-            contents.names.append(name)
-            if name in _TEXT_FIELDS:
-                contents.texts[name] = self._text()
-            elif name in _NUMBER_FIELDS:
-                contents.numbers[name] = self._number()
-            elif name == "gfx_arches":
-                for _ in self._items("number of targets", limits.PACK_TARGETS):
-                    contents.targets.append(self._text())
-            elif name == "blobs":
-                for _ in self._items("kernel count", limits.PACK_KERNELS):
-                    contents.blobs.append(self._blob())
-            elif name == "toc":
-                self._listings()
-            else:
-                self._unpacker.skip()
-        if self._unpacker.tell() != len(self._table):
+        self.unknown_inner_field: str | None = None
+        known: _Fields = {
+            "format_version": self._number,
+            "group_name": self._text,
+            "gfx_arch_family": self._text,
+            "gfx_arches": lambda: self._list(self._text, "number of targets", limits.PACK_TARGETS),
+            "compression_scheme": self._text,
+            "zstd_offset": self._number,
+            "zstd_size": self._number,
+            "blobs": lambda: self._list(self._blob, "kernel count", limits.PACK_KERNELS),
+            "toc": self._entries,
+        }
+        try:
+            self.fields = self._record(known)
+        except (ValueError, LookupError, msgpack.UnpackException):
+            raise KpackError("its table of contents is malformed") from None
+        if self._unpacker.tell() != len(table):
             raise KpackError("stray bytes follow its table of contents")
-        return contents
+        del self._table, self._unpacker  # They are large.
 
-    def _listings(self) -> None:
+    def _entries(self) -> dict[str, dict[str, TableEntry]]:
+        known = {"ordinal": self._number, "original_size": self._number, "type": self._text}
+        # AMD's writer lets its callers attach anything here. The loader ignores it.
+        known["metadata"] = self._unpacker.skip
+        entries: dict[str, dict[str, TableEntry]] = {}
         count = 0
         for key in self._keys("number of entries", limits.PACK_ENTRIES):
-            by_target = self._contents.listings[key] = {}
+            entries[key] = {}
             for target in self._keys("number of targets", limits.PACK_TARGETS):
-                by_target[target] = self._listing()
-            count += len(by_target)
+                fields = self._inner_record(known)
+                entry = TableEntry(fields["ordinal"], fields["original_size"], fields.get("type"))
+                entries[key][target] = entry
+            count += len(entries[key])
             limits.enforce("its number of entries", count, limits.PACK_ENTRIES)
+        return entries
 
-    def _listing(self) -> TableEntry:
-        numbers, kind = {}, None
-        for name in self._keys("number of fields", _MOST_FIELDS):
-            if name in ("ordinal", "original_size"):
-                numbers[name] = self._number()
-            elif name == "type":
-                kind = self._text()
-            elif name == "metadata":
-                # AMD's writer lets its callers attach anything here. The loader ignores it.
-                self._unpacker.skip()
-            else:
-                self._skip_unknown(name)
-        return TableEntry(numbers["ordinal"], numbers["original_size"], kind)
+    def _blob(self) -> tuple[int, int]:
+        fields = self._inner_record({"offset": self._number, "size": self._number})
+        return fields["offset"], fields["size"]
 
-    def _blob(self) -> Blob:
-        numbers = {}
-        for name in self._keys("number of fields", _MOST_FIELDS):
-            if name in Blob._fields:
-                numbers[name] = self._number()
-            else:
-                self._skip_unknown(name)
-        return Blob(numbers["offset"], numbers["size"])
+    def _inner_record(self, known: _Fields) -> dict[str, Any]:
+        fields = self._record(known)
+        if self.unknown_inner_field is None:
+            self.unknown_inner_field = next((name for name in fields if name not in known), None)
+        return fields
 
-    def _skip_unknown(self, name: str) -> None:
-        if self._contents.unknown_inner_field is None:
-            self._contents.unknown_inner_field = name
-        self._unpacker.skip()
+    def _record(self, known: _Fields) -> dict[str, Any]:
+        names = self._keys("number of fields", _MOST_FIELDS)
+        return {name: known.get(name, self._unpacker.skip)() for name in names}
 
     def _keys(self, what: str, limit: int) -> Iterator[str]:
         """Yield the keys of the next map. The caller must read each key's value."""
@@ -137,11 +105,10 @@ class _Reader:
             seen.add(key)
             yield key
 
-    def _items(self, what: str, limit: int) -> range:
-        """Read the header of the next array, and return a range with one step for each item."""
+    def _list(self, read_item: Callable[[], T], what: str, limit: int) -> list[T]:
         count = self._unpacker.read_array_header()
         limits.enforce(f"its {what}", count, limit)
-        return range(count)
+        return [read_item() for _ in range(count)]
 
     def _scalar(self) -> object:
         # Unpacked, nested containers would take some seventy times their size.

@@ -6,19 +6,11 @@ none of which comes twice; and how MessagePack and zstd encoded the same values.
 
 from collections.abc import Iterator
 
-from kpack.formats.pack import HEADER, ZSTD_SCHEME, PackLayout, RocmPack, read_layout
+from kpack.formats.pack import HEADER, PackLayout, RocmPack, needed_fields, read_layout
 from kpack.formats.pack_contents import KERNEL_TYPE, PackTable
 from kpack.io.data import Data
 
 _HEADER_FIELD_BYTES = 16
-_FIELDS = (
-    "format_version",
-    "group_name",
-    "gfx_arch_family",
-    "gfx_arches",
-    "compression_scheme",
-    "toc",
-)
 
 
 def pack_faults(data: Data, pack: RocmPack) -> Iterator[str]:
@@ -37,14 +29,12 @@ def pack_faults(data: Data, pack: RocmPack) -> Iterator[str]:
 
 
 def _field_faults(contents: PackTable) -> Iterator[str]:
-    if contents.texts["compression_scheme"] == ZSTD_SCHEME:
-        expected = [*_FIELDS, "zstd_offset", "zstd_size"]
-    else:
-        expected = [*_FIELDS, "blobs"]
+    scheme = contents.fields["compression_scheme"]
+    expected = ["format_version", "group_name", *needed_fields(scheme)]
     for name in expected:
-        if name not in contents.names:
+        if name not in contents.fields:
             yield f"its table of contents lacks the field '{name}'"
-    for name in contents.names:
+    for name in contents.fields:
         if name not in expected:
             yield f"its table of contents has the unknown field '{name}'"
     if contents.unknown_inner_field is not None:
@@ -54,20 +44,20 @@ def _field_faults(contents: PackTable) -> Iterator[str]:
 def _place_faults(layout: PackLayout) -> Iterator[str]:
     """Check that the kernels fill the space between the header and the table, with no overlap."""
     position = HEADER.size
-    for start, end in [*sorted(layout.extents), (layout.table_offset, layout.table_offset)]:
+    for start, size in [*sorted(layout.extents), (layout.table_offset, 0)]:
         if start > position:
             yield f"nothing refers to the bytes from offset {position:#x} to {start:#x}"
             return
         if start < position:
             yield f"two of its parts overlap at offset {start:#x}"
             return
-        position = end
+        position = start + size
 
 
 def _entry_faults(layout: PackLayout) -> Iterator[str]:
     unused = set(range(len(layout.kernels)))
     empty, mistyped = [], []
-    for key, by_target in layout.contents.listings.items():
+    for key, by_target in layout.contents.fields["toc"].items():
         if not by_target:
             empty.append(key)
         for listing in by_target.values():

@@ -1,11 +1,25 @@
 """Which HIP runtime a binary links, and where it looks for it."""
 
+import struct
+
+import lief
 import pytest
 
 from fixtures.wheels import BIN, binary
+from kpack import KpackError
+from kpack.binary.annex import with_annex
+from kpack.binary.elf import dynamic
 from kpack.binary.fatbin import read_image
-from kpack.binary.hip_runtime import library_search_paths, linked_runtime, runtime_major
+from kpack.binary.hip_runtime import (
+    lacks_pack_loader,
+    library_search_paths,
+    linked_runtime,
+    runtime_major,
+)
+from kpack.binary.image import Link
+from kpack.binary.pe.directories import imported_dlls
 from kpack.io.data import Memory
+from tests.binary.samples import patched
 from tests.support import extract, load, runs_fixtures, wheel_of
 
 
@@ -55,6 +69,30 @@ def test_search_paths():
 
 def test_an_import_table_that_is_cut_off_names_no_runtime():
     assert linked_runtime(read_image(Memory(binary("windows/links-hip6.dll")[:2048]))) is None
+
+
+def test_a_run_path_that_is_too_long_to_read_is_not_copied_in_part(monkeypatch):
+    monkeypatch.setattr(dynamic, "_LONGEST_PATH_LIST", 20)
+    with pytest.raises(KpackError, match="run path is too long"):
+        with_annex(image_of("patchelf.so"), b"", Link("_kpack/libloader.so", "loader"), ["getenv"])
+
+
+def test_a_runtime_may_load_the_pack_loader_on_first_use():
+    content = binary("windows/runtime-with-loader.dll")
+    image = read_image(Memory(content))
+    functions, name, slots = imported_dlls(image, image.headers)[-1]
+    # That DLL becomes a delay-loaded one. Its row goes over code, which is never run here.
+    code = image.section((".text",))
+    row = struct.pack("<II4xII12x", 1, name, slots, functions) + bytes(32)
+    content = patched(content, code.offset, row)
+    content = patched(content, image.headers.directory_offset(1), bytes(8))
+    assert lacks_pack_loader(Memory(content))
+    delayed = struct.pack("<II", code.address, len(row))
+    content = patched(content, image.headers.directory_offset(13), delayed)
+    parsed = lief.PE.parse(content)
+    (library,) = parsed.delay_imports
+    assert [entry.name for entry in library.entries] == ["kpack_load_code_object"]
+    assert not lacks_pack_loader(Memory(content))
 
 
 @runs_fixtures

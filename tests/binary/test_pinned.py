@@ -1,16 +1,19 @@
 """Bundles that host code can reach without a wrapper stay where they are."""
 
 import sys
+from dataclasses import replace
 
 import lief
 import pytest
 
 import kpack
 from fixtures.wheels import BIN, binary
+from kpack.binary import rewrite
 from kpack.binary.elf.pointers import unpacked_slots
 from kpack.binary.fatbin import read_fat_binary
 from kpack.binary.pe import directories as pe_directories
 from kpack.io.data import Memory
+from tests.binary import rewrites
 from tests.binary.samples import GPUS
 from tests.bundles import HIPF, HIPK, Binary, entries, files_of
 from tests.support import (
@@ -91,6 +94,14 @@ def test_only_the_bundle_that_is_reached_is_pinned(name):
     found = read_fat_binary(Memory(binary(name)), name)
     address, _ = first_bundle(binary(name))
     assert found.pinned == (range(address, address + found.bundles[address].data.size),)
+
+
+def test_a_pinned_bundle_inside_another_frees_none_of_the_outer_one():
+    found = rewrites.parsed(binary("exported.so"))
+    (outer,) = found.pinned
+    nested = replace(found, pinned=(outer, outer[100:200]))
+    host = rewrites.whole(rewrite.shrunk(nested, [rewrites.MARKER] * len(found.wrappers)))
+    assert host == rewrites.split(binary("exported.so"))
 
 
 @pytest.mark.parametrize("name", ["pointer-relr.so", "pointer-relr-lld.so", "windows/pointer.dll"])

@@ -7,6 +7,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from kpack import limits
+from kpack.binary.image import PAGE
 from kpack.binary.ranges import span
 from kpack.errors import KpackError
 from kpack.io.data import Data
@@ -14,6 +15,7 @@ from kpack.io.data import Data
 HEADER, SEGMENT, SECTION = Struct("<16sHHIQQQIHHHHHH"), Struct("<IIQQQQQQ"), Struct("<IIQQQQIIQQ")
 # A row of the dynamic section: its tag and its value.
 DYNAMIC = Struct("<qQ")
+SYMBOL = Struct("<IBBHQQ")
 ET_EXEC, ET_DYN = 2, 3
 EM_X86_64, EM_AARCH64, EM_PPC64, EM_RISCV, EM_LOONGARCH = 62, 183, 21, 243, 258
 EM_AMDGPU = 224
@@ -24,7 +26,7 @@ SHT_NULL, SHT_PROGBITS, SHT_SYMTAB, SHT_STRTAB, SHT_RELA, SHT_HASH, SHT_DYNAMIC 
 SHT_NOTE, SHT_NOBITS, SHT_REL, SHT_DYNSYM, SHT_RELR = 7, 8, 9, 11, 19
 STT_TLS = 6
 SHF_ALLOC, SHF_EXECINSTR = 2, 4
-DT_NULL, DT_NEEDED = 0, 1
+_LARGEST_ARM_PAGE = 1 << 16
 # In the file header, this means that the number is too large, and is in the first section header.
 _ESCAPE = 0xFFFF
 
@@ -90,10 +92,22 @@ class SectionHeader(NamedTuple):
         return bool(self.flags & SHF_ALLOC)
 
 
+class Symbol(NamedTuple):
+    """A row of a symbol table. `kind` is its type and binding. An import has the `section` 0."""
+
+    name: int
+    kind: int
+    visibility: int
+    section: int
+    value: int
+    size: int
+
+
 @dataclass(frozen=True)
 class ElfHeaders:
-    """The file header, the program and section headers, and the section names of one file."""
+    """The file header, the program and section headers, and the section names of `data`."""
 
+    data: Data
     file: FileHeader
     segments: list[Segment]
     sections: list[SectionHeader]
@@ -111,6 +125,12 @@ class ElfHeaders:
         end = self.names.find(b"\0", section.name)
         return self.names[section.name : end if end >= 0 else None].decode("latin-1")
 
+    def content(self, section: SectionHeader) -> Data:
+        return self.data.slice(section.offset, section.size)
+
+    def of_type(self, section_type: int) -> list[SectionHeader]:
+        return [section for section in self.sections if section.type == section_type]
+
     def linked(self, section: SectionHeader) -> SectionHeader:
         """Return the section with the symbols or strings that `section` refers to."""
         if section.link >= len(self.sections):
@@ -125,6 +145,13 @@ class ElfHeaders:
     @property
     def loads(self) -> list[Segment]:
         return [segment for segment in self.segments if segment.type == PT_LOAD]
+
+    @property
+    def largest_page(self) -> int:
+        """The size of the largest page of a system on which the file can be loaded."""
+        if self.file.machine == EM_X86_64:
+            return PAGE
+        return max(PAGE, min([_LARGEST_ARM_PAGE, *(load.alignment for load in self.loads)]))
 
     @property
     def is_program(self) -> bool:
@@ -167,40 +194,33 @@ def _counts(data: Data, file: FileHeader) -> tuple[int, int, int]:
     return segments, sections, names_index
 
 
-def _names(data: Data, file: FileHeader) -> bytes | None:
+def _names(data: Data, file: FileHeader) -> bytes:
     _, count, index = _counts(data, file)
     if not 0 < index < count:
-        return None
+        return b""
     table = _section_at(data, file, index)
     limits.enforce("the size of its section names", table.size, limits.HEADER_TABLE_BYTES)
     return data.read(table.offset, table.size)
 
 
-def read_if_loadable(data: Data, mentioning: bytes) -> ElfHeaders | None:
-    """Read the tables if `data` is a library or program with `mentioning` in a section name."""
+def is_loadable(data: Data, mentioning: bytes) -> bool:
+    """Whether `data` is a library or program with `mentioning` in a section name."""
     file = FileHeader(*data.unpack(HEADER))
     if file.type not in (ET_DYN, ET_EXEC) or not file.shoff:
-        return None
+        return False
     if (file.phentsize, file.shentsize) != (SEGMENT.size, SECTION.size):
-        return None
+        return False
     names = _names(data, file)
-    return _read_tables(data, file, names) if names and mentioning in names else None
+    return bool(names) and mentioning in names
 
 
 def read_headers(data: Data) -> ElfHeaders:
     """Read the tables of the ELF file at the start of `data`."""
     file = FileHeader(*data.unpack(HEADER))
-    names = _names(data, file)
-    if names is None:
-        raise KpackError("it has no section names")
-    return _read_tables(data, file, names)
-
-
-def _read_tables(data: Data, file: FileHeader, names: bytes) -> ElfHeaders:
     segment_count, section_count, _ = _counts(data, file)
     segments = [Segment(*row) for row in _rows(data, SEGMENT, file.phoff, segment_count)]
     sections = [SectionHeader(*row) for row in _rows(data, SECTION, file.shoff, section_count)]
-    return ElfHeaders(file, segments, sections, names)
+    return ElfHeaders(data, file, segments, sections, _names(data, file))
 
 
 def encode_segments(segments: Iterable[Segment]) -> bytes:

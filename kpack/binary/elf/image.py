@@ -1,43 +1,20 @@
 """ELF libraries and executables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 from kpack import limits
+from kpack.binary.elf import dynamic
 from kpack.binary.elf import layout as elf_layout
 from kpack.binary.elf import redirect as elf_redirect
-from kpack.binary.elf.dynamic import DT_RPATH, DT_RUNPATH
-from kpack.binary.elf.headers import (
-    DT_NEEDED,
-    DT_NULL,
-    DYNAMIC,
-    EM_AARCH64,
-    EM_X86_64,
-    ET_EXEC,
-    SHT_DYNAMIC,
-    SHT_REL,
-    ElfHeaders,
-    SectionHeader,
-    records,
-)
+from kpack.binary.elf.headers import EM_AARCH64, EM_X86_64, ET_EXEC, SHT_REL, ElfHeaders
 from kpack.binary.elf.pointers import POINTER_TYPES, PointerSearch
 from kpack.binary.elf.run_path import RunPath
-from kpack.binary.image import (
-    PAGE,
-    POINTER,
-    Image,
-    Link,
-    Pointer,
-    Redirection,
-    Section,
-    read_string,
-)
+from kpack.binary.image import PAGE, POINTER, Image, Link, Pointer, Redirection, Section
 from kpack.binary.ranges import span
-from kpack.errors import KpackError
 from kpack.io.data import Data, Edit
 
-_LONGEST_PATH_LIST = 1 << 16
 _PLATFORMS = {EM_X86_64: "linux-x86_64", EM_AARCH64: "linux-aarch64"}
 _ADDRESS_SPACE = 1 << 48
 
@@ -48,8 +25,8 @@ class Elf(Image):
     code_names = (elf_layout.CODE_NAME,)
     wrapper_names = (".hipFatBinSegment",)
 
-    def __init__(self, data: Data, headers: ElfHeaders) -> None:
-        self.data, self.headers = data, headers
+    def __init__(self, headers: ElfHeaders) -> None:
+        self.data, self.headers = headers.data, headers
         self.platform = _PLATFORMS.get(headers.file.machine, "")
         self.has_fixed_address = headers.file.type == ET_EXEC
         self.sections = [
@@ -63,14 +40,13 @@ class Elf(Image):
     ) -> tuple[list[Pointer], list[int]]:
         return PointerSearch(self, self.headers, slots, code).run()
 
-    def repoint(self, offset: int, pointer: Pointer, target: int) -> list[Edit]:
-        edits = [Edit.overwrite(offset, POINTER.pack(target))]
-        if pointer.relocation is not None:
-            # A pointer through a symbol becomes relative: the symbol stays where it was.
-            relative = POINTER_TYPES[self.headers.file.machine].relative
-            type_and_addend = POINTER.pack(relative) + POINTER.pack(target)
-            edits.append(Edit.overwrite(pointer.relocation + POINTER.size, type_and_addend))
-        return edits
+    def relocation_edits(self, pointer: Pointer, target: int) -> list[Edit]:
+        if pointer.relocation is None:
+            return []
+        # A pointer through a symbol becomes relative: the symbol stays where it was.
+        relative = POINTER_TYPES[self.headers.file.machine].relative
+        type_and_addend = POINTER.pack(relative) + POINTER.pack(target)
+        return [Edit.overwrite(pointer.relocation + POINTER.size, type_and_addend)]
 
     def obstacle(self, code: Section | None) -> str | None:
         headers = self.headers
@@ -83,7 +59,7 @@ class Elf(Image):
         if code is None:
             # `extend` replaces the table's own segment, which GNU strip may have misaligned.
             kept = elf_layout.without_table_segment(headers)
-            return next(iter(Elf(self.data, replace(headers, segments=kept)).faults()), None)
+            return next(iter(Elf(replace(headers, segments=kept)).faults()), None)
         if faults := self.faults():
             return faults[0]
         # The section's own header and the segment that maps it.
@@ -102,19 +78,13 @@ class Elf(Image):
         )
 
     def shrink(self, code: Section, size: int, as_marker: bool, edits: list[Edit]) -> Data:
-        return elf_layout.shrink(self.data, self.headers, code, size, as_marker, edits)
+        return elf_layout.shrink(self.headers, code, size, as_marker, edits)
 
-    def address_for(self, size: int, keep_old: bool) -> int:
-        return elf_layout.address_for_code(self.headers)
-
-    def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
-        return elf_layout.extend(self.data, self.headers, code, edits)
+    def extend(self, code: Data, keep_old: bool, edits_for: Callable[[int], list[Edit]]) -> Data:
+        return elf_layout.extend(self.headers, code, edits_for)
 
     def plan_redirect(self, address: int, offset: int, link: Link) -> Redirection:
-        run_path = self.run_path()
-        if len(run_path.text.encode(errors="surrogateescape")) >= _LONGEST_PATH_LIST:
-            raise KpackError("its run path is too long to be copied")
-        return elf_redirect.plan(self.data, self.headers, run_path, address, offset, link)
+        return elf_redirect.plan(self.headers, address, offset, link)
 
     def mapping_fault(self) -> str | None:
         for load in self.headers.loads:
@@ -124,42 +94,14 @@ class Elf(Image):
                 return f"the segment at {load.address:#x} is off by part of a page"
         return None
 
-    def _bytes_of(self, row: SectionHeader) -> Data:
-        return self.data.slice(row.offset, row.size)
-
-    def _dynamic_strings(self, wanted_tag: int) -> list[str]:
-        """Return the strings that the dynamic section lists under `wanted_tag`."""
-        strings = []
-        for row in self.headers.sections:
-            if row.type != SHT_DYNAMIC:
-                continue
-            limits.enforce("its dynamic section's size", row.size, limits.MIB)
-            table = self._bytes_of(self.headers.linked(row))
-            for tag, value in records(self._bytes_of(row), DYNAMIC):
-                if tag == DT_NULL:
-                    break
-                if tag == wanted_tag:
-                    strings.append(read_string(table.slice(value), _LONGEST_PATH_LIST))
-        return strings
-
     def needed_libraries(self) -> list[str]:
-        return self._dynamic_strings(DT_NEEDED)
+        return dynamic.dynamic_strings(self.headers, dynamic.DT_NEEDED)
 
     def run_path(self) -> RunPath:
-        # The dynamic linker ignores RPATH when there is a RUNPATH, and takes the last of several.
-        own = self._dynamic_strings(DT_RUNPATH)
-        return RunPath((own or self._dynamic_strings(DT_RPATH) or [""])[-1], is_inherited=not own)
-
-    def search_paths(self) -> list[str]:
-        return [folder for folder in self.run_path().text.split(":") if folder]
+        return dynamic.read_run_path(self.headers)
 
     def imports(self, function: str) -> bool:
-        symbols, names = map(self._bytes_of, elf_redirect.symbol_tables(self.headers))
-        return bool(elf_redirect.imports_named(symbols, names, function))
-
-    def links_pack_loader(self) -> bool:
-        # Only the start is fixed: auditwheel adds a hash to the name.
-        return any(name.startswith("librocm_kpack") for name in self.needed_libraries())
+        return bool(dynamic.imports_named(self.headers, function))
 
     def faults(self) -> list[str]:
         return [*self._segment_faults(), *self._section_faults()]

@@ -4,7 +4,8 @@ Both can need more program headers than there is room for, and the sections afte
 must not move. So the table moves into a segment of its own, right after the device code.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import replace
 
 from kpack.binary.elf.headers import (
     HEADER,
@@ -33,21 +34,6 @@ _TABLE_ALIGNMENT = 8
 _SPARE_HEADERS = 8
 
 
-@dataclass(frozen=True)
-class _Cut:
-    """A plan for removing the freed end of the device-code section from the file.
-
-    Attributes:
-        segments: The new program headers.
-        filler: What replaces the freed bytes, since only whole pages can be removed.
-        table_offset: Where in the file the program headers move to, if they move.
-    """
-
-    segments: list[Segment]
-    filler: Data
-    table_offset: int | None = None
-
-
 def segment_of(loads: list[Segment], section: Section) -> Segment | None:
     """Return the segment that maps all of `section` from the offset in the section's header."""
     for load in loads:
@@ -58,78 +44,78 @@ def segment_of(loads: list[Segment], section: Section) -> Segment | None:
 
 
 def shrink(
-    data: Data, headers: ElfHeaders, code: Section, size: int, as_marker: bool, edits: list[Edit]
+    headers: ElfHeaders, code: Section, size: int, as_marker: bool, edits: list[Edit]
 ) -> Data:
-    """Implement `Image.shrink` for the ELF file `data`."""
+    """Implement `Image.shrink`."""
     padding = min(-(code.offset + size) % _TABLE_ALIGNMENT, code.size - size)
     edits = [*edits, Edit.overwrite(code.offset + size, bytes(padding))]
     size += padding
     kept_end, code_end = code.offset + size, code.offset + code.size
-    cut = _cut(headers, code, size)
-    shift = code_end - kept_end - cut.filler.size
-    edits.append(Edit(kept_end, code_end - kept_end, cut.filler))
+    shift, segments, table = _cut(headers, code, size)
 
     def moved(offset: int) -> int:
         if offset >= code_end:
             return offset - shift
         return min(offset, kept_end)
 
+    # Only whole pages are removed. The rest of the freed bytes become zeros.
+    filler: Data = Zeros(code_end - kept_end - shift)
+    if table is None:
+        edits.append(Edit.overwrite(headers.file.phoff, encode_segments(segments)))
+    else:
+        rows = encode_segments(_announce_table(segments, table))
+        filler = edited(filler, [Edit.overwrite(table.offset - kept_end, rows)])
+    edits.append(Edit(kept_end, code_end - kept_end, filler))
+
     sections = [row._replace(offset=moved(row.offset)) for row in headers.sections]
     sections[code.index] = sections[code.index]._replace(size=size)
     if as_marker:
         end = headers.content_end
-        names = rename(headers, sections, {code.index: MARKER_NAME}, end - shift)
+        names = _rename(headers, sections, {code.index: MARKER_NAME}, end - shift)
         edits.append(Edit(end, 0, names))
     edits.append(Edit.overwrite(headers.file.shoff, encode_sections(sections)))
-
-    if cut.table_offset is None:
-        edits.append(Edit.overwrite(headers.file.phoff, encode_segments(cut.segments)))
     file = headers.file._replace(
-        phoff=cut.table_offset or moved(headers.file.phoff),
-        phnum=len(cut.segments),
+        phoff=table.offset if table else moved(headers.file.phoff),
+        phnum=len(segments),
         shoff=moved(headers.file.shoff),
     )
-    edits.append(Edit.overwrite(0, HEADER.pack(*file)))
-    return edited(data, edits)
+    return edited(headers.data, [*edits, Edit.overwrite(0, HEADER.pack(*file))])
 
 
-def _cut(headers: ElfHeaders, code: Section, size: int) -> _Cut:
-    """Plan to keep only the first `size` bytes of `code`."""
+def _cut(
+    headers: ElfHeaders, code: Section, size: int
+) -> tuple[int, list[Segment], Segment | None]:
+    """Plan to keep only the first `size` bytes of `code`.
+
+    Return how many bytes can go, the new program headers, and their own segment if they move.
+    """
     host = segment_of(headers.loads, code)
     assert host is not None  # Elf.obstacle has checked
     kept_end, code_end = code.offset + size, code.offset + code.size
-    freed = code_end - kept_end
-    nothing_goes = _Cut(headers.segments, Zeros(freed))
+    nothing_goes = 0, headers.segments, None
     page = _page([load for load in headers.loads if load.offset + load.file_size > code_end])
 
     # What follows the code in its segment needs a segment of its own, and so a longer table.
     has_tail = host.offset + host.file_size > code_end
-    table, table_room = None, 0
+    table, used_end = None, kept_end
     if has_tail or headers.file.phoff >= code_end:
-        table = table_segment(headers, host, code.address + size, kept_end)
+        table = _table_segment(headers, host, code.address + size, kept_end)
         if table.address + table.memory_size > code.end // page * page:
             return nothing_goes
-        table_room = table.offset + table.file_size - kept_end
-    shift = (freed - table_room) // page * page
+        used_end = table.offset + table.file_size
+    shift = (code_end - used_end) // page * page
     if shift <= 0:
         return nothing_goes
 
     segments = []
-    for row in headers.segments:
+    for row in without_table_segment(headers) if table else headers.segments:
         if row is host:
             segments += _pieces(headers, host, code, size, table, shift)
-        elif table is not None and _holds_only_the_table(headers, row):
-            continue
         elif row.offset >= code_end:
             segments.append(row._replace(offset=row.offset - shift))
         else:
             segments.append(row)
-    filler = Zeros(freed - shift)
-    if table is None:
-        return _Cut(segments, filler)
-    segments = _announce_table(segments, table)
-    write_table = Edit.overwrite(table.offset - kept_end, encode_segments(segments))
-    return _Cut(segments, edited(filler, [write_table]), table.offset)
+    return shift, segments, table
 
 
 def _pieces(
@@ -149,7 +135,7 @@ def _pieces(
     return [head, table]
 
 
-def table_segment(headers: ElfHeaders, host: Segment, address: int, offset: int) -> Segment:
+def _table_segment(headers: ElfHeaders, host: Segment, address: int, offset: int) -> Segment:
     """Return a segment for the program headers, after one that ends at `address` and `offset`.
 
     GNU strip moves it up against that segment without aligning it, so the gap between the two must
@@ -219,7 +205,7 @@ def section_for(headers: ElfHeaders, segment: Segment, kind: int, alignment: int
     )
 
 
-def rename(
+def _rename(
     headers: ElfHeaders, sections: list[SectionHeader], names: dict[int, str], offset: int
 ) -> bytes:
     """Give `sections` new names, and return the longer name table that belongs at `offset`."""
@@ -239,48 +225,50 @@ def address_for_code(headers: ElfHeaders) -> int:
     return align_up(max(last.address + last.memory_size, file_end), _page(headers.loads))
 
 
-def extend(data: Data, headers: ElfHeaders, code: Data, edits: list[Edit]) -> Data:
-    """Implement `Image.extend`: append `code` to `data`, with new tables that describe it."""
+def extend(headers: ElfHeaders, code: Data, edits_for: Callable[[int], list[Edit]]) -> Data:
+    """Implement `Image.extend`: append `code`, with new tables that describe it."""
     address, end, first = address_for_code(headers), headers.content_end, headers.loads[0]
     code = Joined([code, Zeros(-code.size % _TABLE_ALIGNMENT)])
-    segments = without_table_segment(headers)
+    offset = align_up(end, _page(headers.loads))
     if headers.is_program:
         offset = address - first.address + first.offset
-    else:
-        # Drop a library's PT_PHDR: keeping it would need padding as large as the old code.
-        offset = align_up(end, _page(headers.loads))
-        segments = [row for row in segments if row.type != PT_PHDR]
     load = first.placed(offset, address, code.size)._replace(flags=PF_R)
-    table = table_segment(
-        replace(headers, segments=segments), load, address + code.size, offset + code.size
-    )
-    last_load = max(number for number, row in enumerate(segments) if row.type == PT_LOAD)
-    segments[last_load + 1 : last_load + 1] = [load, table]
-    segment_table = encode_segments(_announce_table(segments, table)).ljust(table.file_size, b"\0")
-
-    sections_offset = table.offset + table.file_size
-    sections, names = _with_code_section(headers, load, sections_offset)
-    file = headers.file._replace(
-        phoff=table.offset,
-        phnum=len(segments),
-        shoff=sections_offset,
-        shnum=len(sections),
-    )
-    addition = Joined([Zeros(offset - end), code, segment_table, encode_sections(sections), names])
-    header = Edit.overwrite(0, HEADER.pack(*file))
-    return edited(data, [*edits, header, Edit(end, 0, addition)])
-
-
-def _with_code_section(
-    headers: ElfHeaders, load: Segment, table_offset: int
-) -> tuple[list[SectionHeader], bytes]:
-    """Return the section headers with one added for `load`, and the name table to follow them."""
-    sections = list(headers.sections)
     new_names = {}
-    for index, row in enumerate(sections):
+    for index, row in enumerate(headers.sections):
         if headers.name_of(row) in (CODE_NAME, MARKER_NAME):
             new_names[index] = RETIRED_NAME
-    new_names[len(sections)] = CODE_NAME
-    sections.append(section_for(headers, load, SHT_PROGBITS, PAGE))
-    names_offset = table_offset + len(sections) * SECTION.size
-    return sections, rename(headers, sections, new_names, names_offset)
+    new_names[len(headers.sections)] = CODE_NAME
+    sections = [*headers.sections, section_for(headers, load, SHT_PROGBITS, PAGE)]
+    file_header, tables = tables_after(headers, load, [], sections, new_names)
+    addition = Edit(end, 0, Joined([Zeros(offset - end), code, tables]))
+    return edited(headers.data, [*edits_for(address), file_header, addition])
+
+
+def tables_after(
+    headers: ElfHeaders,
+    load: Segment,
+    notes: list[Segment],
+    sections: list[SectionHeader],
+    new_names: dict[int, str],
+) -> tuple[Edit, Data]:
+    """Describe a file that gains the segments `load` and `notes`, and then has `sections`.
+
+    Return the edit of the file header, and the header tables that must follow the bytes of `load`.
+    """
+    segments = without_table_segment(headers)
+    if not headers.is_program:
+        # Drop a library's PT_PHDR: keeping it would need padding as large as the old code.
+        segments = [row for row in segments if row.type != PT_PHDR]
+    load_end = load.address + load.file_size, load.offset + load.file_size
+    table = _table_segment(replace(headers, segments=segments), load, *load_end)
+    after_loads = max(number for number, row in enumerate(segments) if row.type == PT_LOAD) + 1
+    segments = [*segments[:after_loads], load, table, *segments[after_loads:], *notes]
+    segment_table = encode_segments(_announce_table(segments, table)).ljust(table.file_size, b"\0")
+
+    sections_at = table.offset + table.file_size
+    names = _rename(headers, sections, new_names, sections_at + len(sections) * SECTION.size)
+    file = headers.file._replace(
+        phoff=table.offset, phnum=len(segments), shoff=sections_at, shnum=len(sections)
+    )
+    tables = Joined([segment_table, encode_sections(sections), names])
+    return Edit.overwrite(0, HEADER.pack(*file)), tables

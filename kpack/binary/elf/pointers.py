@@ -23,8 +23,10 @@ from kpack.binary.elf.headers import (
     SHT_RELA,
     SHT_RELR,
     STT_TLS,
+    SYMBOL,
     ElfHeaders,
     SectionHeader,
+    Symbol,
     records,
 )
 from kpack.binary.image import (
@@ -40,8 +42,6 @@ from kpack.io.data import Data
 
 # Slot, symbol number and type, addend.
 RELA = Struct("<QQq")
-# Name, type and binding, section, value, size.
-_SYMBOL = Struct("<IBxHQQ")
 _SYMBOL_VALUE = Struct("<8xQ8x")
 _STB_LOCAL = 0
 # The second is Android's number for it.
@@ -75,7 +75,7 @@ class PointerSearch:
         self._code = range(code.address, code.end) if code else range(0)
         self._types = POINTER_TYPES.get(headers.file.machine, PointerTypes(-1, -1))
         self._found = {slot: Pointer(image.view(slot).unpack(POINTER)[0]) for slot in slots}
-        self._symbols_by_offset: dict[int, dict[int, int]] = {}
+        self._symbols_by_offset: dict[int, dict[int, Symbol]] = {}
 
     def run(self) -> tuple[list[Pointer], list[int]]:
         """Implement `Image.pointers`."""
@@ -94,22 +94,19 @@ class PointerSearch:
                 others += self._fixed_pointers(row)
         return [self._found[slot] for slot in self._slots], others
 
-    def _bytes_of(self, row: SectionHeader) -> Data:
-        return self._image.data.slice(row.offset, row.size)
-
-    def _symbols_in_code(self, table: SectionHeader) -> dict[int, int]:
-        """Return the addresses of the symbols in the device code, by symbol number."""
+    def _symbols_in_code(self, table: SectionHeader) -> dict[int, Symbol]:
+        """Return the symbols in the device code, by their numbers."""
         # The relocation tables and the exports share one symbol table, which is long.
         if table.offset in self._symbols_by_offset:
             return self._symbols_by_offset[table.offset]
-        symbols, start, end = self._bytes_of(table), self._code.start, self._code.stop
+        symbols, start, end = self._headers.content(table), self._code.start, self._code.stop
         found = {}
         for number, (value,) in enumerate(records(symbols, _SYMBOL_VALUE)):
             if start <= value < end:
-                _, kind, *_ = symbols.unpack(_SYMBOL, number * _SYMBOL.size)
+                symbol = Symbol(*symbols.unpack(SYMBOL, number * SYMBOL.size))
                 # The value of a thread-local symbol is not an address.
-                if kind & 15 != STT_TLS:
-                    found[number] = value
+                if symbol.kind & 15 != STT_TLS:
+                    found[number] = symbol
         self._symbols_by_offset[table.offset] = found
         return found
 
@@ -120,14 +117,14 @@ class PointerSearch:
         found, relative = self._found, self._types.relative
         start, end = self._code.start, self._code.stop
         others = []
-        for number, (slot, info, addend) in enumerate(records(self._bytes_of(table), RELA)):
+        for number, (slot, info, addend) in enumerate(records(self._headers.content(table), RELA)):
             if slot in found:
                 target = self._resolve(table, info, addend)
                 found[slot] = Pointer(target, table.offset + number * RELA.size)
             elif start <= addend < end and info == relative:
                 others.append(addend)
             elif symbols and info >> 32 in symbols:
-                others.append(symbols[info >> 32] + addend)
+                others.append(symbols[info >> 32].value + addend)
         return others
 
     def _resolve(self, table: SectionHeader, info: int, addend: int) -> int | None:
@@ -135,23 +132,21 @@ class PointerSearch:
             return addend
         if info & 0xFFFFFFFF != self._types.absolute:
             return None
-        symbols = self._bytes_of(self._headers.linked(table))
-        _, _, section, value, _ = symbols.unpack(_SYMBOL, (info >> 32) * _SYMBOL.size)
-        if not section:
+        symbols = self._headers.content(self._headers.linked(table))
+        symbol = Symbol(*symbols.unpack(SYMBOL, (info >> 32) * SYMBOL.size))
+        if not symbol.section:
             return None  # another library defines it
-        return int(value + addend)
+        return symbol.value + addend
 
     def _packed_pointers(self, table: SectionHeader) -> list[int]:
-        slots = (s for s in unpacked_slots(self._bytes_of(table)) if s not in self._found)
+        slots = (s for s in unpacked_slots(self._headers.content(table)) if s not in self._found)
         return [target for target in self._image.slot_targets(slots) if target in self._code]
 
     def _exports(self, table: SectionHeader) -> Iterator[int]:
-        for number, address in self._symbols_in_code(table).items():
-            row = self._bytes_of(table).unpack(_SYMBOL, number * _SYMBOL.size)
-            name_at, kind, section, _, size = row
+        for name_at, kind, _, section, address, size in self._symbols_in_code(table).values():
             if not section or kind >> 4 == _STB_LOCAL:
                 continue
-            name = read_string(self._bytes_of(self._headers.linked(table)).slice(name_at))
+            name = read_string(self._headers.content(self._headers.linked(table)).slice(name_at))
             # A linker's `end` has no size. One that has is the program's own.
             if not (is_bundle_name(name) if size else is_toolchain_symbol(name)):
                 yield address
@@ -170,7 +165,7 @@ class PointerSearch:
         No relocation marks them, so only the start address of a bundle or code object counts.
         """
         bundles = {pointer.target for pointer in self._found.values()}
-        aligned = self._bytes_of(row).slice(min(-row.address % POINTER.size, row.size))
+        aligned = self._headers.content(row).slice(min(-row.address % POINTER.size, row.size))
         for chunk in aligned.chunks():
             for value in set(struct.unpack_from(f"<{len(chunk) // POINTER.size}Q", chunk)):
                 if value not in self._code:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from kpack.binary.image import Image, Link
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe import redirect
-from kpack.binary.pe.headers import U16, U32, PeSection
-from kpack.binary.pe.image import READ_ONLY_DATA, Pe
+from kpack.binary.pe.headers import U16, U32
+from kpack.binary.pe.image import Pe
 from kpack.errors import KpackError
 from kpack.io.data import Data, Edit, Joined, Zeros, align_up
 
@@ -22,21 +22,20 @@ def plan(image: Pe, note: bytes, link: Link, renames: Mapping[str, str]) -> tupl
     record = U32.pack(len(note)) + note
     imports = redirect.plan(image, headers, address + len(record), link.library, renames)
     size = len(record) + imports.tables.size
-    name, file_size = _SECTION_NAME.encode(), align_up(size, alignment)
-    row = PeSection(name, size, address, file_size, offset, bytes(12), READ_ONLY_DATA)
+    row = image.new_section(_SECTION_NAME.encode(), size, offset)
     edits = [
         *imports.edits,
-        Edit.overwrite(image.free_section_row(), pe.SECTION.pack(*row)),
-        Edit.overwrite(headers.start + pe.SECTION_COUNT, U16.pack(len(headers.rows) + 1)),
-        Edit.overwrite(headers.start + pe.IMAGE_SIZE, U32.pack(image.next_address(row))),
+        Edit.overwrite(headers.table_end, pe.SECTION.pack(*row)),
+        image.set_field(pe.SECTION_COUNT, len(headers.rows) + 1, U16),
+        image.set_field(pe.IMAGE_SIZE, image.next_address(row)),
         # It is worked out afterwards. This has the old one saved.
-        Edit.overwrite(headers.start + pe.CHECKSUM, bytes(U32.size)),
+        image.set_field(pe.CHECKSUM, 0),
     ]
     if image.signed:
         signature = headers.directory_offset(pe.CERTIFICATES)
         edits.append(Edit.overwrite(signature, bytes(pe.DIRECTORY.size)))
     gap = Zeros(offset - image.data.size)
-    return edits, Joined([gap, record, imports.tables, Zeros(file_size - size)])
+    return edits, Joined([gap, record, imports.tables, Zeros(row.file_size - size)])
 
 
 def note_in(image: Image) -> Data | None:

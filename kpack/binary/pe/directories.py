@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator
 from struct import Struct
+from typing import NamedTuple
 
 from kpack import limits
-from kpack.binary.image import Image, Section, is_bundle_name, read_string
+from kpack.binary.image import POINTER, Image, Section, is_bundle_name, read_string
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe.headers import U16, U32, PeHeaders
 from kpack.errors import KpackError
 
-# A row of each table of imported libraries, reduced to the address of the library's name.
-_IMPORT_ROWS = {pe.IMPORTS: Struct("<12xI4x"), pe.DELAYED_IMPORTS: Struct("<4xI24x")}
+# A row of the import table, and one for a DLL that is loaded on first use.
+IMPORT_ROW = Struct("<I8xII")
+_DELAYED_ROW = Struct("<4xI4xII12x")
 _MOST_IMPORTS = 4096
+HINT_BYTES = 2
+_BY_ORDINAL = 1 << 63
 # The numbers of exports and of names, then the addresses of the exports, names and ordinals.
 _EXPORTS = Struct("<20xIIIII")
 # A page's address, and the size of its block of base relocations.
@@ -19,20 +23,42 @@ _BLOCK = Struct("<II")
 _REL_BASED_DIR64 = 10
 
 
-def imported_libraries(image: Image, headers: PeHeaders) -> list[str]:
-    """Return the names of the DLLs that `image` imports, including delay-loaded ones."""
-    names = []
-    for directory, layout in _IMPORT_ROWS.items():
-        address, _ = headers.directory(directory)
-        if not address:
-            continue
+class ImportedDll(NamedTuple):
+    """The addresses of the list of functions taken from a DLL, of its name, and of their slots."""
+
+    functions: int
+    name: int
+    slots: int
+
+
+def imported_dlls(image: Image, headers: PeHeaders, delayed: bool = False) -> list[ImportedDll]:
+    """Return the rows of the import table, or of the table of delay-loaded DLLs."""
+    address, _ = headers.directory(pe.DELAYED_IMPORTS if delayed else pe.IMPORTS)
+    dlls: list[ImportedDll] = []
+    while address:
         table = image.view(address)
-        for number in range(min(table.size // layout.size, _MOST_IMPORTS)):
-            (name_address,) = table.unpack(layout, number * layout.size)
-            if not name_address:
-                break
-            names.append(read_string(image.view(name_address)))
-    return names
+        if delayed:
+            name, slots, functions = table.unpack(_DELAYED_ROW, len(dlls) * _DELAYED_ROW.size)
+        else:
+            functions, name, slots = table.unpack(IMPORT_ROW, len(dlls) * IMPORT_ROW.size)
+        if not name:
+            break
+        dlls.append(ImportedDll(functions, name, slots))
+        limits.enforce("its number of imported libraries", len(dlls), _MOST_IMPORTS)
+    return dlls
+
+
+def import_slots(image: Image, dlls: list[ImportedDll]) -> dict[str, list[int]]:
+    """Return the addresses of the slots of each function that is imported by name from `dlls`."""
+    slots: dict[str, list[int]] = {}
+    for dll in dlls:
+        position = 0
+        while dll.functions and (name := image.view(dll.functions).unpack(POINTER, position)[0]):
+            if name < _BY_ORDINAL:
+                function = read_string(image.view(name + HINT_BYTES))
+                slots.setdefault(function, []).append(dll.slots + position)
+            position += POINTER.size
+    return slots
 
 
 def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
@@ -40,7 +66,7 @@ def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
     address, size = headers.directory(pe.RELOCATIONS)
     if not address or not size:
         return
-    table, position = image.view(address).slice(0, size), 0
+    table, position = image.view(address, size), 0
     while position + _BLOCK.size <= size:
         page, block_size = table.unpack(_BLOCK, position)
         if block_size == 0:
@@ -54,37 +80,25 @@ def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
         position += block_size
 
 
-def exports_into(image: Image, headers: PeHeaders, code: Section) -> list[int]:
-    """Return the addresses in `code` that `image` exports, except under compilers' names."""
-    count, name_count, addresses_at, names_at, ordinals_at = _export_table(image, headers)
-    inside = {}
-    for ordinal, target in enumerate(_numbers(image, addresses_at, count, U32)):
-        if code.holds(target):
-            inside[ordinal] = target
-    if not inside:
-        return []
-    name_addresses = _numbers(image, names_at, name_count, U32)
-    ordinals = _numbers(image, ordinals_at, name_count, U16)
-    # An export without a name is meant to be looked up by its ordinal.
-    wanted = inside.keys() - set(ordinals)
-    for name_address, ordinal in zip(name_addresses, ordinals, strict=True):
-        if ordinal in inside and not is_bundle_name(read_string(image.view(name_address))):
-            wanted.add(ordinal)
-    return [inside[ordinal] for ordinal in sorted(wanted)]
-
-
-def named_exports(image: Image, headers: PeHeaders) -> list[tuple[int, int]]:
-    """Return (address of the name, exported address) for each export that has a name."""
-    count, name_count, addresses_at, names_at, ordinals_at = _export_table(image, headers)
-    targets = _numbers(image, addresses_at, count, U32)
-    names = _numbers(image, names_at, name_count, U32)
-    pairs = zip(names, _numbers(image, ordinals_at, name_count, U16), strict=True)
-    return [(name, targets[ordinal]) for name, ordinal in pairs if ordinal < count]
-
-
-def _export_table(image: Image, headers: PeHeaders) -> tuple[int, ...]:
+def exports(image: Image, headers: PeHeaders) -> list[tuple[int | None, int]]:
+    """Return the address of each export's name, if it has one, and the address that it exports."""
     address, _ = headers.directory(pe.EXPORTS)
-    return image.view(address).unpack(_EXPORTS) if address else (0, 0, 0, 0, 0)
+    if not address:
+        return []
+    count, name_count, targets_at, names_at, ordinals_at = image.view(address).unpack(_EXPORTS)
+    targets = _numbers(image, targets_at, count, U32)
+    names = _numbers(image, names_at, name_count, U32)
+    ordinals = _numbers(image, ordinals_at, name_count, U16)
+    named = [(name, targets[n]) for name, n in zip(names, ordinals, strict=True) if n < count]
+    return [*named, *((None, targets[n]) for n in set(range(count)) - set(ordinals))]
+
+
+def exports_into(image: Image, headers: PeHeaders, code: Section) -> Iterator[int]:
+    """Yield the addresses in `code` that `image` exports, except under compilers' names."""
+    for name, target in exports(image, headers):
+        # An export without a name is meant to be looked up by its ordinal.
+        if code.holds(target) and not (name and is_bundle_name(read_string(image.view(name)))):
+            yield target
 
 
 def _numbers(image: Image, address: int, count: int, layout: Struct) -> list[int]:

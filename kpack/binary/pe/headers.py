@@ -48,6 +48,10 @@ class PeHeaders:
     table: int
     rows: list[PeSection]
 
+    @property
+    def table_end(self) -> int:
+        return self.table + len(self.rows) * SECTION.size
+
     def field(self, offset: int, layout: Struct = U32) -> int:
         """Return the header field at `offset` from the PE signature."""
         return int(self.data.unpack(layout, self.start + offset)[0])

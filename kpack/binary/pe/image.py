@@ -4,17 +4,27 @@ Windows wants sections to follow each other in memory without gaps. So the devic
 keeps its size in memory, where the freed part reads as zeros, and shrinks only in the file.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
+from struct import Struct
 
 from kpack import limits
-from kpack.binary.image import PAGE, POINTER, REGISTER, Image, Link, Pointer, Redirection, Section
+from kpack.binary.image import (
+    PAGE,
+    POINTER,
+    REGISTER,
+    Image,
+    Link,
+    Pointer,
+    Redirection,
+    Section,
+    read_string,
+)
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe import redirect as pe_redirect
 from kpack.binary.pe.headers import U16, U32, PeHeaders, PeSection
-from kpack.binary.second_parser import imported_functions
 from kpack.errors import KpackError
 from kpack.io.data import Data, Edit, Joined, Zeros, align_up, edited
 
@@ -56,11 +66,7 @@ class Pe(Image):
         own = set(slots)
         other_slots = (s for s in pe_directories.pointer_slots(self, self.headers) if s not in own)
         others = list(filter(code.holds, self.slot_targets(other_slots)))
-        return pointers, others + pe_directories.exports_into(self, self.headers, code)
-
-    def repoint(self, offset: int, pointer: Pointer, target: int) -> list[Edit]:
-        # The slot keeps its address, so its base relocation stays right.
-        return [Edit.overwrite(offset, POINTER.pack(self.base + target))]
+        return pointers, [*others, *pe_directories.exports_into(self, self.headers, code)]
 
     def obstacle(self, code: Section | None) -> str | None:
         if self._section_alignment < PAGE:
@@ -95,59 +101,47 @@ class Pe(Image):
     def _held_device_code(self, row: PeSection) -> bool:
         return self.headers.name(row) in (*self.code_names, MARKER_NAME.decode())
 
-    def _reusable_section(self, size: int, keep_old: bool) -> PeSection | None:
-        """Return the device-code section from before the split, if `size` bytes fit there."""
-        if keep_old:
-            return None
-        for row in filter(self._held_device_code, self.headers.rows):
-            if row.file_size and size <= align_up(row.memory_size, PAGE):
-                return row
-        return None
-
-    def address_for(self, size: int, keep_old: bool) -> int:
-        if row := self._reusable_section(size, keep_old):
-            return row.address
-        return self.next_address(self.headers.rows[-1])
-
     def next_address(self, row: PeSection) -> int:
         return align_up(row.address + (row.memory_size or row.file_size), self._section_alignment)
 
     def _sections_end(self) -> int:
         return max(row.offset + row.file_size for row in self.headers.rows)
 
-    def extend(self, code: Data, keep_old: bool, edits: list[Edit]) -> Data:
-        headers, file_size = self.headers, align_up(code.size, self._file_alignment)
+    def extend(self, code: Data, keep_old: bool, edits_for: Callable[[int], list[Edit]]) -> Data:
+        file_size = align_up(code.size, self._file_alignment)
         content = Joined([code, Zeros(file_size - code.size)])
-        rows = list(headers.rows)
-        for index, row in enumerate(rows):
-            if self._held_device_code(row):
-                rows[index] = row._replace(name=RETIRED_NAME)
-        if old := self._reusable_section(code.size, keep_old):
-            index, size = headers.rows.index(old), max(old.memory_size, code.size)
-            rows[index] = old._replace(name=CODE_NAME, memory_size=size, file_size=file_size)
-            return self._finish(rows, Edit(old.offset, old.file_size, content), index, edits)
+        rows = list(self.headers.rows)
+        former = [index for index, row in enumerate(rows) if self._held_device_code(row)]
+        for index in former:
+            rows[index] = rows[index]._replace(name=RETIRED_NAME)
+        # The device-code section from before the split is used again, if the code fits there.
+        for index in former:
+            old = rows[index]
+            if not keep_old and old.file_size and code.size <= align_up(old.memory_size, PAGE):
+                size = max(old.memory_size, code.size)
+                rows[index] = old._replace(name=CODE_NAME, memory_size=size, file_size=file_size)
+                resize = Edit(old.offset, old.file_size, content)
+                return self._finish(rows, resize, index, edits_for(old.address))
 
-        self.free_section_row()
-        address, end = self.address_for(code.size, keep_old), self._sections_end()
-        limits.enforce(
-            "its size in memory, without --compress,", address + code.size, _LARGEST_IMAGE
-        )
-        rows.append(
-            PeSection(CODE_NAME, code.size, address, file_size, end, bytes(12), READ_ONLY_DATA)
-        )
-        edits = [*edits, self._set(pe.IMAGE_SIZE, self.next_address(rows[-1]))]
-        return self._finish(rows, Edit(end, 0, content), len(rows) - 1, edits)
+        new = self.new_section(CODE_NAME, code.size, self._sections_end())
+        end = new.address + code.size
+        limits.enforce("its size in memory, without --compress,", end, _LARGEST_IMAGE)
+        edits = [*edits_for(new.address), self.set_field(pe.IMAGE_SIZE, self.next_address(new))]
+        return self._finish([*rows, new], Edit(new.offset, 0, content), len(rows), edits)
 
-    def free_section_row(self) -> int:
-        """Return the file offset for one more section header. Raise if there is no room."""
-        free = self.headers.table + len(self.headers.rows) * pe.SECTION.size
+    def new_section(self, name: bytes, size: int, offset: int) -> PeSection:
+        """Return the header of one more read-only section. Raise if the table has no room."""
+        free = self.headers.table_end
         fits = free + pe.SECTION.size <= self.headers.field(pe.HEADERS_SIZE)
         if not fits or not self.data.slice(free, pe.SECTION.size).is_zero():
             raise KpackError("its section table has no room for one more section")
-        return free
+        address = self.next_address(self.headers.rows[-1])
+        file_size = align_up(size, self._file_alignment)
+        return PeSection(name, size, address, file_size, offset, bytes(12), READ_ONLY_DATA)
 
-    def _set(self, field: int, value: int) -> Edit:
-        return Edit.overwrite(self.headers.start + field, U32.pack(value))
+    def set_field(self, field: int, value: int, layout: Struct = U32) -> Edit:
+        """Return an edit of the header field at `field` from the PE signature."""
+        return Edit.overwrite(self.headers.start + field, layout.pack(value))
 
     def _finish(self, rows: list[PeSection], resize: Edit, resized: int, edits: list[Edit]) -> Data:
         """Apply `resize`, which changes section `resized`, and fix every offset after it."""
@@ -168,9 +162,9 @@ class Pe(Image):
             *edits,
             resize,
             Edit.overwrite(headers.table, table),
-            Edit.overwrite(headers.start + pe.SECTION_COUNT, U16.pack(len(rows))),
-            self._set(pe.SYMBOL_TABLE, moved(headers.field(pe.SYMBOL_TABLE))),
-            self._set(pe.DATA_SIZE, max(headers.field(pe.DATA_SIZE) + growth, 0)),
+            self.set_field(pe.SECTION_COUNT, len(rows), U16),
+            self.set_field(pe.SYMBOL_TABLE, moved(headers.field(pe.SYMBOL_TABLE))),
+            self.set_field(pe.DATA_SIZE, max(headers.field(pe.DATA_SIZE) + growth, 0)),
         ]
         for field in self.offset_fields():
             (offset,) = self.data.unpack(U32, field)
@@ -184,16 +178,21 @@ class Pe(Image):
 
     def with_edits(self, edits: list[Edit]) -> Data:
         data, field = edited(self.data, edits), self.headers.start + pe.CHECKSUM
-        return edited(data, [Edit.overwrite(field, U32.pack(pe.checksum(data, field)))])
+        return edited(data, [self.set_field(pe.CHECKSUM, pe.checksum(data, field))])
 
     def plan_redirect(self, address: int, offset: int, link: Link) -> Redirection:
-        if len(pe_redirect.read_imports(self, self.headers)[1].get(REGISTER, ())) != 1:
+        if len(self.import_slots().get(REGISTER, ())) != 1:
             raise KpackError(f"it does not import {REGISTER} by name when it is loaded")
         renames = {REGISTER: link.function}
         return pe_redirect.plan(self, self.headers, address, link.library, renames)
 
     def imports(self, function: str) -> bool:
-        return function in pe_redirect.read_imports(self, self.headers)[1]
+        return function in self.import_slots()
+
+    def import_slots(self, delayed: bool = False) -> dict[str, list[int]]:
+        """Return the slots of the functions that are imported at once, or on first use."""
+        dlls = pe_directories.imported_dlls(self, self.headers, delayed)
+        return pe_directories.import_slots(self, dlls)
 
     def offset_fields(self) -> list[int]:
         # Each entry of the debug directory says where in the file its data is.
@@ -206,13 +205,9 @@ class Pe(Image):
         return [first + number * _DEBUG_ENTRY_SIZE for number in range(count)]
 
     def needed_libraries(self) -> list[str]:
-        return pe_directories.imported_libraries(self, self.headers)
-
-    def search_paths(self) -> list[str]:
-        return []
-
-    def links_pack_loader(self) -> bool:
-        return "kpack_load_code_object" in imported_functions(self.data)
+        dlls = pe_directories.imported_dlls(self, self.headers)
+        dlls += pe_directories.imported_dlls(self, self.headers, delayed=True)
+        return [read_string(self.view(dll.name)) for dll in dlls]
 
     def _layout_faults(self) -> Iterator[str]:
         rows = self.headers.rows

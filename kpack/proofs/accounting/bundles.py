@@ -1,13 +1,12 @@
 """Check a bundle in a rewritten binary, apart from the content of its code objects."""
 
-import zlib
 from collections.abc import Iterator
 
 from kpack.binary.ranges import span, subtract
 from kpack.formats.bundle import ALIGNMENT, HOST_ID, Bundle, Entry
-from kpack.formats.compressed import WIDELY_READ, ZLIB
+from kpack.formats.compressed import WIDELY_READ, ZLIB, zlib_size
 from kpack.io.buffers import Buffers
-from kpack.io.data import Data, align_up, are_equal
+from kpack.io.data import align_up, are_equal
 from kpack.io.streams import Chunk, sha256
 
 _HEADER_SIZE, _ENTRY_SIZE = 32, 24
@@ -35,8 +34,10 @@ def bundle_fault(old: Bundle, new: Bundle, may_be_merged: bool, buffers: Buffers
         )
         if not is_inherited:
             return "has bytes between its code objects"
-    if new.envelope and new.envelope.form.method == ZLIB and _outlasts_zlib(new.envelope.body):
-        return "has bytes after its compressed stream"
+    if new.envelope and new.envelope.form.method == ZLIB:
+        body = new.envelope.body
+        if zlib_size(body, new.envelope.raw_size) < body.size:
+            return "has bytes after its compressed stream"
     old_host, new_host = _filled_host_entries(old), _filled_host_entries(new)
     if new_host and _digests(old, old_host, buffers) != _digests(new, new_host, buffers):
         return "has another host entry than the original's"
@@ -123,13 +124,3 @@ def _is_zero(chunks: Iterator[Chunk], size: int) -> bool:
 
 def _digests(bundle: Bundle, entries: list[Entry], buffers: Buffers) -> list[bytes]:
     return list(bundle.extract(entries, lambda chunks, _: sha256(chunks), buffers).values())
-
-
-def _outlasts_zlib(body: Data) -> bool:
-    """Whether `body`, which is known to decode, has bytes after the end of its zlib stream."""
-    inflater = zlib.decompressobj()
-    for chunk in body.chunks(4096):
-        inflater.decompress(chunk)
-        if inflater.unused_data:
-            return True
-    return False

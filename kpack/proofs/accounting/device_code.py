@@ -26,19 +26,17 @@ def hand_loaded(binary: FatBinary) -> list[range]:
     wrapped = [span(address, bundle.data.size) for address, bundle in binary.bundles.items()]
     reached = [bundle for bundle in wrapped if any(at in bundle for at in binary.references)]
     gaps = subtract(range(code.address, code.end), wrapped)
-    filled = [gap for gap in gaps if not binary.image.view(gap.start).slice(0, len(gap)).is_zero()]
+    filled = [gap for gap in gaps if not binary.image.view(gap.start, len(gap)).is_zero()]
     return reached + filled
 
 
 def lost_code(before: FatBinary, after: FatBinary, must_stay: Sequence[range]) -> Iterator[str]:
     """Yield a fault for each address range in `must_stay` whose bytes are not kept in `after`."""
     for addresses in must_stay:
-        original = before.image.view(addresses.start).slice(0, len(addresses))
+        original = before.image.view(addresses.start, len(addresses))
         section = after.image.section_at(addresses.start)
         is_mapped = section is not None and addresses.stop <= section.end
-        if is_mapped and are_equal(
-            original, after.image.view(addresses.start).slice(0, original.size)
-        ):
+        if is_mapped and are_equal(original, after.image.view(addresses.start, len(addresses))):
             continue
         yield f"the device code at {addresses.start:#x}, which host code may load by hand, is lost"
 
@@ -95,9 +93,8 @@ class DeviceCode:
                 return
             offset = live.offset_of(address)
             if isinstance(payload, Marker):
-                ledger.claim_field(
-                    ChangedField(offset, payload.encode(), "the encoding of a marker")
-                )
+                field = ChangedField(offset, payload.encode(), "the encoding of a marker")
+                ledger.claim_fields([field])
             else:
                 ledger.claim(span(offset, payload.data.size))
         ledger.faults += self._bundle_faults(may_be_merged)

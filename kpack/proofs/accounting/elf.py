@@ -28,7 +28,6 @@ from kpack.binary.elf.headers import (
     SHT_PROGBITS,
     ElfHeaders,
     SectionHeader,
-    read_headers,
 )
 from kpack.binary.elf.image import Elf
 from kpack.binary.elf.layout import CODE_NAME, MARKER_NAME, RETIRED_NAME
@@ -53,13 +52,14 @@ _NEW_NAMES = re.compile(f"(?:(?:{_NEW_NAME})\0)*".encode())
 
 def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: Ledger) -> None:
     """Record every byte of `after` in `ledger`. `code` is the device-code section of `before`."""
-    old, new = read_headers(before.image.data), read_headers(after.image.data)
+    assert isinstance(before.image, Elf) and isinstance(after.image, Elf)
+    old, new = before.image.headers, after.image.headers
     places = {name: getattr(old.file, name) for name in ("phoff", "phnum", "shoff", "shnum")}
     ledger.require(new.file._replace(**places) == old.file, "its file header has changed")
     ledger.require(len(new.sections) >= len(old.sections), "it has lost sections")
     if ledger.faults:
         return
-    removed = _removed_bytes(old, new, code, after.image.data)
+    removed = _removed_bytes(old, new, code)
     if removed % PAGE or not 0 <= removed <= code.size - new.sections[code.index].size:
         ledger.faults.append("what follows its device code has not moved by the pages freed")
         return
@@ -70,19 +70,16 @@ def account_for_elf(before: FatBinary, after: FatBinary, code: Section, ledger: 
     ledger.faults += segment_faults(rewrite)
 
     fields = [*device_code.wrapper_fields(), *_relocation_fields(before, after, rewrite)]
-    for field in fields:
-        ledger.claim_field(field)
-    open_parts = [span(field.offset, len(field.value)) for field in fields]
-    open_parts += _claim_tables(rewrite, ledger)
-    _claim_copies(before, after, rewrite, ledger, open_parts)
+    open_parts = ledger.claim_fields(fields) + _claim_tables(rewrite, ledger)
+    _claim_copies(rewrite, ledger, open_parts)
 
     indexes = _device_sections(rewrite)
     *retired, live = [section for section in after.image.sections if section.index in indexes]
     device_code.account(live, retired, rewrite.is_merged)
-    ledger.close_file(_leftovers(rewrite, after.image.data))
+    ledger.close_file(_leftovers(rewrite))
 
 
-def _removed_bytes(old: ElfHeaders, new: ElfHeaders, code: Section, data: Data) -> int:
+def _removed_bytes(old: ElfHeaders, new: ElfHeaders, code: Section) -> int:
     """Return how many bytes were removed, from how far something after the device code moved."""
     code_end = code.offset + code.size
     for index, section in enumerate(old.sections):
@@ -93,7 +90,7 @@ def _removed_bytes(old: ElfHeaders, new: ElfHeaders, code: Section, data: Data) 
     # A merge has written new tables, so only the former section table shows it.
     second_row = SECTION.pack(*new.sections[1])
     for removed in reversed(range(0, code.size, PAGE)):
-        if data.slice(old.file.shoff + SECTION.size - removed).head(SECTION.size) == second_row:
+        if new.data.slice(old.file.shoff + SECTION.size - removed).head(SECTION.size) == second_row:
             return removed
     return 0
 
@@ -152,8 +149,7 @@ def _relocation_fields(
     before: FatBinary, after: FatBinary, rewrite: Rewrite
 ) -> Iterator[ChangedField]:
     """Yield the expected RELA record of each wrapper's pointer, which must now be relative."""
-    assert isinstance(before.image, Elf)
-    relative = POINTER_TYPES[before.image.headers.file.machine].relative
+    relative = POINTER_TYPES[rewrite.old.file.machine].relative
     for number, (old, new) in enumerate(zip(before.wrappers, after.wrappers, strict=True)):
         if old.pointer.relocation is not None:
             record = RELA.pack(old.address + POINTER_OFFSET, relative, new.pointer.target)
@@ -178,19 +174,17 @@ def _claim_tables(rewrite: Rewrite, ledger: Ledger) -> list[range]:
     return outdated
 
 
-def _claim_copies(
-    before: FatBinary, after: FatBinary, rewrite: Rewrite, ledger: Ledger, open_parts: list[range]
-) -> None:
+def _claim_copies(rewrite: Rewrite, ledger: Ledger, open_parts: list[range]) -> None:
     """Claim what precedes the device code, what follows it, and what was appended to the file."""
     code, old_end, new_end = rewrite.code, rewrite.old.content_end, rewrite.new.content_end
     ledger.claim_copy(range(code.offset), 0, open_parts)
     ledger.claim_copy(range(code.offset + code.size, old_end), -rewrite.removed, open_parts)
-    appended = range(old_end, before.image.data.size)
-    if ledger.require(after.image.data.size == new_end + len(appended), "it has the wrong size"):
+    appended = range(old_end, rewrite.old.data.size)
+    if ledger.require(rewrite.new.data.size == new_end + len(appended), "it has the wrong size"):
         ledger.claim_copy(appended, new_end - old_end)
 
 
-def _leftovers(rewrite: Rewrite, file: Data) -> list[LeftoverRule]:
+def _leftovers(rewrite: Rewrite) -> list[LeftoverRule]:
     """Return rules that match unused tables, which one rewrite wrote and a later one replaced."""
     old, new = rewrite.old, rewrite.new
     # Each rewrite that renames a section appends a longer copy of the names.
@@ -198,11 +192,11 @@ def _leftovers(rewrite: Rewrite, file: Data) -> list[LeftoverRule]:
     rules = [exact_leftover(new.names[:end]) for end in reversed(ends)]
     rules.append(partial(former_table, rewrite))
     if rewrite.is_merged:
-        rules.append(partial(_former_sections, rewrite, file))
+        rules.append(partial(_former_sections, rewrite))
     return rules
 
 
-def _former_sections(rewrite: Rewrite, file: Data, data: Data, position: int) -> range | None:
+def _former_sections(rewrite: Rewrite, data: Data, position: int) -> range | None:
     """Match the section table from before a merge: the current first rows, with old names."""
     new, renamed = rewrite.new, _device_sections(rewrite)
     start_of_table = SECTION.pack(*new.sections[0]) + SECTION.pack(*new.sections[1])
@@ -217,7 +211,7 @@ def _former_sections(rewrite: Rewrite, file: Data, data: Data, position: int) ->
         was = SectionHeader(*data.unpack(SECTION, offset))
         if index in renamed and new.name_of(was) in (CODE_NAME, MARKER_NAME, RETIRED_NAME):
             was = was._replace(name=now.name)
-        elif index == new.file.shstrndx and _holds_former_names(rewrite, file, was):
+        elif index == new.file.shstrndx and _holds_former_names(rewrite, was):
             was = was._replace(offset=now.offset, size=now.size)
         if was != now:
             break
@@ -227,8 +221,8 @@ def _former_sections(rewrite: Rewrite, file: Data, data: Data, position: int) ->
     return span(known.start, count * SECTION.size)
 
 
-def _holds_former_names(rewrite: Rewrite, file: Data, section: SectionHeader) -> bool:
-    names = rewrite.new.names[: section.size]
+def _holds_former_names(rewrite: Rewrite, section: SectionHeader) -> bool:
+    file, names = rewrite.new.data, rewrite.new.names[: section.size]
     if not len(rewrite.old.names) <= section.size < len(rewrite.new.names) or names[-1] != 0:
         return False
     return section.offset < file.size and file.slice(section.offset).head(section.size) == names

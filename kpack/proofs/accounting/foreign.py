@@ -38,8 +38,6 @@ _SEGMENT_NAMES = {
     elf.PT_TLS: "PT_TLS",
     elf.PT_GNU_EH_FRAME: "PT_GNU_EH_FRAME",
 }
-# Name, type and binding, visibility, section, value, size.
-_SYMBOL = Struct("<IBBHQQ")
 _FIRST_SPECIAL_SECTION = 0xFF00
 # From the PE signature: the processor; the flags; the entry point; the image base, alignments and
 # versions; the subsystem, the DLL's flags, and the sizes of the stack and the heap.
@@ -141,13 +139,13 @@ def _described_memory(headers: ElfHeaders) -> set[Segment]:
 
 
 def _rows(image: Elf, section_type: int, layout: Struct) -> Iterator[tuple[int, ...]]:
-    for row in image.headers.sections:
-        if row.type == section_type and row.is_mapped:
-            yield from records(image.data.slice(row.offset, row.size), layout)
+    for row in image.headers.of_type(section_type):
+        if row.is_mapped:
+            yield from records(image.headers.content(row), layout)
 
 
 def _symbols(image: Elf) -> Iterator[object]:
-    for name, kind, visibility, section, value, size in _rows(image, elf.SHT_DYNSYM, _SYMBOL):
+    for name, kind, visibility, section, value, size in _rows(image, elf.SHT_DYNSYM, elf.SYMBOL):
         is_ordinary = 0 < section < _FIRST_SPECIAL_SECTION
         yield name, kind, visibility, -1 if is_ordinary else section, value, size
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kpack.binary.image import Image
 from kpack.binary.ranges import span, subtract
-from kpack.io.data import COMPARED_AT_ONCE, Data, first_difference
+from kpack.io.data import Data, Zeros, first_difference
 
 # Matches a leftover: unused bytes that a rewrite leaves in the file. The rule gets the file up to
 # the next claimed byte, and the offset of an unclaimed byte that is not zero. It returns the range
@@ -23,11 +23,9 @@ class ChangedField:
 
 
 def _first_nonzero(data: Data, position: int) -> int | None:
-    for chunk in data.slice(position).chunks(COMPARED_AT_ONCE):
-        if chunk != bytes(len(chunk)):
-            return position + len(chunk) - len(chunk.lstrip(b"\0"))
-        position += len(chunk)
-    return None
+    rest = data.slice(position)
+    found = first_difference(rest, Zeros(rest.size))
+    return None if found is None else position + found
 
 
 class Ledger:
@@ -53,10 +51,15 @@ class Ledger:
         if offsets:
             self._claims.append(offsets)
 
-    def claim_field(self, field: ChangedField) -> None:
-        actual = self._new.data.read(field.offset, len(field.value))
-        self.require(actual == field.value, f"{field.what} is wrong")
-        self.claim(span(field.offset, len(field.value)))
+    def claim_fields(self, fields: Iterable[ChangedField]) -> list[range]:
+        """Check and claim each of `fields`. Return their ranges."""
+        ranges = []
+        for field in fields:
+            actual = self._new.data.read(field.offset, len(field.value))
+            self.require(actual == field.value, f"{field.what} is wrong")
+            ranges.append(span(field.offset, len(field.value)))
+        self._claims += ranges
+        return ranges
 
     def claim_copy(self, old_offsets: range, shift: int, open_parts: Iterable[range] = ()) -> None:
         """Check that `old_offsets` were copied to the new file, moved by `shift`, and claim them.

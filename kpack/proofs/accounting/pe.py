@@ -83,11 +83,9 @@ def account_for_pe(before: FatBinary, after: FatBinary, code: Section, ledger: L
         return  # the rules below would look in the wrong places
 
     fields = [*device_code.wrapper_fields(), *_header_fields(before.image, after.image, rewrite)]
-    for field in fields:
-        ledger.claim_field(field)
     section_table = span(new.table, len(new.rows) * pe.SECTION.size)
     ledger.claim(section_table)
-    open_parts = [section_table, *(span(field.offset, len(field.value)) for field in fields)]
+    open_parts = [section_table, *ledger.claim_fields(fields)]
     ledger.claim_copy(range(rewrite.code.start), 0, open_parts)
     following = range(rewrite.code.stop, rewrite.sections_end)
     ledger.claim_copy(following, rewrite.code_growth, open_parts)

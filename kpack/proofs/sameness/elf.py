@@ -47,6 +47,7 @@ from kpack.binary.elf.headers import (
     SHT_STRTAB,
     SHT_SYMTAB,
     STT_TLS,
+    SYMBOL,
     SectionHeader,
     Segment,
     records,
@@ -83,7 +84,7 @@ _ADDRESS_TAGS |= {0x6FFFFFF0, 0x6FFFFFFC, 0x6FFFFFFE, 0x70000000}
 # The strings' size depends on the cuids. The other two depend on the wrappers' relocations.
 _SIZE_TAGS = (10, _DT_RELRSZ, 0x6FFFFFF9)
 _CUID = re.compile(rb"(?<=^__hip_)(cuid|gpubin_handle|fatbin|fatbin_wrapper)_[0-9a-f]+$")
-_SYMBOL, _VERSION = Struct("<IBBHQQ"), Struct("<H")
+_VERSION = Struct("<H")
 # Big-endian, so that they sort as bytes: a hash of what must be equal, the address, the number.
 _SORTED_SYMBOL = Struct(">16sQI")
 # The slot, the type, the place of its symbol among the sorted ones, and the addend.
@@ -273,7 +274,7 @@ class ElfProgram(Program):
         versions = (row for table in self._all(_VERSYM) for row in records(table, _VERSION))
         strings, found = self._strings, []
         homes = [self._tables.name_of(row).encode("latin-1") for row in self._tables.sections]
-        for number, row in enumerate(records(self._all(SHT_DYNSYM)[0], _SYMBOL)):
+        for number, row in enumerate(records(self._all(SHT_DYNSYM)[0], SYMBOL)):
             name_at, kind, visibility, section, value, size = row
             name = _string(strings, name_at)
             is_address = 0 < section < _SHN_SPECIAL and kind & 15 != STT_TLS
@@ -290,7 +291,7 @@ class ElfProgram(Program):
 
     def _symbol_name(self, packed: bytes) -> str:
         number = _SORTED_SYMBOL.unpack(packed)[2]
-        name_at = self._all(SHT_DYNSYM)[0].unpack(_SYMBOL, number * _SYMBOL.size)[0]
+        name_at = self._all(SHT_DYNSYM)[0].unpack(SYMBOL, number * SYMBOL.size)[0]
         return _string(self._strings, name_at).decode(errors="replace")
 
     def _compare_symbols(self, other: "ElfProgram", moves: Shifts) -> Iterator[str]:
@@ -370,7 +371,7 @@ class ElfProgram(Program):
             if table.type != wanted or table.link >= len(sections):
                 continue
             strings = _whole(self._content(sections[table.link]))
-            for name_at, kind, _, section, value, size in records(self._content(table), _SYMBOL):
+            for name_at, kind, _, section, value, size in records(self._content(table), SYMBOL):
                 name = _string(strings, name_at)
                 if section and size and kind & 15 != STT_TLS and not _CUID.search(name):
                     found.append(Symbol(name.decode(errors="replace"), value, size))

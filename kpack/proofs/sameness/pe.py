@@ -23,6 +23,7 @@ from kpack.binary.image import read_string
 from kpack.binary.pe import directories as pe_directories
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe.image import Pe
+from kpack.binary.ranges import span, subtract
 from kpack.io.data import Data, Joined, Zeros
 from kpack.proofs.sameness.layout import LoadedSection, SectionRole, Shifts
 from kpack.proofs.sameness.program import Program, Symbol, appended
@@ -63,7 +64,7 @@ class PeProgram(Program):
 
     def _directory(self, number: int) -> tuple[int, Data]:
         address, size = self._headers.directory(number)
-        return address, self._image.view(address).slice(0, size) if size else Zeros(0)
+        return address, self._image.view(address, size) if size else Zeros(0)
 
     def obstacle(self) -> str | None:
         if self._image.platform != "windows-x86_64":
@@ -91,16 +92,12 @@ class PeProgram(Program):
     def _rest(self) -> Data:
         """Return what follows the sections in the file, without the symbols and the signature."""
         headers, data = self._headers, self._headers.data
-        known = [headers.directory(pe.CERTIFICATES), (data.size, 0)]
+        known = [span(*headers.directory(pe.CERTIFICATES))]
         if symbols := headers.field(pe.SYMBOL_TABLE):
             size = headers.field(pe.SYMBOL_COUNT) * _SYMBOL_SIZE
-            known.append((symbols, size + data.unpack(pe.U32, symbols + size)[0]))
-        position, pieces = max(row.offset + row.file_size for row in headers.rows), []
-        for start, size in sorted(known):
-            if position < start:
-                pieces.append(data.slice(position, start - position))
-            position = max(position, start + size)
-        return Joined(pieces)
+            known.append(span(symbols, size + data.unpack(pe.U32, symbols + size)[0]))
+        rest = range(max(row.offset + row.file_size for row in headers.rows), data.size)
+        return Joined(data.slice(part.start, len(part)) for part in subtract(rest, known))
 
     def functions(self) -> Iterator[range]:
         return (range(*row) for row in records(self._directory(_EXCEPTIONS)[1], _FUNCTION))
@@ -153,5 +150,6 @@ class PeProgram(Program):
         sizes = {function.start: len(function) for function in self.functions()}
         return [
             Symbol(read_string(self._image.view(name)), address, sizes.get(address, 1))
-            for name, address in pe_directories.named_exports(self._image, self._headers)
+            for name, address in pe_directories.exports(self._image, self._headers)
+            if name is not None
         ]
