@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from email.utils import parsedate_to_datetime
+from pathlib import Path
 from typing import TypeVar
 
 import httpx2
@@ -100,10 +101,11 @@ class Client:
             target = parse_url(str(request.url), f"the redirect from {url}")
         raise NetworkError(f"{url}: too many redirects")
 
-    def remember_login(self, url: Url) -> None:
-        """Use the login in `url`, if it has one, for every URL of its origin."""
-        if url.login:
-            self._logins[url.origin] = url.login
+    def remember_login(self, *places: Url | Path | None) -> None:
+        """Use the login in each URL that has one for every URL of its origin."""
+        for url in places:
+            if isinstance(url, Url) and url.login:
+                self._logins[url.origin] = url.login
 
     def _login(self, url: Url) -> tuple[str, str] | None:
         """Find the login for the URL's origin: in this URL, in an earlier one, or in `.netrc`."""

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from pathlib import Path
 from typing import IO
 
+from kpack.errors import KpackError
+
 if sys.platform == "win32":
     import errno
     import msvcrt
@@ -60,3 +62,18 @@ def locked(path: Path) -> Iterator[None]:
                 with suppress(OSError):
                     path.unlink()
             return
+
+
+@contextmanager
+def locked_folder(folder: Path, lock_name: str) -> Iterator[None]:
+    """Create `folder`, and hold a lock in it. The new folders are removed if they end up empty."""
+    if folder.exists() and not folder.is_dir():
+        raise KpackError(f"{folder} is a file, not a folder")
+    created = [path for path in (folder, *folder.parents) if not os.path.lexists(path)]
+    try:
+        with locked(folder / lock_name):
+            yield
+    finally:
+        for path in created:
+            with suppress(OSError):
+                path.rmdir()

@@ -1,6 +1,5 @@
 """A file on a server as `Data`. Each byte is downloaded once, and only if it is needed."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
@@ -12,10 +11,7 @@ from kpack.io.data import OnDemand
 from kpack.io.http import PassingError, retried
 from kpack.io.journal import Journal
 from kpack.io.served import ServedFile
-from kpack.io.streams import sha256
 
-# Enough for the end of a ZIP directory, which has the CRCs of the last members, such as RECORD.
-_TAIL_BYTES = 2048
 # To save requests, this share of the needed bytes may be downloaded on top of them.
 SPARE = 0.005
 
@@ -25,26 +21,16 @@ Advance = Callable[[int], None]
 class RemoteFile(OnDemand):
     """The file `served`. What is downloaded goes to `store`, which may hold an earlier run's parts.
 
-    If the server does not tell the size, `size` is 0 until `load_all` has run.
-
     Attributes:
-        key: Tells this version of the file from any other.
         reused: How many bytes an earlier run had downloaded.
     """
 
     def __init__(self, served: ServedFile, store: IO[bytes]) -> None:
         self.served, self.size = served, served.version.size or 0
         self._loading = threading.Lock()
-        tail = range(max(self.size - _TAIL_BYTES, 0), self.size)
-        content = retried(partial(_read_once, served, tail)) if served.has_ranges else b""
-        # The tail tells versions apart even if the server does not. With neither, reuse nothing.
-        marks = [repr(served.version).encode(), content]
-        if not (content or served.version.etag or served.version.modified):
-            marks.append(os.urandom(16))
-        self.key = sha256(marks)
-        self._journal = Journal(store, self.key)
+        self._journal = Journal(store, served.key)
         self.reused = self._journal.size
-        self._journal.add(tail.start, content)
+        self._journal.add(self.size - len(served.tail), served.tail)
 
     def _fetch(self, offset: int, size: int) -> bytes:
         if not self.has(wanted := range(offset, offset + size)):
@@ -59,20 +45,20 @@ class RemoteFile(OnDemand):
         return sum(map(len, self._missing(merged(wanted))))
 
     def load(self, wanted: Iterable[range], advance: Advance = lambda _: None) -> None:
-        """Download what is missing of `wanted`, in few requests. Report new bytes to `advance`."""
+        """Download what is missing of `wanted`, in few requests. Report new bytes to `advance`.
+
+        If the server does not tell the size, this gets the whole file. Until then `size` is 0.
+        """
         with self._loading:
+            if self.served.version.size is None and not self.size:
+                retried(partial(self._receive, [], advance), lambda: self._journal.size)
+                self.size = self._journal.size
             waiting = deque(self._missing(merged(wanted)))
             while waiting:
                 count = min(self.served.ranges_at_once, len(waiting))
                 batch = [waiting.popleft() for _ in range(count)]
                 retried(partial(self._request, batch, advance), lambda: self._journal.size)
                 waiting.extendleft(reversed(self._missing(batch)))
-
-    def load_all(self, advance: Advance) -> None:
-        if self.served.version.size is None and not self.size:
-            retried(partial(self._receive, [], advance), lambda: self._journal.size)
-            self.size = self._journal.size
-        self.load([range(self.size)], advance)
 
     def _missing(self, wanted: Iterable[range]) -> list[range]:
         return [part for span in wanted for part in self._journal.missing(span)]
@@ -90,16 +76,6 @@ class RemoteFile(OnDemand):
             before = self._journal.size
             self._journal.add(*piece)
             advance(self._journal.size - before)
-
-
-def _read_once(served: ServedFile, wanted: range) -> bytes:
-    """Return the bytes `wanted`, or none if the server starts to send others."""
-    content = b""
-    for offset, piece in served.read([wanted]):
-        if offset != wanted.start + len(content):
-            return b""
-        content += piece
-    return content
 
 
 def merged(ranges: Iterable[range]) -> list[range]:

@@ -1,6 +1,7 @@
 """Read parts of a file on an HTTP server, by range requests (RFC 9110, section 14)."""
 
 import io
+import os
 import re
 from collections.abc import Iterator, Sequence
 from http.client import HTTPException, parse_headers
@@ -10,7 +11,7 @@ import httpx2
 
 from kpack import limits
 from kpack.io.http import Client, NetworkError, PassingError, retried
-from kpack.io.streams import CHUNK
+from kpack.io.streams import CHUNK, sha256
 from kpack.io.urls import Url
 
 # Apache answers up to 200, and these fit any server's limit on the length of a header.
@@ -19,6 +20,8 @@ _RANGES_AT_ONCE = 100
 _REFUSALS = (400, 403, 405, 416, 501)
 _CONTENT_RANGE = re.compile(r"bytes (\d{1,19})-(\d{1,19})/(\d{1,19})")
 _LONGEST_LINE = 1024
+# Enough for the end of a ZIP directory, which has the CRCs of the last members, such as RECORD.
+_TAIL_BYTES = 2048
 
 # An offset in the file, and bytes that start there.
 Piece = tuple[int, bytes]
@@ -50,6 +53,8 @@ class ServedFile:
         ranges_at_once: How many ranges to ask for in one request.
         requests: How many were made so far, without their redirects.
         received: How many of the file's bytes have arrived.
+        tail: Its last bytes, if the server sends parts.
+        key: Tells this version of the file from any other.
     """
 
     def __init__(self, client: Client, url: Url) -> None:
@@ -60,6 +65,19 @@ class ServedFile:
             # A cache may ignore a range only while it first gets the file. Much is at stake.
             self.version, self.has_ranges = retried(self._probe)
         limits.enforce(f"the size of {url}", self.version.size or 0, limits.UNPACKED_BYTES)
+        self.tail = retried(self._read_tail) if self.has_ranges else b""
+        # The tail tells versions apart even if the server does not. With neither, reuse nothing.
+        is_marked = self.tail or self.version.etag or self.version.modified
+        self.key = sha256([repr(self.version).encode(), self.tail if is_marked else os.urandom(16)])
+
+    def _read_tail(self) -> bytes:
+        size, tail = self.version.size or 0, b""
+        start = max(size - _TAIL_BYTES, 0)
+        for offset, piece in self.read([range(start, size)]):
+            if offset != start + len(tail):
+                return b""
+            tail += piece
+        return tail if start + len(tail) == size else b""
 
     def _probe(self) -> tuple[Version, bool]:
         # Some servers refuse HEAD, and some a range that counts from the end.

@@ -35,3 +35,12 @@ def sha256(chunks: Iterable[Chunk]) -> bytes:
     for chunk in chunks:
         digest.update(chunk)
     return digest.digest()
+
+
+def hex_digests(chunks: Iterable[Chunk], algorithms: Iterable[str]) -> dict[str, str]:
+    """Hash `chunks` with each of `algorithms`, in one pass."""
+    hashers = {name: hashlib.new(name, usedforsecurity=False) for name in sorted(algorithms)}
+    for chunk in chunks:
+        for hasher in hashers.values():
+            hasher.update(chunk)
+    return {name: hasher.hexdigest() for name, hasher in hashers.items()}

@@ -35,6 +35,7 @@ class IndexFile:
     Attributes:
         hashes: In lower-case hex, by algorithm.
         has_metadata: Whether the server has its `METADATA` as a file of its own (PEP 658).
+        index: The index on a server that offers it, unless a link or the user named it.
     """
 
     place: Place
@@ -42,6 +43,7 @@ class IndexFile:
     requires_python: str | None = None
     is_yanked: bool = False
     has_metadata: bool = False
+    index: Url | None = None
 
     @property
     def name(self) -> str:
@@ -59,7 +61,8 @@ def project_files(client: Client, index: Place, project: str) -> list[IndexFile]
     """List all of a project's files on `index`. Raise `MissingError` if it has no such project."""
     project = canonicalize_name(project)
     if isinstance(index, Url):
-        return linked_files(client, replace(index, shown=f"{index.shown.rstrip('/')}/{project}/"))
+        files = linked_files(client, replace(index, shown=f"{index.shown.rstrip('/')}/{project}/"))
+        return [replace(file, index=index) for file in files]
     if not (page := index / project / "index.html").is_file():
         raise MissingError(f"{page}: No such file or directory")
     return linked_files(client, page)
@@ -124,5 +127,5 @@ def read_metadata(client: Client, file: IndexFile, scratch: Scratch) -> bytes:
     with scratch.new_file() as store:
         archive = RemoteFile(ServedFile(client, file.place), store)
         if not archive.served.has_ranges:
-            archive.load_all(lambda _: None)
+            archive.load([range(archive.size)])
         return read_wheel(Path(file.name), archive, scratch).read_dist_info("METADATA")

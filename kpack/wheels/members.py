@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from isal import isal_zlib
 
+from kpack import limits
 from kpack.binary.fatbin import may_be_host_binary
 from kpack.errors import KpackError
 from kpack.io.data import Data
@@ -74,6 +75,11 @@ class Member(NamedTuple):
     @property
     def may_be_host_binary(self) -> bool:
         return may_be_host_binary(next(self.chunks(4096), b""))
+
+    def link_text(self) -> str:
+        """Return what this symlink points to, or "" if that is too long to be a path."""
+        is_path = self.size <= limits.NAME_LENGTH
+        return b"".join(self.chunks()).decode(errors="surrogateescape") if is_path else ""
 
     def chunks(
         self, step: int = CHUNK, checkpoints: list[Checkpoint] | None = None

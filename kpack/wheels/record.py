@@ -29,6 +29,16 @@ class RecordRow(NamedTuple):
     hash: str = ""
     size: str = ""
 
+    @property
+    def algorithm(self) -> str:
+        """The hash's algorithm, or "" if it is none that the wheel format allows."""
+        algorithm = self.hash.partition("=")[0]
+        return algorithm if algorithm in ALGORITHMS else ""
+
+    def has_digest(self, in_hex: str) -> bool:
+        actual = self._replace(hash=f"{self.algorithm}={in_hex}")
+        return usual_spelling(actual) == usual_spelling(self)
+
 
 def sha256_row(path: str, digest: bytes, size: int) -> RecordRow:
     return RecordRow(

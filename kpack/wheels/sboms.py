@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 from kpack import limits
 from kpack.diagnostics.notices import Notice, notice
+from kpack.io.streams import hex_digests
 from kpack.sizes import counted
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
@@ -90,11 +91,8 @@ def _hashed(wheel: Wheel, members: Iterable[str]) -> dict[str, list[str]]:
         return {}
     found: dict[str, list[str]] = {}
     for member in members:
-        digests = [hashlib.new(name, usedforsecurity=False) for name in algorithms]
-        for chunk in wheel.members[member].chunks():
-            for digest in digests:
-                digest.update(chunk)
+        digests = hex_digests(wheel.members[member].chunks(), algorithms).values()
         for sbom, hashes in listed.items():
-            if any(digest.hexdigest().encode() in hashes for digest in digests):
+            if any(digest.encode() in hashes for digest in digests):
                 found.setdefault(sbom, []).append(member)
     return found

@@ -2,12 +2,12 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import starmap
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kpack.errors import KpackError
 from kpack.io.data import Data
+from kpack.io.streams import hex_digests
 from kpack.io.workers import Workers
 
 # Those that pip knows, in the order in which to prefer them.
@@ -22,6 +22,10 @@ class Digest(NamedTuple):
         return f"{self.algorithm}:{self.value}"
 
 
+# A file must have one hash of each group.
+HashGroups = Sequence[Sequence[Digest]]
+
+
 def parse_digest(text: str) -> Digest:
     """Parse `sha256:HEX` as pip has it, `sha256=HEX` as a URL does, or a bare SHA-256."""
     algorithm, _, value = text.strip().lower().replace("=", ":").rpartition(":")
@@ -32,10 +36,10 @@ def parse_digest(text: str) -> Digest:
     raise KpackError(f"cannot read the hash '{text}'", "write sha256: and 64 hexadecimal digits")
 
 
-def digests_in(fragment: str) -> tuple[Digest, ...]:
+def groups_in(fragment: str) -> HashGroups:
     """Parse the hashes after a URL's `#`. One that cannot be checked is an error."""
     fields = filter(None, fragment.split("&"))
-    return tuple(parse_digest(field) for field in fields if not field.startswith("egg="))
+    return [[parse_digest(field)] for field in fields if not field.startswith("egg=")]
 
 
 def matches(hashes: Mapping[str, str], allowed: Sequence[Digest]) -> bool | None:
@@ -46,27 +50,23 @@ def matches(hashes: Mapping[str, str], allowed: Sequence[Digest]) -> bool | None
 
 
 def wrong_hash(
-    name: str, whose: str, allowed: Iterable[Digest], found: Iterable[Digest]
+    name: str, whose: str, allowed: Sequence[Digest], found: Mapping[str, str]
 ) -> KpackError:
     return KpackError(
         f"{name} does not have {whose} hash",
         *(f"expected {digest}" for digest in allowed),
-        *(f"found    {digest}" for digest in found),
+        *(f"found    {algorithm}:{value}" for algorithm, value in found.items()),
     )
 
 
 def checked_hashes(
-    content: Data, name: str, groups: Sequence[Sequence[Digest]], whose: str, workers: Workers
+    content: Data, name: str, groups: HashGroups, whose: str, workers: Workers
 ) -> dict[str, str]:
     """Hash the file `name`. Raise unless it has one hash of each of `groups`, which are `whose`."""
     algorithms = {"sha256", *(digest.algorithm for allowed in groups for digest in allowed)}
-    hashers = {algorithm: hashlib.new(algorithm, usedforsecurity=False) for algorithm in algorithms}
     workers.begin(f"hashing {name.partition('-')[0]}", content.size)
-    for chunk in workers.counted(content.chunks()):
-        for hasher in hashers.values():
-            hasher.update(chunk)
-    found = {algorithm: hashers[algorithm].hexdigest() for algorithm in sorted(algorithms)}
+    found = hex_digests(workers.counted(content.chunks()), algorithms)
     for allowed in groups:
         if not matches(found, allowed):
-            raise wrong_hash(name, whose, allowed, starmap(Digest, found.items()))
+            raise wrong_hash(name, whose, allowed, found)
     return found

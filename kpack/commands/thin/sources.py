@@ -3,15 +3,13 @@
 import os
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from kpack.commands.thin.hashes import Digest, digests_in
 from kpack.errors import KpackError
-from kpack.io.urls import Url, is_url, parse_url
+from kpack.io.urls import is_url, parse_url
 from kpack.results import StrPath
 from kpack.scan.files import LIBRARY_NAME
 from kpack.wheels.names import parse_wheel_name
@@ -21,22 +19,8 @@ _PATH_LIKE = re.compile(r"[/\\:]|^[.~]|\.(?:whl|zip|tar|gz|exe|txt|toml)\b|^$", 
 _NAMED_URL = re.compile(r"([\w.-]+\s*(?:\[[^\]]*\])?)\s*@\s*(\w+://.*)")
 
 
-@dataclass(frozen=True)
-class Linked:
-    """A wheel that the user named by its URL.
-
-    Attributes:
-        digests: The hashes that follow the URL's `#`.
-        extras: The extras in `NAME[extras] @ URL`.
-    """
-
-    url: Url
-    digests: tuple[Digest, ...]
-    extras: tuple[str, ...] = ()
-
-
-Remote = Linked | Requirement
-Source = Path | Remote
+# A wheel's URL is a requirement too, as in `NAME @ URL`.
+Source = Path | Requirement
 
 
 def parse_sources(given: StrPath | Iterable[StrPath], can_resolve: bool) -> list[Source]:
@@ -54,9 +38,9 @@ def _parse(given: StrPath, can_resolve: bool) -> Source:
     if not isinstance(given, str):
         return Path(given)
     if is_url(given):
-        return _linked(given)
+        return _linked(given, set())
     if named := _NAMED_URL.fullmatch(given.strip()):
-        return replace(_linked(named[2]), extras=tuple(sorted(_requirement(named[1]).extras)))
+        return _linked(named[2], _requirement(named[1]).extras)
     if _PATH_LIKE.search(given) or LIBRARY_NAME.search(given) or os.path.isfile(given):
         return as_paths(given)[0]
     if can_resolve:
@@ -67,13 +51,14 @@ def _parse(given: StrPath, can_resolve: bool) -> Source:
     return Path(given)
 
 
-def _linked(text: str) -> Linked:
+def _linked(text: str, extras: set[str]) -> Requirement:
     url = parse_url(text, "a wheel's URL")
     if not url.file_name.endswith(".whl"):
         advice = "for an index, name the project, and give this URL with --index-url"
         raise KpackError(f"{url} does not name a wheel", advice)
-    parse_wheel_name(url.file_name)
-    return Linked(url, digests_in(url.fragment))
+    requirement = _requirement(parse_wheel_name(url.file_name).project)
+    requirement.url, requirement.extras = text.strip(), extras
+    return requirement
 
 
 def _requirement(text: str) -> Requirement:

@@ -4,18 +4,15 @@ The scan checks each member's CRC. The ZIP directory has no checksum, so `RECORD
 must stand in for one.
 """
 
-import base64
-import hashlib
 import posixpath
 from collections.abc import Iterator
 from contextlib import suppress
 
-from kpack import limits
 from kpack.errors import KpackError
+from kpack.io.streams import hex_digests
 from kpack.scan.inventory import Inventory
-from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
-from kpack.wheels.record import ALGORITHMS, UNHASHED, RecordRow, read_record, usual_spelling
+from kpack.wheels.record import UNHASHED, RecordRow, read_record
 
 
 def misnamed(wheel: Wheel) -> set[str]:
@@ -27,32 +24,26 @@ def misnamed(wheel: Wheel) -> set[str]:
 def dangling_links(wheel: Wheel) -> list[str]:
     """List the symlinks that point to nothing in the wheel. One bit turns a file into a symlink."""
     dangling = []
-    for name, member in wheel.members.items():
-        if member.is_link and not _points_inside(member, wheel):
+    for name in (name for name, member in wheel.members.items() if member.is_link):
+        text = wheel.members[name].link_text()
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(name), text))
+        is_file = target in wheel.members
+        if not (text and (is_file or any(path.startswith(f"{target}/") for path in wheel.members))):
             dangling.append(name)
     return dangling
-
-
-def _points_inside(link: Member, wheel: Wheel) -> bool:
-    if not 0 < link.size <= limits.NAME_LENGTH:
-        return False
-    text = b"".join(link.chunks()).decode(errors="surrogateescape")
-    target = posixpath.normpath(posixpath.join(posixpath.dirname(link.name), text))
-    return target in wheel.members or any(name.startswith(f"{target}/") for name in wheel.members)
 
 
 def compare_with_record(inventory: Inventory[Wheel]) -> tuple[list[str], int]:
     """List the scanned members that `RECORD` contradicts, and count those it has no hash of."""
     wheel, wrong = inventory.wheel, []
     unrecorded = inventory.sha256.keys() - {wheel.dist_info + name for name in UNHASHED}
-    for row in map(usual_spelling, _rows(wheel)):
-        algorithm, _, recorded = row.hash.partition("=")
-        if row.path in unrecorded and algorithm in ALGORITHMS:
+    for row in _rows(wheel):
+        if row.path in unrecorded and row.algorithm:
             unrecorded.remove(row.path)
-            digest = inventory.sha256[row.path]
-            if algorithm != "sha256":
-                digest = _digest(wheel.members[row.path], algorithm)
-            if recorded != base64.urlsafe_b64encode(digest).decode().rstrip("="):
+            digests = {"sha256": inventory.sha256[row.path].hex()}
+            if row.algorithm not in digests:
+                digests = hex_digests(wheel.members[row.path].chunks(), [row.algorithm])
+            if not row.has_digest(digests[row.algorithm]):
                 wrong.append(row.path)
     return wrong, len(unrecorded)
 
@@ -61,10 +52,3 @@ def _rows(wheel: Wheel) -> Iterator[RecordRow]:
     content = wheel.read_dist_info("RECORD")
     with suppress(KpackError):  # The files after a damaged row count as having no hash.
         yield from read_record(content)
-
-
-def _digest(member: Member, algorithm: str) -> bytes:
-    hasher = hashlib.new(algorithm)
-    for chunk in member.chunks():
-        hasher.update(chunk)
-    return hasher.digest()

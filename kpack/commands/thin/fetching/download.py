@@ -1,80 +1,89 @@
-"""Wheels on a server, of which only the members that are asked for are downloaded."""
+"""Wheels on a server, of which only the members that are asked for are downloaded.
 
-import io
+The parts of each wheel go into a hidden file in the output folder, from which a rerun goes on.
+"""
+
+import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from kpack.commands.thin.fetching.parts import Parts
-from kpack.commands.thin.run import ThinRun
+from kpack.commands.thin.run import FetchOptions, ThinRun
 from kpack.errors import KpackError
 from kpack.io.http import Client, NetworkError
+from kpack.io.lock import locked_folder
 from kpack.io.remote import SPARE, RemoteFile
-from kpack.io.scratch import Scratch, SpaceError
+from kpack.io.scratch import SpaceError, require_space
 from kpack.io.served import ReplacedError, ServedFile
 from kpack.io.urls import Url
-from kpack.io.workers import Workers
 from kpack.wheels.index import IndexFile, read_metadata, served_metadata
-from kpack.wheels.names import parse_wheel_name
+from kpack.wheels.names import WheelName, parse_wheel_name, project_of_file
 from kpack.wheels.reader import Wheel, read_wheel
+
+_START, _END, _LOCK = ".kpack-download-", ".part", ".kpack-download.lock"
 
 
 class Download:
-    """A remote wheel, and the parts of it that are here."""
+    """The wheel `served`, and the parts of it that are in the file `path`.
 
-    def __init__(self, url: Url, client: Client, parts: Parts, lasting: Scratch) -> None:
-        self.name, self._parts, self._lasting = parse_wheel_name(url.file_name), parts, lasting
-        served = ServedFile(client, url)
-        store = parts.open(self.name)
-        if store.seek(0, io.SEEK_END):
-            parts.worth_keeping.add(self.name)
-        with self.dropped_if_damaged():
-            self.file = RemoteFile(served, store)
+    Attributes:
+        is_worth_keeping: Whether that file stays if the run fails.
+    """
+
+    def __init__(self, served: ServedFile, path: Path, run: ThinRun) -> None:
+        self.path, self._run, self._reading = path, run, threading.Lock()
+        self._wheel: Wheel | None = None
+        if path.is_symlink():
+            path.unlink()
+        path.touch()
+        self.store = path.open("r+b")
+        self.file = RemoteFile(served, self.store)
+        self.is_worth_keeping = bool(self.file.reused)
 
     @property
     def is_complete(self) -> bool:
-        return bool(self.file.size) and self.file.has(range(self.file.size))
+        return bool(self.file.size) and not self.cost()
 
-    @cached_property
-    def wheel(self) -> Wheel:
-        """The wheel's directory and metadata. From a server without ranges, `load_all` first."""
+    def read_list(self) -> Wheel | None:
+        """Read its list of files. Without ranges that takes all of it, which a dry run skips."""
         url = self.file.served.url
-        with self.dropped_if_damaged():
+        with self._reading, self.dropped_if_damaged():
+            if not self.file.served.has_ranges:
+                if self._run.options.dry_run:
+                    return None
+                self.load()
             if not self.file.size:
                 raise KpackError(f"{url} is empty")
-            return read_wheel(Path(url.file_name), self.file, self._lasting)
+            if self._wheel is None:
+                self._wheel = read_wheel(Path(url.file_name), self.file, self._run.lasting)
+            return self._wheel
 
-    def load_all(self, workers: Workers) -> None:
-        if not self.is_complete:
-            self._begin([range(self.file.size)], workers)
-            with self.dropped_if_damaged():
-                self.file.load_all(workers.advance)
+    def cost(self, names: Collection[str] | None = None) -> int:
+        """Return how many bytes `load` would download."""
+        return self.file.cost(self._ranges_of(names))
 
-    def load(self, names: Collection[str], workers: Workers) -> None:
-        """Download the members `names`."""
-        if ranges := self.ranges_of(names):
-            self._begin(ranges, workers)
-            with self.dropped_if_damaged():
-                self.file.load(ranges, workers.advance)
+    def load(self, names: Collection[str] | None = None) -> None:
+        """Download the members `names`, or the whole wheel."""
+        ranges = self._ranges_of(names)
+        if not (needed := self.file.cost(ranges)) and self.file.size:
+            return
+        require_space(self.path.parent, needed, "free some, or choose another folder")
+        self.is_worth_keeping = True
+        with self._run.options.resources.workers() as workers, self.dropped_if_damaged():
+            workers.begin(f"downloading {self.file.served.url.file_name.split('-')[0]}", needed)
+            self.file.load(ranges, workers.advance)
 
-    def ranges_of(self, names: Collection[str]) -> list[range]:
-        """Return what to download for the members `names`.
-
-        If that is nearly everything, it is everything: then the index's hash can be checked.
-        """
-        ranges = [extent for name, extent in self.wheel.absent.items() if name in names]
+    def _ranges_of(self, names: Collection[str] | None) -> list[range]:
         whole = [range(self.file.size)]
+        if names is None or self._wheel is None:
+            return whole
+        ranges = [extent for name, extent in self._wheel.absent.items() if name in names]
+        # If that is nearly everything, get everything: then the index's hash can be checked.
         rest = self.file.cost(whole) - self.file.cost(ranges)
         return whole if 0 < rest <= self.file.size * SPARE else ranges
-
-    def _begin(self, ranges: Sequence[range], workers: Workers) -> None:
-        needed = self.file.cost(ranges)
-        self._parts.require(needed)
-        self._parts.worth_keeping.add(self.name)
-        workers.begin(f"downloading {self.name.distribution}", needed)
 
     @contextmanager
     def dropped_if_damaged(self) -> Iterator[None]:
@@ -83,16 +92,16 @@ class Download:
             yield
         except KpackError as error:
             if isinstance(error, ReplacedError) or not isinstance(error, NetworkError | SpaceError):
-                self._parts.worth_keeping.discard(self.name)
+                self.is_worth_keeping = False
             raise
 
 
-def source_key(hashes: Mapping[str, str], download: Download | None) -> str | None:
+def source_key(hashes: Mapping[str, str], download: Download | None) -> str:
     """Tell a wheel's bytes from any others: by a hash, or else by what its server says of it."""
-    if hashes:
-        algorithm = "sha256" if "sha256" in hashes else min(hashes)
-        return f"{algorithm}:{hashes[algorithm]}"
-    return download.file.key.hex() if download else None
+    if download and not hashes:
+        return download.file.served.key.hex()
+    algorithm = "sha256" if "sha256" in hashes else min(hashes)
+    return f"{algorithm}:{hashes[algorithm]}"
 
 
 class Downloads:
@@ -102,47 +111,79 @@ class Downloads:
         known_metadata: What an earlier run has noted of some wheels' metadata, by `source_key`.
     """
 
-    def __init__(self, client: Client, parts: Parts, run: ThinRun) -> None:
-        self.client, self._parts, self._run = client, parts, run
-        self.known_metadata: dict[str | None, str] = {}
-        self._opened: dict[str, Download] = {}
-        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+    def __init__(self, run: ThinRun, options: FetchOptions, folder: Path) -> None:
+        self.run, self.options, self._folder = run, options, folder
+        self.client = Client(options.timeout)
+        self.client.remember_login(options.index, *options.extra_indexes)
+        self.known_metadata: dict[str, str] = {}
+        self.opened: dict[WheelName, Download] = {}
+        self._turns: dict[WheelName, threading.Lock] = defaultdict(threading.Lock)
+        self._opening, self._is_closed = threading.Lock(), False
 
     @property
     def received(self) -> int:
-        return sum(download.file.served.received for download in list(self._opened.values()))
+        return sum(download.file.served.received for download in list(self.opened.values()))
 
     def open(self, url: Url) -> Download:
         """Ask the server about the wheel at `url`."""
-        with self._turns[url.address]:
-            if url.address not in self._opened:
-                self._opened[url.address] = Download(
-                    url, self.client, self._parts, self._run.lasting
-                )
-            return self._opened[url.address]
+        name = parse_wheel_name(url.file_name)
+        with self._turns[name]:
+            if name not in self.opened:
+                served, path = ServedFile(self.client, url), self._folder / f"{_START}{name}{_END}"
+                with self._opening:
+                    if self._is_closed:
+                        raise CancelledError
+                    self.opened[name] = Download(served, path, self.run)
+        if self.opened[name].file.served.url.address != url.address:
+            raise KpackError(f"two of the inputs are {name}")
+        return self.opened[name]
 
-    def wheel_at(self, url: Url) -> Wheel | None:
-        """Read its list of files. Without ranges that takes all of it, which a dry run skips."""
-        download = self.open(url)
-        with self._turns[url.address]:
-            if not (download.file.served.has_ranges or download.is_complete):
-                if self._run.options.dry_run:
-                    return None
-                with self._run.options.resources.workers() as workers:
-                    download.load_all(workers)
-            return download.wheel
+    def close(self) -> None:
+        """Close the files. A thread that is still waiting for a server then opens no more."""
+        with self._opening, closing(self.client), ExitStack() as files:
+            self._is_closed = True
+            for download in self.opened.values():
+                files.enter_context(download.store)
 
     def metadata_of(self, file: IndexFile) -> bytes:
         if isinstance(file.place, Path):
-            return read_metadata(self.client, file, self._run.lasting)
+            return read_metadata(self.client, file, self.run.lasting)
         if metadata := served_metadata(self.client, file):
             return metadata
-        download = self.open(file.place)
-        known = self.known_metadata.get(source_key(file.hashes, download), "")
-        if not known and (wheel := self.wheel_at(file.place)):
+        download, name = self.open(file.place), parse_wheel_name(file.name)
+        if known := self.known_metadata.get(source_key(file.hashes, download)):
+            return known.encode()
+        if wheel := download.read_list():
             return wheel.read_dist_info("METADATA")
-        # If nothing is known, a dry run goes on without the dependencies, and says so.
-        name = download.name
-        return (
-            known or f"Metadata-Version: 2.1\nName: {name.project}\nVersion: {name.version}\n"
-        ).encode()
+        # A dry run goes on without the dependencies, and says so.
+        return f"Metadata-Version: 2.1\nName: {name.project}\nVersion: {name.version}\n".encode()
+
+
+@contextmanager
+def downloading(run: ThinRun, options: FetchOptions) -> Iterator[Downloads]:
+    """Keep the downloads in the output folder, under a lock. If the block succeeds, none stays."""
+    with ExitStack() as stack:
+        folder = run.delivery.out
+        if folder is None or run.options.dry_run:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=run.lasting.folder)))
+        stack.enter_context(locked_folder(folder, _LOCK))
+        downloads = Downloads(run, options, folder)
+        try:
+            with closing(downloads):
+                yield downloads
+        except BaseException as error:
+            for download in downloads.opened.values():
+                if not download.is_worth_keeping:
+                    download.path.unlink(missing_ok=True)
+            if any(download.is_worth_keeping for download in downloads.opened.values()):
+                advice = f"what was downloaded stays in {folder}, for a rerun to go on with"
+                if isinstance(error, KpackError):
+                    error.lines += (advice,)
+                else:
+                    error.add_note(advice)
+            raise
+        # A run that was stopped may have begun an older version.
+        projects = {name.project for name in downloads.opened}
+        for path in folder.glob(f"{_START}*{_END}"):
+            if project_of_file(path.name.removeprefix(_START)) in projects:
+                path.unlink()

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kpack.commands.thin.earlier_outputs import other_thinning, thinned_for
+from kpack.commands.thin.fetching.choice import Choice
 from kpack.commands.thin.fetching.inputs import Input
 from kpack.commands.thin.results import Forecast
 from kpack.commands.thin.run import ThinRun
@@ -28,43 +29,37 @@ class Cost(NamedTuple):
     Attributes:
         download: What is still to be downloaded.
         spared: How much of that only the user's hash makes necessary.
+        doubtful: How much of it is needed only if the wheel has GPU code.
         unpacked: The most scratch space that its libraries take at one time.
-        plain: The files that go into the output as they are.
+        least_output: The files that are certain to go into an output as they are.
+        most_output: All that may go there.
         libraries: The compressed size of those that may shrink.
         to_verify: The scratch space that `--verify` takes.
     """
 
     download: int
     spared: int = 0
+    doubtful: int = 0
     unpacked: int = 0
-    plain: int = 0
+    least_output: int = 0
+    most_output: int = 0
     libraries: int = 0
     to_verify: int = 0
 
 
-def cost_of(wheel: Input, options: ThinOptions) -> Cost:
-    """Work out what it takes to thin `wheel`."""
-    whole = wheel.download.file.cost([range(wheel.content.size)]) if wheel.download else 0
-    if wheel.listing is None:
-        return Cost(whole, libraries=wheel.content.size)
-    names, members = wheel.kept_members(options), wheel.listing.wheel.members
-    needed = whole
-    if wheel.download:
-        needed = wheel.download.file.cost(wheel.download.ranges_of(names))
-    kept = [members[name] for name in names]
-    libraries = sum(member.stored.size for member in kept if may_be_binary(member))
-    return Cost(
-        download=whole if wheel.must_be_hashed else needed,
-        spared=whole - needed if wheel.must_be_hashed else 0,
-        unpacked=max(sum(map(unpacked_bytes, batch)) for batch in batches(kept)),
-        plain=sum(member.stored.size for member in kept) - libraries,
-        libraries=libraries,
-        to_verify=2 * sum(map(unpacked_bytes, kept)) if options.verify else 0,
-    )
+def review(choice: Choice, run: ThinRun) -> list[Notice]:
+    """Refuse the wheels whose lists of files show that they cannot be thinned. Return warnings."""
+    notices = []
+    for host in choice.hosts:
+        if host.lacking:
+            notices.append(notice("lacks-gpu", f"{host.project}: {'; '.join(host.lack())}"))
+    for wheel in choice.wheels:
+        if not wheel.note.verdict:
+            notices += about(wheel.path.name, _review(wheel, run))
+    return notices
 
 
-def review(wheel: Input, run: ThinRun) -> list[Notice]:
-    """Refuse `wheel` if its list of files shows that it cannot be thinned. Return the warnings."""
+def _review(wheel: Input, run: ThinRun) -> list[Notice]:
     options, listing, notices = run.options, wheel.listing, []
     if not options.local_version:
         path = run.delivery.claim(wheel.name, wheel.path)
@@ -76,7 +71,7 @@ def review(wheel: Input, run: ThinRun) -> list[Notice]:
             if listing.databases and options.local_version:
                 run.pins.refuse_label(wheel.name)
         notices += _lacking_gpus(listing, options)
-    return about(wheel.path.name, notices)
+    return notices
 
 
 def _other_thinning(path: Path, listing: Inventory[Wheel] | None, run: ThinRun) -> list[Notice]:
@@ -114,63 +109,89 @@ def _usable_by(gpu: str, options: ThinOptions) -> tuple[str, ...]:
     return (*options.identities(gpu), *options.registry.nodes[gpu].runs_code_of)
 
 
-def announce_hashing(costs: dict[Input, Cost], announce: Callable[[str], None]) -> None:
-    names = [wheel.path.name for wheel, cost in costs.items() if cost.spared]
-    if names:
-        spared = format_size(sum(cost.spared for cost in costs.values()))
+def prepare(
+    wheels: Sequence[Input], run: ThinRun, announce: Callable[[str], None] | None
+) -> dict[Input, Cost]:
+    """Work out what `wheels` take. Say if hashes add to that, and refuse if there is no room."""
+    costs = {}
+    for wheel in wheels:
+        if not wheel.note.verdict:
+            costs[wheel] = _cost_of_thinning(wheel, run.options)
+        elif wheel.needs_whole_file and wheel.download:
+            costs[wheel] = Cost(wheel.download.cost())
+    total = _total(costs)
+    if announce and total.spared:
+        names = some_of([wheel.path.name for wheel, cost in costs.items() if cost.spared])
         announce(
-            f"to check the hashes that you gave, kpack downloads all of {some_of(names)};"
-            f" --trust-server skips that check, and saves {spared}"
+            f"to check the hashes that you gave, kpack downloads all of {names};"
+            f" --trust-server skips that check, and saves {format_size(total.spared)}"
         )
+    if run.delivery.out is not None and not run.options.dry_run:
+        run.lasting.require(total.unpacked)
+        is_one_disk = os.stat(run.delivery.out).st_dev == os.stat(run.lasting.folder).st_dev
+        least = _least_disk(total if is_one_disk else total._replace(unpacked=0))
+        require_space(run.delivery.out, least, "free some, or choose another folder")
+    return costs
 
 
-def require_room(costs: dict[Input, Cost], run: ThinRun) -> None:
-    """Refuse if the disks cannot hold even the least that the run takes."""
-    assert run.delivery.out is not None
-    download, unpacked, output = _least(costs)
-    run.lasting.require(unpacked)
-    if os.stat(run.delivery.out).st_dev == os.stat(run.lasting.folder).st_dev:
-        output = max(output, unpacked)
-    require_space(run.delivery.out, download + output, "free some, or choose another folder")
+def _cost_of_thinning(wheel: Input, options: ThinOptions) -> Cost:
+    whole = wheel.download.cost() if wheel.download else 0
+    if wheel.listing is None:
+        return Cost(whole, most_output=wheel.content.size, libraries=wheel.content.size)
+    names, members = wheel.kept_members(), wheel.listing.wheel.members
+    needed = wheel.download.cost(names) if wheel.download else 0
+    download = whole if wheel.must_be_hashed else needed
+    kept = [members[name] for name in names]
+    output = sum(member.stored.size for member in kept)
+    libraries = sum(member.stored.size for member in kept if may_be_binary(member))
+    # Without a database, it may have no GPU code, and then only its libraries are downloaded.
+    is_certain = bool(wheel.listing.databases)
+    return Cost(
+        download=download,
+        spared=download - needed,
+        doubtful=0 if is_certain else max(download - libraries, 0),
+        unpacked=max(sum(map(unpacked_bytes, batch)) for batch in batches(kept)),
+        least_output=output - libraries if is_certain else 0,
+        most_output=output,
+        libraries=libraries,
+        to_verify=2 * sum(map(unpacked_bytes, kept)) if options.verify else 0,
+    )
 
 
-def _least(costs: dict[Input, Cost]) -> tuple[int, int, int]:
-    """Add up the download, the scratch space and the output that are certain."""
-    download = output = 0
-    for wheel, cost in costs.items():
-        # Without a database, it may have no GPU code, and then only its libraries are downloaded.
-        is_certain = wheel.listing is None or bool(wheel.listing.databases)
-        download += cost.download if is_certain else min(cost.download, cost.libraries)
-        output += cost.plain if is_certain else 0
-    return download, max((cost.unpacked for cost in costs.values()), default=0), output
+def _total(costs: dict[Input, Cost]) -> Cost:
+    """Add up `costs`. Each wheel uses the scratch space that the one before has freed."""
+    each = [Cost(0), *costs.values()]
+    return Cost(*map(sum, zip(*each, strict=True)))._replace(
+        unpacked=max(cost.unpacked for cost in each), to_verify=max(cost.to_verify for cost in each)
+    )
 
 
-def forecast(costs: dict[Input, Cost], unknown: Sequence[str]) -> Forecast:
-    least_download, unpacked, least_output = _least(costs)
-    download = sum(cost.download for cost in costs.values())
-    libraries = sum(cost.libraries for cost in costs.values())
-    output = libraries + sum(cost.plain for cost in costs.values())
-    verifying = max((cost.to_verify for cost in costs.values()), default=0)
-    if libraries:
-        unknown = ["how much of the libraries is your GPUs' code", *unknown]
+def _least_disk(total: Cost) -> int:
+    return total.download - total.doubtful + max(total.unpacked, total.least_output)
+
+
+def forecast(costs: dict[Input, Cost], writes_lock: bool) -> Forecast:
+    total, unknown, doubted = _total(costs), [], []
     for wheel in costs:
         if wheel.listing is None:
             what = "the size, files" if not wheel.content.size else "the files"
-            unknown = [*unknown, f"{what} and dependencies of {wheel.path}: no ranges are served"]
-    return Forecast(
-        download_bytes=download,
-        least_disk_bytes=least_download + max(unpacked, least_output),
-        # The thinned libraries wait in scratch space until the output is written.
-        most_disk_bytes=download + libraries + max(unpacked, output + verifying),
-        unknown=tuple(unknown),
-    )
+            unknown.append(f"{what} and dependencies of {wheel.path}: no ranges are served")
+        elif writes_lock and wheel.download and not (wheel.note.verdict or wheel.listing.databases):
+            doubted.append(wheel.name.project)
+    if doubted:
+        unknown.insert(0, f"whether there is GPU code in {some_of(doubted)}")
+    if total.libraries:
+        unknown.insert(0, "how much of the libraries is your GPUs' code")
+    # The thinned libraries wait in scratch space until the output is written.
+    most = total.libraries + max(total.unpacked, total.most_output + total.to_verify)
+    return Forecast(total.download, _least_disk(total), total.download + most, tuple(unknown))
 
 
 def estimate(wheel: Input, cost: Cost, options: ThinOptions) -> ThinResult:
     """Describe, for a dry run, a wheel that is not downloaded."""
     assert wheel.download is not None
     members = wheel.listing.wheel.members if wheel.listing else {}
-    kept = wheel.kept_members(options) if wheel.listing else set()
+    kept = wheel.kept_members() if wheel.listing else set()
     served = wheel.download.file.served
     planned = served.version.size and min(served.received + cost.download, served.version.size)
     return ThinResult(

@@ -3,11 +3,10 @@
 It is kept as TOML's tables, so that whatever kpack does not know stays as it was.
 """
 
-import copy
 import hashlib
 import os
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -16,12 +15,12 @@ from urllib.parse import quote, urlsplit
 import tomli_w
 from packaging.markers import Environment, UndefinedComparison, UndefinedEnvironmentName
 from packaging.pylock import Pylock, PylockSelectError, PylockValidationError
-from packaging.tags import Tag
 
 from kpack.commands.thin.fetching.interpreter import Python
 from kpack.commands.thin.fetching.requirements import read_text
-from kpack.commands.thin.hashes import Digest, matches, wrong_hash
+from kpack.commands.thin.hashes import Digest, HashGroups, matches
 from kpack.errors import KpackError
+from kpack.io.urls import parse_url
 from kpack.results import Output
 from kpack.wheels.index import IndexFile, Place, parse_place
 from kpack.wheels.names import parse_wheel_name
@@ -40,130 +39,125 @@ class Entry(NamedTuple):
     Attributes:
         kind: The key that holds `table` in `package`: `wheels`, or one of `_SOURCES`.
         folder: What its path is relative to.
+        given: The user's hashes for it.
     """
 
     package: Table
     kind: str
     table: Table
-    folder: Path
+    folder: Path = Path()
+    given: HashGroups = ()
 
     @property
-    def place(self) -> Place:
+    def file(self) -> IndexFile:
+        place: Place
         if "path" in self.table:
-            return Path(os.path.abspath(self.folder / self.table["path"]))
-        return parse_place(self.table["url"], f"the lock's URL for {self.package['name']}")
+            place = Path(os.path.abspath(self.folder / self.table["path"]))
+        else:
+            place = parse_place(self.table["url"], f"the lock's URL for {self.package['name']}")
+        index = self.package.get("index", "")
+        url = parse_url(index, "the lock's index") if index.startswith("http") else None
+        return IndexFile(place, self.hashes, index=url)
 
     @property
     def is_wheel(self) -> bool:
-        is_file = self.kind in ("wheels", "archive")
-        return is_file and IndexFile(self.place).name.endswith(".whl")
-
-    @property
-    def tags(self) -> frozenset[Tag]:
-        return parse_wheel_name(IndexFile(self.place).name).tags if self.is_wheel else frozenset()
+        return self.kind in ("wheels", "archive") and self.file.name.endswith(".whl")
 
     @property
     def hashes(self) -> dict[str, str]:
         return {name: value.lower() for name, value in self.table.get("hashes", {}).items()}
 
-    @property
-    def digests(self) -> list[Digest]:
-        """The hashes that can be checked. There must be one."""
-        usable = hashlib.algorithms_guaranteed - {"shake_128", "shake_256"}
-        if not usable & self.hashes.keys():
-            raise KpackError(f"the lock has no hash of {self.package['name']} that kpack can check")
-        return [Digest(*pair) for pair in self.hashes.items() if pair[0] in usable]
+    def remove(self) -> None:
+        """Take it out of its package."""
+        package = self.package
+        if self.kind == "wheels":
+            package["wheels"] = [table for table in package["wheels"] if table is not self.table]
+        if self.kind != "wheels" or not package["wheels"]:
+            del package[self.kind]
+
+    def alternatives(self) -> list["Entry"]:
+        """List the package's other files."""
+        entries = entries_of(self.package, self.folder)
+        return [entry for entry in entries if entry.table is not self.table]
+
+
+def entries_of(package: Table, folder: Path) -> Iterator[Entry]:
+    for table in package.get("wheels", ()):
+        yield Entry(package, "wheels", table, folder)
+    for kind in _SOURCES:
+        if kind in package:
+            yield Entry(package, kind, package[kind], folder)
 
 
 class Lock:
-    """The lock `table`, whose paths are relative to `folder`."""
+    """The lock `table` that was read from `path`.
 
-    def __init__(self, table: Table, folder: Path) -> None:
-        self.table, self.folder = table, folder
+    Attributes:
+        chosen: What an installer would take from each package that `python` needs.
+    """
 
-    @classmethod
-    def read(cls, path: Path) -> "Lock":
-        try:
-            table = tomllib.loads(read_text(path))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise KpackError(f"{path} is no valid pylock.toml: {error}") from None
-        _validated(table, path)
-        return cls(table, path.parent)
-
-    def entries(self, package: Table) -> Iterator[Entry]:
-        for table in package.get("wheels", ()):
-            yield Entry(package, "wheels", table, self.folder)
-        for kind in _SOURCES:
-            if kind in package:
-                yield Entry(package, kind, package[kind], self.folder)
-
-    def select(self, python: Python) -> list[Entry]:
-        """Return what an installer would take from each package that `python` needs."""
-        # `packaging` wants a hash for every file, and a fresh resolution may lack some so far.
-        complete = Lock(copy.deepcopy(self.table), self.folder)
-        for package in complete.table["packages"]:
-            for entry in complete.entries(package):
-                entry.table["hashes"] = entry.hashes or {"sha256": ""}
-        parsed = _validated(complete.table, "what uv resolved")
-        originals: dict[int, Entry] = {}
-        for package, table in zip(parsed.packages, self.table["packages"], strict=True):
+    def __init__(self, table: Table, path: Path, python: Python) -> None:
+        self.table, self._folder, self._python = table, path.parent, python
+        parsed = _validated(table, path)
+        entries: dict[int, Entry] = {}
+        for package, row in zip(parsed.packages, table["packages"], strict=True):
             sources = [*(package.wheels or ()), *(getattr(package, kind) for kind in _SOURCES)]
-            originals.update(zip(map(id, filter(None, sources)), self.entries(table), strict=True))
+            identities = map(id, filter(None, sources))
+            entries.update(zip(identities, entries_of(row, self._folder), strict=True))
         try:
             environment = cast(Environment, python.environment)
             selected = parsed.select(environment=environment, tags=python.tags)
-            return [originals[id(source)] for _, source in selected]
+            self.chosen = [entries[id(source)] for _, source in selected]
         except (PylockSelectError, UndefinedComparison, UndefinedEnvironmentName) as error:
             advice = "to choose for another machine, use --python and --platform"
             raise KpackError(f"the lock does not fit this Python: {error}", advice) from None
 
-    def narrow(self, hashes: Mapping[str, Sequence[Sequence[Digest]]]) -> None:
-        """Drop the files that lack the user's `hashes`. A wheel without any is checked later."""
-        for package in self.table["packages"]:
-            entries = list(self.entries(package))
-            for allowed in hashes.get(package["name"], ()):
-                for entry in list(self.entries(package)):
-                    verdict = matches(entry.hashes, allowed)
-                    if not (verdict or (verdict is None and entry.is_wheel)):
-                        _remove(entry)
-                if not any(self.entries(package)):
-                    found = [Digest(*pair) for entry in entries for pair in entry.hashes.items()]
-                    raise wrong_hash(package["name"], "the given", allowed, found)
+    @classmethod
+    def read(cls, path: Path, python: Python) -> "Lock":
+        """Read the user's lock, whose hashes count as the user's."""
+        lock = cls(read_table(path), path, python)
+        lock.chosen = [entry._replace(given=_checkable(entry)) for entry in lock.chosen]
+        return lock
 
-    def drop_beside(self, chosen: Entry, is_dropped: Callable[[Entry], bool]) -> None:
-        """Drop those of the package's other files for which `is_dropped` is true."""
-        for entry in list(self.entries(chosen.package)):
-            if entry.table is not chosen.table and is_dropped(entry):
-                _remove(entry)
+    @property
+    def projects(self) -> tuple[str, ...]:
+        return tuple(entry.package["name"] for entry in self.chosen)
 
-    def drop_unproven(self, chosen: Entry, given: Sequence[Sequence[Digest]]) -> None:
-        """Drop the package's other files that have no hash, or may not have the user's."""
-        self.drop_beside(chosen, lambda other: not is_proven(other.hashes, given))
+    def add(self, entries: Iterable[Entry], beside: Entry) -> None:
+        """Add the packages of `entries`, for the machines like this one that take `beside`."""
+        marker = f"sys_platform == '{self._python.environment['sys_platform']}'"
+        if "marker" in beside.package:
+            marker += f" and ({beside.package['marker']})"
+        for entry in entries:
+            entry.package["marker"] = marker
+            self.table["packages"].append(entry.package)
+            self.chosen.append(entry)
 
     def move_to(self, folder: Path) -> None:
         """Make the paths relative to `folder`, and take every secret out of the URLs."""
         for package in self.table["packages"]:
             if "index" in package:
                 package["index"] = _without_secrets(package["index"])
-            for entry in self.entries(package):
+            for entry in entries_of(package, self._folder):
                 if "url" in entry.table:
                     entry.table["url"] = _without_secrets(entry.table["url"])
                 if "path" in entry.table and not os.path.isabs(entry.table["path"]):
-                    path = os.path.abspath(self.folder / entry.table["path"])
+                    path = os.path.abspath(self._folder / entry.table["path"])
                     with suppress(ValueError):  # Windows has no way from one drive to another.
                         path = os.path.relpath(path, folder)
                     entry.table["path"] = Path(path).as_posix()
-        self.folder = folder
+        self._folder = folder
 
-    def replace(self, entry: Entry, output: Output, python: Python) -> None:
+    def replace(self, entry: Entry, output: Output) -> None:
         """Point `entry` at `output`, which is in the lock's folder."""
-        name, old = parse_wheel_name(output.path.name), IndexFile(entry.place).name
-        if old != output.path.name:
-            # It has a new version, which no other file has.
-            self.drop_beside(entry, lambda _: True)
-            entry.package["version"] = name.version
-        # An installer might prefer another wheel that fits, which is fat.
-        self.drop_beside(entry, lambda other: not other.tags.isdisjoint(python.tags))
+        is_labelled = entry.file.name != output.path.name
+        if is_labelled:
+            entry.package["version"] = parse_wheel_name(output.path.name).version
+        for other in entry.alternatives():
+            # An installer might prefer another wheel that fits, which is fat.
+            tags = parse_wheel_name(other.file.name).tags if other.is_wheel else frozenset()
+            if is_labelled or not tags.isdisjoint(self._python.tags):
+                other.remove()
         entry.table.clear()
         entry.table.update(
             path=output.path.name, size=output.size, hashes={"sha256": output.sha256}
@@ -175,7 +169,22 @@ class Lock:
         return tomli_w.dumps(self.table).encode()
 
 
-def is_proven(hashes: Mapping[str, str], given: Sequence[Sequence[Digest]]) -> bool:
+def read_table(path: Path) -> Table:
+    try:
+        return tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise KpackError(f"{path} is no valid pylock.toml: {error}") from None
+
+
+def _checkable(entry: Entry) -> HashGroups:
+    """Return those of a wheel's hashes that can be checked. There must be one."""
+    usable = hashlib.algorithms_guaranteed - {"shake_128", "shake_256"}
+    if entry.is_wheel and not usable & entry.hashes.keys():
+        raise KpackError(f"the lock has no hash of {entry.package['name']} that kpack can check")
+    return [[Digest(*pair)] for pair in entry.hashes.items() if pair[0] in usable]
+
+
+def is_proven(hashes: Mapping[str, str], given: HashGroups) -> bool:
     """Whether `hashes` are enough for an installer, and have one of each of the user's groups."""
     is_strong = not hashes.keys().isdisjoint(_PIPS_ALGORITHMS)
     return is_strong and all(matches(hashes, allowed) for allowed in given)
@@ -186,14 +195,6 @@ def _validated(table: Table, what: Path | str) -> Pylock:
         return Pylock.from_dict(table)
     except PylockValidationError as error:
         raise KpackError(f"{what} is no valid pylock.toml: {error}") from None
-
-
-def _remove(entry: Entry) -> None:
-    package = entry.package
-    if entry.kind == "wheels":
-        package["wheels"] = [table for table in package["wheels"] if table is not entry.table]
-    if entry.kind != "wheels" or not package["wheels"]:
-        del package[entry.kind]
 
 
 def _without_secrets(url: str) -> str:
@@ -207,7 +208,7 @@ def _without_secrets(url: str) -> str:
     return parts._replace(netloc=user + host, query="").geturl()
 
 
-def requirements_lines(entries: Sequence[Entry], folder: Path) -> Iterator[str]:
+def requirements_lines(entries: list[Entry], folder: Path) -> Iterator[str]:
     """Say in pip's older format what `entries` say, for a file in `folder`."""
     # If one line has a --hash, pip wants one on all, and a folder or a repository has none.
     is_hashed = all(entry.hashes.keys() & _PIPS_ALGORITHMS for entry in entries)

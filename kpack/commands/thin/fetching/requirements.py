@@ -6,8 +6,8 @@ import os
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urldefrag
@@ -17,12 +17,15 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from kpack import limits
-from kpack.commands.thin.hashes import Digest, digests_in, parse_digest
+from kpack.commands.thin.fetching.interpreter import Python, find_python
+from kpack.commands.thin.hashes import Digest, groups_in, parse_digest
+from kpack.commands.thin.run import FetchOptions
 from kpack.errors import KpackError, located
 from kpack.io.urls import is_url
 from kpack.wheels.index import IndexFile, Place, parse_place
 from kpack.wheels.names import parse_wheel_name
 
+ONLY_WHEELS, _PRE_RELEASES = "--only-binary=:all:", "--prerelease=allow"
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _FIRST_OPTION = re.compile(r"(?:^|\s)(?=-)")
@@ -32,39 +35,66 @@ _PATH_OR_URL = re.compile(r"[^;]*[/\\]|[.]|[^;@]*\.(?:whl|zip|tar\.gz)\b")
 
 @dataclass
 class Request:
-    """Requirements, and where to look for them.
+    """Requirements for `python`, and where to look for them.
 
     Attributes:
-        environment: The values of the markers, for the Python that they are resolved for.
         requirements: Lines for the resolver.
         pinned: The wheels that were named by a URL or a path, by project.
         hashes: The user's hashes, by project, or under "" for archives that have no name. The
             chosen file must have one of each group.
-        flags: Those of pip's options that the resolver takes as they are.
+        flags: Options that the resolver takes as they are.
         files: The files that were read.
     """
 
-    environment: Mapping[str, str]
+    python: Python
+    index: Place | None
+    extra_indexes: list[Place]
+    find_links: list[Place]
+    no_index: bool
+    no_deps: bool
+    flags: list[str]
     requirements: list[str] = field(default_factory=list)
     constraints: list[str] = field(default_factory=list)
     pinned: dict[str, IndexFile] = field(default_factory=dict)
     hashes: dict[str, list[Sequence[Digest]]] = field(default_factory=lambda: defaultdict(list))
-    index: Place | None = None
-    extra_indexes: list[Place] = field(default_factory=list)
-    find_links: list[Place] = field(default_factory=list)
-    no_index: bool = False
-    no_deps: bool = False
-    pre: bool = False
-    flags: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
 
-    def add(self, requirement: Requirement, hashes: Sequence[Digest], is_constraint: bool) -> None:
+    @classmethod
+    def from_options(cls, options: FetchOptions) -> "Request":
+        """Start a request that has no requirement yet."""
+        request = cls(
+            find_python(options.python, options.platform),
+            options.index,
+            list(options.extra_indexes),
+            [place_of(link, "--find-links") for link in options.find_links],
+            options.no_index,
+            options.no_deps,
+            [_PRE_RELEASES] if options.pre else [],
+        )
+        for path in options.constraints:
+            request.read(path, is_constraint=True)
+        return request
+
+    def for_wheels(self, requirements: Iterable[Requirement]) -> "Request":
+        """Return a request to the same places for just these wheels, without dependencies."""
+        flags = [flag for flag in self.flags if not flag.startswith("--no-binary")]
+        request = replace(self, requirements=[], flags=[*flags, ONLY_WHEELS], no_deps=True)
+        for requirement in requirements:
+            request.add(requirement)
+        return request
+
+    def add(
+        self, requirement: Requirement, hashes: Sequence[Digest] = (), is_constraint: bool = False
+    ) -> None:
         if self._applies(requirement.marker):
-            (self.constraints if is_constraint else self.requirements).append(str(requirement))
-            if hashes:
-                self.hashes[canonicalize_name(requirement.name)].append(hashes)
+            self._add(str(requirement), requirement.name, hashes, is_constraint)
             if requirement.specifier.prereleases:  # To pip, naming one asks for them.
                 self.flags.append(f"--prerelease-package={requirement.name}=allow")
+
+    def _add(self, line: str, name: str, hashes: Sequence[Digest], is_constraint: bool) -> None:
+        (self.constraints if is_constraint else self.requirements).append(line)
+        if hashes:
+            self.hashes[canonicalize_name(name)].append(hashes)
 
     def pin(self, place: Place, extras: str, fragment: str) -> Requirement:
         """Make the wheel at `place` its project's only file, and return a requirement for it."""
@@ -75,7 +105,7 @@ class Request:
                 f"{other.name} and {file.name} cannot be installed together",
                 "to thin both, pass --no-deps",
             )
-        self.hashes[name.project] += [[digest] for digest in digests_in(fragment)]
+        self.hashes[name.project] += groups_in(fragment)
         return _requirement(f"{name.project}{extras}=={name.version}")
 
     def read(self, path: Path, is_constraint: bool = False, parents: Sequence[Path] = ()) -> None:
@@ -114,14 +144,12 @@ class Request:
         if address.partition("?")[0].endswith(".whl"):
             wheel = self.pin(place_of(address, "the wheel's URL"), extras or "", fragment)
             self.add(wheel, hashes, is_constraint)
-            return
-        (self.constraints if is_constraint else self.requirements).append(source.strip())
-        if hashes:
-            self.hashes[canonicalize_name(name or "")].append(hashes)
+        else:
+            self._add(source.strip(), name or "", hashes, is_constraint)
 
     def _applies(self, marker: Marker | None) -> bool:
         try:
-            return marker is None or marker.evaluate(dict(self.environment))
+            return marker is None or marker.evaluate(self.python.environment)
         except (UndefinedComparison, UndefinedEnvironmentName) as error:
             raise KpackError(f"cannot evaluate the marker '{marker}': {error}") from None
 
@@ -133,7 +161,8 @@ class Request:
             beside = os.path.join(folder, link)
             self.find_links.append(place_of(beside if os.path.exists(beside) else link, "the link"))
         self.no_index |= options.no_index
-        self.pre |= options.pre
+        if options.pre and _PRE_RELEASES not in self.flags:
+            self.flags.append(_PRE_RELEASES)
         self.flags += [f"--only-binary={names}" for names in options.only_binary]
         self.flags += [f"--no-binary={names}" for names in options.no_binary]
 

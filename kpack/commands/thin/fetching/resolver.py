@@ -4,63 +4,70 @@ import os
 import subprocess
 import tempfile
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from uv import find_uv_bin
 
-from kpack.commands.thin.fetching.interpreter import Python
-from kpack.commands.thin.fetching.locks import Lock, Table
+from kpack.commands.thin.fetching.download import Downloads
+from kpack.commands.thin.fetching.interpreter import default_index
+from kpack.commands.thin.fetching.locks import Entry, Lock, Table, entries_of, is_proven
 from kpack.commands.thin.fetching.relay import Relay
-from kpack.commands.thin.fetching.requirements import Request
-from kpack.commands.thin.hashes import matches
+from kpack.commands.thin.fetching.requirements import ONLY_WHEELS, Request, place_of
+from kpack.commands.thin.hashes import matches, wrong_hash
 from kpack.errors import KpackError
-from kpack.io.http import Client
 from kpack.io.urls import Url
-from kpack.wheels.index import IndexFile
 from kpack.wheels.names import parse_wheel_name
 
-ONLY_WHEELS = "--only-binary=:all:"
 
-
-def resolve(
-    request: Request,
-    python: Python,
-    client: Client,
-    metadata_of: Callable[[IndexFile], bytes],
-    tmp_dir: Path,
-) -> Lock:
+def resolve(request: Request, downloads: Downloads) -> Lock:
     """Return a lock that meets `request`. A wheel whose page gives no hash has none in it."""
-    relay = Relay(request, client, metadata_of)
-    with relay.serving(), tempfile.TemporaryDirectory(dir=tmp_dir) as work:
-        flags = [*python.uv_flags, *request.flags, f"--cache-dir={work}", "--no-sources"]
-        # With this flag uv reads no metadata, and so misses a wheel's Requires-Python. Unless there
-        # are sources to build, it is better that the relay hides the dependencies.
-        if request.no_deps and ONLY_WHEELS not in request.flags:
-            flags.append("--no-deps")
-        if request.pre:
-            flags.append("--prerelease=allow")
-        if request.constraints:
-            Path(work, "constraints.txt").write_bytes(_lines(request.constraints))
-            flags.append(f"--constraints={Path(work, 'constraints.txt').as_uri()}")
-        output = _compile(request.requirements, flags, relay)
-    table = tomllib.loads(output)
-    table["requires-python"] = f"=={python.environment['python_version']}.*"
+    if not request.requirements:
+        raise KpackError("there is no requirement for this Python in what was given")
+    if request.no_index:
+        request.index, request.extra_indexes = None, []
+    elif request.index is None:
+        request.index = place_of(default_index(request.python), "the installer's index")
+    pinned = (file.place for file in request.pinned.values())
+    run, client = downloads.run, downloads.client
+    client.remember_login(request.index, *request.extra_indexes, *request.find_links, *pinned)
+    with run.options.resources.workers() as workers:
+        workers.begin("resolving", 0)
+    with (
+        Relay(request, downloads) as relay,
+        tempfile.TemporaryDirectory(dir=run.lasting.folder) as work,
+    ):
+        table = tomllib.loads(_compile(request, relay, Path(work)))
+
+    table["requires-python"] = f"=={request.python.environment['python_version']}.*"
     for package in table.setdefault("packages", []):
-        _point_past(relay, package)
-    _check_unnamed_archives(request, table["packages"])
-    lock = Lock(table, Path())
-    lock.narrow(request.hashes)
+        package.pop("index", None)
+        if "wheels" in package:
+            package["wheels"] = _best_first(package["wheels"], relay)
+    lock = Lock(table, Path("what uv resolved"), request.python)
+    for package in table["packages"]:
+        for entry in entries_of(package, Path()):
+            if entry.kind in ("wheels", "sdist"):
+                client.remember_login(_point_past(relay, entry))
+    _check_unnamed_archives(request, lock.chosen)
+    lock.chosen = [_with_hashes(entry, request) for entry in lock.chosen]
     return lock
 
 
-def _compile(requirements: Sequence[str], flags: Sequence[str], relay: Relay) -> str:
-    command = [find_uv_bin(), "pip", "compile", "-", "--format=pylock.toml", "--quiet", *flags]
+def _compile(request: Request, relay: Relay, work: Path) -> str:
+    command = [find_uv_bin(), "pip", "compile", "-", "--format=pylock.toml", "--quiet"]
+    command += [*request.python.uv_flags, *request.flags, f"--cache-dir={work}", "--no-sources"]
+    # With this flag uv reads no metadata, and so misses a wheel's Requires-Python. Unless there
+    # are sources to build, it is better that the relay hides the dependencies.
+    if request.no_deps and ONLY_WHEELS not in request.flags:
+        command.append("--no-deps")
+    if request.constraints:
+        (constraints := work / "constraints.txt").write_bytes(_lines(request.constraints))
+        command.append(f"--constraints={constraints.as_uri()}")
+    lines, environment = _lines(request.requirements), _environment(relay)
     while True:
         downloaded = len(relay.downloaded)
-        done = subprocess.run(
-            command, input=_lines(requirements), capture_output=True, env=_environment(relay)
-        )
+        done = subprocess.run(command, input=lines, capture_output=True, env=environment)
         if not done.returncode:
             return done.stdout.decode()
         # To build a source, uv downloads wheels, and may find that their hashes were stand-ins.
@@ -102,30 +109,44 @@ def _failure(message: str, relay: Relay) -> KpackError:
     return KpackError(*lines or ["uv failed, and did not say why"])
 
 
-def _point_past(relay: Relay, package: Table) -> None:
-    """Replace the relay's URLs in `package` with the places that they stand for."""
-    package.pop("index", None)
-    if "wheels" in package:
-        # uv lists every wheel that fits. Of those with equal tags, an installer takes the first.
-        offered = [(relay.file_at(table["url"]).file, table) for table in package["wheels"]]
-        offered.sort(key=lambda pair: parse_wheel_name(pair[0].name).build_order, reverse=True)
-        unyanked = [table for file, table in offered if not file.is_yanked]
-        package["wheels"] = unyanked or [table for _, table in offered]
-    for entry in filter(None, [*package.get("wheels", ()), package.get("sdist")]):
-        file, index = relay.file_at(entry.pop("url"))
-        if isinstance(file.place, Url):
-            relay.client.remember_login(file.place)
-            entry["url"] = file.place.address
-        else:
-            entry["path"] = str(file.place)
-        if file.name.endswith(".whl"):
-            entry["hashes"] = dict(file.hashes)
-        if isinstance(index, Url):
-            package.setdefault("index", str(index))
+def _best_first(wheels: list[Table], relay: Relay) -> list[Table]:
+    """Sort the wheels that fit. Of those with equal tags, an installer takes the first."""
+    offered = [(relay.file_at(table["url"]), table) for table in wheels]
+    offered.sort(key=lambda pair: parse_wheel_name(pair[0].name).build_order, reverse=True)
+    unyanked = [table for file, table in offered if not file.is_yanked]
+    return unyanked or [table for _, table in offered]
 
 
-def _check_unnamed_archives(request: Request, packages: Sequence[Table]) -> None:
-    found = [package["archive"]["hashes"] for package in packages if "archive" in package]
+def _point_past(relay: Relay, entry: Entry) -> Url | Path:
+    """Replace the relay's URL in `entry` with the place that it stands for, and return that."""
+    file = relay.file_at(entry.table.pop("url"))
+    if isinstance(file.place, Url):
+        entry.table["url"] = file.place.address
+    else:
+        entry.table["path"] = str(file.place)
+    if entry.kind == "wheels":
+        entry.table["hashes"] = dict(file.hashes)
+    if file.index:
+        entry.package.setdefault("index", str(file.index))
+    return file.place
+
+
+def _with_hashes(entry: Entry, request: Request) -> Entry:
+    """Check `entry` against the user's hashes, and drop the other files that may not have them."""
+    given = request.hashes.get(entry.package["name"], ())
+    for allowed in given:
+        verdict = matches(entry.hashes, allowed)
+        # A wheel whose page does not tell is checked when it is downloaded.
+        if not (verdict or (verdict is None and entry.is_wheel)):
+            raise wrong_hash(entry.package["name"], "the given", allowed, entry.hashes)
+    for other in entry.alternatives():
+        if not is_proven(other.hashes, given):
+            other.remove()
+    return entry._replace(given=given)
+
+
+def _check_unnamed_archives(request: Request, entries: Sequence[Entry]) -> None:
+    found = [entry.hashes for entry in entries if entry.kind == "archive"]
     for allowed in request.hashes.get("", ()):
         if not any(matches(hashes, allowed) for hashes in found):
             raise KpackError(f"no archive among the requirements has the given hash {allowed[0]}")

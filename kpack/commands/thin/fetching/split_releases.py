@@ -1,6 +1,7 @@
 """A wheel that its publisher has split needs no thinning, but the extra for the user's GPUs."""
 
 import shlex
+from collections.abc import Container
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -30,6 +31,8 @@ class SplitHost:
         self.wanted = list(dict.fromkeys(extra for found in by_key.values() for extra in found))
         optional = options.choice.detected if self.wanted else ()
         self.lacking = [key for key in keys if not by_key[key] and key not in optional]
+        self.with_extras = f"{self.project}[{','.join(self.wanted)}]"
+        self.requirement = f"{self.with_extras}=={wheel.name.version}"
 
     def _extras_for(self, key: str) -> list[str]:
         """Find the extras for `key`, and for the usual overrides of its GPUs."""
@@ -42,18 +45,10 @@ class SplitHost:
             keys += [other for other in options.identities(gpu) if other not in covered]
         return list(filter(None, (extras.extra_for(key) for key in keys if extras.needed_by(key))))
 
-    @property
-    def with_extras(self) -> str:
-        return f"{self.project}[{','.join(self.wanted)}]"
-
-    @property
-    def requirement(self) -> str:
-        return f"{self.with_extras}=={self._wheel.name.version}"
-
-    def requirements_beyond(self, locked: set[str]) -> list[Requirement]:
-        """List what the extras require, apart from the projects `locked`."""
+    def requirements_beyond(self, locked: Container[str]) -> list[Requirement]:
+        """List what the extras require, without markers, apart from the projects `locked`."""
         return [
-            requirement
+            Requirement(f"{requirement.name}{requirement.specifier}")
             for extra, requirement in self._wheel.metadata.requirements()
             if extra in self.wanted
             and self._extras.may_apply(requirement, extra)

@@ -147,6 +147,14 @@ def test_a_hash_is_always_checked(server, fat, out, refused_lock, hashed, index_
     assert lock(server, out, requirements=hashed(sha256(fat))).lock.up_to_date
 
 
+def test_a_hash_is_checked_again_for_another_gpu(server, fat, out, hashed):
+    file = hashed(sha256(fat))
+    lock(server, out, requirements=file)
+    server.send = flipping(middle_of(fat, OWN))
+    with pytest.raises(kpack.KpackError, match="does not have the given hash"):
+        lock(server, out, requirements=file, gpus="gfx942")
+
+
 def test_trusting_the_server(server, fat, out, hashed, cli):
     file = hashed(sha256(fat))
     arguments = ["thin", "-r", file, "-i", server.index, "--gpus", "gfx1100", "-o", out]

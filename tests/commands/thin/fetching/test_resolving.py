@@ -337,10 +337,11 @@ def test_the_users_own_files_are_not_replaced(server, fat, out, name):
     assert os.listdir(out) == [name] and not server.log
 
 
-def test_a_fat_wheel_in_the_output_folder_is_not_replaced(server, fat):
+@pytest.mark.parametrize("no_deps", [False, True])
+def test_a_fat_wheel_in_the_output_folder_is_not_replaced(server, fat, no_deps):
     before = fat.read_bytes()
     with pytest.raises(kpack.KpackError, match="would replace the input"):
-        lock(server, fat.parent, "torch", find_links=fat.parent)
+        lock(server, fat.parent, "torch", find_links=fat.parent, no_deps=no_deps)
     assert fat.read_bytes() == before
 
 
