@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import product
+from functools import partial
 from typing import Any, Literal
 
 from kpack.errors import KpackError
@@ -60,60 +60,32 @@ def probe(
         raise KpackError(f"cannot run the compiler '{compiler}': no such program")
     if complaint := _assemble(program, _CONTROL, _TRIVIAL):
         raise KpackError(f"'{compiler}' cannot assemble for AMD GPUs", complaint)
-    rules: dict[str, dict[str, _Rule]] = read_table("capabilities")
-    lines: set[str] = set()
-    for table in rules.values():
-        for rule in table.values():
-            lines.update(_lines(rule))
 
-    known = _accepted_lines(program, targets, {_TRIVIAL}, jobs)
-    accepted = _accepted_lines(program, list(known), lines, jobs)
+    def accepts(target: TargetId, line: str) -> bool:
+        return _assemble(program, target, line) is None
+
+    def answer(target: TargetId, rule: _Rule) -> Capability:
+        if "values" in rule:
+            chains = map(registry.chain, registry.members(target.processor))
+            values = {_listed_value(rule, chain) for chain in chains}
+            return Capability(values.pop() if len(values) == 1 else None, "registry")
+        if "any" in rule:
+            return Capability(any(accepts(target, line) for line in rule["any"]), "probed")
+        for count in sorted(rule["counts"], reverse=True):
+            if accepts(target, rule["line"].format(count=count, last=count - 1)):
+                return Capability(count, "probed")
+        return Capability(0, "probed")
 
     results = []
-    for target in targets:
-        tables = {}
-        if target in known:
-            chains = [registry.chain(gpu) for gpu in registry.members(target.processor)]
-            own = accepted.get(target, set())
-            for title, table in rules.items():
-                tables[title] = {name: _answer(rule, own, chains) for name, rule in table.items()}
-        results.append(TargetCapabilities(str(target), target in known, tables))
-    return results
-
-
-def _accepted_lines(
-    program: str, targets: Sequence[TargetId], lines: set[str], jobs: int
-) -> dict[TargetId, set[str]]:
-    """Find the `lines` that assemble for each target. A target that accepts none is left out."""
-    questions = list(product(targets, lines))
-    accepted: dict[TargetId, set[str]] = {}
     with ThreadPoolExecutor(jobs) as pool:
-        complaints = pool.map(lambda question: _assemble(program, *question), questions)
-        for (target, line), complaint in zip(questions, complaints, strict=True):
-            if complaint is None:
-                accepted.setdefault(target, set()).add(line)
-    return accepted
-
-
-def _lines(rule: _Rule) -> list[str]:
-    """Return the lines of assembly that `rule` tests."""
-    counted = [_counted_line(rule, count) for count in rule.get("counts", ())]
-    return [*rule.get("any", ()), *counted]
-
-
-def _counted_line(rule: _Rule, count: int) -> str:
-    return str(rule["line"]).format(count=count, last=count - 1)
-
-
-def _answer(rule: _Rule, accepted: set[str], chains: list[tuple[str, ...]]) -> Capability:
-    """Evaluate `rule` for a target, given the lines it accepts and its GPUs' `Registry.chain`s."""
-    if "values" in rule:
-        values = {_listed_value(rule, chain) for chain in chains}
-        return Capability(values.pop() if len(values) == 1 else None, "registry")
-    if "counts" in rule:
-        counts = [count for count in rule["counts"] if _counted_line(rule, count) in accepted]
-        return Capability(max(counts, default=0), "probed")
-    return Capability(not accepted.isdisjoint(rule["any"]), "probed")
+        for target in targets:
+            known, tables = accepts(target, _TRIVIAL), {}
+            if known:
+                for title, rules in read_table("capabilities").items():
+                    answers = pool.map(partial(answer, target), rules.values())
+                    tables[title] = dict(zip(rules, answers, strict=True))
+            results.append(TargetCapabilities(str(target), known, tables))
+    return results
 
 
 def _listed_value(rule: _Rule, chain: tuple[str, ...]) -> Any:

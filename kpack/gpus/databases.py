@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 from kpack.errors import KpackError
 from kpack.gpus.layouts import DatabaseLayout
@@ -40,8 +41,7 @@ class Database:
         return self.tensile_folder or f"{self.library}'s database"
 
 
-@dataclass(frozen=True)
-class TensileGap:
+class TensileGap(NamedTuple):
     """A Tensile `.../library` folder that supports other GPUs, but not `gpu`.
 
     The `library` that reads the folder, such as `rocblas`, will fail on that GPU.
@@ -70,32 +70,23 @@ def find_databases(
             matches if everything in it belongs to one key.
         names: The libraries whose rules apply. `None` means all of them.
     """
-    layouts = chosen_layouts(names, registry)
 
     @cache
-    def describe(
-        spelled: str,
-        library: str,
-        borrowers: tuple[str, ...],
-        folder: str | None,
-        is_optional: bool,
-    ) -> Database:
+    def key_and_gpus(spelled: str, borrowers: tuple[str, ...]) -> tuple[str, tuple[str, ...]]:
         node = registry.find(spelled)
         if node is None:
-            return Database(spelled, library, (), folder, is_optional)
-        gpus = registry.ordered({*registry.members(node.key), *borrowers})
-        return Database(node.key, library, gpus, folder, is_optional)
+            return spelled, ()
+        return node.key, registry.ordered({*registry.members(node.key), *borrowers})
 
-    found = {}
+    found, layouts, shared = {}, chosen_layouts(names, registry), cache(Database)
     for path in paths:
         if "gfx" not in path:  # every rule needs it, and this rules out most paths
             continue
         for library, layout in layouts.items():
-            if key := layout.key_of(path):
-                folder = _tensile_folder(path) if layout.is_tensile else None
+            if spelled := layout.key_of(path):
+                key, gpus = key_and_gpus(spelled, layout.borrowers(path, spelled))
                 is_optional = any(glob.match(path) for glob in layout.optional)
-                borrowers = layout.borrowers(path, key)
-                found[path] = describe(key, library, borrowers, folder, is_optional)
+                found[path] = shared(key, library, gpus, layout.tensile_folder(path), is_optional)
                 break
     return found
 
@@ -108,9 +99,8 @@ def database_folders(paths: Iterable[str], registry: Registry) -> dict[str, Data
     folders = {}
     for folder in dict.fromkeys(path.rpartition("/")[0] for path in paths):
         for library, layout in registry.layouts.items():
-            if any(glob.match(f"{folder}/") for glob in layout.folders):
-                tensile_folder = _tensile_folder(f"{folder}/") if layout.is_tensile else None
-                folders[folder] = Database("", library, (), tensile_folder)
+            if layout.fills(folder):
+                folders[folder] = Database("", library, (), layout.tensile_folder(f"{folder}/"))
     return folders
 
 
@@ -127,7 +117,7 @@ def whole_database(
     @cache
     def top_folder(folder: str) -> str:
         """Return the outermost folder around `folder` that holds only this database, or ""."""
-        if not any(glob.match(f"{folder}/") for glob in layout.folders):
+        if not layout.fills(folder):
             return ""
         return top_folder(folder.rpartition("/")[0]) or folder
 
@@ -183,21 +173,13 @@ def chosen_layouts(names: Iterable[str] | None, registry: Registry) -> Mapping[s
     """Return the rules of the databases `names`, or of all if None. Raises on an unknown name."""
     if names is None:
         return registry.layouts
-    chosen = {}
+    chosen, aliases = {}, read_table("databases")["aliases"]
     for typed in names:
-        name = (
-            typed
-            if typed in registry.layouts
-            else read_table("databases")["aliases"].get(typed, typed)
-        )
+        name = typed if typed in registry.layouts else aliases.get(typed, typed)
         if name not in registry.layouts:
             raise KpackError(f"unknown database '{name}'; known: {', '.join(registry.layouts)}")
         chosen[name] = registry.layouts[name]
     return chosen
-
-
-def _tensile_folder(path: str) -> str:
-    return path.rpartition("/library/")[0] + "/library"
 
 
 def _indexes(paths: Iterable[str]) -> dict[str, set[str | None]]:

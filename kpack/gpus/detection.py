@@ -2,44 +2,53 @@
 
 import os
 import re
-import shutil
-import subprocess
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus import kfd
 from kpack.gpus.kfd import Device
 from kpack.gpus.lists import TargetList, resolve_keys, split_list
-from kpack.gpus.registry import Registry
+from kpack.gpus.registry import Registry, spelling
 from kpack.gpus.target_id import override_version
 from kpack.gpus.visibility import visible_positions
 
 SYSFS = Path("/sys")
 OVERRIDE = kfd.OVERRIDE
 _PROGRAMS = ("offload-arch", "amdgpu-arch", "hipInfo")
-_PRINTED_TARGET = re.compile(r"^\s*(?:gcnArchName:\s*)?(gfx[\w-]+)", re.MULTILINE)
+_PRINTED_TARGET = r"(?m)^\s*(?:gcnArchName:\s*)?(gfx[\w-]+)"
 
 
 @dataclass(frozen=True)
-class DetectedGpu:
-    """A target that one of this machine's GPUs needs.
+class Gpu:
+    """One of this machine's GPUs.
 
     Attributes:
-        source: How it was detected: `sysfs`, or the name of a variable or a program.
-        hidden: Whether the GPU is currently hidden from the runtime.
+        target: The target whose code it needs.
+        chain: That target, its sub-family and its family.
+        generic: The generic target that runs on it, if any.
+        sub_family_generic: The generic target that runs on its whole sub-family, if any.
+        extra: The extra of a split package that installs its code.
+        source: What found it: `sysfs`, or the name of a program or an environment variable.
+        hidden: Whether the HIP runtime does not list it now, because a visibility variable
+            leaves it out or its device cannot be opened.
+        notices: Warnings about it.
     """
 
     target: str
+    chain: tuple[str, ...]
+    generic: str | None
+    sub_family_generic: str | None
+    extra: str
     source: str
     hidden: bool
     notices: tuple[Notice, ...]
 
 
-@dataclass(frozen=True)
-class GpuChoice:
+class GpuChoice(NamedTuple):
     """The resolved value of `--gpus`.
 
     Attributes:
@@ -95,8 +104,7 @@ def under_override(choice: GpuChoice, registry: Registry, any_version: bool = Fa
         if target not in registry.gpus or covering or not (affected or (named and any_version)):
             continue
         message = f"{variable} makes the runtime load {target}'s code, so {target} counts as chosen"
-        choice = replace(
-            choice,
+        choice = choice._replace(
             keys=tuple(dict.fromkeys((*choice.keys, target))),
             detected=(*choice.detected, target),
             notices=(*choice.notices, notice("override", message)),
@@ -121,24 +129,30 @@ def expand_auto(entries: list[str], registry: Registry) -> list[str]:
     return _replace_auto(entries, find_gpus(registry))
 
 
-def find_gpus(registry: Registry, sysfs: Path | None = None) -> list[DetectedGpu]:
+def find_gpus(registry: Registry, sysfs: Path | None = None) -> tuple[Gpu, ...]:
     """Return this machine's GPUs in the driver's order, including hidden ones.
 
     Raises if there are none, or if one is not in `registry`.
     """
     devices = _devices(sysfs or SYSFS)
-    names: list[str] = []
-    for device in devices:
-        names += device.targets
-    resolve_keys(names, registry)  # one error for all the unknown ones
-    listed = _listed_positions(devices)
-    detected_gpus = []
+    # This gives one error for all the unknown ones.
+    resolve_keys(chain.from_iterable(device.targets for device in devices), registry)
+    listed, gpus = visible_positions(devices), []
     for position, device in enumerate(devices):
         for key in resolve_keys(device.targets, registry):
-            for gpu in registry.members(key.processor):  # the user may have forced a group
-                hidden = position not in listed
-                detected_gpus.append(DetectedGpu(gpu, device.source, hidden, _notices(device)))
-    return detected_gpus
+            for target in registry.members(key.processor):  # the user may have forced a group
+                gpu = Gpu(
+                    target=target,
+                    chain=registry.chain(target),
+                    generic=registry.generic_of(target),
+                    sub_family_generic=registry.generic_of(registry.chain(target)[1]),
+                    extra=f"device-{spelling(target)}",
+                    source=device.source,
+                    hidden=position not in listed,
+                    notices=_notices(device),
+                )
+                gpus.append(gpu)
+    return tuple(gpus)
 
 
 def visible_gpus(registry: Registry) -> tuple[str, ...]:
@@ -151,7 +165,7 @@ def visible_gpus(registry: Registry) -> tuple[str, ...]:
     except (KpackError, OSError):
         return ()
     gpus: list[str] = []
-    for position in _listed_positions(devices):
+    for position in visible_positions(devices):
         if node := registry.find(devices[position].targets[0]):
             gpus += registry.members(node.key)
     return tuple(gpus)
@@ -162,7 +176,7 @@ def override_value(gpu: str) -> str | None:
     return override_version(gpu) if kfd.obeys_override() else None
 
 
-def _replace_auto(entries: list[str], detected_gpus: list[DetectedGpu]) -> list[str]:
+def _replace_auto(entries: list[str], detected_gpus: tuple[Gpu, ...]) -> list[str]:
     position = entries.index("auto")
     found = [gpu.target for gpu in detected_gpus]
     return entries[:position] + found + entries[position + 1 :]
@@ -199,6 +213,9 @@ def _devices(sysfs: Path) -> list[Device]:
 
 def _ask_programs() -> list[Device]:
     """Ask ROCm's own programs for the GPUs. This is for Windows and WSL, which have no sysfs."""
+    import shutil  # These are slow to import, and seldom needed.
+    import subprocess
+
     folders = [os.environ.get("PATH", "")]
     for root in (os.environ.get("ROCM_PATH"), os.environ.get("HIP_PATH"), "/opt/rocm"):
         if root:
@@ -215,18 +232,9 @@ def _ask_programs() -> list[Device]:
             )
         except (OSError, subprocess.TimeoutExpired):
             continue
-        if targets := _PRINTED_TARGET.findall(run.stdout):
+        if targets := re.findall(_PRINTED_TARGET, run.stdout):
             return [Device((target,), name) for target in targets]
     return []
-
-
-def _listed_positions(devices: list[Device]) -> list[int]:
-    """Return the indexes of the GPUs that the runtime lists, in its order."""
-    if all(device.hardware for device in devices):
-        return visible_positions(devices)
-    # The *_VISIBLE_DEVICES variables use the driver's numbering. ROCm's programs have applied
-    # them already, and a forced list does not follow that numbering.
-    return list(range(len(devices)))
 
 
 def _notices(device: Device) -> tuple[Notice, ...]:

@@ -11,8 +11,6 @@ A pattern matches the end of a path, from the start of any folder's name:
 import re
 from functools import cached_property
 
-from kpack.errors import KpackError
-
 _TARGET = (
     r"(?<![A-Za-z0-9])"
     r"(?P<key>gfx\d+(?:-\d+)?-generic|gfx\d[0-9a-fx]*(?:-strict)?)"
@@ -56,28 +54,33 @@ class Glob:
         return self._regex.match(f"/{path}")
 
 
-def refuse_bad_glob(text: str) -> None:
-    """Raise if a user's pattern is malformed, or could match no path."""
+def glob_mistake(text: str, needs_target: bool) -> str | None:
+    """Say why a user's pattern is malformed, or could match no path. None if it is sound."""
     if "\\" in text:
-        raise KpackError("write / between folders; a pattern is not a regular expression")
+        return "write / between folders; a pattern is not a regular expression"
     names = text.split("/")
     if text.endswith("/"):
-        raise KpackError(f"it names a folder; for the files in it, write '{text}**'")
+        return f"it names a folder; for the files in it, write '{text}**'"
     if {"", ".", ".."}.intersection(names):
-        raise KpackError("write it from a folder's name on, with no leading /, no . and no ..")
+        return "write it from a folder's name on, with no leading /, no . and no .."
     for name in names:
         if "**" in name and name != "**":
-            raise KpackError("** stands for whole folders, so it needs a / on each side")
+            return "** stands for whole folders, so it needs a / on each side"
         if stray := re.search(r"[{}\[\]?()|^$<>]", _BRACES.sub("", name)):
-            raise KpackError(f"'{stray[0]}' has no meaning here; use *, **, {{a,b}} and {{target}}")
+            return f"'{stray[0]}' has no meaning here; use *, **, {{a,b}} and {{target}}"
     braces = _BRACES.findall(text)
     if len(braces) > _MOST_BRACES:
-        raise KpackError(f"it has more than {_MOST_BRACES} pairs of braces")
+        return f"it has more than {_MOST_BRACES} pairs of braces"
     for inside in braces:
         if "*" in inside:
-            raise KpackError("a * cannot stand between braces")
+            return "a * cannot stand between braces"
         if inside != "target" and "," not in inside:
-            raise KpackError(f"unknown placeholder {{{inside}}}; the GPU's name is {{target}}")
+            return f"unknown placeholder {{{inside}}}; the GPU's name is {{target}}"
+    if braces.count("target") > 1:
+        return "it has {target} twice; write * for one of them"
+    if needs_target and "target" not in braces:
+        return "it needs {target}, where the path spells the GPU's name"
+    return None
 
 
 def _translate(text: str) -> str:

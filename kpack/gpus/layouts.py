@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
-from kpack.errors import KpackError
-from kpack.gpus.globs import Glob, refuse_bad_glob
-from kpack.gpus.toml_file import TomlFile, read_table
+from kpack.gpus.globs import Glob, glob_mistake
+from kpack.gpus.toml_file import Toml, read_table
 
 # Registry files that are older than these built-in rules may have their own, which win.
 _REPLACEABLE = ("composablekernel",)
@@ -20,13 +20,14 @@ class BorrowedFiles(NamedTuple):
     gpus: tuple[str, ...]
 
 
-class ReaderRule(NamedTuple):
+class ReaderRule:
     """How the library that reads a database finds it. `databases.toml` explains the fields."""
 
-    name: str
-    asks_for_own_path: bool
-    variables: Mapping[str, Sequence[str]]
-    shared: Sequence[Glob]
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        self.name: str = fields["name"]
+        self.asks_for_own_path: bool = fields.get("asks-for-own-path", False)
+        self.variables: Mapping[str, Sequence[str]] = fields.get("variables", {})
+        self.shared = [Glob(text) for text in fields.get("shared", ())]
 
     def is_reader(self, path: str) -> bool:
         """Whether this file is a build of the library. auditwheel adds a hash to the name."""
@@ -51,26 +52,39 @@ class DatabaseLayout:
             `library` folder.
     """
 
-    def __init__(self, is_tensile: bool = False) -> None:
-        self.files: list[Glob] = []
-        self.shared: list[Glob] = []
-        self.optional: list[Glob] = []
-        self.fixed: dict[Glob, str] = {}
-        self.folders: list[Glob] = []
-        self.borrowed: list[BorrowedFiles] = []
-        self.reader: ReaderRule | None = None
-        self.is_tensile = is_tensile
+    def __init__(self, fields: Mapping[str, Any]) -> None:
+        """`fields` are those of a table in `databases.toml`."""
+        tensile = fields.get("tensile-folders", ())
+        in_tensile = product(tensile, read_table("databases")["tensile-files"])
+        self.files = [Glob(text) for text in (*map("/".join, in_tensile), *fields.get("files", ()))]
+        self.shared = [Glob(text) for text in fields.get("shared", ())]
+        self.optional = [Glob(text) for text in fields.get("optional", ())]
+        self.fixed = {Glob(text): key for text, key in fields.get("fixed", {}).items()}
+        self.folders = [Glob(f"{folder}/**") for folder in (*tensile, *fields.get("folders", ()))]
+        self.borrowed = [
+            BorrowedFiles(Glob(rule["files"]), rule["key"], tuple(rule["gpus"]))
+            for rule in fields.get("borrowed", ())
+        ]
+        self.reader = ReaderRule(fields["reader"]) if "reader" in fields else None
+        self.is_tensile = bool(tensile)
 
     def key_of(self, path: str) -> str | None:
         """Return the GPU or group that the file belongs to, as `path` spells it."""
         for glob, key in self.fixed.items():
             if glob.match(path):
-                return key
+                return str(key)
         for glob in self.files:
             match = glob.match(path)
             if match and not any(shared.match(path) for shared in self.shared):
                 return match["key"]
         return None
+
+    def fills(self, folder: str) -> bool:
+        """Whether `folder` holds nothing but this database."""
+        return any(glob.match(f"{folder}/") for glob in self.folders)
+
+    def tensile_folder(self, path: str) -> str | None:
+        return path.rpartition("/library/")[0] + "/library" if self.is_tensile else None
 
     def borrowers(self, path: str, key: str) -> tuple[str, ...]:
         """Return the GPUs that read the file at `path`, besides those of its `key`."""
@@ -81,66 +95,22 @@ class DatabaseLayout:
         return gpus
 
 
-def load_layouts(files: Iterable[TomlFile]) -> dict[str, DatabaseLayout]:
-    """Return each library's layout by name: the built-in ones, then those in registry `files`."""
-    table = read_table("databases")
-    layouts = {}
-    for name, fields in table["databases"].items():
-        layouts[name] = _built_in_layout(fields, table["tensile-files"])
-    for file in files:
-        for name, fields in file.entries("databases"):
-            path = ("databases", name)
-            if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", name):
-                raise file.mistake(path, f"'{name}' is not a plain name")
-            if name.lower() in layouts and name.lower() not in _REPLACEABLE:
-                raise file.mistake(path, f"duplicate: the database '{name}' is already registered")
-            layouts[name.lower()] = _users_layout(file, path, fields)
+def load_layouts(entries: Iterable[Toml]) -> dict[str, DatabaseLayout]:
+    """Return each library's layout by name: the built-in ones, then a user's `entries`."""
+    built_in = read_table("databases")["databases"]
+    layouts = {name: DatabaseLayout(fields) for name, fields in built_in.items()}
+    for entry in entries:
+        name = entry.name.lower()
+        if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]*", entry.name):
+            raise entry.mistake(f"'{entry.name}' is not a plain name")
+        if name in layouts and name not in _REPLACEABLE:
+            raise entry.mistake(f"duplicate: the database '{entry.name}' is already registered")
+        entry.only(("files", "shared"))
+        if not entry["files"].value:
+            raise entry.mistake('it needs its files, as in files = ["mylib/kernels/{target}/**"]')
+        for field in entry.entries():
+            for text in field.strings():
+                if problem := glob_mistake(text, needs_target=field.name == "files"):
+                    raise field.mistake(f"'{text}': {problem}")
+        layouts[name] = DatabaseLayout({field.name: field.strings() for field in entry.entries()})
     return layouts
-
-
-def _built_in_layout(fields: dict[str, Any], tensile_files: list[str]) -> DatabaseLayout:
-    layout = DatabaseLayout(is_tensile="tensile-folders" in fields)
-    for folder in fields.get("tensile-folders", ()):
-        layout.files += [Glob(f"{folder}/{text}") for text in tensile_files]
-    for folder in (*fields.get("tensile-folders", ()), *fields.get("folders", ())):
-        layout.folders.append(Glob(f"{folder}/**"))
-    layout.files += map(Glob, fields.get("files", ()))
-    layout.shared += map(Glob, fields.get("shared", ()))
-    layout.optional += map(Glob, fields.get("optional", ()))
-    for text, key in fields.get("fixed", {}).items():
-        layout.fixed[Glob(text)] = key
-    for rule in fields.get("borrowed", ()):
-        layout.borrowed.append(BorrowedFiles(Glob(rule["files"]), rule["key"], tuple(rule["gpus"])))
-    if reader := fields.get("reader"):
-        layout.reader = ReaderRule(
-            reader["name"],
-            reader.get("asks-for-own-path", False),
-            reader.get("variables", {}),
-            [Glob(text) for text in reader.get("shared", ())],
-        )
-    return layout
-
-
-def _users_layout(file: TomlFile, path: tuple[str, ...], fields: dict[str, Any]) -> DatabaseLayout:
-    file.only(path, fields, ("files", "shared"))
-    if not fields.get("files"):
-        raise file.mistake(path, 'it needs its files, as in files = ["mylib/kernels/{target}/**"]')
-    layout = DatabaseLayout()
-    for name, globs in (("files", layout.files), ("shared", layout.shared)):
-        for text in file.strings((*path, name), fields.get(name, [])):
-            try:
-                refuse_bad_glob(text)
-                _refuse_wrong_count_of_targets(text, required=name == "files")
-            except KpackError as error:
-                problem = f"'{text}': {error.lines[0]}"
-                raise file.mistake((*path, name), problem) from None
-            globs.append(Glob(text))
-    return layout
-
-
-def _refuse_wrong_count_of_targets(text: str, required: bool) -> None:
-    count = text.count("{target}")
-    if count > 1:
-        raise KpackError("it has {target} twice; write * for one of them")
-    if required and count == 0:
-        raise KpackError("it needs {target}, where the path spells the GPU's name")

@@ -1,9 +1,8 @@
 """The target registry: GPUs, their groups, generic targets and ROCm components."""
 
 from collections.abc import Collection, Container, Iterable, Mapping
-from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kpack.errors import KpackError
 from kpack.gpus.layouts import DatabaseLayout
@@ -13,8 +12,7 @@ from kpack.gpus.target_id import SPIRV, TargetId, modes
 Level = Literal["family", "sub-family", "target", "generic"]
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """A GPU, a group of GPUs, or a generic target.
 
     Attributes:
@@ -61,33 +59,30 @@ class Registry:
         components: For each ROCm component, its named lists of the targets that it builds for.
         layouts: For each library, where it keeps its per-GPU files.
         products: The names under which GPUs are sold.
+        suffixes: What build scripts append to a key, as in gfx94X-dcgpu.
     """
 
-    def __init__(
-        self,
-        nodes: Iterable[Node],
-        components: Mapping[str, Mapping[str, tuple[str, ...]]] | None = None,
-        suffixes: Iterable[str] = (),
-        layouts: Mapping[str, DatabaseLayout] | None = None,
-        products: Products | None = None,
-    ) -> None:
-        """`suffixes` are what build scripts append to a key, as in gfx94X-dcgpu."""
+    def __init__(self, nodes: Iterable[Node]) -> None:
         self.nodes = {node.key: node for node in nodes}
         self.gpus = tuple(key for key, node in self.nodes.items() if node.level == "target")
-        self.components = components or {}
-        self.layouts = layouts or {}
-        self.products = products or Products({}, {})
-        self._suffixes = ("", *map(spelling, suffixes))
-        self._spellings = {}
+        self.components: dict[str, dict[str, tuple[str, ...]]] = {}
+        self.layouts: dict[str, DatabaseLayout] = {}
+        self.products = Products({}, {})
+        self.suffixes: list[str] = []
+        self._keys = {}
         for node in self.nodes.values():
             for name in (node.key, *node.aliases):
-                self._spellings[spelling(name)] = node
+                self._keys[spelling(name)] = node.key
+        self._members: dict[str, tuple[str, ...]] = {}
+        for gpu in self.gpus:
+            for key in filter(None, (*self.chain(gpu), self.nodes[gpu].generic)):
+                self._members[key] = (*self.members(key), gpu)
 
     def find(self, typed: str) -> Node | None:
         """Look up a key or alias, as a person or a build script writes it."""
-        for suffix in self._suffixes:
-            if node := self._spellings.get(spelling(typed).removesuffix(suffix)):
-                return node
+        for suffix in ("", *self.suffixes):
+            if key := self._keys.get(spelling(typed).removesuffix(spelling(suffix))):
+                return self.nodes[key]
         return None
 
     def compiles_for(self, processor: str) -> bool:
@@ -109,11 +104,7 @@ class Registry:
 
     def members(self, key: str) -> tuple[str, ...]:
         """Return a group's GPUs, the GPUs that a generic target runs on, or the GPU itself."""
-        members = []
-        for gpu in self.gpus:
-            if key in self.chain(gpu) or key == self.nodes[gpu].generic:
-                members.append(gpu)
-        return tuple(members)
+        return self._members.get(key, ())
 
     def generic_of(self, key: str) -> str | None:
         """Return the generic target that runs on every member of `key`, if there is one."""
@@ -142,12 +133,8 @@ class Registry:
         if self.nodes[key].level != "generic":
             return key
         gpus = self.members(key)
-        if not gpus:
-            return None
-        for group in self.chain(gpus[0])[1:]:
-            if all(group in self.chain(gpu) for gpu in gpus):
-                return group
-        return None
+        groups = self.chain(gpus[0])[1:] if gpus else ()
+        return next((group for group in groups if set(gpus) <= set(self.members(group))), None)
 
     def ordered(self, keys: Container[str]) -> tuple[str, ...]:
         """Return `keys` in the registry's order, without the unknown ones."""

@@ -2,16 +2,14 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import replace
 from os import PathLike
-from typing import Any, NamedTuple
 
 from kpack.errors import KpackError
 from kpack.gpus.layouts import load_layouts
 from kpack.gpus.products import Products, model
 from kpack.gpus.registry import Level, Node, Registry, spelling
 from kpack.gpus.target_id import SPIRV, override_version, parse_target_id
-from kpack.gpus.toml_file import TomlFile, read_table, read_toml
+from kpack.gpus.toml_file import Toml, read_table, read_toml
 from kpack.results import StrPath
 
 VALID_KEY = re.compile(r"[a-z][a-z0-9]*(?:[_-][a-z0-9]+)*")
@@ -19,24 +17,16 @@ RESERVED = ("all", "auto", SPIRV)
 
 RegistryFiles = StrPath | Iterable[StrPath] | None
 
-
-class _NodeTable(NamedTuple):
-    """The schema of a TOML table: its nodes' level, parent field and optional fields."""
-
-    level: Level
-    parent_field: str | None
-    fields: tuple[str, ...]
-
-
 _FEATURES = ("features", "disputed-features")
 _GPU_FIELDS = ("aliases", "generic", "packaged-as", "runtime-tries-generic", *_FEATURES)
-# Each table refers only to those above it, so a file may list its tables in any order.
-_NODE_TABLES = {
-    "families": _NodeTable("family", None, ("aliases",)),
-    "sub-families": _NodeTable("sub-family", "family", ("aliases",)),
-    "generics": _NodeTable("generic", None, ("aliases", *_FEATURES)),
-    "targets": _NodeTable("target", "sub-family", _GPU_FIELDS),
+# The level and the fields of each table's nodes. A table refers only to those above it here.
+_NODE_TABLES: dict[str, tuple[Level, tuple[str, ...]]] = {
+    "families": ("family", ("aliases",)),
+    "sub-families": ("sub-family", ("family", "aliases")),
+    "generics": ("generic", ("aliases", *_FEATURES)),
+    "targets": ("target", ("sub-family", *_GPU_FIELDS)),
 }
+_PARENTS = {"sub-family": "family", "target": "sub-family"}
 _GPU_TABLES = ("runs-code-of", "usual-overrides", "built-in-gpus")
 _USERS_TABLES = (*_NODE_TABLES, *_GPU_TABLES, "components", "databases", "products", "key-suffixes")
 
@@ -45,186 +35,148 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
     """Load the built-in registry, with the additions in the file or files at `paths`."""
     if isinstance(paths, str | PathLike):
         paths = [paths]
-    built_in = TomlFile("the built-in registry", read_table("registry"))
-    files = [built_in]
+    files = [Toml(read_table("registry"), "the built-in registry")]
     for path in paths or ():
-        file = read_toml(path)
-        file.only((), file.tables, _USERS_TABLES)
-        files.append(file)
+        files.append(read_toml(path))
+        files[-1].only(_USERS_TABLES)
 
-    suffixes: list[str] = []
+    def entries(table: str) -> list[Toml]:
+        return [entry for file in files for entry in file[table].entries()]
+
+    nodes: dict[str, Node] = {}  # by the spelling of each key and alias
+    for table, (level, fields) in _NODE_TABLES.items():
+        for entry in entries(table):
+            entry.only(fields)
+            _add_node(entry, level, nodes)
+    registry = Registry(sorted(nodes.values(), key=lambda node: node.level == "generic"))
     for file in files:
-        suffixes += file.names(("key-suffixes",), file.tables.get("key-suffixes", []))
-    known = Registry(_nodes(files))
-    for file in files:
-        known = Registry(_with_gpu_tables(file, known))
-    nodes = known.nodes.values()
-    products = Products(_product_keys(files, known), built_in.tables["ambiguous-products"])
-    return Registry(nodes, _components(files, known), suffixes, load_layouts(files), products)
+        _add_gpu_tables(file, registry)
+    for entry in entries("components"):
+        _add_component(entry, registry)
+    ambiguous = read_table("registry")["ambiguous-products"]
+    registry.products = Products(_product_keys(entries("products"), registry), ambiguous)
+    registry.layouts = load_layouts(entries("databases"))
+    registry.suffixes += [suffix for file in files for suffix in file["key-suffixes"].names()]
+    return registry
 
 
-def _nodes(files: list[TomlFile]) -> list[Node]:
-    """Read all nodes: the groups, then the GPUs, then the generic targets."""
-    nodes: list[Node] = []
-    owners: dict[str, str] = {}
-    for table in _NODE_TABLES:
-        above = Registry(nodes)
-        for file in files:
-            for name, fields in file.entries(table):
-                node = _node(file, table, name, fields, above)
-                _claim_names(file, (table, name), node, owners)
-                nodes.append(node)
-    return sorted(nodes, key=lambda node: node.level == "generic")
-
-
-def _node(file: TomlFile, table: str, name: str, fields: dict[str, Any], above: Registry) -> Node:
-    level, parent_field, optional = _NODE_TABLES[table]
-    file.only((table, name), fields, filter(None, (parent_field, *optional)))
-
+def _add_node(entry: Toml, level: Level, nodes: dict[str, Node]) -> None:
     def reference(field: str) -> str:
         """Return the key that `field` refers to. The field's name is the level it must have."""
-        value = fields.get(field)
+        value = entry[field].value
         if not isinstance(value, str):
-            raise file.mistake((table, name), f'it needs its {field}, as in {field} = "NAME"')
-        node = above.find(value.strip())
+            raise entry.mistake(f'it needs its {field}, as in {field} = "NAME"')
+        node = nodes.get(spelling(value.strip()))
         if node is None or node.level != field:
-            keys = ", ".join(key for key, other in above.nodes.items() if other.level == field)
-            raise file.mistake((table, name, field), f"no {field} '{value}'; known: {keys}")
+            keys = dict.fromkeys(other.key for other in nodes.values() if other.level == field)
+            raise entry[field].mistake(f"no {field} '{value}'; known: {', '.join(keys)}")
         return node.key
 
-    def plain_names(field: str) -> tuple[str, ...]:
-        names = file.names((table, name, field), fields.get(field, []))
-        for text in names:
-            if not VALID_KEY.fullmatch(text):
-                raise file.mistake((table, name, field), f"'{text}' is not a plain name")
-        return names
-
-    packaged_as = fields.get("packaged-as", name.lower())
-    if "packaged-as" in fields and not VALID_KEY.fullmatch(str(packaged_as)):
-        raise file.mistake((table, name, "packaged-as"), "it must be a name such as gfx1250")
-    tries_generic = fields.get("runtime-tries-generic", True)
-    if not isinstance(tries_generic, bool):
-        path = (table, name, "runtime-tries-generic")
-        raise file.mistake(path, "it must be true or false, without quotes")
-    return Node(
-        key=name.lower(),
+    packaged_as, tries_generic = entry["packaged-as"], entry["runtime-tries-generic"]
+    if packaged_as.value is not None and not VALID_KEY.fullmatch(str(packaged_as.value)):
+        raise packaged_as.mistake("it must be a name such as gfx1250")
+    if not isinstance(tries_generic.value, bool | None):
+        raise tries_generic.mistake("it must be true or false, without quotes")
+    node = Node(
+        key=entry.name.lower(),
         level=level,
-        parent=reference(parent_field) if parent_field else None,
-        aliases=plain_names("aliases"),
-        generic=reference("generic") if "generic" in fields else None,
-        features=tuple(sorted(plain_names("features"))),
-        disputed_features=plain_names("disputed-features"),
-        packaged_as=str(packaged_as),
-        runtime_tries_generic=tries_generic,
+        parent=reference(_PARENTS[level]) if level in _PARENTS else None,
+        aliases=_plain_names(entry["aliases"]),
+        generic=None if entry["generic"].value is None else reference("generic"),
+        features=tuple(sorted(_plain_names(entry["features"]))),
+        disputed_features=_plain_names(entry["disputed-features"]),
+        packaged_as=str(packaged_as.value or entry.name.lower()),
+        runtime_tries_generic=tries_generic.value is not False,
     )
-
-
-def _claim_names(file: TomlFile, path: tuple[str, ...], node: Node, owners: dict[str, str]) -> None:
-    """Add `node`'s key and aliases to `owners` (spelling to key). Raises if one is taken."""
     for name in (node.key, *node.aliases):
         if not VALID_KEY.fullmatch(name) or name in RESERVED:
-            raise file.mistake(path, f"'{name}' cannot be a key: use a name such as gfx1172")
-        if owner := owners.get(spelling(name)):
-            problem = f"duplicate: '{name}' is already registered"
-            if owner != name:
-                problem += f", as a name of {owner}"
-            raise file.mistake(path, problem)
-        owners[spelling(name)] = node.key
+            raise entry.mistake(f"'{name}' cannot be a key: use a name such as gfx1172")
+        if owner := nodes.get(spelling(name)):
+            whose = "" if owner.key == name else f", as a name of {owner.key}"
+            raise entry.mistake(f"duplicate: '{name}' is already registered{whose}")
+        nodes[spelling(name)] = node
 
 
-def _with_gpu_tables(file: TomlFile, known: Registry) -> Iterable[Node]:
-    """Return the nodes of `known`, with what `file` says in `_GPU_TABLES`."""
+def _plain_names(field: Toml) -> tuple[str, ...]:
+    for text in field.names():
+        if not VALID_KEY.fullmatch(text):
+            raise field.mistake(f"'{text}' is not a plain name")
+    return field.names()
 
-    def gpus(path: tuple[str, ...], value: object) -> list[str]:
-        keys = []
-        for name in file.names(path, value):
-            node = known.find(name)
-            if node is None or node.level != "target":
-                raise file.mistake(path, f"'{name}' is not a registered GPU, such as gfx1030")
-            keys.append(node.key)
-        return keys
 
-    nodes = dict(known.nodes)
-    for gpu in gpus(("built-in-gpus",), file.tables.get("built-in-gpus", [])):
-        nodes[gpu] = replace(nodes[gpu], built_in=True)
+def _add_gpu_tables(file: Toml, registry: Registry) -> None:
+    """Add to the registry's GPUs what `file` says in `_GPU_TABLES`."""
 
-    for name, value in file.table("runs-code-of").items():
-        path = ("runs-code-of", name)
-        (gpu,) = gpus(path, [name])
-        others = dict.fromkeys((*nodes[gpu].runs_code_of, *gpus(path, value)))
+    def gpu_named(name: str, place: Toml) -> str:
+        node = registry.find(name)
+        if node is None or node.level != "target":
+            raise place.mistake(f"'{name}' is not a registered GPU, such as gfx1030")
+        return node.key
+
+    def gpus_in(entry: Toml) -> list[str]:
+        return [gpu_named(name, entry) for name in entry.names()]
+
+    nodes = registry.nodes
+    for gpu in gpus_in(file["built-in-gpus"]):
+        nodes[gpu] = nodes[gpu]._replace(built_in=True)
+
+    for entry in file["runs-code-of"].entries():
+        gpu = gpu_named(entry.name, entry)
+        others = dict.fromkeys((*nodes[gpu].runs_code_of, *gpus_in(entry)))
         others.pop(gpu, None)
-        nodes[gpu] = replace(nodes[gpu], runs_code_of=tuple(others))
+        nodes[gpu] = nodes[gpu]._replace(runs_code_of=tuple(others))
 
-    gpu_of_version = {override_version(gpu): gpu for gpu in known.gpus}
-    for version, value in file.table("usual-overrides").items():
-        path = ("usual-overrides", version)
-        override = gpu_of_version.get(version)
+    gpu_of_version = {override_version(gpu): gpu for gpu in registry.gpus}
+    for entry in file["usual-overrides"].entries():
+        override = gpu_of_version.get(entry.name)
         if override is None:
-            raise file.mistake(path, 'it must be a GPU\'s version in quotes, such as "10.3.0"')
-        for gpu in gpus(path, value):
+            raise entry.mistake('it must be a GPU\'s version in quotes, such as "10.3.0"')
+        for gpu in gpus_in(entry):
             if (earlier := nodes[gpu].usual_override) not in (None, override):
-                raise file.mistake(path, f"duplicate: {gpu}'s usual override is {earlier}'s")
+                raise entry.mistake(f"duplicate: {gpu}'s usual override is {earlier}'s")
             if gpu != override:
-                nodes[gpu] = replace(nodes[gpu], usual_override=override)
-    return nodes.values()
+                nodes[gpu] = nodes[gpu]._replace(usual_override=override)
 
 
-def _product_keys(files: list[TomlFile], known: Registry) -> dict[str, str]:
+def _product_keys(entries: list[Toml], registry: Registry) -> dict[str, str]:
     """Map each product name to its key."""
     keys = {}
     keys_by_model: dict[str, str] = {}
-    for file in files:
-        for key, value in file.table("products").items():
-            path = ("products", key)
-            node = known.find(key)
-            if node is None:
-                raise file.mistake(path, f"'{key}' is not a registered target or group")
-            for name in file.strings(path, value):
-                if not model(name) or not re.fullmatch(r"[\w .+-]+", name):
-                    raise file.mistake(path, f"'{name}' is not a name such as RX 7900 XTX")
-                owner = keys_by_model.setdefault(model(name), node.key)
-                if owner != node.key:
-                    raise file.mistake(path, f"duplicate: '{name}' is already a name of {owner}")
-                keys[name] = node.key
+    for entry in entries:
+        node = registry.find(entry.name)
+        if node is None:
+            raise entry.mistake(f"'{entry.name}' is not a registered target or group")
+        for name in entry.strings():
+            if not model(name) or not re.fullmatch(r"[\w .+-]+", name):
+                raise entry.mistake(f"'{name}' is not a name such as RX 7900 XTX")
+            owner = keys_by_model.setdefault(model(name), node.key)
+            if owner != node.key:
+                raise entry.mistake(f"duplicate: '{name}' is already a name of {owner}")
+            keys[name] = node.key
     return keys
 
 
-def _components(files: list[TomlFile], known: Registry) -> dict[str, dict[str, tuple[str, ...]]]:
-    """Read each component's lists of targets."""
-    components: dict[str, dict[str, tuple[str, ...]]] = {}
-    for file in files:
-        for name, fields in file.entries("components"):
-            # Naming a component again adds to its lists.
-            lists = components.setdefault(name.lower(), {})
-            for list_name, value in fields.items():
-                path = ("components", name, list_name)
-                targets = list(lists.get(list_name, ()))
-                for text in file.names(path, value):
-                    targets.append(_component_target(file, path, text, known))
-                lists[list_name] = tuple(dict.fromkeys(targets))
-            _refuse_unsupported(file, name, lists)
-    return components
+def _add_component(entry: Toml, registry: Registry) -> None:
+    """Read a component's lists of targets. Naming a component again adds to its lists."""
+    lists = registry.components.setdefault(entry.name.lower(), {})
+    for listed in entry.entries():
+        targets = [_component_target(text, listed, registry) for text in listed.names()]
+        lists[listed.name] = tuple(dict.fromkeys([*lists.get(listed.name, ()), *targets]))
+    if "supported" not in lists:
+        raise entry.mistake("it needs a list named 'supported'")
+    for name, own in lists.items():
+        if unsupported := [target for target in own if target not in lists["supported"]]:
+            raise entry[name].mistake(f"'{unsupported[0]}' is not in the list 'supported'")
 
 
-def _component_target(file: TomlFile, path: tuple[str, ...], text: str, known: Registry) -> str:
+def _component_target(text: str, place: Toml, registry: Registry) -> str:
     try:
         target = parse_target_id(text)
     except KpackError as error:
-        raise file.mistake(path, error.lines[0]) from None
-    node = known.nodes.get(target.processor)
+        raise place.mistake(error.lines[0]) from None
+    node = registry.nodes.get(target.processor)
     if node is None or node.is_group:
-        raise file.mistake(path, f"'{text}' is not a registered target")
+        raise place.mistake(f"'{text}' is not a registered target")
     if not set(target.features).issubset(node.features + node.disputed_features):
-        raise file.mistake(path, f"'{text}' sets a feature that {node.key} lacks")
+        raise place.mistake(f"'{text}' sets a feature that {node.key} lacks")
     return str(target)
-
-
-def _refuse_unsupported(file: TomlFile, name: str, lists: dict[str, tuple[str, ...]]) -> None:
-    """Raise unless the component's list `supported` includes all of its other lists."""
-    if "supported" not in lists:
-        raise file.mistake(("components", name), "it needs a list named 'supported'")
-    for list_name, targets in lists.items():
-        for target in targets:
-            if target not in lists["supported"]:
-                path = ("components", name, list_name)
-                raise file.mistake(path, f"'{target}' is not in the list 'supported'")

@@ -9,11 +9,13 @@ from collections.abc import Sequence
 
 from kpack.gpus.kfd import Device
 
-_C_NUMBER = re.compile(r"([+-]?)(?:0X([0-9A-F]+)|(0[0-7]*)|([1-9][0-9]{0,17}))")
-
 
 def visible_positions(devices: Sequence[Device]) -> list[int]:
     """Return the indexes in `devices` of the GPUs that the runtime lists, in its order."""
+    if not all(device.hardware for device in devices):
+        # The variables use the driver's numbering. ROCm's programs have applied them already, and
+        # a forced list does not follow that numbering.
+        return list(range(len(devices)))
     positions = [position for position, device in enumerate(devices) if device.can_be_opened]
     # The numbers in HIP's variable count only the GPUs that ROCR_VISIBLE_DEVICES has left.
     hip = "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
@@ -54,19 +56,11 @@ def _rocr_selection(text: str, uuids: Sequence[str]) -> list[int]:
             is_start = (
                 len(word) > len("GPU-") and uuid != "GPU-XX" and uuid.upper().startswith(word)
             )
-            if is_start or _c_number(word) == number:
+            # It reads a number as C writes it: in hexadecimal, octal or decimal.
+            sign = r"\+?" if number else "[+-]?"
+            if is_start or re.fullmatch(f"{sign}(0X0*{number:X}|0+{number:o}|{number})", word):
                 fitting.append(number)
         if len(fitting) != 1 or fitting[0] in selected:
             break
         selected += fitting
     return selected
-
-
-def _c_number(word: str) -> int | None:
-    """Read a number as C writes it: in hexadecimal, octal or decimal."""
-    match = _C_NUMBER.fullmatch(word)
-    if match is None:
-        return None
-    sign, hexadecimal, octal, decimal = match.groups()
-    base = 16 if hexadecimal else 8 if octal else 10
-    return int(sign + (hexadecimal or octal or decimal), base)

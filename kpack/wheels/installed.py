@@ -87,11 +87,6 @@ class Package:
         return str(self.site), os.path.join(self.prefix, "")
 
 
-def active_prefix() -> str:
-    """Return the folder of the activated environment, or else of the running Python."""
-    return os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX") or sys.prefix
-
-
 def real_prefix(environment: StrPath) -> Path:
     """Return the environment's folder, with symlinks resolved. Raises on an empty path."""
     # Unlike Path.resolve, realpath does not raise on a loop of symbolic links.

@@ -36,7 +36,7 @@ def test_a_registry_file_adds_a_gpu_a_group_and_a_component(tmp_path, encoding):
         ("[generics.", "[generic.", "generic: unknown field"),
         ('["xnack"]', '"xnack"', "list of strings"),
         ('["xnack"]', '["xnack+"]', "not a plain name"),
-        ("[families.gfx13]", "[[families]]", "families: write each entry as a table"),
+        ("[families.gfx13]", "[[families]]", "families: write it as a table, \\[families\\]"),
         ("[families.gfx13]", '[families."../x"]', "cannot be a key"),
         ('"gfx90a"]', '"gfx90b"]', "'gfx90b' is not a registered target"),
         ('supported = ["gfx1300:', 'all = ["gfx1300:', "needs a list named 'supported'"),

@@ -1,6 +1,6 @@
 """Find the targets that wheels, folders and binaries have code for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, notice
@@ -11,7 +11,6 @@ from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.data import Data, FileAt
 from kpack.io.session import Resources
 from kpack.loaders import PACK_MAGICS, read_pack
-from kpack.loaders.interface import Pack
 from kpack.loaders.lookup import pack_content, pack_targets
 from kpack.scan.coverage import gpus_with_code
 from kpack.scan.disk import real_folder, scan_tree
@@ -33,11 +32,18 @@ def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId]
     notices, unread = [], []
     for path in paths:
         has_code = False
-        for inventory, packs in _scan(path, registry):
+        for inventory, files in _scan(path, registry):
             if not refusals.has_unknown_keys(inventory):
                 with refusals.collected():
                     refuse_invalid_targets(inventory)
-            targets |= _targets(inventory)
+            keys = {database.key for database in inventory.databases.values()}
+            keys.intersection_update(gpus_with_code(inventory))
+            targets.update(inventory.targets, map(TargetId, keys))
+            packs = {
+                place: read_pack(data, place)
+                for place, data in files.items()
+                if data.head(8).startswith(PACK_MAGICS)
+            }
             packed |= pack_targets(packs, registry)
             if split := list(inventory.split_libraries):
                 unread.append(f"{inventory.name}: the keys of {some_of(split)} are in kernel packs")
@@ -48,30 +54,27 @@ def built_targets(paths: list[Path], registry: Registry) -> tuple[list[TargetId]
     if not packed:
         notices += [notice("not-checked", f"{text}; give its device wheels too") for text in unread]
     order = [*registry.nodes, SPIRV]
-    return sorted(
-        targets | packed, key=lambda target: (order.index(target.processor), target)
-    ), notices
+    in_order = sorted(targets | packed, key=lambda target: (order.index(target.processor), target))
+    return in_order, notices
 
 
-def _scan(path: Path, registry: Registry) -> Iterator[tuple[Inventory[object], dict[str, Pack]]]:
-    """Scan `path` and, if it is a folder, each wheel below it. Each comes with its packs."""
+def _scan(path: Path, registry: Registry) -> Iterator[tuple[Inventory[object], dict[str, Data]]]:
+    """Scan `path` and, if it is a folder, each wheel below it. Each comes with its .kpack files."""
     if path.suffix == ".whl" or is_unpacked_wheel(path):
         with Resources().session() as session:
             wheel = open_wheel(path, session.scratch)
             members = (member for member in wheel.payload if member.name.endswith(SUFFIX))
             contents = {member.place: pack_content(member, session.scratch) for member in members}
-            yield scan_wheel(wheel, registry, session), _packs(contents)
+            yield scan_wheel(wheel, registry, session), contents
     elif path.is_dir():
         disk = scan_tree(real_folder(path), registry)
-        inventories = disk.inventories
-        if problems := [
-            f"{found.name}: {line}" for found in inventories for line in found.problems
-        ]:
+        problems = [f"{part.name}: {line}" for part in disk.inventories for line in part.problems]
+        if problems:
             raise KpackError(*problems)
-        for inventory in inventories:
+        for inventory in disk.inventories:
             names = (name for name in inventory.files if name.endswith(SUFFIX))
             files = filter(Path.is_file, map(Path, map(inventory.location, names)))
-            yield inventory, _packs({str(file): FileAt(file) for file in files})
+            yield inventory, {str(file): FileAt(file) for file in files}
         assert disk.listing is not None
         for name in (*disk.listing.files, *disk.listing.links):
             if name.endswith(".whl"):
@@ -80,15 +83,3 @@ def _scan(path: Path, registry: Registry) -> Iterator[tuple[Inventory[object], d
         yield scan_file(path, registry), {}
     else:
         raise KpackError(f"{path} is not a wheel, a folder or a binary")
-
-
-def _packs(contents: Mapping[str, Data]) -> dict[str, Pack]:
-    """Read the packs among files that are named like packs."""
-    packs = {name: data for name, data in contents.items() if data.head(8).startswith(PACK_MAGICS)}
-    return {place: read_pack(data, place) for place, data in packs.items()}
-
-
-def _targets(inventory: Inventory[object]) -> set[TargetId]:
-    targets = set(inventory.targets)
-    keys = {database.key for database in inventory.databases.values()}
-    return targets.union(map(TargetId, keys.intersection(gpus_with_code(inventory))))

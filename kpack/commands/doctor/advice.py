@@ -10,7 +10,7 @@ from urllib.parse import unquote
 
 from kpack.commands.doctor import shell
 from kpack.commands.doctor.projects import Project, find_project, installer_of, is_current
-from kpack.commands.doctor.pythons import interpreter_of, is_active
+from kpack.commands.doctor.pythons import active_prefix, interpreter_of
 from kpack.commands.doctor.shell import UNSAFE
 from kpack.errors import KpackError
 from kpack.formats.manifest import FLAT, Manifest
@@ -192,7 +192,7 @@ class Advice:
         pip, python, prefix = "pip", "", self.host.prefix
         if self._project and self._project.tool == "poetry":
             pip = "poetry run pip"
-        elif not is_active(prefix) and (interpreter := interpreter_of(prefix)):
+        elif prefix != active_prefix() and (interpreter := interpreter_of(prefix)):
             # A plain command would change another environment.
             path = shell.path(interpreter.as_posix())
             python = f"--python {path}"

@@ -5,9 +5,8 @@ Such a tool undoes whatever is installed behind its back, so `doctor` has to giv
 
 import os
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -33,27 +32,28 @@ class Mention(NamedTuple):
     extras: frozenset[str]
 
 
-@dataclass(frozen=True)
 class Project:
-    """What a project's `pyproject.toml` and lock file say about one package.
+    """What a project's `pyproject.toml` and lock file say about the package `name`.
 
     Attributes:
         tool: `uv`, `poetry` or `pdm`.
         folder: None if the package was installed for a project that cannot be found.
-        indexes: The addresses of the package indexes that the project names.
-        has_main_index: Whether one of them has replaced Poetry's default.
         locked_from: The index that each locked package comes from, where the lock file says.
+        has_main_index: Whether an index that the project names has replaced Poetry's default.
     """
 
-    tool: str
-    folder: Path | None = None
-    mentions: tuple[Mention, ...] = ()
-    indexes: tuple[str, ...] = ()
-    has_main_index: bool = False
-    locked_from: Mapping[str, str] = field(default_factory=dict)
+    def __init__(self, name: str, tool: str, folder: Path | None = None) -> None:
+        self.tool, self.folder = tool, folder
+        self.locked_from = _locked(_read_toml(folder / f"{tool}.lock")) if folder else {}
+        settings = _read_toml(folder / "pyproject.toml") if folder else None
+        self.mentions = list(_mentions(settings, name))
+        indexes = _at(list, settings, "tool", tool, "index" if tool == "uv" else "source")
+        self._urls = {_at(str, index, "url").rstrip("/") for index in indexes}
+        priorities = {_at(str, index, "priority") for index in indexes}
+        self.has_main_index = not priorities.isdisjoint(("", "primary"))
 
     def names_index(self, url: str) -> bool:
-        return url.rstrip("/") in (index.rstrip("/") for index in self.indexes)
+        return url.rstrip("/") in self._urls
 
 
 def installer_of(package: Package) -> str:
@@ -73,11 +73,11 @@ def find_project(package: Package) -> Project | None:
     for folder in dict.fromkeys([package.prefix.parent, *_current_folders()]):
         for tool in tools:
             if _may_manage(tool, folder, package.prefix, installer):
-                locked = _locked(_read_toml(folder / f"{tool}.lock"))
-                if package.project in locked:
-                    return _read_project(tool, folder, package.project, locked)
+                project = Project(package.project, tool, folder)
+                if package.project in project.locked_from:
+                    return project
     # Unlike uv, these two install only for projects.
-    return Project(installer) if installer in ("poetry", "pdm") else None
+    return Project(package.project, installer) if installer in ("poetry", "pdm") else None
 
 
 def is_current(folder: Path) -> bool:
@@ -97,14 +97,6 @@ def _may_manage(tool: str, folder: Path, prefix: Path, installer: str) -> bool:
         return prefix == real_prefix(folder / (os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"))
     # Poetry and PDM take over any environment that is active.
     return installer == tool or prefix == real_prefix(folder / ".venv")
-
-
-def _read_project(tool: str, folder: Path, name: str, locked: Mapping[str, str]) -> Project:
-    settings = _read_toml(folder / "pyproject.toml")
-    sources = _at(list, settings, "tool", tool, "index" if tool == "uv" else "source")
-    indexes = tuple(_at(str, source, "url") for source in sources)
-    has_main_index = any(_at(str, source, "priority") in ("", "primary") for source in sources)
-    return Project(tool, folder, tuple(_mentions(settings, name)), indexes, has_main_index, locked)
 
 
 def _locked(lock: object) -> dict[str, str]:

@@ -29,10 +29,10 @@ def python_version(prefix: Path) -> str | None:
     return next((match[1] for match in matches if match), None)
 
 
-def is_active(prefix: Path) -> bool:
-    """Whether the shell has activated the environment `prefix`, so that `pip` is its own."""
+def active_prefix() -> Path | None:
+    """Return the environment that the shell has activated, so that `pip` is its own."""
     folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    return bool(folder and real_prefix(folder) == prefix)
+    return real_prefix(folder) if folder else None
 
 
 def interpreter_of(prefix: Path) -> Path | None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -9,8 +10,8 @@ from pathlib import Path
 
 from kpack.commands.doctor.advice import Advice
 from kpack.commands.doctor.pythons import (
+    active_prefix,
     frozen_folder,
-    is_active,
     search_path,
     variable_search_path,
 )
@@ -28,7 +29,7 @@ from kpack.scan.files import list_folder, scan_file
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 from kpack.validate.report import Report
-from kpack.wheels.installed import Package, active_prefix, read_package, real_prefix
+from kpack.wheels.installed import Package, read_package, real_prefix
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import canonical_version
 from kpack.wheels.record import RecordRow
@@ -148,8 +149,8 @@ class Subject:
 
 def usual_environment(registry: Registry) -> Path:
     """Return the active environment. With none, that is kpack's own or else the project's."""
-    prefix, project = real_prefix(active_prefix()), Path(".venv")
-    if is_active(prefix) or not project.is_dir():
+    prefix, project = active_prefix() or real_prefix(sys.prefix), Path(".venv")
+    if active_prefix() or not project.is_dir():
         return prefix
     own = [Subject(package, Report()) for package in scan_environment(prefix, registry).packages]
     return prefix if any(subject.has_gpu_code for subject in own) else project

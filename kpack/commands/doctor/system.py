@@ -12,7 +12,7 @@ from kpack.commands.doctor.machine import Machine
 from kpack.commands.doctor.pythons import python_version
 from kpack.commands.doctor.subjects import Subject
 from kpack.errors import KpackError
-from kpack.gpus.detection import DetectedGpu, find_gpus
+from kpack.gpus.detection import Gpu, find_gpus
 from kpack.gpus.registry import Registry
 from kpack.io.data import FileAt
 from kpack.scan.hip_runtimes import RuntimeSearch
@@ -54,7 +54,7 @@ def describe_system(
     search: RuntimeSearch,
     registry: Registry,
 ) -> System:
-    gpus: list[DetectedGpu] = []
+    gpus: Sequence[Gpu] = ()
     with suppress(KpackError, OSError):  # With --gpus, the machine need not have any.
         gpus = find_gpus(registry)
     runtimes = [*_loaded_runtimes(subjects, search)] or search.of_system(prefix)
