@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from kpack.binary.fatbin import FatBinary
 from kpack.formats import bundle_pack
 from kpack.formats import pack as rocm_pack
-from kpack.formats.marker import Marker, RocmMarker
+from kpack.formats.marker import Marker as Marker
+from kpack.formats.marker import RocmMarker
 from kpack.io.data import Data
 from kpack.loaders.interface import Loader, Pack
 from kpack.loaders.native import NativeLoader
@@ -15,10 +16,6 @@ _NATIVE, _ROCM = NativeLoader(), RocmLoader()
 LOADERS = {loader.name: loader for loader in (_NATIVE, _ROCM)}
 PACK_MAGICS = (bundle_pack.MAGIC, rocm_pack.MAGIC)
 AnyLoader = Loader
-
-
-def loader_of(marker: Marker) -> Loader:
-    return _ROCM if isinstance(marker, RocmMarker) else _NATIVE
 
 
 def loader_of_binary(binary: FatBinary) -> Loader:

@@ -65,12 +65,6 @@ class DiskLookup:
         runtime = self._runtime(name, variables)
         return [runtime.load(wrapper, folder, device) for wrapper in self._binaries[name].wrappers]
 
-    def codes_without_variables(self, name: str, device: TargetId) -> list[Code | None]:
-        return self.codes(name, device, variables=False)
-
-    def codes_without_links(self, name: str, device: TargetId) -> list[Code | None]:
-        return self.codes(name, device, links=False)
-
     def found(self, name: str, device: TargetId) -> list[FoundCode]:
         """Return the code objects that `device` gets from the library `name`, with targets."""
         folder, wrappers = self.real_folder(name), self._binaries[name].wrappers

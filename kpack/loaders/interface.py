@@ -5,7 +5,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple, Protocol
 
 from kpack.binary.fatbin import FatBinary
@@ -13,7 +12,6 @@ from kpack.binary.image import Image
 from kpack.diagnostics.notices import Notice
 from kpack.formats.bundle import Bundle
 from kpack.formats.bundle_pack import BundlePack
-from kpack.formats.marker import Marker, RocmMarker
 from kpack.formats.pack import RocmPack
 from kpack.gpus.registry import Registry
 from kpack.io.data import Data
@@ -56,8 +54,7 @@ class MovedDatabase(NamedTuple):
     readers: Mapping[str, Reader]
 
 
-@dataclass(frozen=True, kw_only=True)
-class SplitRequest:
+class SplitRequest(NamedTuple):
     """One wheel whose device code is to go into packs.
 
     Attributes:
@@ -150,8 +147,7 @@ class PackFile(NamedTuple):
     processor_bytes: int
 
 
-@dataclass(frozen=True, kw_only=True)
-class PackSet:
+class PackSet(NamedTuple):
     """The packs that one host needs or, with `--share`, several.
 
     Attributes:
@@ -179,7 +175,6 @@ class Loader(ABC):
     """
 
     name: ClassVar[str]
-    pack_magic: ClassVar[bytes]
     is_part_of_runtime: ClassVar[bool] = False
     oldest_runtime: ClassVar[str | None] = None
 
@@ -198,8 +193,3 @@ class Loader(ABC):
     ) -> list[Notice]:
         """Warn if a runtime that `binaries` link, or one of `runtimes`, cannot use their packs."""
         return []
-
-    def was_built_for(self, marker: Marker, gpu: str) -> bool:
-        if isinstance(marker, RocmMarker):
-            return True
-        return gpu in marker.dropped_gpus or any(gpu in listing.gpus for listing in marker.packs)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from packaging.requirements import Requirement
 from packaging.tags import parse_tag
@@ -18,10 +18,12 @@ from kpack.gpus.registry import Registry, spelling
 from kpack.release.metadata import extra_name
 from kpack.release.switch import Switch
 from kpack.wheels.install_scope import InstallScope
-from kpack.wheels.installed import Package
 from kpack.wheels.metadata import Headers, holds, without_marker
 from kpack.wheels.names import canonical_version
 from kpack.wheels.reader import Wheel
+
+if TYPE_CHECKING:
+    from kpack.wheels.installed import Package
 
 # AMD's splitter has named its extras both ways.
 DEVICE_EXTRA = re.compile(r"device-.+|gfx.+|all")
@@ -115,7 +117,7 @@ class Extras:
                 return True
         return False
 
-    @property
+    @cached_property
     def projects(self) -> set[str]:
         """The project names of the host's own device wheels."""
         if self.manifest:
@@ -140,17 +142,13 @@ class Extras:
         return tuple(gpu for gpu in registry.gpus if self.needed_by(gpu))
 
 
-@dataclass(frozen=True)
-class WheelSet:
+class WheelSet(NamedTuple):
     """A host, with the device wheels and switch wheels that were given for it."""
 
     host: Wheel
-    devices: tuple[Wheel, ...]
-    switches: tuple[Wheel, ...] = ()
-
-    @cached_property
-    def extras(self) -> Extras:
-        return Extras(self.host.metadata, self.host.manifest)
+    extras: Extras
+    devices: list[Wheel]
+    switches: list[Wheel]
 
     @property
     def all(self) -> tuple[Wheel, ...]:
@@ -203,7 +201,7 @@ def host_of(metadata: Headers, manifest: Manifest | None) -> str | None:
     return recorded or next(iter(pinned_projects(metadata)), None)
 
 
-D = TypeVar("D", Wheel, Package)
+D = TypeVar("D", Wheel, "Package")
 
 
 def pair_with_hosts(
@@ -239,30 +237,29 @@ def sort_into_sets(wheels: Sequence[Wheel]) -> tuple[list[WheelSet], list[Findin
     switches = {w: str(w.name) for w in wheels if w.manifest and w.manifest.role == "switch"}
     projects = {wheel: wheel.name.project for wheel in wheels if wheel not in switches}
     hosts_of = pair_with_hosts(projects, lambda wheel: wheel.members)
-    devices_of: dict[Wheel, list[Wheel]] = {host: [] for host in projects if host not in hosts_of}
-    asked_for = {host: Extras(host.metadata, host.manifest).projects for host in devices_of}
-    strays = []
+    sets = {}
+    for host in projects:
+        if host not in hosts_of:
+            extras = Extras(host.metadata, host.manifest)
+            names = extras.switch.file_names if extras.switch else ()
+            own = [wheel for wheel, name in switches.items() if name in names]
+            sets[host] = WheelSet(host, extras, [], own)
+    reasons: dict[Wheel, str] = {}
     for device, candidates in hosts_of.items():
-        hosts = [host for host in candidates if device.name.project in asked_for[host]]
-        fitting = [host for host in hosts if not why_not_its_host(device, host)]
-        for host in fitting:
-            devices_of[host].append(device)
-        if not fitting:
-            reason = "no host wheel here asks for it"
-            if hosts:
-                reason = f"its {why_not_its_host(device, hosts[0])} from {hosts[0].path.name}'s"
-            strays.append(Finding("stray-wheel", device.path.name, reason))
-    sets, in_use = [], set[Wheel]()
-    for host, devices in devices_of.items():
-        switch = Switch.recorded_in(host.manifest)
-        names = switch.file_names if switch else ()
-        own = tuple(wheel for wheel, name in switches.items() if name in names)
-        sets.append(WheelSet(host, tuple(devices), own))
-        in_use.update(own)
-    for wheel in switches:
+        for host in candidates:
+            if device.name.project not in sets[host].extras.projects:
+                continue
+            if reason := why_not_its_host(device, host):
+                reasons.setdefault(device, f"its {reason} from {host.path.name}'s")
+            else:
+                sets[host].devices.append(device)
+    in_use = {wheel for own in sets.values() for wheel in (*own.devices, *own.switches)}
+    strays = []
+    for wheel in (*hosts_of, *switches):
         if wheel not in in_use:
-            strays.append(Finding("stray-wheel", wheel.path.name, "no host wheel here asks for it"))
-    return sets, strays
+            reason = reasons.get(wheel, "no host wheel here asks for it")
+            strays.append(Finding("stray-wheel", wheel.path.name, reason))
+    return list(sets.values()), strays
 
 
 def is_among(host: Wheel, sharers: Sequence[str]) -> bool:

@@ -16,8 +16,7 @@ from kpack.gpus.target_id import TargetId
 from kpack.io.data import Memory
 from kpack.io.scratch import Scratch
 from kpack.io.workers import Workers
-from kpack.loaders import loader_of
-from kpack.loaders.lookup import RuntimeModel
+from kpack.loaders.lookup import RuntimeModel, was_built_for
 from kpack.loaders.native.bundles import _window_log, store_bundles
 from kpack.loaders.native.listings import majors_of
 from tests.binary.rewrites import parsed
@@ -117,9 +116,10 @@ def test_merge_leaves_no_trace_of_the_loader(tmp_path, out, name):
 
 
 def test_the_marker_knows_which_gpus_the_fat_binary_served(tmp_path, out):
-    marker = marker_of(kpack.split(wheel_of(tmp_path), out, gpus="gfx1100"))
+    (host,) = paths(kpack.split(wheel_of(tmp_path), out, gpus="gfx1100"), "host")
+    split = parsed(files_of(host)[LIBRARY])
     gpus = ("gfx90a", "gfx1030", "gfx1100", "gfx1201")
-    served = [gpu for gpu in gpus if loader_of(marker).was_built_for(marker, gpu)]
+    served = [gpu for gpu in gpus if was_built_for(split, gpu)]
     assert served == ["gfx90a", "gfx1100", "gfx1201"]
 
 

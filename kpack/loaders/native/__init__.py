@@ -10,7 +10,7 @@ from kpack.binary.fatbin import FatBinary as FatBinary
 from kpack.binary.fatbin import read_image as read_image
 from kpack.binary.ranges import span as span
 from kpack.errors import KpackError as KpackError
-from kpack.formats import bundle_pack
+from kpack.formats import bundle_pack as bundle_pack
 from kpack.formats.bundle_pack import BundlePack as BundlePack
 from kpack.formats.marker import NativeMarker as NativeMarker
 from kpack.formats.marker import entry_name as entry_name
@@ -30,7 +30,6 @@ from kpack.output.writer import Writer
 
 class NativeLoader(Loader):
     name = "kpack"
-    pack_magic = bundle_pack.MAGIC
 
     def splitter(self, request: SplitRequest, writer: object = None) -> Splitter:
         return NativeSplitter(request)

@@ -5,7 +5,6 @@ never loads another build's kernels.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
@@ -31,8 +30,7 @@ from kpack.wheels.names import (
 )
 
 
-@dataclass(frozen=True)
-class FinishedPacks:
+class FinishedPacks(NamedTuple):
     """One wheel's packs."""
 
     packs: Sequence[PackFile]

@@ -27,7 +27,6 @@ _OTHER_WAY = "Split with kpack's own loader, whose output runs on any runtime"
 
 class RocmLoader(Loader):
     name = "rocm"
-    pack_magic = rocm_pack.MAGIC
     is_part_of_runtime = True
     oldest_runtime = FIRST_WITH_PACKS
 

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class LoaderSettings:
+class LoaderSettings(NamedTuple):
     """What the variables say.
 
     Attributes:

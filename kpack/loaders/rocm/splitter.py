@@ -10,7 +10,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kpack.binary import rewrite
 from kpack.binary.fatbin import FatBinary
@@ -30,8 +30,7 @@ from kpack.wheels.reader import Wheel
 _KERNEL_NAME_DIGITS = 32
 
 
-@dataclass(frozen=True)
-class Kernels:
+class Kernels(NamedTuple):
     """One wheel's code objects, each compressed by itself.
 
     Attributes:

@@ -85,7 +85,7 @@ def test_equal_libraries_in_two_install_schemes(tmp_path, out, each_loader):
 
 def test_a_device_wheel_that_has_lost_a_pack_is_refused(tmp_path, fat, out, each_loader):
     device = paths(kpack.split(fat, out), "device")[0]
-    rewrite_wheel(device, lambda files: files.pop(pack_name(files)))
+    rewrite_wheel(device, lambda files: files.pop(pack_name(files, "gfx90a")))
     with pytest.raises(kpack.KpackError, match=r"\.kpack, which is in none of the wheels"):
         kpack.merge(out, tmp_path / "merged")
 
