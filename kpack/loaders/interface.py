@@ -5,16 +5,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import ClassVar, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
-from kpack.binary.fatbin import FatBinary
 from kpack.binary.image import Image
-from kpack.diagnostics.notices import Notice
 from kpack.formats.bundle import Bundle
 from kpack.formats.bundle_pack import BundlePack
 from kpack.formats.pack import RocmPack
 from kpack.gpus.registry import Registry
-from kpack.io.data import Data
 from kpack.output.writer import PendingMember, ReadyMember, Writer
 from kpack.scan.inventory import Inventory
 from kpack.wheels.reader import Wheel
@@ -164,32 +162,21 @@ class PackSet(NamedTuple):
     registry: Registry
 
 
-class Loader(ABC):
-    """Writes binaries and packs for one loader.
+@dataclass(frozen=True)
+class Loader:
+    """How to write binaries and packs for one loader.
 
     Attributes:
         name: The value of `--loader`.
+        splitter: Creates the splitter for one wheel.
+        write_packs: Writes the packs for the code that such splitters made.
         is_part_of_runtime: Whether it is built into the HIP runtime. Such a loader resolves
             symlinks before it looks for packs, and gives all GPUs the same code object.
         oldest_runtime: The first release of ROCm that has it, if it is part of the runtime.
     """
 
-    name: ClassVar[str]
-    is_part_of_runtime: ClassVar[bool] = False
-    oldest_runtime: ClassVar[str | None] = None
-
-    @abstractmethod
-    def splitter(self, request: SplitRequest, writer: object = None) -> Splitter:
-        """Create the splitter for one wheel."""
-
-    @abstractmethod
-    def write_packs(
-        self, codes: Iterable[PackedCode], wanted: PackSet, writer: Writer
-    ) -> list[PackFile]:
-        """Write the packs for `codes`, which this loader's splitters made."""
-
-    def runtime_warnings(
-        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data]
-    ) -> list[Notice]:
-        """Warn if a runtime that `binaries` link, or one of `runtimes`, cannot use their packs."""
-        return []
+    name: str
+    splitter: Callable[[SplitRequest], Splitter]
+    write_packs: Callable[[Iterable[PackedCode], PackSet, Writer], list[PackFile]]
+    is_part_of_runtime: bool = False
+    oldest_runtime: str | None = None

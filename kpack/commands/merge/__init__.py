@@ -15,9 +15,7 @@ from kpack.output.delivery import Delivery, ReadyOutput, notices_of, record_note
 from kpack.output.writer import Writer
 from kpack.release.wheel_sets import WheelSet, sort_into_sets
 from kpack.results import Effort, Progress, Result, StrPath, WheelResult
-from kpack.scan.wheel import scan_wheel as scan_wheel
 from kpack.validate.contents import Contents
-from kpack.wheels.names import WheelName as WheelName
 from kpack.wheels.paths import wheel_paths
 from kpack.wheels.reader import Wheel, open_wheel
 

@@ -13,16 +13,11 @@ from kpack.io.data import Data, Memory
 from kpack.io.streams import sha256
 from kpack.loaders.interface import MovedDatabase, MovingBundles, SplitRequest
 from kpack.loaders.native.additions import HostLinks, added_files, entry_points_of, is_addition
-from kpack.loaders.native.library import (
-    OWN_FOLDER,
-    link_of,
-    loader_for,
-    loader_path_of,
-)
+from kpack.loaders.native.library import OWN_FOLDER, link_of, loader_for, loader_path_of
 from kpack.loaders.native.listings import release_gpus
 from kpack.loaders.native.places import NO_FOLDER, LoaderPlaces
 from kpack.loaders.native.readers import linked, moved_name, reader_note
-from kpack.output.writer import PendingMember, Writer
+from kpack.output.writer import PendingMember
 from kpack.version import __version__
 from kpack.wheels import entry_points
 from kpack.wheels.names import escaped, installed_like, installed_path, relative_path
@@ -107,10 +102,7 @@ class Linker:
         )
 
     def start_host_files(
-        self,
-        binaries: Mapping[str, MovingBundles],
-        listings: Mapping[str, Listings],
-        writer: Writer,
+        self, binaries: Mapping[str, MovingBundles], listings: Mapping[str, Listings]
     ) -> dict[str, PendingMember]:
         """Start compressing the rewritten binaries, and the files that the host gains."""
         contents, markers, notes = {}, {}, {}
@@ -137,7 +129,7 @@ class Linker:
         for name, content in contents.items():
             replaced = self._wheel.members.get(name)
             stamp = replaced.stamp if replaced else self._wheel.new_stamp
-            files[name] = writer.start(name, stamp, content)
+            files[name] = self._request.writer.start(name, stamp, content)
         return files
 
     def _move(self, moved: MovedDatabase) -> str:

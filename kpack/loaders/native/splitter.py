@@ -14,8 +14,10 @@ from kpack.formats.pack import SUFFIX
 from kpack.io.data import Data
 from kpack.loaders.interface import (
     MovingBundles,
+    PackedCode,
     PackFile,
     PackKeys,
+    PackSet,
     SplitCode,
     SplitRequest,
     Splitter,
@@ -23,11 +25,8 @@ from kpack.loaders.interface import (
 from kpack.loaders.native.bundles import BundlePart, store_bundles
 from kpack.loaders.native.linker import Linker
 from kpack.loaders.native.listings import majors_of, users_by_processor
-from kpack.output.writer import PendingMember, renamed
-from kpack.wheels.names import (
-    escaped,
-    install_scheme,
-)
+from kpack.output.writer import PendingMember, Writer, renamed
+from kpack.wheels.names import escaped, install_scheme
 
 
 class FinishedPacks(NamedTuple):
@@ -99,7 +98,7 @@ class NativeSplitter(Splitter):
         listings: dict[str, tuple[PackListing, ...]] = dict.fromkeys(binaries, ())
         for name, key, users, contents in planned:
             listings[name] += (self._listing(name, key, self._built[contents].identity, users),)
-        files = self._linker.start_host_files(binaries, listings, self._writer)
+        files = self._linker.start_host_files(binaries, listings)
 
         packs: dict[str, PackFile] = {}
         for name, key, users, contents in planned:
@@ -167,3 +166,14 @@ class NativeSplitter(Splitter):
         for contents, (data, identity) in writer.workers.map(assemble, new, size).items():
             finish = writer.start(identity, self._wheel.new_stamp, data, deflate=contents.is_plain)
             self._built[contents] = _BuiltPack(identity, data.size, cache(finish))
+
+
+def distinct_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) -> list[PackFile]:
+    """Implement `Loader.write_packs`. The splitters have finished the packs already."""
+    # A pack's name depends on its content, so hosts with the same code share one pack.
+    packs: dict[str, PackFile] = {}
+    for code in codes:
+        assert isinstance(code, FinishedPacks)
+        for pack in code.packs:
+            packs.setdefault(pack.item.member.name, pack)
+    return [packs[name] for name in sorted(packs)]

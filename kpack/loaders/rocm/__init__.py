@@ -1,47 +1,17 @@
 """AMD's loader, which is part of the HIP runtime from ROCm 7.13 on."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from kpack.binary.fatbin import FatBinary
 from kpack.binary.hip_runtime import lacks_pack_loader, linked_major, linked_runtime
 from kpack.diagnostics.notices import Notice, notice
-from kpack.formats import pack as rocm_pack
-from kpack.formats.marker import RocmMarker as RocmMarker
-from kpack.formats.marker import entry_name as entry_name
-from kpack.formats.marker import pack_paths as pack_paths
-from kpack.formats.pack_faults import pack_faults as pack_faults
 from kpack.io.data import Data
-from kpack.loaders.interface import Loader, PackedCode, PackFile, PackSet, SplitRequest, Splitter
-from kpack.loaders.rocm.packs import write_packs
-from kpack.loaders.rocm.settings import LoaderSettings as LoaderSettings
-from kpack.loaders.rocm.splitter import RocmSplitter
-from kpack.output.writer import Writer
 from kpack.sizes import some_of
-from kpack.wheels.names import escaped as escaped
 
 FIRST_WITH_PACKS = "ROCm 7.13"
 # A runtime of this major version or a lower one never has the pack loader.
 _LAST_MAJOR_WITHOUT_PACKS = 6
 _OTHER_WAY = "Split with kpack's own loader, whose output runs on any runtime"
-
-
-class RocmLoader(Loader):
-    name = "rocm"
-    is_part_of_runtime = True
-    oldest_runtime = FIRST_WITH_PACKS
-
-    def splitter(self, request: SplitRequest, writer: object = None) -> Splitter:
-        return RocmSplitter(request)
-
-    def write_packs(
-        self, codes: Iterable[PackedCode], wanted: PackSet, writer: Writer
-    ) -> list[PackFile]:
-        return write_packs(codes, wanted, writer)
-
-    def runtime_warnings(
-        self, binaries: Mapping[str, FatBinary], runtimes: Mapping[str, Data]
-    ) -> list[Notice]:
-        return runtime_warnings(binaries, runtimes)
 
 
 def runtime_warnings(
