@@ -17,8 +17,6 @@ from kpack.cli.options import (
 )
 from kpack.cli.reports import warn_of
 from kpack.cli.terminal import complain, progress_bar, report, warn
-from kpack.cli.thin_files import report_lines
-from kpack.cli.thin_report import in_place_lines
 from kpack.diagnostics.notices import messages
 
 _SOURCE_HELP = "a wheel, its URL, a folder of wheels, a library or, with -i or -f, a requirement"
@@ -83,6 +81,10 @@ def _add_fetching(group: Flags) -> list[Action]:
 
 
 def _thin(options: Namespace) -> int:
+    # Imported here, so that other commands start without them.
+    from kpack.cli.thin_files import report_lines
+    from kpack.cli.thin_report import in_place_lines
+
     _check_usage(options)
     keywords = {name: getattr(options, name) for name in _SHARED_KEYWORDS}
     result: kpack.EnvironmentResult | kpack.TreeResult | kpack.Result

@@ -14,8 +14,7 @@ from kpack.io.data import FileAt
 from kpack.io.scratch import require_space
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.output.replacing import FileIdentity
-from kpack.output.staging import publish, staging_folder, write_file, write_folder
+from kpack.output.staging import FileIdentity, publish, staging_folder, write_file, write_folder
 from kpack.output.writer import Draft
 from kpack.results import Output, StrPath, WheelResult
 from kpack.scan.inventory import Inventory

@@ -9,33 +9,10 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from kpack.errors import KpackError
-from kpack.io.data import ChangedFileError
 from kpack.io.lock import locked, tree_locked
 from kpack.scan.files import LOCK_NAME, STAGE_NAME
-
-
-class FileIdentity(NamedTuple):
-    """A fingerprint that changes when a file does. All hard links to a file have the same one.
-
-    The change time is left out, because replacing one hard link alters it for the others.
-    """
-
-    device: int
-    inode: int | Path  # the path, on a file system without inode numbers
-    size: int
-    modified: int
-
-    @classmethod
-    def of(cls, path: Path) -> "FileIdentity":
-        status = path.stat()
-        return cls(status.st_dev, status.st_ino or path, status.st_size, status.st_mtime_ns)
-
-    def refuse_unless_at(self, path: Path) -> None:
-        if not os.path.exists(path) or FileIdentity.of(path) != self:
-            raise ChangedFileError.at(path)
 
 
 class Stage:

@@ -6,12 +6,30 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from kpack.errors import KpackError
 from kpack.io.lock import locked
 from kpack.io.workers import Workers
 from kpack.scan.files import LOCK_NAME, STAGE_NAME
 from kpack.wheels.members import Member
+
+
+class FileIdentity(NamedTuple):
+    """A fingerprint that changes when a file does. All hard links to a file have the same one.
+
+    The change time is left out, because replacing one hard link alters it for the others.
+    """
+
+    device: int
+    inode: int | Path  # the path, on a file system without inode numbers
+    size: int
+    modified: int
+
+    @classmethod
+    def of(cls, path: Path) -> "FileIdentity":
+        status = path.stat()
+        return cls(status.st_dev, status.st_ino or path, status.st_size, status.st_mtime_ns)
 
 
 @contextmanager

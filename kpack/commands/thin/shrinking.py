@@ -119,7 +119,9 @@ class Shrinker:
                 size += self.libraries[member.name]().member.stored.size  # This waits for it.
             elif member.name not in self.inventory.databases:
                 size += member.stored.size
-        self.saving_with_compress += saving_with_compress([plan], size, session.workers, True)
+        self.saving_with_compress += saving_with_compress(
+            [plan], size, session.workers, in_wheel=True
+        )
 
 
 def may_be_binary(member: Member) -> bool:

@@ -1,6 +1,7 @@
 """Thin wheels, and draft the output wheels."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from kpack import limits
@@ -146,20 +147,22 @@ def _assemble(plan: ThinPlan, shrinker: Shrinker, label: str, origin: Origin) ->
     """Draft a wheel of the thinned libraries, and the other files that `plan` keeps."""
     wheel, writer = shrinker.inventory.wheel, shrinker.writer
     items = writer.carry(shrinker.inventory, shrinker.libraries, plan.dropped)
-    new = with_label(wheel, label) if label else wheel
-    moved = {name: wheel.moved_to(new.name, new.dist_info, name) for name in items if label}
-    hashes = {moved.get(name, name): items[name].sha256 for name in plan.staying_binaries}
-    files = {"METADATA": new.metadata.encode()} if label else {}
-    carried = [renamed(item, moved.get(name, name)) for name, item in items.items()]
-
-    def naming(recorded: Origin) -> Draft:
-        added = {**files, manifest.FILE_NAME: plan.manifest(hashes, recorded)}
-        members = writer.finish(carried, new.dist_info, added, wheel.new_stamp)
-        return Draft(new.name, "thinned", plan.gpus, members)
-
+    hashes = {name: items[name].sha256 for name in plan.staying_binaries}
+    new, files, carried = wheel, {}, list(items.values())
+    if label:
+        new = with_label(wheel, label)
+        moved = partial(wheel.moved_to, new.name, new.dist_info)
+        files = {"METADATA": new.metadata.encode()}
+        hashes = {moved(name): digest for name, digest in hashes.items()}
+        carried = [renamed(item, moved(name)) for name, item in items.items()]
     # Whether a wheel shrinks must not depend on the length of the path or URL that it came from.
-    draft = naming(origin)
-    return draft if label or _growth(draft, wheel) <= 0 else naming(Origin())
+    for recorded in (origin, Origin()):
+        files[manifest.FILE_NAME] = plan.manifest(hashes, recorded)
+        members = writer.finish(carried, new.dist_info, files, wheel.new_stamp)
+        draft = Draft(new.name, "thinned", plan.gpus, members)
+        if label or _growth(draft, wheel) <= 0:
+            break
+    return draft
 
 
 def _growth(draft: Draft, wheel: Wheel) -> int:

@@ -9,7 +9,7 @@ from kpack.commands.thin.libraries import is_library
 from kpack.commands.thin.run import ThinRun
 from kpack.diagnostics.notices import about, in_report_order
 from kpack.io.workers import Workers
-from kpack.output.delivery import Delivery, ReadyOutput
+from kpack.output.delivery import ReadyOutput
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.results import ThinResult
 from kpack.wheels.reader import Wheel
@@ -39,14 +39,11 @@ def deliver(
     advised = run.serving.applied_to([*(ready.result for ready in drafts.values()), *written])
     results = {result.source: result for result in advised}
     options.gate.refuse(n for result in advised for n in about(result.source.name, result.notices))
-    libraries = set(filter(is_library, drafts))
-    to_check = [source for source in drafts if options.verify and source not in libraries]
+    to_check = [source for source in drafts if options.verify and not is_library(source)]
     with delivery.open(to_check=bool(to_check), tmp_dir=options.resources.tmp_dir):
         with options.resources.workers() as workers:
             for source, ready in drafts.items():
                 results[source] = _write(replace(ready, result=results[source]), run, workers)
-        if not options.dry_run:
-            _copy_modes([results[path] for path in libraries], delivery)
         for source in to_check:
             staged = delivery.staged(results[source].outputs[0])
             _check_wheel(staged, originals.get(source, source), options)
@@ -63,13 +60,11 @@ def _write(ready: ReadyOutput[ThinResult], run: ThinRun, workers: Workers) -> Th
         warnings = [] if is_ours else overwrite_warnings(draft, path, run.lasting)
         run.options.gate.refuse(warnings)
         result = replace(result, notices=in_report_order([*result.notices, *warnings]))
-    return run.delivery.write_ready(ReadyOutput(result, lambda: draft, ready.read), workers)
-
-
-def _copy_modes(libraries: Sequence[ThinResult], delivery: Delivery) -> None:
-    """Copy permissions, so that a program stays executable. Like `cp`, drop set-user-ID bits."""
-    for library in libraries:
-        delivery.staged(library.outputs[0]).chmod(library.source.stat().st_mode & 0o777)
+    result = run.delivery.write_ready(ReadyOutput(result, lambda: draft, ready.read), workers)
+    if isinstance(draft.name, str) and not run.options.dry_run:
+        # A program stays executable. As with `cp`, its set-user-ID bits are dropped.
+        run.delivery.staged(result.outputs[0]).chmod(result.source.stat().st_mode & 0o777)
+    return result
 
 
 def _check_wheel(staged: Path, original: Path | Wheel, options: ThinOptions) -> None:

@@ -17,8 +17,8 @@ from kpack.io.scratch import require_space
 from kpack.io.session import Session
 from kpack.io.streams import sha256
 from kpack.io.workers import Workers
-from kpack.output.replacing import FileIdentity, Stage, copy_attributes
-from kpack.output.staging import write_file
+from kpack.output.replacing import Stage, copy_attributes
+from kpack.output.staging import FileIdentity, write_file
 from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.checking import refuse_faulty_binary
 from kpack.thinning.options import ThinOptions

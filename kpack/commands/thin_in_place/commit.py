@@ -12,7 +12,9 @@ from kpack.commands.thin_in_place.changes import Change, NewFile
 from kpack.commands.thin_in_place.plan import DiskPlan
 from kpack.commands.thin_in_place.records import plan_metadata
 from kpack.errors import KpackError, located, os_errors_explained
-from kpack.output.replacing import FileIdentity, Stage, copy_attributes
+from kpack.io.data import ChangedFileError
+from kpack.output.replacing import Stage, copy_attributes
+from kpack.output.staging import FileIdentity
 from kpack.scan.files import UNFINISHED
 from kpack.scan.links import follow
 
@@ -46,7 +48,8 @@ def commit(disk_plan: DiskPlan, changes: Sequence[Change], stage: Stage) -> None
             place.replace(path)
         for new_file, paths in links.items():
             for path in paths:
-                new_file.old.refuse_unless_at(path)
+                if not os.path.exists(path) or FileIdentity.of(path) != new_file.old:
+                    raise ChangedFileError.at(path)
             stage.replace(paths)
         _remove(removed)
         _remove_if_empty(folders, stage)

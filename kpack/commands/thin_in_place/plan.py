@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
-from kpack.output.replacing import FileIdentity
+from kpack.output.staging import FileIdentity
 from kpack.release.wheel_sets import is_device_wheel
 from kpack.scan.disk import Disk, per_gpu_folders
 from kpack.scan.files import Listing, list_folder

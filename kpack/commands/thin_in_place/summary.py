@@ -12,7 +12,7 @@ from kpack.commands.thin_in_place.changes import Change
 from kpack.commands.thin_in_place.plan import DiskPlan
 from kpack.diagnostics.notices import Notice, in_report_order
 from kpack.gpus.registry import Registry
-from kpack.output.replacing import FileIdentity
+from kpack.output.staging import FileIdentity
 from kpack.thinning.compression import is_worth_saying, saving_with_compress
 from kpack.thinning.leftovers import find_leftovers, largest_first, saving_with_exact
 from kpack.thinning.options import ThinOptions
