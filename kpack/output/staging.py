@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kpack.errors import KpackError
-from kpack.io.lock import locked
+from kpack.io.lock import locked_folder
 from kpack.io.workers import Workers
 from kpack.scan.files import LOCK_NAME, STAGE_NAME
 from kpack.wheels.members import Member
@@ -35,21 +35,12 @@ class FileIdentity(NamedTuple):
 @contextmanager
 def staging_folder(parent: Path) -> Iterator[Path]:
     """Create an empty temporary folder in `parent`, under a lock. A killed run's is removed."""
-    if parent.exists() and not parent.is_dir():
-        raise KpackError(f"{parent} is a file, not a folder")
     stage = parent / STAGE_NAME
-    created = [folder for folder in (parent, *parent.parents) if not folder.exists()]
-    try:
-        with locked(parent / LOCK_NAME), ExitStack() as cleanup:
-            shutil.rmtree(stage, ignore_errors=True)
-            cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
-            stage.mkdir()
-            yield stage
-    except BaseException:
-        for folder in created:
-            with suppress(OSError):
-                folder.rmdir()
-        raise
+    with locked_folder(parent, LOCK_NAME), ExitStack() as cleanup:
+        shutil.rmtree(stage, ignore_errors=True)
+        cleanup.callback(shutil.rmtree, stage, ignore_errors=True)
+        stage.mkdir()
+        yield stage
 
 
 def write_file(path: Path, chunks: Iterator[bytes], workers: Workers) -> bytes:

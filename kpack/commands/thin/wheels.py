@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from kpack import limits
 from kpack.commands.thin.run import ThinRun
 from kpack.commands.thin.shrinking import Shrinker
 from kpack.diagnostics.notices import Notice, in_report_order, notice
@@ -63,17 +62,14 @@ def plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan | None:
 
 
 def _link_targets(plan: ThinPlan, wheel: Wheel) -> set[str]:
-    texts = {}
-    for name, member in wheel.members.items():
-        if member.is_link and member.size <= limits.NAME_LENGTH:
-            texts[name] = b"".join(member.chunks()).decode(errors="surrogateescape")
+    texts = {name: member.link_text() for name, member in wheel.members.items() if member.is_link}
     if not texts:
         return set()
     return link_targets(
         dropped=plan.dropped,
         files=wheel.members,
         links=texts,
-        readers=[texts.get],
+        readers=[lambda name: texts.get(name) or None],
         gpus=plan.options.kept_gpus,
         registry=plan.inventory.registry,
     )
