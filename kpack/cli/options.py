@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from collections.abc import Callable
-from typing import Any, get_args
+from typing import get_args
 
 from kpack.errors import KpackError
 from kpack.results import Effort
@@ -75,13 +75,6 @@ def add_strict(parser: Flags) -> None:
 def add_allow(parser: Flags) -> None:
     help_text = "accept a warning of this kind, though it would be refused; may be repeated"
     parser.add_argument("--allow", action="append", default=[], metavar="KIND", help=help_text)
-
-
-def thin_keywords(options: Namespace) -> dict[str, Any]:
-    """Return the flags that every form of `thin` passes on, each under its own name."""
-    what_to_keep = ("gpus", "exact", "compress", "effort", "registry")
-    how_to_run = ("verify", "dry_run", "strict", "allow", "jobs", "tmp_dir")
-    return {name: getattr(options, name) for name in (*what_to_keep, *how_to_run)}
 
 
 def positive(text: str) -> int:
