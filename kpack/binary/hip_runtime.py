@@ -20,8 +20,8 @@ _UNNUMBERED_DLL_MAJOR = 5
 # The sections that hold the names of a library's exports, in ELF and in PE.
 _NAME_TABLES = (".dynstr", ".edata", ".rdata")
 _LARGEST_NAME_TABLE = 32 * MIB
-_FULL_VERSION = re.compile(r"\.so\.(\d+(?:\.\d+)+)")
-_EXPORT_TAG = re.compile(rb"\0hip_(\d{1,3})\.(\d{1,3})(?=\0)")
+_FULL_VERSION = r"\.so\.(\d+(?:\.\d+)+)"
+_EXPORT_TAG = rb"\0hip_(\d{1,3})\.(\d{1,3})(?=\0)"
 # AMD's compiler signs each code object, as in "clang version 18.0.0git (... roc-6.3.3 25012 ...)".
 _COMPILER = re.compile(rb"\broc-(\d{1,3})\.(\d{1,3})")
 _LONGEST_COMMENT, _CODE_OBJECTS_TRIED = 4096, 3
@@ -74,10 +74,10 @@ def runtime_exports(runtime: Data, function: str) -> bool | None:
 
 def runtime_version(path: str, runtime: Data) -> str | None:
     """Return as much of a HIP runtime's version as its file name or its bytes show."""
-    if match := _FULL_VERSION.search(path.rpartition("/")[2]):
+    if match := re.search(_FULL_VERSION, path.rpartition("/")[2]):
         return match[1]
     # PyTorch ships it under a bare name. Its exports are tagged with the release that added them.
-    tags = [tag for table in _name_tables(runtime) for tag in _EXPORT_TAG.findall(table)]
+    tags = [tag for table in _name_tables(runtime) for tag in re.findall(_EXPORT_TAG, table)]
     if versions := [(int(major), int(minor)) for major, minor in tags]:
         return "{}.{} or later".format(*max(versions))
     major = runtime_major(path)

@@ -65,8 +65,7 @@ class Section:
         return self.offset + address - self.address
 
 
-@dataclass(frozen=True, slots=True)
-class Pointer:
+class Pointer(NamedTuple):
     """A pointer in the image. The eight bytes that hold it at run time are its slot.
 
     Attributes:

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kpack.binary import gpu_objects
-from kpack.binary.fatbin import FatBinary, read_fat_binary
+from kpack.binary.fatbin import FatBinary
 from kpack.binary.gpu_objects import ELF_MAGIC, OFFLOAD_MAGIC, FoundGpuCode
 from kpack.binary.ranges import span, subtract
 from kpack.errors import KpackError
@@ -52,13 +52,8 @@ class OtherGpuCode:
 def find_other_code(name: str, data: Data, binary: FatBinary | None = None) -> list[OtherGpuCode]:
     """Find the GPU code in a file, except bundles that wrappers point to. Skip damaged code.
 
-    Args:
-        name: The file's name in the result.
-        binary: The result of `read_fat_binary`, if the caller has it, to save reading it again.
+    `name` is the file's name in the result. `binary` is what `read_fat_binary` found in it.
     """
-    if binary is None:
-        with suppress(KpackError):
-            binary = read_fat_binary(data, "a binary")
     by_kind = defaultdict(list)
     for kind, piece in _Search(data).pieces(_wrapped_bundles(binary)):
         by_kind[kind].append(piece)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain
 from struct import Struct
-from typing import Any
+from typing import Any, NamedTuple
 
 import zstandard
 
@@ -48,8 +48,7 @@ _per_thread = threading.local()
 Store = Callable[[Iterable[bytes]], Data]
 
 
-@dataclass(frozen=True, slots=True)
-class CompressionForm:
+class CompressionForm(NamedTuple):
     version: int  # of its header: 1, 2 or 3
     method: int  # ZLIB or ZSTD
 

@@ -84,8 +84,8 @@ class PackTable:
 
     def _inner_record(self, known: _Fields) -> dict[str, Any]:
         fields = self._record(known)
-        if self.unknown_inner_field is None:
-            self.unknown_inner_field = next((name for name in fields if name not in known), None)
+        if self.unknown_inner_field is None and not fields.keys() <= known.keys():
+            self.unknown_inner_field = next(name for name in fields if name not in known)
         return fields
 
     def _record(self, known: _Fields) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The note in a *reader*: a library whose kernel database a split has moved."""
 
 import zlib
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kpack import limits
 from kpack.errors import KpackError
@@ -11,8 +11,7 @@ from kpack.io.data import Data, Memory
 _CHECKSUM_BYTES = 4
 
 
-@dataclass(frozen=True)
-class ReaderNote:
+class ReaderNote(NamedTuple):
     """What kpack's loader needs to show one library its database: zero-terminated strings.
 
     Paths are those of the fat wheel, from site-packages.

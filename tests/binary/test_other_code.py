@@ -1,14 +1,16 @@
 """GPU code that no wrapper leads to is found, with its size and its GPUs."""
 
 import random
+from contextlib import suppress
 
 import pytest
 
 from fixtures.wheels import binary
+from kpack import KpackError
 from kpack.binary import other_code
 from kpack.binary.other_code import OtherGpuCode, find_other_code
 from kpack.io.data import Memory
-from tests.binary.rewrites import split
+from tests.binary.rewrites import parsed, split
 from tests.binary.samples import EVERY, patched
 from tests.bundles import FORMS, bundle, entries, library
 
@@ -19,7 +21,10 @@ BUNDLE_SIZE = 16960
 
 
 def found(content):
-    return find_other_code("file", Memory(content))
+    fat = None
+    with suppress(KpackError):
+        fat = parsed(content)
+    return find_other_code("file", Memory(content), fat)
 
 
 def test_a_loose_code_object():

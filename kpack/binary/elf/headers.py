@@ -1,7 +1,6 @@
 """The three header tables of a 64-bit little-endian ELF file."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from itertools import chain
 from struct import Struct
 from typing import NamedTuple
@@ -103,8 +102,7 @@ class Symbol(NamedTuple):
     size: int
 
 
-@dataclass(frozen=True)
-class ElfHeaders:
+class ElfHeaders(NamedTuple):
     """The file header, the program and section headers, and the section names of `data`."""
 
     data: Data

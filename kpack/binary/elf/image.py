@@ -1,7 +1,6 @@
 """ELF libraries and executables."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from itertools import pairwise
 
 from kpack import limits
@@ -59,7 +58,7 @@ class Elf(Image):
         if code is None:
             # `extend` replaces the table's own segment, which GNU strip may have misaligned.
             kept = elf_layout.without_table_segment(headers)
-            return next(iter(Elf(replace(headers, segments=kept)).faults()), None)
+            return next(iter(Elf(headers._replace(segments=kept)).faults()), None)
         if faults := self.faults():
             return faults[0]
         # The section's own header and the segment that maps it.

@@ -5,7 +5,6 @@ must not move. So the table moves into a segment of its own, right after the dev
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 from kpack.binary.elf.headers import (
     HEADER,
@@ -260,7 +259,7 @@ def tables_after(
         # Drop a library's PT_PHDR: keeping it would need padding as large as the old code.
         segments = [row for row in segments if row.type != PT_PHDR]
     load_end = load.address + load.file_size, load.offset + load.file_size
-    table = _table_segment(replace(headers, segments=segments), load, *load_end)
+    table = _table_segment(headers._replace(segments=segments), load, *load_end)
     after_loads = max(number for number, row in enumerate(segments) if row.type == PT_LOAD) + 1
     segments = [*segments[:after_loads], load, table, *segments[after_loads:], *notes]
     segment_table = encode_segments(_announce_table(segments, table)).ljust(table.file_size, b"\0")

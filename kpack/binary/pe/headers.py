@@ -1,6 +1,5 @@
 """The headers of a 64-bit PE file. lief would read the whole file to get at them."""
 
-from dataclasses import dataclass
 from struct import Struct
 from typing import NamedTuple
 
@@ -33,8 +32,7 @@ class PeSection(NamedTuple):
     flags: int
 
 
-@dataclass(frozen=True)
-class PeHeaders:
+class PeHeaders(NamedTuple):
     """What a PE file says about its own layout.
 
     Attributes:
