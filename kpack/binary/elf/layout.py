@@ -106,8 +106,9 @@ def _cut(
     if shift <= 0:
         return nothing_goes
 
+    kept = headers.segments if table is None else without_table_segment(headers)
     segments = []
-    for row in without_table_segment(headers) if table else headers.segments:
+    for row in kept:
         if row is host:
             segments += _pieces(headers, host, code, size, table, shift)
         elif row.offset >= code_end:

@@ -34,18 +34,18 @@ class ImportedDll(NamedTuple):
 def imported_dlls(image: Image, headers: PeHeaders, delayed: bool = False) -> list[ImportedDll]:
     """Return the rows of the import table, or of the table of delay-loaded DLLs."""
     address, _ = headers.directory(pe.DELAYED_IMPORTS if delayed else pe.IMPORTS)
-    dlls: list[ImportedDll] = []
-    while address:
-        table = image.view(address)
+    if not address:
+        return []
+    table, dlls = image.view(address), list[ImportedDll]()
+    for number in range(_MOST_IMPORTS):
         if delayed:
-            name, slots, functions = table.unpack(_DELAYED_ROW, len(dlls) * _DELAYED_ROW.size)
+            name, slots, functions = table.unpack(_DELAYED_ROW, number * _DELAYED_ROW.size)
         else:
-            functions, name, slots = table.unpack(IMPORT_ROW, len(dlls) * IMPORT_ROW.size)
+            functions, name, slots = table.unpack(IMPORT_ROW, number * IMPORT_ROW.size)
         if not name:
-            break
+            return dlls
         dlls.append(ImportedDll(functions, name, slots))
-        limits.enforce("its number of imported libraries", len(dlls), _MOST_IMPORTS)
-    return dlls
+    raise KpackError("damaged: its import table does not end")
 
 
 def import_slots(image: Image, dlls: list[ImportedDll]) -> dict[str, list[int]]:
@@ -80,17 +80,20 @@ def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
         position += block_size
 
 
-def exports(image: Image, headers: PeHeaders) -> list[tuple[int | None, int]]:
-    """Return the address of each export's name, if it has one, and the address that it exports."""
+def exports(image: Image, headers: PeHeaders) -> Iterator[tuple[int | None, int]]:
+    """Yield the address of each export's name, if it has one, and the address that it exports."""
     address, _ = headers.directory(pe.EXPORTS)
     if not address:
-        return []
+        return
     count, name_count, targets_at, names_at, ordinals_at = image.view(address).unpack(_EXPORTS)
     targets = _numbers(image, targets_at, count, U32)
     names = _numbers(image, names_at, name_count, U32)
     ordinals = _numbers(image, ordinals_at, name_count, U16)
-    named = [(name, targets[n]) for name, n in zip(names, ordinals, strict=True) if n < count]
-    return [*named, *((None, targets[n]) for n in set(range(count)) - set(ordinals))]
+    for name, ordinal in zip(names, ordinals, strict=True):
+        if ordinal < count:
+            yield name, targets[ordinal]
+    named = set(ordinals)
+    yield from ((None, target) for ordinal, target in enumerate(targets) if ordinal not in named)
 
 
 def exports_into(image: Image, headers: PeHeaders, code: Section) -> Iterator[int]:
