@@ -1,15 +1,15 @@
 """Decide what each version of a switch requires, and which versions each extra accepts."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 from kpack.release.host_groups import HostGroup, Need, extra_keys
 from kpack.release.metadata import default_keys
 from kpack.release.switch import Switch
 
 
-@dataclass(frozen=True)
-class SwitchPlan:
+class SwitchPlan(NamedTuple):
     """A switch with its contents. Extras are named by their registry key, or `all`.
 
     Attributes:

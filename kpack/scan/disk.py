@@ -7,18 +7,17 @@ points. In a Python environment, only the files of installed packages are scanne
 import os
 import posixpath
 import stat
-from collections.abc import Collection, Container, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from kpack.binary.fatbin import FatBinary
 from kpack.binary.hip_runtime import is_hip_runtime
 from kpack.errors import KpackError
 from kpack.gpus.databases import Database, find_databases
 from kpack.gpus.registry import Registry
-from kpack.io.data import Data, FileAt
+from kpack.io.data import FileAt
 from kpack.scan.files import KERNEL_FOLDERS, Listing, list_folder, read_binary
 from kpack.scan.inventory import Inventory
 from kpack.scan.links import follow, reading_as_an_image
@@ -65,69 +64,60 @@ def scan_environment(prefix: Path, registry: Registry) -> Disk:
     return Disk(prefix, [scan_package(package, registry) for package in packages])
 
 
-def scan_tree(
-    root: Path,
-    registry: Registry,
-    listing: Listing | None = None,
-    only: Container[str] | None = None,
-) -> Disk:
-    """Scan everything below `root`, which must have its symlinks resolved.
-
-    A caller that has looked at the files already passes its `listing`, and in `only` the paths of
-    those that may be binaries. No other regular file is then opened.
-    """
+def scan_tree(root: Path, registry: Registry, listing: Listing | None = None) -> Disk:
+    """Scan everything below `root`, which must have its symlinks resolved."""
     listing = listing or list_folder(root)
     packages = []
     owned: set[str] = set()
     for name in (*listing.files, *listing.links):
         if name.endswith(".dist-info/RECORD"):
             package = read_package(root, (root / name).parent)
-            packages.append(scan_package(package, registry, only))
+            packages.append(scan_package(package, registry))
             owned.update(locate(package, package.rows_by_path).values())
 
     start = os.path.join(root, "")
-    files = [name for name in listing.files if _joined(start, name) not in owned]
-    links = [name for name in listing.links if _joined(start, name) not in owned]
-    names = dict.fromkeys([*files, *links])
-    databases = databases_below(root, names, registry) | per_gpu_folders(root, links, registry)
-    contents = _Contents(root, list(listing.problems))
-    for name in files:
-        if only is None or _joined(start, name) in only:
-            contents.read(name, start + name)
-    for name in links:
-        contents.read_link(name, start + name, only_outward=True)
-    paths = {name: root / name for name in (*contents.binaries, *databases)}
-    unowned = contents.inventory(root, str(root), names, databases, paths, registry)
-    return Disk(root, packages, unowned, listing)
+    paths = {name: start + name.replace("/", os.sep) for name in (*listing.files, *listing.links)}
+    paths = {name: path for name, path in paths.items() if path not in owned}
+    files = [name for name in listing.files if name in paths]
+    links = [name for name in listing.links if name in paths]
+    databases = databases_below(root, paths, registry) | per_gpu_folders(root, links, registry)
+    listed = Inventory(
+        source=root,
+        name=str(root),
+        files=paths,
+        databases=databases,
+        folder=root,
+        problems=tuple(listing.problems),
+        registry=registry,
+    )
+    return Disk(root, packages, _read_files(listed, paths, files, links, root), listing)
 
 
-def _joined(start: str, name: str) -> str:
-    return start + name.replace("/", os.sep)
-
-
-def scan_package(
-    package: Package, registry: Registry, only: Container[str] | None = None
-) -> Inventory[Package]:
+def scan_package(package: Package, registry: Registry) -> Inventory[Package]:
     """Scan the files in `RECORD`. A database file counts even if it is gone from the disk."""
     names = package.rows_by_path
     databases = find_databases(names, registry)
-    located = locate(package, (n for n in names if n in databases or not n.endswith(_NEVER_BINARY)))
-    contents = _Contents(package.prefix, [])
-    links = []
-    for name, path in located.items():
+    paths = locate(package, (n for n in names if n in databases or not n.endswith(_NEVER_BINARY)))
+    files, links = [], []
+    for name, path in paths.items():
         try:
             mode = os.lstat(path).st_mode
         except OSError:
             continue  # `doctor` reports missing files.
-        if stat.S_ISREG(mode) and (only is None or path in only):
-            contents.read(name, path)
+        if stat.S_ISREG(mode):
+            files.append(name)
         elif stat.S_ISLNK(mode):
             links.append(name)
-    for name in links:
-        contents.read_link(name, located[name], only_outward=False)
-    paths = {n: Path(located[n]) for n in (*contents.binaries, *databases) if n in located}
-    inventory = contents.inventory(package, package.name, names, databases, paths, registry)
-    return replace(inventory, manifest=package.manifest, folder=package.site)
+    listed = Inventory(
+        source=package,
+        name=package.name,
+        files=names,
+        databases=databases,
+        manifest=package.manifest,
+        folder=package.site,
+        registry=registry,
+    )
+    return _read_files(listed, paths, files, links, package.prefix)
 
 
 def locate(package: Package, names: Iterable[str]) -> dict[str, str]:
@@ -170,69 +160,60 @@ def per_gpu_folders(root: Path, names: Iterable[str], registry: Registry) -> dic
     return {posixpath.dirname(name): database for name, database in found.items()}
 
 
-class _Contents:
-    """Reads the files of one package, or the unowned ones. Failures are added to `problems`."""
+def _read_files(
+    listed: Inventory[Source],
+    paths: Mapping[str, str],
+    files: Iterable[str],
+    links: Iterable[str],
+    root: Path,
+) -> Inventory[Source]:
+    """Add to `listed` what its regular `files` hold, and any other file that its `links` reach."""
+    binaries, runtimes, targets, problems = {}, {}, {}, list(listed.problems)
 
-    def __init__(self, root: Path, problems: list[str]) -> None:
-        self.binaries: dict[str, FatBinary] = {}
-        self._runtimes: dict[str, Data] = {}
-        self._links: dict[str, Path] = {}
-        self._binary_paths: set[Path] = set()
-        self._root, self._problems = root, problems
-
-    def read(self, name: str, path: str) -> None:
+    def read(name: str) -> None:
         if name.endswith(_NEVER_BINARY):
             return
         try:
             if is_hip_runtime(name):
-                self._runtimes[name] = FileAt(Path(path))
-            if binary := read_binary(path, name):
-                self.binaries[name] = binary
-                self._binary_paths.add(Path(path))
+                runtimes[name] = FileAt(Path(paths[name]))
+            if binary := read_binary(paths[name], name):
+                binaries[name] = binary
         except OSError as error:
-            self._problems.append(f"{name} cannot be read: {error.strerror}")
+            problems.append(f"{name} cannot be read: {error.strerror}")
         except KpackError as error:
-            self._problems.append("; ".join(error.lines))
+            problems.append("; ".join(error.lines))
 
-    def read_link(self, name: str, path: str, only_outward: bool) -> None:
-        """Read the file that a symlink points to, unless it is already among `binaries`."""
-        if name.endswith(_NEVER_BINARY) or not os.path.isfile(path):
-            return
-        target = Path(follow(path)[-1])
-        is_outward = not target.is_relative_to(self._root)
-        if is_outward:
-            in_image = Path(follow(path, reading_as_an_image(self._root))[-1])
-            is_the_images = in_image.is_relative_to(self._root) and os.path.isfile(in_image)
-            if is_the_images or any(map(target.is_relative_to, KERNEL_FOLDERS)):
-                return
-        if (only_outward and not is_outward) or target in self._binary_paths:
-            return
-        self.read(name, path)
-        if name in self.binaries:
-            self._links[name] = target
+    for name in files:
+        read(name)
+    seen, is_package = {Path(paths[name]) for name in binaries}, isinstance(listed.source, Package)
+    for name in links:
+        target = _link_target(paths[name], root)
+        if not target or target in seen or (target.is_relative_to(root) and not is_package):
+            continue
+        read(name)
+        if name in binaries:
+            targets[name] = target
             # In a package, each symlink counts as a file. Elsewhere, a library is listed only once.
-            if only_outward:
-                self._binary_paths.add(target)
+            if not is_package:
+                seen.add(target)
+    return replace(
+        listed,
+        binaries=binaries,
+        runtimes=runtimes,
+        paths={name: Path(paths[name]) for name in (*binaries, *listed.databases) if name in paths},
+        links=targets,
+        problems=tuple(problems),
+    )
 
-    def inventory(
-        self,
-        source: Source,
-        name: str,
-        files: Collection[str],
-        databases: Mapping[str, Database],
-        paths: Mapping[str, Path],
-        registry: Registry,
-    ) -> Inventory[Source]:
-        return Inventory(
-            source=source,
-            name=name,
-            files=files,
-            binaries=self.binaries,
-            databases=databases,
-            runtimes=self._runtimes,
-            folder=self._root,
-            paths=paths,
-            links=self._links,
-            problems=tuple(self._problems),
-            registry=registry,
-        )
+
+def _link_target(path: str, root: Path) -> Path | None:
+    """Return the file that a symlink leads to, unless it is the kernel's or only seems outside."""
+    if path.endswith(_NEVER_BINARY) or not os.path.isfile(path):
+        return None
+    target = Path(follow(path)[-1])
+    if not target.is_relative_to(root):
+        in_image = Path(follow(path, reading_as_an_image(root))[-1])
+        is_the_images = in_image.is_relative_to(root) and os.path.isfile(in_image)
+        if is_the_images or any(map(target.is_relative_to, KERNEL_FOLDERS)):
+            return None
+    return target

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import TYPE_CHECKING, Generic, TypeVar, cast
 
 from kpack.binary.fatbin import FatBinary
 from kpack.formats.manifest import Manifest
@@ -14,8 +14,10 @@ from kpack.gpus.databases import Database
 from kpack.gpus.registry import Registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.data import Data
-from kpack.wheels.installed import Package
 from kpack.wheels.reader import Wheel
+
+if TYPE_CHECKING:  # commands that read only wheels need not import it
+    from kpack.wheels.installed import Package
 
 Source = TypeVar("Source", covariant=True)
 
@@ -67,7 +69,8 @@ class Inventory(Generic[Source]):
     def location(self, name: str) -> str:
         """Return the path of a file on a disk, without resolving symlinks."""
         assert self.folder is not None
-        inside = self.source.location(name) if isinstance(self.source, Package) else None
+        is_package = not isinstance(self.source, Path)
+        inside = cast("Package", self.source).location(name) if is_package else None
         return inside or os.path.join(self.folder, name)
 
     @cached_property

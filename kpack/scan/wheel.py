@@ -1,6 +1,6 @@
 """Scan a wheel, packed or unpacked. Each member is read once."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from kpack.errors import KpackError
@@ -21,6 +21,7 @@ def scan_wheel(
     *,
     databases: Iterable[str] | None = None,
     excluded: Collection[str] = (),
+    known: Mapping[str, Unpacked] = {},
 ) -> Inventory[Wheel]:
     """Hash every member, and find the GPU code.
 
@@ -28,16 +29,17 @@ def scan_wheel(
         session: Binaries are unpacked into its scratch space, and are readable until it closes.
         databases: The names of the database rules to use. By default, all.
         excluded: Members to treat as ordinary files, whatever they hold.
+        known: What some members hold, which are then not read.
     """
     listed = list_wheel(wheel, registry, databases=databases, excluded=excluded)
-    absent = wheel.absent  # the members of a remote wheel that were not downloaded
-    members = {name: member for name, member in wheel.members.items() if name not in absent}
+    skipped = {*known, *wheel.absent}  # a remote wheel's absent members were not downloaded
+    members = {name: member for name, member in wheel.members.items() if name not in skipped}
     with wheel.held():
         session.scratch.require(scratch_needed(members.values()))
     session.workers.begin(
         f"reading {wheel.name.distribution}", sum(member.size for member in members.values())
     )
-    return scan_members(listed, members, session, excluded)
+    return scan_members(with_contents(listed, known), members, session, excluded)
 
 
 def list_wheel(
@@ -71,7 +73,11 @@ def scan_members(
         return unpack(members[name], workers, session.scratch)
 
     with wheel.held():
-        found = workers.map(read, names, lambda name: members[name].size)
+        return with_contents(known, workers.map(read, names, lambda name: members[name].size))
+
+
+def with_contents(known: Inventory[Wheel], found: Mapping[str, Unpacked]) -> Inventory[Wheel]:
+    """Add to `known` what was `found` in some of its members."""
     binaries, runtimes, hashes = dict(known.binaries), dict(known.runtimes), dict(known.sha256)
     for name, unpacked in found.items():
         hashes[name] = unpacked.sha256
@@ -82,7 +88,7 @@ def scan_members(
     return replace(
         known,
         # In the archive's order, which an output then keeps however many scans there were.
-        binaries={name: binaries[name] for name in wheel.members if name in binaries},
+        binaries={name: binaries[name] for name in known.wheel.members if name in binaries},
         runtimes=runtimes,
         sha256=hashes,
     )

@@ -27,6 +27,7 @@ class DatabasePlan:
         at_fixed_paths: The libraries whose files go into device wheels under their old paths.
         staying: For each library whose files stay in the host, the reason.
         leaving: The files that go into device wheels.
+        left: The other files.
     """
 
     def __init__(
@@ -46,11 +47,12 @@ class DatabasePlan:
             self.at_fixed_paths = reasons.keys() - self.staying.keys()
         files = inventory.databases.items()
         self.leaving = {name: found for name, found in files if found.library not in self.staying}
+        self.left = {name: found for name, found in files if found.library in self.staying}
 
     def warnings(self, gpus: Sequence[str]) -> Iterator[Notice]:
         inventory, sizes = self._inventory, dict.fromkeys(self.staying, 0)
-        for name, database in inventory.databases.items():
-            if database.library in sizes and not set(gpus).isdisjoint(database.gpus):
+        for name, database in self.left.items():
+            if not set(gpus).isdisjoint(database.gpus):
                 sizes[database.library] += inventory.wheel.members[name].stored.size
         for library, size in sizes.items():
             if size:

@@ -1,6 +1,5 @@
 """Where the fat wheels of a run come from, and the checks on them as a whole."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import combinations
@@ -25,22 +24,14 @@ from kpack.wheels.reader import Wheel, open_wheel
 _COMBINE = "`kpack combine` makes one release of builds for different GPUs"
 
 
-class Inputs(ABC):
-    """The wheels that a user named: fat wheels for `split`, or builds for `combine`."""
+class FatWheels:
+    """The wheels that a user named for `split`. `combine` overrides `open` and `review`."""
 
     are_builds = False
 
     def __init__(self, wheels: StrPath | Iterable[StrPath]) -> None:
         self._given = as_paths(wheels)
         self.paths = wheel_paths(self._given)
-
-    @abstractmethod
-    def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Scan]:
-        """Yield each fat wheel's scan. First raise for what the names and file lists show."""
-
-    @abstractmethod
-    def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
-        """Raise if the wheels do not fit together. Return `options`, with what they add to it."""
 
     def in_given_order(self, prepared: Sequence[PreparedWheel]) -> list[PreparedWheel]:
         places = {path: number for number, path in enumerate(self.paths)}
@@ -53,9 +44,8 @@ class Inputs(ABC):
             for path in sdist_paths(self._given)
         ]
 
-
-class FatWheels(Inputs):
     def open(self, options: SplitOptions, delivery: Delivery, session: Session) -> Iterator[Scan]:
+        """Yield each fat wheel's scan. First raise for what the names and file lists show."""
         self._refuse_equal_names()
         if options.exclude or options.overlay_root:
             refuse_unmatched(options.exclude, self._with_overlay_root(options))
@@ -86,6 +76,7 @@ class FatWheels(Inputs):
             yield wheel
 
     def review(self, prepared: Sequence[PreparedWheel], options: SplitOptions) -> SplitOptions:
+        """Raise if the wheels do not fit together. Return `options`, with what they add to it."""
         for first, other in combinations(prepared, 2):
             if _are_rivals(first, other, options.registry):
                 raise KpackError(

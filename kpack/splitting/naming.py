@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import fields, is_dataclass
 
 from kpack.gpus.globs import Glob
@@ -15,16 +15,20 @@ from kpack.wheels.names import WheelName
 _RELEASE_TAG_DIGITS = 12
 
 
-def release_tag(host: WheelName, options: SplitOptions, code_names: Iterable[str]) -> str:
-    """Return the tag for the device files of `host` whose content has the hashes `code_names`.
+def release_tagger(host: WheelName, options: SplitOptions) -> Callable[[Iterable[str]], str]:
+    """Return a function from the hashes of some device files of `host` to their tag.
 
     If two projects owned one path, uninstalling the old one would delete the new one's file. So the
     tag covers the version, the build tag and every option. It covers nothing of the release's other
     hosts, so that one can be added later.
     """
-    facts = [host.release, host.build, options, sorted(set(code_names))]
-    text = json.dumps(facts, default=_plain)
-    return hashlib.sha256(text.encode()).hexdigest()[:_RELEASE_TAG_DIGITS]
+    facts = json.dumps([host.release, host.build, options], default=_plain).removesuffix("]")
+
+    def tag(code_names: Iterable[str]) -> str:
+        text = f"{facts}, {json.dumps(sorted(set(code_names)))}]"
+        return hashlib.sha256(text.encode()).hexdigest()[:_RELEASE_TAG_DIGITS]
+
+    return tag
 
 
 def _plain(value: object) -> object:

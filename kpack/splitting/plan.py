@@ -26,7 +26,7 @@ from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import counted
 from kpack.splitting.databases import DatabasePlan
 from kpack.splitting.measuring import wheel_sizes
-from kpack.splitting.naming import release_tag
+from kpack.splitting.naming import release_tagger
 from kpack.splitting.options import SplitOptions
 from kpack.validate import gpu_warnings
 from kpack.wheels.names import installed_path
@@ -92,7 +92,7 @@ class SplitPlan:
             writer=writer,
             root=root and given_overlay_root(wheel, root),
             databases=self.databases.moved,
-            release_tag=partial(release_tag, wheel.name, options),
+            release_tag=release_tagger(wheel.name, options),
             chosen=self.chosen,
             level=writer.zstd_level if level is None else level,
             compressed={

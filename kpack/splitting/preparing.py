@@ -3,9 +3,8 @@
 The wheels' metadata depends on the whole release, so it is written later, from what is kept here.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from kpack.diagnostics.notices import Notice
@@ -13,7 +12,6 @@ from kpack.errors import KpackError
 from kpack.gpus.databases import Database
 from kpack.io.session import Session
 from kpack.io.streams import sha256
-from kpack.loaders.interface import PackedCode
 from kpack.output.delivery import record_notes
 from kpack.output.writer import ReadyMember, Writer, renamed
 from kpack.results import Layout
@@ -39,7 +37,6 @@ class PreparedFiles(NamedTuple):
     databases: Mapping[str, Database]  # the members that are database files for device wheels
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class PreparedWheel:
     """A fat wheel, after everything that needs its binaries has been done.
 
@@ -62,33 +59,46 @@ class PreparedWheel:
         notices_if_copied: The warnings that replace `notices` if it is copied unchanged.
     """
 
-    wheel: Wheel
-    size: int
-    has_device_files: bool
-    gpus: tuple[str, ...]
-    left_out: tuple[str, ...]
-    layout: Layout
-    partial: bool
-    build: str
-    source_sha256: tuple[str, ...]
-    oldest_runtime: str | None
-    rewritten: tuple[str, ...]
-    excluded: tuple[str, ...]
-    at_fixed_paths: Collection[str]
-    staying: Collection[Database]
-    code: Callable[[], PackedCode]
-    contents: Callable[[], PreparedFiles]
-    notices: tuple[Notice, ...]
-    notices_if_copied: tuple[Notice, ...]
-    scratch_bytes: int = 0
+    def __init__(
+        self, inventory: Inventory[Wheel], plan: SplitPlan, options: SplitOptions, writer: Writer
+    ) -> None:
+        """Rewrite and compress the wheel as `plan` says."""
+        wheel, stamp_file = inventory.wheel, inventory.wheel.dist_info + "WHEEL"
+        digests = [writer.workers.submit(sha256, file.chunks()) for file in wheel.input_files]
+        self.wheel = replace(wheel, members={stamp_file: wheel.members[stamp_file]})
+        self.path, self.name, self.size = wheel.path, wheel.name, wheel.size
+        self.layout, self.oldest_runtime = plan.layout, plan.oldest_runtime
+        self.left_out = [gpu for gpu in inventory.gpus if gpu not in plan.gpus]
+        self.partial = bool(plan.chosen or inventory.manifest)
+        self.excluded = tuple(sorted(excluded_in(wheel, options.exclude)))
+        names = sorted(member.name for member in wheel.payload)
+        self.build = sha256(name.encode() + b"\0" + inventory.sha256[name] for name in names).hex()
 
-    @property
-    def path(self) -> Path:
-        return self.wheel.path
+        split, databases = plan.splitter.split(plan.binaries, plan.layout.packs), plan.databases
+        chosen = set(plan.chosen or ())
+        dropped = {n for n, db in databases.left.items() if chosen and chosen.isdisjoint(db.gpus)}
+        items = {}
+        for name, item in writer.carry(inventory, split.files, dropped).items():
+            name = split.new_names.get(name, name)
+            items[name] = renamed(item, name)
+        leaving = {split.new_names.get(name, name): db for name, db in databases.leaving.items()}
+        self.contents = writer.scratch.park(PreparedFiles(items, leaving))
+        self.code, self.rewritten = writer.scratch.park(split.code), tuple(split.files)
+        self.at_fixed_paths, self.staying = databases.at_fixed_paths, set(databases.left.values())
+        self.has_device_files = bool(plan.binaries or leaving or dropped)
+        self.gpus = plan.gpus if self.has_device_files else ()
+        self.source_sha256 = tuple(sorted(digest.result().hex() for digest in digests))
+        self.scratch_bytes = 0
 
-    @property
-    def name(self) -> WheelName:
-        return self.wheel.name
+        warnings = list(plan.warnings())
+        readers = [name for moved in databases.moved for name in moved.readers]
+        self.notices = [*record_notes(inventory), *warnings]
+        self.notices += long_path_notes(wheel, split.new_names)
+        self.notices += stale_hash_notes(wheel, [*plan.binaries, *readers])
+        self.notices_if_copied: list[Notice] = []
+        if not self.has_device_files:
+            unchanged = gpu_warnings.copied_unchanged(inventory)
+            self.notices_if_copied = [*record_notes(inventory, True), unchanged, *warnings]
 
 
 def prepare_wheels(
@@ -143,55 +153,6 @@ def _read_and_prepare(
                     plan = SplitPlan(inventory, choice, kept, options, writer)
             if refusals:
                 return None
-            fat = _prepare(inventory, plan, options, writer)
-        return replace(fat, scratch_bytes=own.used() + writer.scratch.used() - used_before)
-
-
-def _prepare(
-    inventory: Inventory[Wheel], plan: SplitPlan, options: SplitOptions, writer: Writer
-) -> PreparedWheel:
-    """Rewrite and compress the wheel as `plan` says."""
-    wheel, leaving, warnings = inventory.wheel, plan.databases.leaving, list(plan.warnings())
-    digests = [writer.workers.submit(sha256, file.chunks()) for file in wheel.input_files]
-    split = plan.splitter.split(plan.binaries, plan.layout.packs)
-    staying = {name: found for name, found in inventory.databases.items() if name not in leaving}
-    chosen = set(plan.chosen or ())
-    dropped = {name for name, found in staying.items() if chosen and chosen.isdisjoint(found.gpus)}
-    items = {}
-    for name, item in writer.carry(inventory, split.files, dropped).items():
-        name = split.new_names.get(name, name)
-        items[name] = renamed(item, name)
-    databases = {split.new_names.get(name, name): found for name, found in leaving.items()}
-
-    has_device_files = bool(plan.binaries or leaving or dropped)
-    if_copied = []
-    if not has_device_files:
-        if_copied = [*record_notes(inventory, True), gpu_warnings.copied_unchanged(inventory)]
-    rewritten = [*plan.binaries, *(name for db in plan.databases.moved for name in db.readers)]
-    payload = sorted(member.name for member in wheel.payload)
-    stamp_file = wheel.dist_info + "WHEEL"
-    return PreparedWheel(
-        wheel=replace(wheel, members={stamp_file: wheel.members[stamp_file]}),
-        size=wheel.size,
-        has_device_files=has_device_files,
-        gpus=plan.gpus if has_device_files else (),
-        left_out=tuple(gpu for gpu in inventory.gpus if gpu not in plan.gpus),
-        layout=plan.layout,
-        partial=bool(plan.chosen or inventory.manifest),
-        build=sha256(name.encode() + b"\0" + inventory.sha256[name] for name in payload).hex(),
-        source_sha256=tuple(sorted(digest.result().hex() for digest in digests)),
-        oldest_runtime=plan.oldest_runtime,
-        rewritten=tuple(split.files),
-        excluded=tuple(sorted(excluded_in(wheel, options.exclude))),
-        at_fixed_paths=plan.databases.at_fixed_paths,
-        staying=set(staying.values()),
-        code=writer.scratch.park(split.code),
-        contents=writer.scratch.park(PreparedFiles(items, databases)),
-        notices=(
-            *record_notes(inventory),
-            *warnings,
-            *long_path_notes(wheel, split.new_names),
-            *stale_hash_notes(wheel, rewritten),
-        ),
-        notices_if_copied=(*if_copied, *warnings),
-    )
+            fat = PreparedWheel(inventory, plan, options, writer)
+        fat.scratch_bytes = own.used() + writer.scratch.used() - used_before
+        return fat

@@ -11,7 +11,7 @@ from kpack.splitting.advice import release_notices
 from kpack.splitting.comparing import refuse_foreign_previous
 from kpack.splitting.describing import describe
 from kpack.splitting.drafts import Batch, DraftedRelease
-from kpack.splitting.inputs import Inputs
+from kpack.splitting.inputs import FatWheels
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel, prepare_wheels
 from kpack.splitting.release import by_release, plan_release
@@ -19,7 +19,7 @@ from kpack.splitting.stale_files import stale_file_notices
 from kpack.wheels.paths import wheel_paths
 
 
-def make_releases(inputs: Inputs, out: StrPath | None, options: SplitOptions) -> Result:
+def make_releases(inputs: FatWheels, out: StrPath | None, options: SplitOptions) -> Result:
     """Split `inputs` into `out`. Nothing is written until every wheel has passed the gate."""
     delivery = Delivery(out, inputs.paths, options.dry_run, options.unpacked)
     with options.resources.session() as session:
@@ -78,7 +78,7 @@ def _write(
 
 
 def _verify(
-    outputs: Iterable[Output], inputs: Inputs, delivery: Delivery, options: SplitOptions
+    outputs: Iterable[Output], inputs: FatWheels, delivery: Delivery, options: SplitOptions
 ) -> None:
     # Imported here, so that only --verify pays for it.
     from kpack.validate.wheels import refuse_unless_verified

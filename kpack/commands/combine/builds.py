@@ -13,13 +13,13 @@ from kpack.scan.builds.names import release_name
 from kpack.scan.builds.scanning import scan_builds
 from kpack.scan.inventory import Inventory
 from kpack.splitting.exclusion import excluded_in, refuse_unmatched
-from kpack.splitting.inputs import Inputs
+from kpack.splitting.inputs import FatWheels
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel, Scan
 from kpack.wheels.reader import Wheel, open_wheel
 
 
-class Builds(Inputs):
+class Builds(FatWheels):
     """The inputs of `combine`, which also describes the arguments."""
 
     are_builds = True

@@ -2,19 +2,32 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from kpack.formats import manifest
+from kpack.io.data import FileAt
 from kpack.scan.inventory import Inventory
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED
+from kpack.wheels.unpacking import Unpacked
 
 # auditwheel names its folder after the wheel, and each library in it after a hash of its bytes.
 _VENDORED, _HASH = "*.libs/", re.compile(r"(?:-[0-9a-f]{8})+(?=\.[^/]*$)")
 _DATA_FOLDER = re.compile(r"[^/]+\.data/")
 _WRITTEN_AFRESH = (*UNHASHED, "METADATA", "WHEEL", manifest.FILE_NAME)
+
+
+@contextmanager
+def all_held(files: Iterable[Wheel | FileAt]) -> Iterator[None]:
+    """Keep all of `files` open for many reads."""
+    with ExitStack() as stack:
+        for file in files:
+            stack.enter_context(file.held())
+        yield
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +71,11 @@ class Build:
         if key in self.files:
             return self.files[key].name
         return self._vendored + member.name.partition("/")[2]
+
+    def unpacked(self, name: str) -> Unpacked:
+        """Return what the scan found in the member `name`."""
+        found = self.inventory
+        return Unpacked(found.sha256[name], found.binaries.get(name), found.runtimes.get(name))
 
     def content_of(self, key: str) -> tuple[bytes, bool, bool] | None:
         """Return a file's hash and installed mode, or None if this build does not have it."""

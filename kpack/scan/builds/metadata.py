@@ -1,7 +1,7 @@
 """The METADATA and WHEEL of the release, and the requirements that only some GPUs have."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from kpack.scan.builds.build import Build
 from kpack.scan.builds.files import ChooseBuild
@@ -11,44 +11,27 @@ from kpack.wheels.metadata import Field, Headers, extra_of, normalized, parse_re
 _REQUIRES = "requires-dist"
 
 
-@dataclass(frozen=True)
-class JoinedMetadata:
-    """The release's METADATA and WHEEL, merged from those of the builds.
-
-    Attributes:
-        requirements: (GPU, requirement) pairs, for the requirements that not all builds share.
-        faults: The differences that prevent combining the builds.
-    """
-
-    metadata: Headers
-    wheel_file: Headers
-    requirements: frozenset[tuple[str, str]]
-    faults: list[str]
-
-
-def join_metadata(builds: Sequence[Build], name: ReleaseName, take: ChooseBuild) -> JoinedMetadata:
+def own_requirements(builds: Sequence[Build]) -> dict[Build, set[Field]]:
+    """Find the requirements that not all builds have, and that move to their GPUs' wheels."""
     own = {build: set(map(normalized, build.wheel.metadata.fields())) for build in builds}
     common = set.intersection(*own.values())
-    requirements = set()
-    for build, fields in own.items():
-        texts = [value for field, value in fields - common if _may_move((field, value))]
-        requirements |= {(gpu, text) for gpu in build.inventory.gpus for text in texts}
+    return {build: set(filter(_may_move, fields - common)) for build, fields in own.items()}
 
-    def stays(field: str, value: str) -> bool:
-        return normalized((field, value)) in common or not _may_move((field, value))
 
-    def in_release(build: Build) -> Headers:
-        headers = _setting(build.wheel.metadata.keeping(stays), "Name", name.project)
-        return _setting(headers, "Version", name.version)
-
-    wheel_files = [
-        build.wheel.wheel_file.keeping(lambda field, _: bool(name.build) or field != "build")
-        for build in builds
-    ]
-    faults: list[str] = []
-    metadata = _agreed("METADATA", builds, list(map(in_release, builds)), take, faults)
-    wheel_file = _agreed("WHEEL", builds, wheel_files, take, faults)
-    return JoinedMetadata(metadata, wheel_file, frozenset(requirements), faults)
+def join_metadata(
+    builds: Sequence[Build], name: ReleaseName, take: ChooseBuild, faults: list[str]
+) -> tuple[Headers, Headers]:
+    """Return the release's METADATA and WHEEL. Add to `faults` where the builds' differ."""
+    moving = set[Field]().union(*own_requirements(builds).values())
+    metadata, wheel_files = {}, {}
+    for build in builds:
+        staying = build.wheel.metadata.keeping(
+            lambda key, text: normalized((key, text)) not in moving
+        )
+        metadata[build] = _setting(_setting(staying, "Name", name.project), "Version", name.version)
+        old = build.wheel.wheel_file
+        wheel_files[build] = old if name.build else old.keeping(lambda field, _: field != "build")
+    return _agreed("METADATA", metadata, take, faults), _agreed("WHEEL", wheel_files, take, faults)
 
 
 def is_hosts_own(field: str, value: str) -> bool:
@@ -73,24 +56,20 @@ def _setting(headers: Headers, field: str, value: str) -> Headers:
 
 
 def _agreed(
-    file: str,
-    builds: Sequence[Build],
-    copies: Sequence[Headers],
-    take: ChooseBuild,
-    faults: list[str],
+    file: str, copies: Mapping[Build, Headers], take: ChooseBuild, faults: list[str]
 ) -> Headers:
     """Return the copy that all builds share, ignoring line order, or else the user's choice.
 
     If there is neither, add a line to `faults` and return the first copy.
     """
-    first = set(map(normalized, copies[0].fields()))
-    for build, copy in zip(builds, copies, strict=True):
-        lines = sorted(first.symmetric_difference(map(normalized, copy.fields())))
-        if not lines and copy.body == copies[0].body:
+    first, ours = next(iter(copies.items()))
+    for build, theirs in copies.items():
+        lines = sorted({*map(normalized, ours.fields())} ^ {*map(normalized, theirs.fields())})
+        if not lines and theirs.body == ours.body:
             continue
-        if chosen := take({build: build.wheel.dist_info + file for build in builds}):
-            return copies[builds.index(chosen)]
+        if chosen := take({build: build.wheel.dist_info + file for build in copies}):
+            return copies[chosen]
         what = f"'{': '.join(lines[0])}'" if lines else "the description"
-        faults.append(f"{file}: {builds[0].label} and {build.label} differ in {what}")
+        faults.append(f"{file}: {first.label} and {build.label} differ in {what}")
         break
-    return copies[0]
+    return ours

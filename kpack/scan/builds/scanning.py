@@ -2,34 +2,21 @@
 
 import posixpath
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import TypeVar
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 from kpack.errors import KpackError
-from kpack.gpus.databases import find_databases
 from kpack.gpus.registry import Registry
 from kpack.io.data import are_equal
 from kpack.io.session import Session
-from kpack.scan.builds.build import Build
-from kpack.scan.inventory import Inventory
+from kpack.scan.builds.build import Build, all_held
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
+from kpack.wheels.unpacking import Unpacked
 
-T = TypeVar("T")
-# A file that has been scanned: the inventory that has it, and its name there.
-Source = tuple[Inventory[Wheel], str]
-
-
-def renamed_rows(
-    sources: Mapping[str, Source], table: Callable[[Inventory[Wheel]], Mapping[str, T]]
-) -> dict[str, T]:
-    """Look up each of `sources` in one `table` of its inventory. The result uses the new names."""
-    rows = ((new, table(owner), old) for new, (owner, old) in sources.items())
-    return {new: values[old] for new, values, old in rows if old in values}
+# The members that have been read, and what each holds, by all that this depends on but the bytes.
+_Seen = dict[object, tuple[Member, Unpacked]]
 
 
 def scan_builds(
@@ -41,19 +28,24 @@ def scan_builds(
 ) -> list[Build]:
     """Scan each wheel. The order of the result does not depend on that of `wheels`."""
     builds, uses = [], Counter(wheel.path.name for wheel in wheels)
-    seen: dict[object, Source] = {}
-    with ExitStack() as stack:
+    seen: _Seen = {}
+    with all_held(wheels):
         for wheel in wheels:
-            stack.enter_context(wheel.held())
             label = wheel.path.name if uses[wheel.path.name] == 1 else str(wheel.path)
             if wheel.manifest and wheel.manifest.role == "thinned":
                 raise KpackError(f"{label} is thinned", "combine the wheels that the compiler made")
-            found = _scan(wheel, seen, registry, session, excluded(wheel), databases)
+            own = excluded(wheel)
+            known = _seen_before(wheel, own, seen)
+            found = scan_wheel(
+                wheel, registry, session, databases=databases, excluded=own, known=known
+            )
             refuse_invalid_targets(found)
             refuse_if_split(found)
             if not found.gpus:
                 raise KpackError(f"{label} has no code for any GPU", "leave it out")
             builds.append(Build(label, found))
+            for name, member in wheel.members.items():
+                seen[_looks(member, own)] = member, builds[-1].unpacked(name)
 
     def order(build: Build) -> tuple[object, ...]:
         found = build.inventory
@@ -62,37 +54,16 @@ def scan_builds(
     return sorted(builds, key=order)
 
 
-def _scan(
-    wheel: Wheel,
-    seen: dict[object, Source],
-    registry: Registry,
-    session: Session,
-    excluded: Collection[str],
-    databases: Iterable[str] | None,
-) -> Inventory[Wheel]:
-    """Scan `wheel`, reusing the results for members in `seen`, and add its other members there."""
+def _looks(member: Member, excluded: Collection[str]) -> object:
+    facts = member.size, member.crc, member.method, member.is_link, member.name in excluded
+    return posixpath.basename(member.name), *facts
 
-    def looks_of(member: Member) -> object:
-        # Everything that the scan of a member depends on, except its bytes.
-        facts = member.size, member.crc, member.method, member.is_link, member.name in excluded
-        return posixpath.basename(member.name), *facts
 
-    sources: dict[str, Source] = {}
+def _seen_before(wheel: Wheel, excluded: Collection[str], seen: _Seen) -> dict[str, Unpacked]:
+    """Find the members that an earlier build has too, byte for byte."""
+    known = {}
     for name, member in wheel.members.items():
-        source = seen.get(looks_of(member))
-        if source and are_equal(member.stored, source[0].wheel.members[source[1]].stored):
-            sources[name] = source
-    unread = {name: member for name, member in wheel.members.items() if name not in sources}
-    own = scan_wheel(replace(wheel, members=unread), registry, session, excluded=excluded)
-    seen |= {looks_of(member): (own, name) for name, member in unread.items()}
-    sources = {name: sources.get(name, (own, name)) for name in wheel.members}
-    included = [name for name in wheel.members if name not in excluded]
-    return replace(
-        own,
-        source=wheel,
-        files=wheel.members,
-        binaries=renamed_rows(sources, lambda inventory: inventory.binaries),
-        databases=find_databases(included, registry, databases),
-        runtimes=renamed_rows(sources, lambda inventory: inventory.runtimes),
-        sha256=renamed_rows(sources, lambda inventory: inventory.sha256),
-    )
+        twin = seen.get(_looks(member, excluded))
+        if twin and are_equal(member.stored, twin[0].stored):
+            known[name] = twin[1]
+    return known

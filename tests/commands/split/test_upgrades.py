@@ -14,7 +14,7 @@ from kpack.io.data import Joined, Zeros
 from kpack.io.workers import Workers
 from kpack.loaders.rocm.splitter import _kernel_names
 from kpack.splitting.arguments import parse_options
-from kpack.splitting.naming import release_tag
+from kpack.splitting.naming import release_tagger
 from kpack.wheels.names import parse_wheel_name
 from tests.bundles import Binary, bundle, files_of, kernels, library, unpack_marker
 from tests.damage import pack_name
@@ -117,12 +117,12 @@ def test_uninstalling_the_old_grouping_leaves_the_new_packs(tmp_path, out, insta
 
 def test_every_option_that_can_change_a_wheel_changes_the_tag():
     host, options = parse_wheel_name("demo-1.0-py3-none-any.whl"), parse_options({})
-    usual, unnoticed = release_tag(host, options, "ab"), set()
-    assert usual == release_tag(host, options, "ba")
+    usual, unnoticed = release_tagger(host, options)("ab"), set()
+    assert usual == release_tagger(host, options)("ba")
     for field in fields(options):
         changed = copy(options)
         object.__setattr__(changed, field.name, "other")
-        if release_tag(host, changed, "ab") == usual:
+        if release_tagger(host, changed)("ab") == usual:
             unnoticed.add(field.name)
     of_the_run = {"resources", "gate", "verify", "dry_run", "unpacked"}
     of_the_last_release = {"previous", "allow_drop", "choices", "kept_choices", "keeps_layout"}
