@@ -4,8 +4,7 @@ import os
 
 from kpack.errors import KpackError, os_errors_explained
 from kpack.gpus.capabilities import TargetCapabilities, probe
-from kpack.gpus.detection import expand_auto
-from kpack.gpus.lists import TargetList, expand_groups, resolve_keys, split_list
+from kpack.gpus.lists import TargetList, expand_groups, read_list, resolve_keys
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.workers import job_count
@@ -29,8 +28,7 @@ def caps(
         jobs: How many compilers may run at once. The default is one for each core.
     """
     known = load_registry(registry)
-    entries = expand_auto(split_list(targets), known)
-    listed = expand_groups(resolve_keys(entries, known), known)
+    listed = expand_groups(resolve_keys(read_list(targets, known), known), known)
     if TargetId(SPIRV) in listed:
         raise KpackError(f"{SPIRV} is not an instruction set")
     return tuple(probe(listed, os.fspath(compiler), known, job_count(jobs)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kpack.errors import KpackError, os_errors_explained
-from kpack.gpus.lists import resolve_keys, split_list
+from kpack.gpus.lists import read_list, resolve_keys
 from kpack.gpus.registry import Level, Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.gpus.target_id import override_version
@@ -99,11 +99,7 @@ def _below(key: str | None, registry: Registry) -> list[str]:
 
 
 def _named(text: str, registry: Registry) -> list[str]:
-    entries = split_list(text)
-    if "auto" in entries:
-        from kpack.gpus.detection import expand_auto  # slow to import, and seldom needed
-
-        entries = expand_auto(entries, registry)
+    entries = read_list(text, registry)
     keys = list(dict.fromkeys(target.processor for target in resolve_keys(entries, registry)))
     for key in keys:
         if key not in registry.nodes:

@@ -11,7 +11,7 @@ from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus import kfd
 from kpack.gpus.kfd import Device
-from kpack.gpus.lists import TargetList, resolve_keys, split_list
+from kpack.gpus.lists import TargetList, replace_auto, resolve_keys, split_list
 from kpack.gpus.registry import Registry, spelling
 from kpack.gpus.target_id import override_version
 from kpack.gpus.visibility import visible_positions
@@ -75,7 +75,7 @@ def choose_gpus(gpus: TargetList, registry: Registry) -> GpuChoice:
         return GpuChoice(named)
 
     detected_gpus = find_gpus(registry)
-    keys = _keys(_replace_auto(words, detected_gpus), registry)
+    keys = _keys(replace_auto(words, [gpu.target for gpu in detected_gpus]), registry)
     detected = tuple(key for key in keys if key not in named)
     visible = {gpu.target for gpu in detected_gpus if not gpu.hidden}
     hidden = tuple(key for key in detected if key not in visible)
@@ -95,13 +95,11 @@ def under_override(choice: GpuChoice, registry: Registry, any_version: bool = Fa
         raise KpackError(str(error)) from None
     named = [key for key in choice.keys if key not in choice.detected]
     for variable, target in overrides.items():
-        covering = [key for key in named if target in registry.members(key)]
-        affected = []
-        for key in named:
-            majors = set(map(_major_version, registry.members(key)))
-            if key not in covering and _major_version(target) in majors:
-                affected.append(key)
-        if target not in registry.gpus or covering or not (affected or (named and any_version)):
+        if target not in registry.gpus or any(target in registry.members(key) for key in named):
+            continue
+        major = _major_version(target)
+        affected = [key for key in named if major in map(_major_version, registry.members(key))]
+        if not (affected or (named and any_version)):
             continue
         message = f"{variable} makes the runtime load {target}'s code, so {target} counts as chosen"
         choice = choice._replace(
@@ -120,13 +118,6 @@ def driver_gpus(registry: Registry) -> tuple[str, ...]:
     """
     nodes = filter(None, map(registry.find, kfd.machine_targets(SYSFS)))
     return tuple(gpu for node in nodes for gpu in registry.members(node.key))
-
-
-def expand_auto(entries: list[str], registry: Registry) -> list[str]:
-    """Replace `auto` in a target list with this machine's GPUs."""
-    if "auto" not in entries:
-        return entries
-    return _replace_auto(entries, find_gpus(registry))
 
 
 def find_gpus(registry: Registry, sysfs: Path | None = None) -> tuple[Gpu, ...]:
@@ -174,12 +165,6 @@ def visible_gpus(registry: Registry) -> tuple[str, ...]:
 def override_value(gpu: str) -> str | None:
     """Return the HSA_OVERRIDE_GFX_VERSION that selects `gpu`'s code, or None if none would work."""
     return override_version(gpu) if kfd.obeys_override() else None
-
-
-def _replace_auto(entries: list[str], detected_gpus: tuple[Gpu, ...]) -> list[str]:
-    position = entries.index("auto")
-    found = [gpu.target for gpu in detected_gpus]
-    return entries[:position] + found + entries[position + 1 :]
 
 
 def _keys(words: list[str], registry: Registry) -> tuple[str, ...]:

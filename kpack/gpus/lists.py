@@ -65,6 +65,21 @@ def split_list(typed: TargetList) -> list[str]:
     return entries
 
 
+def read_list(typed: TargetList, registry: Registry) -> list[str]:
+    """Return what `split_list` does, with this machine's GPUs in place of `auto`."""
+    entries = split_list(typed)
+    if "auto" not in entries:
+        return entries
+    from kpack.gpus.detection import find_gpus  # slow to import, and seldom needed
+
+    return replace_auto(entries, [gpu.target for gpu in find_gpus(registry)])
+
+
+def replace_auto(entries: list[str], gpus: list[str]) -> list[str]:
+    position = entries.index("auto")
+    return entries[:position] + gpus + entries[position + 1 :]
+
+
 def resolve_keys(entries: Iterable[str], registry: Registry) -> list[TargetId]:
     """Resolve the entries from `split_list` to registry keys. Groups are not expanded."""
     unknown = UnknownKeys(registry)

@@ -189,8 +189,5 @@ class Registry:
     def gpus_running(self, targets: Iterable[TargetId]) -> tuple[str, ...]:
         """Return the GPUs that have their own or generic code among `targets`."""
         processors = {target.processor for target in targets}
-        running = []
-        for gpu in self.gpus:
-            if gpu in processors or self.nodes[gpu].generic in processors:
-                running.append(gpu)
-        return tuple(running)
+        valid = filter(self.compiles_for, processors)
+        return self.ordered({gpu for processor in valid for gpu in self.members(processor)})

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError, os_errors_explained
-from kpack.gpus.lists import expand_groups, refuse_conflicts, resolve_keys, split_list
+from kpack.gpus.lists import expand_groups, read_list, refuse_conflicts, resolve_keys, split_list
 from kpack.gpus.registry import Registry
 from kpack.gpus.registry_file import RegistryFiles, load_registry
 from kpack.gpus.target_id import TargetId, parse_target_id
@@ -60,7 +60,7 @@ def check(
 
         targets, notices = built_targets([Path(part) for part in given], known)
     else:
-        entries = split_list([str(part) for part in given])
+        entries = read_list([str(part) for part in given], known)
         targets = _listed_targets(entries, component, list_name, known)
     notices += _disputed_features(targets, known)
 
@@ -102,10 +102,6 @@ def _is_list(text: str, registry: Registry) -> bool:
 def _listed_targets(
     entries: list[str], component: str | None, list_name: str | None, registry: Registry
 ) -> list[TargetId]:
-    if "auto" in entries:
-        from kpack.gpus.detection import expand_auto  # slow to import, and seldom needed
-
-        entries = expand_auto(entries, registry)
     expanded: list[str] = []
     for entry in entries:
         if entry != "all":

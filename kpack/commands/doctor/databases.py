@@ -142,22 +142,23 @@ class Databases:
         paths = {title: Path(inventory.location(title)) for title in sorted(filter(None, titles))}
         if not paths:
             for reader in readers:
-                beside = tensile_folders_beside(Path(inventory.location(reader.name)), library)
-                paths.update((os.path.normpath(path), path) for path in beside[:1])
+                if beside := tensile_folders_beside(Path(inventory.location(reader.name)), library):
+                    paths[os.path.normpath(beside[0])] = beside[0]
         return [_TensileFolder(title, library, [path]) for title, path in paths.items()]
 
-    def _lacking(self, folder: _TensileFolder, gpus: Collection[str]) -> list[str]:
-        """Return the `gpus` that find no kernels in `folder`. An old database has one index."""
+    def _gaps(self, folder: _TensileFolder, gpus: Collection[str]) -> list[TensileGap]:
+        """Find the `gpus` without kernels in `folder`."""
         subject, place = self._subject, f"{folder.library}/library"
         names = [f"{place}/{file}" for file in folder.files]
         databases = find_databases(names, subject.registry)
-        # Such a folder is judged even if it has no GPU's files at all.
+        # A folder without any GPU's files may have lost them, or have one old index for all.
         is_judged = bool(folder.note or subject.manifest or subject.inventory.split_libraries)
         if folder.variable:
             is_judged = not any("/TensileLibrary." in name for name in names)
         if is_judged:
             databases[f"{place}/"] = Database("", folder.library, (), place)
-        return [gap.gpu for gap in tensile_gaps(names, databases, gpus, subject.registry)]
+        gaps = tensile_gaps(names, databases, gpus, subject.registry)
+        return [gap._replace(folder=folder.title) for gap in gaps]
 
     def users_own(self, gpus: Sequence[str]) -> set[str]:
         """Return the databases that the user supplies, by a variable or by copying files in."""
@@ -168,7 +169,9 @@ class Databases:
             if folder.variable and not is_inside:
                 own.add(folder.library)
             elif subject.package:
-                listed = subject.file_names + [r.path for _, r in subject.site.gpu_files.values()]
+                # Any package may add to another's database.
+                others = (row.path for _, row in subject.site.gpu_files.values())
+                listed = [*subject.file_names, *others]
                 names = {os.path.basename(name) for name in listed if f"{folder.library}/" in name}
                 for gpu in gpus:
                     found = {os.path.basename(file) for file in folder.files if gpu in file}
@@ -179,7 +182,7 @@ class Databases:
     def kernels(self, gpus: Collection[str]) -> Iterator[Kernels]:
         """Yield which of `gpus` each Tensile folder serves, or would with their device wheels."""
         for folder in self._folders:
-            served = set(gpus).difference(self._lacking(folder, gpus))
+            served = set(gpus) - {gap.gpu for gap in self._gaps(folder, gpus)}
             if folder.note:
                 served.update(gpu for listing in folder.note.marker.packs for gpu in listing.gpus)
             yield Kernels(folder.title, frozenset(served))
@@ -190,9 +193,7 @@ class Databases:
         if not (gpus and self._has_libraries):
             return
         for folder in self._folders:
-            lacking = self._lacking(folder, gpus)
-            gaps = [TensileGap(folder.title, folder.library, gpu) for gpu in lacking]
-            for warning in gap_warnings(gaps, subject.inventory):
+            for warning in gap_warnings(self._gaps(folder, gpus), subject.inventory):
                 if not (folder.variable and warning.serious):
                     report.notices += about(subject.name, [warning])
                     continue

@@ -106,7 +106,7 @@ def check_files(
 def _check_intact_file(subject: Subject, need: NeededFile, workers: Workers) -> None:
     """Read a pack as the loader does. Also decode its kernels, unless `kpack.json` lists it."""
     report, lookups = subject.report, subject.lookups
-    if not (need.sha256 or need.algorithm):
+    if not (need.sha256 or need.has_hash_in_record):
         report.skip_one("file", "the bytes of {} with no recorded hash")
     if need.is_pack:
         path = Path(need.path).as_posix()
@@ -165,7 +165,7 @@ def _writer(subject: Subject, need: NeededFile, workers: Workers) -> Package | N
     """Return the stale device wheel that wrote the file now at `need.path`, if any."""
     for device in subject.stale:
         old = NeededFile(need.name, need.path, device, device.rows_by_path.get(need.name))
-        if old.algorithm and not old.fault(workers):
+        if old.has_hash_in_record and not old.fault(workers):
             return device
     return None
 

@@ -26,8 +26,9 @@ _SIGN_OF_MIXED_GPUS = b"device type specific kpack"
 def check_entry_ids(subject: Subject, gpus: Sequence[str], search: RuntimeSearch) -> None:
     """Report each library in which one of `gpus` needs an entry that the runtime cannot read."""
     lookups = subject.lookups
+    devices = [device for gpu in gpus for device in lookups.devices(gpu)]
     for name in lookups.libraries:
-        codes = (code for gpu in gpus for code in lookups.codes(name, lookups.devices(gpu)[0]))
+        codes = (code for device in devices for code in lookups.codes(name, device))
         ids = {code[1].id for code in codes if isinstance(code, tuple)}
         unread = [text for text in ids if not text.partition("-")[2].startswith(_READABLE_TRIPLES)]
         if not unread:

@@ -1,6 +1,5 @@
 """Work out which files the GPUs need, and what is recorded about each."""
 
-import hashlib
 import os
 import posixpath
 import re
@@ -17,6 +16,7 @@ from kpack.commands.doctor.subjects import Subject
 from kpack.formats.pack import SUFFIX
 from kpack.gpus.databases import database_folders, find_databases
 from kpack.io.data import FileAt
+from kpack.io.streams import hex_digests
 from kpack.io.workers import Workers
 from kpack.limits import MIB
 from kpack.loaders.lookup import support_files
@@ -24,7 +24,7 @@ from kpack.scan.files import LIBRARY_NAME
 from kpack.scan.hip_runtimes import listed_folders, own_folders
 from kpack.wheels.installed import Package
 from kpack.wheels.names import installed_path
-from kpack.wheels.record import ALGORITHMS, RecordRow, usual_spelling
+from kpack.wheels.record import RecordRow
 
 # Kernels that a library opens by itself, and that no database rule assigns to a GPU.
 _LOOSE_KERNELS = (".co", ".hsaco", "rocfft_kernel_cache.db")
@@ -62,38 +62,33 @@ class NeededFile:
     is_pack: bool = False
 
     @property
-    def algorithm(self) -> str | None:
-        """The algorithm of its hash in `RECORD`, if it has one that can be trusted."""
-        algorithm, _, digest = (self.row.hash if self.row else "").partition("=")
-        return algorithm if algorithm in ALGORITHMS and digest else None
+    def has_hash_in_record(self) -> bool:
+        return bool(self.row and self.row.algorithm and self.row.hash.partition("=")[2])
 
     def fault(self, workers: Workers) -> Fault | None:
         """Compare the file with what `kpack.json` and `RECORD` say about it."""
         if not os.path.isfile(self.path):
             is_dangling = os.path.islink(self.path) and not os.path.exists(self.path)
             return Fault.DANGLING if is_dangling else Fault.MISSING
+        row = self.row or RecordRow(self.name)
         try:
             content = FileAt(Path(self.path))
             if self.sha256 and _digest(content, "sha256", workers) == self.sha256:
                 return None
-            if self.row and self.algorithm:
-                digest = _digest(content, self.algorithm, workers)
-                actual = self.row._replace(hash=f"{self.algorithm}={digest}")
-                if usual_spelling(actual) != usual_spelling(self.row):
-                    return Fault.CHANGED
-            elif self.row and self.row.size.isdecimal() and self.row.size != str(content.size):
-                return Fault.CHANGED
+            if self.has_hash_in_record:
+                is_changed = not row.has_digest(_digest(content, row.algorithm, workers))
+            else:
+                is_changed = row.size.isdecimal() and row.size != str(content.size)
         except OSError:
             return Fault.UNREADABLE
+        if is_changed:
+            return Fault.CHANGED
         return Fault.REPLACED if self.sha256 else None
 
 
 def _digest(content: FileAt, algorithm: str, workers: Workers) -> str:
-    digest = hashlib.new(algorithm)
     with content.held():
-        for chunk in workers.counted(content.chunks()):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hex_digests(workers.counted(content.chunks()), [algorithm])[algorithm]
 
 
 def needed_files(
@@ -224,7 +219,8 @@ def _may_be_damaged_library(subject: Subject, need: NeededFile, workers: Workers
         with content.held():
             if not is_named_so and b"\0" not in content.head(64):
                 return False  # It is a script or other text.
-            if content.size < _QUICKER_TO_HASH and need.algorithm and not need.fault(workers):
+            is_small = content.size < _QUICKER_TO_HASH
+            if is_small and need.has_hash_in_record and not need.fault(workers):
                 return False
             image = read_image(content)
             if image is None or image.section((".text",)) is None:

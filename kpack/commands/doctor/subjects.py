@@ -206,8 +206,9 @@ def _package_subjects(inventories: Sequence[Inventory[Package]], report: Report)
         by_folder.setdefault(package.site, {})[_without_sources(package)] = inventory
     paths = {folder: search_path(folder) for folder in by_folder}
     for folder, path in list(paths.items()):
-        for other in (place for place in path if place not in by_folder):
-            by_folder[other], paths[other] = _scan_releases(other, by_folder[folder]), path
+        for other in path:
+            if other not in by_folder:
+                by_folder[other], paths[other] = _scan_releases(other, by_folder[folder]), path
     subjects: dict[Package, Subject] = {}
     hostless = []
     for folder, scanned in by_folder.items():
@@ -260,9 +261,8 @@ def _scan_releases(folder: Path, own: _Scanned) -> _Scanned:
     scanned = {}
     for manifest in sorted(folder.glob(f"*.dist-info/{FILE_NAME}")):
         package = read_package(folder, manifest.parent)
-        if package.project not in hidden or (
-            package.manifest and package.manifest.role == "device"
-        ):
+        is_device_wheel = package.manifest and package.manifest.role == "device"
+        if is_device_wheel or package.project not in hidden:
             scanned[package] = scan_package(package, registry)
     return scanned
 

@@ -118,8 +118,10 @@ def test_no_override_is_advised_for_code_that_the_gpu_cannot_run(tmp_path):
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_an_id_that_the_runtime_does_not_read(tmp_path, out, form):
-    targets = {"hipv4-amdgpu9.42-amd-amdhsa--gfx942": b"a", "gfx90a": b"b", "gfx908": b"c" * 9000}
+@pytest.mark.parametrize("target", ["gfx942", "gfx942:xnack-"])
+def test_an_id_that_the_runtime_does_not_read(tmp_path, out, form, target):
+    new_id = f"hipv4-amdgpu9.42-amd-amdhsa--{target}"
+    targets = {new_id: b"a", "gfx90a": b"b", "gfx908": b"c" * 9000}
     fat = wheel_of(tmp_path, library(bundle(targets)))
     site = unpack(tmp_path / "env", *wheels_for(fat, form, "gfx942", out))
     assert "amdgpu9.42-amd-amdhsa" in found(examine(site, "gfx942"), "unreadable-id")
