@@ -37,7 +37,6 @@ class _Tool(NamedTuple):
     uninstall: str = UNSAFE
     select_extra: str = UNSAFE
     select_group: str = UNSAFE
-    index_flag: str = "--index-url"
 
 
 _PIP = _Tool(
@@ -56,7 +55,6 @@ _UV = _Tool(
     uninstall="uv pip uninstall {names} {python}",
     select_extra="uv sync --inexact --extra {wanted}",
     select_group="uv sync --inexact --group {wanted}",
-    index_flag="--index",
 )
 _PDM_SELECT = "pdm lock --update-reuse --group :all && pdm install --group {wanted}"
 _PROJECT_TOOLS = {
@@ -190,16 +188,18 @@ class Advice:
     ) -> str:
         """Fill in the placeholders of a `_Tool`'s command, and drop those that stay empty."""
         pip, python, prefix = "pip", "", self.host.prefix
-        if self._project and self._project.tool == "poetry":
-            pip = "poetry run pip"
-        elif prefix != active_prefix() and (interpreter := interpreter_of(prefix)):
+        if prefix != active_prefix() and (interpreter := interpreter_of(prefix)):
             # A plain command would change another environment.
             path = shell.path(interpreter.as_posix())
             python = f"--python {path}"
             # PowerShell does not run a program whose path is quoted.
             has_pip = (self.host.site / "pip").is_dir() and sys.platform != "win32"
             pip = f"{path} -m pip" if has_pip else f"pip {python}"
-        flag = "--find-links" if index_url.startswith(FLAT) else self._tool.index_flag
+        if self._project and self._project.tool == "poetry":
+            pip = "poetry run pip"
+        flag = "--index" if command.startswith("uv ") else "--index-url"
+        if index_url.startswith(FLAT):
+            flag = "--find-links"
         index = f"{flag} {shell.url(index_url.removeprefix(FLAT))}" if index_url else ""
         names = " ".join(shell.name(package.project) for package in packages)
         values = {"pip": pip, "python": python, "index": index, "wanted": wanted, "names": names}
