@@ -17,8 +17,9 @@ from kpack.wheels.compression import EFFORTS, deflate_piece
 
 T = TypeVar("T")
 
-# Data is cut into pieces of this size for `deflated_size`. Deflate looks back only 32 KiB.
-PIECE_BYTES = 256 * 1024
+# Data is cut into pieces of this size for `deflated_size`. Shorter ones deflate much worse.
+PIECE_BYTES = 512 * 1024
+_PIECES_TRIED = 16
 # Up to this much code is all compressed, which gives exact sizes.
 _ALL_TRIED_BYTES = 32 * MIB
 # A bundle can only be decoded whole, which takes too long for a larger one.
@@ -60,9 +61,10 @@ def compressed_sizes(
     return sizes
 
 
-def deflated_size(weights: Mapping[Data, float], samples: int) -> float:
+def deflated_size(weights: Mapping[Data, float]) -> float:
     """Estimate the bytes that these pieces of data take in a wheel."""
-    sample = _sample(weights, samples)
+    is_short = len(weights) <= _PIECES_TRIED
+    sample = dict.fromkeys(weights, 1.0) if is_short else _sample(weights, _PIECES_TRIED)
     measured = {piece: deflate_piece(piece, _LEVELS.large_files).size for piece in sample}
     return _scaled_up(measured, sample, weights)
 

@@ -27,7 +27,7 @@ def saving_with_compress(
     if in_wheel and now >= least:
         starts = range(0, code.size, PIECE_BYTES)
         pieces = [code.slice(start, min(PIECE_BYTES, code.size - start)) for start in starts]
-        now = deflated_size({piece: piece.size for piece in pieces}, _SAMPLES)
+        now = deflated_size({piece: piece.size for piece in pieces})
     if now < least:
         return 0
     weights = {}

@@ -24,7 +24,7 @@ from kpack.wheels.reader import Wheel
 
 # What a split adds: a device wheel's metadata, the switch, and the host's loader and new metadata.
 _METADATA_BYTES = 36_000
-_BUNDLE_SAMPLES, _HOST_SAMPLES = 8, 16
+_SAMPLES = 8
 # Host code that deflates to less than this fraction of its current size was weakly compressed.
 _WEAK = 0.95
 
@@ -77,7 +77,7 @@ class _Estimator:
         weights = {bundle: self.shares[bundle] for bundle in moving if bundle in self._packed}
 
         def measure(packs: Collection[Processors]) -> dict[Processors, int]:
-            sizes = compressed_sizes(weights, packs, self._session, _BUNDLE_SAMPLES)
+            sizes = compressed_sizes(weights, packs, self._session, _SAMPLES)
             return {p: round(sizes[p] + sum(plain.get(name, 0) for name in p)) for p in packs}
 
         binaries, _ = movable_code(inventory, None)
@@ -131,7 +131,7 @@ class _Estimator:
             return None
         plain = {bundle: shares for bundle, shares in self.shares.items() if not bundle.envelope}
         now = by_processor(plain, plain)
-        sizes = compressed_sizes(plain, [frozenset(now)], self._session, _BUNDLE_SAMPLES)
+        sizes = compressed_sizes(plain, [frozenset(now)], self._session, _SAMPLES)
         saving = sum(now.values()) - sum(sizes.values())
         return round(inventory.wheel.size - saving) if saving > 0 else None
 
@@ -146,6 +146,6 @@ def _host_saving(libraries: Iterable[FileCode]) -> float:
             for offset in range(start, end, PIECE_BYTES):
                 size = min(PIECE_BYTES, end - offset)
                 pieces[data.slice(offset, size)] = packed_size(checkpoints, offset, size)
-    now, deflated = sum(pieces.values()), deflated_size(pieces, _HOST_SAMPLES)
+    now, deflated = sum(pieces.values()), deflated_size(pieces)
     # Samples are too rough to show a small gain.
     return now - deflated if deflated < _WEAK * now else 0
