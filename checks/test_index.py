@@ -305,10 +305,11 @@ def test_a_release_that_is_yanked_as_the_manual_says(index, installer):
     assert kpack.verify("demo==2.0", index_url=index.simple).ok
 
 
-def test_one_more_python_keeps_a_lock_valid(index):
+@pytest.mark.parametrize("flags", ["", "--share"])
+def test_one_more_python_keeps_a_lock_valid(index, flags):
     job = index.job()
     (first,) = release_of(job / "wheelhouse", {HERE: GPUS[HERE]})
-    index.publish(job)
+    index.publish(job, flags)
     project, uv = locked_project(index, depending_on("demo"))
     later = index.job()
     release_of(later / "wheelhouse", {HERE: GPUS[HERE], NEXT: GPUS[HERE]})

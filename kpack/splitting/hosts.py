@@ -62,9 +62,8 @@ def draft_hosts(
     )
 
     def draft(name: WheelName, role: Role, files: dict[str, bytes]) -> Draft:
-        return Draft(
-            name, role, (), writer.finish(staying, wheel.dist_info, files, wheel.new_stamp)
-        )
+        members = writer.finish(staying, wheel.dist_info, files, wheel.new_stamp)
+        return Draft(name, role, (), members)
 
     files = {"METADATA": metadata.encode(), manifest.FILE_NAME: record.encode()}
     drafts = [draft(wheel.name, "host", files)]

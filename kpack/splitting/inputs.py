@@ -55,10 +55,9 @@ class FatWheels:
         for path in sorted(self.paths, key=lambda path: (-sizes[path], path.name)):
             wheel = open_wheel(path, session.scratch)
             delivery.claim(wheel.name, path)
-            excluded, databases = excluded_in(wheel, options.exclude), options.databases
-            yield partial(
-                scan_wheel, wheel, options.registry, databases=databases, excluded=excluded
-            )
+            excluded = excluded_in(wheel, options.exclude)
+            scan = partial(scan_wheel, databases=options.databases, excluded=excluded)
+            yield partial(scan, wheel, options.registry)
 
     def _refuse_equal_names(self) -> None:
         seen: dict[str, Path] = {}

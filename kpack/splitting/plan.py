@@ -40,9 +40,9 @@ def check_wheel(inventory: Inventory[Wheel], options: SplitOptions) -> ChosenGpu
     """Raise if the wheel cannot be split. Otherwise, match `--gpus`, if given, with its code."""
     refuse_invalid_targets(inventory)
     refuse_if_split(inventory)
-    return (
-        match_choice(inventory, options.gpus) if options.gpus and inventory.has_gpu_code else None
-    )
+    if options.gpus and inventory.has_gpu_code:
+        return match_choice(inventory, options.gpus)
+    return None
 
 
 class SplitPlan:
@@ -53,6 +53,7 @@ class SplitPlan:
         chosen: The GPUs that the user chose, if any. The code of other GPUs is then dropped.
         binaries: For each binary that changes, the bundles that go into packs.
         databases: Where its kernel databases go.
+        dropped: The database files that would stay in the host, but that no chosen GPU reads.
         layout: Which of its GPUs share a pack, with all else that is settled for its release.
     """
 
@@ -68,10 +69,10 @@ class SplitPlan:
         self.chosen = choice.gpus if choice else None
         self.gpus = self.chosen or inventory.gpus
         self.databases = DatabasePlan(inventory, options, writer.scratch)
-        libraries = inventory.fat_libraries
-        self._support = {
-            name: compression_support(libraries[name], inventory) for name in libraries
-        }
+        kept_gpus, left = set(self.gpus), self.databases.left
+        self.dropped = {name for name in left if choice and kept_gpus.isdisjoint(left[name].gpus)}
+        libraries = inventory.fat_libraries.items()
+        self._support = {name: compression_support(binary, inventory) for name, binary in libraries}
         request = self._request(writer)
         self.splitter = options.loader.splitter(request)
         self.binaries, self._left_whole = movable_code(inventory, self.chosen)
@@ -87,6 +88,7 @@ class SplitPlan:
     def _request(self, writer: Writer) -> SplitRequest:
         options, wheel = self._options, self._inventory.wheel
         level, root = options.compression_level, options.overlay_root
+        safe = {name for name, support in self._support.items() if support.is_safe}
         return SplitRequest(
             inventory=self._inventory,
             writer=writer,
@@ -95,9 +97,7 @@ class SplitPlan:
             release_tag=release_tagger(wheel.name, options),
             chosen=self.chosen,
             level=writer.zstd_level if level is None else level,
-            compressed={
-                name for name, own in self._support.items() if options.compress or own.is_safe
-            },
+            compressed=set(self._support) if options.compress else safe,
             is_shared=options.share,
             index_url=options.published_at,
         )

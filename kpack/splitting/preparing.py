@@ -12,6 +12,7 @@ from kpack.errors import KpackError
 from kpack.gpus.databases import Database
 from kpack.io.session import Session
 from kpack.io.streams import sha256
+from kpack.loaders.interface import SplitCode
 from kpack.output.delivery import record_notes
 from kpack.output.writer import ReadyMember, Writer, renamed
 from kpack.results import Layout
@@ -73,25 +74,19 @@ class PreparedWheel:
         self.excluded = tuple(sorted(excluded_in(wheel, options.exclude)))
         names = sorted(member.name for member in wheel.payload)
         self.build = sha256(name.encode() + b"\0" + inventory.sha256[name] for name in names).hex()
-
-        split, databases = plan.splitter.split(plan.binaries, plan.layout.packs), plan.databases
-        chosen = set(plan.chosen or ())
-        dropped = {n for n, db in databases.left.items() if chosen and chosen.isdisjoint(db.gpus)}
-        items = {}
-        for name, item in writer.carry(inventory, split.files, dropped).items():
-            name = split.new_names.get(name, name)
-            items[name] = renamed(item, name)
-        leaving = {split.new_names.get(name, name): db for name, db in databases.leaving.items()}
-        self.contents = writer.scratch.park(PreparedFiles(items, leaving))
-        self.code, self.rewritten = writer.scratch.park(split.code), tuple(split.files)
-        self.at_fixed_paths, self.staying = databases.at_fixed_paths, set(databases.left.values())
-        self.has_device_files = bool(plan.binaries or leaving or dropped)
-        self.gpus = plan.gpus if self.has_device_files else ()
-        self.source_sha256 = tuple(sorted(digest.result().hex() for digest in digests))
+        self.at_fixed_paths = plan.databases.at_fixed_paths
+        self.staying = set(plan.databases.left.values())
         self.scratch_bytes = 0
 
         warnings = list(plan.warnings())
-        readers = [name for moved in databases.moved for name in moved.readers]
+        split = plan.splitter.split(plan.binaries, plan.layout.packs)
+        self.code, self.rewritten = writer.scratch.park(split.code), tuple(split.files)
+        self.contents = writer.scratch.park(_compressed_files(inventory, plan, split, writer))
+        self.source_sha256 = tuple(sorted(digest.result().hex() for digest in digests))
+        self.has_device_files = bool(plan.binaries or plan.databases.leaving or plan.dropped)
+        self.gpus = plan.gpus if self.has_device_files else ()
+
+        readers = [name for moved in plan.databases.moved for name in moved.readers]
         self.notices = [*record_notes(inventory), *warnings]
         self.notices += long_path_notes(wheel, split.new_names)
         self.notices += stale_hash_notes(wheel, [*plan.binaries, *readers])
@@ -99,6 +94,18 @@ class PreparedWheel:
         if not self.has_device_files:
             unchanged = gpu_warnings.copied_unchanged(inventory)
             self.notices_if_copied = [*record_notes(inventory, True), unchanged, *warnings]
+
+
+def _compressed_files(
+    inventory: Inventory[Wheel], plan: SplitPlan, split: SplitCode, writer: Writer
+) -> PreparedFiles:
+    items, databases = {}, {}
+    for old, item in writer.carry(inventory, split.files, plan.dropped).items():
+        name = split.new_names.get(old, old)
+        items[name] = renamed(item, name)
+    for old, database in plan.databases.leaving.items():
+        databases[split.new_names.get(old, old)] = database
+    return PreparedFiles(items, databases)
 
 
 def prepare_wheels(

@@ -10,7 +10,7 @@ from kpack.results import Output, Result, StrPath
 from kpack.splitting.advice import release_notices
 from kpack.splitting.comparing import refuse_foreign_previous
 from kpack.splitting.describing import describe
-from kpack.splitting.drafts import Batch, DraftedRelease
+from kpack.splitting.drafts import DraftedRelease
 from kpack.splitting.inputs import FatWheels
 from kpack.splitting.options import SplitOptions
 from kpack.splitting.preparing import PreparedWheel, prepare_wheels
@@ -34,9 +34,7 @@ def make_releases(inputs: FatWheels, out: StrPath | None, options: SplitOptions)
         notices[prepared[0]] += inputs.notices()
         options.gate.refuse(chain(*(about(fat.path.name, notices[fat]) for fat in prepared)))
         with delivery.open(to_check=options.verify, tmp_dir=options.resources.tmp_dir):
-            outputs = _write(
-                [*chain(*(release.batches for release in releases))], delivery, session
-            )
+            outputs = _write(releases, delivery, session)
             # This also refuses to change a published file, which only its hash can show.
             result = describe(inputs.in_given_order(prepared), releases, outputs, notices, options)
             if options.verify:
@@ -53,18 +51,17 @@ def _gather_notices(
         notices |= release_notices(release, options)
         written.update(str(name) for batch in release.batches for name in batch.names)
     if (out := delivery.out) and out.is_dir():
-        plans = [release.plan for release in releases]
-        for plan, stale in stale_file_notices(
-            out, plans, written, options.default, session.scratch
-        ):
+        plans, default = [release.plan for release in releases], options.default
+        for plan, stale in stale_file_notices(out, plans, written, default, session.scratch):
             notices[plan.wheels[0]].append(stale)
     return notices
 
 
 def _write(
-    batches: Sequence[Batch], delivery: Delivery, session: Session
+    releases: Sequence[DraftedRelease], delivery: Delivery, session: Session
 ) -> dict[PreparedWheel, list[Output]]:
     """Write the drafts, and return each input's outputs. They are renamed into place in order."""
+    batches = [batch for release in releases for batch in release.batches]
     for batch in batches:
         for name in batch.names:
             delivery.claim(name, batch.wheels[0].path)
