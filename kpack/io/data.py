@@ -8,11 +8,10 @@ from abc import ABC, abstractmethod
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import accumulate
 from pathlib import Path
 from struct import Struct
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from kpack.errors import KpackError
 from kpack.io.streams import CHUNK
@@ -258,8 +257,7 @@ class Cursor(io.RawIOBase):
         return content
 
 
-@dataclass(frozen=True, slots=True)
-class Edit:
+class Edit(NamedTuple):
     """Replace `size` bytes at `offset` with `content`, which may be longer or shorter."""
 
     offset: int

@@ -2,24 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from kpack.io.scratch import Scratch
 from kpack.io.workers import Workers
 from kpack.results import Progress, StrPath
 
 
-@dataclass(frozen=True)
-class Session:
+class Session(NamedTuple):
     """A pool of threads, and the scratch space that its tasks write to."""
 
     workers: Workers
     scratch: Scratch
 
 
-@dataclass(frozen=True)
-class Resources:
+class Resources(NamedTuple):
     """The public functions' keyword arguments `jobs`, `tmp_dir` and `progress`."""
 
     jobs: int | None = None

@@ -1,8 +1,8 @@
 """How hard each `--effort` compresses, and the deflaters that do it."""
 
 import zlib
-from dataclasses import dataclass
 from itertools import islice
+from typing import NamedTuple
 
 from deflate import deflate_compress
 from isal import isal_zlib
@@ -24,8 +24,7 @@ _LAST_BLOCK_REACH = 320_000
 _MOST_GUESSES = 4
 
 
-@dataclass(frozen=True)
-class Levels:
+class Levels(NamedTuple):
     """The compression levels of one effort. Deflate levels are libdeflate's; None means ISA-L."""
 
     zstd: int  # for packs and bundles

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from packaging.tags import Tag
@@ -29,8 +28,7 @@ class Platform(NamedTuple):
         return [f'{name} == "{value}"' for name, value in named.items() if value]
 
 
-@dataclass(frozen=True)
-class InstallScope:
+class InstallScope(NamedTuple):
     """The platforms and the minor versions of Python 3 that a wheel is for.
 
     Markers cannot tell glibc from musl, nor a free-threaded Python from an ordinary one. So two

@@ -40,11 +40,11 @@ def _parse(given: StrPath, can_resolve: bool) -> Source:
     if is_url(given):
         return _linked(given, set())
     if named := _NAMED_URL.fullmatch(given.strip()):
-        return _linked(named[2], _requirement(named[1]).extras)
+        return _linked(named[2], requirement_of(named[1]).extras)
     if _PATH_LIKE.search(given) or LIBRARY_NAME.search(given) or os.path.isfile(given):
         return as_paths(given)[0]
     if can_resolve:
-        return _requirement(given)
+        return requirement_of(given)
     if not os.path.lexists(given):
         advice = "to fetch a project by its name, give its index with --index-url"
         raise KpackError(f"{given}: No such file or directory", advice, kind="system")
@@ -56,17 +56,17 @@ def _linked(text: str, extras: set[str]) -> Requirement:
     if not url.file_name.endswith(".whl"):
         advice = "for an index, name the project, and give this URL with --index-url"
         raise KpackError(f"{url} does not name a wheel", advice)
-    requirement = _requirement(parse_wheel_name(url.file_name).project)
+    requirement = requirement_of(parse_wheel_name(url.file_name).project)
     requirement.url, requirement.extras = text.strip(), extras
     return requirement
 
 
-def _requirement(text: str) -> Requirement:
+def requirement_of(text: str) -> Requirement:
     try:
         return Requirement(text)
-    except InvalidRequirement:
-        advice = "write it like torch or torch==2.9.0"
-        raise KpackError(f"'{text}' is neither a file nor a requirement", advice) from None
+    except InvalidRequirement as error:
+        message = f"'{text}' is no requirement: {str(error).splitlines()[0]}"
+        raise KpackError(message, "write it like torch or torch==2.9.0, or give a path") from None
 
 
 def _files(given: Iterable[StrPath]) -> list[Path]:

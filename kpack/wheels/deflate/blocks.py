@@ -11,6 +11,7 @@ streams can be concatenated.
 import re
 import zlib
 from collections.abc import Iterator
+from functools import cache
 
 from kpack.io.data import Data, Joined, Memory
 from kpack.wheels.deflate.inflation import WINDOW, Inflation
@@ -24,6 +25,7 @@ _ANY_HISTORY = bytes(WINDOW)
 _SEARCH_STEP = 16 * 1024
 
 
+@cache
 def _usual_header() -> re.Pattern[bytes]:
     """Build a regex for the first 17 bits of a dynamic block that uses most codes.
 
@@ -36,12 +38,9 @@ def _usual_header() -> re.Pattern[bytes]:
     return re.compile(b"[%b](?=[%b][%b])" % (re.escape(first), re.escape(second), re.escape(third)))
 
 
-_USUAL_HEADER = _usual_header()
-
-
 def likely_starts(packed: bytes) -> Iterator[int]:
     """Yield the byte offsets at which zlib can read a block header, in ascending order."""
-    for match in _USUAL_HEADER.finditer(packed):
+    for match in _usual_header().finditer(packed):
         header = packed[match.start() : match.start() + _LONGEST_HEADER]
         inflater = zlib.decompressobj(-zlib.MAX_WBITS, _ANY_HISTORY)
         try:

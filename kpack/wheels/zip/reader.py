@@ -65,10 +65,7 @@ class Deferred(Data):
     def _fetch(self, offset: int, size: int) -> bytes:
         if self._start is None:
             self._archive.load([self.extent])
-            start = content_start(self._archive, self._listed)
-            if start + self.size > self._end:
-                raise _overlap(self._listed.filename)
-            self._start = start
+            self._start = content_start(self._archive, self._listed, self._end)
         return self._archive.read(self._start + offset, size)
 
 
@@ -115,18 +112,15 @@ def _stored_bytes(data: Data, info: zipfile.ZipInfo, end: int) -> Data:
         raise _overlap(info.filename)
     if isinstance(data, OnDemand):
         return Deferred(data, info, end)
-    start = content_start(data, info)
-    if start + info.compress_size > end:
-        raise _overlap(info.filename)
-    return data.slice(start, info.compress_size)
+    return data.slice(content_start(data, info, end), info.compress_size)
 
 
 def _overlap(name: str) -> KpackError:
     return KpackError(f"member '{name}' overlaps another, or lies outside the file")
 
 
-def content_start(data: Data, info: zipfile.ZipInfo | _Listed) -> int:
-    """Return the offset of a member's data. Raises if its local header disagrees with `info`."""
+def content_start(data: Data, info: zipfile.ZipInfo | _Listed, end: int) -> int:
+    """Return the offset of a member's data. Raises if they pass `end`, or the headers disagree."""
     name_offset, header = info.header_offset + layout.LOCAL.size, None
     if name_offset + info.compress_size <= data.size:
         header = data.unpack(layout.LOCAL, info.header_offset)
@@ -150,7 +144,10 @@ def content_start(data: Data, info: zipfile.ZipInfo | _Listed) -> int:
             f"the local and central headers of member '{info.filename}' disagree",
             "the archive is damaged, and installers would differ on what it holds",
         )
-    return int(name_offset + name_size + extra_size)
+    start: int = name_offset + name_size + extra_size
+    if start + info.compress_size > end:
+        raise _overlap(info.filename)
+    return start
 
 
 def _unpacked(archive: zipfile.ZipFile, info: zipfile.ZipInfo, stored: Data) -> Iterator[bytes]:

@@ -24,7 +24,7 @@ def _member_faults(data: Data) -> Iterator[str]:
     if data.read(data.size - layout.END.size, 4) != layout.END_SIGNATURE:
         yield "the archive has a comment or trailing bytes"
     for info in sorted(archive.infolist(), key=lambda info: info.header_offset):
-        start = content_start(data, info)
+        start = content_start(data, info, data.size)
         _, _, flags, *_ = data.unpack(layout.LOCAL, info.header_offset)
         if flags & layout.HAS_DESCRIPTOR:
             yield f"'{info.filename}' has a data descriptor"

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from kpack.commands.thin.fetching.download import Downloads
 from kpack.commands.thin.fetching.inputs import Input
@@ -24,8 +24,7 @@ _LISTED_AT_ONCE = 8
 Recognise = Callable[[Input], None]
 
 
-@dataclass
-class Choice:
+class Choice(NamedTuple):
     """The wheels of a run.
 
     Attributes:
@@ -37,13 +36,13 @@ class Choice:
     lock: Lock | None
     wheels: list[Input]
     hosts: list[SplitHost]
-    order: list[Path] = field(default_factory=list)
+    order: list[Path]
 
 
 def choose_separately(sources: Sequence[Source], downloads: Downloads) -> Choice:
     """Find one wheel for each of `sources` that is no path."""
     options, wheels, order = downloads.options, [], []
-    request = cache(lambda: Request.from_options(options))
+    request = cache(lambda: Request(options))
     for source in sources:
         if isinstance(source, Path):
             order.append(source)
@@ -73,7 +72,7 @@ def choose_together(
     is_locked = any(path.suffix.lower() in (".toml", ".lock") for path in files)
     if is_locked and (sources or len(files) > 1 or options.constraints or options.hashes):
         raise KpackError("a lock says all that is installed, so give nothing else beside it")
-    request = Request.from_options(options)
+    request = Request(options)
     lock = (
         Lock.read(files[0], request.python) if is_locked else _resolve(request, sources, downloads)
     )

@@ -11,6 +11,7 @@ from contextlib import suppress
 from kpack.errors import KpackError
 from kpack.io.streams import hex_digests
 from kpack.scan.inventory import Inventory
+from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
 from kpack.wheels.record import UNHASHED, RecordRow, read_record
 
@@ -23,14 +24,15 @@ def misnamed(wheel: Wheel) -> set[str]:
 
 def dangling_links(wheel: Wheel) -> list[str]:
     """List the symlinks that point to nothing in the wheel. One bit turns a file into a symlink."""
-    dangling = []
-    for name in (name for name, member in wheel.members.items() if member.is_link):
-        text = wheel.members[name].link_text()
-        target = posixpath.normpath(posixpath.join(posixpath.dirname(name), text))
-        is_file = target in wheel.members
-        if not (text and (is_file or any(path.startswith(f"{target}/") for path in wheel.members))):
-            dangling.append(name)
-    return dangling
+    links = (member for member in wheel.members.values() if member.is_link)
+    return [link.name for link in links if not _points_inside(link, wheel)]
+
+
+def _points_inside(link: Member, wheel: Wheel) -> bool:
+    if not (text := link.link_text()):
+        return False
+    target = posixpath.normpath(posixpath.join(posixpath.dirname(link.name), text))
+    return target in wheel.members or any(name.startswith(f"{target}/") for name in wheel.members)
 
 
 def compare_with_record(inventory: Inventory[Wheel]) -> tuple[list[str], int]:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import IO
 
 from kpack.commands.thin.run import FetchOptions, ThinRun
 from kpack.errors import KpackError
@@ -27,20 +28,16 @@ _START, _END, _LOCK = ".kpack-download-", ".part", ".kpack-download.lock"
 
 
 class Download:
-    """The wheel `served`, and the parts of it that are in the file `path`.
+    """The wheel `served`, and the parts of it that are in the file `store`.
 
     Attributes:
         is_worth_keeping: Whether that file stays if the run fails.
     """
 
-    def __init__(self, served: ServedFile, path: Path, run: ThinRun) -> None:
-        self.path, self._run, self._reading = path, run, threading.Lock()
+    def __init__(self, served: ServedFile, store: IO[bytes], run: ThinRun) -> None:
+        self.file, self.path, self._run = RemoteFile(served, store), Path(store.name), run
+        self._reading = threading.Lock()
         self._wheel: Wheel | None = None
-        if path.is_symlink():
-            path.unlink()
-        path.touch()
-        self.store = path.open("r+b")
-        self.file = RemoteFile(served, self.store)
         self.is_worth_keeping = bool(self.file.reused)
 
     @property
@@ -118,7 +115,8 @@ class Downloads:
         self.known_metadata: dict[str, str] = {}
         self.opened: dict[WheelName, Download] = {}
         self._turns: dict[WheelName, threading.Lock] = defaultdict(threading.Lock)
-        self._opening, self._is_closed = threading.Lock(), False
+        self.part_files: set[Path] = set()
+        self._files, self._opening, self._is_closed = ExitStack(), threading.Lock(), False
 
     @property
     def received(self) -> int:
@@ -129,21 +127,27 @@ class Downloads:
         name = parse_wheel_name(url.file_name)
         with self._turns[name]:
             if name not in self.opened:
-                served, path = ServedFile(self.client, url), self._folder / f"{_START}{name}{_END}"
-                with self._opening:
-                    if self._is_closed:
-                        raise CancelledError
-                    self.opened[name] = Download(served, path, self.run)
-        if self.opened[name].file.served.url.address != url.address:
+                served = ServedFile(self.client, url)
+                self.opened[name] = Download(served, self._part_file(name), self.run)
+        # The query does not count: a page may sign its links anew each time it is read.
+        if str(self.opened[name].file.served.url) != str(url):
             raise KpackError(f"two of the inputs are {name}")
         return self.opened[name]
 
+    def _part_file(self, name: WheelName) -> IO[bytes]:
+        with self._opening:
+            if self._is_closed:
+                raise CancelledError
+            self.part_files.add(path := self._folder / f"{_START}{name}{_END}")
+            if path.is_symlink():
+                path.unlink()
+            path.touch()
+            return self._files.enter_context(path.open("r+b"))
+
     def close(self) -> None:
         """Close the files. A thread that is still waiting for a server then opens no more."""
-        with self._opening, closing(self.client), ExitStack() as files:
+        with self._opening, self._files, closing(self.client):
             self._is_closed = True
-            for download in self.opened.values():
-                files.enter_context(download.store)
 
     def metadata_of(self, file: IndexFile) -> bytes:
         if isinstance(file.place, Path):
@@ -172,10 +176,11 @@ def downloading(run: ThinRun, options: FetchOptions) -> Iterator[Downloads]:
             with closing(downloads):
                 yield downloads
         except BaseException as error:
-            for download in downloads.opened.values():
-                if not download.is_worth_keeping:
-                    download.path.unlink(missing_ok=True)
-            if any(download.is_worth_keeping for download in downloads.opened.values()):
+            opened = list(downloads.opened.values())
+            kept = {download.path for download in opened if download.is_worth_keeping}
+            for path in downloads.part_files - kept:
+                path.unlink(missing_ok=True)
+            if kept:
                 advice = f"what was downloaded stays in {folder}, for a rerun to go on with"
                 if isinstance(error, KpackError):
                     error.lines += (advice,)

@@ -50,8 +50,9 @@ class Folder:
         wheel.note = replace(note, hashes=note.hashes | fresh.hashes)
         is_checked = not wheel.must_be_hashed and (note.verified or not self._run.options.verify)
         holds = note.verdict != "thinned" or (note.settings == self._settings and is_checked)
-        wheel.output = self._output_of(note) if holds else None
-        if note.output and not wheel.output:
+        if holds and note.output:
+            wheel.output = self._output_of(note)
+        if not holds or (note.output and not wheel.output):
             wheel.note = fresh
 
     def _output_of(self, note: Note) -> Output | None:
@@ -86,7 +87,7 @@ class Folder:
             notes[str(wheel.name)] = note
         outputs = {note.output for note in notes.values()}
         for name, note in self._earlier.items():
-            if note.output not in outputs and self._output_of(note):
+            if note.output and note.output not in outputs and self._output_of(note):
                 self._outdated.append(self._path / note.output)
                 if project_of_file(name) not in lock.projects:
                     notes[name] = note

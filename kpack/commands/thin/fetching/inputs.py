@@ -43,6 +43,7 @@ class Note:
         verdict: `plain` if it has no GPU code, `split` if it belongs to a split release, or
             `thinned`. Without one, it is still to be thinned.
         hashes: The hashes that kpack took of the whole wheel, if it had all of it.
+        checked: How the download was checked.
         metadata: What the resolver needs of it, if its server would send all of it to tell that.
         output: The name of the file that was made of it, if one was.
         sha256: That file's hash.

@@ -40,10 +40,10 @@ class Relay(ThreadingHTTPServer):
     """
 
     def __init__(self, request: Request, downloads: Downloads) -> None:
-        self._request, self._downloads, self._client = request, downloads, downloads.client
+        self._request, self._downloads, self.client = request, downloads, downloads.client
         self._linked: dict[str | None, list[IndexFile]] = defaultdict(list)
         for page in request.find_links:
-            for file in linked_files(self._client, page):
+            for file in linked_files(self.client, page):
                 self._linked[_project_of(file.name)].append(file)
         super().__init__(("127.0.0.1", 0), _Handler)
         # Other users of this machine must not get at an index through this user's login.
@@ -82,7 +82,7 @@ class Relay(ThreadingHTTPServer):
         if isinstance(file.place, Path):
             yield from FileAt(file.place).chunks()
         else:
-            with self._client.get(file.place, {"Accept-Encoding": "identity"}) as response:
+            with self.client.get(file.place, {"Accept-Encoding": "identity"}) as response:
                 yield from response.iter_raw()
 
     def _row(self, file: IndexFile) -> dict[str, object]:
@@ -106,7 +106,7 @@ class Relay(ThreadingHTTPServer):
             return [request.pinned[project]]
         for index in filter(None, [request.index, *request.extra_indexes]):
             try:
-                files += project_files(self._client, index, project)
+                files += project_files(self.client, index, project)
             except MissingError as error:
                 answers.append(error.lines[0])
         files = [file for file in files if _project_of(file.name) == project]

@@ -7,25 +7,26 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from copy import copy
 from pathlib import Path
 from typing import NoReturn
 from urllib.parse import urldefrag
 
 from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kpack import limits
-from kpack.commands.thin.fetching.interpreter import Python, find_python
+from kpack.commands.thin.fetching.interpreter import find_python
 from kpack.commands.thin.hashes import Digest, groups_in, parse_digest
 from kpack.commands.thin.run import FetchOptions
+from kpack.commands.thin.sources import requirement_of
 from kpack.errors import KpackError, located
 from kpack.io.urls import is_url
 from kpack.wheels.index import IndexFile, Place, parse_place
 from kpack.wheels.names import parse_wheel_name
 
-ONLY_WHEELS, _PRE_RELEASES = "--only-binary=:all:", "--prerelease=allow"
+ONLY_WHEELS = "--only-binary=:all:"
 _COMMENT = re.compile(r"(^|\s)#.*")
 _VARIABLE = re.compile(r"\$\{([A-Z0-9_]+)\}")
 _FIRST_OPTION = re.compile(r"(?:^|\s)(?=-)")
@@ -33,9 +34,8 @@ _NAME_AND_URL = re.compile(r"(?:([\w.-]+)\s*(\[[^\]]*\])?\s*@\s*)?(.+?)(\[[^\]]*
 _PATH_OR_URL = re.compile(r"[^;]*[/\\]|[.]|[^;@]*\.(?:whl|zip|tar\.gz)\b")
 
 
-@dataclass
 class Request:
-    """Requirements for `python`, and where to look for them.
+    """Requirements for a Python, and where to look for them. It starts with none.
 
     Attributes:
         requirements: Lines for the resolver.
@@ -46,39 +46,26 @@ class Request:
         files: The files that were read.
     """
 
-    python: Python
-    index: Place | None
-    extra_indexes: list[Place]
-    find_links: list[Place]
-    no_index: bool
-    no_deps: bool
-    flags: list[str]
-    requirements: list[str] = field(default_factory=list)
-    constraints: list[str] = field(default_factory=list)
-    pinned: dict[str, IndexFile] = field(default_factory=dict)
-    hashes: dict[str, list[Sequence[Digest]]] = field(default_factory=lambda: defaultdict(list))
-    files: list[Path] = field(default_factory=list)
-
-    @classmethod
-    def from_options(cls, options: FetchOptions) -> "Request":
-        """Start a request that has no requirement yet."""
-        request = cls(
-            find_python(options.python, options.platform),
-            options.index,
-            list(options.extra_indexes),
-            [place_of(link, "--find-links") for link in options.find_links],
-            options.no_index,
-            options.no_deps,
-            [_PRE_RELEASES] if options.pre else [],
-        )
+    def __init__(self, options: FetchOptions) -> None:
+        self.python = find_python(options.python, options.platform)
+        self.index: Place | None = options.index
+        self.extra_indexes: list[Place] = list(options.extra_indexes)
+        self.find_links = [place_of(link, "--find-links") for link in options.find_links]
+        self.no_index, self.no_deps, self.pre = options.no_index, options.no_deps, options.pre
+        self.requirements: list[str] = []
+        self.constraints: list[str] = []
+        self.pinned: dict[str, IndexFile] = {}
+        self.hashes: dict[str, list[Sequence[Digest]]] = defaultdict(list)
+        self.flags: list[str] = []
+        self.files: list[Path] = []
         for path in options.constraints:
-            request.read(path, is_constraint=True)
-        return request
+            self.read(path, is_constraint=True)
 
     def for_wheels(self, requirements: Iterable[Requirement]) -> "Request":
         """Return a request to the same places for just these wheels, without dependencies."""
-        flags = [flag for flag in self.flags if not flag.startswith("--no-binary")]
-        request = replace(self, requirements=[], flags=[*flags, ONLY_WHEELS], no_deps=True)
+        request = copy(self)
+        request.requirements, request.no_deps = [], True
+        request.flags = [ONLY_WHEELS, *(flag for flag in self.flags if "--prerelease" in flag)]
         for requirement in requirements:
             request.add(requirement)
         return request
@@ -86,7 +73,7 @@ class Request:
     def add(
         self, requirement: Requirement, hashes: Sequence[Digest] = (), is_constraint: bool = False
     ) -> None:
-        if self._applies(requirement.marker):
+        if self._applies(str(requirement.marker or "")):
             self._add(str(requirement), requirement.name, hashes, is_constraint)
             if requirement.specifier.prereleases:  # To pip, naming one asks for them.
                 self.flags.append(f"--prerelease-package={requirement.name}=allow")
@@ -106,7 +93,7 @@ class Request:
                 "to thin both, pass --no-deps",
             )
         self.hashes[name.project] += groups_in(fragment)
-        return _requirement(f"{name.project}{extras}=={name.version}")
+        return requirement_of(f"{name.project}{extras}=={name.version}")
 
     def read(self, path: Path, is_constraint: bool = False, parents: Sequence[Path] = ()) -> None:
         """Add a requirements file, as pip reads it."""
@@ -132,11 +119,11 @@ class Request:
 
     def _add_line(self, text: str, hashes: Sequence[Digest], is_constraint: bool) -> None:
         if not _PATH_OR_URL.match(text):
-            self.add(_requirement(text), hashes, is_constraint)
+            self.add(requirement_of(text), hashes, is_constraint)
             return
         # A URL may hold a semicolon, so one that starts a marker is followed by a space.
         source, _, marker = text.partition("; " if "://" in text else ";")
-        if marker and not self._applies(_marker(marker)):
+        if not self._applies(marker):
             return
         match = _NAME_AND_URL.fullmatch(source.strip())
         assert match is not None
@@ -147,11 +134,12 @@ class Request:
         else:
             self._add(source.strip(), name or "", hashes, is_constraint)
 
-    def _applies(self, marker: Marker | None) -> bool:
+    def _applies(self, marker: str) -> bool:
         try:
-            return marker is None or marker.evaluate(self.python.environment)
-        except (UndefinedComparison, UndefinedEnvironmentName) as error:
-            raise KpackError(f"cannot evaluate the marker '{marker}': {error}") from None
+            return not marker or Marker(marker).evaluate(self.python.environment)
+        except (InvalidMarker, UndefinedComparison, UndefinedEnvironmentName) as error:
+            cause = str(error).splitlines()[0]
+            raise KpackError(f"cannot evaluate the marker '{marker.strip()}': {cause}") from None
 
     def _apply(self, options: argparse.Namespace, folder: Path) -> None:
         if options.index_url:
@@ -161,8 +149,7 @@ class Request:
             beside = os.path.join(folder, link)
             self.find_links.append(place_of(beside if os.path.exists(beside) else link, "the link"))
         self.no_index |= options.no_index
-        if options.pre and _PRE_RELEASES not in self.flags:
-            self.flags.append(_PRE_RELEASES)
+        self.pre |= options.pre
         self.flags += [f"--only-binary={names}" for names in options.only_binary]
         self.flags += [f"--no-binary={names}" for names in options.no_binary]
 
@@ -194,20 +181,6 @@ def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
         if whole:
             yield start, _VARIABLE.sub(lambda match: os.environ.get(match[1]) or match[0], whole)
         start, parts = number + 1, []
-
-
-def _requirement(text: str) -> Requirement:
-    try:
-        return Requirement(text)
-    except InvalidRequirement as error:
-        raise KpackError(f"'{text}' is no requirement: {str(error).splitlines()[0]}") from None
-
-
-def _marker(text: str) -> Marker:
-    try:
-        return Marker(text)
-    except InvalidMarker:
-        raise KpackError(f"'{text.strip()}' is no environment marker") from None
 
 
 class _Options(argparse.ArgumentParser):

@@ -48,7 +48,7 @@ def resolve(request: Request, downloads: Downloads) -> Lock:
     for package in table["packages"]:
         for entry in entries_of(package, Path()):
             if entry.kind in ("wheels", "sdist"):
-                client.remember_login(_point_past(relay, entry))
+                _point_past(relay, entry)
     _check_unnamed_archives(request, lock.chosen)
     lock.chosen = [_with_hashes(entry, request) for entry in lock.chosen]
     return lock
@@ -61,6 +61,8 @@ def _compile(request: Request, relay: Relay, work: Path) -> str:
     # are sources to build, it is better that the relay hides the dependencies.
     if request.no_deps and ONLY_WHEELS not in request.flags:
         command.append("--no-deps")
+    if request.pre:
+        command.append("--prerelease=allow")
     if request.constraints:
         (constraints := work / "constraints.txt").write_bytes(_lines(request.constraints))
         command.append(f"--constraints={constraints.as_uri()}")
@@ -117,10 +119,11 @@ def _best_first(wheels: list[Table], relay: Relay) -> list[Table]:
     return unyanked or [table for _, table in offered]
 
 
-def _point_past(relay: Relay, entry: Entry) -> Url | Path:
-    """Replace the relay's URL in `entry` with the place that it stands for, and return that."""
+def _point_past(relay: Relay, entry: Entry) -> None:
+    """Replace the relay's URL in `entry` with the place that it stands for."""
     file = relay.file_at(entry.table.pop("url"))
     if isinstance(file.place, Url):
+        relay.client.remember_login(file.place)
         entry.table["url"] = file.place.address
     else:
         entry.table["path"] = str(file.place)
@@ -128,7 +131,6 @@ def _point_past(relay: Relay, entry: Entry) -> Url | Path:
         entry.table["hashes"] = dict(file.hashes)
     if file.index:
         entry.package.setdefault("index", str(file.index))
-    return file.place
 
 
 def _with_hashes(entry: Entry, request: Request) -> Entry:

@@ -210,6 +210,14 @@ def test_a_split_release_gets_the_extra(server, tmp_path, out, each_loader, defa
         lock(server, out, "torch", gpus="gfx803")
 
 
+def test_a_split_release_whose_links_are_signed_anew(server, tmp_path, out):
+    for wheel in paths(kpack.split(torch(tmp_path / "in"), tmp_path / "split", default="none")):
+        server.add(wheel)
+    server.before = lambda _: setattr(server, "query", f"?token={len(server.log)}")
+    assert lock(server, out, "torch").lock.extras == ("torch[device-gfx1100]",)
+    assert device_wheels(install(tmp_path, "uv", "-r", out / "pylock.toml"))
+
+
 def test_a_split_release_whose_projects_are_all_pinned(server, tmp_path, out):
     for wheel in paths(kpack.split(torch(tmp_path / "in"), tmp_path / "split", default="all")):
         server.add(wheel)
