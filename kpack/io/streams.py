@@ -10,16 +10,16 @@ Chunk = bytes | memoryview
 C = TypeVar("C", bound=Chunk)
 
 
-def gathered(pieces: Iterable[Chunk]) -> Iterator[bytes]:
-    """Yield the same bytes in fewer, larger chunks. There is always at least one chunk."""
+def gathered(pieces: Iterable[Chunk], size: int = CHUNK) -> Iterator[bytes]:
+    """Yield the same bytes in chunks of `size` or more, but for the last. There is always one."""
     pending: list[Chunk] = []
-    size = 0
+    filled = 0
     for piece in pieces:
-        if size >= CHUNK:
+        if filled >= size:
             yield b"".join(pending)
-            pending, size = [], 0
+            pending, filled = [], 0
         pending.append(piece)
-        size += len(piece)
+        filled += len(piece)
     yield b"".join(pending)
 
 
