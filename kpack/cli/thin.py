@@ -21,10 +21,8 @@ from kpack.diagnostics.notices import messages
 
 _SOURCE_HELP = "a wheel, its URL, a folder of wheels, a library or, with -i or -f, a requirement"
 # Every form of `thin` takes these flags, each as the keyword of its name.
-_SHARED_KEYWORDS = (
-    *("gpus", "exact", "compress", "effort", "registry"),
-    *("verify", "dry_run", "strict", "allow", "jobs", "tmp_dir"),
-)
+_WHAT_TO_KEEP = ("gpus", "exact", "compress", "effort", "registry")
+_HOW_TO_RUN = ("verify", "dry_run", "strict", "allow", "jobs", "tmp_dir")
 
 
 def register(add_parser: AddParser) -> None:
@@ -86,7 +84,7 @@ def _thin(options: Namespace) -> int:
     from kpack.cli.thin_report import in_place_lines
 
     _check_usage(options)
-    keywords = {name: getattr(options, name) for name in _SHARED_KEYWORDS}
+    keywords = {name: getattr(options, name) for name in (*_WHAT_TO_KEEP, *_HOW_TO_RUN)}
     result: kpack.EnvironmentResult | kpack.TreeResult | kpack.Result
     with progress_bar(options) as progress:
         if options.env:

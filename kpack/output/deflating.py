@@ -1,11 +1,12 @@
 """Deflate files on the thread pool, in pieces that do not depend on the number of threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 
-from kpack.io.data import Data, Joined
+from kpack.io.data import Data, Joined, Memory
 from kpack.io.scratch import Scratch
+from kpack.io.streams import gathered
 from kpack.io.workers import Workers
 from kpack.limits import MIB
 from kpack.wheels.compression import PIECE, Levels, deflate_piece
@@ -101,7 +102,7 @@ class Deflater:
         for member in members:
             started.append([])
             left = member.size
-            for piece in _pieces(member.chunks()):
+            for piece in map(Memory, gathered(member.chunks(), PIECE)):
                 left -= piece.size
                 level, is_last = self._levels.large_files, left == 0
                 running.append(self._workers.submit(self._deflate, piece, level, is_last))
@@ -124,16 +125,3 @@ def _smaller(member: Member, stream: Data) -> Member:
     if stream.size >= member.stored.size:
         return member
     return member._replace(method=DEFLATED, stored=stream)
-
-
-def _pieces(chunks: Iterable[bytes]) -> Iterator[Data]:
-    """Regroup `chunks` into pieces of about `PIECE` bytes."""
-    pending, size = [], 0
-    for chunk in chunks:
-        pending.append(chunk)
-        size += len(chunk)
-        if size >= PIECE:
-            yield Joined(pending)
-            pending, size = [], 0
-    if pending:
-        yield Joined(pending)

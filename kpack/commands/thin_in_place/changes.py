@@ -40,8 +40,10 @@ class NewFile(NamedTuple):
     sha256: bytes  # empty in a dry run
 
 
-# By an old file and what stays of its bundles, the new file: None if the old one stays.
-_Made = dict[tuple[FileIdentity, object], NewFile | None]
+# An old file, and the entries that stay in its bundles. Equal jobs give the same new file.
+_Job = tuple[FileIdentity, object]
+# The new file for each job so far, or None if the old file stays.
+_Made = dict[_Job, NewFile | None]
 
 
 @dataclass(frozen=True)
@@ -104,19 +106,19 @@ def _prepare(plan: ThinPlan, made: _Made, stage: Stage | None, session: Session)
     """Make the plan's new files, and add them to `made`. Hard links to one file share one."""
     _refuse_changed_binaries(plan)
     before, workers = _statuses(plan), session.workers
-    keys = {}
-    unmade: dict[tuple[FileIdentity, object], str] = {}
+    jobs = {}
+    unmade: dict[_Job, str] = {}
     for name, kept in plan.binaries.items():
-        keys[name] = (FileIdentity.of(plan.paths[name]), tuple(kept.values()))
-        if keys[name] not in made:
-            unmade.setdefault(keys[name], name)
+        jobs[name] = (FileIdentity.of(plan.paths[name]), tuple(kept.values()))
+        if jobs[name] not in made:
+            unmade.setdefault(jobs[name], name)
     part = replace(plan, binaries={name: plan.binaries[name] for name in unmade.values()})
     contents, notices, _ = rebuild_binaries(part, session, plan.options.zstd_level)
     written = _write(plan, contents, stage, workers) if stage else {}
     own = {}
     for name, content in contents.items():
         digest, lost = written.get(name, (b"", []))
-        own[name] = NewFile(keys[name][0], plan.paths[name], content.size, digest)
+        own[name] = NewFile(jobs[name][0], plan.paths[name], content.size, digest)
         if lost:
             message = f"{plan.paths[name]} cannot keep {' or '.join(lost)}"
             message += "; run kpack as the file's owner, or as root"
@@ -124,8 +126,8 @@ def _prepare(plan: ThinPlan, made: _Made, stage: Stage | None, session: Session)
         if plan.options.verify:
             staged = FileAt(stage.place_for(plan.paths[name])) if stage else content
             refuse_faulty_binary(plan, name, staged, workers)
-    made.update({key: own.get(name) for key, name in unmade.items()})
-    new_files = {name: new_file for name, key in keys.items() if (new_file := made[key])}
+    made.update({job: own.get(name) for job, name in unmade.items()})
+    new_files = {name: new_file for name, job in jobs.items() if (new_file := made[job])}
 
     hashes, notices = {}, [*plan.notices, *notices]
     if plan.package:
