@@ -67,7 +67,7 @@ class Workers:
         self._stopped = False
         self._reporting = threading.Lock()
         self._budget = min(self.jobs * _BYTES_PER_THREAD, _BUDGET_BYTES)
-        self._reserved = 0
+        self._reserved = self._running = 0
         self._memory_freed = threading.Condition()
 
     def __enter__(self) -> Self:
@@ -76,6 +76,9 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._stopped = True
         self._pool.shutdown(cancel_futures=True)
+        # The pool does not wait for a thread that was just starting when Ctrl-C came.
+        with self._memory_freed:
+            self._memory_freed.wait_for(lambda: not self._running)
 
     def submit(self, task: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         """Start `task`. If it needs more than a few chunks of memory, it must call `memory`."""
@@ -158,6 +161,7 @@ class Workers:
                 self._memory_freed.wait()
             size = waiting.pop(number)
             self._reserved += size
+            self._running += 1
         try:
             if self._stopped:
                 raise CancelledError
@@ -165,6 +169,7 @@ class Workers:
         finally:
             with self._memory_freed:
                 self._reserved -= size
+                self._running -= 1
                 self._memory_freed.notify_all()
 
     def copy(self, chunks: Iterator[bytes], write: Callable[[bytes], object]) -> bytes:
