@@ -5,9 +5,11 @@ from contextlib import closing
 from functools import cache
 
 from packaging.requirements import Requirement
+from packaging.tags import Tag
 from packaging.utils import canonicalize_name
 
-from kpack.errors import KpackError
+from kpack.errors import KpackError, located
+from kpack.formats import manifest
 from kpack.gpus.registry import Registry
 from kpack.io.http import Client, MissingError
 from kpack.io.scratch import Scratch
@@ -17,7 +19,7 @@ from kpack.release.switch import Switch
 from kpack.release.versions import base_version, device_version, newest_build
 from kpack.release.wheel_sets import pins
 from kpack.validate.report import Report
-from kpack.wheels.index import IndexFile, parse_place, project_files, read_metadata
+from kpack.wheels.index import IndexFile, parse_place, project_files, read_dist_info, read_metadata
 from kpack.wheels.install_scope import InstallScope
 from kpack.wheels.metadata import Headers, holds, parse_requirement
 from kpack.wheels.names import WheelName, canonical_version, parse_wheel_name
@@ -28,7 +30,7 @@ class _Index:
         self._client, self._scratch = client, scratch
         self._place = parse_place(url, "--index-url")
         self._files_of = cache(self._list)
-        self.metadata = cache(self._read)
+        self.metadata, self.sharers = cache(self._read), cache(self._sharers)
 
     def _list(self, project: str) -> list[IndexFile]:
         try:
@@ -38,6 +40,13 @@ class _Index:
 
     def _read(self, file: IndexFile) -> Headers:
         return Headers.parse(read_metadata(self._client, file, self._scratch))
+
+    def _sharers(self, device: IndexFile) -> list[frozenset[Tag]]:
+        """Return the tags of each host whose kernels a shared device wheel has."""
+        with located(device.name):
+            content = read_dist_info(self._client, device, manifest.FILE_NAME, self._scratch)
+            shared_by = manifest.read_manifest(content).shared_by
+        return [parse_wheel_name(host).tags for host in shared_by]
 
     def wheels(self, project: str, version: str) -> dict[WheelName, IndexFile]:
         """Return the wheels of exactly this version, except variants."""
@@ -145,18 +154,20 @@ def _device_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
         if any(holds(line, machine | {"extra": extra}) for machine in machines):
             needed.add((line.name, host.device_pin(line) or ""))
     published = {pin: index.wheels(*pin) for pin in sorted(needed)}
-    # A Python that was added later has wheels of its own, and cannot use the shared ones.
-    has_own = any(name.tags == host.name.tags for wheels in published.values() for name in wheels)
+    offered = [wheel for wheels in published.values() for wheel in wheels.items()]
+    shared = [file for name, file in offered if _is_for_any_python_of(name, host.name)]
+    # A Python that was added later has wheels of its own. The shared ones lack its kernels.
+    shares = bool(shared) and host.name.tags in index.sharers(shared[0])
     for (project, version), wheels in published.items():
-        fitting = [file for name, file in wheels.items() if _fits(name, host.name, has_own)]
+        fitting = [file for name, file in wheels.items() if name.tags == host.name.tags]
+        if shares:
+            fitting += [file for file in wheels.values() if file in shared]
         yield from _file_faults(f"its device wheel {project} {version}", fitting, report)
 
 
-def _fits(device: WheelName, host: WheelName, exactly: bool) -> bool:
-    if exactly:
-        return device.tags == host.tags
+def _is_for_any_python_of(device: WheelName, host: WheelName) -> bool:
     platforms = {tag.platform for tag in device.tags if tag.interpreter == "py3"}
-    return all(tag in device.tags or tag.platform in platforms for tag in host.tags)
+    return device.tags != host.tags and all(tag.platform in platforms for tag in host.tags)
 
 
 def _switch_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:

@@ -119,13 +119,16 @@ def served_metadata(client: Client, file: IndexFile) -> bytes | None:
 
 
 def read_metadata(client: Client, file: IndexFile, scratch: Scratch) -> bytes:
-    """Return the wheel's `METADATA`. Only a server without ranges has to send the whole wheel."""
+    """Return the wheel's `METADATA`."""
+    return served_metadata(client, file) or read_dist_info(client, file, "METADATA", scratch)
+
+
+def read_dist_info(client: Client, file: IndexFile, name: str, scratch: Scratch) -> bytes:
+    """Read a file in the wheel's `.dist-info`. Only a server without ranges sends all of it."""
     if isinstance(file.place, Path):
-        return open_wheel(file.place, scratch).read_dist_info("METADATA")
-    if metadata := served_metadata(client, file):
-        return metadata
+        return open_wheel(file.place, scratch).read_dist_info(name)
     with scratch.new_file() as store:
         archive = RemoteFile(ServedFile(client, file.place), store)
         if not archive.served.has_ranges:
             archive.load([range(archive.size)])
-        return read_wheel(Path(file.name), archive, scratch).read_dist_info("METADATA")
+        return read_wheel(Path(file.name), archive, scratch).read_dist_info(name)

@@ -65,6 +65,17 @@ def test_hosts_of_two_runs_are_found(tmp_path):
     assert "hosts-disagree" in found and "is of another split" in found
 
 
+def test_an_added_python_needs_its_own_device_wheels_beside_the_shared_ones(tmp_path, out, cli):
+    first = cli("split", *release_of(tmp_path, {LINUX_311: BOTH}), "-o", out, "--share", "--json")
+    (tmp_path / "release.json").write_text(first.out)
+    later = release_of(tmp_path, {LINUX_312: BOTH}, salt=1)
+    own = paths(kpack.split(later, out, previous=tmp_path / "release.json"), "device")
+    assert findings(out.iterdir()) == []
+    for missing in (own[:1], own):
+        found = findings(set(out.iterdir()) - set(missing))
+        assert len(found) == len(missing) and all(LINUX_312 in line for line in found)
+
+
 def test_a_rebuild_is_ok_once_the_first_builds_hosts_are_gone(tmp_path, out):
     for build in ("", "1"):
         kpack.split(release_of(tmp_path, HOSTS, salt=build, build=build), out / f"b{build}")
