@@ -107,3 +107,33 @@ def test_a_windows_wheel_for_gfx117x(tmp_path, out):
     assert_same_kernels(fat, result, ["gfx1100", "gfx1170", "gfx1171"], ["demo/a.dll"])
     with pytest.raises(kpack.UnknownKeyError, match="unknown bundle key 'gfx1172'"):
         kpack.split(windows_wheel(tmp_path / "new", ["gfx1100", "gfx1170", "gfx1172"]), out)
+
+
+def directory_entry(content, number):
+    return struct.unpack_from("<I", content, 0x3C)[0] + 136 + number * 8
+
+
+def test_damaged_export_names_matter_only_if_device_code_is_exported(tmp_path, out):
+    content = binary("windows/lld.dll")
+    (table,) = struct.unpack_from("<I", content, directory_entry(content, 0))
+    names_field = lief.PE.parse(content).rva_to_offset(table) + 32
+    fat = wheel_of(tmp_path, patched(content, names_field, struct.pack("<I", 0x7000000)))
+    assert_same_kernels(fat, kpack.split(fat, out), ["gfx1100"])
+    assert_same_kernels(fat, kpack.thin(fat, tmp_path / "thin", gpus="gfx1100"), ["gfx1100"])
+
+
+def test_an_import_table_may_end_with_its_section(tmp_path, out):
+    """Such a DLL still shows which runtime it links. Only its link to the loader is refused."""
+    content = binary("windows/links-hip6.dll")
+    dll, entry = lief.PE.parse(content), directory_entry(content, 1)
+    start = dll.rva_to_offset(struct.unpack_from("<I", content, entry)[0])
+    rows = content[start : start + 20 * len(dll.imports)]
+    section = dll.get_section(".text")
+    at = min(section.virtual_size, section.sizeof_raw_data) - len(rows)
+    content = patched(content, section.offset + at, rows)
+    content = patched(content, entry, struct.pack("<I", section.virtual_address + at))
+    fat = wheel_of(tmp_path, content)
+    with pytest.raises(kpack.KpackError, match=r"amdhip64_6\.dll never reads kernel packs"):
+        kpack.split(fat, out, loader="rocm")
+    assert "its import table does not end" in warnings_of(kpack.split(fat, out))
+    assert_same_kernels(fat, kpack.thin(fat, tmp_path / "thin", gpus="gfx1100"), ["gfx1100"])

@@ -36,16 +36,17 @@ def imported_dlls(image: Image, headers: PeHeaders, delayed: bool = False) -> li
     address, _ = headers.directory(pe.DELAYED_IMPORTS if delayed else pe.IMPORTS)
     if not address:
         return []
-    table, dlls = image.view(address), list[ImportedDll]()
-    for number in range(_MOST_IMPORTS):
+    table, row, dlls = image.view(address), _DELAYED_ROW if delayed else IMPORT_ROW, []
+    # The last row, of zeros, may lie past the bytes that the file has of its section.
+    for number in range(min(table.size // row.size, _MOST_IMPORTS)):
         if delayed:
-            name, slots, functions = table.unpack(_DELAYED_ROW, number * _DELAYED_ROW.size)
+            name, slots, functions = table.unpack(row, number * row.size)
         else:
-            functions, name, slots = table.unpack(IMPORT_ROW, number * IMPORT_ROW.size)
+            functions, name, slots = table.unpack(row, number * row.size)
         if not name:
-            return dlls
+            break
         dlls.append(ImportedDll(functions, name, slots))
-    raise KpackError("damaged: its import table does not end")
+    return dlls
 
 
 def import_slots(image: Image, dlls: list[ImportedDll]) -> dict[str, list[int]]:
@@ -80,27 +81,35 @@ def pointer_slots(image: Image, headers: PeHeaders) -> Iterator[int]:
         position += block_size
 
 
-def exports(image: Image, headers: PeHeaders) -> Iterator[tuple[int | None, int]]:
-    """Yield the address of each export's name, if it has one, and the address that it exports."""
+def exports(
+    image: Image, headers: PeHeaders, section: Section | None = None
+) -> Iterator[tuple[int | None, int]]:
+    """Yield the address of each export's name, if it has one, and the address that it exports.
+
+    With a `section`, yield only those inside it. The names are read only if there are any.
+    """
     address, _ = headers.directory(pe.EXPORTS)
     if not address:
         return
     count, name_count, targets_at, names_at, ordinals_at = image.view(address).unpack(_EXPORTS)
-    targets = _numbers(image, targets_at, count, U32)
+    numbered = enumerate(_numbers(image, targets_at, count, U32))
+    targets = {ordinal: at for ordinal, at in numbered if section is None or section.holds(at)}
+    if not targets:
+        return
     names = _numbers(image, names_at, name_count, U32)
     ordinals = _numbers(image, ordinals_at, name_count, U16)
     for name, ordinal in zip(names, ordinals, strict=True):
-        if ordinal < count:
+        if ordinal in targets:
             yield name, targets[ordinal]
-    named = set(ordinals)
-    yield from ((None, target) for ordinal, target in enumerate(targets) if ordinal not in named)
+    for ordinal in sorted(targets.keys() - ordinals):
+        yield None, targets[ordinal]
 
 
 def exports_into(image: Image, headers: PeHeaders, code: Section) -> Iterator[int]:
     """Yield the addresses in `code` that `image` exports, except under compilers' names."""
-    for name, target in exports(image, headers):
+    for name, target in exports(image, headers, code):
         # An export without a name is meant to be looked up by its ordinal.
-        if code.holds(target) and not (name and is_bundle_name(read_string(image.view(name)))):
+        if not (name and is_bundle_name(read_string(image.view(name)))):
             yield target
 
 

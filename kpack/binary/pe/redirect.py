@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from kpack.binary.image import POINTER, Image, Redirection
 from kpack.binary.pe import headers as pe
 from kpack.binary.pe.directories import HINT_BYTES, IMPORT_ROW, import_slots, imported_dlls
+from kpack.errors import KpackError
 from kpack.io.data import Edit, Memory
 
 
@@ -21,7 +22,10 @@ def plan(
     """
     dlls = imported_dlls(image, headers)
     old_rows, slots = headers.directory(pe.IMPORTS)[0], import_slots(image, dlls)
-    rows = image.view(old_rows).read(0, len(dlls) * IMPORT_ROW.size) if dlls else b""
+    table, rows_end = image.view(old_rows), len(dlls) * IMPORT_ROW.size
+    if table.size < rows_end + IMPORT_ROW.size or table.unpack(IMPORT_ROW, rows_end)[1]:
+        raise KpackError("its import table does not end")  # so a copy might lack some rows
+    rows = table.read(0, rows_end)
     wanted = [(slot, new) for old, new in renames.items() for slot in slots.get(old, ())]
     names = [bytes(HINT_BYTES) + new.encode() + b"\0" for _, new in wanted]
     # The lists of imported names come first, aligned like a pointer: one entry each, then a zero.
