@@ -36,6 +36,7 @@ class Contents:
     Attributes:
         inventories: The inventories of the wheels, the host's first.
         host_manifest: The host's `manifest`, if kpack split it.
+        recorded: The hashes in the host's manifest, by member name.
         split: The host's split libraries, except any that were already split in the fat wheel.
         readers: The host's libraries whose database has moved.
         files: Every file outside `.dist-info`.
@@ -49,7 +50,7 @@ class Contents:
         self.host = host = self.inventories[0]
         self.manifest = manifest = host.manifest
         self.host_manifest = manifest if manifest and manifest.role == "host" else None
-        self._recorded = manifest.sha256 if manifest else {}
+        self.recorded = manifest.sha256 if manifest else {}
         self.split: dict[str, FatBinary] = {}
         for name, binary in host.split_libraries.items():
             if manifest is None or (self.host_manifest and name in manifest.sha256):
@@ -69,7 +70,7 @@ class Contents:
         sought, packs = set(packs_sought(self.split, self.files)), {}
         for name, file in self.files.items():
             # A shared wheel may also hold packs that only another of its hosts looks for.
-            is_recorded = file.owner is not self.host and name in self._recorded
+            is_recorded = file.owner is not self.host and name in self.recorded
             if (name in sought or is_recorded) and not file.member.is_link:
                 packs[name] = file
         return packs
@@ -112,7 +113,7 @@ class Contents:
         for inventory in self.inventories:
             for member in inventory.wheel.payload:
                 name = self.name_in_host(member)
-                digest = self._recorded.get(name)
+                digest = self.recorded.get(name)
                 if digest is not None and digest != inventory.sha256[member.name].hex():
                     message = "it is not the file that kpack wrote for this host"
                     yield Finding("altered", member.place, message)

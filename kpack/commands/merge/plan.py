@@ -1,12 +1,13 @@
 """Plan a merge: find in the packs the code objects that each split wrapper once had."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.formats.code_objects import Code
 from kpack.formats.marker import Marker, pack_paths
+from kpack.formats.pack import SUFFIX
 from kpack.gpus.target_id import TargetId, parse_target_id
 from kpack.io.scratch import Scratch
 from kpack.loaders.interface import Pack
@@ -71,8 +72,7 @@ def plan_merge(contents: Contents, scratch: Scratch) -> MergePlan:
             f"no GPU has all of its device wheels for {host.name}",
             f"not given: {', '.join(missing)}",
         )
-    if manifest and not missing and (lost := manifest.sha256.keys() - contents.files.keys()):
-        raise KpackError(f"{host.name} needs {min(lost)}, which is in none of the wheels")
+    _refuse_lost_files(contents, gpus, has_all_wheels=not missing)
     notices = []
     for name, binary in split.items():
         notices += gpu_warnings.rewrite_notes(name, binary)
@@ -84,6 +84,18 @@ def plan_merge(contents: Contents, scratch: Scratch) -> MergePlan:
         notices.append(notice("partial", f"without {without}, it serves only {', '.join(gpus)}"))
     partial = bool(missing) or bool(manifest and manifest.partial)
     return MergePlan(gpus, partial, kernels, tuple(notices))
+
+
+def _refuse_lost_files(contents: Contents, gpus: Sequence[str], has_all_wheels: bool) -> None:
+    """Raise if a file that the host recorded is gone, unless it is a pack of a wheel not given."""
+    keys = set(gpus)
+    for device in contents.wheels.devices:
+        keys.update(device.manifest.keys if device.manifest else ())
+    endings = tuple(f"_{key}{SUFFIX}" for key in keys)  # a pack's name ends with its key
+    for name in contents.recorded:
+        is_due = has_all_wheels or not name.endswith(SUFFIX) or name.endswith(endings)
+        if is_due and name not in contents.files:
+            raise KpackError(f"{contents.host.name} needs {name}, which is in none of the wheels")
 
 
 def _refuse_foreign_keys(packs: Mapping[str, Pack], contents: Contents) -> None:

@@ -11,6 +11,8 @@ from tests.damage import kinds, pack_name, swap_kernels
 from tests.support import (
     LIBRARY,
     assert_same_kernels,
+    brought,
+    packs_in,
     paths,
     rewrite_wheel,
     warnings_of,
@@ -88,6 +90,18 @@ def test_a_device_wheel_that_has_lost_a_pack_is_refused(tmp_path, fat, out, each
     rewrite_wheel(device, lambda files: files.pop(pack_name(files, "gfx90a")))
     with pytest.raises(kpack.KpackError, match=r"\.kpack, which is in none of the wheels"):
         kpack.merge(out, tmp_path / "merged")
+
+
+@pytest.mark.parametrize("by", ["family", "target"])
+def test_a_partial_merge_notices_a_lost_pack_too(tmp_path, out, by, each_loader):
+    files = {"demo/b.so": library(bundle(["gfx90a", "gfx942"], salt=1))}
+    fat = wheel_of(tmp_path, library(bundle(["gfx90a", "gfx942", "gfx1100"])), files=files)
+    result = kpack.split(fat, out, by=by)
+    given = brought(result, "device-gfx90a")
+    assert "it serves only gfx90a" in warnings_of(kpack.merge(given, dry_run=True))
+    rewrite_wheel(given[1], lambda files: files.pop(min(packs_in(files).values())))
+    with pytest.raises(kpack.KpackError, match=r"\.kpack, which is in none of the wheels"):
+        kpack.merge(given, dry_run=True)
 
 
 @pytest.mark.parametrize("windows", [False, True])
