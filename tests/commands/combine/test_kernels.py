@@ -258,6 +258,19 @@ def test_a_library_that_must_keep_its_code_is_refused(tmp_path, out):
     assert "--take does not apply" in str(taken)
 
 
+def test_a_library_that_is_changed_only_to_read_its_database_is_refused_too(tmp_path, out):
+    """It would keep the code of one build, and the other GPU's would be lost."""
+    content = binary("readers/kernels.dll").replace(b"hipRegisterFat", b"hipRegisterFar")
+    assert b"--gfx1100" in content and b"--gfx1101" not in content
+    builds = []
+    for gpu in ("gfx1100", "gfx1101"):
+        own = content.replace(b"--gfx1100", f"--{gpu}".encode())
+        files = {"demo/rocblas.dll": own, TENSILE.format(gpu): b"database"}
+        builds.append(make_wheel(tmp_path / gpu, files, tag="py3-none-win_amd64"))
+    assert kpack.split(builds[0], dry_run=True).releases[0].moves_databases
+    assert "demo/rocblas.dll cannot be split" in str(refusal(builds, out))
+
+
 def test_only_builds_are_taken(tmp_path, out):
     first, other, _ = matrix(tmp_path)
     (thinned,) = paths(
