@@ -216,3 +216,31 @@ def test_ctrl_c_while_another_output_is_being_staged(tmp_path, out, monkeypatch)
     with pytest.raises(KeyboardInterrupt):
         kpack.split(wheel_of(tmp_path), out, unpacked=True)
     assert stage_was_there == [True] and not out.exists()
+
+
+def test_ctrl_c_just_as_a_writing_thread_starts(tmp_path, out, monkeypatch):
+    """The pool does not yet know of that thread, and so does not wait for it."""
+    writing, has_ended, threads = threading.Event(), threading.Event(), []
+
+    def write_late(folder, members, writers):
+        writing.set()
+        has_ended.wait(0.2)
+        staging.write_folder(folder, members, writers)
+
+    def interrupted_start(thread, start=threading.Thread.start):
+        start(thread)
+        threads.append(thread)
+        writing.wait()
+        raise KeyboardInterrupt
+
+    def write(self, *arguments, original=delivery.Delivery.write):
+        monkeypatch.setattr(threading.Thread, "start", interrupted_start)
+        return original(self, *arguments)
+
+    monkeypatch.setattr(delivery.Delivery, "write", write)
+    monkeypatch.setattr(delivery, "write_folder", write_late)
+    with pytest.raises(KeyboardInterrupt):
+        kpack.split(wheel_of(tmp_path), out, unpacked=True)
+    has_ended.set()
+    threads[0].join()
+    assert not out.exists()
