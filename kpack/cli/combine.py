@@ -3,8 +3,9 @@
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import AddParser, command
-from kpack.cli.split import add_split_flags, run_split
+from kpack.cli.options import AddParser, command, require_output
+from kpack.cli.split import add_split_flags, call_with_flags
+from kpack.cli.split_report import report_split
 
 _EXAMPLES = """examples:
   Combine the wheels of a build matrix, and check the release against them:
@@ -26,4 +27,5 @@ def register(add_parser: AddParser) -> None:
 
 
 def _run(options: Namespace) -> int:
-    return run_split(kpack.combine, options)
+    require_output(options)
+    return report_split(call_with_flags(kpack.combine, options), options)

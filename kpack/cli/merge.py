@@ -5,7 +5,8 @@ from argparse import Namespace
 import kpack
 from kpack.cli.options import AddParser, add_allow, add_output, command, require_output
 from kpack.cli.reports import closing_lines, warn_of, wheel_lines
-from kpack.cli.terminal import progress_bar, report
+from kpack.cli.split import call_with_flags
+from kpack.cli.terminal import report
 
 
 def register(add_parser: AddParser) -> None:
@@ -21,19 +22,7 @@ def register(add_parser: AddParser) -> None:
 
 def _run(options: Namespace) -> int:
     require_output(options)
-    with progress_bar(options) as progress:
-        result = kpack.merge(
-            options.wheels,
-            options.out,
-            compress=options.compress,
-            effort=options.effort,
-            dry_run=options.dry_run,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
-            progress=progress,
-            allow=options.allow,
-        )
+    result = call_with_flags(kpack.merge, options)
     warn_of(result, options)
     lines: list[str] = []
     for wheel in result.wheels:

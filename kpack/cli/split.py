@@ -2,7 +2,7 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
 from collections.abc import Callable
-from typing import get_args
+from typing import TypeVar, get_args
 
 import kpack
 from kpack.cli.options import (
@@ -18,7 +18,9 @@ from kpack.cli.options import (
 )
 from kpack.cli.split_report import report_split
 from kpack.cli.terminal import progress_bar
-from kpack.results import Grouping, LoaderName, Result
+from kpack.results import Grouping, LoaderName
+
+R = TypeVar("R")
 
 # What the parser holds besides the keywords of the command's function.
 _NOT_KEYWORDS = ("run", "parser", "json", "quiet", "verbose")
@@ -131,14 +133,13 @@ def _add_previous(parser: ArgumentParser) -> None:
     add("--allow-drop", action="append", metavar="LIST", help=help_text)
 
 
-def run_split(function: Callable[..., Result], options: Namespace) -> int:
-    """Call `split` or `combine` with each flag as the keyword of its name, and report."""
-    require_output(options)
+def call_with_flags(function: Callable[..., R], options: Namespace) -> R:
+    """Call a command's `function` with each flag as the keyword of its name."""
     keywords = {name: value for name, value in vars(options).items() if name not in _NOT_KEYWORDS}
     with progress_bar(options) as progress:
-        result = function(**keywords, progress=progress)
-    return report_split(result, options)
+        return function(**keywords, progress=progress)
 
 
 def _run(options: Namespace) -> int:
-    return run_split(kpack.split, options)
+    require_output(options)
+    return report_split(call_with_flags(kpack.split, options), options)

@@ -6,7 +6,7 @@ from argparse import Namespace
 import kpack
 from kpack.cli.options import AddParser, add_resources, add_strict, command
 from kpack.cli.reports import report_verdict
-from kpack.cli.terminal import progress_bar
+from kpack.cli.split import call_with_flags
 from kpack.sizes import counted
 
 
@@ -42,18 +42,8 @@ def _run(options: Namespace) -> int:
     paths, against = _inputs(options)
     if options.index_url is None and "==" in paths[0] and not os.path.lexists(paths[0]):
         options.parser.error("to check a published release, add --index-url URL")
-    with progress_bar(options) as progress:
-        verdict = kpack.verify(
-            paths,
-            against=against or None,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
-            progress=progress,
-            strict=options.strict,
-            allow=options.allow,
-            index_url=options.index_url,
-        )
+    options.paths, options.against = paths, against or None
+    verdict = call_with_flags(kpack.verify, options)
     summary = (
         f"{counted(len(verdict.checked), 'wheel')}, {counted(verdict.lookups, 'kernel lookup')}"
     )
