@@ -9,14 +9,11 @@ from kpack.formats.marker import RocmMarker
 from kpack.io.data import Data
 from kpack.loaders.interface import Loader, Pack
 from kpack.loaders.native.splitter import NativeSplitter, distinct_packs
-from kpack.loaders.rocm import FIRST_WITH_PACKS
 from kpack.loaders.rocm.packs import write_packs
 from kpack.loaders.rocm.splitter import RocmSplitter
 
 _NATIVE = Loader("kpack", NativeSplitter, distinct_packs)
-_ROCM = Loader(
-    "rocm", RocmSplitter, write_packs, is_part_of_runtime=True, oldest_runtime=FIRST_WITH_PACKS
-)
+_ROCM = Loader("rocm", RocmSplitter, write_packs, is_part_of_runtime=True)
 LOADERS = {loader.name: loader for loader in (_NATIVE, _ROCM)}
 PACK_MAGICS = (bundle_pack.MAGIC, rocm_pack.MAGIC)
 

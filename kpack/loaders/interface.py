@@ -152,13 +152,11 @@ class PackSet(NamedTuple):
         host: The first of the hosts.
         gpus: The GPUs to write packs for.
         is_shared: Whether the result must not depend on the order of the hosts.
-        is_compressed: Whether the zstd level was above 0.
     """
 
     host: Wheel
     gpus: Sequence[str]
     is_shared: bool
-    is_compressed: bool
     registry: Registry
 
 
@@ -172,11 +170,9 @@ class Loader:
         write_packs: Writes the packs for the code that such splitters made.
         is_part_of_runtime: Whether it is built into the HIP runtime. Such a loader resolves
             symlinks before it looks for packs, and gives all GPUs the same code object.
-        oldest_runtime: The first release of ROCm that has it, if it is part of the runtime.
     """
 
     name: str
     splitter: Callable[[SplitRequest], Splitter]
     write_packs: Callable[[Iterable[PackedCode], PackSet, Writer], list[PackFile]]
     is_part_of_runtime: bool = False
-    oldest_runtime: str | None = None

@@ -22,7 +22,7 @@ from kpack.scan.wheel import record_faults
 from kpack.sizes import some_of
 from kpack.wheels.names import WheelName
 from kpack.wheels.paths import as_path
-from kpack.wheels.reader import Wheel
+from kpack.wheels.reader import Wheel, all_held
 from kpack.wheels.record import SIGNATURES
 
 R = TypeVar("R", bound=WheelResult)
@@ -146,11 +146,8 @@ class Delivery:
             return Output(paths[draft], draft.role, sizes[draft], digest, draft.gpus)
 
         self._sources += read
-        with ExitStack() as stack:
-            for file in read:
-                stack.enter_context(file.held())
-            # These threads end with the block, so none can recreate the stage once it is removed.
-            writers = stack.enter_context(Workers(workers.jobs))
+        # These threads end with the block, so none can recreate the stage once it is removed.
+        with all_held(read), Workers(workers.jobs) as writers:
             outputs = tuple(writers.map(write_one, drafts, sizes.__getitem__).values())
         self._names += [output.path.name for output in reversed(outputs)]
         return outputs

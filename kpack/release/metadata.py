@@ -228,12 +228,6 @@ def default_keys(default: str) -> list[str]:
     return {"none": [], "auto": ["all"]}.get(default, default.split(","))
 
 
-def default_lines(extras: Mapping[str, Sequence[str]], default: str) -> list[str]:
-    """Return the requirements of a plain install."""
-    lines = [line for key in default_keys(default) for line in extras.get(key, ())]
-    return list(dict.fromkeys(lines))
-
-
 def inherited_lines(hosts: Sequence[Headers]) -> Headers:
     """Return the lines on authors, licence and Python versions that all `hosts` share."""
 

@@ -38,7 +38,7 @@ def version_notices(host: WheelName) -> Iterator[Notice]:
 
 def input_objections(host: WheelName, metadata: Headers) -> Iterator[str]:
     """Yield what PyPI would also refuse in the fat wheel. Not warnings: other indexes take it."""
-    for platform in sorted({tag.platform for tag in host.tags}):
+    for platform in sorted(host.platforms):
         if _BARE_LINUX.fullmatch(platform):
             yield f"PyPI takes no wheel for {platform}: run `auditwheel repair` before the split"
     for _, requirement in metadata.requirements():

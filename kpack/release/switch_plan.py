@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from kpack.release.host_groups import HostGroup, Need, extra_keys
+from kpack.release.host_groups import HostGroup, Need, extra_keys, with_markers
 from kpack.release.metadata import default_keys
 from kpack.release.switch import Switch
 
@@ -14,16 +14,18 @@ class SwitchPlan(NamedTuple):
 
     Attributes:
         required: What each of its wheels requires, by version, lowest first.
+        lines: The same, as lines of METADATA.
         narrowing: Each extra's requirement on the switch. One that names the default has none.
         chosen: The version that an installer picks for each extra.
-        with_kernels: What each extra requires, or everything where that has no GPU's code.
+        auto_lines: With `auto`, each extra's lines, or all where that has no GPU's code.
     """
 
     switch: Switch
     required: Mapping[str, Sequence[Need]]
+    lines: Mapping[str, Sequence[str]]
     narrowing: Mapping[str, str]
     chosen: Mapping[str, str]
-    with_kernels: Mapping[str, Sequence[Need]]
+    auto_lines: Mapping[str, Sequence[str]]
 
 
 def plan_switch(named: Switch, groups: Sequence[HostGroup], default: str) -> SwitchPlan:
@@ -50,7 +52,11 @@ def plan_switch(named: Switch, groups: Sequence[HostGroup], default: str) -> Swi
                 narrowing[key] = switch.accepting([*accepted, switch.default])
         else:
             chosen[key], narrowing[key] = accepted[-1], switch.accepting(accepted)
-    return SwitchPlan(switch, required, narrowing, chosen, wanted)
+    lines = {version: with_markers(needs, groups) for version, needs in required.items()}
+    auto_lines = {}
+    if default == "auto":
+        auto_lines = {key: with_markers(needs, groups) for key, needs in wanted.items()}
+    return SwitchPlan(switch, required, lines, narrowing, chosen, auto_lines)
 
 
 def _with_kernels(keys: Iterable[str], groups: Sequence[HostGroup]) -> Sequence[Need]:

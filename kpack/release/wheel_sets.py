@@ -188,13 +188,6 @@ def pinned_projects(metadata: Headers, version: str | None = None) -> list[str]:
     return projects
 
 
-def required_host(wheel: Wheel) -> str | None:
-    """Return the host project of a device wheel that kpack wrote, or None for other wheels."""
-    if not wheel.manifest or wheel.manifest.role != "device":
-        return None
-    return host_of(wheel.metadata, wheel.manifest)
-
-
 def host_of(metadata: Headers, manifest: Manifest | None) -> str | None:
     """Return a device wheel's host project. One of format 4 may not require its host."""
     recorded = manifest.host if manifest else ""
@@ -274,16 +267,15 @@ def why_not_its_host(device: Wheel, host: Wheel) -> str | None:
         return "version differs"
     if device.manifest and device.manifest.shared_by:
         is_listed = is_among(host, device.manifest.shared_by)
-        ours, theirs = ({tag.platform for tag in wheel.name.tags} for wheel in (device, host))
+        has_its_platforms = device.name.platforms >= host.name.platforms
         is_for_any_python = device.name.tag.startswith("py3-none-")
-        return None if is_listed and is_for_any_python and ours >= theirs else "tags differ"
+        return None if is_listed and is_for_any_python and has_its_platforms else "tags differ"
     if device.name.build != host.name.build:
         return "build tag differs"
     if host.manifest:
         return None if device.name.tags == host.name.tags else "tags differ"
     # AMD's tool keeps only one of the host's tags, and may give a device wheel py3-none.
-    platforms = {tag.platform for tag in host.name.tags}
     for tag in device.name.tags:
-        if tag in host.name.tags or (tag.abi == "none" and tag.platform in platforms):
+        if tag in host.name.tags or (tag.abi == "none" and tag.platform in host.name.platforms):
             return None
     return "tags differ"

@@ -172,7 +172,7 @@ def _has_platforms_of(new: WheelName, old: WheelName) -> bool:
 
 def _platforms(name: WheelName) -> set[str]:
     """Return a wheel's platform tags, without the versions of the system that they need."""
-    return {re.sub(r"^many|(?<=linux)\d+|_\d+_\d+(?=_)", "", tag.platform) for tag in name.tags}
+    return {re.sub(r"^many|(?<=linux)\d+|_\d+_\d+(?=_)", "", tag) for tag in name.platforms}
 
 
 def _has_python_of(new: WheelName, old: WheelName) -> bool:
@@ -188,7 +188,7 @@ def _may_be_passed_over(new: WheelName, old: WheelName) -> bool:
     new_abi, old_abi = (name.tag.split("-")[1] for name in (new, old))
     if new_abi != old_abi and not new_abi.startswith(("abi3", "none")):
         return False  # a wheel for just one Python comes first
-    libraries = ["+".join({tag.platform[:4] for tag in name.tags}) for name in (new, old)]
+    libraries = ["+".join({tag[:4] for tag in name.platforms}) for name in (new, old)]
     is_other_libc = sorted(libraries) == ["many", "musl"]
     return not is_other_libc and InstallScope.of(new.tags).overlaps(InstallScope.of(old.tags))
 

@@ -74,7 +74,7 @@ class DatabasePlan:
 
 def long_path_notes(wheel: Wheel, new_names: Mapping[str, str]) -> list[Notice]:
     """Warn if a moved file's path is long for Windows. `new_names` maps old names to new ones."""
-    if not new_names or not any(tag.platform.startswith(("win", "any")) for tag in wheel.name.tags):
+    if not new_names or not any(tag.startswith(("win", "any")) for tag in wheel.name.platforms):
         return []
     old, new = (
         max(len(installed_path(name) or name) for name in names)

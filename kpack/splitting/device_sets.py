@@ -81,7 +81,6 @@ class DeviceSet:
             host=self.hosts[0].wheel,
             gpus=self.gpus if options.gpus else options.registry.gpus,
             is_shared=bool(self.shared_by),
-            is_compressed=options.compression_level != 0,
             registry=options.registry,
         )
         for pack in options.loader.write_packs((fat.code() for fat in self.hosts), wanted, writer):
@@ -158,6 +157,6 @@ def _shared_name(hosts: Sequence[PreparedWheel]) -> WheelName:
             f"the wheels of {hosts[0].name.stem} differ in Root-Is-Purelib",
             "they may be installed in different folders, so split them without --share",
         )
-    platforms = sorted({tag.platform for host in hosts for tag in host.name.tags})
+    platforms = sorted({platform for host in hosts for platform in host.name.platforms})
     newest = newest_build(host.name for host in hosts)
     return replace(newest, tag=f"py3-none-{'.'.join(platforms)}")

@@ -9,7 +9,6 @@ from kpack.io.data import Memory
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft, Writer
 from kpack.release import pypi
-from kpack.release.host_groups import with_markers
 from kpack.release.metadata import SplitMetadata
 from kpack.release.switch_plan import SwitchPlan
 from kpack.sizes import format_size
@@ -76,18 +75,16 @@ class DraftedRelease:
     def _draft_switch(self, plan: SwitchPlan) -> dict[str, Draft]:
         """Draft the file of each version of the switch."""
         switch, project, drafts = plan.switch, self.plan.wheels[0].name.project, {}
-        for version, needs in plan.required.items():
-            name, required = switch.wheel_name(version), with_markers(needs, self.plan.host_groups)
-            files = switch.dist_info_files(version, project, required)
+        for version, lines in plan.lines.items():
+            name = switch.wheel_name(version)
+            files = switch.dist_info_files(version, project, lines)
             members = self._writer.finish([], f"{name.stem}.dist-info/", files, _SWITCH_STAMP)
             drafts[version] = Draft(name, "switch", (), members)
         if self._options.default == "auto":
             # Imported here, so that other runs do not pay for tarfile.
             from kpack.release.auto import auto_sdist
 
-            groups = self.plan.host_groups
-            extras = {key: with_markers(needs, groups) for key, needs in plan.with_kernels.items()}
-            content = Memory(auto_sdist(switch, project, extras, self._options.registry))
+            content = Memory(auto_sdist(switch, project, plan.auto_lines, self._options.registry))
             drafts[switch.auto] = Draft(switch.sdist_stem + SDIST_SUFFIX, "auto", (), (), content)
         return drafts
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import get_args
 
-from packaging.utils import InvalidName, canonicalize_name
+from packaging.utils import canonicalize_name
 
 from kpack.diagnostics.gate import Gate
 from kpack.errors import KpackError
@@ -20,7 +20,7 @@ from kpack.release.layout import Rules
 from kpack.release.previous import PreviousRelease, previous_of
 from kpack.results import Effort, Grouping, Layout
 from kpack.wheels.metadata import parse_requirement
-from kpack.wheels.names import VARIANT_LABEL, WheelName
+from kpack.wheels.names import VARIANT_LABEL, WheelName, is_project_name
 
 DEFAULT_WORDS = ("none", "all", "auto")
 
@@ -79,7 +79,7 @@ class SplitOptions:
             raise KpackError("--allow-drop means nothing without --previous", kind="usage")
         if self.by not in get_args(Grouping):
             raise KpackError(f"cannot group by '{self.by}'; known: {', '.join(get_args(Grouping))}")
-        if self.prefix is not None and not _is_project_name(self.prefix):
+        if self.prefix is not None and not is_project_name(self.prefix):
             raise KpackError(f"the prefix '{self.prefix}' is not a valid package name")
         for template in self.device_requires:
             example = template.replace(PLACEHOLDER, "gfx")
@@ -127,10 +127,3 @@ class SplitOptions:
 
     def writer(self, session: Session) -> Writer:
         return Writer(session, self.effort, deflate=not self.unpacked)
-
-
-def _is_project_name(text: str) -> bool:
-    try:
-        return text.isprintable() and bool(canonicalize_name(text, validate=True))
-    except InvalidName:
-        return False

@@ -16,7 +16,7 @@ from kpack.loaders.compression import (
     compression_warnings,
 )
 from kpack.loaders.interface import MovingBundles, SplitRequest
-from kpack.loaders.rocm import runtime_warnings
+from kpack.loaders.rocm import FIRST_WITH_PACKS, runtime_warnings
 from kpack.output.writer import Writer
 from kpack.release.layout import measure_and_plan
 from kpack.results import Layout
@@ -135,7 +135,8 @@ class SplitPlan:
         """The oldest ROCm that loads the outputs, if the input takes an older one."""
         if any(self._support[name].may_be_too_old for name in self._compressed_without_evidence()):
             return FIRST_WITH_COMPRESSION
-        return self._options.loader.oldest_runtime if self.binaries else None
+        is_in_amds_format = self.binaries and self._options.loader.is_part_of_runtime
+        return FIRST_WITH_PACKS if is_in_amds_format else None
 
     def warnings(self) -> Iterator[Notice]:
         inventory = self._inventory

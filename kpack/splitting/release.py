@@ -29,7 +29,6 @@ class ReleasePlan:
         wheels: The fat wheels.
         sets: Each set of device wheels, with the metadata of the wheels that it is divided into.
             Empty if the release has no code to take out, and is copied unchanged.
-        host_groups: The sets that environment markers can tell apart.
         extras: The requirements of each extra, by its registry key or `all`.
         switch: Its switch, unless the default is `none`.
     """
@@ -38,7 +37,6 @@ class ReleasePlan:
     history: History
     layout: Layout = field(default_factory=Layout)
     sets: Mapping[DeviceSet, SplitMetadata] = field(default_factory=dict)
-    host_groups: Sequence[HostGroup] = ()
     extras: Mapping[str, Sequence[str]] = field(default_factory=dict)
     switch: SwitchPlan | None = None
 
@@ -125,7 +123,7 @@ def plan_release(
             )
     if options.default != "none":
         switch = plan_switch(Switch.for_release(newest, options.prefix), groups, options.default)
-    plan = ReleasePlan(wheels, history, layout, metadata, groups, extras, switch)
+    plan = ReleasePlan(wheels, history, layout, metadata, extras, switch)
     if newest.project in (*plan.projects, switch and switch.switch.project):
         raise KpackError(f"with this prefix a device wheel would be named like {newest.project}")
     return plan

@@ -11,9 +11,8 @@ from pathlib import Path
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.io.scratch import Scratch
-from kpack.release.host_groups import with_markers
 from kpack.release.switch import Switch
-from kpack.release.wheel_sets import required_host, sort_into_sets
+from kpack.release.wheel_sets import host_of, sort_into_sets
 from kpack.splitting.release import ReleasePlan
 from kpack.wheels.names import canonical_version, parse_wheel_name, sdist_stem
 from kpack.wheels.paths import SDIST_SUFFIX
@@ -35,8 +34,9 @@ def stale_file_notices(
             if path.name in written or parse_wheel_name(path.name).release[1] not in versions:
                 continue
             wheel = replace(open_wheel(path, scratch), members={})
-            if wheel.manifest and wheel.manifest.role in ("host", "device"):
-                by_host.setdefault(required_host(wheel) or wheel.name.project, []).append(wheel)
+            if (found := wheel.manifest) and found.role in ("host", "device"):
+                host = host_of(wheel.metadata, found) if found.role == "device" else None
+                by_host.setdefault(host or wheel.name.project, []).append(wheel)
     for plan in plans:
         of_project = by_host.get(plan.wheels[0].name.project, [])
         earlier = [wheel for wheel in of_project if wheel.name.release[1] in _versions(plan)]
@@ -73,9 +73,9 @@ def _loses_its_switch(
     ours, theirs = plan.switch, Switch.recorded_in(host.manifest)
     if not (ours and theirs and host.manifest and theirs.any_version == ours.switch.any_version):
         return False
-    for version, needs in ours.required.items():
+    for version, lines in ours.lines.items():
         old = _opened(out / str(ours.switch.wheel_name(version)), scratch)
-        if old and {*old.metadata.all("Requires-Dist")} != {*with_markers(needs, plan.host_groups)}:
+        if old and {*old.metadata.all("Requires-Dist")} != {*lines}:
             return True
     return theirs != ours.switch or host.manifest.default != default
 

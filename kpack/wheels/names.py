@@ -40,6 +40,10 @@ class WheelName:
         return parse_tag(self.tag)
 
     @property
+    def platforms(self) -> set[str]:
+        return {tag.platform for tag in self.tags}
+
+    @property
     def stem(self) -> str:
         return f"{self.distribution}-{self.version}"
 
@@ -59,6 +63,10 @@ class WheelName:
 
     def for_project(self, project: str) -> "WheelName":
         return replace(self, distribution=escaped(project), variant="")
+
+
+def is_project_name(text: str) -> bool:
+    return bool(re.fullmatch(r"[a-z0-9]([\w.-]*[a-z0-9])?", text, re.ASCII | re.IGNORECASE))
 
 
 def escaped(project: str) -> str:

@@ -3,8 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -44,6 +44,7 @@ class Wheel:
         dist_info: The name of its own `.dist-info` folder, ending in `/`.
         wheel_file: Its `WHEEL`.
         manifest: Its `kpack.json`, if kpack wrote it.
+        joined_binaries: Those that have the code of several builds, and so cannot stay as they are.
     """
 
     path: Path
@@ -54,11 +55,7 @@ class Wheel:
     metadata: Headers
     wheel_file: Headers
     manifest: Manifest | None
-
-    @property
-    def joined_binaries(self) -> tuple[str, ...]:
-        """The binaries that have the code of several builds, and so cannot stay as they are."""
-        return ()
+    joined_binaries: tuple[str, ...] = ()
 
     @property
     def size(self) -> int:
@@ -114,7 +111,7 @@ class Wheel:
 
     def held(self) -> AbstractContextManager[None]:
         """Keep the archive open for many reads."""
-        return self.archive.held() if isinstance(self.archive, FileAt) else nullcontext()
+        return all_held(self.input_files)
 
     def read_dist_info(self, name: str) -> bytes:
         return _read(self.members, self.dist_info + name)
@@ -124,6 +121,15 @@ class Wheel:
         if member.startswith(self.dist_info):
             return dist_info + member.removeprefix(self.dist_info)
         return under_distribution(member, name)
+
+
+@contextmanager
+def all_held(files: Iterable[Wheel | FileAt]) -> Iterator[None]:
+    """Keep all of `files` open for many reads."""
+    with ExitStack() as stack:
+        for file in files:
+            stack.enter_context(file.held())
+        yield
 
 
 def open_wheel(path: Path, scratch: Scratch) -> Wheel:

@@ -28,14 +28,15 @@ def write_packs(codes: Iterable[PackedCode], wanted: PackSet, writer: Writer) ->
                 kernel = kernels.setdefault(digest, code.kernels[digest])
                 by_name.setdefault(name, {})[target] = kernel
     host, started = wanted.host, []
+    is_compressed = any(kernel.compressed for kernel in kernels.values())
     for pack_path, by_name in offers.items():
         # Sort shared entries: which host added an entry depends on the order of the inputs.
         in_order = dict(sorted(by_name.items())) if wanted.is_shared else by_name
         for pack, gpus in _plan_packs(in_order, wanted.gpus, wanted.registry):
             with located(host.path.name):
-                content = write_pack(pack, escaped(host.name.project), wanted.is_compressed)
+                content = write_pack(pack, escaped(host.name.project), is_compressed)
             path = pack_path.replace(PLACEHOLDER, pack.processor)
-            finish = writer.start(path, host.new_stamp, content, not wanted.is_compressed)
+            finish = writer.start(path, host.new_stamp, content, not is_compressed)
             started.append((finish, pack.processor, gpus))
     items = [(finish(), processor, gpus) for finish, processor, gpus in started]
     return [PackFile(item, key, {key: gpus}, item.member.stored.size) for item, key, gpus in items]

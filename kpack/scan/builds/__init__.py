@@ -5,14 +5,13 @@ and every build's database files. `combine` splits it, and `verify` compares the
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from kpack.errors import KpackError
 from kpack.io.data import FileAt, Memory
 from kpack.io.session import Session
 from kpack.io.streams import sha256
-from kpack.scan.builds.build import Build, all_held
+from kpack.scan.builds.build import Build
 from kpack.scan.builds.files import ChooseBuild, ChosenFiles, choose_files
 from kpack.scan.builds.metadata import join_metadata, own_requirements
 from kpack.scan.builds.names import ReleaseName
@@ -20,30 +19,24 @@ from kpack.scan.inventory import Inventory
 from kpack.scan.wheel import with_contents
 from kpack.wheels.members import STORED, Member
 from kpack.wheels.metadata import Headers
-from kpack.wheels.reader import Wheel
+from kpack.wheels.reader import Wheel, all_held
 from kpack.wheels.record import sha256_row, write_record
 from kpack.wheels.unpacking import Unpacked
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class CombinedWheel(Wheel):
     """The combined fat wheel. It has no file of its own: its members are in the builds.
 
     Attributes:
         archives: The builds' wheel files.
         total_size: The sum of the builds' sizes.
-        joined: The binaries that have the code of several builds.
         requirements: (GPU, requirement) pairs, for the requirements that not all builds share.
     """
 
     archives: tuple[FileAt, ...]
     total_size: int
-    joined: tuple[str, ...]
     requirements: frozenset[tuple[str, str]]
-
-    @property
-    def joined_binaries(self) -> tuple[str, ...]:
-        return self.joined
 
     @property
     def size(self) -> int:
@@ -52,9 +45,6 @@ class CombinedWheel(Wheel):
     @property
     def input_files(self) -> list[FileAt]:
         return list(self.archives)
-
-    def held(self) -> AbstractContextManager[None]:
-        return all_held(self.archives)
 
 
 def by_tags(wheels: Iterable[Wheel]) -> list[list[Wheel]]:
@@ -123,7 +113,7 @@ def _fat_inventory(
         *(metadata, wheel_file, None),
         archives=tuple(archive for build in builds for archive in build.wheel.input_files),
         total_size=sum(build.wheel.size for build in builds),
-        joined=tuple(joined),
+        joined_binaries=tuple(joined),
         requirements=frozenset(requirements),
     )
     registry = builds[0].inventory.registry

@@ -2,13 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 
 from kpack.formats import manifest
-from kpack.io.data import FileAt
 from kpack.scan.inventory import Inventory
 from kpack.wheels.members import Member
 from kpack.wheels.reader import Wheel
@@ -19,15 +16,6 @@ from kpack.wheels.unpacking import Unpacked
 _VENDORED, _HASH = "*.libs/", re.compile(r"(?:-[0-9a-f]{8})+(?=\.[^/]*$)")
 _DATA_FOLDER = re.compile(r"[^/]+\.data/")
 _WRITTEN_AFRESH = (*UNHASHED, "METADATA", "WHEEL", manifest.FILE_NAME)
-
-
-@contextmanager
-def all_held(files: Iterable[Wheel | FileAt]) -> Iterator[None]:
-    """Keep all of `files` open for many reads."""
-    with ExitStack() as stack:
-        for file in files:
-            stack.enter_context(file.held())
-        yield
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from packaging.utils import InvalidName, canonicalize_name
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from kpack.errors import KpackError
-from kpack.wheels.names import WheelName, canonical_version, escaped
+from kpack.wheels.names import WheelName, canonical_version, escaped, is_project_name
 from kpack.wheels.reader import Wheel
 
 # As in demo-gfx1100, demo-gfx110X-dgpu and 1.0+rocm7.1.gfx11.generic.
@@ -48,16 +48,13 @@ def release_name(builds: Sequence[Wheel], project: str | None, version: str | No
         project = _agreed([name.project for name in own], canonicalize_name, "name")
     if version is None:
         version = _agreed([name.version for name in own], canonical_version, "version")
+    if not is_project_name(project):
+        raise KpackError(f"'{project}' is not a valid package name")
+    tags = {wheel.name.build for wheel in builds}
     try:
-        canonicalize_name(project, validate=True)
-        if not project.isprintable():
-            raise InvalidName
-        tags = {wheel.name.build for wheel in builds}
         return ReleaseName(project, str(Version(version)), tags.pop() if len(tags) == 1 else "")
     except InvalidVersion:
         raise KpackError(f"'{version}' is not a valid version") from None
-    except InvalidName:
-        raise KpackError(f"'{project}' is not a valid package name") from None
 
 
 def _agreed(spellings: Sequence[str], canonical: Callable[[str], str], what: str) -> str:

@@ -8,11 +8,11 @@ from kpack.errors import KpackError
 from kpack.gpus.registry import Registry
 from kpack.io.data import are_equal
 from kpack.io.session import Session
-from kpack.scan.builds.build import Build, all_held
+from kpack.scan.builds.build import Build
 from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import scan_wheel
 from kpack.wheels.members import Member
-from kpack.wheels.reader import Wheel
+from kpack.wheels.reader import Wheel, all_held
 from kpack.wheels.unpacking import Unpacked
 
 # The members that have been read, and what each holds, by all that this depends on but the bytes.

@@ -13,7 +13,6 @@ from kpack.release.host_groups import HostGroup
 from kpack.release.metadata import (
     SplitMetadata,
     default_keys,
-    default_lines,
     extra_name,
     extra_names,
     filled_in,
@@ -126,9 +125,9 @@ def _expected_fields(
     if host.name.variant and extras.has_added_variant:
         fields += variant_fields(own_extras, subject.registry)
     if found.conventions.default_by == "pins":
-        plain = default_lines(own_extras, found.default)
+        plain = [line for key in default_keys(found.default) for line in own_extras.get(key, ())]
         plain = [f"{found.auto}=={host.version}"] if found.default == "auto" else plain
-        fields += [("Requires-Dist", line) for line in plain]
+        fields += [("Requires-Dist", line) for line in dict.fromkeys(plain)]
     return fields
 
 
