@@ -24,7 +24,7 @@ from kpack.results import (
 from kpack.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from kpack.commands.caps import caps
+    from kpack.commands.caps import Capability, TargetCapabilities, caps
     from kpack.commands.check import CheckResult, check
     from kpack.commands.combine import combine
     from kpack.commands.detect import Gpu, detect
@@ -41,14 +41,15 @@ if TYPE_CHECKING:
     from kpack.commands.split import split
     from kpack.commands.targets import Component, Key, component, targets
     from kpack.commands.thin import thin
-    from kpack.commands.thin.results import FetchResult, Forecast, LockFiles
     from kpack.commands.thin_in_place import thin_env, thin_tree
     from kpack.commands.verify import verify
-    from kpack.gpus.capabilities import Capability, TargetCapabilities
     from kpack.thinning.results import (
         EnvironmentResult,
         Fetch,
+        FetchResult,
+        Forecast,
         Leftover,
+        LockFiles,
         Saving,
         ThinResult,
         TreeResult,
@@ -110,7 +111,7 @@ __all__ = [
 
 # These are imported on first use, so that `kpack check` does not pay for `kpack split`.
 _HOMES = {
-    "commands.caps": ("caps",),
+    "commands.caps": ("caps", "Capability", "TargetCapabilities"),
     "commands.check": ("check", "CheckResult"),
     "commands.combine": ("combine",),
     "commands.detect": ("detect", "Gpu"),
@@ -127,18 +128,19 @@ _HOMES = {
     "commands.split": ("split",),
     "commands.targets": ("targets", "component", "Key", "Component"),
     "commands.thin": ("thin",),
-    "commands.thin.results": ("FetchResult", "Forecast", "LockFiles"),
     "commands.thin_in_place": ("thin_env", "thin_tree"),
     "thinning.results": (
         "EnvironmentResult",
         "Fetch",
+        "FetchResult",
+        "Forecast",
         "Leftover",
+        "LockFiles",
         "Saving",
         "ThinResult",
         "TreeResult",
     ),
     "commands.verify": ("verify",),
-    "gpus.capabilities": ("Capability", "TargetCapabilities"),
 }
 
 

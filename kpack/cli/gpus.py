@@ -10,9 +10,9 @@ from kpack.cli.terminal import complain, report, table, warn
 from kpack.diagnostics.notices import messages
 
 if TYPE_CHECKING:
+    from kpack.commands.caps import Capability, TargetCapabilities
     from kpack.commands.detect import Gpu
     from kpack.commands.targets import Key
-    from kpack.gpus.capabilities import Capability, TargetCapabilities
 
 _TITLES = {
     "assembler": "Assembler capabilities",

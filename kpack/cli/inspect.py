@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import kpack
-from kpack.cli.options import AddParser, add_resources, command
-from kpack.cli.terminal import bar, progress_bar, report, short_table, table, warn
+from kpack.cli.options import AddParser, add_resources, call_with_flags, command
+from kpack.cli.terminal import bar, report, short_table, table, warn
 from kpack.diagnostics.notices import messages
 from kpack.sizes import counted, format_size
 
@@ -34,14 +34,7 @@ def register(add_parser: AddParser) -> None:
 
 
 def _inspect(options: Namespace) -> int:
-    with progress_bar(options) as progress:
-        found = kpack.inspect(
-            options.path,
-            registry=options.registry,
-            jobs=options.jobs,
-            tmp_dir=options.tmp_dir,
-            progress=progress,
-        )
+    found = call_with_flags(kpack.inspect, options)
     warn(messages(found.notices), options)
     warn([f"unknown bundle key '{key}'" for key in found.unknown_keys], options)
     report(found, _describe(found, options.verbose), options)

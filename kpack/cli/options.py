@@ -2,16 +2,20 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace, _ActionsContainer
 from collections.abc import Callable
-from typing import get_args
+from typing import TypeVar, get_args
 
+from kpack.cli.terminal import progress_bar
 from kpack.errors import KpackError
 from kpack.results import Effort
 from kpack.sizes import parse_size
 
+R = TypeVar("R")
 AddParser = Callable[..., ArgumentParser]
 # A parser, or one of its groups.
 Flags = _ActionsContainer
 GPUS_HELP = "targets, groups or products, such as gfx1100,MI300X; or auto, for this machine's"
+# What the parser holds besides the keywords of the command's function.
+_NOT_KEYWORDS = ("run", "parser", "json", "quiet", "verbose")
 
 
 def command(
@@ -33,6 +37,13 @@ def command(
     general.add_argument("-q", "--quiet", action="store_true", help="print only errors")
     general.add_argument("-v", "--verbose", action="store_true", help="print more detail")
     return parser
+
+
+def call_with_flags(function: Callable[..., R], options: Namespace) -> R:
+    """Call a command's `function` with each flag as the keyword of its name."""
+    keywords = {name: value for name, value in vars(options).items() if name not in _NOT_KEYWORDS}
+    with progress_bar(options) as progress:
+        return function(**keywords, progress=progress)
 
 
 def add_jobs(parser: Flags, default: int | None = None) -> None:

@@ -13,11 +13,9 @@ from kpack.gpus import kfd
 from kpack.gpus.kfd import Device
 from kpack.gpus.lists import TargetList, replace_auto, resolve_keys, split_list
 from kpack.gpus.registry import Registry, spelling
-from kpack.gpus.target_id import override_version
 from kpack.gpus.visibility import visible_positions
 
 SYSFS = Path("/sys")
-OVERRIDE = kfd.OVERRIDE
 _PROGRAMS = ("offload-arch", "amdgpu-arch", "hipInfo")
 _PRINTED_TARGET = r"(?m)^\s*(?:gcnArchName:\s*)?(gfx[\w-]+)"
 
@@ -63,6 +61,16 @@ class GpuChoice(NamedTuple):
     hidden: tuple[str, ...] = ()
     notices: tuple[Notice, ...] = ()
     overridden: tuple[str, ...] = ()
+
+    def required(self, lacking: list[str]) -> list[str]:
+        """Return those of the keys `lacking`, which an input has no code for, that rule it out.
+
+        Many CPUs have a built-in GPU that nobody builds for. So if any key has code, one that was
+        only detected needs none. Nor does one that is overridden.
+        """
+        if len(lacking) == len(self.keys):
+            return lacking
+        return [key for key in lacking if key not in (*self.detected, *self.overridden)]
 
 
 def choose_gpus(gpus: TargetList, registry: Registry) -> GpuChoice:
@@ -162,11 +170,6 @@ def visible_gpus(registry: Registry) -> tuple[str, ...]:
     return tuple(gpus)
 
 
-def override_value(gpu: str) -> str | None:
-    """Return the HSA_OVERRIDE_GFX_VERSION that selects `gpu`'s code, or None if none would work."""
-    return override_version(gpu) if kfd.obeys_override() else None
-
-
 def _keys(words: list[str], registry: Registry) -> tuple[str, ...]:
     keys = tuple(dict.fromkeys(target.processor for target in resolve_keys(words, registry)))
     for key in keys:
@@ -233,8 +236,8 @@ def _notices(device: Device) -> tuple[Notice, ...]:
     if device.hardware and _major_version(target) != _major_version(device.hardware):
         message = (
             f"{device.source} makes a {device.hardware} pass for {target}, which is of another"
-            f" major version: ROCm 7.14 and later refuse that; unset it, or set {OVERRIDE}_<node>"
-            " for just the GPU that needs it"
+            " major version: ROCm 7.14 and later refuse that; unset it, or set"
+            f" {kfd.OVERRIDE}_<node> for just the GPU that needs it"
         )
         return (notice("override-mismatch", message),)
     return ()

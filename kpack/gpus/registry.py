@@ -60,6 +60,7 @@ class Registry:
         layouts: For each library, where it keeps its per-GPU files.
         products: The names under which GPUs are sold.
         suffixes: What build scripts append to a key, as in gfx94X-dcgpu.
+        additions: The tables of each of the user's registry files.
     """
 
     def __init__(self, nodes: Iterable[Node]) -> None:
@@ -69,6 +70,7 @@ class Registry:
         self.layouts: dict[str, DatabaseLayout] = {}
         self.products = Products({}, {})
         self.suffixes: list[str] = []
+        self.additions: list[object] = []
         self._keys = {}
         for node in self.nodes.values():
             for name in (node.key, *node.aliases):

@@ -57,6 +57,7 @@ def load_registry(paths: RegistryFiles = None) -> Registry:
     registry.products = Products(_product_keys(entries("products"), registry), ambiguous)
     registry.layouts = load_layouts(entries("databases"))
     registry.suffixes += [suffix for file in files for suffix in file["key-suffixes"].names()]
+    registry.additions = [file.value for file in files[1:]]
     return registry
 
 

@@ -21,7 +21,7 @@ def label_word(name: str) -> str:
     return re.sub(r"[\W_]", "", name)
 
 
-def _labelled(version: str, label: str) -> str:
+def labelled(version: str, label: str) -> str:
     """Add `label` to `version`, after any label that it already has."""
     if version.endswith((f"+{label}", f".{label}")):
         return version
@@ -30,12 +30,12 @@ def _labelled(version: str, label: str) -> str:
 
 def with_label(wheel: Wheel, label: str) -> Wheel:
     """Return `wheel` with `label` in its file name, its folder names and its `METADATA`."""
-    name = replace(wheel.name, version=_labelled(wheel.name.version, label))
+    name = replace(wheel.name, version=labelled(wheel.name.version, label))
     dist_info, members = f"{name.stem}.dist-info/", {}
     for member in wheel.members.values():
         path = wheel.moved_to(name, dist_info, member.name)
         members[path] = member._replace(name=path)
-    old, new = wheel.version.encode(), _labelled(wheel.version, label).encode()
+    old, new = wheel.version.encode(), labelled(wheel.version, label).encode()
     lines = tuple(
         line.replace(old, new, 1) if line.lower().startswith(b"version:") else line
         for line in wheel.metadata.lines

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
 from kpack.gpus import detection, kfd
-from kpack.gpus.detection import OVERRIDE, GpuChoice, override_value
+from kpack.gpus.detection import GpuChoice
 from kpack.gpus.registry import Registry
+from kpack.gpus.target_id import override_version
 from kpack.scan.coverage import gpus_with_code, runnable_gpus
 from kpack.scan.inventory import Inventory
 
@@ -31,8 +32,7 @@ def match_gpus(
 ) -> ChosenGpus:
     """Return the `servable` GPUs in `choice`, for the input `name`, whose GPUs are `with_code`.
 
-    A key without code is an error, unless it was only detected or is overridden, and another key
-    has code. Many CPUs have a built-in GPU that nobody builds for.
+    Raise if a key that is required has no code.
     """
     gpus: set[str] = set()
     lacking = []
@@ -41,9 +41,7 @@ def match_gpus(
         gpus |= served
         if not served:
             lacking.append(key)
-    optional = (*choice.detected, *choice.overridden)
-    refused = [key for key in lacking if key not in optional or not gpus]
-    if refused:
+    if refused := choice.required(lacking):
         lines = [
             f"{name} has no code for {', '.join(refused)}",
             f"it has code for: {', '.join(with_code) or 'no GPU'}",
@@ -79,6 +77,6 @@ def hardware_gpus(registry: Registry) -> dict[str, str]:
 def override_advice(gpu: str, available: Collection[str], registry: Registry) -> list[str]:
     """Return a line on how `gpu` can use the code for one of `available`, if it can."""
     for key in registry.nodes[gpu].runs_code_of:
-        if key in available and (value := override_value(key)):
-            return [f"{gpu} can use {key}'s code: set {OVERRIDE}={value} and choose {key}"]
+        if key in available and kfd.obeys_override() and (value := override_version(key)):
+            return [f"{gpu} can use {key}'s code: set {kfd.OVERRIDE}={value} and choose {key}"]
     return []

@@ -72,6 +72,15 @@ class Refusals:
         collect_unknown_keys(inventory, self._unknown)
         return bool(self._unknown.keys)
 
+    def accepts(self, inventory: Inventory[object]) -> bool:
+        """Record it, and return False, if `inventory` has an invalid target or is already split."""
+        if not self.has_unknown_keys(inventory):
+            with self.collected():
+                refuse_invalid_targets(inventory)
+                refuse_if_split(inventory)
+                return True
+        return False
+
     @contextmanager
     def collected(self) -> Iterator[None]:
         """Record a `KpackError` that the block raises, and continue after the block."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from kpack.diagnostics.notices import Notice
-from kpack.results import WheelResult
+from kpack.results import Result, WheelResult
 
 Checked = Literal["given-hash", "index-hash", "members", "nothing"]
 
@@ -84,6 +84,67 @@ class ThinResult(WheelResult):
 
 
 @dataclass(frozen=True)
+class LockFiles:
+    """The files from which to install the thinned wheels, together with all that they need.
+
+    Attributes:
+        pylock: The lock, in the format of PEP 751.
+        requirements: The same packages for the chosen Python, in pip's older format.
+        packages: The names of those packages.
+        is_hashed: Whether all have hashes. A folder or a repository has none.
+        extras: The extras that bring the GPUs' code for split releases, as `NAME[extra]`.
+        up_to_date: The thinned wheels that an earlier run had written, and that were still right.
+        removed: The wheels of an earlier run that this one replaced with others.
+        unlisted: Those of an earlier run whose projects the lock no longer has. They stay.
+    """
+
+    pylock: Path
+    requirements: Path
+    packages: tuple[str, ...]
+    is_hashed: bool
+    extras: tuple[str, ...]
+    up_to_date: tuple[Path, ...]
+    removed: tuple[Path, ...] = ()
+    unlisted: tuple[Path, ...] = ()
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What a run would take, as far as the wheels' lists of files tell.
+
+    Attributes:
+        download_bytes: The most that it would download.
+        least_disk_bytes: The least that its download, scratch files and output take at the peak.
+        most_disk_bytes: About the most that they take.
+        unknown: What only the download can tell, each as a phrase.
+    """
+
+    download_bytes: int
+    least_disk_bytes: int
+    most_disk_bytes: int
+    unknown: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FetchResult(Result):
+    """What `thin` returns if it reads from a server, or resolves requirements.
+
+    With a lock, `wheels` has only those with GPU code or, after a dry run, those that may have.
+
+    Attributes:
+        fetched_bytes: How much of all wheels was downloaded, also of those without GPU code.
+        lock: None if nothing was resolved together.
+        forecast: Only after a dry run.
+        notices: The warnings that are about none of `wheels`.
+    """
+
+    fetched_bytes: int
+    lock: LockFiles | None
+    forecast: Forecast | None
+    notices: tuple[Notice, ...]
+
+
+@dataclass(frozen=True)
 class Saving:
     """What thinning in place did to one installed package.
 
@@ -108,11 +169,10 @@ class Saving:
 
 
 @dataclass(frozen=True)
-class EnvironmentResult:
-    """What `thin_env` returns.
+class InPlaceResult:
+    """What `thin_env` and `thin_tree` both report.
 
     Attributes:
-        packages: Each package with GPU code that was not left alone.
         dry_run: Whether nothing was changed.
         notices: The warnings, each with its kind. The serious ones come first.
         verified: Whether each new file passed a check against the old one.
@@ -124,19 +184,25 @@ class EnvironmentResult:
         saving_with_exact: About how many more bytes on disk `exact` would save.
     """
 
-    packages: tuple[Saving, ...]
     dry_run: bool
     notices: tuple[Notice, ...]
     verified: bool
     linked_bytes: int
     leftovers: tuple[Leftover, ...]
-    saving_with_compress: int | None = None
-    overrides: Mapping[str, str] = field(default_factory=dict)
-    saving_with_exact: int = 0
+    saving_with_compress: int | None
+    overrides: Mapping[str, str]
+    saving_with_exact: int
 
 
 @dataclass(frozen=True)
-class TreeResult:
+class EnvironmentResult(InPlaceResult):
+    """What `thin_env` returns. `packages` are those with GPU code that were not left alone."""
+
+    packages: tuple[Saving, ...]
+
+
+@dataclass(frozen=True)
+class TreeResult(InPlaceResult):
     """What `thin_tree` returns. In its sizes, a file with several hard links counts once.
 
     Attributes:
@@ -145,30 +211,13 @@ class TreeResult:
         size_before: The bytes that the binaries with GPU code and the database files took,
             without those of packages that were left alone.
         saved_bytes: How much less they take now.
-        linked_bytes: The bytes of old files that hard links outside the tree keep on the disk.
         rewritten: The binaries that were replaced, by their paths below `tree`.
         removed: The database files and symlinks that were deleted, by their paths below `tree`.
-        dry_run: Whether nothing was changed.
-        verified: Whether each new file passed a check against the old one.
-        notices: The warnings, each with its kind. The serious ones come first.
-        leftovers: What stays for other GPUs, the largest first.
-        saving_with_compress: About how many more bytes `compress` would save, if that is a tenth
-            or more of what the GPU files now take.
-        overrides: The value of `HSA_OVERRIDE_GFX_VERSION` for each chosen GPU that needs one.
-        saving_with_exact: About how many more bytes on disk `exact` would save.
     """
 
     tree: Path
     gpus: tuple[str, ...]
     size_before: int
     saved_bytes: int
-    linked_bytes: int
     rewritten: tuple[str, ...]
     removed: tuple[str, ...]
-    dry_run: bool
-    verified: bool
-    notices: tuple[Notice, ...]
-    leftovers: tuple[Leftover, ...]
-    saving_with_compress: int | None = None
-    overrides: Mapping[str, str] = field(default_factory=dict)
-    saving_with_exact: int = 0

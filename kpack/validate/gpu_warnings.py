@@ -21,8 +21,7 @@ from kpack.wheels.installed import Package
 from kpack.wheels.record import usual_spelling
 
 # The libraries that cannot work without a Tensile folder, which is their kernel database.
-# auditwheel adds a hash to their names.
-_NEEDS_TENSILE = re.compile(r"(?:lib)?(rocblas|hipblaslt)(?:-\w+)*\.(?:so(?:\.\d+)*|dll)")
+_NEEDS_TENSILE = ("rocblas", "hipblaslt")
 # Where they look for it, relative to their own folder. Debian's builds put a version in between.
 _TENSILE_PLACES = (
     "{}/library",
@@ -76,12 +75,14 @@ def misspelled_hashes(package: Package, names: Iterable[str]) -> list[Notice]:
 def _tensile_users(inventory: Inventory[object]) -> dict[tuple[str, str], str]:
     """Find the libraries that need a Tensile folder: one file for each (folder, library)."""
     users = {}
-    for name in inventory.files:
-        if "blas" in name and (match := _NEEDS_TENSILE.fullmatch(posixpath.basename(name))):
+    for library in _NEEDS_TENSILE:
+        rule = inventory.registry.layouts[library].reader
+        assert rule is not None
+        for name in filter(rule.is_reader, inventory.files):
             # Some builds of hipBLASLt hold no device code of their own.
             is_there = not inventory.folder or os.path.isfile(inventory.location(name))
-            if name in inventory.libraries or (match[1] == "hipblaslt" and is_there):
-                users[posixpath.dirname(name), match[1]] = name
+            if name in inventory.libraries or (library == "hipblaslt" and is_there):
+                users[posixpath.dirname(name), library] = name
     return users
 
 

@@ -93,6 +93,17 @@ def real_prefix(environment: StrPath) -> Path:
     return Path(os.path.realpath(as_path(environment)))
 
 
+def active_prefix() -> Path | None:
+    """Return the environment that the shell has activated, so that `pip` is its own."""
+    folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
+    return real_prefix(folder) if folder else None
+
+
+def interpreter_of(prefix: Path) -> Path | None:
+    places = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
+    return next((prefix / place for place in places if os.path.isfile(prefix / place)), None)
+
+
 def site_folders(prefix: Path) -> list[Path]:
     """Find the site-packages folders below `prefix`, which must have its symlinks resolved."""
     folders = []

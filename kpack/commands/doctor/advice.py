@@ -10,13 +10,12 @@ from urllib.parse import unquote
 
 from kpack.commands.doctor import shell
 from kpack.commands.doctor.projects import Project, find_project, installer_of, is_current
-from kpack.commands.doctor.pythons import active_prefix, interpreter_of
 from kpack.commands.doctor.shell import UNSAFE
 from kpack.errors import KpackError
 from kpack.formats.manifest import FLAT, Manifest
 from kpack.release.wheel_sets import Extras
 from kpack.thinning.origin import origin_of_package
-from kpack.wheels.installed import Package
+from kpack.wheels.installed import Package, active_prefix, interpreter_of
 from kpack.wheels.names import parse_wheel_name
 
 

@@ -29,17 +29,6 @@ def python_version(prefix: Path) -> str | None:
     return next((match[1] for match in matches if match), None)
 
 
-def active_prefix() -> Path | None:
-    """Return the environment that the shell has activated, so that `pip` is its own."""
-    folder = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
-    return real_prefix(folder) if folder else None
-
-
-def interpreter_of(prefix: Path) -> Path | None:
-    places = ("bin/python", "bin/python3", "Scripts/python.exe", "python.exe")
-    return next((prefix / place for place in places if (prefix / place).is_file()), None)
-
-
 def search_path(site: Path) -> list[Path]:
     """Return the folders on `sys.path` where `site` is a site-packages folder, in their order."""
     prefix = _prefix_of(site)

@@ -9,12 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kpack.commands.doctor.advice import Advice
-from kpack.commands.doctor.pythons import (
-    active_prefix,
-    frozen_folder,
-    search_path,
-    variable_search_path,
-)
+from kpack.commands.doctor.pythons import frozen_folder, search_path, variable_search_path
 from kpack.errors import KpackError, os_errors_explained
 from kpack.formats.manifest import FILE_NAME
 from kpack.formats.marker import NativeMarker
@@ -29,7 +24,7 @@ from kpack.scan.files import list_folder, scan_file
 from kpack.scan.inventory import Inventory
 from kpack.sizes import counted
 from kpack.validate.report import Report
-from kpack.wheels.installed import Package, read_package, real_prefix
+from kpack.wheels.installed import Package, active_prefix, read_package, real_prefix
 from kpack.wheels.metadata import Headers
 from kpack.wheels.names import canonical_version
 from kpack.wheels.record import RecordRow

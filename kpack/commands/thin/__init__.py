@@ -100,7 +100,6 @@ def thin(
         hashes=tuple(map(parse_digest, _texts(hashes))),
         trust_server=trust_server,
         timeout=timeout,
-        registry_files=tuple(map(Path, _texts(keywords.get("registry") or ()))),
         announce=announce,
     )
     sources = parse_sources(wheels, fetching.can_resolve)

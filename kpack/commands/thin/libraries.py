@@ -13,8 +13,6 @@ from kpack.output.delivery import ReadyOutput
 from kpack.output.writer import Draft
 from kpack.scan.choice import ChosenGpus
 from kpack.scan.files import scan_file
-from kpack.scan.inventory import Inventory
-from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import some_of
 from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.checking import refuse_faulty_binary
@@ -36,17 +34,11 @@ def draft_libraries(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput
     A binary without code for the chosen GPUs is copied unchanged. If none has any, the run fails.
     """
     options, refusals = run.options, run.refusals
-    files: dict[Path, FileAt] = {}
-    inventories: dict[Path, Inventory[object]] = {}
+    files, inventories = {}, {}
     for path in paths:
         run.delivery.claim(path.name, path)
-        files[path] = FileAt(path)
-        inventory: Inventory[object] = scan_file(path, options.registry)
-        inventories[path] = inventory
-        if not refusals.has_unknown_keys(inventory):
-            with refusals.collected():
-                refuse_invalid_targets(inventory)
-                refuse_if_split(inventory)
+        files[path], inventories[path] = FileAt(path), scan_file(path, options.registry)
+        refusals.accepts(inventories[path])
     chosen = ChosenGpus((), ())
     with_code = [inventory for inventory in inventories.values() if inventory.targets]
     if with_code and not refusals:

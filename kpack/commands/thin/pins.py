@@ -6,6 +6,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from kpack.errors import KpackError
+from kpack.release.labels import labelled
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
 
@@ -24,9 +25,8 @@ class Pins:
 
     def refuse_label(self, name: WheelName) -> None:
         """Raise if some wheel accepts the fat wheel `name`, but would not with a label."""
-        labelled = f"{name.version}{'.' if '+' in name.version else '+'}label"
+        versions = [name.version, labelled(name.version, "label")]
         for other, requirement in self._by_project[name.project]:
-            versions = [name.version, labelled]
             if list(requirement.specifier.filter(versions, prereleases=True)) == [name.version]:
                 raise KpackError(
                     f"{other} requires {requirement}, which no labelled version of it meets",

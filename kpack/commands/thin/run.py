@@ -38,7 +38,6 @@ class FetchOptions:
     hashes: tuple[Digest, ...]
     trust_server: bool
     timeout: float | None
-    registry_files: tuple[Path, ...]
     announce: Callable[[str], None] | None
 
     @property

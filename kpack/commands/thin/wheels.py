@@ -15,7 +15,6 @@ from kpack.release.labels import local_label, with_label
 from kpack.results import Effort
 from kpack.scan.inventory import Inventory
 from kpack.scan.links import link_target_notes, link_targets
-from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.scan.wheel import list_wheel
 from kpack.sizes import counted
 from kpack.thinning.compression import is_worth_saying
@@ -49,11 +48,9 @@ def draft_wheels(paths: Sequence[Path], run: ThinRun) -> Iterator[ReadyOutput[Th
 
 def plan_wheel(inventory: Inventory[Wheel], run: ThinRun) -> ThinPlan | None:
     """Plan to thin the wheel. Return None if it, or an earlier input, is refused."""
-    if run.refusals.has_unknown_keys(inventory):
+    if not run.refusals.accepts(inventory):
         return None
     with run.refusals.collected():
-        refuse_invalid_targets(inventory)
-        refuse_if_split(inventory)
         plan = run.plan(inventory, run.serving.admit(inventory), leave_whole=False)
     if run.refusals:
         return None

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import kpack
-from fixtures.wheels import binary, make_torch
+from fixtures.wheels import binary, make_torch, make_wheel
 from kpack.diagnostics.notices import messages
 from tests.bundles import bundle, files_of, kernels, library
 from tests.commands.thin.support import assert_records_are_true
@@ -140,3 +140,15 @@ def test_a_fat_package_named_for_a_gpu_is_thinned(tmp_path):
     environment = Environment(tmp_path / "env").install("--no-deps", fat)
     (saving,) = kpack.thin_env(environment.prefix, gpus="gfx1100").packages
     assert saving.saved_bytes > 0
+
+
+def test_a_file_that_one_package_drops_and_another_keeps_saves_nothing(tmp_path):
+    environment = Environment(tmp_path / "env")
+    for name, gpu in (("first", "gfx90a"), ("second", "gfx11xx")):
+        files = {f"{name}/aotriton.images/amd-{key}/a.aks2": b"1234" for key in (gpu, "gfx11xx")}
+        environment.install(make_wheel(tmp_path, files, name=name))
+    dropped = environment.site / "first/aotriton.images/amd-gfx90a/a.aks2"
+    dropped.unlink()
+    os.link(environment.site / "second/aotriton.images/amd-gfx11xx/a.aks2", dropped)
+    first, second = kpack.thin_env(environment.prefix, gpus="gfx1100").packages
+    assert (first.removed_files, first.saved_bytes, second.saved_bytes) == (1, 0, 0)

@@ -11,13 +11,12 @@ from kpack.commands.thin.fetching import foresight
 from kpack.commands.thin.fetching.choice import choose_separately, choose_together
 from kpack.commands.thin.fetching.download import downloading
 from kpack.commands.thin.fetching.folder import Folder
-from kpack.commands.thin.results import FetchResult
 from kpack.commands.thin.run import FetchOptions, ThinRun
 from kpack.commands.thin.sources import Source
 from kpack.commands.thin.writing import Drafts, deliver
 from kpack.diagnostics.notices import Notice, notice
 from kpack.errors import KpackError
-from kpack.thinning.results import ThinResult
+from kpack.thinning.results import FetchResult, ThinResult
 
 
 def fetch(

@@ -1,7 +1,7 @@
 """The folder that gets a lock: what an earlier run left there, and what takes its place."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,14 +10,13 @@ from kpack.commands.thin.fetching.choice import Choice
 from kpack.commands.thin.fetching.download import Downloads
 from kpack.commands.thin.fetching.inputs import Input, Note
 from kpack.commands.thin.fetching.locks import read_table, requirements_lines
-from kpack.commands.thin.results import LockFiles
 from kpack.errors import KpackError
 from kpack.io.data import Data, Memory
 from kpack.io.streams import sha256
 from kpack.output.writer import Draft
 from kpack.results import Output, Role
 from kpack.thinning.options import ThinOptions
-from kpack.thinning.results import ThinResult
+from kpack.thinning.results import LockFiles, ThinResult
 from kpack.wheels.names import parse_wheel_name, project_of_file
 
 _PYLOCK, _REQUIREMENTS = "pylock.toml", "requirements.txt"
@@ -30,7 +29,7 @@ class Folder:
     def __init__(self, downloads: Downloads) -> None:
         run = self._run = downloads.run
         self._path = run.delivery.out or Path()
-        self._settings = _settings(run.options, downloads.options.registry_files)
+        self._settings = _settings(run.options)
         self._earlier: dict[str, Note] = {}
         self._outdated: list[Path] = []
         if run.delivery.out is not None:
@@ -124,10 +123,10 @@ class Folder:
         )
 
 
-def _settings(options: ThinOptions, registry_files: Sequence[Path]) -> str:
+def _settings(options: ThinOptions) -> str:
     """Sum up the options that decide what a thinned wheel holds."""
     label = options.choice.keys if options.local_version else ()
-    registry = [path.read_bytes() for path in registry_files]
+    registry = options.registry.additions
     gpus = options.chosen_gpus, sorted(options.kept_gpus), options.exact
     parts = (*gpus, options.compress, options.effort, label, registry)
     return sha256([repr(parts).encode()]).hex()[:16]

@@ -8,18 +8,16 @@ from typing import NamedTuple
 from kpack.commands.thin.earlier_outputs import other_thinning, thinned_for
 from kpack.commands.thin.fetching.choice import Choice
 from kpack.commands.thin.fetching.inputs import Input
-from kpack.commands.thin.results import Forecast
 from kpack.commands.thin.run import ThinRun
 from kpack.commands.thin.shrinking import batches, may_be_binary, unpacked_bytes
 from kpack.diagnostics.notices import Notice, about, notice
 from kpack.io.scratch import require_space
 from kpack.scan.coverage import gpus_with_code
 from kpack.scan.inventory import Inventory
-from kpack.scan.refusals import refuse_if_split
 from kpack.sizes import format_size, some_of
 from kpack.thinning.options import ThinOptions
 from kpack.thinning.plan import kept_files
-from kpack.thinning.results import ThinResult
+from kpack.thinning.results import Forecast, ThinResult
 from kpack.wheels.reader import Wheel
 
 
@@ -65,10 +63,9 @@ def _review(wheel: Input, run: ThinRun) -> list[Notice]:
         path = run.delivery.claim(wheel.name, wheel.path)
         if run.delivery.out is not None and path.name not in run.replaceable:
             notices += _other_thinning(path, listing, run)
-    if listing is not None and not run.refusals.has_unknown_keys(listing):
-        with run.refusals.collected():
-            refuse_if_split(listing)
-            if listing.databases and options.local_version:
+    if listing is not None and run.refusals.accepts(listing):
+        if listing.databases and options.local_version:
+            with run.refusals.collected():
                 run.pins.refuse_label(wheel.name)
         notices += _lacking_gpus(listing, options)
     return notices
@@ -96,9 +93,7 @@ def _lacking_gpus(listing: Inventory[Wheel], options: ThinOptions) -> list[Notic
         usable = {other for gpu in registry.members(key) for other in _usable_by(gpu, options)}
         if served.isdisjoint(usable):
             lacking.append(key)
-    if len(lacking) < len(options.choice.keys):
-        optional = (*options.choice.detected, *options.choice.overridden)
-        lacking = [key for key in lacking if key not in optional]
+    lacking = options.choice.required(lacking)
     if not lacking or options.keeps_every_gpu:
         return []
     others = listing.manifest.gpus if listing.manifest else gpus_with_code(listing)

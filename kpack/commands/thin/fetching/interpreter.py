@@ -17,6 +17,7 @@ from packaging.markers import default_environment
 
 from kpack.errors import KpackError
 from kpack.results import StrPath
+from kpack.wheels.installed import active_prefix, interpreter_of
 
 # pip's own copy of `packaging` gives pip's answer, and runs on a Python of any age.
 _QUESTION = """
@@ -28,7 +29,6 @@ except ImportError:
     from packaging import markers, tags
 print(json.dumps([markers.default_environment(), [str(tag) for tag in tags.sys_tags()]]))
 """
-_IN_AN_ENVIRONMENT = ("bin/python", "Scripts/python.exe", "python.exe")
 _SECONDS_TO_ANSWER = 60
 _MANYLINUX = re.compile(r"manylinux_2_(\d{1,2})_(x86_64|aarch64)")
 # The older names of some versions of glibc, by its minor version.
@@ -68,14 +68,12 @@ def find_python(named: StrPath | None, platform: str | None) -> Python:
 
 
 def _active_program() -> str:
-    active = os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX")
     on_path = map(shutil.which, ["python"] if os.name == "nt" else ["python3", "python"])
-    return _program_at(active or next(filter(None, on_path), sys.executable))
+    return _program_at(str(active_prefix() or next(filter(None, on_path), sys.executable)))
 
 
 def _program_at(place: str) -> str:
-    inside = (os.path.join(place, program) for program in _IN_AN_ENVIRONMENT)
-    program = next(filter(os.path.isfile, inside), None) or shutil.which(place)
+    program = interpreter_of(Path(place)) or shutil.which(place)
     if not place or program is None:
         raise _no_python(f"there is no Python at '{place}'")
     return os.path.abspath(program)

@@ -29,8 +29,7 @@ class SplitHost:
         keys = ["all"] if options.keeps_every_gpu else options.choice.keys
         by_key = {key: self._extras_for(key) for key in keys}
         self.wanted = list(dict.fromkeys(extra for found in by_key.values() for extra in found))
-        optional = options.choice.detected if self.wanted else ()
-        self.lacking = [key for key in keys if not by_key[key] and key not in optional]
+        self.lacking = options.choice.required([key for key in keys if not by_key[key]])
         self.with_extras = f"{self.project}[{','.join(self.wanted)}]"
         self.requirement = f"{self.with_extras}=={wheel.name.version}"
 

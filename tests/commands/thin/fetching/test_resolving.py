@@ -394,3 +394,21 @@ def test_a_dry_run(server, pytorch, out, cli):
     assert json.loads(cli(*arguments, "--json").out)["forecast"]["unknown"]
     server.ranges = "none"
     assert "the files and dependencies of torch-2.9.1" in cli(*arguments).out
+
+
+def test_a_split_release_needs_no_extra_for_an_overridden_gpu(server, tmp_path, out, monkeypatch):
+    for wheel in paths(kpack.split(torch(tmp_path / "in"), tmp_path / "split", default="none")):
+        server.add(wheel)
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "9.0.10")
+    result = lock(server, out, "torch", gpus="gfx90c")
+    assert result.lock.extras == ("torch[device-gfx90a]",)
+    assert "lacks-gpu" not in [notice.kind for notice in result.notices]
+
+
+def test_a_changed_registry_file_is_noticed_however_it_is_given(server, fat, tmp_path, out):
+    rules = tmp_path / "rules.toml"
+    rules.write_text("")
+    lock(server, out, "torch", registry=iter([rules]))
+    assert lock(server, out, "torch", registry=iter([rules])).lock.up_to_date
+    rules.write_text('[databases.mine]\nfiles = ["mine/{target}/**"]')
+    assert not lock(server, out, "torch", registry=iter([rules])).lock.up_to_date
