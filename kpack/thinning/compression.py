@@ -33,9 +33,8 @@ def saving_with_compress(
     weights = {}
     for bundle, entries in kept.items():
         offer = bundle.code_objects.items()
-        if own := {
-            target: entry.size for target, entry in offer if entry.size and entry in entries
-        }:
+        own = {target: entry.size for target, entry in offer if entry.size and entry in entries}
+        if own:
             weights[bundle] = own
     everything = frozenset(target.processor for own in weights.values() for target in own)
     with plans[0].options.resources.scratch() as scratch:
@@ -54,11 +53,8 @@ def _left_plain(plans: Sequence[ThinPlan]) -> KeptEntries:
     for plan in plans:
         libraries = plan.inventory.fat_libraries
         supports = (compression_support(binary, plan.inventory) for binary in libraries.values())
-        if (
-            plan.options.compress
-            or not plan.gpus
-            or any(support.is_ruled_out for support in supports)
-        ):
+        is_ruled_out = any(support.is_ruled_out for support in supports)
+        if plan.options.compress or not plan.gpus or is_ruled_out:
             continue
         for name, bundle, entries in plan.staying_entries():
             if not bundle.envelope and not libraries[name].obstacle:

@@ -116,10 +116,8 @@ def _why_no_code(subject: Subject, gpu: str) -> tuple[str, str]:
         return "no-code", f"it has no code for {gpu}, and never had"
     if manifest and manifest.role == "thinned" and gpu not in manifest.gpus:
         fact = f"it was thinned for {', '.join(manifest.gpus)}, not {gpu}"
-        return (
-            "other-gpu",
-            f"{fact}; for the fat wheel {subject.advice.install_fat_wheel(manifest)}",
-        )
+        mend = subject.advice.install_fat_wheel(manifest)
+        return "other-gpu", f"{fact}; for the fat wheel {mend}"
     split = subject.inventory.split_libraries
     if split and not manifest and (subject.extras.needed_by(gpu) or not offered):
         name, binary = next(iter(split.items()))

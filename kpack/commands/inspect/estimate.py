@@ -7,7 +7,6 @@ from kpack.commands.inspect.contents import Contents
 from kpack.commands.inspect.download import Shares, archived_size, by_processor, packed_size
 from kpack.commands.inspect.examine import FileCode
 from kpack.commands.inspect.results import Estimate
-from kpack.errors import KpackError
 from kpack.formats.bundle import Bundle
 from kpack.gpus.target_id import SPIRV, TargetId
 from kpack.io.session import Session
@@ -17,7 +16,7 @@ from kpack.release.layout import Processors, Rules, device_download, measure_and
 from kpack.release.sampling import PIECE_BYTES, compressed_sizes, deflated_size
 from kpack.results import Layout
 from kpack.scan.coverage import gpus_with_code
-from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
+from kpack.scan.refusals import Refusals
 from kpack.splitting.measuring import wheel_sizes
 from kpack.splitting.plan import movable_code
 from kpack.wheels.reader import Wheel
@@ -34,10 +33,7 @@ def estimate(
 ) -> tuple[tuple[Estimate, ...], int | None]:
     """Return each GPU's estimate, and the size after `thin --compress` if that is smaller."""
     inventory = contents.inventory
-    try:
-        refuse_if_split(inventory)
-        refuse_invalid_targets(inventory)
-    except KpackError:
+    if not Refusals(inventory.registry).accepts(inventory):
         return (), None  # both commands would refuse the wheel
     estimator = _Estimator(contents, shares, session)
     if not estimator.shares and not inventory.databases:

@@ -12,7 +12,6 @@ from functools import cache
 from kpack.binary.hip_runtime import is_hip_runtime
 from kpack.commands.thin.run import ThinRun
 from kpack.diagnostics.notices import Notice
-from kpack.errors import KpackError
 from kpack.io.scratch import Scratch
 from kpack.io.session import Session
 from kpack.limits import MIB
@@ -20,7 +19,7 @@ from kpack.output.writer import PendingMember, Writer
 from kpack.results import Effort
 from kpack.scan.files import LIBRARY_NAME
 from kpack.scan.inventory import Inventory
-from kpack.scan.refusals import refuse_invalid_targets
+from kpack.scan.refusals import Refusals
 from kpack.scan.wheel import scan_members
 from kpack.thinning.binaries import rebuild_binaries
 from kpack.thinning.compression import saving_with_compress
@@ -90,15 +89,13 @@ class Shrinker:
             self._most_unpacked = max(self._most_unpacked, scratch.used())
 
     def _libraries_among(self, names: Iterable[str]) -> Inventory[Wheel] | None:
-        """Return an inventory of just those libraries. None if the run is going to be refused."""
+        """Return an inventory of just those libraries, or None if they are not to be thinned."""
         known = self.inventory.libraries
         libraries = {name: known[name] for name in names if name in known}
         part = replace(self.inventory, binaries=libraries, databases={})
-        try:
-            refuse_invalid_targets(part)
-        except KpackError:
-            return None  # The plan for the whole wheel names every fault at once.
-        return part if libraries and not self._run.refusals else None
+        # The plan for the whole wheel names every fault at once.
+        is_sound = not self._run.refusals and Refusals(part.registry).accepts(part)
+        return part if libraries and is_sound else None
 
     def _rebuild(self, part: Inventory[Wheel], batch: Sequence[Member], session: Session) -> None:
         wheel, options = part.wheel, self._run.options
@@ -150,7 +147,9 @@ def batches(members: Sequence[Member]) -> list[list[Member]]:
         size = sizes[member.name]
         fitting = [index for index, left in enumerate(free) if size <= left]
         if not fitting:
-            fitting, groups, free = [len(groups)], [*groups, []], [*free, room]
+            fitting = [len(groups)]
+            groups.append([])
+            free.append(room)
         # The other files are dealt out evenly: they give threads work while one library inflates.
         index = fitting[0] if size else number % len(groups)
         groups[index].append(member)
