@@ -28,11 +28,11 @@ from kpack.io.data import Data
 from kpack.io.scratch import Scratch
 from kpack.loaders import loader_of_binary, read_pack
 from kpack.loaders.interface import Pack
-from kpack.loaders.native.library import loader_path_of
+from kpack.loaders.native.library import loader_member
 from kpack.loaders.native.listings import packs_opened
 from kpack.loaders.rocm.settings import LoaderSettings
 from kpack.wheels.members import STORED, Member
-from kpack.wheels.names import installed_folder, installed_like, installed_path
+from kpack.wheels.names import installed_folder, installed_path
 
 # Where a loader looks for a GPU's code, in order: a pack, the binary's name there, and a target.
 _Search = list[tuple[Pack, str, TargetId]]
@@ -198,7 +198,7 @@ def support_files(binaries: Mapping[str, FatBinary]) -> set[str]:
     for name, binary in binaries.items():
         for marker in binary.markers:
             if isinstance(marker, NativeMarker):
-                members.add(installed_like(loader_path_of(name, marker), name))
+                members.add(loader_member(name, marker))
     return members
 
 

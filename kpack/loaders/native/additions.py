@@ -9,11 +9,11 @@ from kpack.formats.marker import NativeMarker
 from kpack.formats.pack import SUFFIX
 from kpack.formats.reader_note import ReaderNote
 from kpack.loaders.native.hook import hook_entry_point, hook_files, hook_package
-from kpack.loaders.native.library import loader_path_of
+from kpack.loaders.native.library import loader_member
 from kpack.loaders.native.readers import LinkedReader, sign_name, signs
 from kpack.scan.inventory import Inventory
 from kpack.wheels import entry_points, sboms
-from kpack.wheels.names import escaped, installed_like
+from kpack.wheels.names import escaped
 from kpack.wheels.reader import Wheel
 
 _SBOM = f"{sboms.FOLDER}kpack.cdx.json"
@@ -49,10 +49,7 @@ class HostLinks(NamedTuple):
     @property
     def loaders(self) -> dict[str, NativeMarker]:
         """Each loader's member name, with the marker of a binary that uses it."""
-        return {
-            installed_like(loader_path_of(name, marker), name): marker
-            for name, marker in self.markers.items()
-        }
+        return {loader_member(name, marker): marker for name, marker in self.markers.items()}
 
 
 def added_files(

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kpack.binary.image import Image, Link
 from kpack.formats.marker import ENTRY_POINT, NativeMarker
-from kpack.wheels.names import installed_folder
+from kpack.wheels.names import installed_folder, installed_like
 
 # For kpack's files inside a package. Not hidden: many tools that copy a package leave those behind.
 OWN_FOLDER = "_kpack"
@@ -67,9 +67,10 @@ def is_released(content: bytes, image: Image, marker: NativeMarker) -> bool:
     return blank not in content and digest in EARLIER_GENERATIONS.get(marker.generation, ())
 
 
-def loader_path_of(binary: str, marker: NativeMarker) -> str:
-    """Return the path, below site-packages, of the loader that the member `binary` uses."""
-    return posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
+def loader_member(binary: str, marker: NativeMarker) -> str:
+    """Return the member name of the loader that the member `binary` uses."""
+    path = posixpath.normpath(posixpath.join(installed_folder(binary), marker.loader_path))
+    return installed_like(path, binary)
 
 
 def link_of(marker: NativeMarker) -> Link:

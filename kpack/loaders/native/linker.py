@@ -13,7 +13,7 @@ from kpack.io.data import Data, Memory
 from kpack.io.streams import sha256
 from kpack.loaders.interface import MovedDatabase, MovingBundles, SplitRequest
 from kpack.loaders.native.additions import HostLinks, added_files, entry_points_of, is_addition
-from kpack.loaders.native.library import OWN_FOLDER, link_of, loader_for, loader_path_of
+from kpack.loaders.native.library import OWN_FOLDER, link_of, loader_for, loader_member
 from kpack.loaders.native.listings import release_gpus
 from kpack.loaders.native.places import NO_FOLDER, LoaderPlaces
 from kpack.loaders.native.readers import linked, moved_name, reader_note
@@ -43,7 +43,7 @@ class Linker:
         self._release = release_gpus(self._inventory.targets, self._gpus, self._inventory.registry)
         # For each binary that can be split, its marker, with a stand-in for the list of packs.
         self._markers: dict[str, NativeMarker] = {}
-        # The loader binary that will be written to each path.
+        # The loader binary that will be written under each member name.
         self._loaders: dict[str, bytes] = {}
 
     def obstacle(self, name: str, moving: MovingBundles, most_listings: Listings) -> str | None:
@@ -69,7 +69,7 @@ class Linker:
             problems.append(problem)
             loader = loader_for(binary.image, posixpath.basename(place)) or b""
             # Binaries for two CPU architectures may share a folder, but need different loaders.
-            if fitting and self._loaders.setdefault(loader_path_of(name, marker), loader) == loader:
+            if fitting and self._loaders.setdefault(loader_member(name, marker), loader) == loader:
                 self._markers[name] = fitting
                 return None
         # A place that only lacks room for the marker has come furthest.
@@ -121,7 +121,7 @@ class Linker:
                 with located(self._wheel.members[name].place):
                     contents[name] = linked(image, notes[name])
                 loader = loader_for(image, posixpath.basename(place)) or b""
-                self._loaders.setdefault(loader_path_of(name, marker), loader)
+                self._loaders.setdefault(loader_member(name, marker), loader)
         if contents:
             added = self._additions(HostLinks(markers, notes))
             contents |= {name: Memory(content) for name, content in added.items()}
@@ -147,10 +147,7 @@ class Linker:
             is_extended = name == wheel.dist_info + entry_points.FILE_NAME and not member.is_link
             if is_addition(installed_path(name) or name, wheel) and not is_extended:
                 raise self._taken(name)
-        loaders = {}
-        for name, marker in links.markers.items():
-            path = loader_path_of(name, marker)
-            loaders[self._unless_taken(installed_like(path, name))] = self._loaders[path]
+        loaders = {self._unless_taken(name): self._loaders[name] for name in links.loaders}
         hashes = {name: sha256([content]) for name, content in loaders.items()}
         own_entry_points = entry_points_of(wheel)
         return loaders | added_files(self._inventory, links, own_entry_points, hashes, __version__)

@@ -20,7 +20,7 @@ from kpack.io.streams import sha256
 from kpack.loaders.lookup import processors_of
 from kpack.loaders.native import additions
 from kpack.loaders.native.hook import collector_name
-from kpack.loaders.native.library import is_released, link_of, loader_path_of
+from kpack.loaders.native.library import is_released, link_of, loader_member
 from kpack.loaders.native.listings import majors_of, users_by_processor
 from kpack.loaders.native.places import LoaderPlaces
 from kpack.loaders.native.readers import unlinked
@@ -47,7 +47,7 @@ def _link_faults(subject: Subject, name: str, image: Image, marker: NativeMarker
     is_normal = marker.folder_from_site == posixpath.normpath(marker.folder_from_site).lstrip("/")
     if not is_normal or marker.folder_from_binary != relative_path(marker.folder_from_site, name):
         yield "its marker names two different folders for its packs"
-    path = installed_like(loader_path_of(name, marker), name)
+    path = loader_member(name, marker)
     loader = host.members.get(path)
     if loader is None or loader.is_link:
         yield f"its loader, {path}, is missing"
