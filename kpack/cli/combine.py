@@ -3,8 +3,8 @@
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import AddParser, command, require_output
-from kpack.cli.split import add_split_flags, call_with_flags
+from kpack.cli.options import AddParser, call_with_flags, command, require_output
+from kpack.cli.split import add_split_flags
 from kpack.cli.split_report import report_split
 
 _EXAMPLES = """examples:

@@ -3,9 +3,15 @@
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import AddParser, add_allow, add_output, command, require_output
+from kpack.cli.options import (
+    AddParser,
+    add_allow,
+    add_output,
+    call_with_flags,
+    command,
+    require_output,
+)
 from kpack.cli.reports import closing_lines, warn_of, wheel_lines
-from kpack.cli.split import call_with_flags
 from kpack.cli.terminal import report
 
 

@@ -1,8 +1,7 @@
 """`kpack split`."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace, RawDescriptionHelpFormatter
-from collections.abc import Callable
-from typing import TypeVar, get_args
+from typing import get_args
 
 import kpack
 from kpack.cli.options import (
@@ -11,19 +10,15 @@ from kpack.cli.options import (
     add_output,
     add_strict,
     add_verify,
+    call_with_flags,
     command,
     path,
     require_output,
     size,
 )
 from kpack.cli.split_report import report_split
-from kpack.cli.terminal import progress_bar
 from kpack.results import Grouping, LoaderName
 
-R = TypeVar("R")
-
-# What the parser holds besides the keywords of the command's function.
-_NOT_KEYWORDS = ("run", "parser", "json", "quiet", "verbose")
 _EXAMPLES = """examples:
   Split a release, and check it. `pip install NAME` then brings every GPU's
   kernels, and `pip install "NAME[device-gfx1100]"` only that GPU's:
@@ -131,13 +126,6 @@ def _add_previous(parser: ArgumentParser) -> None:
     add("--previous", type=path, metavar="FILE", help=help_text)
     help_text = "the GPUs, Pythons or platforms that it served and that this release need not"
     add("--allow-drop", action="append", metavar="LIST", help=help_text)
-
-
-def call_with_flags(function: Callable[..., R], options: Namespace) -> R:
-    """Call a command's `function` with each flag as the keyword of its name."""
-    keywords = {name: value for name, value in vars(options).items() if name not in _NOT_KEYWORDS}
-    with progress_bar(options) as progress:
-        return function(**keywords, progress=progress)
 
 
 def _run(options: Namespace) -> int:

@@ -4,9 +4,8 @@ import os
 from argparse import Namespace
 
 import kpack
-from kpack.cli.options import AddParser, add_resources, add_strict, command
+from kpack.cli.options import AddParser, add_resources, add_strict, call_with_flags, command
 from kpack.cli.reports import report_verdict
-from kpack.cli.split import call_with_flags
 from kpack.sizes import counted
 
 
