@@ -20,9 +20,8 @@ from kpack.loaders.rocm import FIRST_WITH_PACKS, runtime_warnings
 from kpack.output.writer import Writer
 from kpack.release.layout import measure_and_plan
 from kpack.results import Layout
-from kpack.scan.choice import ChosenGpus, match_choice
+from kpack.scan.choice import ChosenGpus
 from kpack.scan.inventory import Inventory
-from kpack.scan.refusals import refuse_if_split, refuse_invalid_targets
 from kpack.sizes import counted
 from kpack.splitting.databases import DatabasePlan
 from kpack.splitting.measuring import wheel_sizes
@@ -34,15 +33,6 @@ from kpack.wheels.reader import Wheel
 
 _SPIRV_REASON = "SPIR-V serves GPUs that have no other code, and packs cannot hold it"
 _DATA_REASON = "the installer decides where it goes, so no search path could lead to the packs"
-
-
-def check_wheel(inventory: Inventory[Wheel], options: SplitOptions) -> ChosenGpus | None:
-    """Raise if the wheel cannot be split. Otherwise, match `--gpus`, if given, with its code."""
-    refuse_invalid_targets(inventory)
-    refuse_if_split(inventory)
-    if options.gpus and inventory.has_gpu_code:
-        return match_choice(inventory, options.gpus)
-    return None
 
 
 class SplitPlan:

@@ -16,12 +16,13 @@ from kpack.loaders.interface import SplitCode
 from kpack.output.delivery import record_notes
 from kpack.output.writer import ReadyMember, Writer, renamed
 from kpack.results import Layout
+from kpack.scan.choice import match_choice
 from kpack.scan.inventory import Inventory
 from kpack.scan.refusals import Refusals
 from kpack.splitting.databases import long_path_notes
 from kpack.splitting.exclusion import excluded_in
 from kpack.splitting.options import SplitOptions
-from kpack.splitting.plan import SplitPlan, check_wheel
+from kpack.splitting.plan import SplitPlan
 from kpack.validate import gpu_warnings
 from kpack.wheels.names import WheelName
 from kpack.wheels.reader import Wheel
@@ -150,11 +151,13 @@ def _read_and_prepare(
     with options.resources.scratch() as own:
         # --unpacked writes straight from the unpacked binaries, so they must outlive this call.
         inventory = scan(Session(writer.workers, writer.scratch if options.unpacked else own))
-        if refusals.has_unknown_keys(inventory):
+        if not refusals.accepts(inventory):
             return None
         with inventory.wheel.held():
             with refusals.collected():
-                choice = check_wheel(inventory, options)
+                choice = None
+                if options.gpus and inventory.has_gpu_code:
+                    choice = match_choice(inventory, options.gpus)
                 if not refusals:
                     kept = settled_layout(inventory.wheel.name, earlier, options)
                     plan = SplitPlan(inventory, choice, kept, options, writer)
