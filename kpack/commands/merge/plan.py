@@ -18,7 +18,8 @@ from kpack.loaders.lookup import (
     pack_targets,
     unused_entries,
 )
-from kpack.sizes import counted
+from kpack.scan.wheel import record_faults
+from kpack.sizes import counted, some_of
 from kpack.validate import gpu_warnings
 from kpack.validate.contents import Contents
 from kpack.wheels.names import installed_folder, installed_path
@@ -73,6 +74,7 @@ def plan_merge(contents: Contents, scratch: Scratch) -> MergePlan:
             f"not given: {', '.join(missing)}",
         )
     _refuse_lost_files(contents, gpus, has_all_wheels=not missing)
+    _refuse_damaged_devices(contents)
     notices = []
     for name, binary in split.items():
         notices += gpu_warnings.rewrite_notes(name, binary)
@@ -96,6 +98,16 @@ def _refuse_lost_files(contents: Contents, gpus: Sequence[str], has_all_wheels: 
         is_due = has_all_wheels or not name.endswith(SUFFIX) or name.endswith(endings)
         if is_due and name not in contents.files:
             raise KpackError(f"{contents.host.name} needs {name}, which is in none of the wheels")
+
+
+def _refuse_damaged_devices(contents: Contents) -> None:
+    """Raise if a device wheel has changed since kpack wrote it. A new `RECORD` would hide that."""
+    for device in contents.inventories[1:]:
+        files = (name for name in record_faults(device) if not name.endswith("/"))
+        wrong = [name for name in files if not name.startswith(device.wheel.dist_info)]
+        if wrong and device.manifest:
+            cause = f"its RECORD is wrong about {some_of(wrong)}"
+            raise KpackError(f"{device.name} is damaged: {cause}", "get that wheel again")
 
 
 def _refuse_foreign_keys(packs: Mapping[str, Pack], contents: Contents) -> None:

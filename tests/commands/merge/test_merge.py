@@ -1,5 +1,6 @@
 """`merge`."""
 
+import zipfile
 from importlib import import_module
 
 import pytest
@@ -89,6 +90,19 @@ def test_a_device_wheel_that_has_lost_a_pack_is_refused(tmp_path, fat, out, each
     device = paths(kpack.split(fat, out), "device")[0]
     rewrite_wheel(device, lambda files: files.pop(pack_name(files, "gfx90a")))
     with pytest.raises(kpack.KpackError, match=r"\.kpack, which is in none of the wheels"):
+        kpack.merge(out, tmp_path / "merged")
+
+
+@pytest.mark.parametrize("content", [None, b"another"], ids=["lost", "changed"])
+def test_a_damaged_database_does_not_get_a_new_record(tmp_path, fat, out, content):
+    name = "demo/rocblas/library/a_gfx1100.co"
+    devices = paths(kpack.split(fat, out, databases="rocblas"), "device")
+    (device,) = (wheel for wheel in devices if name in files_of(wheel))
+    files = files_of(device) | {name: content}
+    with zipfile.ZipFile(device, "w") as archive:
+        for member in filter(files.get, files):
+            archive.writestr(member, files[member])
+    with pytest.raises(kpack.KpackError, match=f"is damaged: its RECORD is wrong about {name}"):
         kpack.merge(out, tmp_path / "merged")
 
 
