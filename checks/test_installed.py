@@ -48,7 +48,7 @@ def test_every_form_passes_both_judges(row, tmp_path):
         return
     if NO_CODE in row["what it exercises"]:
         verdict = examine(row, [fat], "gfx1100", scratch)
-        assert verdict.ok and verdict.checked == ()
+        assert kinds(verdict) == {"no-rocm"} and verdict.checked == ()
         return
 
     split = kpack.split(fat, tmp_path / "split", effort="fast")
