@@ -158,6 +158,7 @@ def meaning_of_manifest(content):
     """The other hosts' tags only say whom `verify` should expect, and no list's order counts."""
     found = json.loads(content)
     found.pop("release_tags", None)
+    found.pop("fat_wheel", None)  # where it came from, which no copy of it can confirm
     found["sha256"] = sorted(found["sha256"])  # the files' own meaning is compared
     return {name: set(value) if isinstance(value, list) else value for name, value in found.items()}
 
