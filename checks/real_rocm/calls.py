@@ -58,7 +58,14 @@ def call(
         write_topology(Path(name, "topology"), parse_gpus(gpu))
         command = [*under, *linker, program, library, debian.soname(folder, library)]
         done = subprocess.run(
-            command, cwd=name, env=settings, capture_output=True, text=True, timeout=300
+            command,
+            cwd=name,
+            env=settings,
+            capture_output=True,
+            text=True,
+            timeout=300,
+            # Ignore SIGPIPE, as Python does: rocFFT writes to a helper that cannot start here.
+            restore_signals=False,
         )
         loaded = [hashlib.sha256(file.read_bytes()).hexdigest() for file in Path(name).glob("*.co")]
     return Call(done.returncode, tuple(sorted(loaded)), done.stdout + done.stderr)
