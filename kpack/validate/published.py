@@ -167,7 +167,7 @@ def _device_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
 
 def _is_for_any_python_of(device: WheelName, host: WheelName) -> bool:
     platforms = {tag.platform for tag in device.tags if tag.interpreter == "py3"}
-    return device.tags != host.tags and all(tag.platform in platforms for tag in host.tags)
+    return device.tags != host.tags and host.platforms <= platforms
 
 
 def _switch_faults(host: _Host, index: _Index, report: Report) -> Iterator[str]:
